@@ -1,0 +1,74 @@
+#pragma once
+
+#include <cstdint>
+
+#include "verbena/base/error.hpp"
+
+namespace verbena {
+
+/// What the data path returns in place of throwing. It is true on success.
+class [[nodiscard]] Result {
+ public:
+  /// Success.
+  constexpr Result() noexcept = default;
+  /// The outcome `code`.
+  constexpr Result(Errc code) noexcept : code_(code) {}
+
+  /// Whether the call succeeded.
+  [[nodiscard]] constexpr bool is_success() const noexcept { return code_ == Errc::none; }
+  /// The same as is_success().
+  constexpr explicit operator bool() const noexcept { return is_success(); }
+  /// Why it failed, or Errc::none.
+  [[nodiscard]] constexpr Errc code() const noexcept { return code_; }
+  /// Throws Error unless the call succeeded.
+  void throw_if_failed() const { throw_if_failed("call"); }
+
+ protected:
+  /// Throws an Error that names `operation`, unless the call succeeded.
+  void throw_if_failed(const char* operation) const {
+    if (!is_success()) [[unlikely]] {
+      detail::throw_error(code_, operation);
+    }
+  }
+
+ private:
+  Errc code_ = Errc::none;
+};
+
+/// The outcome of posting a chain. Success means queued, not completed.
+class [[nodiscard]] PostResult : public Result {
+ public:
+  /// `accepted` requests were queued, and the next one was refused with `code`.
+  constexpr PostResult(Errc code = Errc::none, std::uint32_t accepted = 0) noexcept
+      : Result(code), accepted_(accepted) {}
+
+  /// How many requests, from the first on, were queued. Each of them will be reported once.
+  [[nodiscard]] constexpr std::uint32_t accepted() const noexcept { return accepted_; }
+  /// Throws Error unless the whole chain was queued.
+  void throw_if_failed() const { Result::throw_if_failed("post"); }
+
+ private:
+  std::uint32_t accepted_;
+};
+
+/// The outcome of polling or waiting. A poll that finds nothing is a success, and each completion has a
+/// status of its own.
+class [[nodiscard]] PollResult : public Result {
+ public:
+  /// `count` completions were stored, or none because of `code`.
+  constexpr PollResult(Errc code = Errc::none, std::uint32_t count = 0) noexcept
+      : Result(code), count_(count) {}
+
+  /// How many completions were stored.
+  [[nodiscard]] constexpr std::uint32_t count() const noexcept { return count_; }
+  /// Throws Error if the call failed, and otherwise returns count().
+  std::uint32_t throw_if_failed() const {  // NOLINT(modernize-use-nodiscard): also called only to check.
+    Result::throw_if_failed("take completions");
+    return count_;
+  }
+
+ private:
+  std::uint32_t count_;
+};
+
+}  // namespace verbena

@@ -1,0 +1,12 @@
+#pragma once
+
+#include <string_view>
+
+#include "verbena/base/export.hpp"
+
+namespace verbena {
+
+/// The version of the library that is running, such as "0.1.0".
+VERBENA_API std::string_view version() noexcept;
+
+}  // namespace verbena

@@ -1,0 +1,12 @@
+#pragma once
+
+// Everything but the Asio adapter, which is in verbena/asio.hpp.
+
+#include "verbena/base/address.hpp"
+#include "verbena/base/error.hpp"
+#include "verbena/base/log.hpp"
+#include "verbena/base/threads.hpp"
+#include "verbena/base/version.hpp"
+#include "verbena/cm/connection_event.hpp"
+#include "verbena/verbs/buffer.hpp"
+#include "verbena/verbs/queue_pair.hpp"

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+
+#include "verbena/verbs/protection_domain.hpp"
+
+namespace verbena {
+
+/// Memory that works in any ProtectionDomain, on any device. It is registered once in each domain, when a
+/// request first names it there. A shared handle; thread-safe. The last copy ends every registration.
+///
+/// An endpoint group makes these for its endpoints. The errors are those of ProtectionDomain.
+class VERBENA_API Buffer : public detail::Handle<detail::BufferState> {
+ public:
+  /// An empty handle.
+  Buffer() noexcept = default;
+
+  /// Allocates the memory in `home`, which so gets the speed of ProtectionDomain::allocate().
+  static Buffer allocate(const ProtectionDomain& home, std::size_t size, const AllocateOptions& options = {});
+  /// Uses the caller's memory, which must stay valid until the buffer is deregistered.
+  static Buffer wrap(std::span<std::byte> memory, const RegisterOptions& options = {});
+
+  /// The memory, for the CPU. Empty once deregistered.
+  [[nodiscard]] std::span<std::byte> bytes() const;
+  /// The same as `bytes().data()`.
+  [[nodiscard]] std::byte* data() const { return bytes().data(); }
+  /// Its length in bytes.
+  [[nodiscard]] std::uint64_t size() const;
+  /// The rights of each registration.
+  [[nodiscard]] Access access() const;
+
+  /// All of it, for a work request.
+  [[nodiscard]] Slice slice() const;
+  /// A part of it, for a work request. Throws `std::out_of_range` if that does not fit.
+  [[nodiscard]] Slice slice(std::uint64_t offset, std::uint64_t length) const {
+    return slice().slice(offset, length);
+  }
+
+  /// Its registration in `domain`, made now if there is none. Throws Errc::closed once deregistered.
+  MemoryRegion region_in(const ProtectionDomain& domain) const;  // NOLINT(modernize-use-nodiscard)
+  /// MemoryRegion::deregister() in every domain. Idempotent.
+  void deregister() const noexcept;
+};
+
+}  // namespace verbena

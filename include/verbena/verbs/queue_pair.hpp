@@ -1,0 +1,115 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+#include "verbena/verbs/completion_queue.hpp"
+#include "verbena/verbs/post_methods.hpp"
+#include "verbena/verbs/protection_domain.hpp"
+#include "verbena/verbs/shared_receive_queue.hpp"
+
+struct ibv_qp;
+
+namespace verbena {
+
+/// The sizes to ask for. One that is left unset takes its default, or the device's limit if that is lower.
+/// One that is set and too large is an error that names the limit.
+struct QueueSizes {
+  std::optional<std::uint32_t> sends{};             ///< Slots in the send queue; 400.
+  std::optional<std::uint32_t> receives{};          ///< Slots in the receive queue; 400.
+  std::optional<std::uint32_t> send_elements{};     ///< Scatter/gather elements in a send; 10.
+  std::optional<std::uint32_t> receive_elements{};  ///< Scatter/gather elements in a receive; 10.
+  std::optional<std::uint32_t> inline_bytes{};      ///< Bytes in an inline request; 64.
+};
+
+/// The sizes that a queue pair was granted: at least those asked for.
+struct QueuePairLimits {
+  std::uint32_t sends = 0;             ///< Slots in the send queue.
+  std::uint32_t receives = 0;          ///< Slots in the receive queue; 0 with a SharedReceiveQueue.
+  std::uint32_t send_elements = 0;     ///< Scatter/gather elements in a send or write.
+  std::uint32_t read_elements = 0;     ///< Scatter/gather elements in a read.
+  std::uint32_t receive_elements = 0;  ///< Scatter/gather elements in a receive.
+  std::uint32_t inline_bytes = 0;      ///< Bytes in an inline request.
+};
+
+/// What `sizes` come to on `device`, so that a completion queue can be made to fit.
+/// Throws Errc::invalid_argument, naming the limit, for one that is too large.
+VERBENA_API QueuePairLimits fit_queue_sizes(const Device& device, const QueueSizes& sizes);
+
+/// How to make a QueuePair. Everything must belong to the connection's device.
+struct QueuePairOptions {
+  CompletionQueue send_completions{};     ///< Where the send queue reports. Required.
+  CompletionQueue receive_completions{};  ///< Where receives are reported; if empty, with the sends.
+  SharedReceiveQueue shared_receives{};   ///< If set, the queue pair has no receive queue of its own.
+  QueueSizes sizes{};                     ///< The sizes to ask for.
+  bool signal_all = false;                ///< Treat every send as signaled.
+};
+
+/// The life of a queue pair. It only moves forward.
+enum class QueuePairState : std::uint8_t {
+  connecting,  ///< Receives can be posted; sends fail with Errc::not_connected.
+  ready,       ///< Both can be posted.
+  error,       ///< It failed or disconnected. Requests are still accepted, and complete as flushed.
+  closed,      ///< Posting fails with Errc::closed.
+};
+
+/// Running totals of a queue pair.
+struct QueuePairCounters {
+  std::uint64_t sends_posted = 0;          ///< Requests accepted by the send queue.
+  std::uint64_t receives_posted = 0;       ///< Requests accepted by the receive queue.
+  std::uint64_t bytes_sent = 0;            ///< Local bytes that those send-queue requests named.
+  std::uint64_t bytes_received = 0;        ///< The lengths of successful receive completions.
+  std::uint32_t sends_outstanding = 0;     ///< Send slots in use.
+  std::uint32_t receives_outstanding = 0;  ///< Receive slots in use.
+  std::uint64_t queue_full = 0;            ///< Posts refused with Errc::queue_full.
+  std::uint64_t receiver_not_ready = 0;    ///< Sends known to have found no receive at the peer.
+};
+
+/// One end of a reliable connection: a send queue and a receive queue. ConnectionId::create_queue_pair()
+/// makes it. A shared handle; thread-safe.
+///
+/// Requests run and complete in the order of posting. A slot is free again once the completion of its
+/// request, or of a later one, has been polled. Posting checks only the shape of a request: a bad key, range
+/// or right shows in its completion.
+class VERBENA_API QueuePair : public detail::Handle<provider::QueuePair> {
+ public:
+  /// An empty handle.
+  QueuePair() noexcept = default;
+
+  /// Posts requests once. A prepared method is faster for repeated work.
+  PostResult post_send(Chain<SendRequest> requests) const noexcept;
+  /// Posts receives once. Fails with Errc::invalid_state if the queue pair uses a SharedReceiveQueue.
+  PostResult post_receive(Chain<ReceiveRequest> requests) const noexcept;
+  /// Copies `requests` into a method. Throws, naming the request and the limit, for one that this queue pair
+  /// could never take.
+  [[nodiscard]] PostSendMethod prepare_post_send(Chain<SendRequest> requests) const;
+  /// Copies `requests` into a method. Throws as prepare_post_send() does.
+  [[nodiscard]] PostReceiveMethod prepare_post_receive(Chain<ReceiveRequest> requests) const;
+
+  /// The number in its completions, unique among the device's live queue pairs.
+  [[nodiscard]] std::uint32_t number() const;
+  /// The sizes that it was granted.
+  [[nodiscard]] const QueuePairLimits& limits() const;
+  /// How many more requests the send queue takes now.
+  [[nodiscard]] std::uint32_t free_send_slots() const;
+  /// Where it is in its life.
+  [[nodiscard]] QueuePairState state() const;
+  /// What its connection offers. Final once the connection is established.
+  [[nodiscard]] Capabilities capabilities() const;
+  /// Its running totals.
+  [[nodiscard]] QueuePairCounters counters() const;
+  /// The first thing that went wrong, with the operation and request id where one was at fault. An orderly
+  /// disconnect is not an error.
+  [[nodiscard]] std::optional<Error> error() const;
+
+  /// The domain that it belongs to.
+  [[nodiscard]] ProtectionDomain protection_domain() const;
+  /// Where its send queue reports.
+  [[nodiscard]] CompletionQueue send_completion_queue() const;
+  /// Where its receives are reported.
+  [[nodiscard]] CompletionQueue receive_completion_queue() const;
+  /// The libibverbs object, which verbena still owns. Null on the software device.
+  [[nodiscard]] ibv_qp* native_handle() const;
+};
+
+}  // namespace verbena

@@ -1,0 +1,13 @@
+verbena_sources(
+  verbena_objects
+  address.cpp
+  descriptor.cpp
+  errors.cpp
+  fork.cpp
+  logging.cpp
+  socket.cpp
+  spinner.cpp
+  thread.cpp
+  transport.cpp
+  version.cpp)
+target_compile_definitions(verbena_objects PRIVATE VERBENA_VERSION="${PROJECT_VERSION}")

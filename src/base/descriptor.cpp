@@ -1,0 +1,99 @@
+#include "base/descriptor.hpp"
+
+#include <sys/eventfd.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <vector>
+
+namespace verbena::base {
+namespace {
+
+/// Which descriptor numbers are ours. Guarded by block_forks().
+std::vector<bool>& owned_descriptors() {
+  static std::vector<bool>* owned = nullptr;
+  if (owned == nullptr) {
+    owned = new std::vector<bool>;
+    on_fork_in_child([]() noexcept {
+      for (std::size_t number = 0; number < owned->size(); ++number) {
+        if ((*owned)[number]) {
+          ::close(static_cast<int>(number));
+        }
+      }
+      owned->clear();
+    });
+  }
+  return *owned;
+}
+
+}  // namespace
+
+Descriptor::Descriptor(int number) {
+  if (number < 0) {
+    return;
+  }
+  try {
+    std::vector<bool>& owned = owned_descriptors();
+    const auto index = static_cast<std::size_t>(number);
+    owned.resize(std::max(owned.size(), index + 1));
+    owned[index] = true;
+    number_ = number;
+  } catch (const std::bad_alloc&) {
+    ::close(number);
+    errno = ENOMEM;
+  }
+}
+
+Descriptor& Descriptor::operator=(Descriptor&& other) noexcept {
+  if (this != &other) {
+    reset();
+    number_ = std::exchange(other.number_, -1);
+    stamp_ = other.stamp_;
+  }
+  return *this;
+}
+
+void Descriptor::reset() noexcept {
+  const int number = std::exchange(number_, -1);
+  if (number < 0 || stamp_.is_inherited()) {
+    return;
+  }
+  const auto no_forks = block_forks();
+  owned_descriptors()[static_cast<std::size_t>(number)] = false;
+  ::close(number);
+}
+
+Signal::Signal()
+    : descriptor_(
+          Descriptor::open("create an eventfd", [] { return ::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK); })) {}
+
+void Signal::raise() const noexcept { ::eventfd_write(descriptor(), 1); }
+
+bool Signal::clear() const noexcept {
+  eventfd_t count = 0;
+  return ::eventfd_read(descriptor(), &count) == 0;
+}
+
+bool poll_until(std::span<pollfd> descriptors, Deadline deadline) noexcept {
+  while (true) {
+    timespec left{};
+    if (const Deadline now = Clock::now(); deadline > now) {
+      const std::chrono::nanoseconds duration = deadline - now;
+      left = {.tv_sec = duration.count() / std::nano::den, .tv_nsec = duration.count() % std::nano::den};
+    }
+    const int ready = ::ppoll(descriptors.data(), descriptors.size(),
+                              deadline == Deadline::max() ? nullptr : &left, nullptr);
+    if (ready >= 0 || errno != EINTR) {
+      // A failure counts as a wake-up, after which the caller looks at its state and its deadline again.
+      return ready > 0 || (ready < 0 && Clock::now() < deadline);
+    }
+  }
+}
+
+bool wait_readable(int descriptor, Deadline deadline) noexcept {
+  pollfd watched{.fd = descriptor, .events = POLLIN, .revents = 0};
+  return poll_until({&watched, 1}, deadline);
+}
+
+}  // namespace verbena::base

@@ -1,0 +1,73 @@
+#pragma once
+
+#include <poll.h>
+
+#include <span>
+#include <string_view>
+#include <utility>
+
+#include "base/errors.hpp"
+#include "base/fork.hpp"
+#include "verbena/base/timeout.hpp"
+
+namespace verbena::base {
+
+/// Owns a file descriptor. A forked child closes its copy at once: a living child that held a socket open
+/// would hide its parent's death from the peer.
+class Descriptor {
+ public:
+  Descriptor() noexcept = default;
+  Descriptor(Descriptor&& other) noexcept : number_(std::exchange(other.number_, -1)), stamp_(other.stamp_) {}
+  Descriptor& operator=(Descriptor&& other) noexcept;
+  Descriptor(const Descriptor&) = delete;
+  Descriptor& operator=(const Descriptor&) = delete;
+  ~Descriptor() { reset(); }
+
+  /// Runs `call`, which returns a close-on-exec descriptor or -1, with no fork in between.
+  /// On failure the result is empty and `errno` is as the call left it.
+  template <typename Call>
+  static Descriptor try_open(Call&& call) {
+    const auto no_forks = block_forks();
+    return Descriptor(std::forward<Call>(call)());
+  }
+
+  /// try_open() that throws.
+  template <typename Call>
+  static Descriptor open(std::string_view operation, Call&& call) {
+    Descriptor opened = try_open(std::forward<Call>(call));
+    check_call(opened.number_, operation);
+    return opened;
+  }
+
+  [[nodiscard]] int get() const noexcept { return number_; }
+  explicit operator bool() const noexcept { return number_ >= 0; }
+  void reset() noexcept;
+
+ private:
+  explicit Descriptor(int number);
+
+  int number_ = -1;
+  ProcessStamp stamp_;
+};
+
+/// A flag that can be polled: an eventfd that is readable from raise() until clear(). Thread-safe.
+class Signal {
+ public:
+  Signal();
+
+  void raise() const noexcept;
+  /// Returns whether it was raised.
+  bool clear() const noexcept;  // NOLINT(modernize-use-nodiscard)
+  [[nodiscard]] int descriptor() const noexcept { return descriptor_.get(); }
+
+ private:
+  Descriptor descriptor_;
+};
+
+/// poll() that carries on after signals. Returns false if the deadline came first.
+bool poll_until(std::span<pollfd> descriptors, Deadline deadline) noexcept;
+
+/// poll_until() for one descriptor's input.
+bool wait_readable(int descriptor, Deadline deadline) noexcept;
+
+}  // namespace verbena::base

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <fmt/core.h>
+
+#include <string_view>
+
+#include "verbena/base/log.hpp"
+
+namespace verbena::base {
+
+bool is_logged(LogLevel level) noexcept;
+void write_log(LogLevel level, std::string_view format, fmt::format_args args) noexcept;
+
+template <typename... Args>
+void log(LogLevel level, fmt::format_string<const Args&...> format, const Args&... args) noexcept {
+  if (is_logged(level)) {
+    const fmt::string_view text = format;
+    write_log(level, {text.data(), text.size()}, fmt::make_format_args(args...));
+  }
+}
+
+}  // namespace verbena::base

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <string_view>
+
+#include "base/descriptor.hpp"
+#include "verbena/base/address.hpp"
+
+namespace verbena::base {
+
+/// A non-blocking, close-on-exec IP socket of `type`.
+Descriptor open_socket(AddressFamily family, int type, std::string_view operation);
+
+void set_socket_option(const Descriptor& socket, int level, int name, int value, std::string_view operation);
+void bind_socket(const Descriptor& socket, const SocketAddress& address, std::string_view operation);
+
+/// Returns 0 or the `errno` of connect().
+int connect_socket(const Descriptor& socket, const SocketAddress& address) noexcept;
+
+SocketAddress local_address_of(const Descriptor& socket);
+
+/// The address from which the kernel would reach `destination`, with a port that was free. It sends nothing.
+/// Throws Errc::unreachable if there is no route.
+SocketAddress route_source(const SocketAddress& destination);
+
+}  // namespace verbena::base

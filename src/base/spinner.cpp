@@ -1,0 +1,65 @@
+#include "base/spinner.hpp"
+
+#include <sched.h>
+
+namespace verbena::base {
+namespace {
+
+using std::chrono::microseconds;
+
+/// Polls between looks at the clock: a round trip through shared memory fits in the first batch.
+constexpr std::uint32_t polls_per_batch = 32;
+constexpr microseconds spin_before_yielding{4};
+constexpr microseconds spin_before_sleeping{50};
+/// A yield that lasts this long let another thread run.
+constexpr std::chrono::nanoseconds yield_to_peer{900};
+/// One that lasts this long lost the core to a thread that does not give it back.
+constexpr microseconds yield_to_stranger{500};
+constexpr std::uint32_t waits_without_yielding = 64;
+
+struct Neighbourhood {
+  bool shares_core = false;
+  std::uint32_t sleeps_owed = 0;
+};
+
+[[gnu::tls_model("initial-exec")]] constinit thread_local Neighbourhood neighbourhood;
+
+}  // namespace
+
+Deadline Spinner::deadline() noexcept {
+  if (started_ == Deadline()) {
+    timeout_ = timeout_.deadline();
+    started_ = Clock::now();
+  }
+  return timeout_.deadline();
+}
+
+bool Spinner::keep_spinning() noexcept {
+  Neighbourhood& seen = neighbourhood;
+  if (timeout_.is_zero()) {
+    return false;
+  }
+  if (++rounds_ % polls_per_batch != 0 && !seen.shares_core) {
+    return true;
+  }
+  const Deadline end = deadline();
+  const Deadline now = rounds_ == 1 ? started_ : Clock::now();
+  if (now >= end || now - started_ >= spin_before_sleeping) {
+    return false;
+  }
+  if (!seen.shares_core && now - started_ < spin_before_yielding) {
+    relax_cpu();
+    return true;
+  }
+  if (seen.sleeps_owed > 0) {
+    --seen.sleeps_owed;
+    return false;
+  }
+  ::sched_yield();
+  const Clock::duration away = Clock::now() - now;
+  seen.shares_core = away >= yield_to_peer && away < yield_to_stranger;
+  seen.sleeps_owed = away >= yield_to_stranger ? waits_without_yielding : 0;
+  return true;
+}
+
+}  // namespace verbena::base

@@ -1,0 +1,108 @@
+#include "base/thread.hpp"
+
+#include <pthread.h>
+#include <sched.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <optional>
+#include <set>
+
+#include "base/errors.hpp"
+#include "base/fork.hpp"
+#include "verbena/base/threads.hpp"
+
+namespace verbena {
+namespace {
+
+/// The threads that pin_background_threads() governs.
+struct BackgroundThreads {
+  std::mutex mutex;
+  std::set<pid_t> running;
+  std::vector<unsigned> cpus;
+};
+
+/// An empty list stands for the main thread's CPUs. A new thread would otherwise inherit its creator's, and
+/// so share one core with a pinned thread that spins.
+cpu_set_t cpu_set_of(const std::vector<unsigned>& cpus) {
+  cpu_set_t set{};
+  if (cpus.empty()) {
+    ::sched_getaffinity(::getpid(), sizeof set, &set);
+  }
+  const long count = std::min<long>(::sysconf(_SC_NPROCESSORS_CONF), CPU_SETSIZE);
+  for (const unsigned cpu : cpus) {
+    if (cpu >= count) {
+      base::fail(Errc::invalid_argument, "pin a thread", "there is no CPU {}: they go from 0 to {}", cpu,
+                 count - 1);
+    }
+    CPU_SET(cpu, &set);
+  }
+  return set;
+}
+
+void run_unpinned(const std::function<void()>& body) {
+  auto& threads = base::per_process<BackgroundThreads>();
+  {
+    const std::scoped_lock lock(threads.mutex);
+    threads.running.insert(::gettid());
+    const cpu_set_t set = cpu_set_of(threads.cpus);
+    ::sched_setaffinity(0, sizeof set, &set);
+  }
+  body();
+  const std::scoped_lock lock(threads.mutex);
+  threads.running.erase(::gettid());
+}
+
+/// A new thread inherits the mask, so the application's handlers never run on it.
+class SignalsBlocked {
+ public:
+  SignalsBlocked() noexcept {
+    sigset_t all{};
+    ::sigfillset(&all);
+    // Faults stay deliverable, so that sanitizers and crash handlers see them.
+    for (const int fault : {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGSYS}) {
+      ::sigdelset(&all, fault);
+    }
+    ::pthread_sigmask(SIG_BLOCK, &all, &before_);
+  }
+  SignalsBlocked(const SignalsBlocked&) = delete;
+  SignalsBlocked& operator=(const SignalsBlocked&) = delete;
+  ~SignalsBlocked() { ::pthread_sigmask(SIG_SETMASK, &before_, nullptr); }
+
+ private:
+  sigset_t before_{};
+};
+
+}  // namespace
+
+void pin_background_threads(const std::vector<unsigned>& cpus) {
+  const cpu_set_t set = cpu_set_of(cpus);
+  auto& threads = base::per_process<BackgroundThreads>();
+  const std::scoped_lock lock(threads.mutex);
+  for (const pid_t thread : threads.running) {
+    base::check_call(::sched_setaffinity(thread, sizeof set, &set), "pin the background threads");
+  }
+  threads.cpus = cpus;
+}
+
+std::thread base::start_thread(std::string name, std::function<void()> body,
+                               const std::vector<unsigned>& cpus) {
+  const std::optional<cpu_set_t> pinned = cpus.empty() ? std::nullopt : std::optional(cpu_set_of(cpus));
+  const std::string operation = "start the thread " + name;
+  const SignalsBlocked blocked;
+  try {
+    return std::thread([name = std::move(name), body = std::move(body), pinned] {
+      ::pthread_setname_np(::pthread_self(), name.c_str());
+      if (pinned) {
+        ::sched_setaffinity(0, sizeof *pinned, &*pinned);
+        body();
+      } else {
+        run_unpinned(body);
+      }
+    });
+  } catch (const std::system_error& error) {
+    throw errno_error(error.code().value(), operation);
+  }
+}
+
+}  // namespace verbena
