@@ -52,6 +52,17 @@ class VERBENA_API TransportSet {
   /// The form that parse() reads.
   [[nodiscard]] std::string to_string() const;
 
+  /// This set less `transport`.
+  [[nodiscard]] constexpr TransportSet without(Transport transport) const noexcept {
+    TransportSet rest = *this;
+    rest.bits_ &= ~bit(transport);
+    return rest;
+  }
+  /// The union of two sets.
+  constexpr TransportSet operator|(TransportSet other) const noexcept {
+    other.bits_ |= bits_;
+    return other;
+  }
   /// Whether both hold the same transports.
   constexpr bool operator==(const TransportSet&) const noexcept = default;
 

@@ -42,9 +42,10 @@ class VERBENA_API ConnectionId : public detail::Handle<detail::ConnectionState> 
   void listen(std::uint32_t backlog = 1024) const;
 
   /// Finds the peer and chooses the transport, trying each address of a name in turn.
-  /// Ends in `address_resolved` or `address_error`.
+  /// Ends in `address_resolved`, `address_error` or `route_error`.
   void resolve_address(const Address& destination, Timeout timeout) const;
-  /// Ends in `route_resolved` or `route_error`. The search runs within the time given to resolve_address().
+  /// Ends in `route_resolved`. The search itself is part of resolve_address(), which has to know whether an
+  /// address leads anywhere before it gives up the next.
   void resolve_route() const;
   /// Makes the connection's one queue pair. It is closed with the id.
   QueuePair create_queue_pair(const ProtectionDomain& domain,  // NOLINT(modernize-use-nodiscard)

@@ -1,0 +1,7 @@
+verbena_sources(
+  verbena_objects
+  connection_id.cpp
+  connection_state.cpp
+  event_channel.cpp
+  event_queue.cpp
+  selection.cpp)

@@ -1,0 +1,331 @@
+#include "cm/connection_state.hpp"
+
+#include <algorithm>
+
+#include "base/logging.hpp"
+#include "base/thread.hpp"
+#include "provider/internals.hpp"
+
+namespace verbena::detail {
+namespace {
+
+void check_private_data(std::string_view operation, const PrivateData& data, std::size_t most) {
+  if (data.size() > most) {
+    throw Error(Errc::invalid_argument, operation,
+                fmt::format("the private data has {} bytes, but the limit is {}", data.size(), most),
+                "send the rest once connected");
+  }
+}
+
+}  // namespace
+
+std::shared_ptr<ConnectionState> ConnectionState::create(const std::shared_ptr<EventQueue>& queue,
+                                                         const ConnectionOptions& options) {
+  auto state = base::make_owned<ConnectionState>(options);
+  state->mailbox_ = std::make_shared<Mailbox>(queue, state);
+  return state;
+}
+
+void ConnectionState::require(std::string_view operation, std::initializer_list<Stage> allowed) const {
+  constexpr std::array stage_names{"is new",
+                                   "is bound",
+                                   "is listening",
+                                   "is still resolving",
+                                   "has no route yet",
+                                   "is resolved",
+                                   "is an unanswered request",
+                                   "is connecting or connected",
+                                   "has ended",
+                                   "is closed"};
+  if (std::ranges::find(allowed, stage_) == allowed.end()) {
+    base::fail(stage_ == Stage::closed ? Errc::closed : Errc::invalid_state, operation,
+               "the connection id {}", stage_names.at(static_cast<std::size_t>(stage_)));
+  }
+}
+
+void ConnectionState::bind(const Address& address) {
+  const std::vector<SocketAddress> candidates = address.resolve(std::chrono::seconds(10));
+  const std::scoped_lock lock(mutex_);
+  require("bind", {Stage::fresh});
+  for (const SocketAddress& candidate : candidates) {
+    try {
+      binding_.emplace(candidate, options_);
+      break;
+    } catch (const Error& error) {
+      // Taking a name's next address would leave the port's owner serving some of our clients.
+      if (&candidate == &candidates.back() || error.code() == Errc::address_in_use) {
+        throw;
+      }
+    }
+  }
+  facts_.bound = binding_.value().address();
+  facts_.listening = binding_.value().transports();
+  stage_ = Stage::bound;
+}
+
+void ConnectionState::listen(std::uint32_t backlog) {
+  const std::scoped_lock lock(mutex_);
+  require("listen", {Stage::bound});
+  backlog = std::max(backlog, 1U);
+  const auto waiting = std::make_shared<std::atomic<std::uint32_t>>(0);
+  binding_.value().listen(
+      backlog, [mailbox = mailbox_, options = options_, waiting, backlog](
+                   std::shared_ptr<provider::Connection> connection, PrivateData private_data) {
+        const bool fits = waiting->fetch_add(1) < backlog;
+        BacklogPlace place(waiting.get(), [waiting](const void*) { waiting->fetch_sub(1); });
+        if (fits) {
+          take_request(*mailbox, options, std::move(place), std::move(connection), std::move(private_data));
+          return;
+        }
+        base::log(LogLevel::warning, "rejected {}: the backlog of {} is full",
+                  connection->path().remote.to_string(), backlog);
+        connection->adopt([](const provider::Event&) {});
+        connection->reject({});
+        connection->close();
+      });
+  stage_ = Stage::listening;
+}
+
+void ConnectionState::take_request(Mailbox& listener, const ConnectionOptions& options, BacklogPlace place,
+                                   std::shared_ptr<provider::Connection> connection,
+                                   PrivateData private_data) {
+  auto request = create(listener.queue(), options);
+  connection->adopt(request->mailbox_->handler());
+  request->connection_ = std::move(connection);
+  request->stage_ = Stage::requested;
+  request->backlog_place_ = std::move(place);
+  request->facts_.path = request->connection_->path();
+  listener.deliver({.event = {.type = EventType::connect_request, .private_data = std::move(private_data)},
+                    .request = std::move(request)});
+}
+
+void ConnectionState::resolve_address(const Address& destination, Deadline deadline) {
+  const std::scoped_lock lock(mutex_);
+  require("resolve an address", {Stage::fresh, Stage::bound});
+  resolve_deadline_ = deadline;
+  if (destination.is_name()) {
+    look_up(destination);
+  }
+  binding_.reset();  // The connection binds the same address again, on the one provider that it uses.
+  facts_.listening = {};
+  stage_ = Stage::resolving;
+  if (!destination.is_name()) {
+    untried_ = destination.resolve(deadline);
+    std::ranges::reverse(untried_);
+    try_next_address();
+  }
+}
+
+void ConnectionState::look_up(const Address& name) {
+  base::start_thread("verbena-resolve", [name, deadline = resolve_deadline_, mailbox = mailbox_] {
+    try {
+      mailbox->deliver({.looked_up = name.resolve(deadline)});
+    } catch (...) {
+      mailbox->deliver(
+          {.event = {.type = EventType::address_error, .error = base::current_error("look up a name")}});
+    }
+  }).detach();
+}
+
+void ConnectionState::try_next_address() {
+  if (connection_) {
+    std::exchange(connection_, nullptr)->close();
+  }
+  // Each address gets an equal share of the time left, so that a silent one cannot use it all up.
+  const Deadline now = Clock::now();
+  const Deadline deadline = resolve_deadline_ == Deadline::max()
+                                ? resolve_deadline_
+                                : now + (resolve_deadline_ - now) / std::ssize(untried_);
+  const SocketAddress destination = untried_.back();
+  untried_.pop_back();
+  try {
+    connection_ = cm::open_connection(facts_.bound, destination, options_);
+    connection_->resolve(deadline, mailbox_->handler());
+  } catch (...) {
+    mailbox_->deliver(
+        {.event = {.type = EventType::address_error, .error = base::current_error("resolve an address")}});
+  }
+}
+
+std::optional<provider::Event> ConnectionState::continue_resolving(QueuedEvent& queued) {
+  provider::Event& event = queued.event;
+  if (!queued.looked_up.empty()) {
+    untried_.assign(queued.looked_up.rbegin(), queued.looked_up.rend());
+    try_next_address();
+    return std::nullopt;
+  }
+  if (event.error && !untried_.empty()) {
+    base::log(LogLevel::debug, "trying the next address after: {}", event.error->what());
+    try_next_address();
+    return std::nullopt;
+  }
+  if (event.type == EventType::route_resolved) {
+    facts_.path = connection_->path();
+    stage_ = Stage::address_resolved;
+    return provider::Event{.type = EventType::address_resolved};
+  }
+  stage_ = Stage::ended;
+  return std::move(event);
+}
+
+void ConnectionState::resolve_route() {
+  const std::scoped_lock lock(mutex_);
+  require("resolve a route", {Stage::address_resolved});
+  mailbox_->deliver({.event = {.type = EventType::route_resolved}});
+  stage_ = Stage::route_resolved;
+}
+
+std::shared_ptr<provider::QueuePair> ConnectionState::create_queue_pair(provider::QueuePairSetup setup) {
+  constexpr std::string_view operation = "create a queue pair";
+  const std::scoped_lock lock(mutex_);
+  require(operation, {Stage::address_resolved, Stage::route_resolved, Stage::requested});
+  if (facts_.queue_pair) {
+    throw Error(Errc::invalid_state, operation, "the connection id has one already");
+  }
+  const auto& device = facts_.path.value().device;
+  if (setup.domain->device() != device || setup.send_completions->device() != device ||
+      setup.receive_completions->device() != device) {
+    throw Error(Errc::invalid_argument, operation,
+                fmt::format("the domain or a completion queue is not of the connection's device, {}",
+                            device->description().name),
+                "make them on ConnectionId::device()");
+  }
+  facts_.queue_pair = connection_->create_queue_pair(std::move(setup));
+  return facts_.queue_pair;
+}
+
+void ConnectionState::prepare_handshake(std::string_view operation, ConnectionParameters& parameters,
+                                        std::size_t most_data) const {
+  if (!facts_.queue_pair) {
+    throw Error(Errc::invalid_state, operation, "the connection id has no queue pair",
+                "call create_queue_pair()");
+  }
+  check_private_data(operation, parameters.private_data, most_data);
+  if (parameters.retry_count > retry_forever || parameters.receiver_not_ready_retries > retry_forever) {
+    throw Error(Errc::invalid_argument, operation, "a retry count is above 7");
+  }
+  const DeviceLimits& limits = facts_.path.value().device->description().limits;
+  const auto lower = [](std::uint8_t& depth, std::uint32_t most) {
+    depth = static_cast<std::uint8_t>(std::min<std::uint32_t>(depth, most));
+  };
+  lower(parameters.initiator_depth, limits.max_initiator_depth);
+  lower(parameters.responder_resources, limits.max_responder_resources);
+}
+
+void ConnectionState::connect(ConnectionParameters parameters, Deadline deadline) {
+  const std::scoped_lock lock(mutex_);
+  require("connect", {Stage::route_resolved});
+  prepare_handshake("connect", parameters, max_connect_private_data);
+  connection_->connect(parameters, deadline);
+  stage_ = Stage::connecting;
+}
+
+void ConnectionState::accept(ConnectionParameters parameters) {
+  const std::scoped_lock lock(mutex_);
+  require("accept", {Stage::requested});
+  prepare_handshake("accept", parameters, max_accept_private_data);
+  connection_->accept(parameters);
+  backlog_place_.reset();
+  stage_ = Stage::connecting;
+}
+
+void ConnectionState::reject(const PrivateData& private_data) {
+  const std::scoped_lock lock(mutex_);
+  require("reject", {Stage::requested});
+  check_private_data("reject", private_data, max_reject_private_data);
+  backlog_place_.reset();
+  connection_->reject(private_data);
+  stage_ = Stage::ended;
+}
+
+void ConnectionState::disconnect() {
+  const std::scoped_lock lock(mutex_);
+  if (stage_ == Stage::connecting && mailbox_->saw_established()) {
+    connection_->disconnect();
+    stage_ = Stage::ended;
+  }
+}
+
+Errc ConnectionState::close() noexcept {
+  const std::scoped_lock lock(mutex_);
+  const Stage before = std::exchange(stage_, Stage::closed);
+  binding_.reset();
+  backlog_place_.reset();
+  if (mailbox_) {
+    mailbox_->close();
+  }
+  if (const auto connection = std::exchange(connection_, nullptr)) {
+    if (before == Stage::requested) {
+      connection->reject({});
+    }
+    close_result_ = connection->close();
+  }
+  return close_result_;
+}
+
+void ConnectionState::note(provider::Event& event) {
+  const provider::Path& path = facts_.path.value();
+  if (event.type == EventType::established) {
+    base::log(LogLevel::info, "connected {} to {} over {}: {}", path.local.to_string(),
+              path.remote.to_string(), to_string(path.transport), path.reason);
+  } else if (event.type == EventType::disconnected) {
+    base::log(LogLevel::info, "disconnected from {}", path.remote.to_string());
+    stage_ = Stage::ended;
+  }
+  if (!event.error) {
+    return;
+  }
+  if (event.error->code() == Errc::refused && path.transport == Transport::hardware) {
+    event.error = Error(Errc::refused, event.error->operation(), event.error->cause(),
+                        "if the server listens without an adapter, allow only the shm and tcp transports");
+  }
+  base::log(event.type == EventType::rejected ? LogLevel::info : LogLevel::error, "{}", event.error->what());
+}
+
+std::optional<ConnectionEvent> ConnectionState::handle(QueuedEvent queued) {
+  const auto self = Internals::wrap<ConnectionId>(shared_from_this());
+  const std::scoped_lock lock(mutex_);
+  if (stage_ == Stage::closed) {
+    return std::nullopt;
+  }
+  if (queued.request) {
+    return ConnectionEvent{.type = EventType::connect_request,
+                           .id = Internals::wrap<ConnectionId>(std::move(queued.request)),
+                           .listener = self,
+                           .private_data = std::move(queued.event.private_data)};
+  }
+  std::optional<provider::Event> event;
+  if (stage_ == Stage::resolving) {
+    event = continue_resolving(queued);
+  } else if (facts_.path) {
+    event = std::move(queued.event);
+    note(*event);
+  }
+  if (!event) {
+    return std::nullopt;
+  }
+  return ConnectionEvent{.type = event->type,
+                         .id = self,
+                         .error = std::move(event->error),
+                         .private_data = std::move(event->private_data)};
+}
+
+ConnectionState::Facts ConnectionState::facts() const {
+  const std::scoped_lock lock(mutex_);
+  return facts_;
+}
+
+Capabilities ConnectionState::capabilities() const {
+  const std::scoped_lock lock(mutex_);
+  if (facts_.queue_pair) {
+    return facts_.queue_pair->capabilities();
+  }
+  return connection_ && facts_.path ? connection_->capabilities() : Capabilities();
+}
+
+rdma_cm_id* ConnectionState::native_handle() const {
+  const std::scoped_lock lock(mutex_);
+  return connection_ ? connection_->native_handle() : nullptr;
+}
+
+}  // namespace verbena::detail

@@ -1,0 +1,70 @@
+#pragma once
+
+#include <atomic>
+#include <deque>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <vector>
+
+#include "base/descriptor.hpp"
+#include "provider/connection.hpp"
+
+namespace verbena::detail {
+
+class ConnectionState;
+class Mailbox;
+
+/// An event as it was raised. The thread that takes it turns it into a ConnectionEvent, so a provider's
+/// thread never runs an id's state machine, and never holds what could be the last reference to one.
+struct QueuedEvent {
+  provider::Event event{};
+  std::vector<SocketAddress> looked_up{};      // The answer to a name look-up; `event` is then unused.
+  std::shared_ptr<ConnectionState> request{};  // The new id of a `connect_request`.
+  std::shared_ptr<Mailbox> mailbox{};
+};
+
+/// What an EventChannel refers to. Thread-safe.
+class EventQueue final : public provider::Object {
+ public:
+  /// Throws Errc::closed.
+  std::optional<QueuedEvent> take();
+  [[nodiscard]] int descriptor() const noexcept { return ready_.descriptor(); }
+  void close() noexcept;
+
+ private:
+  friend class Mailbox;
+
+  std::mutex mutex_;
+  std::deque<QueuedEvent> events_;
+  base::Signal ready_;  // Raised while there are events, and once closed.
+  bool closed_ = false;
+};
+
+/// One id's way into its queue. Thread-safe.
+class Mailbox : public std::enable_shared_from_this<Mailbox> {
+ public:
+  Mailbox(std::shared_ptr<EventQueue> queue, std::weak_ptr<ConnectionState> owner) noexcept
+      : queue_(std::move(queue)), owner_(std::move(owner)) {}
+
+  [[nodiscard]] const std::shared_ptr<EventQueue>& queue() const noexcept { return queue_; }
+  [[nodiscard]] std::shared_ptr<ConnectionState> owner() const noexcept { return owner_.lock(); }
+  /// Whether `established` has been raised, taken or not.
+  [[nodiscard]] bool saw_established() const noexcept { return established_.load(std::memory_order_acquire); }
+
+  void deliver(QueuedEvent event);
+  [[nodiscard]] provider::EventHandler handler();
+  /// Drops its queued events and all later ones.
+  void close() noexcept;
+
+ private:
+  friend class EventQueue;
+
+  std::shared_ptr<EventQueue> queue_;
+  std::weak_ptr<ConnectionState> owner_;
+  std::atomic<bool> established_ = false;
+  std::size_t queued_ = 0;  // This and closed_ are guarded by the queue's mutex.
+  bool closed_ = false;
+};
+
+}  // namespace verbena::detail

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "provider/connection.hpp"
+
+// Which provider serves an address. `options.transports` is never empty here.
+
+namespace verbena::cm {
+
+/// Throws Errc::unsupported, with the cause, if this machine has none of `allowed`.
+void require_any_of(TransportSet allowed);
+
+/// One address, bound on each provider that serves it.
+class Binding {
+ public:
+  Binding(const SocketAddress& address, const ConnectionOptions& options);
+
+  [[nodiscard]] const SocketAddress& address() const noexcept { return address_; }
+  [[nodiscard]] TransportSet transports() const noexcept { return transports_; }
+  void listen(std::uint32_t backlog, const provider::RequestHandler& handler);
+
+ private:
+  struct Closer {
+    std::shared_ptr<provider::Listener> keep_alive;
+    void operator()(provider::Listener* listener) const noexcept { listener->close(); }
+  };
+
+  void add(std::shared_ptr<provider::Listener> listener, TransportSet transports);
+  void bind_software_and_adapters(const SocketAddress& address, const ConnectionOptions& options,
+                                  const std::vector<SocketAddress>& adapters);
+
+  std::vector<std::unique_ptr<provider::Listener, Closer>> listeners_;
+  SocketAddress address_;
+  TransportSet transports_;
+};
+
+/// A client for one address, on the provider that serves the route there.
+std::shared_ptr<provider::Connection> open_connection(std::optional<SocketAddress> source,
+                                                      SocketAddress destination,
+                                                      const ConnectionOptions& options);
+
+}  // namespace verbena::cm

@@ -1,0 +1,13 @@
+verbena_sources(
+  verbena_objects
+  buffer.cpp
+  completion_channel.cpp
+  completion_queue.cpp
+  device.cpp
+  memory_region.cpp
+  posting.cpp
+  protection_domain.cpp
+  queue_pair.cpp
+  remote_buffer.cpp
+  shared_receive_queue.cpp
+  work_completion.cpp)

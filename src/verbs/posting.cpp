@@ -1,0 +1,286 @@
+#include "verbs/posting.hpp"
+
+#include <array>
+#include <vector>
+
+#include "provider/device.hpp"
+#include "provider/internals.hpp"
+#include "verbs/buffer_state.hpp"
+
+namespace verbena {
+
+using detail::Internals;
+using detail::ReceiveWr;
+using detail::SendOpcode;
+using detail::SendWr;
+using detail::Sge;
+
+class detail::ChainStorage {
+ public:
+  std::shared_ptr<provider::WorkQueue> queue;
+  std::vector<Sge> elements;
+  std::vector<std::uint32_t> element_counts;
+};
+
+namespace {
+
+template <typename Wr>
+struct TypedChainStorage : detail::ChainStorage {
+  std::vector<Wr> requests;
+};
+
+/// Why a request has no native form. The text is a literal, so that a one-shot post allocates nothing.
+struct Flaw {
+  Errc code = Errc::none;
+  std::string_view cause{};
+};
+
+Flaw find_flaw(const SliceList& local, std::uint64_t& length) noexcept {
+  if (local.slices().size() > max_elements) {
+    return {Errc::too_many_elements, "it has more scatter/gather elements than any device takes"};
+  }
+  for (const Slice& slice : local.slices()) {
+    if (slice.size() > provider::max_message_size) {
+      return {Errc::message_too_large, "it is longer than 2 GiB"};
+    }
+    length += slice.size();
+  }
+  return {};
+}
+
+Flaw find_flaw(const ReceiveRequest& request) noexcept {
+  std::uint64_t length = 0;
+  return find_flaw(request.local, length);
+}
+
+Flaw find_flaw(const SendRequest& request) noexcept {
+  std::uint64_t length = 0;
+  if (const Flaw flaw = find_flaw(request.local, length); flaw.code != Errc::none) {
+    return flaw;
+  }
+  if (request.opcode > Opcode::fetch_add) {
+    return {Errc::invalid_argument, "its opcode is not one for a send queue"};
+  }
+  if (request.immediate && request.opcode > Opcode::write) {
+    return {Errc::invalid_argument, "only a send or a write carries immediate data"};
+  }
+  if (request.opcode != Opcode::send && length > request.remote.length) {
+    return {Errc::invalid_argument, "its local memory is longer than its remote buffer"};
+  }
+  return {};
+}
+
+/// Fills in all but the elements and the link to the next request.
+void describe(const ReceiveRequest& request, ReceiveWr& native) noexcept { native.id = request.id; }
+
+void describe(const SendRequest& request, SendWr& native) noexcept {
+  constexpr std::array opcodes{SendOpcode::send, SendOpcode::write, SendOpcode::read,
+                               SendOpcode::compare_swap, SendOpcode::fetch_add};
+  native.id = request.id;
+  native.opcode = opcodes[static_cast<std::size_t>(request.opcode)];
+  if (request.immediate) {
+    native.opcode =
+        request.opcode == Opcode::send ? SendOpcode::send_with_immediate : SendOpcode::write_with_immediate;
+  }
+  native.flags = static_cast<std::uint32_t>(request.flags);
+  native.immediate = detail::swap_immediate(request.immediate.value_or(0));
+  native.remote_address = request.remote.address;
+  if (detail::is_atomic(native.opcode)) {
+    native.atomic = {
+        .compare_or_add = request.compare_or_add, .swap = request.swap, .key = request.remote.key};
+  } else {
+    native.rdma = {.key = request.remote.key};
+  }
+}
+
+/// Returns the end of the elements that it used. Throws if a Buffer cannot be registered.
+template <typename Request, typename Wr>
+Sge* translate(const Request& request, provider::ProtectionDomain& domain, Wr& native, Sge* elements) {
+  describe(request, native);
+  native.next = nullptr;
+  native.elements = elements;
+  native.element_count = static_cast<std::int32_t>(request.local.slices().size());
+  for (const Slice& slice : request.local.slices()) {
+    *elements++ = detail::resolve_element(domain, slice);
+  }
+  return elements;
+}
+
+/// Translates on the stack, as many requests at a time as fit there.
+template <typename Wr, typename Request>
+PostResult post_in_batches(detail::PostEntry<Wr> entry, provider::ProtectionDomain& domain,
+                           std::span<const Request> requests) noexcept {
+  constexpr std::size_t batch_size = 32;
+  std::array<Wr, batch_size> batch;                // NOLINT(cppcoreguidelines-pro-type-member-init)
+  std::array<Sge, 2 * batch_size> batch_elements;  // NOLINT(cppcoreguidelines-pro-type-member-init)
+  static_assert(batch_elements.size() >= max_elements);
+
+  std::uint32_t accepted = 0;
+  Errc refusal = Errc::none;
+  while (accepted < requests.size() && refusal == Errc::none) {
+    std::uint32_t count = 0;
+    Sge* unused = batch_elements.begin();
+    for (const Request& request : requests.subspan(accepted)) {
+      refusal = find_flaw(request).code;
+      if (refusal != Errc::none || count == batch_size ||
+          std::ssize(request.local.slices()) > batch_elements.end() - unused) {
+        break;
+      }
+      try {
+        unused = translate(request, domain, batch[count], unused);
+      } catch (...) {
+        refusal = base::current_errc();
+        break;
+      }
+      if (count > 0) {
+        batch[count - 1].next = &batch[count];
+      }
+      ++count;
+    }
+    if (count > 0) {
+      const PostResult posted = entry.post(entry.queue, batch.data(), count);
+      accepted += posted.accepted();
+      refusal = posted ? refusal : posted.code();
+    }
+  }
+  return {refusal, accepted};
+}
+
+[[noreturn]] void throw_unfit(std::size_t index, Errc code, std::string_view cause,
+                              std::string_view remedy = {}) {
+  throw Error(code, fmt::format("prepare request {}", index), cause, remedy);
+}
+
+[[noreturn]] void throw_too_many_elements(std::size_t index, std::int32_t count, std::uint32_t granted) {
+  throw_unfit(index, Errc::too_many_elements,
+              fmt::format("it has {} scatter/gather elements, but the queue was granted {}", count, granted),
+              "ask for more when creating the queue, or split the request");
+}
+
+void check_fit(std::size_t index, const SendWr& request, const QueuePairLimits& limits,
+               const Capabilities& capabilities) {
+  const std::uint64_t length = provider::total_length(request);
+  switch (const Errc code = provider::check_request(request, length, limits, capabilities)) {
+    case Errc::none:
+      return;
+    case Errc::too_many_elements:
+      throw_too_many_elements(
+          index, request.element_count,
+          request.opcode == SendOpcode::read ? limits.read_elements : limits.send_elements);
+    case Errc::inline_too_large:
+      throw_unfit(index, code,
+                  fmt::format("it has {} inline bytes, but the queue pair was granted {}", length,
+                              limits.inline_bytes),
+                  "ask for more in QueueSizes, or send from registered memory");
+    case Errc::unsupported:
+      throw_unfit(index, code,
+                  fmt::format("{} unsupported on this connection",
+                              detail::is_atomic(request.opcode) ? "atomics are" : "immediate data is"),
+                  "check its capabilities first");
+    case Errc::invalid_argument:
+      throw_unfit(index, code,
+                  has(SendFlags{request.flags}, SendFlags::inlined)
+                      ? "a read or an atomic cannot be inline"
+                      : "an atomic's result is one element of 8 bytes");
+    default:
+      throw_unfit(index, code, {});
+  }
+}
+
+template <typename Wr, typename Request>
+detail::PreparedChain<Wr> prepare_chain(const std::shared_ptr<provider::WorkQueue>& queue,
+                                        detail::PostEntry<Wr> entry, std::span<const Request> requests) {
+  if (queue->is_closed()) {
+    throw Error(Errc::closed, "prepare a post", "the queue is closed");
+  }
+  if (requests.empty()) {
+    throw Error(Errc::invalid_argument, "prepare a post", "there is no request");
+  }
+  auto storage = std::make_shared<TypedChainStorage<Wr>>();
+  storage->queue = queue;
+  std::size_t element_count = 0;
+  for (const Request& request : requests) {
+    if (const Flaw flaw = find_flaw(request); flaw.code != Errc::none) {
+      throw_unfit(storage->element_counts.size(), flaw.code, flaw.cause);
+    }
+    storage->element_counts.push_back(static_cast<std::uint32_t>(request.local.slices().size()));
+    element_count += request.local.slices().size();
+  }
+  storage->elements.resize(element_count);
+  storage->requests.resize(requests.size());
+
+  Sge* unused = storage->elements.data();
+  for (std::size_t index = 0; index < requests.size(); ++index) {
+    Wr& native = storage->requests[index];
+    unused = translate(requests[index], *queue->domain(), native, unused);
+    native.next = index + 1 < requests.size() ? &native + 1 : nullptr;
+  }
+  return {.entry = entry,
+          .requests = storage->requests.data(),
+          .element_counts = storage->element_counts.data(),
+          .domain = queue->domain().get(),
+          .size = static_cast<std::uint32_t>(requests.size()),
+          .storage = std::move(storage)};
+}
+
+template <typename Request>
+std::uint32_t length_of(std::span<const Request> requests) noexcept {
+  return static_cast<std::uint32_t>(requests.size());
+}
+
+}  // namespace
+
+bool detail::is_open(const ChainStorage& storage) noexcept {
+  return !storage.queue->is_inherited() && !storage.queue->is_closed();
+}
+
+Sge detail::resolve_element(provider::ProtectionDomain& domain, const Slice& slice) {
+  if (slice.size() > provider::max_message_size) [[unlikely]] {
+    throw_error(Errc::message_too_large, "use a slice of more than 2 GiB in one request");
+  }
+  BufferState* buffer = Internals::buffer_of(slice);
+  return {.address = slice.address(),
+          .length = static_cast<std::uint32_t>(slice.size()),
+          .key = buffer != nullptr ? buffer->region_in(domain)->keys().local : Internals::key_of(slice)};
+}
+
+PostResult verbs::post_once(provider::QueuePair* queue, std::span<const SendRequest> requests) noexcept {
+  if (queue == nullptr || queue->is_inherited()) [[unlikely]] {
+    return queue == nullptr ? Errc::invalid_argument : Errc::closed;
+  }
+  return post_in_batches(queue->send_entry(length_of(requests)), *queue->domain(), requests);
+}
+
+PostResult verbs::post_once(provider::WorkQueue* queue, std::span<const ReceiveRequest> requests) noexcept {
+  if (queue == nullptr || queue->is_inherited()) [[unlikely]] {
+    return queue == nullptr ? Errc::invalid_argument : Errc::closed;
+  }
+  return post_in_batches(queue->receive_entry(length_of(requests)), *queue->domain(), requests);
+}
+
+PostSendMethod verbs::prepare_sends(const std::shared_ptr<provider::QueuePair>& queue,
+                                    std::span<const SendRequest> requests) {
+  auto chain = prepare_chain(queue, queue->send_entry(length_of(requests)), requests);
+  // Until the peer is known, only the device's own limits rule a request out.
+  const Capabilities capabilities = queue->state() == QueuePairState::connecting
+                                        ? queue->domain()->device()->description().capabilities
+                                        : queue->capabilities();
+  for (std::size_t index = 0; index < chain.size; ++index) {
+    check_fit(index, chain.requests[index], queue->limits(), capabilities);
+  }
+  return Internals::make_method<PostSendMethod>(std::move(chain));
+}
+
+PostReceiveMethod verbs::prepare_receives(const std::shared_ptr<provider::WorkQueue>& queue,
+                                          std::uint32_t granted_elements,
+                                          std::span<const ReceiveRequest> requests) {
+  auto chain = prepare_chain(queue, queue->receive_entry(length_of(requests)), requests);
+  for (std::size_t index = 0; index < chain.size; ++index) {
+    if (chain.element_counts[index] > granted_elements) {
+      throw_too_many_elements(index, chain.requests[index].element_count, granted_elements);
+    }
+  }
+  return Internals::make_method<PostReceiveMethod>(std::move(chain));
+}
+
+}  // namespace verbena
