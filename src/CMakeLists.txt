@@ -10,6 +10,10 @@ target_include_directories(verbena_objects PUBLIC ${PROJECT_SOURCE_DIR}/include 
 target_link_libraries(verbena_objects PUBLIC Threads::Threads fmt::fmt ${CMAKE_DL_LIBS})
 
 add_subdirectory(base)
+add_subdirectory(verbs)
+add_subdirectory(cm)
+add_subdirectory(provider/hardware)
+add_subdirectory(provider/software)
 
 add_library(verbena SHARED)
 add_library(verbena::verbena ALIAS verbena)
