@@ -1,13 +1,21 @@
 find_package(Threads REQUIRED)
 find_package(fmt REQUIRED)
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(VERBENA_ISAL REQUIRED IMPORTED_TARGET libisal)
+set(dependencies Threads::Threads fmt::fmt PkgConfig::VERBENA_ISAL ${CMAKE_DL_LIBS})
 
-# Compiled once, for both the shared and the static library.
+# Only the headers of rdma-core: its libraries are loaded at run time, where there are any.
+pkg_check_modules(VERBENA_RDMA_CORE REQUIRED libibverbs librdmacm)
+
+# Compiled once, for both libraries. Tests of the internals link these objects, and so see the headers in src/.
 add_library(verbena_objects OBJECT)
 verbena_configure_target(verbena_objects)
 set_target_properties(verbena_objects PROPERTIES POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden
                                                  VISIBILITY_INLINES_HIDDEN ON)
+target_compile_options(verbena_objects PRIVATE -fno-semantic-interposition ${VERBENA_LIBRARY_OPTIONS})
 target_include_directories(verbena_objects PUBLIC ${PROJECT_SOURCE_DIR}/include ${CMAKE_CURRENT_SOURCE_DIR})
-target_link_libraries(verbena_objects PUBLIC Threads::Threads fmt::fmt ${CMAKE_DL_LIBS})
+target_include_directories(verbena_objects SYSTEM PUBLIC ${VERBENA_RDMA_CORE_INCLUDE_DIRS})
+target_link_libraries(verbena_objects PUBLIC ${dependencies})
 
 add_subdirectory(base)
 add_subdirectory(verbs)
@@ -15,8 +23,15 @@ add_subdirectory(cm)
 add_subdirectory(provider/hardware)
 add_subdirectory(provider/software)
 
-add_library(verbena SHARED)
-add_library(verbena::verbena ALIAS verbena)
-verbena_configure_target(verbena)
-target_include_directories(verbena PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
-target_link_libraries(verbena PRIVATE verbena_objects)
+function(verbena_add_library target type public_name)
+  add_library(${target} ${type} $<TARGET_OBJECTS:verbena_objects>)
+  add_library(verbena::${public_name} ALIAS ${target})
+  verbena_configure_target(${target})
+  set_target_properties(${target} PROPERTIES OUTPUT_NAME verbena EXPORT_NAME ${public_name})
+  target_include_directories(${target} PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+  target_link_libraries(${target} PRIVATE ${dependencies})
+endfunction()
+
+verbena_add_library(verbena SHARED verbena)
+verbena_add_library(verbena_static STATIC static)
+set_target_properties(verbena PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
