@@ -1,0 +1,183 @@
+#include "provider/software/completion_queue.hpp"
+
+#include <array>
+#include <bit>
+
+#include "provider/internals.hpp"
+#include "provider/software/driver.hpp"
+#include "provider/software/sleeper.hpp"
+
+namespace verbena::software {
+namespace {
+
+/// A poll that finds completions waiting still drives the links this often, so that none is starved.
+constexpr std::uint32_t drive_interval = 32;
+/// An event loop polls a few times around each arming. Taking the links back for that would cost more system
+/// calls than it saves.
+constexpr std::uint32_t polls_after_arming = 8;
+/// With more active connections than this, a sleeper leaves them to the background thread's epoll.
+constexpr std::size_t most_watched = 32;
+
+}  // namespace
+
+CompletionQueue::CompletionQueue(std::shared_ptr<provider::Device> device,
+                                 provider::CompletionQueueSetup setup)
+    : provider::CompletionQueue(std::move(device), std::move(setup)),
+      entries_(std::bit_ceil(this->setup().capacity)),
+      mask_(std::bit_ceil(this->setup().capacity) - 1),
+      room_(this->setup().capacity) {}
+
+CompletionQueue::~CompletionQueue() {
+  if (channel() != nullptr) {
+    channel()->forget(events_);
+  }
+}
+
+CompletionChannel* CompletionQueue::channel() const noexcept {
+  return static_cast<CompletionChannel*>(setup().channel.get());
+}
+
+inline void CompletionQueue::drive() noexcept {
+  if (const std::uint32_t left = polls_before_driving_.load(std::memory_order_relaxed); left > 0)
+      [[unlikely]] {
+    polls_before_driving_.store(left - 1, std::memory_order_relaxed);
+    return;
+  }
+  polled_set_.for_each([](PolledSet::Seat& seat) { return seat.driver->poll(seat); });
+}
+
+inline PollResult CompletionQueue::pop(std::span<WorkCompletion> completions) noexcept {
+  const std::scoped_lock lock(lock_);
+  const std::uint32_t size = size_.load(std::memory_order_relaxed);
+  const auto count = static_cast<std::uint32_t>(std::min<std::size_t>(size, completions.size()));
+  for (std::uint32_t index = 0; index < count; ++index) {
+    const Completion& entry = entries_[(head_ + index) & mask_];
+    detail::Wc& native = detail::Internals::native(completions[index]);
+    native.id = entry.id;
+    native.status = entry.status;
+    native.opcode = entry.opcode;
+    native.vendor_error = 0;
+    native.length = entry.length;
+    native.immediate = entry.immediate;
+    native.queue_pair_number = entry.queue_pair_number;
+    native.flags = entry.has_immediate ? detail::completion_has_immediate : 0;
+    if (entry.released != nullptr) {
+      entry.released->store(entry.position, std::memory_order_relaxed);
+    }
+  }
+  head_ = count == size ? 0 : head_ + count;  // A queue that is never deep stays within its first page.
+  size_.store(size - count, std::memory_order_relaxed);
+  return {Errc::none, count};
+}
+
+PollResult CompletionQueue::poll(std::span<WorkCompletion> completions) noexcept {
+  if (size_.load(std::memory_order_relaxed) != 0) {
+    const std::uint32_t polls = polls_.load(std::memory_order_relaxed) + 1;
+    polls_.store(polls, std::memory_order_relaxed);
+    if (polls % drive_interval != 0) {
+      return pop(completions);
+    }
+  }
+  drive();
+  if (size_.load(std::memory_order_relaxed) != 0) {
+    return pop(completions);
+  }
+  return overflowed_.load(std::memory_order_relaxed) ? Errc::queue_overflow : Errc::none;
+}
+
+void CompletionQueue::overflow() noexcept {
+  room_ = 0;
+  if (!overflowed_.exchange(true)) {
+    announce(true);
+  }
+}
+
+void CompletionQueue::update_awaited() noexcept {
+  awaited_.store(armed_ != Armed::no || sleepers_ != nullptr);
+}
+
+void CompletionQueue::announce(bool urgent) noexcept {
+  if (armed_ == Armed::for_all || (armed_ == Armed::for_solicited && urgent)) {
+    armed_ = Armed::no;
+    update_awaited();
+    channel()->raise(events_);
+  }
+  for (Sleeper* sleeper = sleepers_; sleeper != nullptr; sleeper = sleeper->next) {
+    sleeper->wake();
+  }
+}
+
+void CompletionQueue::wake() noexcept {
+  const std::scoped_lock lock(lock_);
+  for (Sleeper* sleeper = sleepers_; sleeper != nullptr; sleeper = sleeper->next) {
+    sleeper->wake();
+  }
+}
+
+void CompletionQueue::forget(const std::atomic<Position>& released) noexcept {
+  const std::scoped_lock lock(lock_);
+  for (std::uint32_t index = 0; index < size_.load(std::memory_order_relaxed); ++index) {
+    if (Completion& entry = entries_[(head_ + index) & mask_]; entry.released == &released) {
+      entry.released = nullptr;
+    }
+  }
+}
+
+// Arming and sleeping both make the queue awaited before they visit its connections. A connection checks that
+// under its own lock before it lets a poller take it, so either it stays armed or the visit finds it.
+
+Result CompletionQueue::request_notify(Notify which) noexcept {
+  {
+    const std::scoped_lock lock(lock_);
+    armed_ = std::max(armed_, which == Notify::all ? Armed::for_all : Armed::for_solicited);
+    update_awaited();
+  }
+  polls_before_driving_.store(polls_after_arming, std::memory_order_relaxed);
+  polled_set_.for_each([](PolledSet::Seat& seat) { return seat.driver->stop_polling(seat); });
+  return {};
+}
+
+Result CompletionQueue::sleep(Deadline deadline) noexcept {
+  Sleeper sleeper(polled_set_.size() > 0 && polled_set_.size() <= most_watched);
+  {
+    const std::scoped_lock lock(lock_);
+    if (size_.load(std::memory_order_relaxed) != 0 || overflowed_.load(std::memory_order_relaxed) ||
+        is_woken()) {
+      return {};
+    }
+    sleeper.next = std::exchange(sleepers_, &sleeper);
+    update_awaited();
+  }
+  sleep_as(sleeper, deadline);
+  {
+    const std::scoped_lock lock(lock_);
+    Sleeper** link = &sleepers_;
+    while (*link != &sleeper) {
+      link = &(*link)->next;
+    }
+    *link = sleeper.next;
+    update_awaited();
+  }
+  sleeper.finish();
+  return {};
+}
+
+void CompletionQueue::sleep_as(Sleeper& sleeper, Deadline deadline) noexcept {
+  std::array<std::shared_ptr<Driver>, most_watched> watched;
+  std::array<pollfd, most_watched + 1> descriptors{};
+  std::size_t count = 0;
+  polled_set_.for_each([&](PolledSet::Seat& seat) {
+    if (!sleeper.can_watch() || count == most_watched) {
+      return seat.driver->stop_polling(seat);
+    }
+    watched[count] = seat.driver->begin_sleep(descriptors[count + 1]);
+    count += watched[count] ? 1U : 0U;
+    return true;
+  });
+  sleeper.sleep(std::span(descriptors).first(count + 1), deadline);
+  for (std::size_t index = 0; index < count; ++index) {
+    watched[index]->end_sleep(descriptors[index + 1]);
+  }
+}
+
+}  // namespace verbena::software

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <condition_variable>
+#include <mutex>
+
+#include "base/descriptor.hpp"
+
+namespace verbena::software {
+
+/// One thread asleep on a completion queue. It can always be woken, even with no descriptor left.
+class Sleeper {
+ public:
+  /// With `watches_links` it sleeps in poll(), if it can get a descriptor to be woken by.
+  explicit Sleeper(bool watches_links) noexcept;
+
+  /// Whether sleep() can be given descriptors.
+  [[nodiscard]] bool can_watch() const noexcept { return signal_ != nullptr; }
+  /// The first of `descriptors` is filled in here.
+  void sleep(std::span<pollfd> descriptors, Deadline deadline) noexcept;
+  /// Called under the queue's lock, which keeps the sleeper from leaving meanwhile.
+  void wake() noexcept;
+  /// Called once nobody can wake it any more.
+  void finish() noexcept;
+
+  Sleeper* next = nullptr;  // Guarded by the queue's lock.
+
+ private:
+  const base::Signal* signal_ = nullptr;
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  bool woken_ = false;
+  bool asleep_ = false;
+  bool raised_ = false;
+};
+
+}  // namespace verbena::software
