@@ -35,3 +35,9 @@ endfunction()
 verbena_add_library(verbena SHARED verbena)
 verbena_add_library(verbena_static STATIC static)
 set_target_properties(verbena PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
+
+# Hidden visibility alone would still export the standard library's templates. The library is never unloaded,
+# because its threads and fork handlers may outlive a dlclose().
+set(exports ${PROJECT_SOURCE_DIR}/cmake/exports.map)
+target_link_options(verbena PRIVATE LINKER:--version-script=${exports} LINKER:-z,nodelete)
+set_target_properties(verbena PROPERTIES LINK_DEPENDS ${exports})
