@@ -1,0 +1,74 @@
+# shellcheck shell=bash
+# Runs, times and counts the stages of scripts/test. A ctest stage counts its tests; any other counts as one.
+
+results=$(mktemp -d)
+declare -A running=()
+
+stop_stages() {
+  local group
+  for group in "${running[@]}"; do
+    kill -- "-$group" 2>/dev/null || true
+  done
+  rm -rf "$results"
+}
+trap stop_stages EXIT
+
+# record NAME START PASSED FAILED SKIPPED
+record() {
+  echo "$1 $((SECONDS - $2)) $3 $4 $5" >>"$results/stages"
+  echo "==== $1 $( (($4 == 0)) && echo passed || echo FAILED) after $((SECONDS - $2)) s"
+}
+
+# stage NAME COMMAND...: fails if the command does.
+stage() {
+  local name=$1 start=$SECONDS failed=0
+  echo "==== $name"
+  "${@:2}" || failed=1
+  record "$name" "$start" $((1 - failed)) "$failed" 0
+  return "$failed"
+}
+
+# start_stage NAME COMMAND...: runs in the background, in a process group of its own that stop_stages can end.
+start_stage() {
+  echo "==== $1 starts in the background"
+  set -m
+  stage "$@" </dev/null &>"$results/$1.log" &
+  running[$1]=$!
+  set +m
+}
+
+# finish_stage NAME: waits for it, if it was started, and shows its output.
+finish_stage() {
+  [[ -v running[$1] ]] || return 0
+  local status=0
+  wait "${running[$1]}" || status=$?
+  unset "running[$1]"
+  cat "$results/$1.log"
+  # A stage that was killed has recorded nothing.
+  if ((status > 1)); then record "$1" "$SECONDS" 0 1 0; fi
+}
+
+# ctest_stage PRESET [CTEST_OPTION...]
+ctest_stage() {
+  local start=$SECONDS status=0 report=$results/$1.xml passed failed skipped
+  echo "==== test-$1"
+  touch "$report"
+  ctest --preset "$@" --output-junit "$report" || status=$?
+  read -r passed failed skipped <<<"$(awk -F 'status="' '
+    /^\t<testcase / {sub(/".*/, "", $2); count[$2]++}
+    END {print count["run"] + 0, count["fail"] + 0, count["notrun"] + count["disabled"]}' "$report")"
+  # The report has no failure for a test that could not start, or for finding no tests.
+  if ((status != 0 && failed == 0)); then failed=1; fi
+  record "test-$1" "$start" "$passed" "$failed" "$skipped"
+}
+
+# Fails if any stage did.
+summarise_stages() {
+  echo
+  awk -v total="$SECONDS" '
+    {printf "%-14s %5d s  %s\n", $1, $2, $4 ? "FAILED" : "ok"; passed += $3; failed += $4; skipped += $5}
+    END {
+      printf "%-14s %5d s\n\n%d passed, %d failed, %d skipped\n", "in all", total, passed, failed, skipped
+      exit failed > 0
+    }' "$results/stages"
+}
