@@ -1,4 +1,4 @@
-cmake_minimum_required(VERSION 3.25)
+cmake_minimum_required(VERSION 3.22)
 project(verbena VERSION 0.1.0 DESCRIPTION "RDMA on an adapter, over shared memory and over TCP" LANGUAGES CXX)
 
 # Inside another project, the defaults build the library and nothing else.
