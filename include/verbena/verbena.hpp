@@ -8,5 +8,6 @@
 #include "verbena/base/threads.hpp"
 #include "verbena/base/version.hpp"
 #include "verbena/cm/connection_event.hpp"
+#include "verbena/endpoints/active_endpoint_group.hpp"
 #include "verbena/verbs/buffer.hpp"
 #include "verbena/verbs/queue_pair.hpp"
