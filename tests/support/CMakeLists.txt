@@ -1,0 +1,16 @@
+# What all tests share. It leaves open which build of the library they link.
+add_library(verbena_test_support STATIC)
+verbena_configure_target(verbena_test_support)
+verbena_sources(
+  verbena_test_support
+  child_process.cpp
+  deviations.cpp
+  main.cpp
+  network_namespace.cpp
+  patterns.cpp
+  peer.cpp
+  resources.cpp
+  scale.cpp
+  target.cpp)
+target_include_directories(verbena_test_support PUBLIC ${PROJECT_SOURCE_DIR}/tests ${PROJECT_SOURCE_DIR}/include)
+target_link_libraries(verbena_test_support PUBLIC GTest::gtest Threads::Threads)

@@ -1,0 +1,15 @@
+#include <gtest/gtest.h>
+
+#include <string>
+#include <vector>
+
+#include "support/peer.hpp"
+
+int main(int argc, char** argv) {
+  const std::vector<std::string> arguments(argv, argv + argc);
+  if (arguments.size() >= 3 && arguments[1] == verbena::test::peer_flag) {
+    return verbena::test::run_peer(arguments[2], {arguments.begin() + 3, arguments.end()});
+  }
+  ::testing::InitGoogleTest(&argc, argv);
+  return RUN_ALL_TESTS();
+}
