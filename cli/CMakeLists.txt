@@ -1,0 +1,30 @@
+find_package(CLI11 REQUIRED)
+find_package(nlohmann_json REQUIRED)
+find_package(fmt REQUIRED)
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(VERBENA_ISAL REQUIRED IMPORTED_TARGET libisal)
+
+# What does no I/O, and so can be tested and fuzzed alone.
+add_library(verbena_cli_core STATIC)
+verbena_configure_target(verbena_cli_core)
+verbena_sources(verbena_cli_core text.cpp bench/histogram.cpp bench/plan.cpp)
+target_compile_options(verbena_cli_core PRIVATE ${VERBENA_LIBRARY_OPTIONS})
+target_include_directories(verbena_cli_core PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
+target_link_libraries(verbena_cli_core PUBLIC verbena::static fmt::fmt)
+
+add_executable(verbena_cli)
+verbena_configure_target(verbena_cli)
+set_target_properties(verbena_cli PROPERTIES OUTPUT_NAME verbena)
+target_link_libraries(verbena_cli PRIVATE verbena_cli_core CLI11::CLI11 nlohmann_json::nlohmann_json
+                                          PkgConfig::VERBENA_ISAL)
+verbena_sources(
+  verbena_cli
+  console.cpp
+  info.cpp
+  main.cpp
+)
+add_subdirectory(bench)
+
+# CLI11 and nlohmann-json are slow to compile and never hot, so each has one unit, lightly optimised.
+target_sources(verbena_cli PRIVATE arguments.cpp json.cpp)
+set_source_files_properties(arguments.cpp json.cpp PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O1>)

@@ -1,0 +1,108 @@
+#include <fmt/core.h>
+
+#include "command.hpp"
+#include "console.hpp"
+#include "inventory.hpp"
+#include "json.hpp"
+#include "verbena/base/version.hpp"
+
+namespace verbena::cli {
+namespace {
+
+Inventory::DeviceEntry describe_device(const Device& device) {
+  const Capabilities& capabilities = device.capabilities();
+  const DeviceLimits& limits = device.limits();
+  return {.name = device.name(),
+          .kind = device.kind(),
+          .ports = device.ports(),
+          .capabilities = {{"atomics", capabilities.atomics},
+                           {"immediate_data", capabilities.immediate_data},
+                           {"receiver_not_ready_retry", capabilities.receiver_not_ready_retry},
+                           {"iwarp_framing", capabilities.iwarp_framing},
+                           {"read_needs_remote_write", capabilities.read_needs_remote_write}},
+          .limits = {{"max_region_size", limits.max_region_size},
+                     {"max_message_size", limits.max_message_size},
+                     {"max_regions", limits.max_regions},
+                     {"max_queue_pairs", limits.max_queue_pairs},
+                     {"max_requests", limits.max_requests},
+                     {"max_elements", limits.max_elements},
+                     {"max_read_elements", limits.max_read_elements},
+                     {"max_completions", limits.max_completions},
+                     {"max_shared_receives", limits.max_shared_receives},
+                     {"max_initiator_depth", limits.max_initiator_depth},
+                     {"max_responder_resources", limits.max_responder_resources},
+                     {"completion_vectors", limits.completion_vectors}}};
+}
+
+Inventory take_inventory(TransportSet chosen) {
+  Inventory inventory;
+  TransportSet usable;
+  for (const Transport transport : {Transport::hardware, Transport::shm, Transport::tcp}) {
+    std::optional<std::string> reason;
+    if (const auto error = why_unavailable(transport)) {
+      reason = error->cause() + (error->remedy().empty() ? "" : "; " + error->remedy());
+    } else if (!chosen.contains(transport)) {
+      reason = "left out by --transport or VERBENA_TRANSPORT";
+    } else {
+      usable = usable | transport;
+    }
+    inventory.transports.push_back({transport, reason});
+  }
+  if (!usable.empty()) {
+    for (const Device& device : Device::list(usable)) {
+      inventory.devices.push_back(describe_device(device));
+    }
+  }
+  return inventory;
+}
+
+void print_device(const Inventory::DeviceEntry& device) {
+  print_line(fmt::format("\nDevice {} ({})", device.name, to_string(device.kind)));
+  for (const PortInfo& port : device.ports) {
+    print_line(fmt::format("  port {:<22}{}, {}{}", port.number, port.active ? "active" : "down",
+                           port.link_layer, port.mtu == 0 ? "" : fmt::format(", MTU {}", port.mtu)));
+  }
+  for (const auto& [name, offered] : device.capabilities) {
+    print_line(fmt::format("  {:<27}{}", name, offered ? "yes" : "no"));
+  }
+  for (const auto& [name, limit] : device.limits) {
+    print_line(fmt::format("  {:<27}{}", name, limit));
+  }
+}
+
+void print_inventory(const Inventory& inventory) {
+  print_line(fmt::format("verbena {}\n\nTransports", version()));
+  for (const auto& [transport, why_unusable] : inventory.transports) {
+    print_line(fmt::format("  {:<10}{}", to_string(transport),
+                           why_unusable ? "not usable: " + *why_unusable : "usable"));
+  }
+  for (const Inventory::DeviceEntry& device : inventory.devices) {
+    print_device(device);
+  }
+}
+
+class InfoCommand final : public Command {
+ public:
+  void declare(Arguments& arguments) override {
+    arguments.flag("--json", json_, "Print one JSON object");
+    arguments.footer("Example:\n  verbena info --json | jq .transports");
+  }
+
+  void run(const ConnectionOptions& connection) override {
+    const Inventory inventory = take_inventory(connection.transports);
+    if (json_) {
+      print_line(to_json(inventory));
+    } else {
+      print_inventory(inventory);
+    }
+  }
+
+ private:
+  bool json_ = false;
+};
+
+}  // namespace
+
+std::unique_ptr<Command> make_info_command() { return std::make_unique<InfoCommand>(); }
+
+}  // namespace verbena::cli

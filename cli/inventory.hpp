@@ -1,0 +1,31 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "verbena/verbs/device.hpp"
+
+namespace verbena::cli {
+
+/// What `verbena info` shows, as text or as JSON.
+struct Inventory {
+  struct TransportEntry {
+    Transport transport;
+    std::optional<std::string> why_unusable;
+  };
+  struct DeviceEntry {
+    std::string name;
+    DeviceKind kind;
+    std::vector<PortInfo> ports;
+    std::vector<std::pair<const char*, bool>> capabilities;
+    std::vector<std::pair<const char*, std::uint64_t>> limits;
+  };
+
+  std::vector<TransportEntry> transports;
+  std::vector<DeviceEntry> devices;
+};
+
+}  // namespace verbena::cli

@@ -1,0 +1,72 @@
+#include "json.hpp"
+
+#include <nlohmann/json.hpp>
+
+#include "bench/measurement.hpp"
+#include "bench/plan.hpp"
+#include "inventory.hpp"
+#include "verbena/base/version.hpp"
+
+namespace verbena::cli {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+std::string one_line(const Json& json) { return json.dump(-1, ' ', false, Json::error_handler_t::replace); }
+
+Json device_json(const Inventory::DeviceEntry& device) {
+  Json json{{"name", device.name}, {"kind", to_string(device.kind)}, {"ports", Json::array()}};
+  for (const PortInfo& port : device.ports) {
+    json["ports"].push_back({{"number", port.number},
+                             {"active", port.active},
+                             {"link_layer", port.link_layer},
+                             {"mtu", port.mtu},
+                             {"max_message_size", port.max_message_size}});
+  }
+  for (const auto& [name, offered] : device.capabilities) {
+    json["capabilities"][name] = offered;
+  }
+  for (const auto& [name, limit] : device.limits) {
+    json["limits"][name] = limit;
+  }
+  return json;
+}
+
+}  // namespace
+
+std::string to_json(const Inventory& inventory) {
+  Json json{{"version", version()}, {"transports", Json::array()}, {"devices", Json::array()}};
+  for (const auto& [transport, why_unusable] : inventory.transports) {
+    json["transports"].push_back({{"name", to_string(transport)},
+                                  {"usable", !why_unusable},
+                                  {"reason", why_unusable ? Json(*why_unusable) : Json()}});
+  }
+  for (const Inventory::DeviceEntry& device : inventory.devices) {
+    json["devices"].push_back(device_json(device));
+  }
+  return one_line(json);
+}
+
+std::string to_json(const Plan& plan, const Measurement& measurement) {
+  Json json{{"test", plan.test},
+            {"transport", to_string(measurement.transport)},
+            {"size", plan.size},
+            {"chain", plan.chain},
+            {"memory", plan.memory == Memory::allocated ? "allocated" : "ordinary"},
+            {"verified", plan.payload == Payload::verified},
+            {"idle_connections", plan.idle_connections},
+            {"messages", measurement.messages},
+            {"seconds", measurement.elapsed.count()},
+            {"messages_per_second", measurement.messages_per_second()},
+            {"bytes_per_second", measurement.messages_per_second() * plan.size}};
+  if (const auto& latency = measurement.latency) {
+    json["latency_ns"] = {{"mean", latency->mean},
+                          {"p50", latency->p50},
+                          {"p99", latency->p99},
+                          {"p999", latency->p999},
+                          {"max", latency->max}};
+  }
+  return one_line(json);
+}
+
+}  // namespace verbena::cli

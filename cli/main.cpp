@@ -1,0 +1,34 @@
+#include <array>
+#include <csignal>
+#include <exception>
+
+#include "command.hpp"
+#include "console.hpp"
+
+namespace verbena::cli {
+namespace {
+
+constexpr std::array subcommand_table{
+    Subcommand{"info", "Show the devices, their limits, and which transports work", make_info_command},
+    Subcommand{"bench", "Measure latency and throughput", make_bench_command},
+};
+
+}  // namespace
+}  // namespace verbena::cli
+
+int main(int argc, char** argv) {
+  using namespace verbena::cli;
+
+  // A write past the limit on file size then fails with an error, which the peer can be told.
+  std::signal(SIGXFSZ, SIG_IGN);
+  try {
+    run_command_line(subcommand_table, argc, argv);
+    return 0;
+  } catch (const UsageError& error) {
+    print_error(error.what());
+    return 2;
+  } catch (const std::exception& error) {
+    print_error(error.what());
+    return 1;
+  }
+}
