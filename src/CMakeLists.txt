@@ -20,6 +20,7 @@ target_link_libraries(verbena_objects PUBLIC ${dependencies})
 add_subdirectory(base)
 add_subdirectory(verbs)
 add_subdirectory(cm)
+add_subdirectory(endpoints)
 add_subdirectory(provider/hardware)
 add_subdirectory(provider/software)
 

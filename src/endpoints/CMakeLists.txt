@@ -1,0 +1,13 @@
+verbena_sources(
+  verbena_objects
+  active_dispatcher.cpp
+  completion_worker.cpp
+  endpoint.cpp
+  endpoint_completions.cpp
+  endpoint_core.cpp
+  endpoint_group.cpp
+  event_loop.cpp
+  group_core.cpp
+  server_core.cpp
+  server_endpoint.cpp
+  worker_queues.cpp)

@@ -1,0 +1,127 @@
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <deque>
+#include <future>
+#include <memory>
+#include <mutex>
+#include <unordered_map>
+#include <vector>
+
+#include "base/descriptor.hpp"
+#include "endpoints/reporter.hpp"
+#include "endpoints/worker_queues.hpp"
+#include "verbena/endpoints/active_endpoint_group.hpp"
+
+namespace verbena::detail {
+
+/// Delivers the completions and hooks of some of an active group's endpoints, one at a time.
+///
+/// The group's loop tells it of endpoints and events by mail. The routes are its own, so it takes no lock to
+/// deliver a completion.
+class CompletionWorker {
+  struct Lane;
+
+ public:
+  /// One endpoint. The loop fills in the first three, and leaves them alone once it has sent mail.
+  struct Member {
+    CompletionWorker* worker = nullptr;
+    std::shared_ptr<ActiveEndpoint> endpoint{};
+    WorkerQueues::Reservation reservation{};
+
+    Lane* lane = nullptr;
+    bool started = false;  // Until on_connected() or its end, completions wait in `early`.
+    std::vector<WorkCompletion> early{};
+  };
+
+  CompletionWorker(const ActiveGroupOptions& options, const ActiveDispatcher::Tools& tools);
+
+  [[nodiscard]] WorkerQueues& queues() noexcept { return queues_; }
+
+  // For the group's loop.
+  /// Routes the completions of a queue pair that has none yet.
+  void attach(const std::shared_ptr<Member>& member, std::uint32_t queue_pair_number);
+  void send_event(std::shared_ptr<Member> member, EventType event);
+  /// No mail follows.
+  void finish() noexcept;
+
+  /// The body of a completion thread. It returns once finish() has been called and all is delivered.
+  void run();
+  /// One round, for a threadless group; after finish(), all that is left. Returns 0 if there was no work.
+  std::size_t progress();
+
+ private:
+  /// A completion queue, as the worker sees it.
+  struct Lane {
+    WorkerQueues::Account* account = nullptr;
+    std::unordered_map<std::uint32_t, std::shared_ptr<Member>> routes{};
+    std::vector<WorkCompletion> strays{};  // They overtook the mail that brings their route.
+    std::uint64_t taken = 0;
+    std::uint64_t empty_polls = 0;
+    bool failed = false;
+  };
+
+  /// Tells when all that was in a queue at one moment has been taken, even if it is never empty again.
+  class Drain {
+   public:
+    explicit Drain(const Lane* lane) noexcept;
+    [[nodiscard]] bool is_done() const;
+
+   private:
+    const Lane* lane_;
+    std::uint64_t taken_;
+    std::uint64_t empty_polls_;
+  };
+
+  struct Mail {
+    std::shared_ptr<Member> member{};
+    std::optional<EventType> event{};  // If empty, the member is to be attached.
+    std::optional<std::promise<void>> number_is_free{};
+  };
+
+  /// An endpoint whose last hook waits for its completions.
+  struct Ending {
+    std::shared_ptr<Member> member;
+    EventType event;
+    Drain drain;
+    bool closed = false;
+  };
+
+  void send(Mail mail);
+  void wake() noexcept;
+  std::size_t run_round();
+  std::size_t read_mail();
+  void add_route(Mail& mail);
+  void take_event(const std::shared_ptr<Member>& member, EventType event);
+  std::size_t deliver_batch(Lane& lane, PollResult polled);
+  void deliver(Member& member, const WorkCompletion& completion);
+  void fail_lane(Lane& lane, const Error& error);
+  std::size_t advance_endings();
+  void end(const Ending& ending);
+  void idle();
+  void sleep();
+  [[nodiscard]] bool is_done() const noexcept { return finishing_ && endings_.empty(); }
+
+  const Reporter reporter_;
+  void (*const run_hook_)(Endpoint&, EventType) noexcept;
+  const WaitMode wait_mode_;
+  const std::optional<base::Signal> wakeup_;  // Empty in a threadless group.
+  WorkerQueues queues_;
+
+  std::mutex mail_mutex_;
+  std::vector<Mail> mail_;
+  bool mail_has_ended_ = false;
+  CompletionQueue first_queue_;  // The worker may be inside its wait().
+  std::atomic<bool> has_mail_ = false;
+
+  // The worker's own.
+  std::deque<Lane> lanes_;
+  std::vector<Ending> endings_;
+  std::vector<pollfd> watched_;
+  std::array<WorkCompletion, 32> batch_{};
+  bool finishing_ = false;
+  bool in_progress_ = false;
+};
+
+}  // namespace verbena::detail

@@ -1,0 +1,387 @@
+#include "endpoints/endpoint_core.hpp"
+
+namespace verbena::detail {
+namespace {
+
+Errc errc_of(const Error& error) noexcept {
+  return error.code().category() == error_category() ? static_cast<Errc>(error.code().value())
+                                                     : Errc::connection_reset;
+}
+
+}  // namespace
+
+void EndpointCore::join(std::shared_ptr<GroupCore> group, const std::shared_ptr<Endpoint>& endpoint) {
+  const auto lock = lock_state();
+  if (group_ || state_ != EndpointState::created) {
+    throw Error(Errc::invalid_argument, "create an endpoint", "the factory returned one that is not new");
+  }
+  key_ = group->add(weak_from_this());
+  group_ = std::move(group);
+  endpoint_ = endpoint;
+}
+
+GroupCore& EndpointCore::group() const {
+  if (!group_) {
+    throw Error(Errc::invalid_state, "use an endpoint", "it belongs to no group yet",
+                "make it with create_endpoint(), and move work from its constructor to on_set_up()");
+  }
+  return group_->live();
+}
+
+std::unique_lock<std::mutex> EndpointCore::lock_state() const {
+  if (stamp_.is_inherited()) {
+    throw_error(Errc::closed, "use an endpoint inherited through fork");
+  }
+  return std::unique_lock(mutex_);
+}
+
+void EndpointCore::require_unused(std::string_view operation) const {
+  const EndpointState now = state();
+  if (now == EndpointState::closed) {
+    throw Error(Errc::closed, operation, "the endpoint is closed");
+  }
+  if (now != EndpointState::created) {
+    throw Error(Errc::invalid_state, operation,
+                fmt::format("an endpoint connects once, and this one's state is {}", to_string(now)),
+                "create another");
+  }
+}
+
+void EndpointCore::start_connect(const Address& address, Deadline deadline, ConnectOptions options) {
+  std::string operation = "connect to " + address.to_string();
+  require_unused(operation);
+  const ConnectionId id = group().create_id(key_, options.connection);
+  if (options.source) {
+    id.bind(*options.source);
+  }
+  const auto lock = lock_state();
+  require_unused(operation);
+  id.resolve_address(address, deadline);
+  id_ = id;
+  operation_ = std::move(operation);
+  deadline_ = deadline;
+  plan_ = {.parameters = std::move(options.parameters),
+           .queue_sizes = options.queue_sizes,
+           .set_up = std::move(options.set_up)};
+  state_ = EndpointState::connecting;
+}
+
+void EndpointCore::start_accept(const ConnectionEvent& request, Plan plan) {
+  {
+    std::string operation = "accept " + request.id.remote_address().value().to_string();
+    const auto lock = lock_state();
+    if (state_ != EndpointState::created) {
+      return;  // Closed with its listener. Dropping the request rejects it.
+    }
+    request.id.set_context(key_);
+    id_ = request.id;
+    operation_ = std::move(operation);
+    plan_ = std::move(plan);
+    peer_private_data_ = request.private_data;
+    server_side_ = true;
+    state_ = EndpointState::connecting;
+  }
+  set_up();
+}
+
+void EndpointCore::handle(const ConnectionEvent& event) {
+  switch (event.type) {
+    case EventType::address_resolved:
+      set_up();
+      break;
+    case EventType::route_resolved:
+      try {
+        auto lock = lock_state();
+        id_.connect(deadline_, plan_.parameters);
+      } catch (...) {
+        fail(base::current_error(operation_));
+      }
+      break;
+    case EventType::established:
+      on_established(event);
+      break;
+    case EventType::rejected: {
+      const auto lock = lock_state();
+      peer_private_data_ = event.private_data;
+    }
+      [[fallthrough]];
+    case EventType::address_error:
+    case EventType::route_error:
+    case EventType::unreachable:
+    case EventType::connect_error:
+      fail(event.error.value_or(Error(Errc::connection_reset, operation_, to_string(event.type))));
+      break;
+    case EventType::disconnected:
+      on_disconnected(event);
+      break;
+    default:
+      on_device_event(event);
+  }
+}
+
+void EndpointCore::set_up() {
+  const std::shared_ptr<Endpoint> endpoint = endpoint_.lock();
+  if (!endpoint || state() != EndpointState::connecting) {
+    return;
+  }
+  try {
+    run_set_up(*endpoint);
+    const auto lock = lock_state();
+    setting_up_ = false;
+    if (server_side_) {
+      id_.accept(plan_.parameters);
+    } else {
+      id_.resolve_route();
+    }
+  } catch (...) {
+    const Error error = base::current_error(operation_);
+    if (state() == EndpointState::connecting && !group_->is_closed()) {
+      group_->loop().reporter().report(error);
+    }
+    fail(error);
+  }
+}
+
+void EndpointCore::run_set_up(Endpoint& endpoint) {
+  auto lock = lock_state();
+  const SetUpHandler handler = std::exchange(plan_.set_up, nullptr);
+  lock.unlock();
+  EndpointQueues queues = group_->create_queues(endpoint, id_, plan_.queue_sizes);
+
+  lock.lock();
+  if (state_ != EndpointState::connecting) {
+    lock.unlock();
+    throw Error(Errc::closed, operation_);
+  }
+  if (group_->loop().is_threadless()) {
+    group_->loop().add_queue(key_, queues.completions);
+  }
+  queues_ = std::move(queues);
+  published_.store(&queues_, std::memory_order_release);
+  setting_up_ = true;
+  lock.unlock();
+
+  endpoint.on_set_up();
+  if (handler) {
+    handler(endpoint);
+  }
+}
+
+void EndpointCore::on_established(const ConnectionEvent& event) {
+  std::shared_ptr<Endpoint> endpoint = endpoint_.lock();
+  auto lock = lock_state();
+  if (!endpoint || state_ != EndpointState::connecting) {
+    return;
+  }
+  if (!server_side_) {
+    peer_private_data_ = event.private_data;
+  }
+  was_connected_ = true;
+  state_ = EndpointState::connected;
+  const auto on_settled = std::exchange(plan_.on_settled, nullptr);
+  if (error_) {
+    id_.disconnect();  // Its queue pair failed while there was nothing to disconnect yet.
+  }
+  lock.unlock();
+
+  group_->dispatch(endpoint, EventType::established);
+  endpoint.reset();  // So that whoever is woken next holds the last reference.
+  announced_ = true;
+  if (on_settled) {
+    on_settled(true);
+  }
+  group_->loop().notify();
+}
+
+void EndpointCore::on_device_event(const ConnectionEvent& event) {
+  const bool removed = event.type == EventType::device_removed;
+  if (removed) {
+    fail(event.error.value_or(Error(Errc::device_failure, operation_, "the device was removed")));
+  }
+  auto lock = lock_state();
+  if (cause_ != Errc::none) {
+    return;
+  }
+  if (removed || event.type == EventType::queue_pair_error) {
+    error_ = first_error();
+    if (!error_) {
+      error_ = event.error.value_or(Error(Errc::device_failure, operation_, to_string(event.type)));
+    }
+  }
+  if (event.type == EventType::queue_pair_error) {
+    id_.disconnect();  // Or else the peer might wait for ever on a queue pair that will never answer.
+  }
+  const bool connected = state_ == EndpointState::connected;
+  lock.unlock();
+  if (const auto endpoint = endpoint_.lock(); endpoint && connected) {
+    group_->dispatch(endpoint, event.type);
+  }
+}
+
+void EndpointCore::on_disconnected(const ConnectionEvent& event) {
+  fail(event.error.value_or(Error(Errc::connection_reset, operation_, "the peer left during the handshake")));
+  {
+    const auto lock = lock_state();
+    if (state_ != EndpointState::connected) {
+      return;
+    }
+    error_ = first_error();
+    if (!error_) {
+      error_ = event.error;
+    }
+    cause_ = error_ ? errc_of(*error_) : Errc::disconnected;
+    if (cause_ == Errc::timed_out) {
+      cause_ = Errc::connection_reset;  // From a wait, the former would say that it is worth waiting again.
+    }
+    state_ = EndpointState::disconnected;
+  }
+  conclude();
+}
+
+void EndpointCore::fail(const Error& error) {
+  {
+    const auto lock = lock_state();
+    if (state_ != EndpointState::connecting) {
+      return;
+    }
+    error_ = error;
+    cause_ = errc_of(error) == Errc::timed_out ? Errc::not_connected : errc_of(error);
+    state_ = EndpointState::failed;
+  }
+  id_.close();
+  conclude();
+}
+
+void EndpointCore::give_up(Errc code, std::string_view cause) {
+  if (state() == EndpointState::connecting) {
+    fail(Error(code, operation_, cause));
+  }
+}
+
+void EndpointCore::disconnect() {
+  give_up(Errc::closed, "this side gave up");
+  const auto lock = lock_state();
+  if (state_ == EndpointState::connected) {
+    id_.disconnect();
+  }
+}
+
+Errc EndpointCore::close() noexcept {
+  if (stamp_.is_inherited()) {
+    return Errc::none;
+  }
+  {
+    const std::scoped_lock lock(mutex_);
+    if (state_ == EndpointState::connecting) {
+      error_ = Error(Errc::closed, operation_, "the endpoint was closed");
+    }
+    if (cause_ == Errc::none) {
+      cause_ = Errc::closed;
+    }
+    state_ = EndpointState::closed;
+  }
+  // Every caller goes through all of this, so that none returns before the memory is safe.
+  const Errc result = id_.close();
+  conclude();
+  if (group_) {
+    group_->remove(key_);
+  }
+  return result;
+}
+
+void EndpointCore::conclude() noexcept {
+  // Declared before the lock, since destroying either may run the application's destructors.
+  const std::shared_ptr<Endpoint> endpoint = endpoint_.lock();
+  SetUpHandler unused_handler;
+  const std::scoped_lock lock(mutex_);
+  if (ended_by_ != Errc::none) {
+    return;
+  }
+  ended_by_ = cause_;
+  setting_up_ = false;
+  unused_handler.swap(plan_.set_up);
+  wake_waiters();
+  if (!group_) {
+    return;
+  }
+  if (endpoint && id_) {
+    group_->loop().post([group = group_.get(), endpoint,
+                         on_settled = std::exchange(plan_.on_settled, nullptr),
+                         last = was_connected_ ? EventType::disconnected : EventType::connect_error] {
+      group->dispatch(endpoint, last);
+      if (on_settled) {
+        on_settled(false);
+      }
+    });
+  }
+  group_->loop().notify();
+}
+
+bool EndpointCore::finish_connect(Deadline deadline) {
+  constexpr std::string_view operation = "wait for a connection";
+  EventLoop& loop = group().loop();
+  if (state() == EndpointState::created) {
+    throw Error(Errc::invalid_state, operation, "none was started", "call start_connect()");
+  }
+  const bool inside = loop.is_inside();
+  loop.wait_until(operation, deadline, [&] {
+    return announced_ || ended_by_ != Errc::none || (inside && state() == EndpointState::connected);
+  });
+  const auto lock = lock_state();
+  if (!was_connected_ && cause_ != Errc::none) {
+    throw error_.value_or(Error(Errc::closed, operation, "the endpoint is closed"));
+  }
+  return was_connected_;
+}
+
+bool EndpointCore::wait_for_disconnect(Deadline deadline) {
+  return group().loop().wait_until("wait for a disconnect", deadline,
+                                   [this] { return ended_by_ != Errc::none; });
+}
+
+void EndpointCore::run_hook(Endpoint& endpoint, EventType event) noexcept {
+  const EndpointCore& core = of(endpoint);
+  const Reporter& reporter = core.group_->loop().reporter();
+  if (event == EventType::established) {
+    reporter.guard("run on_connected", [&] { endpoint.on_connected(); });
+  } else if (event == EventType::disconnected) {
+    reporter.guard("run on_disconnected", [&] { endpoint.on_disconnected(); });
+  } else if (event == EventType::connect_error) {
+    reporter.guard("run on_connect_failed", [&] { endpoint.on_connect_failed(core.error().value()); });
+  } else {
+    reporter.guard("run on_device_event", [&] { endpoint.on_device_event(event); });
+  }
+}
+
+void EndpointCore::set_private_data(PrivateData private_data) {
+  const auto lock = lock_state();
+  if (!setting_up_) {
+    throw Error(Errc::invalid_state, "set private data", "the endpoint is not being set up",
+                "set it in the options, or in the set-up hook");
+  }
+  plan_.parameters.private_data = std::move(private_data);
+}
+
+PrivateData EndpointCore::peer_private_data() const {
+  const auto lock = lock_state();
+  return peer_private_data_;
+}
+
+std::optional<Error> EndpointCore::first_error() const {
+  return error_ || !queues_.queue_pair ? error_ : queues_.queue_pair.error();
+}
+
+std::optional<Error> EndpointCore::error() const {
+  const auto lock = lock_state();
+  return first_error();
+}
+
+ConnectionId EndpointCore::resolved_id(std::string_view operation) const {
+  const auto lock = lock_state();
+  if (!id_ || !id_.transport()) {
+    throw Error(Errc::not_connected, operation, "the endpoint has not found a peer");
+  }
+  return id_;
+}
+
+}  // namespace verbena::detail

@@ -1,0 +1,113 @@
+#pragma once
+
+#include <atomic>
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <string>
+
+#include "endpoints/group_core.hpp"
+
+namespace verbena::detail {
+
+/// The state machine of one connection. Thread-safe.
+///
+/// Events and hooks run in the group's loop, while any thread may close. Whichever ends the connection first
+/// records the cause; the last hook is then posted to the loop, so it comes after all others.
+class EndpointCore final : public GroupMember, public std::enable_shared_from_this<EndpointCore> {
+ public:
+  /// What a connect and an accept have in common.
+  struct Plan {
+    ConnectionParameters parameters{};
+    QueueSizes queue_sizes{};
+    SetUpHandler set_up{};
+    std::function<void(bool connected)> on_settled{};  // Runs once, in the loop, after the first hook.
+  };
+
+  static EndpointCore& of(const Endpoint& endpoint) noexcept { return *endpoint.core_; }
+  static void run_hook(Endpoint& endpoint, EventType event) noexcept;
+
+  /// Comes before the endpoint is shared with any other thread.
+  void join(std::shared_ptr<GroupCore> group, const std::shared_ptr<Endpoint>& endpoint);
+  /// Throws for an endpoint that no group made, or that a forked child inherited.
+  [[nodiscard]] GroupCore& group() const;
+
+  void start_connect(const Address& address, Deadline deadline, ConnectOptions options);
+  /// Runs in the loop.
+  void start_accept(const ConnectionEvent& request, Plan plan);
+  bool finish_connect(Deadline deadline);
+  /// Fails an attempt that is still going on.
+  void give_up(Errc code, std::string_view cause);
+  void disconnect();
+  bool wait_for_disconnect(Deadline deadline);
+  void handle(const ConnectionEvent& event) override;
+  Errc close() noexcept override;
+
+  /// Null until set-up.
+  [[nodiscard]] const EndpointQueues* queues() const noexcept {
+    return published_.load(std::memory_order_acquire);
+  }
+  /// Throws where queues() is null.
+  [[nodiscard]] const EndpointQueues& require_queues(std::string_view operation) const;
+  /// What the data path says while queues() is null.
+  [[nodiscard]] Errc refusal() const noexcept;
+  PollResult poll(std::span<WorkCompletion> completions) const noexcept;
+  PollResult wait(std::span<WorkCompletion> completions, Timeout timeout, WaitMode mode) noexcept;
+
+  void set_private_data(PrivateData private_data);
+  [[nodiscard]] PrivateData peer_private_data() const;
+  [[nodiscard]] EndpointState state() const noexcept {
+    return stamp_.is_inherited() ? EndpointState::closed : state_.load();
+  }
+  [[nodiscard]] bool is_server_side() const noexcept { return server_side_; }
+  [[nodiscard]] std::optional<Error> error() const;
+  /// The id, once it knows its peer. Throws Errc::not_connected before that.
+  [[nodiscard]] ConnectionId resolved_id(std::string_view operation) const;
+
+ private:
+  [[nodiscard]] std::unique_lock<std::mutex> lock_state() const;
+  void require_unused(std::string_view operation) const;
+  [[nodiscard]] std::optional<Error> first_error() const;
+
+  void set_up();
+  void run_set_up(Endpoint& endpoint);
+  void on_established(const ConnectionEvent& event);
+  void on_device_event(const ConnectionEvent& event);
+  void fail(const Error& error);
+  void on_disconnected(const ConnectionEvent& event);
+  void conclude() noexcept;
+  void wake_waiters() const noexcept;
+
+  PollResult wait_on_shared_queue(const CompletionQueue& queue, std::span<WorkCompletion> completions,
+                                  Timeout timeout, WaitMode mode) noexcept;
+  PollResult wait_in_loop(std::span<WorkCompletion> completions, Timeout timeout, WaitMode mode) noexcept;
+
+  // The data path reads these, and takes no lock.
+  std::atomic<const EndpointQueues*> published_ = nullptr;
+  std::atomic<Errc> ended_by_ = Errc::none;  // Set once every request is in the completion queue.
+  std::atomic<std::uint32_t> shared_queue_waiters_ = 0;
+  EndpointQueues queues_;
+
+  // Set by join().
+  std::shared_ptr<GroupCore> group_;
+  std::weak_ptr<Endpoint> endpoint_;
+  std::uint64_t key_ = 0;
+  const base::ProcessStamp stamp_;
+
+  mutable std::mutex mutex_;  // Guards the rest. The atomics are also read without it.
+  std::atomic<EndpointState> state_ = EndpointState::created;
+  std::atomic<bool> server_side_ = false;
+  std::atomic<bool> announced_ = false;  // `established` has been dispatched.
+  bool was_connected_ = false;
+  bool setting_up_ = false;
+  Errc cause_ = Errc::none;  // What ended_by_ will be.
+  ConnectionId id_;
+  std::string operation_;  // "connect to host:7471", for errors.
+  Deadline deadline_;
+  Plan plan_;
+  PrivateData peer_private_data_;
+  std::optional<Error> error_;
+};
+
+}  // namespace verbena::detail

@@ -1,0 +1,349 @@
+#include "endpoints/event_loop.hpp"
+
+#include <sys/epoll.h>
+
+#include <algorithm>
+#include <array>
+
+#include "base/thread.hpp"
+
+namespace verbena::detail {
+namespace {
+
+constexpr std::string_view creating_group = "create an endpoint group";
+
+base::Descriptor open_epoll() {
+  return base::Descriptor::open(creating_group, [] { return ::epoll_create1(EPOLL_CLOEXEC); });
+}
+
+void add_to_epoll(const base::Descriptor& epoll, int descriptor, void* tag) {
+  epoll_event event{.events = EPOLLIN, .data = {.ptr = tag}};
+  base::check_call(::epoll_ctl(epoll.get(), EPOLL_CTL_ADD, descriptor, &event), "watch a descriptor");
+}
+
+}  // namespace
+
+/// Marks the current thread as inside a loop. They nest, since one group's callback may drive another group.
+class EventLoop::Inside {
+ public:
+  explicit Inside(const EventLoop& loop) noexcept : loop_(loop), outer_(std::exchange(innermost(), this)) {}
+  Inside(const Inside&) = delete;
+  Inside& operator=(const Inside&) = delete;
+  ~Inside() { innermost() = outer_; }
+
+  static bool of(const EventLoop& loop) noexcept {
+    const Inside* scope = innermost();
+    while (scope != nullptr && &scope->loop_ != &loop) {
+      scope = scope->outer_;
+    }
+    return scope != nullptr;
+  }
+
+ private:
+  static const Inside*& innermost() noexcept {
+    static constinit thread_local const Inside* scope = nullptr;
+    return scope;
+  }
+
+  const EventLoop& loop_;
+  const Inside* outer_;
+};
+
+EventLoop::Outside::Outside(int inner) : epoll(open_epoll()) {
+  add_to_epoll(epoll, inner, nullptr);
+  add_to_epoll(epoll, taken.descriptor(), nullptr);
+}
+
+EventLoop::EventLoop(const GroupOptions& options, std::function<std::size_t()> extra)
+    : event_timeout_(std::max(options.event_timeout, min_event_timeout)),
+      reporter_(options.on_error),
+      extra_(std::move(extra)),
+      epoll_(open_epoll()) {
+  add_to_epoll(epoll_, tasks_ready_.descriptor(), nullptr);
+  if (options.threadless) {
+    outside_.emplace(epoll_.get());
+  }
+}
+
+bool EventLoop::is_inside() const noexcept { return Inside::of(*this); }
+
+void EventLoop::watch(int descriptor, Task handler) {
+  const std::scoped_lock lock(mutex_);
+  add_to_epoll(epoll_, descriptor, &handlers_.emplace_back(std::move(handler)));
+}
+
+void EventLoop::post(Task task) {
+  const std::scoped_lock lock(mutex_);
+  if (!stopping_) {
+    tasks_.push_back(std::move(task));
+    tasks_ready_.raise();
+  }
+}
+
+void EventLoop::watch_completions(const CompletionChannel& channel) {
+  watch(channel.descriptor(), [this, channel] {
+    try {
+      while (auto queue = channel.get_event(Clock::duration::zero())) {
+        const std::scoped_lock lock(mutex_);
+        outside_->fired_queues.push_back(std::move(*queue));
+      }
+    } catch (const Error&) {  // Its device is gone, and it would stay readable for ever.
+      ::epoll_ctl(epoll_.get(), EPOLL_CTL_DEL, channel.descriptor(), nullptr);
+      throw;
+    }
+  });
+}
+
+void EventLoop::add_queue(std::uint64_t key, const CompletionQueue& queue) {
+  const std::scoped_lock lock(mutex_);
+  outside_->new_queues.emplace(key, queue);
+}
+
+void EventLoop::forget_queue(std::uint64_t key) noexcept {
+  if (outside_) {
+    const std::scoped_lock lock(mutex_);
+    outside_->new_queues.erase(key);
+  }
+}
+
+void EventLoop::add_thread(std::string name, Task body, const std::vector<unsigned>& cpus,
+                           std::shared_ptr<void> keep_alive) {
+  if (stopping_) {
+    throw Error(Errc::closed, "start the thread " + name, "the group is closed");
+  }
+  threads_.reserve(threads_.size() + 1);  // A running thread must not be dropped.
+  threads_.push_back(base::start_thread(
+      std::move(name),
+      [this, body = std::move(body), keep_alive = std::move(keep_alive)] {
+        const Inside inside(*this);
+        reporter_.guard("run a thread of the group", body);
+      },
+      cpus));
+}
+
+void EventLoop::start(std::shared_ptr<void> keep_alive) {
+  const std::scoped_lock lock(mutex_);
+  if (outside_ || has_thread_) {
+    return;
+  }
+  const auto run = [this] {
+    while (!finished_) {
+      if (base::wait_readable(epoll_.get(), Timeout(event_timeout_).deadline())) {
+        take_turn(Deadline::max());
+      }
+    }
+  };
+  add_thread("verbena-events", run, {}, std::move(keep_alive));
+  has_thread_ = true;
+}
+
+void EventLoop::start_thread(std::string name, Task body, const std::vector<unsigned>& cpus,
+                             std::shared_ptr<void> keep_alive) {
+  const std::scoped_lock lock(mutex_);
+  add_thread(std::move(name), std::move(body), cpus, std::move(keep_alive));
+}
+
+void EventLoop::stop(Task last) {
+  const std::scoped_lock lock(mutex_);
+  if (!std::exchange(stopping_, true)) {
+    tasks_.emplace_back([this, last = std::move(last)] {
+      finished_ = true;
+      last();
+    });
+    tasks_ready_.raise();
+  }
+}
+
+void EventLoop::join() noexcept {
+  std::unique_lock lock(mutex_);
+  const bool has_thread = has_thread_;
+  const bool is_nested = turn_holder_ == std::this_thread::get_id();
+  lock.unlock();
+  if (is_nested) {  // A handler is destroying the group, so the rest cannot wait for it to return.
+    while (run_round() != 0) {
+    }
+  } else if (!has_thread) {
+    while (take_turn(Deadline::max()) != 0) {
+    }
+  }
+
+  // After stop() no thread is added. A second caller waits here until the first has joined them all.
+  const std::scoped_lock joining(joining_);
+  for (std::thread& thread : std::exchange(threads_, {})) {
+    if (thread.get_id() == std::this_thread::get_id()) {
+      thread.detach();
+    } else {
+      thread.join();
+    }
+  }
+}
+
+std::size_t EventLoop::take_turn(Deadline deadline) {
+  std::unique_lock lock(mutex_);
+  if (!changed_.wait_until(lock, deadline, [this] { return turn_holder_ == std::thread::id(); })) {
+    return 0;
+  }
+  turn_holder_ = std::this_thread::get_id();
+  lock.unlock();
+  const std::size_t handled = run_round();
+  lock.lock();
+  turn_holder_ = {};
+  if (handled != 0) {
+    notify_locked();
+  } else {
+    changed_.notify_all();
+  }
+  return handled;
+}
+
+std::size_t EventLoop::run_round() noexcept {
+  const Inside inside(*this);
+  std::array<epoll_event, 16> events{};
+  const int count = finished_ ? 0 : std::max(::epoll_wait(epoll_.get(), events.data(), events.size(), 0), 0);
+  std::size_t handled = 0;
+  for (const epoll_event& event : std::span(events).first(static_cast<std::size_t>(count))) {
+    if (const auto* handler = static_cast<const Task*>(event.data.ptr); handler != nullptr && !finished_) {
+      reporter_.guard("handle an event", *handler);
+      ++handled;
+    }
+  }
+  handled += run_tasks();
+  if (outside_ && !drained_) {
+    reporter_.guard("make progress", [&] { handled += extra_(); });
+    drained_ = finished_ && handled == 0;
+  }
+  return handled;
+}
+
+std::size_t EventLoop::run_tasks() noexcept {
+  std::unique_lock lock(mutex_);
+  const std::size_t due = tasks_.size();
+  for (std::size_t left = due; left > 0 && !tasks_.empty(); --left) {
+    Task task = std::move(tasks_.front());
+    tasks_.pop_front();
+    if (tasks_.empty() && !stopping_) {
+      tasks_ready_.clear();
+    }
+    lock.unlock();
+    reporter_.guard("run a callback", task);
+    task = nullptr;  // It may hold the last reference to an endpoint.
+    lock.lock();
+  }
+  return due;
+}
+
+void EventLoop::require_threadless(std::string_view operation) const {
+  if (!outside_) {
+    throw Error(Errc::invalid_state, operation, "the group has a thread of its own",
+                "set GroupOptions::threadless");
+  }
+}
+
+std::size_t EventLoop::progress() {
+  require_threadless("make progress");
+  return is_inside() ? 0 : take_turn(Deadline::max());
+}
+
+bool EventLoop::arm_queues() {
+  // Under the lock throughout, so that no thread finds nothing left to arm while a queue is still unarmed.
+  const std::scoped_lock lock(mutex_);
+  if (outside_->new_queues.empty() && outside_->fired_queues.empty()) {
+    return false;
+  }
+  // Only a closed or failed queue refuses, and its endpoints hear of that through connection events.
+  for (const auto& [key, queue] : outside_->new_queues) {
+    static_cast<void>(queue.request_notify());
+  }
+  for (const CompletionQueue& queue : outside_->fired_queues) {
+    static_cast<void>(queue.request_notify());
+  }
+  outside_->new_queues.clear();
+  outside_->fired_queues.clear();
+  notify_locked();
+  return true;
+}
+
+bool EventLoop::arm() {
+  require_threadless("arm a group");
+  arm_queues();
+  const std::scoped_lock lock(mutex_);
+  const bool taken = std::exchange(outside_->is_taken, false) && outside_->taken.clear();
+  return !std::exchange(outside_->look_again, false) && !taken;
+}
+
+int EventLoop::descriptor() const {
+  require_threadless("get a group's descriptor");
+  return outside_->epoll.get();
+}
+
+bool EventLoop::help(Deadline deadline) {
+  if (take_turn(deadline) == 0 && (Clock::now() >= deadline || !arm_queues())) {
+    return false;
+  }
+  const std::scoped_lock lock(mutex_);
+  if (!std::exchange(outside_->is_taken, true)) {
+    outside_->taken.raise();
+  }
+  return true;
+}
+
+bool EventLoop::wait_until(std::string_view operation, Deadline deadline, const std::function<bool()>& done) {
+  while (true) {
+    std::unique_lock lock(mutex_);
+    const std::uint64_t seen = generation_;
+    lock.unlock();
+    if (done()) {
+      return true;
+    }
+    const bool inside = is_inside();
+    const bool helped = outside_ && !inside && help(deadline);
+    if (Clock::now() >= deadline) {
+      return done();
+    }
+    if (inside) {
+      throw Error(Errc::invalid_state, operation, "a callback cannot wait for its own group",
+                  "use the form of the call that does not block");
+    }
+    if (!helped) {
+      sleep(seen, deadline);
+    }
+  }
+}
+
+void EventLoop::sleep(std::uint64_t seen, Deadline deadline) {
+  std::unique_lock lock(mutex_);
+  const auto may_watch = [this] { return outside_ && !outside_->has_sleeper; };
+  changed_.wait_until(lock, deadline, [&] { return generation_ != seen || may_watch(); });
+  if (generation_ != seen || !may_watch()) {
+    return;
+  }
+  outside_->has_sleeper = true;
+  lock.unlock();
+  std::array watched{pollfd{.fd = epoll_.get(), .events = POLLIN, .revents = 0},
+                     pollfd{.fd = outside_->nudge.descriptor(), .events = POLLIN, .revents = 0}};
+  base::poll_until(watched, deadline);
+  lock.lock();
+  outside_->has_sleeper = false;
+  if (generation_ != seen) {
+    outside_->nudge.clear();
+  }
+  changed_.notify_all();
+}
+
+void EventLoop::notify() noexcept {
+  const std::scoped_lock lock(mutex_);
+  notify_locked();
+}
+
+void EventLoop::notify_locked() noexcept {
+  ++generation_;
+  changed_.notify_all();
+  if (outside_) {
+    outside_->look_again = true;
+    if (outside_->has_sleeper) {
+      outside_->nudge.raise();
+    }
+  }
+}
+
+}  // namespace verbena::detail

@@ -1,0 +1,116 @@
+#pragma once
+
+#include <atomic>
+#include <chrono>
+#include <condition_variable>
+#include <cstdint>
+#include <deque>
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <thread>
+#include <unordered_map>
+#include <vector>
+
+#include "base/descriptor.hpp"
+#include "endpoints/reporter.hpp"
+#include "verbena/endpoints/options.hpp"
+
+namespace verbena::detail {
+
+/// Runs a group's handlers one at a time: on a thread of its own or, if it is threadless, on whichever thread
+/// calls progress() or blocks. Thread-safe. It holds no lock while a handler runs.
+class EventLoop {
+ public:
+  using Task = std::function<void()>;
+
+  /// `extra` ends each round of a threadless loop, and returns how much it did.
+  EventLoop(const GroupOptions& options, std::function<std::size_t()> extra);
+
+  [[nodiscard]] bool is_threadless() const noexcept { return outside_.has_value(); }
+  [[nodiscard]] std::chrono::milliseconds event_timeout() const noexcept { return event_timeout_; }
+  [[nodiscard]] const Reporter& reporter() const noexcept { return reporter_; }
+  /// Whether the caller is one of its threads, or inside one of its handlers.
+  [[nodiscard]] bool is_inside() const noexcept;
+
+  /// Runs `handler` in each round that finds `descriptor` readable.
+  void watch(int descriptor, Task handler);
+  /// Runs `task` after those posted before it. Dropped after stop().
+  void post(Task task);
+  /// Has arm() cover the queues that report to `channel`.
+  void watch_completions(const CompletionChannel& channel);
+  /// Has the next arm() arm `queue`, unless forget_queue() comes first.
+  void add_queue(std::uint64_t key, const CompletionQueue& queue);
+  void forget_queue(std::uint64_t key) noexcept;
+
+  /// Starts the loop's own thread, if it is to have one and has none. The thread holds `keep_alive`.
+  void start(std::shared_ptr<void> keep_alive);
+  void start_thread(std::string name, Task body, const std::vector<unsigned>& cpus,
+                    std::shared_ptr<void> keep_alive);
+  /// Makes `last` the last task. Only the first call counts.
+  void stop(Task last);
+  /// After stop(): waits for the last task and for every thread but the caller's.
+  void join() noexcept;
+
+  std::size_t progress();
+  bool arm();
+  [[nodiscard]] int descriptor() const;
+
+  /// Waits until `done`, which is tried again after each notify() and each round that did something.
+  /// Returns false if the deadline came first. Throws Errc::invalid_state if the loop would wait for itself.
+  bool wait_until(std::string_view operation, Deadline deadline, const std::function<bool()>& done);
+  void notify() noexcept;
+
+ private:
+  class Inside;
+
+  /// What only a threadless loop needs.
+  struct Outside {
+    explicit Outside(int inner);
+
+    base::Descriptor epoll;  // The application's: the inner one, and `taken`.
+    base::Signal taken;      // A blocking call has taken events that the application may be waiting for.
+    base::Signal nudge;      // Wakes the one blocking call that sleeps on the inner epoll.
+    bool is_taken = false;
+    bool has_sleeper = false;
+    bool look_again = false;  // Something has happened since the last arm().
+    std::unordered_map<std::uint64_t, CompletionQueue> new_queues;
+    std::vector<CompletionQueue> fired_queues;
+  };
+
+  void require_threadless(std::string_view operation) const;
+  void add_thread(std::string name, Task body, const std::vector<unsigned>& cpus,
+                  std::shared_ptr<void> keep_alive);
+  std::size_t take_turn(Deadline deadline);
+  std::size_t run_round() noexcept;
+  std::size_t run_tasks() noexcept;
+  bool arm_queues();
+  bool help(Deadline deadline);
+  void sleep(std::uint64_t seen, Deadline deadline);
+  void notify_locked() noexcept;
+
+  const std::chrono::milliseconds event_timeout_;
+  const Reporter reporter_;
+  const std::function<std::size_t()> extra_;
+  const base::Descriptor epoll_;
+  const base::Signal tasks_ready_;
+  std::atomic<bool> finished_ = false;  // The last task has begun.
+  bool drained_ = false;  // And a round has found nothing since, so extra_ is never called again.
+
+  std::mutex mutex_;  // Guards all down to threads_, and is the last lock that a group takes.
+  std::condition_variable changed_;
+  std::uint64_t generation_ = 0;  // Counts notifications, so that none is lost between a check and a sleep.
+  std::optional<Outside> outside_;
+  std::deque<Task> handlers_;  // The epoll set points at them.
+  std::deque<Task> tasks_;
+  std::thread::id turn_holder_;  // Who is running a round.
+  bool has_thread_ = false;
+  bool stopping_ = false;
+  std::vector<std::thread> threads_;
+
+  std::mutex joining_;
+};
+
+}  // namespace verbena::detail

@@ -1,0 +1,103 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <deque>
+#include <memory>
+#include <mutex>
+#include <unordered_map>
+
+#include "endpoints/event_loop.hpp"
+#include "verbena/cm/connection_event.hpp"
+#include "verbena/endpoints/endpoint_group.hpp"
+
+namespace verbena::detail {
+
+/// An endpoint or a listener, as its group sees it.
+class GroupMember {
+ public:
+  GroupMember() = default;
+  GroupMember(const GroupMember&) = delete;
+  GroupMember& operator=(const GroupMember&) = delete;
+  virtual ~GroupMember() = default;
+
+  /// Runs in the group's loop.
+  virtual void handle(const ConnectionEvent& event) = 0;
+  /// By the time it returns, on any thread, the member's last task has been posted.
+  virtual Errc close() noexcept = 0;
+};
+
+/// What an endpoint posts to and polls. It never changes once the endpoint has it.
+struct EndpointQueues {
+  QueuePair queue_pair{};
+  CompletionQueue completions{};
+  SharedReceiveQueue shared_receives{};
+  QueueUse use = QueueUse::shared;
+  ProtectionDomain domain{};
+  ConnectionId id{};
+};
+
+/// The state of a group, which its members keep alive. Thread-safe.
+class GroupCore : public std::enable_shared_from_this<GroupCore> {
+ public:
+  GroupCore(EndpointGroupBase& owner, GroupOptions options);
+
+  static const std::shared_ptr<GroupCore>& of(const EndpointGroupBase& group) noexcept { return group.core_; }
+  /// Throws Errc::closed in a forked child.
+  GroupCore& live();
+  [[nodiscard]] bool is_inherited() const noexcept { return stamp_.is_inherited(); }
+  [[nodiscard]] bool is_closed() const noexcept { return closed_ || is_inherited(); }
+  [[nodiscard]] EventLoop& loop() noexcept { return loop_; }
+
+  /// Returns the member's key, which is also the context of its ConnectionId. Throws Errc::closed.
+  std::uint64_t add(std::weak_ptr<GroupMember> member);
+  void remove(std::uint64_t key) noexcept;
+  std::shared_ptr<Endpoint> create_endpoint();
+  /// An id whose events go to the member with `key`.
+  ConnectionId create_id(std::uint64_t key, ConnectionOptions options);
+
+  Buffer allocate(std::size_t size, const AllocateOptions& options);
+  ProtectionDomain domain(const Device& device);
+  CompletionChannel completion_channel(const Device& device);
+
+  // These run in the loop.
+  SharedReceiveQueue shared_receives(const Device& device);
+  EndpointQueues create_queues(Endpoint& endpoint, const ConnectionId& id, const QueueSizes& sizes);
+  void dispatch(const std::shared_ptr<Endpoint>& endpoint, EventType event) noexcept;
+
+  void close() noexcept;
+  /// close() that waits even inside a callback, and then forgets the owner.
+  void disown() noexcept;
+
+ private:
+  struct DeviceResources {
+    Device device{};
+    ProtectionDomain domain{};
+    CompletionChannel channel{};
+    SharedReceiveQueue shared_receives{};
+  };
+
+  /// Throws Errc::closed, since the owner may be on its way out once the group is closed.
+  [[nodiscard]] EndpointGroupBase& open_owner(std::string_view operation) const;
+  DeviceResources& resources(const Device& device);
+  void watch_low_water(const SharedReceiveQueue& queue);
+  void take_events();
+  std::shared_ptr<GroupMember> find(std::uint64_t key);
+  void close_members() noexcept;
+
+  const base::ProcessStamp stamp_;
+  const GroupOptions options_;
+  std::atomic<EndpointGroupBase*> owner_;
+  std::atomic<bool> closed_ = false;
+  const EventChannel events_ = EventChannel::create();
+  EventLoop loop_;
+
+  std::mutex members_mutex_;
+  std::unordered_map<std::uint64_t, std::weak_ptr<GroupMember>> members_;
+  std::uint64_t last_key_ = 0;
+
+  std::recursive_mutex devices_mutex_;  // Held around create_protection_domain(), which may use the group.
+  std::deque<DeviceResources> devices_;
+};
+
+}  // namespace verbena::detail

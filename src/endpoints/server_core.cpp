@@ -1,0 +1,191 @@
+#include "endpoints/server_core.hpp"
+
+#include "endpoints/endpoint_core.hpp"
+
+namespace verbena::detail {
+
+std::shared_ptr<ServerCore> ServerCore::create(std::shared_ptr<GroupCore> group) {
+  auto server = base::make_owned<ServerCore>(std::move(group));
+  const auto lock = server->lock_open("create a server endpoint");
+  server->key_ = server->group_->add(server);
+  return server;
+}
+
+std::unique_lock<std::mutex> ServerCore::lock_open(std::string_view operation) {
+  const bool group_is_closed = group_->live().is_closed();
+  std::unique_lock lock(mutex_);
+  if (closed_ || group_is_closed) {
+    throw Error(Errc::closed, operation,
+                group_is_closed ? "the group is closed" : "the server endpoint is closed");
+  }
+  return lock;
+}
+
+const ConnectionId& ServerCore::bound_id(std::string_view operation) const {
+  if (!bound_) {
+    throw Error(Errc::invalid_state, operation, "the server endpoint is not bound", "call bind()");
+  }
+  return id_;
+}
+
+void ServerCore::bind(const Address& address, ListenOptions options) {
+  const std::string operation = "listen on " + address.to_string();
+  const auto lock_unbound = [&] {
+    auto lock = lock_open(operation);
+    if (bound_) {
+      throw Error(Errc::invalid_state, operation, "the server endpoint is bound already", "create another");
+    }
+    return lock;
+  };
+  lock_unbound().unlock();
+  if (options.backlog == 0) {
+    throw Error(Errc::invalid_argument, operation, "a backlog of 0 would reject every client");
+  }
+  if (const std::size_t size = options.parameters.private_data.size(); size > max_accept_private_data) {
+    base::fail(Errc::invalid_argument, operation, "the private data has {} bytes, but the limit is {}", size,
+               max_accept_private_data);
+  }
+  const ConnectionId id = group_->create_id(key_, options.connection);
+  id.bind(address);  // It may look a name up, which close() must not have to wait for.
+  auto kept = std::make_shared<const ListenOptions>(std::move(options));
+
+  const auto lock = lock_unbound();
+  id.listen(kept->backlog);
+  id_ = id;
+  options_ = std::move(kept);
+  bound_ = true;
+}
+
+void ServerCore::handle(const ConnectionEvent& event) {
+  if (event.type != EventType::connect_request) {
+    return;
+  }
+  std::unique_lock lock(mutex_);
+  const std::shared_ptr<const ListenOptions> options = options_;
+  const std::size_t waiting = connecting_.size() + ready_.size();
+  lock.unlock();
+
+  // A request that is dropped unanswered is rejected.
+  const std::string peer = event.id.remote_address().value().to_string();
+  if (options && waiting >= options->backlog) {
+    base::log(LogLevel::warning, "rejected {}: {} connections are waiting for accept()", peer, waiting);
+  } else if (options) {
+    try {
+      take_request(event, *options);
+    } catch (...) {
+      if (!is_closed()) {
+        group_->loop().reporter().report(base::current_error("accept " + peer));
+      }
+    }
+  }
+}
+
+void ServerCore::take_request(const ConnectionEvent& event, const ListenOptions& options) {
+  if (options.screen) {
+    ConnectRequest request{.remote_address = event.id.remote_address().value(),
+                           .transport = event.id.transport().value(),
+                           .private_data = event.private_data};
+    options.screen(request);
+    if (request.rejection) {
+      event.id.reject(*request.rejection);
+      return;
+    }
+  }
+  const std::shared_ptr<Endpoint> endpoint = group_->create_endpoint();
+  {
+    const auto lock = lock_open("accept");
+    connecting_.emplace(endpoint.get(), endpoint);
+  }
+  const auto on_settled = [weak = weak_from_this(), key = endpoint.get()](bool connected) {
+    if (const auto server = weak.lock()) {
+      server->settle(key, connected);
+    }
+  };
+  EndpointCore::of(*endpoint).start_accept(event, {.parameters = options.parameters,
+                                                   .queue_sizes = options.queue_sizes,
+                                                   .set_up = options.set_up,
+                                                   .on_settled = on_settled});
+}
+
+void ServerCore::settle(const Endpoint* endpoint, bool connected) {
+  std::unique_lock lock(mutex_);
+  auto entry = connecting_.extract(endpoint);
+  if (entry && connected) {
+    ready_.push_back(std::move(entry.mapped()));
+  }
+  lock.unlock();
+  hand_over();
+}
+
+void ServerCore::hand_over() {
+  while (true) {
+    std::unique_lock lock(mutex_);
+    if (!handler_ || ready_.empty()) {
+      return;
+    }
+    const std::shared_ptr<const Handler> handler = handler_;
+    std::shared_ptr<Endpoint> endpoint = std::move(ready_.front());
+    ready_.pop_front();
+    lock.unlock();
+    group_->loop().reporter().guard("run the handler of accept_all",
+                                    [&] { (*handler)(std::move(endpoint)); });
+  }
+}
+
+std::shared_ptr<Endpoint> ServerCore::take_ready() {
+  const auto lock = lock_open("accept");
+  static_cast<void>(bound_id("accept"));
+  if (handler_) {
+    throw Error(Errc::invalid_state, "accept", "accept_all() takes this server endpoint's connections");
+  }
+  if (ready_.empty()) {
+    return nullptr;
+  }
+  std::shared_ptr<Endpoint> endpoint = std::move(ready_.front());
+  ready_.pop_front();
+  return endpoint;
+}
+
+std::shared_ptr<Endpoint> ServerCore::accept(Deadline deadline) {
+  std::shared_ptr<Endpoint> endpoint;
+  group_->live().loop().wait_until("accept", deadline, [&] { return (endpoint = take_ready()) != nullptr; });
+  return endpoint;
+}
+
+void ServerCore::accept_all(Handler handler) {
+  auto kept = std::make_shared<const Handler>(std::move(handler));
+  const auto lock = lock_open("accept all");
+  if (handler_) {
+    throw Error(Errc::invalid_state, "accept all", "it has been called before");
+  }
+  handler_ = std::move(kept);
+  if (bound_) {
+    group_->loop().post([server = shared_from_this()] { server->hand_over(); });
+  }
+}
+
+Errc ServerCore::close() noexcept {
+  if (group_->is_inherited()) {
+    return Errc::none;
+  }
+  std::unique_lock lock(mutex_);
+  closed_ = true;
+  const auto options = std::exchange(options_, nullptr);
+  const auto handler = std::exchange(handler_, nullptr);
+  const auto connecting = std::exchange(connecting_, {});
+  const auto ready = std::exchange(ready_, {});
+  lock.unlock();
+
+  id_.close();
+  for (const auto& [key, endpoint] : connecting) {
+    endpoint->close();
+  }
+  for (const auto& endpoint : ready) {
+    endpoint->close();
+  }
+  group_->remove(key_);
+  group_->loop().notify();
+  return Errc::none;
+}
+
+}  // namespace verbena::detail
