@@ -1,7 +1,11 @@
 verbena_sources(
   verbena_cli
   command.cpp
+  latency.cpp
+  link.cpp
   local_peer.cpp
   table.cpp
   tests.cpp
+  throughput.cpp
+  verbs_tests.cpp
 )

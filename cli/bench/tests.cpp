@@ -1,12 +1,27 @@
-#include <vector>
+#include <array>
 
 #include "bench/test.hpp"
+#include "bench/verbs_tests.hpp"
 
 namespace verbena::cli {
+namespace {
 
-std::span<const BenchTest> bench_tests() {
-  static const std::vector<BenchTest> table{};
-  return table;
-}
+constexpr Takes any_verb = Takes::memory | Takes::idle_connections;
+constexpr Takes one_by_one = any_verb | Takes::size;
+constexpr Takes streamed = one_by_one | Takes::chain;
+
+constexpr std::array test_table{
+    BenchTest{"send-lat", "Ping-pong of sends", one_by_one, listen_for_verbs, measure_verbs},
+    BenchTest{"send-bw", "Stream of sends", streamed | Takes::rewrite, listen_for_verbs, measure_verbs},
+    BenchTest{"write-lat", "Ping-pong of writes", one_by_one, listen_for_verbs, measure_verbs},
+    BenchTest{"write-bw", "Stream of writes", streamed | Takes::rewrite, listen_for_verbs, measure_verbs},
+    BenchTest{"read-lat", "One read at a time", one_by_one, listen_for_verbs, measure_verbs},
+    BenchTest{"read-bw", "Stream of reads", streamed, listen_for_verbs, measure_verbs},
+    BenchTest{"atomic-lat", "One fetch-and-add at a time", any_verb, listen_for_verbs, measure_verbs},
+};
+
+}  // namespace
+
+std::span<const BenchTest> bench_tests() { return test_table; }
 
 }  // namespace verbena::cli

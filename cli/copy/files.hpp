@@ -1,0 +1,72 @@
+#pragma once
+
+#include <sys/stat.h>
+
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <span>
+#include <string>
+
+namespace verbena::cli::copy {
+
+/// An open file, and the name that the user gave it. The errors of its subclasses give that name.
+class File {
+ public:
+  File(const File&) = delete;
+  File& operator=(const File&) = delete;
+
+ protected:
+  explicit File(std::string name) : name_(std::move(name)) {}
+  ~File();
+
+  std::string name_;
+  int descriptor_ = -1;
+};
+
+/// What is sent: a file, a device or a pipe. `-` is the standard input.
+class InputFile : public File {
+ public:
+  explicit InputFile(const std::string& name);
+
+  /// 0 if it is not known.
+  [[nodiscard]] std::uint64_t expected_size() const;
+  /// Whether read() would return at once, or does so within `timeout`.
+  [[nodiscard]] bool is_ready(std::chrono::milliseconds timeout) const;
+  /// Returns how many bytes it read, which is 0 only at the end.
+  [[nodiscard]] std::size_t read(std::span<std::byte> buffer) const;
+  /// Throws if somebody has written to the file since it was opened.
+  void check_unchanged() const;
+
+ private:
+  struct stat opened_{};
+};
+
+/// What is received. It takes its name, or the place of the file that has it, only in commit(). Until then it
+/// has no name at all, so not even a crash leaves a part of it. On a file system that cannot do that, it has
+/// a hidden name, which the destructor removes.
+///
+/// A device or a pipe is written in place. `-` is the standard output.
+class OutputFile : public File {
+ public:
+  explicit OutputFile(const std::string& name);
+  OutputFile(const OutputFile&) = delete;
+  OutputFile& operator=(const OutputFile&) = delete;
+  ~OutputFile();
+
+  [[nodiscard]] bool is_in_place() const { return target_.empty(); }
+  void write(std::span<const std::byte> data);
+  /// Waits until the data is on disk, and then names the file.
+  void commit();
+
+ private:
+  void create_beside_target();
+  void name_temporarily();
+
+  std::filesystem::path target_;
+  std::filesystem::path temporary_;
+  std::uint64_t unflushed_ = 0;
+};
+
+}  // namespace verbena::cli::copy
