@@ -28,3 +28,4 @@ function(verbena_test name)
 endfunction()
 
 add_subdirectory(support)
+add_subdirectory(conformance)

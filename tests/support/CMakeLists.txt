@@ -14,3 +14,4 @@ verbena_sources(
   target.cpp)
 target_include_directories(verbena_test_support PUBLIC ${PROJECT_SOURCE_DIR}/tests ${PROJECT_SOURCE_DIR}/include)
 target_link_libraries(verbena_test_support PUBLIC GTest::gtest Threads::Threads)
+add_subdirectory(verbs)

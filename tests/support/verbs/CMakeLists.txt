@@ -1,0 +1,1 @@
+verbena_sources(verbena_test_support side.cpp verbs_test.cpp)
