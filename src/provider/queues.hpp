@@ -77,6 +77,12 @@ class QueuePair : public WorkQueue {
   /// The entry for chains of 1 to `longest` requests. It lives as long as this object.
   virtual detail::PostEntry<detail::SendWr> send_entry(std::uint32_t longest) noexcept = 0;
 
+  /// The entry for a prepared chain, whose shape has passed check_request(), and for any part of it.
+  virtual detail::PostEntry<detail::SendWr> prepared_send_entry(
+      std::span<const detail::SendWr> chain) noexcept {
+    return send_entry(static_cast<std::uint32_t>(chain.size()));
+  }
+
   [[nodiscard]] virtual QueuePairState state() const noexcept = 0;
   [[nodiscard]] bool is_closed() const noexcept final { return state() == QueuePairState::closed; }
   [[nodiscard]] virtual std::uint32_t free_send_slots() const noexcept = 0;

@@ -268,6 +268,7 @@ PostSendMethod verbs::prepare_sends(const std::shared_ptr<provider::QueuePair>& 
   for (std::size_t index = 0; index < chain.size; ++index) {
     check_fit(index, chain.requests[index], queue->limits(), capabilities);
   }
+  chain.entry = queue->prepared_send_entry({chain.requests, chain.size});
   return Internals::make_method<PostSendMethod>(std::move(chain));
 }
 

@@ -1,1 +1,22 @@
-verbena_sources(verbena_objects software.cpp)
+verbena_sources(
+  verbena_objects
+  allocator.cpp
+  arena.cpp
+  barriers.cpp
+  biased_lock.cpp
+  completion_channel.cpp
+  completion_queue.cpp
+  connection.cpp
+  dialer.cpp
+  domain.cpp
+  driver.cpp
+  engine.cpp
+  key_table.cpp
+  links.cpp
+  listener.cpp
+  mapping.cpp
+  reactor.cpp
+  shared_receive_queue.cpp
+  sleeper.cpp
+  software.cpp)
+add_subdirectory(shm)

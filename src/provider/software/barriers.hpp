@@ -18,6 +18,14 @@ inline void full_fence() noexcept {
 #endif
 }
 
+inline void acquire_fence() noexcept {
+#if defined(__SANITIZE_THREAD__) && !defined(__clang__)
+  full_fence();
+#else
+  std::atomic_thread_fence(std::memory_order_acquire);
+#endif
+}
+
 /// Registers the process for both fences below. Call it before starting threads, when it is cheap.
 void register_for_remote_fences() noexcept;
 

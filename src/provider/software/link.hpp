@@ -101,6 +101,8 @@ class Link {
   /// The engine has failed and is flushed; Engine::error() says why. Called once, after the call in which
   /// that happened, whether or not the link caused it.
   virtual void on_engine_failed() = 0;
+  /// Passes on to the engine the counts that the data path does not keep up.
+  virtual void update_counters() noexcept {}
   /// It has been idle for a while: give back what memory can be.
   virtual void trim() noexcept = 0;
 

@@ -1,0 +1,10 @@
+verbena_sources(
+  verbena_objects
+  messages.cpp
+  offers.cpp
+  peer_memory.cpp
+  rendezvous.cpp
+  requester.cpp
+  responder.cpp
+  session.cpp
+  shm_link.cpp)

@@ -1,0 +1,127 @@
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+
+#include "provider/software/allocator.hpp"
+#include "provider/software/lazy_array.hpp"
+
+// The memory that the two ends of a connection share. It starts as zeros. Every word has one writer, apart
+// from the doorbells, and whatever is read from it is copied once and then checked.
+
+namespace verbena::software::shm {
+
+/// Part of the listener's socket name, so that peers whose layouts differ do not meet, and use tcp.
+inline constexpr int layout_version = 1;
+
+/// Words that change at different times are this far apart, since cores fetch cache lines in pairs.
+inline constexpr std::size_t apart = 2 * cache_line;
+
+/// Where the bytes of a frame are.
+enum class Carriage : std::uint8_t {
+  embedded,  ///< In the frame.
+  bulk,      ///< In the ring's bulk area.
+  pulled,    ///< In an arena of the sender's, from which the receiver copies them.
+  placed,    ///< At their target already. The frame only brings a write's immediate data.
+  nudge,     ///< Nowhere: the frame is no request, and only asks for a receipt.
+};
+
+/// Where a pulled piece is.
+struct Pull {
+  std::uint64_t arena;
+  std::uint64_t token;
+  std::uint64_t offset;
+  std::uint32_t cell;
+  std::uint32_t size;
+};
+
+/// A request or response, or the next piece of one. With its ready mark it fills one cache line, so a small
+/// message crosses between cores in one transfer.
+struct alignas(cache_line) Frame {
+  static constexpr std::uint8_t wants_receipt = 1;
+  static constexpr std::uint8_t solicited = 2;
+  static constexpr std::uint8_t wants_offer = 4;  // The sender would use the target directly if it could.
+  static constexpr std::size_t embedded_bytes = 32;
+
+  struct Bulk {
+    std::uint32_t end;  // The bulk position after this piece.
+    std::uint32_t size;
+  };
+  struct Operands {
+    std::uint64_t compare_or_add;
+    std::uint64_t swap;
+  };
+
+  std::uint32_t mark;  // Stored last; see ready_mark().
+  std::uint8_t opcode;
+  std::uint8_t flags;
+  Carriage carriage;
+  std::uint8_t embedded_size;
+  std::uint32_t position;  // Of the request in its send queue.
+  std::uint32_t length;    // Of the whole request.
+  std::uint32_t immediate;
+  std::uint32_t key;
+  std::uint64_t address;
+  union {
+    std::array<std::byte, embedded_bytes> bytes;
+    Bulk bulk;
+    Pull pull;
+    Operands operands;
+  };
+};
+static_assert(sizeof(Frame) == cache_line);
+
+/// What marks the frame with this number as written. It differs from the last lap's, and from fresh zeros.
+constexpr std::uint32_t ready_mark(std::uint32_t number) noexcept { return number | (1U << 31U); }
+
+/// How far a ring's consumer has got. `frames` is stored last.
+struct alignas(apart) Receipt {
+  std::atomic<std::uint32_t> frames;
+  std::atomic<std::uint32_t> bulk;
+  std::atomic<std::uint32_t> requests;  // The position after the latest that was carried out.
+};
+
+enum class EndState : std::uint32_t { running, failed, closed };
+
+/// What rarely changes. `edition` is stored last, so a poll looks at that alone.
+struct alignas(apart) Status {
+  std::atomic<std::uint32_t> edition;
+  std::atomic<EndState> state;
+  std::atomic<std::uint32_t> refusal;  // The CompletionStatus of the peer's request at `refused_position`.
+  std::atomic<std::uint32_t> refused_position;
+  std::atomic<std::uint32_t> messages_sent;  // Over the socket, which a polling peer does not look at.
+};
+
+/// What one end tells the other.
+struct EndControl {
+  Status status;
+  Receipt request_receipt;
+  Receipt response_receipt;
+  alignas(apart) std::atomic<std::uint32_t> doorbell;
+  alignas(apart) CopyMarker copies;
+  alignas(apart) std::atomic<std::uint32_t> receives_posted;
+  alignas(apart) std::atomic<std::uint32_t> receiver_not_ready;
+};
+
+inline constexpr std::uint32_t request_frames = 256;
+inline constexpr std::uint32_t response_frames = 16;
+inline constexpr std::uint32_t bulk_bytes = 256 * 1024;
+
+/// Index 0 of each pair is what the client writes. Only the first page is resident until there is traffic.
+struct Segment {
+  std::array<EndControl, 2> controls;
+  alignas(apart) std::array<std::array<Frame, response_frames>, 2> responses;
+  alignas(4096) std::array<std::array<Frame, request_frames>, 2> requests;
+  std::array<std::array<std::byte, bulk_bytes>, 2> request_bulk;
+  std::array<std::array<std::byte, bulk_bytes>, 2> response_bulk;
+};
+static_assert(offsetof(Segment, requests) == 4096);
+
+/// Throws Errc::protocol_error.
+[[noreturn]] inline void throw_nonsense(std::string_view what) {
+  base::fail(Errc::protocol_error, "read from the shm link", "the peer sent {}", what);
+}
+
+}  // namespace verbena::software::shm

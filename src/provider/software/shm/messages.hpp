@@ -1,0 +1,88 @@
+#pragma once
+
+#include <netinet/in.h>
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <variant>
+
+#include "base/descriptor.hpp"
+#include "verbena/cm/connection_options.hpp"
+
+// What goes over a connection's Unix socket: the handshake, descriptors, and wake-ups. Each is one packet, a
+// type byte and then the structure as it is in memory, which both ends share since they are on one host.
+
+namespace verbena::software::shm {
+
+/// What each end says of itself in the handshake.
+struct Introduction {
+  std::uint8_t can_fence = 0;  // It is registered for fence_all_processes().
+  std::uint8_t shares_receives = 0;
+  std::uint8_t responder_resources = 0;
+  std::uint8_t private_data_size = 0;
+  std::array<std::byte, max_accept_private_data> private_data{};
+};
+
+struct WakeUp {};
+
+/// From the client, with the Segment's file.
+struct Hello {
+  Introduction introduction;
+  sockaddr_in6 source{};  // Either may hold a sockaddr_in.
+  sockaddr_in6 destination{};
+};
+
+struct Welcome {
+  Introduction introduction;
+};
+
+struct Refusal {
+  Introduction introduction;
+};
+
+/// Comes with an arena's file, and invites the peer to map it. If `key` is not 0, it also tells where that
+/// is.
+struct Offer {
+  std::uint64_t arena = 0;
+  std::uint64_t arena_size = 0;
+  std::uint64_t address = 0;
+  std::uint64_t length = 0;
+  std::uint64_t offset = 0;
+  std::uint64_t token = 0;
+  std::uint32_t cell = 0;
+  std::uint32_t key = 0;
+  std::uint32_t access = 0;
+  std::uint32_t writable = 0;
+};
+
+/// Answers an Offer: sends from this arena can now be pulled.
+struct Mapped {
+  std::uint64_t arena = 0;
+};
+
+using Message = std::variant<WakeUp, Hello, Welcome, Refusal, Offer, Mapped>;
+
+/// Throws Errc::protocol_error.
+Message decode(std::span<const std::byte> packet);
+Introduction introduce(const PrivateData& private_data);
+/// Throws Errc::protocol_error if there are more than `most` bytes.
+PrivateData private_data_of(const Introduction& introduction, std::size_t most);
+
+/// Returns 0 or the `errno`. `file` goes with it unless it is negative.
+int send_message(const base::Descriptor& socket, const Message& message, int file = -1) noexcept;
+/// If the socket is full, the peer has reason enough to wake.
+void send_wake_up(const base::Descriptor& socket) noexcept;
+
+struct Received {
+  enum class Kind : std::uint8_t { nothing, message, hang_up };
+
+  Kind kind = Kind::nothing;
+  Message message{};
+  base::Descriptor file{};  // Empty if none came, or if this process has no descriptor left.
+};
+
+Received receive_message(const base::Descriptor& socket);
+
+}  // namespace verbena::software::shm

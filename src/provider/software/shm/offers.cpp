@@ -1,0 +1,45 @@
+#include "provider/software/shm/offers.hpp"
+
+namespace verbena::software::shm {
+
+void Offers::note_mapped(std::uint64_t arena) {
+  constexpr std::size_t most_remembered = 256;
+  if (mapped_.size() == most_remembered) {
+    mapped_.pop_back();
+  }
+  mapped_.insert(mapped_.begin(), arena);
+}
+
+std::uint32_t Offers::send(const base::Descriptor& socket, const KeyTable& keys,
+                           const std::shared_ptr<const CopyMarker>& marker) {
+  std::uint32_t sent = 0;
+  for (Suggestion& suggestion : recent_) {
+    const Registration* registration =
+        std::exchange(suggestion.pending, false) ? keys.find(suggestion.key) : nullptr;
+    if (registration == nullptr || registration->allocation == nullptr ||
+        !registration->allocation->arena().file()) {
+      continue;
+    }
+    Allocation& allocation = *registration->allocation;
+    const Arena& arena = allocation.arena();
+    Offer offer{.arena = arena.id(),
+                .arena_size = arena.bytes().size(),
+                .writable = arena.peers_may_write() ? 1U : 0U};
+    if (suggestion.with_key) {
+      offer.address = registration->address;
+      offer.length = registration->length;
+      offer.offset = allocation.block().offset;
+      offer.token = allocation.token();
+      offer.cell = allocation.block().cell;
+      offer.key = registration->key;
+      offer.access = static_cast<std::uint32_t>(registration->access);
+      if (arena.peers_may_write()) {
+        allocation.add_writer(marker);
+      }
+    }
+    sent += send_message(socket, offer, arena.file().get()) == 0 ? 1U : 0U;
+  }
+  return sent;
+}
+
+}  // namespace verbena::software::shm

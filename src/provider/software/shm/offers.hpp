@@ -1,0 +1,63 @@
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <memory>
+#include <vector>
+
+#include "provider/software/key_table.hpp"
+#include "provider/software/shm/layout.hpp"
+#include "provider/software/shm/messages.hpp"
+
+namespace verbena::software::shm {
+
+/// What of this end's allocated memory the peer has been offered. The data path only notes what would help;
+/// the background thread makes the offers, since that takes system calls and memory.
+class Offers {
+ public:
+  /// The peer used `key` through the ring. Returns whether there is now an offer to make.
+  bool suggest_key(std::uint32_t key) noexcept {
+    return suggest({.key = key, .with_key = true, .name = key});
+  }
+  /// A send from `registration` went through the ring.
+  bool suggest_arena(const Registration& registration) noexcept {
+    return suggest(
+        {.key = registration.key, .with_key = false, .name = registration.allocation->arena().id()});
+  }
+
+  [[nodiscard]] bool is_mapped(const Arena& arena) const noexcept {
+    return std::ranges::find(mapped_, arena.id()) != mapped_.end();
+  }
+  void note_mapped(std::uint64_t arena);
+
+  /// Returns how many messages it sent. `marker` is the peer's.
+  std::uint32_t send(const base::Descriptor& socket, const KeyTable& keys,
+                     const std::shared_ptr<const CopyMarker>& marker);
+
+ private:
+  struct Suggestion {
+    std::uint32_t key = 0;
+    bool with_key = false;
+    bool pending = true;
+    std::uint64_t name = 0;  // What makes two of them the same.
+  };
+
+  bool suggest(const Suggestion& suggestion) noexcept {
+    Suggestion& oldest = recent_[next_ % recent_.size()];
+    if ((oldest.pending && oldest.name != 0) ||
+        std::ranges::find(recent_, suggestion.name, &Suggestion::name) != recent_.end()) {
+      return false;
+    }
+    oldest = suggestion;
+    ++next_;
+    return true;
+  }
+
+  // Remembering the latest few keeps us from offering again while an offer is on its way, or if it did not
+  // take.
+  std::array<Suggestion, 16> recent_{};
+  std::size_t next_ = 0;
+  std::vector<std::uint64_t> mapped_;
+};
+
+}  // namespace verbena::software::shm

@@ -1,0 +1,120 @@
+#include "provider/software/shm/peer_memory.hpp"
+
+#include <algorithm>
+#include <map>
+#include <mutex>
+
+#include "base/logging.hpp"
+
+namespace verbena::software::shm {
+namespace {
+
+// What one peer can make this end keep. Beyond them, its memory is reached through the rings.
+constexpr std::size_t most_arenas = 256;
+constexpr std::size_t most_grants = 4096;
+
+class ArenaMappings {
+ public:
+  std::shared_ptr<const MappedArena> map(const Offer& offer, const base::Descriptor& file) {
+    const std::scoped_lock lock(mutex_);
+    if (const auto found = known_.find(offer.arena); found != known_.end()) {
+      if (auto arena = found->second.lock()) {
+        return arena;
+      }
+    }
+    std::erase_if(known_, [](const auto& entry) { return entry.second.expired(); });
+    const bool writable = offer.writable != 0;
+    auto arena = std::make_shared<const MappedArena>(
+        MappedArena{.id = offer.arena,
+                    .writable = writable,
+                    .mapping = Mapping::of_file(file, offer.arena_size, writable)});
+    arena->mapping.hide_from_children();
+    known_[offer.arena] = arena;
+    return arena;
+  }
+
+ private:
+  std::mutex mutex_;
+  std::map<std::uint64_t, std::weak_ptr<const MappedArena>> known_;
+};
+
+auto find_arena(const std::vector<std::shared_ptr<const MappedArena>>& arenas, std::uint64_t id) noexcept {
+  return std::ranges::find(arenas, id, [](const auto& arena) { return arena->id; });
+}
+
+}  // namespace
+
+void PeerMemory::forget_what_is_gone() {
+  latest_ = nullptr;
+  std::erase_if(grants_, [](const auto& entry) { return !entry.second.block.is_live(); });
+  std::erase_if(arenas_, [](const auto& arena) { return arena->cell(0)->load() != arena->id; });
+  grants_before_tidying_ = std::min(2 * (grants_.size() + 1), most_grants);
+}
+
+bool PeerMemory::take_offer(const Offer& offer, const base::Descriptor& file) {
+  if (offer.arena_size < sizeof(Cell)) {
+    throw_nonsense("an empty arena");
+  }
+  if (const auto known = find_arena(arenas_, offer.arena); known != arenas_.end()) {
+    add_grant(offer, std::shared_ptr(*known));
+    return false;
+  }
+  forget_what_is_gone();
+  if (!file || arenas_.size() == most_arenas) {
+    return false;
+  }
+  try {
+    arenas_.push_back(base::per_process<ArenaMappings>().map(offer, file));
+  } catch (const Error& error) {
+    if (error.code() == Errc::protocol_error) {
+      throw;
+    }
+    base::log(LogLevel::warning, "{}; the peer's memory will be reached with two copies", error.what());
+    return false;
+  }
+  add_grant(offer, std::shared_ptr(arenas_.back()));
+  return true;
+}
+
+void PeerMemory::add_grant(const Offer& offer, const std::shared_ptr<const MappedArena>& arena) {
+  if (offer.key == 0) {
+    return;
+  }
+  const Cell* cell = arena->cell(offer.cell);
+  if (cell == nullptr || !arena->contains(offer.offset, offer.length) ||
+      (offer.address - offer.offset) % sizeof(std::uint64_t) != 0) {
+    throw_nonsense("a block that does not lie in its arena");
+  }
+  if (grants_.size() >= grants_before_tidying_) {
+    forget_what_is_gone();
+  }
+  latest_ = nullptr;
+  if (grants_.size() == most_grants) {
+    // Half at once, so that a peer with more keys than this does not make us tidy on every offer.
+    grants_.erase(grants_.begin(), std::next(grants_.begin(), most_grants / 2));
+  }
+  const Access usable = arena->writable ? Access::all : Access::remote_read;
+  grants_[offer.key] = {
+      .registration = {.key = offer.key,
+                       .access = Access{offer.access} & usable,
+                       .address = offer.address,
+                       .length = offer.length},
+      .block = {.start = arena->mapping.bytes().data() + offer.offset, .cell = cell, .token = offer.token},
+      .arena = arena};
+}
+
+PeerBlock PeerMemory::locate(const Pull& pull) const {
+  const auto found = find_arena(arenas_, pull.arena);
+  if (found == arenas_.end()) {
+    return {};
+  }
+  const MappedArena& arena = **found;
+  if (arena.cell(pull.cell) == nullptr || !arena.contains(pull.offset, pull.size)) {
+    throw_nonsense("a piece that does not lie in its arena");
+  }
+  return {.start = arena.mapping.bytes().data() + pull.offset,
+          .cell = arena.cell(pull.cell),
+          .token = pull.token};
+}
+
+}  // namespace verbena::software::shm

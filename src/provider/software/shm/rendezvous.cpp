@@ -1,0 +1,80 @@
+#include "provider/software/shm/rendezvous.hpp"
+
+#include <sys/socket.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+#include <cerrno>
+
+#include "provider/software/shm/layout.hpp"
+
+namespace verbena::software::shm {
+namespace {
+
+class AbstractName {
+ public:
+  explicit AbstractName(std::string_view address) {
+    native_.sun_family = AF_UNIX;
+    const auto written = fmt::format_to_n(&native_.sun_path[1], sizeof native_.sun_path - 1,
+                                          "verbena/shm{}/{}", layout_version, address);
+    size_ = static_cast<socklen_t>(written.out - reinterpret_cast<const char*>(&native_));
+  }
+
+  [[nodiscard]] const sockaddr* native() const noexcept {
+    return reinterpret_cast<const sockaddr*>(&native_);
+  }
+  [[nodiscard]] socklen_t size() const noexcept { return size_; }
+
+ private:
+  sockaddr_un native_{};
+  socklen_t size_;
+};
+
+std::string both_families(std::uint16_t port) { return fmt::format("*:{}", port); }
+
+base::Descriptor open_unix_socket() {
+  return base::Descriptor::open("open a Unix socket", [] {
+    return ::socket(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+  });
+}
+
+}  // namespace
+
+base::Descriptor bind_name(const SocketAddress& address, bool ipv6_only) {
+  const bool dual = address.is_wildcard() && address.family() == AddressFamily::ipv6 && !ipv6_only;
+  const AbstractName name(dual ? both_families(address.port()) : address.to_string());
+  const std::string operation = "bind to " + address.to_string();
+  base::Descriptor socket = open_unix_socket();
+  base::check_call(::bind(socket.get(), name.native(), name.size()), operation);
+  return socket;
+}
+
+Knock knock(const SocketAddress& destination, base::Descriptor& socket) {
+  Knock result = Knock::nobody;
+  for (const std::string& address :
+       {destination.to_string(),
+        SocketAddress::wildcard(destination.family(), destination.port()).to_string(),
+        both_families(destination.port())}) {
+    const AbstractName name(address);
+    base::Descriptor candidate = open_unix_socket();
+    if (::connect(candidate.get(), name.native(), name.size()) != 0) {
+      if (errno == EAGAIN) {
+        return Knock::busy;
+      }
+    } else if (is_same_user(candidate)) {
+      socket = std::move(candidate);
+      return Knock::answered;
+    } else {
+      result = Knock::stranger;
+    }
+  }
+  return result;
+}
+
+bool is_same_user(const base::Descriptor& socket) noexcept {
+  ucred peer{};
+  socklen_t size = sizeof peer;
+  return ::getsockopt(socket.get(), SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0 && peer.uid == ::geteuid();
+}
+
+}  // namespace verbena::software::shm

@@ -1,0 +1,396 @@
+#include "provider/software/shm/requester.hpp"
+
+namespace verbena::software::shm {
+namespace {
+
+using detail::SendOpcode;
+
+/// Up to this size, a write with immediate is quicker in its frame, which has to go anyway.
+constexpr std::uint32_t largest_framed_write = 256;
+/// Up to this size, a second copy costs less than waiting for the sends in front.
+constexpr std::uint32_t largest_queued_copy = 4096;
+constexpr std::uint32_t smallest_pull = 1024;
+/// How much one call copies directly, before it lets go of the connection's lock.
+constexpr std::uint32_t direct_bytes_per_turn = 8 * largest_direct_piece;
+
+bool is_within(Position position, Position first, Position last) noexcept {
+  return position - first <= last - first;
+}
+
+}  // namespace
+
+Requester::Requester(Wire& wire, bool peer_shares_receives) noexcept
+    : wire_(wire),
+      engine_(wire.engine),
+      requests_(wire.segment.requests[wire.me], wire.segment.request_bulk[wire.me],
+                wire.theirs.request_receipt),
+      responses_(wire.segment.responses[wire.peer()], wire.segment.response_bulk[wire.peer()],
+                 wire.mine.response_receipt),
+      peer_shares_receives_(peer_shares_receives) {}
+
+inline Frame* Requester::claim_frame() noexcept {
+  Frame* frame = requests_.claim();
+  if (frame == nullptr) [[unlikely]] {
+    hold_ = Hold::ring_full;
+  }
+  return frame;
+}
+
+inline void Requester::send_frame(const Request& request, Frame& frame) noexcept {
+  frame.opcode = static_cast<std::uint8_t>(request.opcode());
+  frame.flags =
+      static_cast<std::uint8_t>(extra_flags_ | (request.is(SendFlags::signaled) ? Frame::wants_receipt : 0) |
+                                (request.is(SendFlags::solicited) ? Frame::solicited : 0));
+  frame.position = engine_.sent();
+  frame.length = request.length;
+  frame.immediate = request.immediate;
+  frame.key = request.remote_key;
+  frame.address = request.remote_address;
+  requests_.publish(frame);
+  published_ = true;
+}
+
+inline void Requester::finish_in_ring(const Request& request) noexcept {
+  engine_.mark_sent(request);
+  ring_end_ = engine_.sent();
+  ring_is_idle_ = false;
+  nudged_ = false;
+  latest_uses_receive_ = uses_receive(request.opcode());
+  receives_used_ += latest_uses_receive_ ? 1 : 0;
+}
+
+bool Requester::load_pull(const Request& request, Frame& frame, std::uint32_t& most) {
+  std::uint32_t before = 0;  // Bytes that come before the first element that can be pulled.
+  bool found = false;
+  engine_.for_each_source(
+      request, offset_, most, [&](std::span<const std::byte> piece, const Registration* source) {
+        if (found) {
+          return;
+        }
+        if (piece.size() >= smallest_pull && source != nullptr && source->allocation != nullptr) {
+          const Allocation& allocation = *source->allocation;
+          found = wire_.offers.is_mapped(allocation.arena());
+          if (found && before == 0) {
+            frame.carriage = Carriage::pulled;
+            frame.pull = {
+                .arena = allocation.arena().id(),
+                .token = allocation.token(),
+                .offset = static_cast<std::uint64_t>(piece.data() - allocation.arena().bytes().data()),
+                .cell = allocation.block().cell,
+                .size =
+                    static_cast<std::uint32_t>(std::min<std::size_t>(piece.size(), largest_direct_piece))};
+            offset_ += std::min(static_cast<std::uint32_t>(piece.size()), largest_direct_piece);
+          } else if (!found && wire_.offers.suggest_arena(*source)) {
+            wire_.wake_by(Clock::now());
+          }
+        }
+        before += found ? 0 : static_cast<std::uint32_t>(piece.size());
+      });
+  most = found ? before : most;
+  return found && before == 0;
+}
+
+inline bool Requester::load_piece(const Request& request, Frame& frame) {
+  std::uint32_t most = request.length - offset_;
+  if (most >= smallest_pull && detail::is_send(request.opcode()) && load_pull(request, frame, most)) {
+    return true;
+  }
+  const std::span<std::byte> room = requests_.make_room(frame, most);
+  if (room.empty() && most != 0) {
+    hold_ = Hold::ring_full;
+    return false;
+  }
+  if (!engine_.gather(request, offset_, room)) [[unlikely]] {
+    engine_.fail_request(engine_.sent(), CompletionStatus::local_protection_error);
+    return false;
+  }
+  offset_ += static_cast<std::uint32_t>(room.size());
+  return true;
+}
+
+inline bool Requester::send_through_ring(const Request& request) {
+  if (detail::has_response(request.opcode())) {
+    Frame* frame = claim_frame();
+    if (frame == nullptr) {
+      return false;
+    }
+    frame->carriage = Carriage::embedded;
+    if (detail::is_atomic(request.opcode())) {
+      frame->operands = {.compare_or_add = request.compare_or_add(), .swap = request.swap()};
+    }
+    send_frame(request, *frame);
+    response_end_ = engine_.sent() + 1;
+    responses_due_ = true;
+  } else {
+    do {
+      Frame* frame = claim_frame();
+      if (frame == nullptr || !load_piece(request, *frame)) {
+        return false;
+      }
+      send_frame(request, *frame);
+    } while (offset_ != request.length);
+  }
+  finish_in_ring(request);
+  if (request.length != 0 || request.opcode() != SendOpcode::write_with_immediate) {
+    barrier_end_ = ring_end_;
+  }
+  return true;
+}
+
+inline const Grant* Requester::grant_for(const Request& request) noexcept {
+  // Anything doubtful goes through the ring, so that the peer finds the fault and both ends fail as they
+  // should.
+  const Grant* grant = wire_.peer_memory.find(request.remote_key);
+  const bool usable =
+      grant != nullptr && has(grant->registration.access, access_for(request.opcode())) &&
+      grant->registration.covers(request.remote_address, request.length) &&
+      (!detail::is_atomic(request.opcode()) || request.remote_address % sizeof(std::uint64_t) == 0);
+  return usable ? grant : nullptr;
+}
+
+bool Requester::may_overtake(const Request& request) noexcept {
+  // A write may pass immediate data that carries no bytes and is sure of a receive: that cannot fail, and
+  // nothing can tell the order. This is what lets a stream of writes with immediate run without pauses.
+  if (detail::has_response(request.opcode()) || peer_shares_receives_ ||
+      is_within(barrier_end_ - 1, engine_.done(), engine_.sent() - 1)) {
+    return false;
+  }
+  if (static_cast<std::int32_t>(receives_known_ - receives_used_) < 0) {
+    receives_known_ = wire_.theirs.receives_posted.load(std::memory_order_relaxed);
+  }
+  return static_cast<std::int32_t>(receives_known_ - receives_used_) >= 0;
+}
+
+inline Requester::Route Requester::choose_route(const Request& request) {
+  if (request.length == 0 ||
+      (request.opcode() == SendOpcode::write_with_immediate && request.length <= largest_framed_write)) {
+    return Route::ring;
+  }
+  if (grant_for(request) == nullptr) {
+    extra_flags_ = Frame::wants_offer;
+    return Route::ring;
+  }
+  if (ring_is_idle_ || may_overtake(request)) {
+    return Route::direct;
+  }
+  collect();
+  if (!engine_.is_ready()) {
+    return Route::undecided;
+  }
+  if (ring_is_idle_ || may_overtake(request)) {
+    return Route::direct;
+  }
+  if (latest_uses_receive_ && request.length <= largest_queued_copy) {
+    return Route::ring;
+  }
+  hold_ = Hold::earlier_requests;
+  return Route::undecided;
+}
+
+inline void Requester::copy_directly(const Request& request, std::byte* target, std::uint32_t size) noexcept {
+  // Engine::next_request() has checked the local keys under this same hold of the lock, and the
+  // deregistration of one waits for that to end. So the elements need no second look-up.
+  if (request.is(SendFlags::inlined)) {
+    copy_bytes(target, request.inline_data(), size);
+    return;
+  }
+  if (detail::is_atomic(request.opcode())) {
+    const std::uint64_t old =
+        apply_atomic(target, request.opcode(), request.compare_or_add(), request.swap());
+    std::memcpy(to_pointer(request.elements().front().address), &old, sizeof old);
+    return;
+  }
+  std::uint32_t skip = offset_;
+  for (const detail::Sge& element : request.elements()) {
+    const std::uint32_t skipped = std::min(skip, element.length);
+    const std::uint32_t piece = std::min(size, element.length - skipped);
+    std::byte* const local = to_pointer(element.address + skipped);
+    request.opcode() == SendOpcode::read ? copy_bytes(local, target, piece)
+                                         : copy_bytes(target, local, piece);
+    skip -= skipped;
+    target += piece;
+    size -= piece;
+  }
+}
+
+inline bool Requester::run_directly(const Request& request) {
+  for (std::uint32_t copied = 0; offset_ != request.length;) {
+    if (copied >= direct_bytes_per_turn) {
+      hold_ = Hold::own_turn_over;
+      return false;
+    }
+    const Grant* grant = grant_for(request);
+    const std::uint32_t size = std::min(request.length - offset_, largest_direct_piece);
+    const PeerMemory::Copy outcome =
+        grant == nullptr ? PeerMemory::Copy::not_started : wire_.peer_memory.copy(grant->block, [&] {
+          copy_directly(request,
+                        grant->block.start + (request.remote_address - grant->registration.address) + offset_,
+                        size);
+        });
+    if (outcome != PeerMemory::Copy::done) [[unlikely]] {
+      if (!wire_.peer_memory.peer_is_running()) {
+        return false;  // Its status says how the request ends.
+      }
+      if (outcome == PeerMemory::Copy::spoilt && detail::is_atomic(request.opcode())) {
+        engine_.fail_request(engine_.sent(), CompletionStatus::remote_access_error);
+        return false;
+      }
+      // Start again through the ring, and so hear from the peer what has become of the key.
+      offset_ = 0;
+      route_ = Route::ring;
+      return send_through_ring(request);
+    }
+    offset_ += size;
+    copied += size;
+  }
+  if (request.opcode() == SendOpcode::write_with_immediate) {
+    Frame* frame = claim_frame();
+    if (frame == nullptr) {
+      return false;
+    }
+    frame->carriage = Carriage::placed;
+    send_frame(request, *frame);
+    finish_in_ring(request);
+    return true;
+  }
+  engine_.mark_sent(request);
+  if (ring_is_idle_) {
+    engine_.complete_until(engine_.sent());
+  } else if (request.is(SendFlags::signaled)) {
+    nudge();
+  }
+  return true;
+}
+
+inline bool Requester::start(const Request& request) {
+  if (route_ == Route::undecided) {
+    route_ = detail::is_send(request.opcode()) ? Route::ring : choose_route(request);
+  }
+  if (route_ == Route::undecided ||
+      !(route_ == Route::ring ? send_through_ring(request) : run_directly(request))) {
+    return false;
+  }
+  route_ = Route::undecided;
+  offset_ = 0;
+  extra_flags_ = 0;
+  return true;
+}
+
+void Requester::nudge() noexcept {
+  // The peer puts off the receipt for an unsignaled request. One that is half sent will bring a receipt
+  // anyway.
+  if (ring_is_idle_ || nudged_ || (route_ == Route::ring && offset_ != 0)) {
+    return;
+  }
+  if (Frame* frame = requests_.claim()) {
+    frame->carriage = Carriage::nudge;
+    requests_.publish(*frame);
+    published_ = true;
+    nudged_ = true;
+  }
+}
+
+bool Requester::transmit() {
+  const Position sent_before = engine_.sent();
+  const std::uint32_t offset_before = offset_;
+  hold_ = Hold::none;
+  while (const Request* request = engine_.next_request()) {
+    if (!start(*request)) {
+      break;
+    }
+  }
+  if (engine_.sent() != engine_.posted() && hold_ != Hold::ring_full) [[unlikely]] {
+    nudge();
+  }
+  if (std::exchange(published_, false)) {
+    wire_.doorbell.ring(Doorbell::frames);
+  }
+  return engine_.sent() != sent_before || offset_ != offset_before;
+}
+
+void Requester::complete_through(Position end) {
+  // Direct writes that overtook the last frames are done when those are.
+  ring_is_idle_ = end == ring_end_;
+  engine_.complete_until(ring_is_idle_ ? engine_.sent() : end);
+}
+
+bool Requester::take_responses() {
+  std::uint32_t taken = 0;
+  for (; taken < response_frames && responses_.has_frame() && engine_.is_ready(); ++taken) {
+    const Frame frame = responses_.read();
+    const std::span<const std::byte> bytes = responses_.bytes_of(frame);
+    if (frame.position - engine_.done() >= engine_.sent() - engine_.done()) {
+      throw_nonsense("a response to no request");
+    }
+    const Request& request = engine_.request(frame.position);
+    if (!detail::has_response(request.opcode()) || response_offset_ > request.length ||
+        bytes.size() > request.length - response_offset_) {
+      throw_nonsense("a response that does not fit its request");
+    }
+    if (!engine_.scatter(request.elements(), response_offset_, bytes)) {
+      engine_.complete_until(frame.position);
+      engine_.fail_request(frame.position, CompletionStatus::local_protection_error);
+      return true;
+    }
+    responses_.pop(frame);
+    response_offset_ += static_cast<std::uint32_t>(bytes.size());
+    if (response_offset_ == request.length) {
+      response_offset_ = 0;
+      responses_due_ = frame.position + 1 != response_end_;
+      complete_through(frame.position + 1);
+    }
+    responses_.write_receipt(0);
+    wire_.doorbell.ring(Doorbell::receipts);
+  }
+  return taken != 0;
+}
+
+bool Requester::collect() {
+  if (ring_is_idle_) {
+    return false;
+  }
+  // The receipt is read first: the responses to all that it covers are then in the ring, and are taken below.
+  const Receipt& receipt = wire_.theirs.request_receipt;
+  const std::uint32_t frames = receipt.frames.load(std::memory_order_acquire);
+  const Position end = receipt.requests.load(std::memory_order_acquire);
+  const bool responded = responses_due_ && take_responses();
+  if (std::exchange(receipt_seen_, frames) == frames) {
+    return responded;
+  }
+  if (!ring_is_idle_ && is_within(end, engine_.done(), engine_.sent())) {
+    complete_through(end);
+  }
+  return true;
+}
+
+bool Requester::advance() {
+  const bool collected = collect();
+  if (engine_.sent() == engine_.posted()) {
+    return collected;
+  }
+  return transmit() || collected;
+}
+
+bool Requester::has_work() const noexcept {
+  if (!is_waiting()) {
+    return false;
+  }
+  return hold_ == Hold::own_turn_over || (hold_ == Hold::ring_full && requests_.may_have_room()) ||
+         (responses_due_ && responses_.has_frame()) ||
+         (!ring_is_idle_ &&
+          wire_.theirs.request_receipt.frames.load(std::memory_order_acquire) != receipt_seen_);
+}
+
+void Requester::take_refusal(Position position, CompletionStatus status) {
+  collect();
+  if (!engine_.is_ready()) {
+    return;
+  }
+  if (!is_within(position, engine_.done(), engine_.sent()) || position == engine_.posted()) {
+    throw_nonsense("a refusal of no request");
+  }
+  engine_.complete_until(position);
+  engine_.fail_request(position, status);
+}
+
+}  // namespace verbena::software::shm

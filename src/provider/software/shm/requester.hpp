@@ -1,0 +1,79 @@
+#pragma once
+
+#include "provider/software/shm/wire.hpp"
+
+namespace verbena::software::shm {
+
+/// Carries out this end's requests: directly on the peer's memory where that has been granted and the order
+/// of requests allows, and otherwise through the ring, for the peer to carry out.
+class Requester {
+ public:
+  Requester(Wire& wire, bool peer_shares_receives) noexcept;
+
+  /// Starts what can be started. Returns whether anything moved.
+  bool transmit();
+  /// Takes the peer's responses and receipts, and starts what was waiting for them.
+  bool progress() { return is_waiting() && advance(); }
+  /// Completes all that the peer is known to have carried out.
+  bool collect();
+  /// Fails the request that the peer turned down.
+  void take_refusal(Position position, CompletionStatus status);
+
+  /// Whether anybody is waiting for the peer to get further.
+  [[nodiscard]] bool is_waiting() const noexcept {
+    return engine_.owes_completion() || responses_due_ || engine_.sent() != engine_.posted();
+  }
+  /// Whether progress() would do something.
+  [[nodiscard]] bool has_work() const noexcept;
+  void trim() noexcept { requests_.trim(); }
+
+ private:
+  enum class Route : std::uint8_t { undecided, ring, direct };
+  /// Why the next request has not gone.
+  enum class Hold : std::uint8_t { none, ring_full, earlier_requests, own_turn_over };
+
+  bool advance();
+  bool start(const Request& request);
+  Route choose_route(const Request& request);
+  [[nodiscard]] const Grant* grant_for(const Request& request) noexcept;
+  bool may_overtake(const Request& request) noexcept;
+
+  bool run_directly(const Request& request);
+  void copy_directly(const Request& request, std::byte* target, std::uint32_t size) noexcept;
+  bool send_through_ring(const Request& request);
+  bool load_piece(const Request& request, Frame& frame);
+  bool load_pull(const Request& request, Frame& frame, std::uint32_t& most);
+  Frame* claim_frame() noexcept;
+  void send_frame(const Request& request, Frame& frame) noexcept;
+  void finish_in_ring(const Request& request) noexcept;
+  void nudge() noexcept;
+
+  bool take_responses();
+  void complete_through(Position end);
+
+  Wire& wire_;
+  Engine& engine_;
+  Producer<request_frames> requests_;
+  Consumer<response_frames> responses_;
+
+  Route route_ = Route::undecided;  // These two are of the request at Engine::sent().
+  std::uint32_t offset_ = 0;
+  Hold hold_ = Hold::none;
+  std::uint8_t extra_flags_ = 0;
+  bool published_ = false;
+  bool nudged_ = false;
+  bool responses_due_ = false;
+  bool latest_uses_receive_ = false;
+  const bool peer_shares_receives_;
+
+  Position ring_end_ = 0;      // After the latest request that went through the ring,
+  Position barrier_end_ = 0;   // of those that nothing may overtake,
+  Position response_end_ = 0;  // and of those that get a response.
+  std::uint32_t response_offset_ = 0;
+  std::uint32_t receipt_seen_ = 0;
+  std::uint32_t receives_used_ = 0;
+  std::uint32_t receives_known_ = 0;
+  bool ring_is_idle_ = true;  // Every request that went through it is done.
+};
+
+}  // namespace verbena::software::shm

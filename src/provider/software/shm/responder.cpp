@@ -1,0 +1,276 @@
+#include "provider/software/shm/responder.hpp"
+
+namespace verbena::software::shm {
+namespace {
+
+// A turn is bounded, so that a busy connection does not starve the others of its queue.
+constexpr std::uint32_t frames_per_turn = 64;
+constexpr std::uint64_t bytes_per_turn = 256 * 1024;
+constexpr std::uint32_t most_unreceipted = request_frames / 4;
+/// The producer may be waiting for the room that a piece of this size leaves.
+constexpr std::uint32_t piece_worth_a_receipt = bulk_bytes / most_unreceipted / 2;
+
+}  // namespace
+
+Responder::Responder(Wire& wire, std::uint8_t receiver_not_ready_retries) noexcept
+    : wire_(wire),
+      engine_(wire.engine),
+      requests_(wire.segment.requests[wire.peer()], wire.segment.request_bulk[wire.peer()],
+                wire.mine.request_receipt),
+      responses_(wire.segment.responses[wire.me], wire.segment.response_bulk[wire.me],
+                 wire.theirs.response_receipt),
+      retries_(receiver_not_ready_retries) {
+  on_receives_posted();
+}
+
+void Responder::write_receipt() noexcept {
+  if (requests_.unreceipted() != 0) {
+    requests_.write_receipt(carried_out_);
+    wire_.doorbell.ring(Doorbell::receipts);
+  }
+}
+
+bool Responder::refuse(Position position, CompletionStatus status) noexcept {
+  hold_ = Hold::refused;
+  write_receipt();
+  wire_.mine.status.refused_position.store(position, std::memory_order_relaxed);
+  wire_.mine.status.refusal.store(static_cast<std::uint32_t>(status), std::memory_order_release);
+  wire_.announce_status();
+  return false;
+}
+
+bool Responder::refuse_and_fail(const Frame& frame, CompletionStatus status, std::string_view why) {
+  refuse(frame.position, status);
+  const std::string_view operation = to_string(provider::completion_opcode(detail::SendOpcode{frame.opcode}));
+  engine_.fail(Error(status, fmt::format("serve a {} from {}", operation, wire_.host.peer_name()),
+                     fmt::format("{} ({} bytes at {:#x})", why, frame.length, frame.address)));
+  return false;
+}
+
+inline const Receive* Responder::receive_for(const Frame& frame) {
+  if (const Receive* receive = engine_.claim_receive()) [[likely]] {
+    return receive;
+  }
+  hold_ = Hold::receive;
+  if (std::exchange(starved_, frame.position) != frame.position) {
+    auto& count = wire_.mine.receiver_not_ready;
+    count.store(count.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed);
+    patience_ends_ =
+        retries_ == retry_forever ? Deadline::max() : Clock::now() + retries_ * receiver_not_ready_interval;
+  }
+  check_patience();
+  return nullptr;
+}
+
+void Responder::check_patience() {
+  if (hold_ != Hold::receive || patience_ends_ == Deadline::max()) {
+    return;
+  }
+  if (Clock::now() >= patience_ends_) {
+    refuse(starved_.value(), CompletionStatus::receiver_not_ready);
+  } else {
+    wire_.wake_by(patience_ends_);
+  }
+}
+
+inline void Responder::check_piece(const Frame& frame, std::size_t size) const {
+  if (offset_ > frame.length || size > frame.length - offset_) [[unlikely]] {
+    throw_nonsense("a piece that goes past the end of its message");
+  }
+}
+
+inline bool Responder::finish_piece(const Frame& frame, std::size_t size, Opcode opcode) {
+  offset_ += static_cast<std::uint32_t>(size);
+  bytes_this_turn_ += size;
+  if (offset_ != frame.length) {
+    return true;
+  }
+  offset_ = 0;
+  carried_out_ = frame.position + 1;
+  if (opcode >= Opcode::receive) {
+    engine_.complete_receive({.length = frame.length,
+                              .opcode = opcode,
+                              .solicited = (frame.flags & Frame::solicited) != 0,
+                              .has_immediate = detail::has_immediate(detail::SendOpcode{frame.opcode}),
+                              .immediate = frame.immediate});
+  }
+  return true;
+}
+
+bool Responder::pull_send(const Frame& frame, const Receive& receive) {
+  check_piece(frame, frame.pull.size);
+  const PeerBlock source = wire_.peer_memory.locate(frame.pull);
+  bool placed = false;
+  const auto copy = [&] {
+    placed = engine_.scatter(receive.elements(), offset_, {source.start, frame.pull.size});
+  };
+  if (source.start == nullptr || wire_.peer_memory.copy(source, copy) != PeerMemory::Copy::done) {
+    // The sender has taken its memory back. The receive stays posted.
+    return refuse(frame.position, CompletionStatus::local_protection_error);
+  }
+  if (!placed) {
+    engine_.fail_receive(CompletionStatus::local_protection_error);
+    return refuse(frame.position, CompletionStatus::remote_operation_error);
+  }
+  return finish_piece(frame, frame.pull.size, Opcode::receive);
+}
+
+inline bool Responder::place_send(const Frame& frame) {
+  const Receive* receive = receive_for(frame);
+  if (receive == nullptr) [[unlikely]] {
+    return false;
+  }
+  if (frame.length > receive->capacity) [[unlikely]] {
+    engine_.fail_receive(
+        CompletionStatus::local_length_error,
+        fmt::format("the message has {} bytes, but the receive holds {}", frame.length, receive->capacity));
+    return refuse(frame.position, CompletionStatus::remote_invalid_request);
+  }
+  if (frame.carriage == Carriage::pulled) {
+    return pull_send(frame, *receive);
+  }
+  const std::span<const std::byte> bytes = requests_.bytes_of(frame);
+  check_piece(frame, bytes.size());
+  if (!engine_.scatter(receive->elements(), offset_, bytes)) [[unlikely]] {
+    engine_.fail_receive(CompletionStatus::local_protection_error);
+    return refuse(frame.position, CompletionStatus::remote_operation_error);
+  }
+  return finish_piece(frame, bytes.size(), Opcode::receive);
+}
+
+/// The whole range is checked for every piece: a bad request changes nothing, and a key may go at any time.
+inline std::byte* Responder::target_of(const Frame& frame) {
+  const Registration* registration = engine_.keys().find(frame.key, frame.address, frame.length,
+                                                         access_for(detail::SendOpcode{frame.opcode}));
+  if (registration == nullptr) [[unlikely]] {
+    refuse_and_fail(frame, CompletionStatus::remote_access_error,
+                    "its key does not grant that access to that range");
+    return nullptr;
+  }
+  if ((frame.flags & Frame::wants_offer) != 0 && registration->allocation != nullptr &&
+      wire_.offers.suggest_key(frame.key)) {
+    wire_.wake_by(Clock::now());
+  }
+  return to_pointer(frame.address);
+}
+
+inline bool Responder::place_write(const Frame& frame) {
+  const bool notifies = detail::has_immediate(detail::SendOpcode{frame.opcode});
+  const Opcode opcode = notifies ? Opcode::receive_write_immediate : Opcode::write;
+  if (notifies && receive_for(frame) == nullptr) {
+    return false;
+  }
+  if (frame.carriage == Carriage::placed || frame.length == 0) {
+    check_piece(frame, frame.length);
+    return finish_piece(frame, frame.length, opcode);
+  }
+  const std::span<const std::byte> bytes = requests_.bytes_of(frame);
+  check_piece(frame, bytes.size());
+  std::byte* target = target_of(frame);
+  if (target == nullptr) {
+    return false;
+  }
+  copy_bytes(target + offset_, bytes.data(), bytes.size());
+  return finish_piece(frame, bytes.size(), opcode);
+}
+
+bool Responder::answer_read(const Frame& frame) {
+  check_piece(frame, 0);
+  const std::byte* source = frame.length == 0 ? nullptr : target_of(frame);
+  if (source == nullptr && frame.length != 0) {
+    return false;
+  }
+  do {
+    const std::uint32_t left = frame.length - offset_;
+    Frame* response = responses_.claim();
+    const std::span<std::byte> room =
+        response != nullptr ? responses_.make_room(*response, left) : std::span<std::byte>();
+    if (response == nullptr || (room.empty() && left != 0)) {
+      hold_ = Hold::response_room;
+      return false;
+    }
+    if (source != nullptr) {
+      copy_bytes(room.data(), source + offset_, room.size());
+    }
+    response->position = frame.position;
+    responses_.publish(*response);
+    wire_.doorbell.ring(Doorbell::frames);
+    finish_piece(frame, room.size(), Opcode::read);
+  } while (offset_ != 0 && bytes_this_turn_ < bytes_per_turn);
+  return offset_ == 0;
+}
+
+bool Responder::answer_atomic(const Frame& frame) {
+  if (frame.length != sizeof(std::uint64_t) || offset_ != 0) {
+    throw_nonsense("an atomic that is not 8 bytes long");
+  }
+  if (frame.address % sizeof(std::uint64_t) != 0) {
+    return refuse_and_fail(frame, CompletionStatus::remote_invalid_request,
+                           "its address is not a multiple of 8");
+  }
+  std::byte* target = target_of(frame);
+  if (target == nullptr) {
+    return false;
+  }
+  Frame* response = responses_.claim();
+  if (response == nullptr) {
+    hold_ = Hold::response_room;
+    return false;
+  }
+  const std::uint64_t old = apply_atomic(target, detail::SendOpcode{frame.opcode},
+                                         frame.operands.compare_or_add, frame.operands.swap);
+  std::memcpy(responses_.make_room(*response, sizeof old).data(), &old, sizeof old);
+  response->position = frame.position;
+  responses_.publish(*response);
+  wire_.doorbell.ring(Doorbell::frames);
+  return finish_piece(frame, sizeof old, Opcode::fetch_add);
+}
+
+inline bool Responder::carry_out(const Frame& frame) {
+  if (frame.carriage == Carriage::nudge) [[unlikely]] {
+    return true;
+  }
+  switch (detail::SendOpcode{frame.opcode}) {
+    case detail::SendOpcode::send:
+    case detail::SendOpcode::send_with_immediate:
+      return place_send(frame);
+    case detail::SendOpcode::write:
+    case detail::SendOpcode::write_with_immediate:
+      return place_write(frame);
+    case detail::SendOpcode::read:
+      return answer_read(frame);
+    case detail::SendOpcode::compare_swap:
+    case detail::SendOpcode::fetch_add:
+      return answer_atomic(frame);
+  }
+  throw_nonsense("an unknown operation");
+}
+
+bool Responder::serve() {
+  hold_ = Hold::none;
+  bytes_this_turn_ = 0;
+  empty_polls_ = 0;
+  bool receipt_is_due = false;
+  for (std::uint32_t served = 0; served < frames_per_turn && requests_.has_frame(); ++served) {
+    const Frame frame = requests_.read();
+    const std::uint64_t bytes_before = bytes_this_turn_;
+    if (!carry_out(frame)) [[unlikely]] {
+      receipt_is_due = true;
+      break;
+    }
+    requests_.pop(frame);
+    receipt_is_due |= frame.carriage == Carriage::nudge || (frame.flags & Frame::wants_receipt) != 0;
+    if (bytes_this_turn_ - bytes_before >= piece_worth_a_receipt) {
+      write_receipt();
+    }
+    if (bytes_this_turn_ >= bytes_per_turn || !engine_.is_ready()) {
+      break;
+    }
+  }
+  if (receipt_is_due || requests_.unreceipted() >= most_unreceipted) {
+    write_receipt();
+  }
+  return true;
+}
+
+}  // namespace verbena::software::shm

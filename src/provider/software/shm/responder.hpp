@@ -1,0 +1,76 @@
+#pragma once
+
+#include "provider/software/shm/wire.hpp"
+
+namespace verbena::software::shm {
+
+/// Carries out the peer's requests, in order. One that finds no receive, or no room for its response, stays
+/// at the head of the ring, and those behind it wait.
+class Responder {
+ public:
+  Responder(Wire& wire, std::uint8_t receiver_not_ready_retries) noexcept;
+
+  /// Returns whether anything moved.
+  bool progress() {
+    if (has_work()) {
+      return serve();
+    }
+    // A receipt that nobody asked for waits for a lull, since writing it may cost a cache miss.
+    constexpr std::uint32_t lull = 64;
+    if (requests_.unreceipted() != 0 && ++empty_polls_ == lull) [[unlikely]] {
+      write_receipt();
+    }
+    return false;
+  }
+  [[nodiscard]] bool has_work() const noexcept {
+    return hold_ == Hold::none ? requests_.has_frame()
+                               : hold_ == Hold::response_room && responses_.may_have_room();
+  }
+  [[nodiscard]] bool is_waiting_for_room() const noexcept { return hold_ == Hold::response_room; }
+
+  void on_receives_posted() noexcept {
+    wire_.mine.receives_posted.store(engine_.receives_posted(), std::memory_order_relaxed);
+    if (hold_ == Hold::receive) [[unlikely]] {
+      hold_ = Hold::none;
+    }
+  }
+  /// Gives up on a send whose time to find a receive is over.
+  void check_patience();
+  /// Tells the peer of all that has been carried out.
+  void write_receipt() noexcept;
+  void trim() noexcept { responses_.trim(); }
+
+ private:
+  enum class Hold : std::uint8_t { none, receive, response_room, refused };
+
+  // Those that return a bool say whether the frame is finished with.
+  bool serve();
+  bool carry_out(const Frame& frame);
+  bool place_send(const Frame& frame);
+  bool pull_send(const Frame& frame, const Receive& receive);
+  bool place_write(const Frame& frame);
+  bool answer_read(const Frame& frame);
+  bool answer_atomic(const Frame& frame);
+  bool finish_piece(const Frame& frame, std::size_t size, Opcode opcode);
+  void check_piece(const Frame& frame, std::size_t size) const;
+  const Receive* receive_for(const Frame& frame);
+  std::byte* target_of(const Frame& frame);
+  bool refuse(Position position, CompletionStatus status) noexcept;
+  bool refuse_and_fail(const Frame& frame, CompletionStatus status, std::string_view why);
+
+  Wire& wire_;
+  Engine& engine_;
+  Consumer<request_frames> requests_;
+  Producer<response_frames> responses_;
+
+  Hold hold_ = Hold::none;
+  const std::uint8_t retries_;
+  std::uint32_t offset_ = 0;  // Into the request at the head of the ring.
+  Position carried_out_ = 0;
+  std::uint32_t empty_polls_ = 0;
+  std::uint64_t bytes_this_turn_ = 0;
+  std::optional<Position> starved_;  // The latest request that found no receive.
+  Deadline patience_ends_ = Deadline::max();
+};
+
+}  // namespace verbena::software::shm

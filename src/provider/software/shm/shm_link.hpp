@@ -1,0 +1,11 @@
+#pragma once
+
+#include "provider/software/link.hpp"
+
+namespace verbena::software::shm {
+
+/// The link over shared memory. `socket` is a connected Unix socket whose peer is the same user.
+std::unique_ptr<Link> make_link(Role role, base::Descriptor socket, const provider::Path& path,
+                                LinkHost& host);
+
+}  // namespace verbena::software::shm
