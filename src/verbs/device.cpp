@@ -55,10 +55,6 @@ Device Device::open(std::string_view name) {
   if (Device device = software(); name == device.name()) {
     return device;
   }
-  const std::string operation = fmt::format("open device '{}'", name);
-  if (const auto missing = why_unavailable(Transport::hardware)) {
-    throw base::restate(*missing, operation);
-  }
   std::string names;
   for (const Device& device : list(TransportSet::all())) {
     if (device.name() == name) {
@@ -66,7 +62,9 @@ Device Device::open(std::string_view name) {
     }
     names += (names.empty() ? "" : ", ") + device.name();
   }
-  throw Error(Errc::unsupported, operation, "there is no such device", "choose from " + names);
+  const auto missing = why_unavailable(Transport::hardware);
+  throw Error(Errc::unsupported, fmt::format("open device '{}'", name),
+              missing ? missing->cause() : "there is no such device", "choose from " + names);
 }
 
 Device Device::software() { return Internals::wrap<Device>(software::device()); }
