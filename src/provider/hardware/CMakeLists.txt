@@ -1,1 +1,20 @@
-verbena_sources(verbena_objects hardware.cpp)
+verbena_sources(
+  verbena_objects
+  adapter.cpp
+  cm_id.cpp
+  completion_channel.cpp
+  completion_queue.cpp
+  connection.cpp
+  connection_events.cpp
+  event_thread.cpp
+  hardware.cpp
+  keepalive.cpp
+  layout.cpp
+  ledger.cpp
+  library.cpp
+  listener.cpp
+  memory.cpp
+  post_lock.cpp
+  posting.cpp
+  queue_pair.cpp
+  shared_receive_queue.cpp)

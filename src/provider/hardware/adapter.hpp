@@ -1,0 +1,44 @@
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <vector>
+
+#include "provider/device.hpp"
+#include "provider/hardware/library.hpp"
+
+namespace verbena::hardware {
+
+/// An open RDMA device. It has a context of its own, not librdmacm's: that one would be shared with a forked
+/// child and with other users of librdmacm, who would take its asynchronous events.
+class Adapter final : public provider::Device {
+ public:
+  /// The adapters that exist now. Throws Errc::unsupported, with the cause, if there is none.
+  static std::vector<std::shared_ptr<Adapter>> list();
+  /// The adapter that `id` is bound to.
+  static std::shared_ptr<Adapter> of(const rdma_cm_id& id);
+
+  explicit Adapter(Native<ibv_context> context);
+
+  [[nodiscard]] std::vector<PortInfo> ports() const override;
+  std::shared_ptr<provider::ProtectionDomain> create_protection_domain() override;
+  std::shared_ptr<provider::CompletionChannel> create_completion_channel() override;
+  std::shared_ptr<provider::CompletionQueue> create_completion_queue(
+      provider::CompletionQueueSetup setup) override;
+  [[nodiscard]] ibv_context* native_handle() const noexcept override { return context_.get(); }
+
+  /// Passes each waiting asynchronous event to what it affects. Only for the event thread.
+  void dispatch_events();
+
+  /// The event thread then tells the connections, and lets go of the adapter.
+  void mark_removed() noexcept;
+  [[nodiscard]] bool is_removed() const noexcept { return removed_.load(); }
+
+ private:
+  void dispatch(ibv_async_event& event);
+
+  Native<ibv_context> context_;
+  std::atomic<bool> removed_ = false;
+};
+
+}  // namespace verbena::hardware

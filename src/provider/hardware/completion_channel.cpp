@@ -1,0 +1,69 @@
+#include "provider/hardware/completion_channel.hpp"
+
+#include <sys/epoll.h>
+
+#include "provider/device.hpp"
+#include "provider/hardware/completion_queue.hpp"
+
+namespace verbena::hardware {
+namespace {
+
+constexpr std::string_view creating_channel = "create a completion channel";
+
+}  // namespace
+
+Interrupts::Interrupts(ibv_context* context)
+    : native_(own(library().ibv_create_comp_channel(context), creating_channel)) {
+  make_non_blocking(native_->fd);
+}
+
+bool Interrupts::dispatch() noexcept {
+  const std::scoped_lock lock(mutex_);
+  ibv_cq* native = nullptr;
+  void* queue = nullptr;
+  while (library().ibv_get_cq_event(native_.get(), &native, &queue) == 0) {
+    library().ibv_ack_cq_events(native, 1);
+    static_cast<CompletionQueue*>(queue)->on_interrupt();
+  }
+  return errno == EAGAIN;
+}
+
+void Interrupts::destroy(Native<ibv_cq> queue) noexcept {
+  const std::scoped_lock lock(mutex_);
+  queue.reset();
+}
+
+CompletionChannel::CompletionChannel(const std::shared_ptr<provider::Device>& adapter)
+    : provider::CompletionChannel(adapter),
+      interrupts_(std::make_shared<Interrupts>(adapter->native_handle())),
+      either_(base::Descriptor::open(creating_channel, [] { return ::epoll_create1(EPOLL_CLOEXEC); })) {
+  for (const int member : {interrupts_->native_handle()->fd, has_notified_.descriptor()}) {
+    epoll_event readable{.events = EPOLLIN, .data = {}};
+    base::check_call(::epoll_ctl(either_.get(), EPOLL_CTL_ADD, member, &readable), creating_channel);
+  }
+}
+
+std::shared_ptr<provider::CompletionQueue> CompletionChannel::take_event() {
+  const bool device_exists = interrupts_->dispatch();
+  const std::scoped_lock lock(mutex_);
+  if (notified_.empty()) {
+    if (!device_exists) {
+      throw Error(Errc::device_failure, "wait for a completion event", "the device has been removed");
+    }
+    return nullptr;
+  }
+  auto queue = notified_.front().lock();
+  notified_.pop_front();
+  if (notified_.empty()) {
+    has_notified_.clear();
+  }
+  return queue;
+}
+
+void CompletionChannel::notify(std::weak_ptr<provider::CompletionQueue> queue) {
+  const std::scoped_lock lock(mutex_);
+  notified_.push_back(std::move(queue));
+  has_notified_.raise();
+}
+
+}  // namespace verbena::hardware

@@ -1,0 +1,82 @@
+#include "provider/hardware/ledger.hpp"
+
+#include <algorithm>
+
+#include "verbena/verbs/work_request.hpp"
+
+namespace verbena::hardware {
+
+std::uint32_t Ledger::size() const noexcept {
+  const std::ptrdiff_t distance = tail() - head_.load(std::memory_order_acquire);
+  return static_cast<std::uint32_t>(distance < 0 ? distance + std::ssize(ring_) : distance);
+}
+
+std::uint64_t Ledger::total() const noexcept {
+  return (laps_ * ring_.size()) +
+         static_cast<std::uint64_t>(tail_.load(std::memory_order_relaxed) - ring_.data());
+}
+
+void Ledger::push(const Entry& entry) noexcept {
+  Entry* const place = tail();
+  if (place != tail_.load(std::memory_order_relaxed)) {
+    ++laps_;
+    allowed_end_ = ring_.data();
+  }
+  *place = entry;
+  tail_.store(place + 1, std::memory_order_release);
+}
+
+void Ledger::unpush(std::uint32_t count) noexcept {
+  const std::uint64_t remaining = total() - count;
+  laps_ = remaining / ring_.size();
+  allowed_end_ = ring_.data();
+  tail_.store(&ring_[remaining % ring_.size()], std::memory_order_release);
+}
+
+void Ledger::allow(std::uint32_t count) noexcept {
+  Entry* const place = tail_.load(std::memory_order_relaxed);
+  allowed_end_ = place + std::min<std::ptrdiff_t>(count, ring_.data() + ring_.size() - place);
+}
+
+std::optional<Ledger::Entry> Ledger::oldest() const noexcept {
+  const Entry* const head = head_.load(std::memory_order_relaxed);
+  return head != tail() ? std::optional(*head) : std::nullopt;
+}
+
+void Ledger::drop_oldest() noexcept {
+  head_.store(wrapped(head_.load(std::memory_order_relaxed) + 1), std::memory_order_release);
+}
+
+std::optional<Ledger::Entry> Ledger::retire(std::uint64_t id, bool any_may_report) noexcept {
+  constexpr auto signaled = static_cast<std::uint32_t>(SendFlags::signaled);
+  const auto is_awaited = [](const Entry& entry) {
+    return (entry.operation.flags & (signaled | reported)) == signaled;
+  };
+  const auto matches = [&](const Entry& entry) {
+    return entry.id == id && (any_may_report ? (entry.operation.flags & reported) == 0 : is_awaited(entry));
+  };
+
+  Entry* const head = head_.load(std::memory_order_relaxed);
+  const Entry* const end = tail();
+  Entry* found = head;
+  while (found != end && !matches(*found)) {
+    found = wrapped(found + 1);
+  }
+  if (found == end) {
+    return std::nullopt;
+  }
+  const Entry retired = *found;
+  found->operation.flags |= reported;
+
+  // siw completes a send ahead of an earlier read, so the head stops at what is still awaited.
+  Entry* new_head = head;
+  for (Entry* entry = head; entry != end && !is_awaited(*entry); entry = wrapped(entry + 1)) {
+    if ((entry->operation.flags & reported) != 0) {
+      new_head = wrapped(entry + 1);
+    }
+  }
+  head_.store(new_head, std::memory_order_release);
+  return retired;
+}
+
+}  // namespace verbena::hardware

@@ -1,0 +1,69 @@
+#include "provider/hardware/library.hpp"
+
+#include <dlfcn.h>
+#include <fcntl.h>
+#include <sys/resource.h>
+
+#include <variant>
+
+#include "base/errors.hpp"
+
+namespace verbena::hardware {
+namespace {
+
+/// Passes on what the loader found, or throws its own reason.
+void* check_loaded(void* found) {
+  if (found == nullptr) {
+    // NOLINTNEXTLINE(concurrency-mt-unsafe): glibc keeps the message for each thread.
+    throw Error(Errc::unsupported, "load the RDMA libraries", ::dlerror(),
+                "install rdma-core (on Debian: librdmacm1, libibverbs1 and ibverbs-providers)");
+  }
+  return found;
+}
+
+/// librdmacm brings libibverbs with it, and a look-up searches both. Neither is ever unloaded.
+std::variant<Library, Error> load_library() {
+  try {
+    void* handle = check_loaded(::dlopen("librdmacm.so.1", RTLD_NOW | RTLD_LOCAL));
+    Library loaded;
+#define VERBENA_RESOLVE(name, version) \
+  loaded.name = reinterpret_cast<decltype(loaded.name)>(check_loaded(::dlvsym(handle, #name, version)));
+    VERBENA_RDMA_FUNCTIONS(VERBENA_RESOLVE)
+#undef VERBENA_RESOLVE
+    return loaded;
+  } catch (const Error& error) {
+    return error;
+  }
+}
+
+}  // namespace
+
+const Library& library() {
+  // Never destroyed: the event thread runs on while the process exits.
+  static const auto& outcome = *new auto(load_library());
+  if (const auto* error = std::get_if<Error>(&outcome)) {
+    throw *error;
+  }
+  return std::get<Library>(outcome);
+}
+
+Error verb_error(int number, std::string_view operation) {
+  rlimit limit{};
+  ::getrlimit(RLIMIT_MEMLOCK, &limit);
+  // The kernel answers EPERM for a limit of zero.
+  if (limit.rlim_cur != RLIM_INFINITY && (number == ENOMEM || (number == EPERM && limit.rlim_cur == 0))) {
+    return {Errc::limit_reached, operation,
+            fmt::format("the memory cannot be locked, and the memlock limit is {} bytes", limit.rlim_cur),
+            "raise it with ulimit -l, in /etc/security/limits.conf, or with LimitMEMLOCK= for a service"};
+  }
+  if (number == EFAULT) {
+    return {Errc::invalid_argument, operation, "the memory is not mapped, or not with the rights asked for"};
+  }
+  return base::errno_error(number == EIO ? ENODEV : number, operation);
+}
+
+void make_non_blocking(int descriptor) {
+  base::check_call(::fcntl(descriptor, F_SETFL, O_NONBLOCK), "make a descriptor non-blocking");
+}
+
+}  // namespace verbena::hardware

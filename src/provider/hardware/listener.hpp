@@ -1,0 +1,35 @@
+#pragma once
+
+#include <mutex>
+
+#include "provider/connection.hpp"
+#include "provider/hardware/event_thread.hpp"
+
+namespace verbena::hardware {
+
+/// A bound `rdma_cm_id`. On a wildcard it has no adapter: each request brings its own.
+class Listener final : public provider::Listener,
+                       public Watcher,
+                       public std::enable_shared_from_this<Listener> {
+ public:
+  Listener(const SocketAddress& address, const ConnectionOptions& options);
+  ~Listener() override;
+
+  [[nodiscard]] SocketAddress address() const override { return address_; }
+  void listen(std::uint32_t backlog, provider::RequestHandler handler) override;
+  void close() noexcept override;
+
+  void on_cm_event(CmEvent event) override;
+
+ private:
+  const ConnectionOptions options_;
+  SocketAddress address_;
+  std::weak_ptr<Adapter> adapter_;
+  WatcherKey key_ = WatcherKey::none;
+
+  std::mutex mutex_;  // Guards all below.
+  Native<rdma_cm_id> id_;
+  provider::RequestHandler handler_;
+};
+
+}  // namespace verbena::hardware

@@ -1,0 +1,256 @@
+// Posting to a queue pair. A chain is an array whose requests are linked in order, and goes to the driver as
+// it is.
+
+#include <algorithm>
+
+#include "provider/hardware/completion_queue.hpp"
+#include "provider/hardware/queue_pair.hpp"
+
+namespace verbena::hardware {
+
+using detail::ReceiveWr;
+using detail::SendWr;
+
+namespace {
+
+/// Ends a chain after `last` for as long as it lives.
+template <typename Wr>
+class ChainCut {
+ public:
+  explicit ChainCut(Wr& last) noexcept : last_(last), rest_(std::exchange(last.next, nullptr)) {}
+  ChainCut(const ChainCut&) = delete;
+  ChainCut& operator=(const ChainCut&) = delete;
+  ~ChainCut() { last_.next = rest_; }
+
+ private:
+  Wr& last_;
+  Wr* rest_;
+};
+
+Ledger::Entry entry_for(const SendWr& request, std::uint32_t added_flags = 0) noexcept {
+  return {.id = request.id, .operation = {.opcode = request.opcode, .flags = request.flags | added_flags}};
+}
+
+Opcode reported_opcode(const SendWr& request) noexcept { return provider::completion_opcode(request.opcode); }
+Opcode reported_opcode(const ReceiveWr& /*request*/) noexcept { return Opcode::receive; }
+
+template <typename Wr>
+std::uint32_t count_of(std::span<Wr> chain) noexcept {
+  return static_cast<std::uint32_t>(chain.size());
+}
+
+}  // namespace
+
+detail::PostEntry<SendWr> QueuePair::send_entry(std::uint32_t /*longest*/) noexcept {
+  return {.post = &post_sends, .queue = this};
+}
+
+detail::PostEntry<SendWr> QueuePair::prepared_send_entry(std::span<const SendWr> chain) noexcept {
+  return {.post = chain.size() == 1 && chain.front().element_count == 1 ? &post_one_send : &post_sends,
+          .queue = this};
+}
+
+detail::PostEntry<ReceiveWr> QueuePair::receive_entry(std::uint32_t /*longest*/) noexcept {
+  return {.post = &post_receives, .queue = this};
+}
+
+// The common case, with every instruction counted by a test. The request's shape was checked when it was
+// prepared, and the driver refuses an edit that makes it too long to go inline. The ledger's allowance is
+// zero unless the queue pair is ready and has a free slot.
+PostResult QueuePair::post_one_send(void* queue, SendWr* request, std::uint32_t count) noexcept {
+  auto& self = *static_cast<QueuePair*>(queue);
+  if (request->element_count != 1 || !self.send_lock_.try_lock()) [[unlikely]] {
+    return post_sends(queue, request, count);
+  }
+  if (!self.sends_.try_push(entry_for(*request))) [[unlikely]] {
+    return self.post_sends_and_unlock(request, count);
+  }
+  self.bytes_sent_ += request->elements->length;
+  const int number = self.device_post_send_(self.native_.get(), reinterpret_cast<ibv_send_wr*>(request),
+                                            &self.refused_send_);
+  if (number != 0) [[unlikely]] {
+    return self.settle_one_send_and_unlock(number);
+  }
+  self.send_lock_.unlock();
+  return {Errc::none, 1};
+}
+
+[[gnu::noinline]] PostResult QueuePair::settle_one_send_and_unlock(int number) noexcept {
+  const std::lock_guard lock(send_lock_, std::adopt_lock);
+  const auto* request = reinterpret_cast<const SendWr*>(std::exchange(refused_send_, nullptr));
+  if (request == nullptr) {
+    return settle_refusal(sends_, number, 1, 1);
+  }
+  const std::uint32_t length = request->elements->length;
+  PostResult result = provider::check_request(*request, length, limits(), capabilities_);
+  if (result) {
+    result = settle_refusal(sends_, number, 0, 1);
+  } else {
+    sends_.unpush(1);
+  }
+  bytes_sent_ -= result ? 0 : length;
+  return result;
+}
+
+[[gnu::noinline]] PostResult QueuePair::post_sends(void* queue, SendWr* chain, std::uint32_t count) noexcept {
+  auto& self = *static_cast<QueuePair*>(queue);
+  if (self.is_inherited()) [[unlikely]] {
+    return Errc::closed;
+  }
+  self.send_lock_.lock();
+  return self.post_sends_and_unlock(chain, count);
+}
+
+[[gnu::noinline]] PostResult QueuePair::post_sends_and_unlock(SendWr* chain, std::uint32_t count) noexcept {
+  const std::lock_guard lock(send_lock_, std::adopt_lock);
+  PostResult result = admit_sends({chain, count});
+  if (const std::span admitted(chain, result.accepted()); !admitted.empty()) {
+    const PostResult posted =
+        sends_flushed_.load() ? flush_at_once(send_completions(), admitted) : submit_sends(admitted, 0);
+    sends_flushed_at_once_ += sends_flushed_.load() ? posted.accepted() : 0;
+    result = posted ? result : posted;
+  }
+  for (const SendWr& request : std::span(chain, result.accepted())) {
+    bytes_sent_ += provider::total_length(request);
+  }
+  if (result.code() == Errc::queue_full) {
+    ++refused_as_full_;
+  }
+  sends_.allow(state() == QueuePairState::ready ? free_send_slots() : 0);
+  return result;
+}
+
+PostResult QueuePair::admit_sends(std::span<const SendWr> chain) const noexcept {
+  if (const QueuePairState now = state();
+      now == QueuePairState::connecting || now == QueuePairState::closed) {
+    return now == QueuePairState::closed ? Errc::closed : Errc::not_connected;
+  }
+  const std::uint32_t room = free_send_slots();
+  std::uint32_t admitted = 0;
+  for (const SendWr& request : chain) {
+    const Errc flaw =
+        provider::check_request(request, provider::total_length(request), limits(), capabilities_);
+    if (flaw != Errc::none || admitted == room) {
+      return {flaw != Errc::none ? flaw : Errc::queue_full, admitted};
+    }
+    ++admitted;
+  }
+  return {Errc::none, admitted};
+}
+
+PostResult QueuePair::submit_sends(std::span<SendWr> chain, std::uint32_t entry_flags) noexcept {
+  for (const SendWr& request : chain) {
+    sends_.push(entry_for(request, entry_flags));
+  }
+  if (state() == QueuePairState::ready) {
+    const ChainCut cut(chain.back());
+    auto* const first = reinterpret_cast<ibv_send_wr*>(chain.data());
+    ibv_send_wr* refused = nullptr;
+    if (const int number = ibv_post_send(native_.get(), first, &refused); number != 0) [[unlikely]] {
+      const auto taken = refused != nullptr ? static_cast<std::uint32_t>(refused - first) : count_of(chain);
+      return settle_refusal(sends_, number, taken, count_of(chain));
+    }
+  }
+  return {Errc::none, count_of(chain)};
+}
+
+void QueuePair::probe(detail::SendOpcode opcode) noexcept {
+  const std::scoped_lock lock(send_lock_);
+  if (is_probing() || state() != QueuePairState::ready || sends_.size() > limits().sends) {
+    return;
+  }
+  // The keys of an empty request go unchecked, but some adapters take none that is zero.
+  detail::Sge nothing{.address = 0, .length = 0, .key = 1};
+  SendWr request{};
+  request.id = reinterpret_cast<std::uintptr_t>(this);
+  request.opcode = opcode;
+  request.flags = IBV_SEND_SIGNALED;
+  request.rdma = {.key = 1};
+  request.elements = &nothing;
+  request.element_count = opcode == detail::SendOpcode::read ? 1 : 0;  // siw's reads have exactly one.
+  probing_.store(true);
+  if (submit_sends({&request, 1}, Ledger::probe)) {
+    ++probes_posted_;
+  } else {
+    probing_.store(false);
+  }
+  sends_.allow(0);
+}
+
+PostResult QueuePair::post_receives(void* queue, ReceiveWr* chain, std::uint32_t count) noexcept {
+  auto& self = *static_cast<QueuePair*>(queue);
+  if (self.is_inherited()) [[unlikely]] {
+    return Errc::closed;
+  }
+  const std::scoped_lock lock(self.receive_mutex_);
+  PostResult result = self.admit_receives({chain, count});
+  if (const std::span admitted(chain, result.accepted()); !admitted.empty()) {
+    const bool flushed = self.receives_flushed_.load();
+    const PostResult posted =
+        flushed ? self.flush_at_once(self.receive_completions(), admitted) : self.submit_receives(admitted);
+    self.receives_flushed_at_once_ += flushed ? posted.accepted() : 0;
+    result = posted ? result : posted;
+  }
+  if (result.code() == Errc::queue_full) {
+    ++self.refused_as_full_;
+  }
+  return result;
+}
+
+PostResult QueuePair::admit_receives(std::span<const ReceiveWr> chain) const noexcept {
+  if (state() == QueuePairState::closed) {
+    return Errc::closed;
+  }
+  const std::uint32_t room = limits().receives - (receives_flushed_.load() ? 0 : receives_.size());
+  std::uint32_t admitted = 0;
+  for (const ReceiveWr& request : chain) {
+    if (std::cmp_greater(request.element_count, limits().receive_elements)) {
+      return {Errc::too_many_elements, admitted};
+    }
+    if (admitted == room) {
+      return {Errc::queue_full, admitted};
+    }
+    ++admitted;
+  }
+  return {Errc::none, admitted};
+}
+
+PostResult QueuePair::submit_receives(std::span<ReceiveWr> chain) noexcept {
+  for (const ReceiveWr& request : chain) {
+    receives_.push({.id = request.id, .operation = {}});
+  }
+  if (state() < QueuePairState::error) {
+    const ChainCut cut(chain.back());
+    auto* const first = reinterpret_cast<ibv_recv_wr*>(chain.data());
+    ibv_recv_wr* refused = first;
+    if (const int number = ibv_post_recv(native_.get(), first, &refused); number != 0) [[unlikely]] {
+      return settle_refusal(receives_, number, static_cast<std::uint32_t>(refused - first), count_of(chain));
+    }
+  }
+  return {Errc::none, count_of(chain)};
+}
+
+// The requests were sound, so the queue is full or the queue pair has failed. A failed one still takes work.
+PostResult QueuePair::settle_refusal(Ledger& ledger, int number, std::uint32_t taken,
+                                     std::uint32_t offered) noexcept {
+  // Some drivers negate the number.
+  if (std::abs(number) == ENOMEM && taken < offered) {
+    ledger.unpush(offered - taken);
+    return {Errc::queue_full, taken};
+  }
+  fail(std::nullopt);
+  return {Errc::none, offered};
+}
+
+template <typename Wr>
+PostResult QueuePair::flush_at_once(CompletionQueue& queue, std::span<Wr> chain) noexcept {
+  std::uint32_t accepted = 0;
+  queue.add([&](std::deque<WorkCompletion>& completions) {
+    for (; accepted < chain.size() && completions.size() < queue.setup().capacity; ++accepted) {
+      completions.push_back(flushed_completion(chain[accepted].id, reported_opcode(chain[accepted])));
+    }
+  });
+  return {accepted == chain.size() ? Errc::none : Errc::queue_full, accepted};
+}
+
+}  // namespace verbena::hardware

@@ -1,0 +1,334 @@
+// A queue pair's life, and its side of polling. Posting is in posting.cpp.
+
+#include "provider/hardware/queue_pair.hpp"
+
+#include <algorithm>
+
+#include "provider/device.hpp"
+#include "provider/hardware/completion_queue.hpp"
+#include "provider/hardware/shared_receive_queue.hpp"
+#include "provider/internals.hpp"
+
+namespace verbena::hardware {
+namespace {
+
+ibv_qp_init_attr attributes_for(const provider::QueuePairSetup& setup) {
+  const auto native_queue = [](const provider::CompletionQueue& queue) {
+    return static_cast<const CompletionQueue&>(queue).native_handle();
+  };
+  const auto* shared = static_cast<const SharedReceiveQueue*>(setup.shared_receives.get());
+  return {.qp_context = nullptr,
+          .send_cq = native_queue(*setup.send_completions),
+          .recv_cq = native_queue(*setup.receive_completions),
+          .srq = shared != nullptr ? shared->native_handle() : nullptr,
+          .cap = {.max_send_wr = setup.limits.sends + probe_slots,
+                  .max_recv_wr = shared != nullptr ? 0 : setup.limits.receives,
+                  .max_send_sge = setup.limits.send_elements,
+                  .max_recv_sge = shared != nullptr ? 0 : setup.limits.receive_elements,
+                  .max_inline_data = setup.limits.inline_bytes},
+          .qp_type = IBV_QPT_RC,
+          .sq_sig_all = setup.signal_all ? 1 : 0};
+}
+
+/// Verbs cannot be asked for the inline limit, so this searches for the most that works, up to what `setup`
+/// wants.
+Native<ibv_qp> create_native_queue_pair(provider::QueuePairSetup& setup) {
+  constexpr std::string_view operation = "create a queue pair";
+  const auto create = [&](std::uint32_t inline_bytes) {
+    ibv_qp_init_attr attributes = attributes_for(setup);
+    attributes.cap.max_inline_data = inline_bytes;
+    return Native<ibv_qp>(library().ibv_create_qp(setup.domain->native_handle(), &attributes));
+  };
+  const std::uint32_t wanted = setup.limits.inline_bytes;
+  if (auto native = create(wanted)) {
+    return native;
+  }
+  if (errno != EINVAL) {
+    throw verb_error(errno, operation);
+  }
+  std::uint32_t works = 0;
+  for (std::uint32_t fails = wanted; fails - works > 1;) {
+    const std::uint32_t middle = works + ((fails - works) / 2);
+    (create(middle) ? works : fails) = middle;
+  }
+  auto native = own(create(works).release(), operation);
+  if (setup.inline_bytes_required) {
+    base::fail(Errc::invalid_argument, operation,
+               "{} inline bytes were asked for, but device {} allows at most {}", wanted,
+               setup.domain->device()->description().name, works);
+  }
+  setup.limits.inline_bytes = works;
+  return native;
+}
+
+/// Only a requester gets these.
+bool is_for_send_queue_only(CompletionStatus status) noexcept {
+  return status == CompletionStatus::bad_response ||
+         (status >= CompletionStatus::remote_invalid_request && status <= CompletionStatus::remote_aborted);
+}
+
+}  // namespace
+
+std::shared_ptr<QueuePair> QueuePair::create(provider::QueuePairSetup setup, WatcherKey connection,
+                                             std::string peer) {
+  auto native = create_native_queue_pair(setup);
+  if (setup.shared_receives) {
+    setup.limits.receives = 0;
+  }
+  auto created =
+      base::make_owned<QueuePair>(std::move(setup), std::move(native), connection, std::move(peer));
+  created->send_completions().attach(*created);
+  created->receive_completions().attach(*created);
+  return created;
+}
+
+QueuePair::QueuePair(provider::QueuePairSetup granted, Native<ibv_qp> native, WatcherKey connection,
+                     std::string peer)
+    : provider::QueuePair(std::move(granted), native->qp_num),
+      native_(std::move(native)),
+      capabilities_(domain()->device()->description().capabilities),
+      connection_(connection),
+      peer_(std::move(peer)),
+      sends_(limits().sends + probe_slots),
+      device_post_send_(native_->context->ops.post_send),
+      receives_(limits().receives) {
+  native_->qp_context = this;
+}
+
+QueuePair::~QueuePair() {
+  send_completions().detach(*this);
+  receive_completions().detach(*this);
+}
+
+CompletionQueue& QueuePair::send_completions() const noexcept {
+  return static_cast<CompletionQueue&>(*setup().send_completions);
+}
+
+CompletionQueue& QueuePair::receive_completions() const noexcept {
+  return static_cast<CompletionQueue&>(*setup().receive_completions);
+}
+
+std::uint32_t QueuePair::sends_outstanding() const noexcept {
+  const std::uint32_t entries = sends_flushed_.load() ? 0 : sends_.size();
+  return std::min(entries > 0 && is_probing() ? entries - 1 : entries, limits().sends);
+}
+
+std::uint64_t QueuePair::sends_retired() const noexcept {
+  const std::scoped_lock lock(send_lock_);
+  return sends_.total() - sends_.size();
+}
+
+QueuePairCounters QueuePair::counters() const noexcept {
+  const std::lock_guard sending(send_lock_);
+  const std::lock_guard receiving(receive_mutex_);
+  return {.sends_posted = sends_.total() - probes_posted_ + sends_flushed_at_once_,
+          .receives_posted = receives_.total() + receives_flushed_at_once_,
+          .bytes_sent = bytes_sent_,
+          .bytes_received = bytes_received_.load(),
+          .sends_outstanding = sends_outstanding(),
+          .receives_outstanding = receives_flushed_.load() ? 0 : receives_.size(),
+          .queue_full = refused_as_full_.load(),
+          .receiver_not_ready = receiver_not_ready_.load()};
+}
+
+std::optional<Error> QueuePair::error() const {
+  const std::scoped_lock lock(error_mutex_);
+  return error_;
+}
+
+bool QueuePair::advance(QueuePairState state) noexcept {
+  QueuePairState before = state_.load();
+  while (before < state && !state_.compare_exchange_weak(before, state)) {
+  }
+  return before < state;
+}
+
+void QueuePair::fail(std::optional<Error> error) noexcept {
+  bool is_news = false;
+  if (error && !sends_flushed_.load()) {
+    const std::scoped_lock lock(error_mutex_);
+    is_news = !error_;
+    if (is_news) {
+      error_ = std::move(error);
+    }
+  }
+  if (advance(QueuePairState::error) || is_news) {
+    EventThread::instance().set_alarm(connection_, Deadline());
+  }
+}
+
+void QueuePair::lose_peer() noexcept {
+  lost_peer_.store(true);
+  fail(Error(Errc::connection_reset, "probe " + peer_,
+             "the peer does not answer: it is dead or out of reach"));
+}
+
+void QueuePair::on_async_event(ibv_event_type type) {
+  if (type == IBV_EVENT_COMM_EST) {
+    early_data_.store(true);
+    EventThread::instance().set_alarm(connection_, Deadline());
+    return;
+  }
+  collect();  // A failed completion names the request, so it makes the better first error.
+  const std::string operation = "serve " + peer_;
+  if (type == IBV_EVENT_QP_ACCESS_ERR) {
+    fail(Error(CompletionStatus::local_access_error, operation, "the peer used a wrong key, range or right"));
+  } else if (type == IBV_EVENT_QP_REQ_ERR) {
+    fail(Error(Errc::protocol_error, operation, "the device found a request invalid"));
+  } else {
+    fail(
+        Error(CompletionStatus::fatal_error, operation, "the device reports that the queue pair has failed"));
+  }
+}
+
+void QueuePair::collect() noexcept {
+  send_completions().collect();
+  receive_completions().collect();
+}
+
+void QueuePair::stop_device() noexcept {
+  const auto move_to = [this](ibv_qp_state state) {
+    ibv_qp_attr attributes{};
+    attributes.qp_state = state;
+    library().ibv_modify_qp(native_.get(), &attributes,
+                            IBV_QP_STATE);  // It fails only if the device is gone.
+  };
+  move_to(IBV_QPS_ERR);
+  collect();
+  // The error state winds work down in the background, and a reset waits for that. It may also discard
+  // completions, which no ledger could replace for a shared receive. iWARP has no such step.
+  if (!capabilities_.iwarp_framing && !setup().shared_receives) {
+    move_to(IBV_QPS_RESET);
+    collect();
+  }
+}
+
+void QueuePair::flush() noexcept {
+  if (sends_flushed_.load()) {
+    return;
+  }
+  {
+    // From here on, no post reaches the device.
+    const std::lock_guard sending(send_lock_);
+    const std::lock_guard receiving(receive_mutex_);
+    advance(QueuePairState::error);
+    sends_.allow(0);
+  }
+  stop_device();
+
+  const std::lock_guard sending(send_lock_);
+  const std::lock_guard receiving(receive_mutex_);
+  send_completions().add([this](std::deque<WorkCompletion>& completions) {
+    sends_.for_each([&](const Ledger::Entry& entry) {
+      if ((entry.operation.flags & Ledger::probe) == 0) {
+        completions.push_back(
+            flushed_completion(entry.id, provider::completion_opcode(entry.operation.opcode)));
+      }
+    });
+    sends_flushed_.store(true);
+  });
+  receive_completions().add([this](std::deque<WorkCompletion>& completions) {
+    receives_.for_each([&](const Ledger::Entry& entry) {
+      completions.push_back(flushed_completion(entry.id, Opcode::receive));
+    });
+    receives_flushed_.store(true);
+  });
+}
+
+void QueuePair::close() noexcept {
+  advance(QueuePairState::closed);
+  flush();
+}
+
+WorkCompletion QueuePair::flushed_completion(std::uint64_t id, Opcode opcode) const noexcept {
+  WorkCompletion completion;
+  detail::Wc& native = detail::Internals::native(completion);
+  native.id = id;
+  native.status = IBV_WC_WR_FLUSH_ERR;
+  native.opcode = static_cast<std::uint32_t>(opcode);
+  native.queue_pair_number = number();
+  return completion;
+}
+
+bool QueuePair::account_for(WorkCompletion& completion, const CompletionQueue& source) noexcept {
+  return completion.is_success() ? account_for_success(completion) : account_for_failure(completion, source);
+}
+
+bool QueuePair::account_for_success(const WorkCompletion& completion) noexcept {
+  if (completion.is_receive()) {
+    if (!setup().shared_receives) {
+      if (receives_flushed_.load(std::memory_order_relaxed)) [[unlikely]] {
+        return false;
+      }
+      receives_.drop_oldest();
+    }
+    // The completion queue's lock makes this the only writer.
+    bytes_received_.store(bytes_received_.load(std::memory_order_relaxed) + completion.length(),
+                          std::memory_order_relaxed);
+    heard_.store(true, std::memory_order_relaxed);
+    return true;
+  }
+  const auto entry = sends_.retire(completion.id(), setup().signal_all);
+  if (entry && (entry->operation.flags & Ledger::probe) != 0) [[unlikely]] {
+    probing_.store(false);
+    return false;
+  }
+  // On iWARP, a send or write completes with no word from the peer.
+  if (!capabilities_.iwarp_framing || completion.opcode() >= Opcode::read) {
+    heard_.store(true, std::memory_order_relaxed);
+  }
+  return !sends_flushed_.load(std::memory_order_relaxed);
+}
+
+// A failed completion does not say which queue it is from, so the ledgers are searched for its id.
+bool QueuePair::account_for_failure(WorkCompletion& completion, const CompletionQueue& source) noexcept {
+  const bool has_shared_receives = setup().shared_receives != nullptr;
+  if (completion.status() == CompletionStatus::flushed && !has_shared_receives) {
+    fail(std::nullopt);
+    return false;
+  }
+  const bool may_be_receive =
+      &source == &receive_completions() && !is_for_send_queue_only(completion.status());
+  if (may_be_receive && retire_failed_receive(completion.id())) {
+    note_failure(completion, Opcode::receive);
+    return true;
+  }
+  if (const auto entry =
+          &source == &send_completions() ? sends_.retire(completion.id(), true) : std::nullopt) {
+    if ((entry->operation.flags & Ledger::probe) != 0) {
+      probing_.store(false);
+      completion.status() == CompletionStatus::flushed ? fail(std::nullopt) : lose_peer();
+      return false;
+    }
+    note_failure(completion, provider::completion_opcode(entry->operation.opcode));
+    return !sends_flushed_.load();
+  }
+  note_failure(completion, Opcode::receive);
+  return has_shared_receives && may_be_receive;
+}
+
+bool QueuePair::retire_failed_receive(std::uint64_t id) noexcept {
+  const auto oldest = receives_.oldest();
+  if (!oldest || oldest->id != id || receives_flushed_.load()) {
+    return false;
+  }
+  receives_.drop_oldest();
+  return true;
+}
+
+void QueuePair::note_failure(WorkCompletion& completion, Opcode opcode) noexcept {
+  detail::Wc& native = detail::Internals::native(completion);
+  native.opcode = static_cast<std::uint32_t>(opcode);
+  native.length = 0;
+  native.flags = 0;
+  if (completion.status() == CompletionStatus::flushed) {
+    fail(std::nullopt);
+    return;
+  }
+  if (completion.status() == CompletionStatus::receiver_not_ready) {
+    ++receiver_not_ready_;
+  }
+  fail(provider::request_error(completion.status(), opcode, completion.id(), peer_));
+}
+
+}  // namespace verbena::hardware

@@ -1,0 +1,137 @@
+#pragma once
+
+#include <atomic>
+#include <deque>
+#include <mutex>
+#include <optional>
+#include <string>
+
+#include "provider/hardware/event_thread.hpp"
+#include "provider/hardware/ledger.hpp"
+#include "provider/hardware/post_lock.hpp"
+#include "provider/queues.hpp"
+
+namespace verbena::hardware {
+
+class CompletionQueue;
+
+/// Send slots beyond those that the application sees.
+inline constexpr std::uint32_t probe_slots = 1;
+
+/// An `ibv_qp`, which its connection takes through the states.
+///
+/// When it fails, whoever notices only marks it and rings the connection's alarm. The event thread then calls
+/// flush(), which stops the device and reports what is left in the ledgers. The device's own flush
+/// completions are dropped, because drivers lose some.
+///
+/// Locks are taken in this order: the connection's, a posting lock, a completion queue's, `error_mutex_`.
+class QueuePair final : public provider::QueuePair, public std::enable_shared_from_this<QueuePair> {
+ public:
+  static std::shared_ptr<QueuePair> create(provider::QueuePairSetup setup, WatcherKey connection,
+                                           std::string peer);
+  QueuePair(provider::QueuePairSetup granted, Native<ibv_qp> native, WatcherKey connection, std::string peer);
+  ~QueuePair() override;
+
+  detail::PostEntry<detail::SendWr> send_entry(std::uint32_t longest) noexcept override;
+  detail::PostEntry<detail::SendWr> prepared_send_entry(
+      std::span<const detail::SendWr> chain) noexcept override;
+  detail::PostEntry<detail::ReceiveWr> receive_entry(std::uint32_t longest) noexcept override;
+
+  [[nodiscard]] QueuePairState state() const noexcept override { return state_.load(); }
+  [[nodiscard]] std::uint32_t free_send_slots() const noexcept override {
+    return limits().sends - sends_outstanding();
+  }
+  [[nodiscard]] Capabilities capabilities() const noexcept override { return capabilities_; }
+  [[nodiscard]] QueuePairCounters counters() const noexcept override;
+  [[nodiscard]] std::optional<Error> error() const override;
+  [[nodiscard]] ibv_qp* native_handle() const noexcept override { return native_.get(); }
+
+  // For the connection, one call at a time.
+
+  void mark_ready() noexcept { advance(QueuePairState::ready); }
+  /// Reports every outstanding request. Once it returns, the device leaves this side's memory alone.
+  void flush() noexcept;
+  void close() noexcept;
+  /// Accounts for the completions that nobody has polled.
+  void collect() noexcept;
+  /// Whether data has arrived ahead of the end of the handshake, since the last call.
+  bool take_early_data() noexcept { return early_data_.exchange(false); }
+  /// Whether the peer has shown itself alive since the last call.
+  bool take_sign_of_life() noexcept { return heard_.exchange(false, std::memory_order_relaxed); }
+  /// Posts an empty read or write that the application never sees, unless one is under way.
+  void probe(detail::SendOpcode opcode) noexcept;
+  [[nodiscard]] bool is_probing() const noexcept { return probing_.load(); }
+  /// How many requests have left the send queue.
+  [[nodiscard]] std::uint64_t sends_retired() const noexcept;
+  /// Whether it failed because a probe did.
+  [[nodiscard]] bool has_lost_peer() const noexcept { return lost_peer_.load(); }
+
+  // For any thread.
+
+  /// Marks it failed. Only the first error is kept, and none that follows flush().
+  void fail(std::optional<Error> error) noexcept;
+  void lose_peer() noexcept;
+  void on_async_event(ibv_event_type type);
+  /// Retires the request of `completion`, with the lock of `source` held. Returns whether to pass it on.
+  bool account_for(WorkCompletion& completion, const CompletionQueue& source) noexcept;
+
+ private:
+  static PostResult post_one_send(void* queue, detail::SendWr* request, std::uint32_t count) noexcept;
+  static PostResult post_sends(void* queue, detail::SendWr* chain, std::uint32_t count) noexcept;
+  static PostResult post_receives(void* queue, detail::ReceiveWr* chain, std::uint32_t count) noexcept;
+  PostResult post_sends_and_unlock(detail::SendWr* chain, std::uint32_t count) noexcept;
+  PostResult settle_one_send_and_unlock(int number) noexcept;
+  PostResult admit_sends(std::span<const detail::SendWr> chain) const noexcept;
+  PostResult submit_sends(std::span<detail::SendWr> chain, std::uint32_t entry_flags) noexcept;
+  PostResult admit_receives(std::span<const detail::ReceiveWr> chain) const noexcept;
+  PostResult submit_receives(std::span<detail::ReceiveWr> chain) noexcept;
+  PostResult settle_refusal(Ledger& ledger, int number, std::uint32_t taken, std::uint32_t offered) noexcept;
+  template <typename Wr>
+  PostResult flush_at_once(CompletionQueue& queue, std::span<Wr> chain) noexcept;
+  [[nodiscard]] WorkCompletion flushed_completion(std::uint64_t id, Opcode opcode) const noexcept;
+
+  bool account_for_success(const WorkCompletion& completion) noexcept;
+  bool account_for_failure(WorkCompletion& completion, const CompletionQueue& source) noexcept;
+  bool retire_failed_receive(std::uint64_t id) noexcept;
+  void note_failure(WorkCompletion& completion, Opcode opcode) noexcept;
+  void stop_device() noexcept;
+  bool advance(QueuePairState state) noexcept;
+  [[nodiscard]] std::uint32_t sends_outstanding() const noexcept;
+  [[nodiscard]] CompletionQueue& send_completions() const noexcept;
+  [[nodiscard]] CompletionQueue& receive_completions() const noexcept;
+
+  Native<ibv_qp> native_;
+  const Capabilities capabilities_;
+  const WatcherKey connection_;
+  const std::string peer_;
+  std::atomic<QueuePairState> state_ = QueuePairState::connecting;
+
+  mutable PostLock send_lock_;  // Guards this group, so that the ledger has the device's order.
+  Ledger sends_;
+  decltype(ibv_context_ops::post_send) device_post_send_;  // What ibv_post_send() looks up each time.
+  ibv_send_wr* refused_send_ = nullptr;
+  std::uint64_t bytes_sent_ = 0;
+  std::uint64_t probes_posted_ = 0;
+  std::uint64_t sends_flushed_at_once_ = 0;
+
+  mutable std::mutex receive_mutex_;  // Guards this group.
+  Ledger receives_;
+  std::uint64_t receives_flushed_at_once_ = 0;
+
+  // Each is set with its posting lock and its completion queue's lock held.
+  std::atomic<bool> sends_flushed_ = false;
+  std::atomic<bool> receives_flushed_ = false;
+
+  std::atomic<std::uint64_t> bytes_received_ = 0;
+  std::atomic<std::uint64_t> refused_as_full_ = 0;
+  std::atomic<std::uint64_t> receiver_not_ready_ = 0;
+  std::atomic<bool> heard_ = false;
+  std::atomic<bool> probing_ = false;
+  std::atomic<bool> lost_peer_ = false;
+  std::atomic<bool> early_data_ = false;
+
+  mutable std::mutex error_mutex_;
+  std::optional<Error> error_;
+};
+
+}  // namespace verbena::hardware

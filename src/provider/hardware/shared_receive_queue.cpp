@@ -1,0 +1,50 @@
+#include "provider/hardware/shared_receive_queue.hpp"
+
+#include <algorithm>
+
+namespace verbena::hardware {
+
+std::shared_ptr<SharedReceiveQueue> SharedReceiveQueue::create(
+    std::shared_ptr<provider::ProtectionDomain> domain, const SharedReceiveQueueLimits& asked) {
+  ibv_srq_init_attr attributes{.srq_context = nullptr,
+                               .attr = {.max_wr = asked.receives, .max_sge = asked.elements, .srq_limit = 0}};
+  auto native =
+      own(library().ibv_create_srq(domain->native_handle(), &attributes), "create a shared receive queue");
+  const SharedReceiveQueueLimits granted{.receives = attributes.attr.max_wr,
+                                         .elements = std::min(attributes.attr.max_sge, max_elements)};
+  return base::make_owned<SharedReceiveQueue>(std::move(domain), granted, std::move(native));
+}
+
+SharedReceiveQueue::SharedReceiveQueue(std::shared_ptr<provider::ProtectionDomain> domain,
+                                       SharedReceiveQueueLimits granted, Native<ibv_srq> native)
+    : provider::SharedReceiveQueue(std::move(domain), granted), native_(std::move(native)) {
+  native_->srq_context = this;
+}
+
+void SharedReceiveQueue::arm_low_water(std::uint32_t level) {
+  ibv_srq_attr attributes{.max_wr = 0, .max_sge = 0, .srq_limit = level};
+  if (const int number = library().ibv_modify_srq(native_.get(), &attributes, IBV_SRQ_LIMIT); number != 0) {
+    throw verb_error(number, "arm a low-water event");
+  }
+}
+
+PostResult SharedReceiveQueue::post(void* queue, detail::ReceiveWr* chain, std::uint32_t count) noexcept {
+  const auto& self = *static_cast<const SharedReceiveQueue*>(queue);
+  if (self.is_inherited() || self.is_closed()) [[unlikely]] {
+    return Errc::closed;
+  }
+  auto* const first = reinterpret_cast<ibv_recv_wr*>(chain);
+  ibv_recv_wr* refused = first;
+  const int number = ibv_post_srq_recv(self.native_.get(), first, &refused);
+  if (number == 0) [[likely]] {
+    return {Errc::none, count};
+  }
+  const auto accepted = static_cast<std::uint32_t>(refused - first);
+  if (std::cmp_greater(refused->num_sge, self.limits().elements)) {
+    return {Errc::too_many_elements, accepted};
+  }
+  // Some drivers negate the number.
+  return {std::abs(number) == ENOMEM ? Errc::queue_full : Errc::device_failure, accepted};
+}
+
+}  // namespace verbena::hardware
