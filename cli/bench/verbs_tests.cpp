@@ -131,17 +131,18 @@ class VerbsServer final : public BenchServer {
  public:
   VerbsServer(const Address& address, const ConnectionOptions& connection, const Admission& admission)
       : group_(connection.transports), listener_(group_.create_server_endpoint()) {
-    const auto screen = [admission](ConnectRequest& request) {
+    ListenOptions options;
+    options.connection = connection;
+    options.queue_sizes = measured_sizes;
+    options.backlog = admission.max_idle_connections + 64;
+    options.screen = [admission](ConnectRequest& request) {
       try {
         static_cast<void>(admission.admit(request.private_data.bytes()));
       } catch (const ProtocolError& error) {
         reject_with_reason(request, error.what());
       }
     };
-    listener_->bind(address, {.connection = connection,
-                              .queue_sizes = measured_sizes,
-                              .backlog = admission.max_idle_connections + 64,
-                              .screen = screen});
+    listener_->bind(address, std::move(options));
   }
 
   [[nodiscard]] SocketAddress address() const override { return listener_->local_address(); }

@@ -1,0 +1,155 @@
+# shellcheck shell=bash disable=SC2154  # The settings are those of scripts/compare.
+# The programs that scripts/compare runs. A contestant is a line of words, such as "floor memcpy".
+#
+# Each run_KIND sets `rate` to messages a second, at `size` bytes, for about `seconds`. A ping-pong counts both
+# directions, so that one over its rate is half a round trip.
+
+server_pid=
+declare -A known_rates=()
+
+measure() {
+  local words
+  read -ra words <<<"$1"
+  rate=
+  "run_${words[0]}" "${words[@]:1}" || return
+  [[ $rate =~ ^[0-9.e+]*[1-9][0-9.e+]*$ ]] || return
+  known_rates["$size $1"]=$rate
+}
+
+is_installed() {
+  local words
+  read -ra words <<<"$1"
+  case ${words[0]} in
+    ucx) ((words[1] < ${#ucx_programs[@]})) ;;
+    libfabric) command -v "$fi_pingpong" >/dev/null ;;
+    iperf3 | sockperf) command -v "${words[0]}" >/dev/null ;;
+  esac
+}
+
+label() {
+  local words
+  read -ra words <<<"$1"
+  case ${words[0]} in
+    ucx) echo "UCX ${ucx_versions[words[1]]} ${words[3]} (${words[2]})" ;;
+    floor) echo "${words[1]} floor" ;;
+    verbena) echo "verbena ${words[2]}" ;;
+    *) echo "$1" ;;
+  esac
+}
+
+# Fields of opponents: each prints contestants, one to a line.
+
+ucx_field() {
+  local index transports test
+  for index in "${!ucx_programs[@]}"; do
+    for transports in $1; do
+      for test in "${@:2}"; do echo "ucx $index $transports $test"; done
+    done
+  done
+}
+shm_ucx() { ucx_field 'posix,self sm,self' "$@"; }
+tcp_ucx() { ucx_field tcp "$@"; }
+shm_latency_peers() { shm_ucx tag_lat ucp_am_lat && echo libfabric shm rdm; }
+shm_rate_peers() { shm_ucx tag_bw ucp_am_bw; }
+# Without ucp_am_bw, which leaves a message in UCX's own buffer.
+shm_bulk_peers() { shm_ucx tag_bw && echo libfabric shm rdm; }
+tcp_latency_peers() { tcp_ucx tag_lat ucp_am_lat && echo libfabric tcp msg; }
+tcp_bulk_peers() { tcp_ucx tag_bw ucp_put_bw && echo libfabric tcp msg && echo iperf3; }
+
+# How many messages take about `seconds`, for the programs that count instead of timing.
+iterations() {
+  awk -v rate="${known_rates["$size $1"]:-0}" -v seconds="$seconds" -v size="$size" -v name="$1" 'BEGIN {
+    if (rate == 0) rate = 0.25 / ((name ~ /tcp|iperf/ ? 8e-6 : 2e-7) + size / 4e9)
+    printf "%d", 20 + rate * seconds / (name ~ /_lat|libfabric/ ? 2 : 1)
+  }'
+}
+
+choose_port() {
+  port=$((20000 + RANDOM % 10000))
+  if [[ -n $(ss -Htan "sport = :$port") ]]; then choose_port; fi
+}
+
+# Returns once that very process listens on `port`, so that no client can reach a stranger.
+start_server() {
+  taskset -c "$server_cpu" "$@" >>"$log" 2>&1 &
+  server_pid=$!
+  local limit=$((SECONDS + 10))
+  until [[ $(ss -Hltnp "sport = :$port") == *"pid=$server_pid,"* ]]; do
+    if ((SECONDS > limit)) || ! kill -0 "$server_pid" 2>/dev/null; then
+      stop_server
+      return 1
+    fi
+    sleep 0.005
+  done
+}
+
+stop_server() {
+  if [[ -z $server_pid ]]; then return; fi
+  kill "$server_pid" 2>/dev/null || true
+  wait "$server_pid" || true
+  server_pid=
+}
+
+# Sets `output`. The server gets a moment to end by itself, and so to remove its shared memory.
+run_client() {
+  local status=0 tries
+  output=$(timeout 30 taskset -c "$client_cpu" "$@" 2>>"$log") || status=$?
+  echo "$output" >>"$log"
+  for ((tries = 0; tries < 40; ++tries)); do
+    kill -0 "$server_pid" 2>/dev/null || break
+    sleep 0.005
+  done
+  stop_server
+  return "$status"
+}
+
+read_json_rate() {
+  output=$(timeout 60 "$@" 2>>"$log") || return
+  [[ $output =~ \"messages_per_second\":([0-9.e+]+) ]] && rate=${BASH_REMATCH[1]}
+}
+
+run_verbena() {
+  read_json_rate "$build/bin/verbena" bench "${@:2}" --transport "$1" --size "$size" --seconds "$seconds" \
+    --cpus "$client_cpu,$server_cpu" --json
+}
+
+run_floor() {
+  read_json_rate "$build/bin/verbena_floor" "$1" "$size" "$seconds" "$client_cpu" "$server_cpu"
+}
+
+run_ucx() {
+  local count program
+  count=$(iterations "ucx $*")
+  # The default way to hook mmap costs recent versions 0.4 s at each start, and nothing afterwards.
+  program=(env UCX_TLS="$2" UCX_NET_DEVICES=lo UCX_MEM_MMAP_HOOK_MODE=reloc "${ucx_programs[$1]}")
+  choose_port
+  start_server "${program[@]}" -p "$port" -c "$server_cpu" || return
+  run_client "${program[@]}" 127.0.0.1 -p "$port" -c "$client_cpu" -t "$3" -s "$size" \
+    -n "$count" -w $((count / 5)) -f -v || return
+  rate=$(awk -F, '/^ *[0-9]+,/ {rate = $NF} END {print rate}' <<<"$output")
+}
+
+run_libfabric() {
+  local program
+  program=(env FI_TCP_IFACE=lo "$fi_pingpong" -p "$1" -e "$2" -S "$size" -I "$(iterations "libfabric $*")")
+  choose_port
+  start_server "${program[@]}" -B "$port" || return
+  run_client "${program[@]}" -P "$port" 127.0.0.1 || return
+  rate=$(awk 'END {if ($7 > 0) print 1e6 / $7}' <<<"$output")
+}
+
+run_iperf3() {
+  choose_port
+  start_server iperf3 --server --one-off --bind 127.0.0.1 --port "$port" || return
+  run_client iperf3 --client 127.0.0.1 --port "$port" --length "$size" --blockcount "$(iterations iperf3)" \
+    --json || return
+  rate=$(jq ".end.sum_received.bits_per_second / 8 / $size" <<<"$output")
+}
+
+# Blocking kernel TCP. One run takes over three seconds, whatever it is asked for.
+run_sockperf() {
+  choose_port
+  start_server sockperf server --tcp -i 127.0.0.1 -p "$port" || return
+  run_client sockperf ping-pong --tcp -i 127.0.0.1 -p "$port" -m "$size" -t 1 || return
+  rate=$(awk '/Summary: Latency is/ {print 1e6 / $5}' <<<"$output")
+}
