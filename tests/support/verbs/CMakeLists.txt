@@ -1,1 +1,1 @@
-verbena_sources(verbena_test_support side.cpp verbs_test.cpp)
+verbena_sources(verbena_test_support remote_end.cpp side.cpp verbs_test.cpp)

@@ -1,0 +1,1 @@
+verbena_test(verbena_allocation_tests allocation_counter.cpp data_path.cpp)

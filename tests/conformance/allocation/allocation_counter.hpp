@@ -1,0 +1,11 @@
+#pragma once
+
+#include <cstddef>
+#include <functional>
+
+namespace verbena::test {
+
+/// How many times the calling thread takes memory from the heap, by `new` or from C, while it runs `body`.
+std::size_t allocations_in(const std::function<void()>& body);
+
+}  // namespace verbena::test
