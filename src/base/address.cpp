@@ -176,7 +176,9 @@ Address::Address(std::string_view host, std::uint16_t port) : port_(port) {
   if (host_ == "*") {
     host_.clear();
   }
-  if (std::vector<SocketAddress> found; !host_.empty() && look_up(host_, port, AI_NUMERICHOST, found) == 0) {
+  // getaddrinfo() would stop reading at a zero byte.
+  const bool readable = !host_.empty() && host_.find('\0') == std::string::npos;
+  if (std::vector<SocketAddress> found; readable && look_up(host_, port, AI_NUMERICHOST, found) == 0) {
     numeric_ = found.front();
   } else if (bracketed || host_.find_first_of(std::string_view("[]:/ \t\0", 7)) != std::string::npos) {
     throw_bad_address(fmt::format("{}:{}", given, port),
