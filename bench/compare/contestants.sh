@@ -90,11 +90,15 @@ stop_server() {
   server_pid=
 }
 
+bounded() {
+  local whole_seconds=0${seconds%.*}
+  timeout --foreground --verbose $((8 + 10 * 10#$whole_seconds)) "$@" 2>>"$log"
+}
+
 # Sets `output`. The server gets a moment to end by itself, and so to remove its shared memory.
 run_client() {
   local status=0 tries
-  output=$(timeout 30 taskset -c "$client_cpu" "$@" 2>>"$log") || status=$?
-  echo "$output" >>"$log"
+  output=$(bounded taskset -c "$client_cpu" "$@") || status=$?
   for ((tries = 0; tries < 40; ++tries)); do
     kill -0 "$server_pid" 2>/dev/null || break
     sleep 0.005
@@ -104,7 +108,7 @@ run_client() {
 }
 
 read_json_rate() {
-  output=$(timeout 60 "$@" 2>>"$log") || return
+  output=$(bounded "$@") || return
   [[ $output =~ \"messages_per_second\":([0-9.e+]+) ]] && rate=${BASH_REMATCH[1]}
 }
 
@@ -120,8 +124,12 @@ run_floor() {
 run_ucx() {
   local count program
   count=$(iterations "ucx $*")
-  # The default way to hook mmap costs recent versions 0.4 s at each start, and nothing afterwards.
-  program=(env UCX_TLS="$2" UCX_NET_DEVICES=lo UCX_MEM_MMAP_HOOK_MODE=reloc "${ucx_programs[$1]}")
+  program=(env UCX_TLS="$2" UCX_NET_DEVICES=lo)
+  # The default way to hook mmap costs 1.22 some 0.4 s at each start. The other way makes 1.13 hang.
+  if printf '%s\n' 1.22 "${ucx_versions[$1]}" | sort --version-sort --check=quiet; then
+    program+=(UCX_MEM_MMAP_HOOK_MODE=reloc)
+  fi
+  program+=("${ucx_programs[$1]}")
   choose_port
   start_server "${program[@]}" -p "$port" -c "$server_cpu" || return
   run_client "${program[@]}" 127.0.0.1 -p "$port" -c "$client_cpu" -t "$3" -s "$size" \
