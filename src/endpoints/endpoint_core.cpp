@@ -121,7 +121,8 @@ void EndpointCore::handle(const ConnectionEvent& event) {
 
 void EndpointCore::set_up() {
   const std::shared_ptr<Endpoint> endpoint = endpoint_.lock();
-  if (!endpoint || state() != EndpointState::connecting) {
+  // With the lock: the address can be resolved while start_connect() is still recording that it asked.
+  if (const auto lock = lock_state(); !endpoint || state_ != EndpointState::connecting) {
     return;
   }
   try {
