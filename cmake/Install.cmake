@@ -22,7 +22,5 @@ configure_file(cmake/verbena.pc.in verbena.pc @ONLY)
 install(FILES ${PROJECT_BINARY_DIR}/verbena.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
 
 if(TARGET verbena_cli)
-  file(RELATIVE_PATH libdir_from_bindir ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
-  set_target_properties(verbena_cli PROPERTIES INSTALL_RPATH $ORIGIN/${libdir_from_bindir})
   install(TARGETS verbena_cli)
 endif()

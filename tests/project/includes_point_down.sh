@@ -1,0 +1,58 @@
+#!/usr/bin/env bash
+# Each directory includes only the layers beneath it, and public headers include no third party's.
+# shellcheck source=common.sh
+source "$(dirname "$0")/common.sh"
+
+# A file takes the first rule that matches its path. The rest of the line matches what it may include, of the
+# project's and of third parties'. The standard library and the system are open to all.
+public='verbena/(base|detail|verbs|cm)/'
+api='verbena/(base|verbs|cm|endpoints|sockets)/|verbena/[^/]+$'
+seam='provider/[^/]+$'
+entry_points='provider/hardware/hardware.hpp|provider/software/software.hpp'
+rdma_core='infiniband/|rdma/'
+within_cli="($(find "$source_dir/cli" -mindepth 1 -type d -printf '%P/|')cli/)?[^/]+$"
+cat >rules <<EOF
+include/verbena/base/            verbena/base/
+include/verbena/(detail|verbs)/  verbena/(base|detail|verbs)/
+include/verbena/cm/              $public
+include/verbena/endpoints/       $public|verbena/endpoints/
+include/verbena/sockets/         $public|verbena/(endpoints|sockets)/
+include/verbena/asio.hpp         verbena/|asio
+include/verbena/verbena.hpp      $public|verbena/(endpoints|sockets)/
+src/base/                        fmt/|base/|verbena/base/
+src/provider/hardware/           fmt/|base/|$public|$seam|provider/hardware/|$rdma_core
+src/provider/software/           fmt/|base/|$public|$seam|provider/software/|isa-l
+src/$seam                        fmt/|base/|$public|$seam
+src/verbs/                       fmt/|base/|verbena/(base|detail|verbs)/|$seam|$entry_points|verbs/
+src/cm/                          fmt/|base/|$public|$seam|$entry_points|verbs/|cm/
+src/endpoints/                   fmt/|base/|$public|verbena/endpoints/|endpoints/
+src/sockets/                     fmt/|base/|$public|verbena/(endpoints|sockets)/|sockets/
+cli/                             $api|fmt/|CLI/|nlohmann/|isa-l|$within_cli
+examples/                        $api|asio|[^/]+$
+EOF
+
+# violations TREE: prints each include that breaks the rules.
+violations() (
+  cd "$1"
+  grep -rE --include='*.[ch]pp' '^ *# *include' include src cli examples | awk -F '[:<>"]' '
+    NR == FNR {split($0, rule, / +/); where[++rules] = "^" rule[1]; allowed[rules] = "^(" rule[2] ")"; next}
+    /</ && $3 ~ /^((sys|linux|asm|net|netinet|arpa)\/)?[a-z_0-9]+(\.h)?$/ {next}
+    {
+      for (r = 1; r <= rules && $1 !~ where[r]; r++);
+      if (r > rules) print $1 " is in no layer"
+      else if ($3 !~ allowed[r] || $3 ~ /\.\./) print $1 " includes " $3
+    }' "$scratch/rules" -
+)
+
+# First, that the check can fail.
+mkdir -p planted/{include/verbena/base,src/{base,sockets,new},cli,examples}
+echo '#include <fmt/core.h>' >planted/include/verbena/base/a.hpp
+echo '#include "verbena/verbs/device.hpp"' >planted/src/base/a.cpp
+echo '#include "provider/device.hpp"' >planted/src/sockets/a.cpp
+echo '#include "base/../provider/device.hpp"' >planted/src/sockets/b.cpp
+echo '#include "base/errors.hpp"' >planted/src/new/a.cpp
+echo '#include <base/errors.hpp>' >planted/cli/a.cpp
+[[ $(violations planted | wc -l) == 6 ]] || fail "the check misses planted faults; it found: $(violations planted)"
+
+found=$(violations "$source_dir")
+[[ -z $found ]] || fail "these break the layers in docs/architecture.md:"$'\n'"$found"
