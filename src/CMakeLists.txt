@@ -21,6 +21,7 @@ add_subdirectory(base)
 add_subdirectory(verbs)
 add_subdirectory(cm)
 add_subdirectory(endpoints)
+add_subdirectory(messages)
 add_subdirectory(provider/hardware)
 add_subdirectory(provider/software)
 

@@ -9,5 +9,6 @@
 #include "verbena/base/version.hpp"
 #include "verbena/cm/connection_event.hpp"
 #include "verbena/endpoints/active_endpoint_group.hpp"
+#include "verbena/messages/message_channel.hpp"
 #include "verbena/verbs/buffer.hpp"
 #include "verbena/verbs/queue_pair.hpp"

@@ -1,0 +1,357 @@
+#include "messages/channel_core.hpp"
+
+#include <algorithm>
+
+#include "base/errors.hpp"
+#include "base/logging.hpp"
+
+namespace verbena::detail {
+namespace {
+
+using messages::FrameHeader;
+using messages::FrameKind;
+using messages::SendRing;
+
+static_assert(messages::offer_size == RemoteBuffer::encoded_size);
+
+const MessageOptions& checked(const MessageOptions& options) {
+  if (!messages::is_valid(options)) {
+    base::fail(Errc::invalid_argument, "create a message channel",
+               "window is {} (1 to {}), small_message_size {} (up to {}), and max_message_size {} (up to {})",
+               options.window, messages::largest_window, options.small_message_size,
+               messages::largest_small_message, options.max_message_size, messages::largest_message);
+  }
+  return options;
+}
+
+/// Whether `size` more bytes of large messages may be under way.
+bool is_within_budget(std::uint64_t under_way, std::uint64_t size) noexcept {
+  return under_way == 0 || under_way + size <= messages::large_bytes_under_way;
+}
+
+Errc errc_for_calls(const Error& error) noexcept {
+  // From a call, timed_out would say that it is worth waiting again.
+  return error.code().category() == error_category() && error.code() != Errc::timed_out
+             ? static_cast<Errc>(error.code().value())
+             : Errc::connection_reset;
+}
+
+}  // namespace
+
+ChannelCore::ChannelCore(Endpoint& endpoint, const MessageOptions& options, Sharing sharing)
+    : endpoint_(endpoint),
+      options_(checked(options)),
+      sharing_(sharing),
+      update_threshold_((options.window + messages::window_parts - 1) / messages::window_parts),
+      peer_credits_(options.window),
+      slots_(options.window + spare_message_receives),
+      arrivals_(options.window) {}
+
+void ChannelCore::set_up() {
+  if (endpoint_.is_server_side()) {
+    static_cast<void>(peer_options());  // Turns a stranger away.
+  }
+  const std::uint32_t max_body = std::max(options_.small_message_size, messages::offer_size);
+  sends_.emplace(endpoint_, options_.window, max_body);
+  receives_.emplace(endpoint_, static_cast<std::uint32_t>(slots_.size()), max_body);
+  endpoint_.set_private_data(messages::encode_greeting(options_));
+}
+
+MessageOptions ChannelCore::peer_options() const {
+  constexpr std::string_view operation = "open a message channel";
+  const EndpointState state = endpoint_.state();
+  if (const auto options = messages::decode_greeting(endpoint_.peer_private_data().bytes())) {
+    return *options;
+  }
+  if (endpoint_.is_server_side() || state == EndpointState::connected ||
+      state == EndpointState::disconnected) {
+    throw Error(Errc::protocol_error, operation, "the peer is not a message channel of this version");
+  }
+  throw Error(state == EndpointState::closed ? Errc::closed : Errc::not_connected, operation);
+}
+
+Errc ChannelCore::start_slowly() noexcept {
+  const EndpointState state = endpoint_.state();
+  if (state < EndpointState::connected || state == EndpointState::failed) {
+    return Errc::not_connected;
+  }
+  if (failure() != Errc::none) {
+    return failure();
+  }
+  try {
+    peer_ = peer_options();
+    if (!receives_) {
+      return Errc::closed;
+    }
+    const Access fetch_rights =
+        endpoint_.capabilities().read_needs_remote_write ? Access::remote_write : Access::none;
+    incoming_pool_.emplace(endpoint_.protection_domain(), Access::local_write | fetch_rights);
+    outgoing_pool_.emplace(endpoint_.protection_domain(), Access::remote_read);
+  } catch (...) {
+    if (state == EndpointState::closed) {
+      return Errc::closed;
+    }
+    fail(base::current_error("open a message channel"));
+    return failure();
+  }
+  credits_ = peer_.window;
+  small_size_ = std::min(options_.small_message_size, peer_.small_message_size);
+  started_ = true;
+  return Errc::none;
+}
+
+Errc ChannelCore::health() const noexcept {
+  if (failure() != Errc::none) [[unlikely]] {
+    return failure();
+  }
+  const EndpointState state = endpoint_.state();
+  if (state == EndpointState::connected) [[likely]] {
+    return Errc::none;
+  }
+  if (state == EndpointState::closed) {
+    return Errc::closed;
+  }
+  const std::optional<Error> cause = endpoint_.error();
+  return cause ? errc_for_calls(*cause) : Errc::disconnected;
+}
+
+std::optional<Error> ChannelCore::error() const {
+  return failure() != Errc::none ? error_ : endpoint_.error();
+}
+
+Errc ChannelCore::refuse() noexcept {
+  refused_ = true;
+  advanced_ = false;
+  return Errc::queue_full;
+}
+
+bool ChannelCore::take_writable() noexcept { return advanced_ && !broken_ && std::exchange(refused_, false); }
+
+Errc ChannelCore::try_send(std::span<const std::byte> message) noexcept {
+  if (const Errc code = health(); code != Errc::none) [[unlikely]] {
+    return code;
+  }
+  if (message.size() > peer_.max_message_size) [[unlikely]] {
+    return Errc::message_too_large;
+  }
+  if (credits_ == 0 || !sends_->has_room() || broken_) [[unlikely]] {
+    return refuse();
+  }
+  const Errc code =
+      message.size() <= small_size_ ? send_frame(FrameKind::message, message) : send_offer(message);
+  if (code != Errc::none) [[unlikely]] {
+    return code;
+  }
+  --credits_;
+  // Now, while the message is on its way, and early enough that the next one carries the credits.
+  if (2 * released_ >= update_threshold_) {
+    repost();
+  }
+  return Errc::none;
+}
+
+Errc ChannelCore::send_offer(std::span<const std::byte> message) noexcept {
+  if (offered_.size() == messages::max_offers || !is_within_budget(offered_bytes_, message.size())) {
+    return refuse();
+  }
+  try {
+    MemoryRegion region = outgoing_pool_->take(message.size());
+    std::memcpy(region.bytes().data(), message.data(), message.size());
+    const RemoteBuffer source = endpoint_.remote(region.slice(0, message.size()));
+    const Errc code = send_frame(FrameKind::offer, source.encode());
+    if (code == Errc::none) {
+      offered_.push({.region = std::move(region), .size = message.size()});
+      offered_bytes_ += message.size();
+    }
+    return code;
+  } catch (...) {
+    return base::current_errc();
+  }
+}
+
+Errc ChannelCore::send_frame(FrameKind kind, std::span<const std::byte> body) noexcept {
+  const FrameHeader header{.kind = kind,
+                           .fetched = static_cast<std::uint8_t>(fetched_),
+                           .credits = static_cast<std::uint16_t>(owed_)};
+  const Errc code = sends_->post_frame(header, body);
+  if (code == Errc::none) [[likely]] {
+    if (kind == FrameKind::message || fetched_ != 0) {
+      flush_point_ = sends_->posted();
+    }
+    peer_credits_ += std::exchange(owed_, 0);
+    fetched_ = 0;
+  }
+  return code;
+}
+
+Errc ChannelCore::try_flush() noexcept {
+  const Errc code = sends_->confirm(flush_point_);
+  return code == Errc::queue_full || (code == Errc::none && (!offered_.empty() || fetched_ != 0)) ? refuse()
+                                                                                                  : code;
+}
+
+void ChannelCore::handle(std::span<const WorkCompletion> completions) noexcept {
+  for (const WorkCompletion& completion : completions) {
+    if (!completion.is_success()) [[unlikely]] {
+      on_failed(completion);
+    } else if ((completion.id() & SendRing::send_tag) == 0) {
+      on_frame(static_cast<std::uint32_t>(completion.id()), completion.length());
+    } else {
+      sends_->complete(completion.id());
+      advanced_ = true;
+      if ((completion.id() & SendRing::read_tag) != 0) {
+        on_fetched();
+      }
+    }
+  }
+  update_peer();
+  if (!unfetched_.empty()) [[unlikely]] {
+    fetch_offers();
+  }
+}
+
+void ChannelCore::on_frame(std::uint32_t slot, std::uint32_t length) noexcept {
+  if (failure() == Errc::protocol_error) [[unlikely]] {
+    return;
+  }
+  const std::span frame(receives_->frame(slot), length);
+  const std::optional<FrameHeader> header = FrameHeader::decode(frame);
+  if (!header) [[unlikely]] {
+    return reject("sent a malformed frame");
+  }
+  if (header->credits > peer_.window - credits_ || header->fetched > offered_.size()) [[unlikely]] {
+    return reject("acknowledged more than was sent");
+  }
+  credits_ += header->credits;
+  advanced_ |= header->credits + header->fetched != 0;
+  for (std::uint32_t left = header->fetched; left > 0; --left) {
+    offered_bytes_ -= offered_.front().size;
+    outgoing_pool_->give_back(offered_.pop().region);
+  }
+  if (header->kind == FrameKind::update) {
+    receives_->recycle(slot);
+    return repost();  // At once: what the update lets us send may cause the next one.
+  }
+  if (peer_credits_ == 0) [[unlikely]] {
+    return reject("sent a message without credit");
+  }
+  --peer_credits_;
+  const std::span body = frame.subspan(FrameHeader::size);
+  if (header->kind == FrameKind::offer) {
+    return on_offer(slot, body);
+  }
+  if (body.size() > options_.max_message_size) [[unlikely]] {
+    return reject("sent a message longer than max_message_size");
+  }
+  slots_[slot].bytes = body;
+  slots_[slot].is_whole = true;
+  arrivals_.push(slot);
+}
+
+void ChannelCore::on_offer(std::uint32_t slot, std::span<const std::byte> body) noexcept {
+  const RemoteBuffer source = RemoteBuffer::decode(body);
+  if (source.length == 0 || source.length > options_.max_message_size) {
+    return reject("offered a message that is empty, or longer than max_message_size");
+  }
+  if (unfetched_.size() + fetching_.size() + fetched_ == messages::max_offers) {
+    return reject("made too many offers at once");
+  }
+  slots_[slot].is_whole = false;
+  arrivals_.push(slot);
+  unfetched_.push({.slot = slot, .source = source});
+}
+
+void ChannelCore::fetch_offers() noexcept {
+  try {
+    while (!unfetched_.empty() && !broken_ && sends_->has_room() &&
+           is_within_budget(fetched_ahead_, unfetched_.front().source.length)) {
+      const auto [number, source] = unfetched_.pop();
+      Slot& slot = slots_[number];
+      slot.region = incoming_pool_->take(source.length);
+      slot.bytes = slot.region.bytes().first(source.length);
+      Result(sends_->post_read(slot.region.slice(0, source.length), source)).throw_if_failed();
+      fetching_.push(number);
+      fetched_ahead_ += source.length;
+    }
+  } catch (...) {
+    broken_ = true;
+    if (endpoint_.is_connected()) {
+      fail(base::current_error("fetch a large message"));
+    }
+  }
+}
+
+void ChannelCore::on_fetched() noexcept {
+  slots_[fetching_.pop()].is_whole = true;
+  ++fetched_;
+}
+
+// A flush has a cause of its own, which the endpoint will report.
+void ChannelCore::on_failed(const WorkCompletion& completion) noexcept {
+  if (!std::exchange(broken_, true) && completion.status() != CompletionStatus::flushed) {
+    try {
+      completion.throw_if_failed();
+    } catch (const Error& error) {
+      fail(error);
+    }
+  }
+}
+
+Message ChannelCore::take_message() noexcept {
+  const std::uint32_t number = arrivals_.pop();
+  const Slot& slot = slots_[number];
+  if (slot.region) [[unlikely]] {
+    fetched_ahead_ -= slot.bytes.size();
+    fetch_offers();
+  }
+  loans_.store(loans_.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed);
+  return {*this, slot.bytes, number};
+}
+
+void ChannelCore::release(std::uint32_t slot) noexcept {
+  const auto held = lock();
+  if (slots_[slot].region) [[unlikely]] {
+    incoming_pool_->give_back(std::move(slots_[slot].region));
+  }
+  receives_->recycle(slot);
+  ++released_;
+  update_peer();
+  loans_.store(loans_.load(std::memory_order_relaxed) - 1, std::memory_order_release);
+}
+
+bool ChannelCore::has_loans() noexcept {
+  const auto held = lock();
+  return loans_.load(std::memory_order_acquire) != 0;
+}
+
+// Posting is refused only once the endpoint is closed, and that is reported by itself.
+void ChannelCore::repost() noexcept {
+  broken_ |= receives_->repost() != Errc::none;
+  owed_ += std::exchange(released_, 0);
+}
+
+void ChannelCore::update_peer() noexcept {
+  const std::uint32_t returnable = released_ + owed_;
+  const bool is_due =
+      returnable >= update_threshold_ || fetched_ != 0 || (peer_credits_ == 0 && returnable != 0);
+  if (is_due && !broken_ && sends_->has_room()) {
+    repost();
+    broken_ = broken_ || send_frame(FrameKind::update, {}) != Errc::none;
+  }
+}
+
+void ChannelCore::reject(const char* what_the_peer_did) noexcept {
+  fail(Error(Errc::protocol_error, "receive a message", fmt::format("the peer {}", what_the_peer_did)));
+}
+
+void ChannelCore::fail(const Error& error) noexcept {
+  broken_ = true;
+  if (failure() == Errc::none) {
+    base::log(LogLevel::warning, "{}", error.what());
+    error_ = error;
+    failure_.store(errc_for_calls(error), std::memory_order_release);
+    endpoint_.close();
+  }
+}
+
+}  // namespace verbena::detail

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "verbena/verbs/protection_domain.hpp"
+
+namespace verbena::messages {
+
+/// How many bytes of large messages a channel has under way in each direction, unless one alone is longer.
+inline constexpr std::uint64_t large_bytes_under_way = 4U << 20U;
+
+/// Registered memory for large messages. It keeps what was used last, since registering costs far more than
+/// copying. For one thread at a time.
+class RegionPool {
+ public:
+  RegionPool(ProtectionDomain domain, Access access);
+
+  /// At least `size` bytes. Throws as ProtectionDomain::allocate() does.
+  [[nodiscard]] MemoryRegion take(std::uint64_t size);
+  void give_back(MemoryRegion region) noexcept;
+
+ private:
+  ProtectionDomain domain_;
+  Access access_;
+  std::vector<MemoryRegion> unused_;  // Oldest first.
+  std::uint64_t unused_bytes_ = 0;
+};
+
+}  // namespace verbena::messages

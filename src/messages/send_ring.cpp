@@ -1,0 +1,36 @@
+#include "messages/send_ring.hpp"
+
+#include <algorithm>
+
+namespace verbena::messages {
+
+SendRing::SendRing(const Endpoint& endpoint, std::uint32_t window, std::uint32_t max_body)
+    : queue_pair_(endpoint.queue_pair()),
+      depth_(std::min(endpoint.limits().sends, std::max(window, max_offers))),
+      signal_interval_((depth_ + 1) / 2),
+      inline_bytes_(std::min(endpoint.limits().inline_bytes, FrameHeader::size + max_body)),
+      stride_(frame_stride(max_body)),
+      memory_(endpoint.protection_domain().allocate((1 + depth_) * stride_)),
+      frames_(memory_.bytes().data()),
+      method_(queue_pair_.prepare_post_send(send(memory_.slice(0, FrameHeader::size)))),
+      request_(method_.work_request(0)),
+      element_(request_.sge(0)) {}
+
+Errc SendRing::post_read(const Slice& target, const RemoteBuffer& source) noexcept {
+  return post_signaled(read(target, source), send_tag | read_tag);
+}
+
+Errc SendRing::confirm(std::uint64_t number) noexcept {
+  if (completed_ >= number) {
+    return Errc::none;
+  }
+  // A write of no bytes needs no key and no receive. A full queue always has a signaled request in it.
+  const Errc code = signaled_ < number && has_room() ? post_signaled(write({}, {}), send_tag) : Errc::none;
+  return code == Errc::none ? Errc::queue_full : code;
+}
+
+Errc SendRing::post_signaled(const SendRequest& request, std::uint64_t tags) noexcept {
+  return count(queue_pair_.post_send(request.with_id(tags | (posted_ + 1)).signaled()), true);
+}
+
+}  // namespace verbena::messages

@@ -1,0 +1,116 @@
+#pragma once
+
+#include <endian.h>
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <optional>
+#include <span>
+
+#include "verbena/messages/message.hpp"
+
+// What message channels say to each other; docs/messages.md has the tables. Numbers are big-endian.
+// Nothing here knows of a connection.
+
+namespace verbena::messages {
+
+inline constexpr std::uint32_t largest_message = 1U << 30U;
+inline constexpr std::uint32_t largest_small_message = 1U << 20U;
+inline constexpr std::uint32_t largest_window = 1U << 14U;
+
+/// How many offers a sender may have that it does not know to be fetched.
+inline constexpr std::uint32_t max_offers = 8;
+/// An update that is sent for its credits alone returns at least this part of the window.
+inline constexpr std::uint32_t window_parts = 4;
+
+// Updates take no credit, so there must be a receive for each that can be unread at once. Each either returns
+// a part of the window, or reports a fetch, or goes to a sender with no credit left. The last kind does not
+// recur until that sender has read it.
+static_assert(spare_message_receives == window_parts + max_offers + 1);
+
+constexpr bool is_valid(const MessageOptions& options) noexcept {
+  return options.max_message_size <= largest_message && options.small_message_size <= largest_small_message &&
+         options.window >= 1 && options.window <= largest_window;
+}
+
+inline void store_word(std::byte* place, std::uint64_t word) noexcept {
+  word = htobe64(word);
+  std::memcpy(place, &word, sizeof word);
+}
+
+inline std::uint64_t load_word(const std::byte* place) noexcept {
+  std::uint64_t word = 0;
+  std::memcpy(&word, place, sizeof word);
+  return be64toh(word);
+}
+
+inline constexpr std::size_t greeting_size = 16;
+inline constexpr std::uint32_t greeting_mark = 0x766d7331;  // "vms1"
+
+/// The private data of a connect or an accept.
+inline std::array<std::byte, greeting_size> encode_greeting(const MessageOptions& options) noexcept {
+  std::array<std::byte, greeting_size> bytes{};
+  store_word(bytes.data(), std::uint64_t{greeting_mark} << 32U | options.window);
+  store_word(bytes.data() + 8, std::uint64_t{options.small_message_size} << 32U | options.max_message_size);
+  return bytes;
+}
+
+/// Empty unless `bytes` starts with a greeting whose fields are in range.
+inline std::optional<MessageOptions> decode_greeting(std::span<const std::byte> bytes) noexcept {
+  if (bytes.size() < greeting_size) {
+    return std::nullopt;
+  }
+  const std::uint64_t first = load_word(bytes.data());
+  const std::uint64_t second = load_word(bytes.data() + 8);
+  const MessageOptions options{.max_message_size = static_cast<std::uint32_t>(second),
+                               .small_message_size = static_cast<std::uint32_t>(second >> 32U),
+                               .window = static_cast<std::uint32_t>(first)};
+  return first >> 32U == greeting_mark && is_valid(options) ? std::optional(options) : std::nullopt;
+}
+
+enum class FrameKind : std::uint8_t {
+  message = 1,  ///< The message follows.
+  offer = 2,    ///< A RemoteBuffer follows, from which to read the message.
+  update = 3,   ///< Nothing follows.
+};
+
+/// The start of every send.
+struct FrameHeader {
+  static constexpr std::uint32_t size = 8;
+
+  FrameKind kind = FrameKind::message;
+  std::uint8_t fetched = 0;   ///< How many more offers have been read.
+  std::uint16_t credits = 0;  ///< How many more messages and offers may be sent.
+
+  void encode(std::byte* frame) const noexcept {
+    store_word(frame, std::uint64_t{static_cast<std::uint8_t>(kind)} << 56U | std::uint64_t{fetched} << 48U |
+                          std::uint64_t{credits} << 32U);
+  }
+
+  /// Empty unless `frame` is a whole frame of a known kind.
+  static std::optional<FrameHeader> decode(std::span<const std::byte> frame) noexcept;
+
+  bool operator==(const FrameHeader&) const = default;
+};
+
+/// The bytes that follow the header of an offer: RemoteBuffer::encoded_size.
+inline constexpr std::uint32_t offer_size = 20;
+
+inline std::optional<FrameHeader> FrameHeader::decode(std::span<const std::byte> frame) noexcept {
+  if (frame.size() < size) [[unlikely]] {
+    return std::nullopt;
+  }
+  const std::uint64_t word = load_word(frame.data());
+  const FrameHeader header{.kind = static_cast<FrameKind>(word >> 56U),
+                           .fetched = static_cast<std::uint8_t>(word >> 48U),
+                           .credits = static_cast<std::uint16_t>(word >> 32U)};
+  const bool fits_kind =
+      header.kind == FrameKind::message ||
+      (header.kind == FrameKind::offer && frame.size() == size + offer_size) ||
+      (header.kind == FrameKind::update && frame.size() == size && header.fetched + header.credits != 0);
+  return fits_kind && static_cast<std::uint32_t>(word) == 0 ? std::optional(header) : std::nullopt;
+}
+
+}  // namespace verbena::messages
