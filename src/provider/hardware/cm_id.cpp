@@ -1,5 +1,7 @@
 #include "provider/hardware/cm_id.hpp"
 
+#include <algorithm>
+
 #include "base/errors.hpp"
 #include "base/fork.hpp"
 
@@ -29,6 +31,12 @@ std::uint8_t receiver_not_ready_timer(std::uint8_t retries) noexcept {
   constexpr std::uint8_t under_one_millisecond = 12;
   constexpr std::uint8_t twenty_milliseconds = 22;  // Gives a few retries some time to succeed.
   return retries == retry_forever ? under_one_millisecond : twenty_milliseconds;
+}
+
+bool is_soft_roce(ibv_context& context) noexcept {
+  constexpr std::uint32_t its_vendor_id = 0xffffff;
+  ibv_device_attr attributes{};
+  return library().ibv_query_device(&context, &attributes) == 0 && attributes.vendor_id == its_vendor_id;
 }
 
 template <typename Adjust>
@@ -81,6 +89,10 @@ void connect_queue_pair(rdma_cm_id& id, ibv_qp& queue_pair, const ConnectionPara
     }
   });
   move_queue_pair(id, queue_pair, IBV_QPS_RTS, [&](ibv_qp_attr& attributes) {
+    if (is_soft_roce(*queue_pair.context)) {
+      // It takes 7 for "never give up", and so would wait for a dead peer for ever.
+      attributes.retry_cnt = std::min<std::uint8_t>(attributes.retry_cnt, retry_forever - 1);
+    }
     if (is_server) {
       attributes.max_rd_atomic = parameters.initiator_depth;
     }

@@ -13,20 +13,6 @@ using detail::SendWr;
 
 namespace {
 
-/// Ends a chain after `last` for as long as it lives.
-template <typename Wr>
-class ChainCut {
- public:
-  explicit ChainCut(Wr& last) noexcept : last_(last), rest_(std::exchange(last.next, nullptr)) {}
-  ChainCut(const ChainCut&) = delete;
-  ChainCut& operator=(const ChainCut&) = delete;
-  ~ChainCut() { last_.next = rest_; }
-
- private:
-  Wr& last_;
-  Wr* rest_;
-};
-
 Ledger::Entry entry_for(const SendWr& request, std::uint32_t added_flags = 0) noexcept {
   return {.id = request.id, .operation = {.opcode = request.opcode, .flags = request.flags | added_flags}};
 }
@@ -79,12 +65,12 @@ PostResult QueuePair::post_one_send(void* queue, SendWr* request, std::uint32_t 
   const std::lock_guard lock(send_lock_, std::adopt_lock);
   const auto* request = reinterpret_cast<const SendWr*>(std::exchange(refused_send_, nullptr));
   if (request == nullptr) {
-    return settle_refusal(sends_, number, 1, 1);
+    return settle(sends_, {.error = std::abs(number), .taken = 1}, 1);
   }
   const std::uint32_t length = request->elements->length;
   PostResult result = provider::check_request(*request, length, limits(), capabilities_);
   if (result) {
-    result = settle_refusal(sends_, number, 0, 1);
+    result = settle(sends_, {.error = std::abs(number), .taken = 0}, 1);
   } else {
     sends_.unpush(1);
   }
@@ -142,16 +128,13 @@ PostResult QueuePair::submit_sends(std::span<SendWr> chain, std::uint32_t entry_
   for (const SendWr& request : chain) {
     sends_.push(entry_for(request, entry_flags));
   }
-  if (state() == QueuePairState::ready) {
-    const ChainCut cut(chain.back());
-    auto* const first = reinterpret_cast<ibv_send_wr*>(chain.data());
-    ibv_send_wr* refused = nullptr;
-    if (const int number = ibv_post_send(native_.get(), first, &refused); number != 0) [[unlikely]] {
-      const auto taken = refused != nullptr ? static_cast<std::uint32_t>(refused - first) : count_of(chain);
-      return settle_refusal(sends_, number, taken, count_of(chain));
-    }
+  if (state() != QueuePairState::ready) {
+    return {Errc::none, count_of(chain)};
   }
-  return {Errc::none, count_of(chain)};
+  const auto verb = [this](auto* first, auto** refused) {
+    return ibv_post_send(native_.get(), first, refused);
+  };
+  return settle(sends_, post_chain<ibv_send_wr>(chain, capabilities_.iwarp_framing, verb), count_of(chain));
 }
 
 void QueuePair::probe(detail::SendOpcode opcode) noexcept {
@@ -159,15 +142,12 @@ void QueuePair::probe(detail::SendOpcode opcode) noexcept {
   if (is_probing() || state() != QueuePairState::ready || sends_.size() > limits().sends) {
     return;
   }
-  // The keys of an empty request go unchecked, but some adapters take none that is zero.
-  detail::Sge nothing{.address = 0, .length = 0, .key = 1};
+
   SendWr request{};
   request.id = reinterpret_cast<std::uintptr_t>(this);
   request.opcode = opcode;
   request.flags = IBV_SEND_SIGNALED;
-  request.rdma = {.key = 1};
-  request.elements = &nothing;
-  request.element_count = opcode == detail::SendOpcode::read ? 1 : 0;  // siw's reads have exactly one.
+  request.rdma = {.key = 1};  // It goes unchecked, but some adapters take none that is zero.
   probing_.store(true);
   if (submit_sends({&request, 1}, Ledger::probe)) {
     ++probes_posted_;
@@ -219,26 +199,30 @@ PostResult QueuePair::submit_receives(std::span<ReceiveWr> chain) noexcept {
   for (const ReceiveWr& request : chain) {
     receives_.push({.id = request.id, .operation = {}});
   }
-  if (state() < QueuePairState::error) {
-    const ChainCut cut(chain.back());
-    auto* const first = reinterpret_cast<ibv_recv_wr*>(chain.data());
-    ibv_recv_wr* refused = first;
-    if (const int number = ibv_post_recv(native_.get(), first, &refused); number != 0) [[unlikely]] {
-      return settle_refusal(receives_, number, static_cast<std::uint32_t>(refused - first), count_of(chain));
-    }
+  if (state() >= QueuePairState::error) {
+    return {Errc::none, count_of(chain)};
   }
-  return {Errc::none, count_of(chain)};
+  const auto verb = [this](auto* first, auto** refused) {
+    return ibv_post_recv(native_.get(), first, refused);
+  };
+  return settle(receives_, post_chain<ibv_recv_wr>(chain, capabilities_.iwarp_framing, verb),
+                count_of(chain));
 }
 
-// The requests were sound, so the queue is full or the queue pair has failed. A failed one still takes work.
-PostResult QueuePair::settle_refusal(Ledger& ledger, int number, std::uint32_t taken,
-                                     std::uint32_t offered) noexcept {
-  // Some drivers negate the number.
-  if (std::abs(number) == ENOMEM && taken < offered) {
-    ledger.unpush(offered - taken);
-    return {Errc::queue_full, taken};
+// Unless the queue was full, a refusal fails the queue pair. The requests stay in the ledger, to be flushed.
+PostResult QueuePair::settle(Ledger& ledger, DriverAnswer answer, std::uint32_t offered) noexcept {
+  if (answer.error == 0) [[likely]] {
+    return {Errc::none, offered};
   }
-  fail(std::nullopt);
+  if (answer.taken == offered) {
+    fail(std::nullopt);  // Only the doorbell failed, as it does once the connection has ended.
+  } else if (answer.error == ENOMEM) {
+    ledger.unpush(offered - answer.taken);
+    return {Errc::queue_full, answer.taken};
+  } else {
+    fail(Error(CompletionStatus::local_operation_error, "post to " + peer_,
+               "the driver refused a request: " + std::generic_category().message(answer.error)));
+  }
   return {Errc::none, offered};
 }
 

@@ -8,6 +8,7 @@
 
 #include "provider/hardware/event_thread.hpp"
 #include "provider/hardware/ledger.hpp"
+#include "provider/hardware/post_chain.hpp"
 #include "provider/hardware/post_lock.hpp"
 #include "provider/queues.hpp"
 
@@ -85,7 +86,7 @@ class QueuePair final : public provider::QueuePair, public std::enable_shared_fr
   PostResult submit_sends(std::span<detail::SendWr> chain, std::uint32_t entry_flags) noexcept;
   PostResult admit_receives(std::span<const detail::ReceiveWr> chain) const noexcept;
   PostResult submit_receives(std::span<detail::ReceiveWr> chain) noexcept;
-  PostResult settle_refusal(Ledger& ledger, int number, std::uint32_t taken, std::uint32_t offered) noexcept;
+  PostResult settle(Ledger& ledger, DriverAnswer answer, std::uint32_t offered) noexcept;
   template <typename Wr>
   PostResult flush_at_once(CompletionQueue& queue, std::span<Wr> chain) noexcept;
   [[nodiscard]] WorkCompletion flushed_completion(std::uint64_t id, Opcode opcode) const noexcept;

@@ -2,6 +2,9 @@
 
 #include <algorithm>
 
+#include "provider/device.hpp"
+#include "provider/hardware/post_chain.hpp"
+
 namespace verbena::hardware {
 
 std::shared_ptr<SharedReceiveQueue> SharedReceiveQueue::create(
@@ -17,7 +20,9 @@ std::shared_ptr<SharedReceiveQueue> SharedReceiveQueue::create(
 
 SharedReceiveQueue::SharedReceiveQueue(std::shared_ptr<provider::ProtectionDomain> domain,
                                        SharedReceiveQueueLimits granted, Native<ibv_srq> native)
-    : provider::SharedReceiveQueue(std::move(domain), granted), native_(std::move(native)) {
+    : provider::SharedReceiveQueue(std::move(domain), granted),
+      native_(std::move(native)),
+      is_iwarp_(this->domain()->device()->description().kind == DeviceKind::iwarp) {
   native_->srq_context = this;
 }
 
@@ -33,18 +38,20 @@ PostResult SharedReceiveQueue::post(void* queue, detail::ReceiveWr* chain, std::
   if (self.is_inherited() || self.is_closed()) [[unlikely]] {
     return Errc::closed;
   }
-  auto* const first = reinterpret_cast<ibv_recv_wr*>(chain);
-  ibv_recv_wr* refused = first;
-  const int number = ibv_post_srq_recv(self.native_.get(), first, &refused);
-  if (number == 0) [[likely]] {
-    return {Errc::none, count};
+  const std::span requests(chain, count);
+  const std::span fitting(requests.begin(),
+                          std::ranges::find_if(requests, [&](const detail::ReceiveWr& request) {
+                            return std::cmp_greater(request.element_count, self.limits().elements);
+                          }));
+  const auto verb = [&](auto* first, auto** refused) {
+    return ibv_post_srq_recv(self.native_.get(), first, refused);
+  };
+  const DriverAnswer answer =
+      fitting.empty() ? DriverAnswer() : post_chain<ibv_recv_wr>(fitting, self.is_iwarp_, verb);
+  if (answer.taken < fitting.size()) [[unlikely]] {
+    return {answer.error == ENOMEM ? Errc::queue_full : Errc::device_failure, answer.taken};
   }
-  const auto accepted = static_cast<std::uint32_t>(refused - first);
-  if (std::cmp_greater(refused->num_sge, self.limits().elements)) {
-    return {Errc::too_many_elements, accepted};
-  }
-  // Some drivers negate the number.
-  return {std::abs(number) == ENOMEM ? Errc::queue_full : Errc::device_failure, accepted};
+  return {answer.taken == count ? Errc::none : Errc::too_many_elements, answer.taken};
 }
 
 }  // namespace verbena::hardware

@@ -22,6 +22,7 @@ class SharedReceiveQueue final : public provider::SharedReceiveQueue {
   static PostResult post(void* queue, detail::ReceiveWr* chain, std::uint32_t count) noexcept;
 
   Native<ibv_srq> native_;
+  bool is_iwarp_;
 };
 
 }  // namespace verbena::hardware

@@ -26,7 +26,7 @@ struct Report {
   CompletionStatus status;
 
   bool operator==(const WorkCompletion& completion) const {
-    return completion.id() == id && completion.status() == status;
+    return completion.id() == id && counts_as(completion.status(), status);
   }
 };
 
