@@ -13,6 +13,7 @@ namespace {
 // A new transport enrols in every suite with one line here.
 constexpr const char* default_targets =  //
     " shm=shm@127.0.0.1"                 //
+    " tcp=tcp@127.0.0.1"                 //
     ;
 
 Transport transport_named(std::string_view name) {

@@ -19,4 +19,5 @@ verbena_sources(
   shared_receive_queue.cpp
   sleeper.cpp
   software.cpp)
+add_subdirectory(iwarp)
 add_subdirectory(shm)

@@ -63,12 +63,36 @@ void Connection::resolve(Deadline deadline, provider::EventHandler handler) {
 }
 
 void Connection::dial(TransportSet allowed, Deadline deadline) {
-  dialer_ = base::make_owned<Dialer>(source_, path().remote, allowed);
-  dialer_->start(deadline, [weak = weak_from_this()](Dialer::Outcome outcome) {
+  const auto dialer = base::make_owned<Dialer>(source_, path().remote, allowed);
+  {
+    const std::scoped_lock lock(lock_);
+    dialer_ = dialer;
+  }
+  dialer->start(deadline, [weak = weak_from_this()](Dialer::Outcome outcome) {
     if (const auto self = weak.lock()) {
       static_cast<Connection&>(*self).on_dialed(std::move(outcome));
     }
   });
+}
+
+void Connection::start_over(const ConnectionParameters& parameters) {
+  after_dialing_ = parameters;
+  started_over_ = must_dial_again_ = true;
+}
+
+void Connection::dial_again_if_asked() noexcept {
+  std::unique_lock lock(lock_);
+  if (!std::exchange(must_dial_again_, false) || phase_ != Phase::handshaking) {
+    return;
+  }
+  const Deadline deadline = handshake_deadline_;
+  lock.unlock();
+  try {
+    dial(Transport::tcp, deadline);
+  } catch (...) {
+    lock.lock();
+    guard([this] { on_ended(base::current_error(operation()), {}); });
+  }
 }
 
 void Connection::on_dialed(Dialer::Outcome outcome) {
@@ -98,6 +122,8 @@ void Connection::on_dialed(Dialer::Outcome outcome) {
     emit({.type = usable ? EventType::route_resolved
                          : (had_address ? EventType::route_error : EventType::address_error),
           .error = std::move(outcome.error)});
+  } else if (code == Errc::refused && started_over_) {
+    on_ended(std::nullopt, {});  // It hung up because it was going away.
   } else if (outcome.error) {
     const bool silent = code == Errc::timed_out || code == Errc::unreachable;
     end_handshake(code == Errc::refused ? EventType::rejected
@@ -212,16 +238,18 @@ void Connection::disconnect() noexcept {
 }
 
 Errc Connection::close() noexcept {
-  if (dialer_) {
-    dialer_->cancel();
-  }
+  std::shared_ptr<Dialer> dialer;
   {
     const std::scoped_lock lock(lock_);
+    dialer = dialer_;
     handler_ = nullptr;
     shut_down();
     if (engine_) {
       engine_->close();
     }
+  }
+  if (dialer) {
+    dialer->cancel();
   }
   leave_polled_sets();
   return wait_until_settled();
@@ -249,6 +277,9 @@ Errc Connection::wait_until_settled() noexcept {
 void Connection::on_ready() noexcept {
   Driver::on_ready();
   tell_listener();
+  if (role_ == Role::client) {
+    dial_again_if_asked();
+  }
 }
 
 void Connection::on_timer(Reactor::Timer timer) noexcept {

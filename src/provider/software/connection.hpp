@@ -63,6 +63,8 @@ class Connection final : public provider::Connection, public Driver, private Lin
   void on_addresses(const SocketAddress& local, const SocketAddress& remote) override;
   void on_established(Agreement agreement) override;
   void on_ended(std::optional<Error> error, PrivateData private_data) override;
+  void start_over(const ConnectionParameters& parameters) override;
+  [[nodiscard]] bool has_started_over() const noexcept override { return started_over_; }
   void on_finished() noexcept override { finish_link(); }
   void set_timer(Deadline deadline) noexcept override {
     reactor_.set_timer(*this, Reactor::Timer::link, deadline);
@@ -72,6 +74,7 @@ class Connection final : public provider::Connection, public Driver, private Lin
   void on_link_error(const Error& error) override { on_ended(error, {}); }
 
   void dial(TransportSet allowed, Deadline deadline);
+  void dial_again_if_asked() noexcept;
   void on_dialed(Dialer::Outcome outcome);
   void attach(Role role, base::Descriptor socket);
   void start_handshake(const ConnectionParameters& parameters);
@@ -85,11 +88,11 @@ class Connection final : public provider::Connection, public Driver, private Lin
   const ConnectionOptions options_;
   const Role role_;
   std::optional<SocketAddress> source_;
-  std::shared_ptr<Dialer> dialer_;  // Used only by the connection manager's calls, which come one at a time.
-  Greeter greeter_;                 // Used only on the background thread.
+  Greeter greeter_;  // Used only on the background thread.
 
   // Guarded by lock_.
   Phase phase_;
+  std::shared_ptr<Dialer> dialer_;
   provider::Path path_;
   Capabilities capabilities_;
   provider::EventHandler handler_;
@@ -97,6 +100,8 @@ class Connection final : public provider::Connection, public Driver, private Lin
   std::optional<Error> failure_;                       // Of the handshake.
   std::optional<ConnectionParameters> after_dialing_;  // A connect() that has to dial again first.
   Deadline handshake_deadline_;
+  bool started_over_ = false;
+  bool must_dial_again_ = false;
 };
 
 }  // namespace verbena::software

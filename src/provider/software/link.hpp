@@ -37,6 +37,10 @@ class LinkHost {
   /// the handshake Errc::rejected becomes `rejected`, and anything else `connect_error`; after it this is
   /// `disconnected`, and an empty `error` means in good order.
   virtual void on_ended(std::optional<Error> error, PrivateData private_data = {}) = 0;
+  /// Only `tcp` needs this, in on_ready() after connect(): the peer may want an older protocol, so dial again
+  /// and give a new link the same connect(). on_finished() follows, and no on_ended().
+  virtual void start_over(const ConnectionParameters& parameters) = 0;
+  [[nodiscard]] virtual bool has_started_over() const noexcept = 0;
   /// The link has no more use for its socket. It is destroyed once the current call into it has returned.
   virtual void on_finished() noexcept = 0;
 

@@ -1,5 +1,6 @@
 #include "provider/software/links.hpp"
 
+#include "provider/software/iwarp/tcp_link.hpp"
 #include "provider/software/shm/shm_link.hpp"
 
 namespace verbena::software {
@@ -9,7 +10,7 @@ std::unique_ptr<Link> make_link(Role role, base::Descriptor socket, const provid
   if (path.transport == Transport::shm) {
     return shm::make_link(role, std::move(socket), path, host);
   }
-  throw Error(Errc::unsupported, "connect over tcp", "this build has no iWARP link");
+  return iwarp::make_link(role, std::move(socket), host);
 }
 
 }  // namespace verbena::software

@@ -1,0 +1,15 @@
+verbena_sources(
+  verbena_objects
+  handshake.cpp
+  input.cpp
+  messages.cpp
+  mpa.cpp
+  negotiation.cpp
+  output.cpp
+  parser.cpp
+  receiver.cpp
+  segment.cpp
+  sender.cpp
+  tcp_link.cpp
+  tcp_socket.cpp
+  terminate.cpp)

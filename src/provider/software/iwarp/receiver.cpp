@@ -1,0 +1,423 @@
+#include "provider/software/iwarp/receiver.hpp"
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+
+namespace verbena::software::iwarp {
+namespace {
+
+/// Bounds the time for which one call holds the connection's lock.
+constexpr unsigned max_reads = 16;
+
+/// DDP and RDMAP have different codes for the same mistakes.
+struct AccessFaults {
+  Fault key;
+  Fault bounds;
+  Fault wrap;
+};
+constexpr AccessFaults target_faults{Fault::invalid_target_key, Fault::target_out_of_bounds,
+                                     Fault::target_wraps};
+constexpr AccessFaults source_faults{Fault::invalid_source_key, Fault::source_out_of_bounds,
+                                     Fault::source_wraps};
+
+Fault check_access(const KeyTable& keys, std::uint32_t key, std::uint64_t address, std::uint64_t size,
+                   Access needed) noexcept {
+  if (size == 0) {
+    return Fault::none;  // The RFCs forbid checking an empty range.
+  }
+  const AccessFaults& faults = needed == Access::remote_write ? target_faults : source_faults;
+  const Registration* registration = keys.find(key);
+  if (registration == nullptr) {
+    return faults.key;
+  }
+  if (!has(registration->access, needed)) {
+    return Fault::access_denied;
+  }
+  if (registration->covers(address, size)) {
+    return Fault::none;
+  }
+  return address + size < address ? faults.wrap : faults.bounds;
+}
+
+/// What an adapter would report for a request that drew this Terminate.
+std::optional<CompletionStatus> status_of(const Terminate& terminate) noexcept {
+  const unsigned layer_and_type = static_cast<unsigned>(terminate.fault) >> 8U;
+  if (layer_and_type == 0x01 || (layer_and_type == 0x11 && terminate.fault != Fault::bad_tagged_version)) {
+    return CompletionStatus::remote_access_error;
+  }
+  switch (terminate.fault) {
+    case Fault::no_receive:
+      return CompletionStatus::receiver_not_ready;
+    case Fault::message_too_long:
+    case Fault::broken_stream:
+    case Fault::bad_opcode:
+      return CompletionStatus::remote_invalid_request;
+    case Fault::placement_failure:
+      return CompletionStatus::remote_operation_error;
+    default:
+      return std::nullopt;
+  }
+}
+
+std::uint64_t run_atomic(const AtomicRequest& atomic) noexcept {
+  const std::atomic_ref word(*reinterpret_cast<std::uint64_t*>(to_pointer(atomic.offset)));
+  std::uint64_t original = word.load();
+  while (!word.compare_exchange_weak(original, atomic.apply(original))) {
+  }
+  return original;
+}
+
+}  // namespace
+
+bool Receiver::pump() {
+  bool moved = false;
+  for (unsigned reads = 0; reads < max_reads && is_listening(); ++reads) {
+    const bool may_have_more = parser_.payload_left() != 0 ? read_into_place(moved) : read_once(moved);
+    if (!input_.pending().empty()) {
+      consume();
+    }
+    if (!may_have_more) {
+      break;
+    }
+  }
+  return moved;
+}
+
+bool Receiver::read_once(bool& moved) {
+  // A long FPDU is read up to the next header and no further, so that little is left to move to the front.
+  const std::size_t known = parser_.fpdu_left();
+  const std::size_t size = known > Parser::max_gathered_payload
+                               ? known - input_.pending().size() + header_size(segment().type)
+                               : Input::usual_read;
+  const Input::Read read = input_.read(size);
+  moved = moved || read;
+  return read.buffered == size;
+}
+
+bool Receiver::read_into_place(bool& moved) {
+  std::array<iovec, max_elements + 1> pieces;
+  std::size_t count = 0;
+  const bool found = for_each_target(parser_.payload_left(), [&](std::span<std::byte> piece) {
+    pieces[count++] = {piece.data(), piece.size()};
+  });
+  if (!found) {
+    return false;
+  }
+  // The next header comes along, and most likely begins another payload that can go straight into place.
+  const std::size_t tail = trailer_size(segment().payload_size) + header_size(segment().type);
+  const Input::Read read = input_.read(std::span(pieces).first(count + 1), tail);
+  std::size_t left = read.placed;
+  for (const iovec& piece : std::span(pieces).first(count)) {
+    const std::size_t size = std::min(left, piece.iov_len);
+    parser_.skip({static_cast<const std::byte*>(piece.iov_base), size});
+    left -= size;
+  }
+  placed_ += static_cast<std::uint32_t>(read.placed);
+  moved = moved || read;
+  return read.buffered == tail;
+}
+
+void Receiver::consume() {
+  while (is_listening()) {
+    switch (parser_.next(input_.pending())) {
+      case Parser::Step::need_more:
+        return;
+      case Parser::Step::whole:
+        heard_ = true;
+        on_whole(parser_.payload());
+        break;
+      case Parser::Step::begin:
+        heard_ = true;
+        admit();
+        break;
+      case Parser::Step::payload:
+        place(parser_.payload());
+        break;
+      case Parser::Step::end:
+        finish();
+        break;
+      case Parser::Step::fault:
+        session_.refuse({.fault = parser_.fault(), .segment = parser_.culprit()});
+        return;
+    }
+  }
+}
+
+void Receiver::on_whole(Bytes payload) {
+  if (ignored_ == segment().type && payload.empty() && segment().last) [[unlikely]] {
+    ignored_.reset();
+    return;
+  }
+  switch (segment().type) {
+    case MessageType::read_request:
+      return on_read_request(ReadRequest::decode(payload));
+    case MessageType::atomic_request:
+      return on_atomic_request(AtomicRequest::decode(payload));
+    case MessageType::atomic_response:
+      return on_atomic_response(AtomicResponse::decode(payload));
+    case MessageType::immediate:
+    case MessageType::immediate_solicited:
+      return on_immediate(ImmediateData::decode(payload));
+    case MessageType::terminate:
+      return on_terminate(Terminate::decode(payload));
+    default:
+      break;
+  }
+  if (const std::optional<Notice> notice = Notice::decode(segment()); notice && session_.terms.extension) {
+    on_notice(*notice);
+  } else if (admit() && place(payload)) {
+    finish();
+  }
+}
+
+void Receiver::on_notice(const Notice& notice) {
+  const auto value = static_cast<std::uint32_t>(notice.value);
+  switch (notice.kind) {
+    case Notice::Kind::credit:
+      return session_.send_credit.on_credit(value);
+    case Notice::Kind::demand:
+      return session_.receive_credit.on_demand(value);
+    case Notice::Kind::not_ready:
+      if (session_.send_credit.on_not_ready()) {
+        session_.engine.count_receiver_not_ready(1);
+        if (session_.peer_retries == 0) {
+          session_.send_credit.on_time_up();
+        } else if (session_.peer_retries < retry_forever) {
+          session_.patience_ends = Clock::now() + session_.peer_retries * receiver_not_ready_interval;
+          session_.host.set_timer(session_.patience_ends);
+        }
+      }
+      return;
+    case Notice::Kind::immediate:
+      immediate_ = value;
+      return;
+    case Notice::Kind::goodbye:
+      goodbye_ = true;
+      return;
+    default:
+      return;
+  }
+}
+
+void Receiver::on_read_request(const ReadRequest& read) {
+  const Fault fault = sender_.can_owe() ? check_access(session_.engine.keys(), read.source_key,
+                                                       read.source_offset, read.length, Access::remote_read)
+                                        : Fault::broken_stream;
+  if (fault == Fault::none) {
+    sender_.owe(Sender::OwedRead{.request = segment(), .read = read});
+  } else {
+    session_.refuse({.fault = fault, .segment = segment(), .read = read});
+  }
+}
+
+void Receiver::on_atomic_request(const std::optional<AtomicRequest>& atomic) {
+  constexpr std::size_t word = sizeof(std::uint64_t);
+  Fault fault = Fault::bad_opcode;
+  if (atomic) {
+    fault =
+        atomic->offset % word == 0 && sender_.can_owe()
+            ? check_access(session_.engine.keys(), atomic->key, atomic->offset, word, Access::remote_atomic)
+            : Fault::broken_stream;
+  }
+  if (fault == Fault::none) {
+    sender_.owe(AtomicResponse{.id = atomic->id, .original = run_atomic(*atomic)});
+  } else {
+    refuse(fault);
+  }
+}
+
+void Receiver::on_atomic_response(const AtomicResponse& response) {
+  Engine& engine = session_.engine;
+  const std::optional<Position> position = sender_.oldest_unanswered();
+  if (!position || !detail::is_atomic(engine.request(*position).opcode()) ||
+      response.id != sender_.oldest_unanswered_sequence()) {
+    refuse(Fault::bad_opcode);
+  } else if (engine.scatter(engine.request(*position).elements(), 0,
+                            std::as_bytes(std::span(&response.original, 1)))) {
+    sender_.on_answered(*position);
+  } else {
+    engine.fail_request(*position, CompletionStatus::local_protection_error);
+  }
+}
+
+void Receiver::on_immediate(const ImmediateData& data) {
+  // The application will trust the length, so it is what was placed, whatever the peer says.
+  const auto length = static_cast<std::uint32_t>(std::exchange(last_write_length_, 0));
+  if (session_.terms.extension && data.write_length != length) {
+    refuse(Fault::malformed_message);
+  } else if (admit_message(0)) {
+    finish_message({.length = length,
+                    .opcode = Opcode::receive_write_immediate,
+                    .solicited = segment().type == MessageType::immediate_solicited,
+                    .has_immediate = true,
+                    .immediate = detail::swap_immediate(data.value)});
+  }
+}
+
+void Receiver::on_terminate(const Terminate& terminate) {
+  Engine& engine = session_.engine;
+  session_.last_words.reset();
+  const std::string cause = "the peer terminated the connection: " + describe(terminate);
+  const std::optional<CompletionStatus> status = status_of(terminate);
+  const std::string operation = "talk to " + session_.host.peer_name();
+  if (const std::optional<Position> culprit = sender_.blame(terminate)) {
+    engine.fail_request(*culprit, status.value_or(CompletionStatus::remote_aborted), cause);
+  } else if (status) {
+    engine.fail(Error(*status, operation, cause));
+  } else {
+    engine.fail(Error(Errc::connection_reset, operation, cause));
+  }
+}
+
+bool Receiver::admit() {
+  placed_ = 0;
+  switch (segment().type) {
+    case MessageType::write: {
+      const Fault fault = check_access(session_.engine.keys(), segment().key, segment().offset,
+                                       segment().payload_size, Access::remote_write);
+      return fault == Fault::none || refuse(fault);
+    }
+    case MessageType::read_response:
+      return admit_read_response();
+    case MessageType::send:
+    case MessageType::send_solicited:
+      return admit_message(segment().payload_size);
+    default:
+      return refuse(Fault::cannot_invalidate);  // No key of this device can be.
+  }
+}
+
+bool Receiver::admit_read_response() {
+  Engine& engine = session_.engine;
+  const std::optional<Position> position = sender_.oldest_unanswered();
+  if (!position || engine.request(*position).opcode() != detail::SendOpcode::read) {
+    return refuse(Fault::bad_opcode);
+  }
+  read_ = *position;
+  const std::uint32_t left = engine.request(read_).length - answered_;
+  const std::uint32_t size = segment().payload_size;
+  const bool fits = segment().offset == answered_ && (segment().last ? size == left : size <= left);
+  if (fits && segment().key == blank_key) {
+    return true;
+  }
+  session_.last_words = {.fault = fits ? Fault::invalid_target_key : Fault::target_out_of_bounds,
+                         .segment = segment()};
+  engine.fail_request(read_, CompletionStatus::bad_response, describe(*session_.last_words));
+  return false;
+}
+
+bool Receiver::admit_message(std::uint32_t size) {
+  const Receive* receive = early_.is_empty() ? session_.engine.claim_receive() : nullptr;
+  is_early_ = receive == nullptr;
+  if (is_early_) [[unlikely]] {
+    return early_.grow(size) || refuse(Fault::no_receive);
+  }
+  return segment().offset + size <= receive->capacity ||
+         fail_receive(Fault::message_too_long, CompletionStatus::local_length_error);
+}
+
+template <typename Visit>
+bool Receiver::for_each_target(std::uint32_t size, Visit visit) {
+  Engine& engine = session_.engine;
+  const std::uint64_t offset = segment().offset + placed_;
+  const auto scatter = [&](std::span<const detail::Sge> elements) {
+    return engine.keys().for_each_piece(
+        elements, offset, size, Access::local_write,
+        [&](std::span<std::byte> piece, const Registration&) { visit(piece); });
+  };
+  if (segment().type == MessageType::write) {
+    if (engine.keys().find(segment().key, offset, size, Access::remote_write) == nullptr) {
+      return refuse(Fault::invalid_target_key);
+    }
+    visit(std::span(to_pointer(offset), size));
+    return true;
+  }
+  if (segment().type == MessageType::read_response) {
+    const bool found = scatter(engine.request(read_).elements());
+    if (!found) {
+      engine.fail_request(read_, CompletionStatus::local_protection_error);
+    }
+    return found;
+  }
+  if (is_early_) [[unlikely]] {
+    visit(std::span(early_.newest().data).subspan(offset, size));
+    return true;
+  }
+  return scatter(engine.claim_receive()->elements()) ||
+         fail_receive(Fault::placement_failure, CompletionStatus::local_protection_error);
+}
+
+bool Receiver::place(Bytes piece) {
+  const auto size = static_cast<std::uint32_t>(piece.size());
+  const bool found =
+      size == 0 || for_each_target(size, [next = piece.data()](std::span<std::byte> to) mutable {
+        copy_bytes(to.data(), next, to.size());
+        next += to.size();
+      });
+  placed_ += size;
+  return found;
+}
+
+void Receiver::finish() {
+  const Segment& done = segment();
+  if (done.type == MessageType::write) {
+    written_ += done.payload_size;
+    last_write_length_ = done.last ? std::exchange(written_, 0) : 0;
+  } else if (done.type == MessageType::read_response) {
+    answered_ = done.last ? 0 : answered_ + done.payload_size;
+    if (done.last) {
+      sender_.on_answered(read_);
+    }
+  } else if (done.last) {
+    finish_message({.length = static_cast<std::uint32_t>(done.offset + done.payload_size),
+                    .solicited = done.type == MessageType::send_solicited,
+                    .has_immediate = immediate_.has_value(),
+                    .immediate = detail::swap_immediate(immediate_.value_or(0))});
+    immediate_.reset();
+  }
+}
+
+void Receiver::finish_message(const Arrival& arrival) {
+  session_.receive_credit.on_consumed();
+  if (!is_early_) [[likely]] {
+    session_.engine.complete_receive(arrival);
+    return;
+  }
+  early_.newest().arrival = arrival;
+  early_.newest().is_whole = true;
+  deliver_early_sends();
+}
+
+void Receiver::deliver_early_sends() {
+  Engine& engine = session_.engine;
+  while (const EarlySends::Message* message = early_.deliverable()) {
+    const Receive* receive = engine.claim_receive();
+    if (receive == nullptr) {
+      return;
+    }
+    if (message->data.size() > receive->capacity) {
+      session_.last_words = {.fault = Fault::message_too_long};
+      engine.fail_receive(CompletionStatus::local_length_error);
+    } else if (!engine.scatter(receive->elements(), 0, message->data)) {
+      session_.last_words = {.fault = Fault::placement_failure};
+      engine.fail_receive(CompletionStatus::local_protection_error);
+    } else {
+      engine.complete_receive(message->arrival);
+    }
+    early_.drop_oldest();
+  }
+}
+
+bool Receiver::refuse(Fault fault) {
+  session_.refuse({.fault = fault, .segment = segment()});
+  return false;
+}
+
+bool Receiver::fail_receive(Fault fault, CompletionStatus status) {
+  session_.last_words = {.fault = fault, .segment = segment()};
+  session_.engine.fail_receive(status);
+  return false;
+}
+
+}  // namespace verbena::software::iwarp

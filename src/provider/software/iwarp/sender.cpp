@@ -1,0 +1,331 @@
+#include "provider/software/iwarp/sender.hpp"
+
+#include <algorithm>
+
+namespace verbena::software::iwarp {
+namespace {
+
+using detail::SendOpcode;
+
+/// Up to here, copying a payload costs less than two more entries in the kernel's gather list.
+constexpr std::uint32_t max_copied_payload = 2048;
+/// Bounds the time for which one call holds the connection's lock.
+constexpr unsigned max_batches = 8;
+
+constexpr bool is_write(SendOpcode opcode) noexcept { return opcode <= SendOpcode::write_with_immediate; }
+
+Segment data_segment(const Request& request, std::uint32_t offset, std::uint32_t sequence) noexcept {
+  if (detail::is_send(request.opcode())) {
+    return {.type = request.is(SendFlags::solicited) ? MessageType::send_solicited : MessageType::send,
+            .sequence = sequence,
+            .offset = offset};
+  }
+  if (request.length == 0) {
+    return {.type = MessageType::write, .key = blank_key};  // Its own key might look like a notice.
+  }
+  return {.type = MessageType::write, .key = request.remote_key, .offset = request.remote_address + offset};
+}
+
+AtomicRequest atomic_request(const Request& request, std::uint32_t id) noexcept {
+  AtomicRequest atomic{.id = id, .key = request.remote_key, .offset = request.remote_address};
+  if (request.opcode() == SendOpcode::fetch_add) {
+    atomic.operand = request.compare_or_add();
+  } else {
+    atomic.operation = AtomicRequest::Operation::compare_swap;
+    atomic.operand = request.swap();
+    atomic.operand_mask = AtomicRequest::all_bits;
+    atomic.compare = request.compare_or_add();
+  }
+  return atomic;
+}
+
+}  // namespace
+
+bool Sender::pump() {
+  for (unsigned batches = 0; batches < max_batches; ++batches) {
+    fill();
+    has_more_ = false;
+    if (output_.is_empty()) {
+      return batches != 0;
+    }
+    if (!output_.flush()) {
+      has_more_ = output_.is_blocked();
+      return batches != 0;
+    }
+    taken_ = session_.engine.sent();
+    complete_taken();
+  }
+  has_more_ = true;
+  return true;
+}
+
+void Sender::owe(const Owed& answer) {
+  owed_.push_back(answer);
+  // Fetching at once, where that is possible, spares a read the effects of the requests behind it.
+  if (sending_ == Sending::nothing && owed_.size() == 1 && output_.has_room()) {
+    sending_ = Sending::answer;
+    put_answer();
+  }
+}
+
+void Sender::fill() {
+  const Engine& engine = session_.engine;
+  while (output_.has_room() && engine.is_ready() && (sending_ != Sending::nothing || start_message())) {
+    if (sending_ == Sending::answer) {
+      put_answer();
+      continue;
+    }
+    const Request& request = engine.request(engine.sent());
+    // Some kernels' siw misreads an untagged header that a TCP segment ends in, so there each begins one.
+    if (!session_.terms.extension && !is_write(request.opcode()) && !output_.is_empty()) {
+      return;
+    }
+    put_request(request);
+  }
+}
+
+bool Sender::start_message() {
+  const Request* request = owed_.empty() || answered_last_ ? startable_request() : nullptr;
+  if (request != nullptr) {
+    sending_ = Sending::request;
+  } else if (!owed_.empty()) {
+    sending_ = Sending::answer;
+  }
+  if (session_.terms.extension && session_.engine.is_ready()) {
+    put_credit(sending_ != Sending::nothing || !output_.is_empty());
+  }
+  return sending_ != Sending::nothing && session_.engine.is_ready();
+}
+
+const Request* Sender::startable_request() {
+  Engine& engine = session_.engine;
+  const Request* request = held_ ? nullptr : engine.next_request();
+  if (request == nullptr || !session_.terms.extension || !needs_receive(request->opcode())) {
+    return request;
+  }
+  SendCredit& credit = session_.send_credit;
+  if (credit.is_available()) [[likely]] {
+    credit.use();
+    return request;
+  }
+  if (const std::optional<Notice> demand = credit.demand()) {
+    put_notice(*demand);
+  } else if (credit.has_expired() && engine.done() == engine.sent()) {
+    engine.fail_request(engine.sent(), CompletionStatus::receiver_not_ready);
+  }
+  return nullptr;
+}
+
+void Sender::put_credit(bool rides_along) {
+  Engine& engine = session_.engine;
+  ReceiveCredit& credit = session_.receive_credit;
+  std::uint32_t total = engine.receives_posted();
+  if (engine.shares_receives()) {
+    // Others draw on the same queue, so a receive is promised only once it is both wanted and in hand.
+    if (!credit.is_demanded()) {
+      return;
+    }
+    total = credit.consumed() + (engine.claim_receive() != nullptr ? 1 : 0);
+  }
+  if (rides_along || credit.is_demanded() || credit.is_running_low(total)) {
+    if (const std::optional<Notice> notice = credit.announce(total)) {
+      put_notice(*notice);
+    }
+  }
+}
+
+void Sender::put_request(const Request& request) {
+  if (detail::has_response(request.opcode())) {
+    put_read(request);
+  } else {
+    put_data(request);
+  }
+}
+
+template <typename ForEachPiece>
+bool Sender::put_segment(const Segment& segment, bool is_stable, ForEachPiece for_each_piece) {
+  const bool with_crc = session_.terms.crc;
+  std::byte* const begin = output_.end();
+  std::byte* at = encode_header(segment, begin);
+  // Bytes that change between the CRC and the socket would end the connection.
+  if (segment.payload_size <= max_copied_payload || (with_crc && !is_stable)) {
+    const bool found = for_each_piece([&](Bytes piece) {
+      copy_bytes(at, piece.data(), piece.size());
+      at += piece.size();
+    });
+    output_.commit(found ? seal_fpdu(begin, at, with_crc) : begin);
+    return found;
+  }
+  Crc crc = Crc().add({begin, at});
+  const bool found = for_each_piece([&](Bytes piece) {
+    output_.leave_hole(at, piece);
+    at += piece.size();
+    if (with_crc) {
+      crc.add(piece);
+    }
+  });
+  output_.commit(found ? encode_trailer(segment.payload_size, with_crc ? &crc : nullptr, at) : begin);
+  output_.roll_back();
+  return found;
+}
+
+void Sender::put_data(const Request& request) {
+  Engine& engine = session_.engine;
+  const SendOpcode opcode = request.opcode();
+  const std::uint32_t immediate = detail::swap_immediate(request.immediate);
+  if (opcode == SendOpcode::send_with_immediate && offset_ == 0) {
+    put_notice({.kind = Notice::Kind::immediate, .value = immediate});
+  }
+  Segment segment = data_segment(request, offset_, next_send_);
+  segment.payload_size = std::min(request.length - offset_, session_.max_payload);
+  segment.last = offset_ + segment.payload_size == request.length;
+  const bool found = put_segment(segment, true, [&](auto&& visit) {
+    return engine.for_each_source(request, offset_, segment.payload_size,
+                                  [&](Bytes piece, const Registration*) { visit(piece); });
+  });
+  if (!found) [[unlikely]] {
+    output_.flush();  // Its holes are in memory that the failure gives back to the application.
+    engine.fail_request(engine.sent(), CompletionStatus::local_protection_error,
+                        "its memory was deregistered");
+    return;
+  }
+  offset_ += segment.payload_size;
+  if (!segment.last) {
+    return;
+  }
+  if (opcode == SendOpcode::write_with_immediate) {
+    const auto type =
+        request.is(SendFlags::solicited) ? MessageType::immediate_solicited : MessageType::immediate;
+    output_.append_fpdu({.type = type, .sequence = next_send_},
+                        ImmediateData{.value = immediate, .write_length = request.length}.encode(),
+                        session_.terms.crc);
+  }
+  next_send_ += needs_receive(opcode) ? 1U : 0U;
+  engine.mark_sent(request);
+  end_message();
+}
+
+void Sender::put_read(const Request& request) {
+  const std::uint32_t sequence = next_read_++;
+  if (request.opcode() == SendOpcode::read) {
+    // A response is matched with the oldest read, so the peer is told no real key and no address.
+    const ReadRequest read{.sink_key = blank_key,
+                           .length = request.length,
+                           .source_key = request.length != 0 ? request.remote_key : blank_key,
+                           .source_offset = request.remote_address};
+    output_.append_fpdu({.type = MessageType::read_request, .sequence = sequence}, read.encode(),
+                        session_.terms.crc);
+  } else {
+    output_.append_fpdu({.type = MessageType::atomic_request, .sequence = sequence},
+                        atomic_request(request, sequence).encode(), session_.terms.crc);
+  }
+  ++unanswered_;
+  session_.engine.mark_sent(request);
+  end_message();
+}
+
+void Sender::put_answer() {
+  if (const auto* read = std::get_if<OwedRead>(&owed_.front())) {
+    put_read_response(*read);
+    return;
+  }
+  output_.append_fpdu({.type = MessageType::atomic_response, .sequence = next_atomic_response_++},
+                      std::get<AtomicResponse>(owed_.front()).encode(), session_.terms.crc);
+  owed_.pop_front();
+  end_message();
+}
+
+void Sender::put_read_response(const OwedRead& owed) {
+  const ReadRequest& read = owed.read;
+  const std::uint32_t size = std::min(read.length - offset_, session_.max_payload);
+  const Segment segment{.type = MessageType::read_response,
+                        .last = offset_ + size == read.length,
+                        .key = read.sink_key,
+                        .offset = read.sink_offset + offset_,
+                        .payload_size = size};
+  const std::uint64_t source = read.source_offset + offset_;
+  if (size != 0 &&
+      session_.engine.keys().find(read.source_key, source, size, Access::remote_read) == nullptr) {
+    session_.refuse({.fault = Fault::invalid_source_key, .segment = owed.request, .read = read});
+    return;
+  }
+  // The owner of the memory knows nothing of the read, and may be changing it.
+  put_segment(segment, false, [&](auto&& visit) {
+    visit(Bytes(to_pointer(source), size));
+    return true;
+  });
+  offset_ += size;
+  if (segment.last) {
+    owed_.pop_front();
+    end_message();
+  }
+}
+
+void Sender::put_notice(const Notice& notice) noexcept {
+  output_.append_fpdu(notice.encode(), {}, session_.terms.crc);
+}
+
+void Sender::end_message() noexcept {
+  answered_last_ = sending_ == Sending::answer;
+  sending_ = Sending::nothing;
+  offset_ = 0;
+}
+
+void Sender::complete_taken() noexcept {
+  Engine& engine = session_.engine;
+  if (!is_ahead(taken_, engine.done())) {
+    return;
+  }
+  const Position stop = unanswered_ == 0 ? taken_ : oldest_unanswered().value_or(taken_);
+  engine.complete_until(is_ahead(stop, taken_) ? taken_ : stop);
+}
+
+std::optional<Position> Sender::oldest_unanswered() const noexcept {
+  const Engine& engine = session_.engine;
+  for (Position position = engine.done(); position != engine.sent(); ++position) {
+    if (detail::has_response(engine.request(position).opcode())) {
+      return position;
+    }
+  }
+  return std::nullopt;
+}
+
+void Sender::on_answered(Position position) noexcept {
+  --unanswered_;
+  session_.engine.complete_until(position + 1);
+  complete_taken();
+}
+
+std::optional<Position> Sender::blame(const Terminate& terminate) const noexcept {
+  if (!terminate.segment) {
+    return terminate.read ? oldest_unanswered() : std::nullopt;
+  }
+  const Engine& engine = session_.engine;
+  const Segment& segment = *terminate.segment;
+  // Walk back from the newest request, to recover each one's sequence number. The oldest match counts.
+  const Position started = engine.sent() + (sending_ == Sending::request ? 1 : 0);
+  std::uint32_t send = next_send_;
+  std::uint32_t read = next_read_;
+  std::optional<Position> culprit;
+  for (Position position = started; position != engine.done();) {
+    const Request& request = engine.request(--position);
+    const SendOpcode opcode = request.opcode();
+    if (position != engine.sent()) {
+      send -= needs_receive(opcode) ? 1U : 0U;
+      read -= detail::has_response(opcode) ? 1U : 0U;
+    }
+    bool matches = false;
+    if (segment.type == MessageType::write) {
+      matches = is_write(opcode) && segment.key == request.remote_key &&
+                segment.offset - request.remote_address < request.length;
+    } else if (queue_of(segment.type) == Queue::requests) {
+      matches = detail::has_response(opcode) && segment.sequence == read;
+    } else if (!is_tagged(segment.type) && queue_of(segment.type) == Queue::sends) {
+      matches = needs_receive(opcode) && segment.sequence == send;
+    }
+    culprit = matches ? position : culprit;
+  }
+  return culprit;
+}
+
+}  // namespace verbena::software::iwarp

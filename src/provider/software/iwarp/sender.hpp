@@ -1,0 +1,82 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <deque>
+#include <optional>
+#include <variant>
+
+#include "provider/software/iwarp/output.hpp"
+#include "provider/software/iwarp/session.hpp"
+
+namespace verbena::software::iwarp {
+
+/// The outbound half of a connection: this side's requests, its answers to the peer's, and credits.
+///
+/// Messages leave whole, since siw allows no tagged message inside another. Requests and answers take turns,
+/// and neither ever waits for the other, so two peers that flood each other cannot deadlock.
+class Sender {
+ public:
+  struct OwedRead {
+    Segment request;  // For a Terminate, should the memory go away.
+    ReadRequest read;
+  };
+  using Owed = std::variant<OwedRead, AtomicResponse>;
+
+  Sender(Session& session, Output& output) noexcept : session_(session), output_(output) {}
+
+  /// Sends for a bounded time, and completes what TCP has taken. Returns whether anything left.
+  bool pump();
+  /// Whether pump() stopped for want of room or time.
+  [[nodiscard]] bool has_more() const noexcept { return has_more_; }
+  /// While held, requests wait.
+  void hold(bool held) noexcept { held_ = held; }
+  /// Accounts for a Read Request that the handshake sent.
+  void skip_read() noexcept { ++next_read_; }
+
+  [[nodiscard]] bool can_owe() const noexcept { return owed_.size() < max_inbound_reads; }
+  /// Queues an answer. pump() must follow before the connection's lock is released.
+  void owe(const Owed& answer);
+
+  /// The read or atomic that the next response must be for.
+  [[nodiscard]] std::optional<Position> oldest_unanswered() const noexcept;
+  /// Its MSN, which is also an atomic's identifier.
+  [[nodiscard]] std::uint32_t oldest_unanswered_sequence() const noexcept { return next_read_ - unanswered_; }
+  void on_answered(Position position) noexcept;
+  /// The request that the peer's Terminate is about, unless that has completed.
+  [[nodiscard]] std::optional<Position> blame(const Terminate& terminate) const noexcept;
+
+ private:
+  enum class Sending : std::uint8_t { nothing, request, answer };
+
+  void fill();
+  bool start_message();
+  const Request* startable_request();
+  void put_credit(bool rides_along);
+  void put_request(const Request& request);
+  void put_data(const Request& request);
+  void put_read(const Request& request);
+  void put_answer();
+  void put_read_response(const OwedRead& owed);
+  template <typename ForEachPiece>
+  bool put_segment(const Segment& segment, bool is_stable, ForEachPiece for_each_piece);
+  void put_notice(const Notice& notice) noexcept;
+  void end_message() noexcept;
+  void complete_taken() noexcept;
+
+  Session& session_;
+  Output& output_;
+  Sending sending_ = Sending::nothing;
+  bool answered_last_ = false;
+  bool held_ = false;
+  bool has_more_ = false;
+  std::uint32_t offset_ = 0;  // Within the message that is being sent.
+  Position taken_ = 0;        // TCP has all the requests before this.
+  std::uint32_t unanswered_ = 0;
+  std::uint32_t next_send_ = 1;
+  std::uint32_t next_read_ = 1;
+  std::uint32_t next_atomic_response_ = 1;
+  std::deque<Owed> owed_;
+};
+
+}  // namespace verbena::software::iwarp

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+#include "provider/software/iwarp/credits.hpp"
+#include "provider/software/iwarp/negotiation.hpp"
+#include "provider/software/iwarp/terminate.hpp"
+#include "provider/software/link.hpp"
+
+namespace verbena::software::iwarp {
+
+/// What the two directions of an established connection share.
+struct Session {
+  Engine& engine;
+  LinkHost& host;
+  Terms terms;
+  std::uint32_t max_payload = max_sent_payload;
+  /// How often the peer lets a Send of ours be tried again.
+  std::uint8_t peer_retries = retry_forever;
+  /// When the request that found no receive fails.
+  Deadline patience_ends = Deadline::max();
+  SendCredit send_credit{};
+  ReceiveCredit receive_credit{};
+  /// What to tell the peer if the engine fails. Empty once the peer has terminated the stream itself.
+  std::optional<Terminate> last_words = Terminate{};
+
+  /// Fails the queue pair for something that the peer sent or asked for.
+  void refuse(const Terminate& terminate) {
+    last_words = terminate;
+    engine.fail(Error(Errc::protocol_error, "serve " + host.peer_name(), describe(terminate)));
+  }
+};
+
+/// Whether a request uses up one of the peer's receives.
+constexpr bool needs_receive(detail::SendOpcode opcode) noexcept {
+  return detail::is_send(opcode) || detail::has_immediate(opcode);
+}
+
+}  // namespace verbena::software::iwarp

@@ -1,0 +1,19 @@
+#pragma once
+
+#include <cstdint>
+
+#include "base/descriptor.hpp"
+#include "verbena/cm/connection_options.hpp"
+
+namespace verbena::software::iwarp {
+
+/// Sets what a connection's socket needs: no delay, the traffic class, and the watch for a vanished host.
+void configure_socket(const base::Descriptor& socket, const ConnectionOptions& options);
+
+/// The most payload with which an FPDU fits one TCP segment, as RFC 5044 section 4.5 advises.
+std::uint32_t payload_per_tcp_segment(const base::Descriptor& socket) noexcept;
+
+/// Whether the peer's TCP has acknowledged every byte that was written.
+bool is_acknowledged(const base::Descriptor& socket) noexcept;
+
+}  // namespace verbena::software::iwarp
