@@ -10,5 +10,7 @@
 #include "verbena/cm/connection_event.hpp"
 #include "verbena/endpoints/active_endpoint_group.hpp"
 #include "verbena/messages/message_channel.hpp"
+#include "verbena/sockets/selector.hpp"
+#include "verbena/sockets/socket_iostream.hpp"
 #include "verbena/verbs/buffer.hpp"
 #include "verbena/verbs/queue_pair.hpp"

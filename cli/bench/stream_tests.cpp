@@ -1,0 +1,148 @@
+#include "bench/stream_tests.hpp"
+
+#include <array>
+
+#include "bench/payload.hpp"
+#include "bench/timing.hpp"
+#include "sockets.hpp"
+#include "text.hpp"
+#include "wire.hpp"
+
+// The client sends its plan. The server answers with one zero byte, or with a reason and the end of the stream.
+// Then come messages of the plan's size. The first byte of each says what the server is to do.
+
+namespace verbena::cli {
+namespace {
+
+enum class Ask : std::uint8_t { nothing, echo, acknowledge, finish };
+
+/// One side of a test: a socket, and a message that is sent from and received into.
+class MessageStream {
+ public:
+  MessageStream(Socket& socket, const Plan& plan) : socket_(&socket), payload_(plan.payload), message_(plan.size) {}
+
+  void send(Ask ask) {
+    if (payload_ == Payload::rewritten) {
+      rewrite(body(), sent_++);
+    } else if (payload_ == Payload::verified) {
+      write_pattern(body(), sent_++);
+    }
+    message_.front() = static_cast<std::byte>(ask);
+    check_socket(*socket_, socket_->write_all(message_, bench_patience), "send a message");
+  }
+
+  Ask receive() {
+    check_socket(*socket_, socket_->read_exactly(message_, bench_patience), "receive a message");
+    if (payload_ == Payload::rewritten) {
+      read_through(body());
+    } else if (payload_ == Payload::verified) {
+      check_pattern(body(), received_++);
+    }
+    return static_cast<Ask>(message_.front());
+  }
+
+  void send_acknowledgement() {
+    check_socket(*socket_, socket_->write_all(std::array{std::byte()}, bench_patience), "acknowledge");
+  }
+
+  /// Returns the byte that came, which is zero if all is well.
+  std::byte await_acknowledgement() {
+    std::byte answer{};
+    check_socket(*socket_, socket_->read_exactly({&answer, 1}, bench_patience), "wait for the server");
+    return answer;
+  }
+
+ private:
+  std::span<std::byte> body() { return std::span(message_).subspan(1); }
+
+  Socket* socket_;
+  Payload payload_;
+  std::vector<std::byte> message_;
+  std::uint64_t sent_ = 0;
+  std::uint64_t received_ = 0;
+};
+
+class StreamServer final : public BenchServer {
+ public:
+  StreamServer(ServerSocket server, Admission admission)
+      : server_(std::move(server)), admission_(std::move(admission)) {}
+
+  [[nodiscard]] SocketAddress address() const override { return server_.local_address().value(); }
+
+  Plan serve(Timeout timeout) override {
+    const Deadline deadline = timeout.deadline();
+    while (true) {
+      Socket client = server_.accept(deadline);
+      if (const std::optional<Plan> plan = admit(client)) {
+        follow(client, *plan);
+        return *plan;
+      }
+    }
+  }
+
+ private:
+  std::optional<Plan> admit(Socket& client) const {
+    constexpr std::chrono::seconds time_to_speak{5};
+    std::array<std::byte, Plan::encoded_size> request{};
+    if (!client.read_exactly(request, time_to_speak)) {
+      return std::nullopt;
+    }
+    try {
+      return admission_.admit(request);
+    } catch (const ProtocolError& error) {
+      static_cast<void>(client.write_all(error.what(), time_to_speak));
+      return std::nullopt;
+    }
+  }
+
+  static void follow(Socket& client, const Plan& plan) {
+    MessageStream stream(client, plan);
+    stream.send_acknowledgement();
+    for (Ask ask{}; (ask = stream.receive()) != Ask::finish;) {
+      if (ask == Ask::echo) {
+        stream.send(Ask::nothing);
+      } else if (ask == Ask::acknowledge) {
+        stream.send_acknowledgement();
+      }
+    }
+    stream.send_acknowledgement();
+  }
+
+  ServerSocket server_;
+  Admission admission_;
+};
+
+[[noreturn]] void throw_refusal(Socket& socket, std::byte first) {
+  std::array<std::byte, 256> reason{first};
+  const std::size_t size = 1 + socket.read_exactly(std::span(reason).subspan(1), bench_patience).count();
+  throw ProtocolError("the server turned the test down: " + printable(WireReader(reason).text(size)));
+}
+
+}  // namespace
+
+std::unique_ptr<BenchServer> listen_for_streams(const Address& address, const ConnectionOptions& connection,
+                                                const Admission& admission) {
+  return std::make_unique<StreamServer>(listen_for_sockets(address, connection), admission);
+}
+
+Measurement measure_stream(const Address& address, const ConnectionOptions& connection, const Plan& plan) {
+  Socket socket = connect_socket(address, connection);
+  MessageStream stream(socket, plan);
+  check_socket(socket, socket.write_all(plan.encode(), bench_patience), "send the plan");
+  if (const std::byte answer = stream.await_acknowledgement(); answer != std::byte()) {
+    throw_refusal(socket, answer);
+  }
+  const auto settle = [&](Ask ask) {
+    stream.send(ask);
+    stream.await_acknowledgement();
+  };
+  Measurement result =
+      plan.is_latency()
+          ? time_latency(plan.duration, 2, [&] { stream.send(Ask::echo); }, [&] { stream.receive(); })
+          : time_throughput(plan.duration, 1, [&] { stream.send(Ask::nothing); }, [&] { settle(Ask::acknowledge); });
+  settle(Ask::finish);
+  result.transport = socket.transport().value();
+  return result;
+}
+
+}  // namespace verbena::cli

@@ -1,0 +1,13 @@
+#pragma once
+
+#include "bench/test.hpp"
+
+// stream-lat and stream-bw, over blocking sockets.
+
+namespace verbena::cli {
+
+std::unique_ptr<BenchServer> listen_for_streams(const Address& address, const ConnectionOptions& connection,
+                                                const Admission& admission);
+Measurement measure_stream(const Address& address, const ConnectionOptions& connection, const Plan& plan);
+
+}  // namespace verbena::cli

@@ -1,0 +1,18 @@
+verbena_sources(
+  verbena_objects
+  carrier.cpp
+  conduit.cpp
+  listener.cpp
+  options.cpp
+  receive_window.cpp
+  selector.cpp
+  selector_state.cpp
+  send_window.cpp
+  service.cpp
+  socket.cpp
+  socket_iostream.cpp
+  socket_state.cpp
+  stream_close.cpp
+  stream_connect.cpp
+  stream_io.cpp
+  wire.cpp)

@@ -1,0 +1,166 @@
+#include "sockets/carrier.hpp"
+
+#include <algorithm>
+#include <cstring>
+#include <vector>
+
+#include "base/errors.hpp"
+
+namespace verbena::sockets {
+namespace {
+
+constexpr std::uint32_t smallest_queue = 16;
+constexpr std::uint32_t largest_queue = 65534;  // Counts wrap at 16 bits.
+constexpr std::uint32_t largest_inline = 4096;
+
+/// A send's id holds the count of requests up to it, and its tag.
+constexpr unsigned count_shift = 32;
+
+std::uint32_t fit_queue(int wanted, std::uint32_t device_limit) {
+  return std::min(
+      {std::max(static_cast<std::uint32_t>(wanted), smallest_queue), device_limit, largest_queue});
+}
+
+/// Adapters do not tell their inline limit, so the only way to find it is to ask for less.
+QueuePair create_queue_pair(const ConnectionId& id, const ProtectionDomain& domain,
+                            QueuePairOptions options) {
+  while (true) {
+    try {
+      return id.create_queue_pair(domain, options);
+    } catch (const Error& error) {
+      std::uint32_t& inline_bytes = options.sizes.inline_bytes.value();
+      if (error.code() != Errc::invalid_argument || inline_bytes == sizeof(Slot)) {
+        throw;
+      }
+      inline_bytes = std::max<std::uint32_t>(inline_bytes / 2, sizeof(Slot));
+    }
+  }
+}
+
+}  // namespace
+
+std::uint32_t Carrier::credits_for(const ConnectionId& id, const Options& options) {
+  return fit_queue(options[socket_option::receive_queue_size],
+                   id.device().limits().max_requests - spare_receives);
+}
+
+std::uint32_t Carrier::inbox_size(const ConnectionId& id, const Options& options) {
+  constexpr std::uint32_t message_size = sizeof(Message);
+  return id.capabilities().iwarp_framing ? (credits_for(id, options) + spare_receives) * message_size : 0;
+}
+
+Carrier::Carrier(const ConnectionId& id, const DeviceShare& share, const Options& options, Area inbox)
+    : iwarp_(id.capabilities().iwarp_framing),
+      credits_(static_cast<std::uint16_t>(credits_for(id, options))),
+      send_slots_(fit_queue(options[socket_option::send_queue_size], id.device().limits().max_requests)),
+      receive_slots_(credits_ + spare_receives),
+      unposted_(receive_slots_),
+      inbox_(inbox),
+      completions_(
+          id.device(),
+          {.capacity = send_slots_ + receive_slots_, .channel = share.channel, .context = id.context()}) {
+  // Slots and iWARP's messages always travel inline, whatever the option says about data.
+  const auto inline_bytes = std::clamp<std::uint32_t>(
+      static_cast<std::uint32_t>(options[socket_option::inline_size]), sizeof(Slot), largest_inline);
+  queue_pair_ = create_queue_pair(id, share.domain,
+                                  {.send_completions = completions_,
+                                   .sizes = {.sends = send_slots_,
+                                             .receives = receive_slots_,
+                                             .send_elements = 1,
+                                             .receive_elements = 1,
+                                             .inline_bytes = inline_bytes}});
+  inline_size_ = std::min(inline_bytes, queue_pair_.limits().inline_bytes);
+  prepare_methods();
+  repost().throw_if_failed();
+}
+
+void Carrier::prepare_methods() {
+  const SendRequest write_payload = write(Slice(), {});
+  const ReceiveRequest take_message =
+      iwarp_ ? receive(Slice::raw(0, sizeof(Message), inbox_.key)) : receive();
+  send_ =
+      iwarp_
+          ? queue_pair_.prepare_post_send({write_payload, verbena::send(Slice::raw(0, sizeof(Message), 0))})
+          : queue_pair_.prepare_post_send(write_payload.with_immediate(0));
+  receive_ = queue_pair_.prepare_post_receive(std::vector(repost_batch, take_message));
+}
+
+Result Carrier::send(Area payload, const Slot& target, Message message, bool signaled,
+                     std::uint32_t tag) noexcept {
+  const bool has_payload = payload.size != 0;
+  const std::uint16_t requests = iwarp_ && has_payload ? 2 : 1;
+  posted_ += requests;
+  SendFlags last_flags = SendFlags::none;
+  if (signaled || static_cast<std::uint16_t>(posted_ - signaled_) >= send_slots_ / 4) {
+    signaled_ = posted_;
+    last_flags = SendFlags::signaled;
+  }
+  const std::uint64_t id = (std::uint64_t{posted_} << count_shift) | tag;
+  const SendFlags payload_flags = fits_inline(payload.size) ? SendFlags::inlined : SendFlags::none;
+
+  const StatefulWorkRequest first = send_.work_request(0);
+  const StatefulSge source = first.sge(0);
+  source.set_address(reinterpret_cast<std::uintptr_t>(payload.data));
+  source.set_length(payload.size);
+  source.set_local_key(payload.key);
+  first.rdma().set_remote_address(target.address);
+  first.rdma().set_remote_key(target.key);
+  if (!iwarp_) {
+    first.set_element_count(has_payload ? 1 : 0);
+    first.set_flags(payload_flags | last_flags);
+    first.set_immediate(message.word);
+    first.set_id(id);
+    return send_.execute().code();
+  }
+  first.set_flags(payload_flags);
+  const StatefulWorkRequest second = send_.work_request(1);
+  second.sge(0).set_address(reinterpret_cast<std::uintptr_t>(&message.word));  // In this host's byte order.
+  second.set_flags(SendFlags::inlined | last_flags);
+  second.set_id(id);
+  return send_.execute(2 - requests, requests).code();
+}
+
+Carrier::Report Carrier::interpret(const WorkCompletion& completion) noexcept {
+  if (!completion.is_receive()) {
+    completed_ = static_cast<std::uint16_t>(completion.id() >> count_shift);
+    return {.completed_tag = static_cast<std::uint32_t>(completion.id())};
+  }
+  ++unposted_;
+  Message message{};
+  if (iwarp_) {
+    if (completion.opcode() != Opcode::receive || completion.length() != sizeof message) {
+      return {.violation = "it sent a message that is not a send of four bytes"};
+    }
+    std::memcpy(&message, inbox_.data + completion.id(), sizeof message);
+    return {.message = message};
+  }
+  if (completion.opcode() != Opcode::receive_write_immediate) {
+    return {.violation = "it sent a message that is not a write with immediate data"};
+  }
+  message.word = completion.immediate().value_or(0);
+  if (message.operation() == Operation::data && message.value() != completion.length()) {
+    return {.violation = "it announced more or fewer bytes than it wrote"};
+  }
+  return {.message = message};
+}
+
+Result Carrier::repost() noexcept {
+  while (unposted_ != 0) {
+    const std::uint32_t count = std::min(unposted_, repost_batch);
+    // Receives complete in order, so the inbox is a ring.
+    for (std::uint32_t index = 0; iwarp_ && index < count; ++index) {
+      const std::uint64_t offset = next_receive_ * sizeof(Message);
+      next_receive_ = (next_receive_ + 1) % receive_slots_;
+      const StatefulReceiveRequest request = receive_.work_request(index);
+      request.set_id(offset);
+      request.sge(0).set_address(inbox_.slot().address + offset);
+    }
+    if (const PostResult posted = receive_.execute(0, count); !posted) {
+      return posted.code();
+    }
+    unposted_ -= count;
+  }
+  return {};
+}
+
+}  // namespace verbena::sockets

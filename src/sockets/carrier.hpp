@@ -1,0 +1,90 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <optional>
+#include <span>
+
+#include "sockets/options.hpp"
+#include "sockets/receive_window.hpp"
+#include "verbena/cm/connection_id.hpp"
+
+namespace verbena::sockets {
+
+/// What the sockets on one device share.
+struct DeviceShare {
+  ProtectionDomain domain;
+  CompletionChannel channel;
+};
+
+/// Carries rsocket messages over a queue pair: as the immediates of writes or, on iWARP, as sends of their
+/// own. It keeps count of both queues. Not thread-safe.
+class Carrier {
+ public:
+  /// What one completion means. The fields are exclusive.
+  struct Report {
+    std::optional<Message> message{};
+    std::optional<std::uint32_t> completed_tag{};
+    Violation violation = nullptr;
+  };
+
+  /// The bytes of registered memory that the constructor needs for these options.
+  static std::uint32_t inbox_size(const ConnectionId& id, const Options& options);
+
+  /// Makes the queues of `id`, and posts every receive. `inbox` has a local key.
+  Carrier(const ConnectionId& id, const DeviceShare& share, const Options& options, Area inbox);
+
+  [[nodiscard]] const CompletionQueue& completions() const noexcept { return completions_; }
+  [[nodiscard]] const QueuePair& queue_pair() const noexcept { return queue_pair_; }
+  [[nodiscard]] bool is_iwarp() const noexcept { return iwarp_; }
+  /// How many data messages the peer may have under way.
+  [[nodiscard]] std::uint16_t credits() const noexcept { return credits_; }
+  [[nodiscard]] bool fits_inline(std::uint32_t size) const noexcept { return size <= inline_size_; }
+
+  /// Data leaves room for grants, or two peers that both write could wait for each other.
+  [[nodiscard]] bool can_send_data() const noexcept { return free_slots() >= 2 + reserved_slots; }
+  [[nodiscard]] bool can_send_control() const noexcept { return free_slots() >= 2; }
+  /// Whether all that was sent is known to have completed.
+  [[nodiscard]] bool is_drained() const noexcept { return posted_ == completed_; }
+
+  /// Writes `payload`, which may be empty, to `target`, and then delivers `message`. If it is `signaled`, and
+  /// now and then if not, `tag` is reported on completion.
+  Result send(Area payload, const Slot& target, Message message, bool signaled, std::uint32_t tag) noexcept;
+  /// Accounts for a successful completion.
+  Report interpret(const WorkCompletion& completion) noexcept;
+
+  [[nodiscard]] bool is_repost_due() const noexcept { return unposted_ >= repost_batch; }
+  /// Posts the receives that have been used.
+  Result repost() noexcept;
+
+ private:
+  static constexpr std::uint32_t reserved_slots = 4;
+  static constexpr std::uint32_t repost_batch = 16;
+  /// Beyond the credits: for those that wait to be posted again, and for messages that cost no credit.
+  static constexpr std::uint32_t spare_receives = repost_batch + 12;
+
+  static std::uint32_t credits_for(const ConnectionId& id, const Options& options);
+  [[nodiscard]] std::uint32_t free_slots() const noexcept {
+    return send_slots_ - static_cast<std::uint16_t>(posted_ - completed_);
+  }
+  void prepare_methods();
+
+  bool iwarp_;
+  std::uint16_t credits_;
+  std::uint32_t send_slots_;
+  std::uint32_t receive_slots_;
+  std::uint32_t inline_size_ = 0;
+  std::uint16_t posted_ = 0;
+  std::uint16_t signaled_ = 0;
+  std::uint16_t completed_ = 0;
+  std::uint32_t unposted_;
+  std::uint32_t next_receive_ = 0;
+  Area inbox_;
+
+  CompletionQueue completions_;
+  QueuePair queue_pair_;
+  PostSendMethod send_;
+  PostReceiveMethod receive_;
+};
+
+}  // namespace verbena::sockets

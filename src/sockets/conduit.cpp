@@ -1,0 +1,284 @@
+#include "sockets/conduit.hpp"
+
+#include <bit>
+#include <cstring>
+
+#include "base/errors.hpp"
+#include "base/logging.hpp"
+
+namespace verbena::sockets {
+namespace {
+
+constexpr std::uint32_t small_receive_ring = 8 << 10;
+constexpr std::uint32_t small_send_ring = 2 << 10;
+constexpr std::uint32_t table_size = 64;  // A cache line of its own.
+/// Bulk data goes in pieces, so that the peer copies one out while this side copies the next in.
+constexpr std::uint32_t largest_message = 32 << 10;
+/// Less than this may wait to be merged with later writes.
+constexpr std::uint32_t small_write = 1 << 10;
+
+constexpr Access peer_writes = Access::local_write | Access::remote_write;
+constexpr bool host_is_big_endian = std::endian::native == std::endian::big;
+
+Area area_of(const MemoryRegion& region, std::uint32_t key) {
+  return {.data = region.data(), .size = static_cast<std::uint32_t>(region.size()), .key = key};
+}
+
+}  // namespace
+
+/// Offsets in the one region that every connection has.
+struct Conduit::Layout {
+  Layout(const ConnectionId& id, const Options& options)
+      : send_limit(static_cast<std::uint32_t>(options[socket_option::send_buffer_size])),
+        receive_limit(static_cast<std::uint32_t>(options[socket_option::receive_buffer_size])),
+        receive_size(std::min(receive_limit, small_receive_ring)),
+        send_size(std::min(send_limit, small_send_ring)),
+        inbox_size(Carrier::inbox_size(id, options)) {}
+
+  std::uint32_t send_limit;
+  std::uint32_t receive_limit;
+  std::uint32_t receive_size;
+  std::uint32_t send_size;
+  std::uint32_t inbox_size;
+  std::uint32_t receive_ring = table_size;
+  std::uint32_t send_ring = receive_ring + receive_size;
+  std::uint32_t inbox = send_ring + send_size;
+  std::uint32_t end = inbox + inbox_size;
+};
+
+Conduit::Conduit(const ConnectionId& id, const DeviceShare& share, const Options& options)
+    : Conduit(id, share, options, Layout(id, options)) {}
+
+Conduit::Conduit(const ConnectionId& id, const DeviceShare& share, const Options& options,
+                 const Layout& layout)
+    : domain_(share.domain),
+      memory_(domain_.allocate(layout.end, {.access = peer_writes})),
+      small_send_ring_{memory_.data() + layout.send_ring, layout.send_size, memory_.local_key()},
+      send_limit_(layout.send_limit),
+      receive_limit_(layout.receive_limit),
+      carrier_(id, share, options, {memory_.data() + layout.inbox, layout.inbox_size, memory_.local_key()}),
+      protocol_({memory_.data() + layout.receive_ring, layout.receive_size, memory_.remote_key()},
+                carrier_.credits()),
+      ring_(small_send_ring_),
+      no_delay_(options[socket_option::no_delay]) {}
+
+ConnectionParameters Conduit::parameters() const {
+  const Greeting greeting{.big_endian = host_is_big_endian,
+                          .extended = true,
+                          .credits = carrier_.credits(),
+                          .table = {memory_.address(), memory_.remote_key(), slot_count},
+                          .first_buffer = protocol_.incoming.first_buffer()};
+  const std::uint8_t reads = carrier_.is_iwarp() ? 1 : 0;  // iWARP may open and close with an empty read.
+  return {.private_data = greeting.encode(), .initiator_depth = reads, .responder_resources = reads};
+}
+
+void Conduit::start(const Greeting& peer) noexcept {
+  protocol_.start(peer, *reinterpret_cast<SlotTable*>(memory_.data()), !carrier_.is_iwarp());
+}
+
+void Conduit::check(Result result) noexcept {
+  if (!result && !has_failed()) [[unlikely]] {
+    failure_ = result.code();
+  }
+}
+
+void Conduit::apply(PollResult polled) noexcept {
+  if (polled.code() != Errc::timed_out && polled.code() != Errc::interrupted) {
+    check(polled.code());
+  }
+  for (const WorkCompletion& completion : batch().first(polled.count())) {
+    // Messages that arrived may be reported after a failed send, so only a violation ends the reading.
+    if (!completion.is_success()) [[unlikely]] {
+      check(Errc::connection_reset);
+      continue;
+    }
+    if (violation_ != nullptr) [[unlikely]] {
+      return;
+    }
+    const Carrier::Report report = carrier_.interpret(completion);
+    if (report.completed_tag) {
+      confirmed_ = *report.completed_tag;
+      ring_.free_until(confirmed_);
+      continue;
+    }
+    violation_ = report.message ? protocol_.on_message(*report.message) : report.violation;
+    if (violation_ != nullptr) [[unlikely]] {
+      failure_ = Errc::protocol_error;
+    }
+  }
+}
+
+// It ends however fast the peer sends, since receives are posted again only by transmit().
+bool Conduit::drain() noexcept {
+  for (bool any = false;; any = true) {
+    const PollResult polled = completions().poll(batch_);
+    apply(polled);
+    if (polled.count() < batch_.size()) {
+      return any || polled.count() != 0;
+    }
+  }
+}
+
+std::size_t Conduit::take(std::span<std::byte> buffer) noexcept {
+  ReceiveWindow& incoming = protocol_.incoming;
+  std::size_t count = 0;
+  while (count < buffer.size() && incoming.unread() != 0) {
+    const std::span<const std::byte> front = incoming.front();
+    const std::size_t length = std::min(front.size(), buffer.size() - count);
+    std::memcpy(buffer.data() + count, front.data(), length);
+    incoming.consume(length);
+    count += length;
+  }
+  return count;
+}
+
+std::size_t Conduit::put(std::span<const std::byte> bytes) noexcept {
+  if (bytes.size() > ring_.space() && can_grow()) [[unlikely]] {
+    large_send_ring_ = try_allocate(send_limit_, Access::none);
+    if (large_send_ring_) {
+      ring_.move_to(area_of(large_send_ring_, large_send_ring_.local_key()));
+    }
+  }
+  has_written_ = true;
+  std::size_t count = 0;
+  while (count < bytes.size() && ring_.space() != 0) {
+    if (count != 0) {
+      send_data();
+    }
+    count += ring_.put(bytes.subspan(count, std::min<std::size_t>(bytes.size() - count, largest_message)));
+  }
+  return count;
+}
+
+MemoryRegion Conduit::try_allocate(std::uint32_t size, Access access) noexcept {
+  try {
+    return domain_.allocate(size, {.access = access});
+  } catch (const std::exception& error) {
+    base::log(LogLevel::warning, "a socket goes on with small buffers: {}", error.what());
+    starved_ = true;
+    return {};
+  }
+}
+
+void Conduit::grow_receive_ring() noexcept {
+  if (receive_limit_ > small_receive_ring && !starved_) {
+    large_receive_ring_ = try_allocate(receive_limit_, peer_writes);
+    if (large_receive_ring_) {
+      protocol_.incoming.add_large_ring(area_of(large_receive_ring_, large_receive_ring_.remote_key()));
+    }
+  }
+}
+
+void Conduit::transmit() noexcept {
+  ReceiveWindow& incoming = protocol_.incoming;
+  while (discarding_ && incoming.unread() != 0) [[unlikely]] {
+    incoming.consume(incoming.front().size());
+  }
+  if (carrier_.is_repost_due() && !has_failed()) [[unlikely]] {
+    check(carrier_.repost());
+  }
+  if (!can_send()) [[unlikely]] {
+    return;
+  }
+  send_data();
+  if (incoming.wants_large_ring()) [[unlikely]] {
+    grow_receive_ring();
+  }
+  if (incoming.is_grant_due()) [[unlikely]] {
+    send_grants();
+  }
+  if (to_say_ != said_ && !has_unsent() && carrier_.can_send_control()) [[unlikely]] {
+    said_ = to_say_;
+    send_control(said_ == Farewell::shutdown ? Control::shutdown : Control::disconnect);
+  }
+}
+
+bool Conduit::is_holding_back() const noexcept {
+  return protocol_.outgoing->is_short_of_credits() && !no_delay_ && to_say_ == Farewell::none &&
+         ring_.unsent() < std::min(small_write, ring_.capacity() / 2);
+}
+
+void Conduit::send_data() noexcept {
+  SendWindow& window = *protocol_.outgoing;
+  while (has_unsent() && window.room() != 0 && carrier_.can_send_data() && !is_holding_back() && can_send()) {
+    const bool first_in_flight = ring_.in_flight() == 0;
+    const Area payload = ring_.take(std::min(window.room(), largest_message));
+    // Inline bytes are free once posted, so they need no completion unless others hold the ring before them.
+    const bool freed_at_once = first_in_flight && carrier_.fits_inline(payload.size);
+    check(carrier_.send(payload, window.take(payload.size), Message::of(Operation::data, payload.size),
+                        !freed_at_once, ring_.sent()));
+    if (freed_at_once) {
+      ring_.free_until(ring_.sent());
+    }
+  }
+}
+
+void Conduit::send_grants() noexcept {
+  const Greeting& peer = protocol_.peer();
+  check(carrier_.repost());
+  while (protocol_.incoming.is_grant_due() && carrier_.can_send_control() && can_send()) {
+    const ReceiveWindow::Grant grant = protocol_.incoming.next_grant();
+    Slot slot = grant.slot.value_or(Slot()).in_byte_order(peer.big_endian);
+    const Area payload{.data = reinterpret_cast<std::byte*>(&slot),
+                       .size = grant.slot ? std::uint32_t{sizeof slot} : 0};
+    const Slot target{.address = peer.table.address + (grant.sequence % peer.table.length * sizeof slot),
+                      .key = peer.table.key};
+    check(carrier_.send(payload, target, Message::of(Operation::grant, grant.limit), false, ring_.sent()));
+  }
+}
+
+void Conduit::send_control(Control control) noexcept {
+  check(carrier_.send({}, protocol_.peer().table, Message::of(control), true, ring_.sent()));
+}
+
+// A disconnect of the connection alone may not wake rdma-core's blocking read. To verbena it means a reset.
+void Conduit::abandon() noexcept {
+  if (!protocol_.peer().extended && can_send() && carrier_.can_send_control()) {
+    said_ = Farewell::disconnect;
+    send_control(Control::disconnect);
+  }
+}
+
+std::optional<Error> Conduit::own_error(std::string_view operation) const {
+  if (violation_ != nullptr) {
+    return Error(Errc::protocol_error, operation,
+                 fmt::format("the peer broke the rsocket protocol: {}", violation_));
+  }
+  if (has_failed() && failure_ != Errc::connection_reset && failure_ != Errc::closed) {
+    return Error(failure_, operation);
+  }
+  const std::optional<Error> error = carrier_.queue_pair().error();
+  if (!error) {
+    return std::nullopt;
+  }
+  const bool failed_request = error->code().category() == completion_category();
+  return Error(failed_request ? Errc::connection_reset : error->code(), operation, error->cause(),
+               error->remedy());
+}
+
+bool Conduit::can_trim() const noexcept {
+  const bool peer_could =
+      protocol_.peer().extended && protocol_.outgoing->holds_larger(small_receive_ring / 2);
+  const bool spare_send_ring = large_send_ring_ && ring_.space() == ring_.capacity();
+  const bool spare_receive_ring = large_receive_ring_ && !protocol_.incoming.uses_large_ring();
+  return starved_ || spare_send_ring || spare_receive_ring || (peer_could && can_send() && !has_unsent());
+}
+
+void Conduit::trim() noexcept {
+  starved_ = false;
+  if (large_send_ring_ && ring_.space() == ring_.capacity()) {
+    ring_.move_to(small_send_ring_);
+    large_send_ring_ = {};
+  }
+  if (!protocol_.incoming.uses_large_ring()) {
+    protocol_.incoming.remove_large_ring();
+    large_receive_ring_ = {};
+  }
+  // Only the sender can give back a buffer that it has been offered.
+  while (protocol_.peer().extended && can_send() && !has_unsent() && carrier_.can_send_control() &&
+         protocol_.outgoing->release_if_larger(small_receive_ring / 2)) {
+    send_control(Control::release);
+  }
+}
+
+}  // namespace verbena::sockets

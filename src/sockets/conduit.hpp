@@ -1,0 +1,118 @@
+#pragma once
+
+#include <array>
+#include <optional>
+#include <span>
+
+#include "sockets/carrier.hpp"
+#include "sockets/protocol.hpp"
+#include "sockets/send_ring.hpp"
+
+namespace verbena::sockets {
+
+/// A connection's memory and protocol, over its Carrier. It never waits. Not thread-safe.
+///
+/// Both rings start small. The large ones come with bulk data, and go again with trim().
+class Conduit {
+ public:
+  /// What this side has said, or is to say after its data.
+  enum class Farewell : std::uint8_t { none, shutdown, disconnect };
+
+  Conduit(const ConnectionId& id, const DeviceShare& share, const Options& options);
+
+  /// For the connect or the accept.
+  [[nodiscard]] ConnectionParameters parameters() const;
+  /// The connection is established.
+  void start(const Greeting& peer) noexcept;
+
+  [[nodiscard]] const CompletionQueue& completions() const noexcept { return carrier_.completions(); }
+  /// Room for the completions of whoever polls or waits; there is one such thread at a time.
+  [[nodiscard]] std::span<WorkCompletion> batch() noexcept { return batch_; }
+  /// Acts on what a poll or wait put in batch().
+  void apply(PollResult polled) noexcept;
+  /// Polls and applies until the queue is empty. Returns whether there was anything.
+  bool drain() noexcept;
+  /// Posts whatever is due and allowed.
+  void transmit() noexcept;
+
+  [[nodiscard]] std::size_t unread() const noexcept { return protocol_.incoming.unread(); }
+  /// Each returns how many bytes it copied. transmit() must follow.
+  std::size_t take(std::span<std::byte> buffer) noexcept;
+  std::size_t put(std::span<const std::byte> bytes) noexcept;
+
+  [[nodiscard]] std::size_t space() const noexcept { return ring_.space(); }
+  [[nodiscard]] bool has_unsent() const noexcept { return ring_.unsent() != 0; }
+  /// Whether enough is free to be worth waking a writer for.
+  [[nodiscard]] bool is_writable() const noexcept {
+    return can_grow() || ring_.space() >= ring_.capacity() / 4;
+  }
+
+  void set_no_delay(bool no_delay) noexcept { no_delay_ = no_delay; }
+  /// Drops what is unread, and all that comes.
+  void discard_input() noexcept { discarding_ = true; }
+  void say(Farewell farewell) noexcept { to_say_ = std::max(to_say_, farewell); }
+  /// For a connection that is about to be broken off.
+  void abandon() noexcept;
+
+  [[nodiscard]] const Protocol& protocol() const noexcept { return protocol_; }
+  /// Whether it sends no more, because a request failed or the peer broke the protocol.
+  [[nodiscard]] bool has_failed() const noexcept { return failure_ != Errc::none; }
+  /// Why it failed, where that is more than the peer going away.
+  [[nodiscard]] std::optional<Error> own_error(std::string_view operation) const;
+  /// Whether the completions show that all that was written has left, or on an adapter has arrived.
+  [[nodiscard]] bool is_flushed() const noexcept { return !has_unsent() && confirmed_ == ring_.sent(); }
+  [[nodiscard]] bool has_written_nothing() const noexcept { return !has_written_; }
+  [[nodiscard]] bool has_said_disconnect() const noexcept {
+    return said_ == Farewell::disconnect && carrier_.is_drained();
+  }
+  /// Whether a disconnect of the connection stands for "I have all your data". On iWARP a completion does
+  /// not.
+  [[nodiscard]] bool confirms_by_disconnecting() const noexcept {
+    return carrier_.is_iwarp() && protocol_.peer().extended;
+  }
+
+  /// Whether trim() could give anything back.
+  [[nodiscard]] bool can_trim() const noexcept;
+  /// Gives large rings back, and lets the peer do the same. For a connection that has been idle.
+  void trim() noexcept;
+
+ private:
+  struct Layout;
+  Conduit(const ConnectionId& id, const DeviceShare& share, const Options& options, const Layout& layout);
+
+  [[nodiscard]] bool can_send() const noexcept {
+    return !has_failed() && !protocol_.peer_closed() && said_ != Farewell::disconnect;
+  }
+  [[nodiscard]] bool can_grow() const noexcept { return ring_.capacity() < send_limit_ && !starved_; }
+  [[nodiscard]] bool is_holding_back() const noexcept;
+  MemoryRegion try_allocate(std::uint32_t size, Access access) noexcept;
+  void grow_receive_ring() noexcept;
+  void check(Result result) noexcept;
+  void send_grants() noexcept;
+  void send_data() noexcept;
+  void send_control(Control control) noexcept;
+
+  ProtectionDomain domain_;
+  MemoryRegion memory_;  // The slot table, both small rings and the inbox.
+  MemoryRegion large_send_ring_;
+  MemoryRegion large_receive_ring_;
+  Area small_send_ring_;
+  std::uint32_t send_limit_;
+  std::uint32_t receive_limit_;
+
+  Carrier carrier_;
+  Protocol protocol_;
+  SendRing ring_;
+  std::uint32_t confirmed_ = 0;
+  Farewell to_say_ = Farewell::none;
+  Farewell said_ = Farewell::none;
+  bool no_delay_;
+  bool has_written_ = false;
+  bool discarding_ = false;
+  bool starved_ = false;  // A large ring could not be had. The small ones do until the next trim().
+  Errc failure_ = Errc::none;
+  Violation violation_ = nullptr;
+  std::array<WorkCompletion, 16> batch_{};
+};
+
+}  // namespace verbena::sockets

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <span>
+
+#include "verbena/sockets/socket_options.hpp"
+
+namespace verbena::sockets {
+
+/// How far a socket has come, as far as its options care.
+enum class Progress : std::uint8_t { fresh, bound, committed };
+
+std::span<const SocketOptionId> client_options() noexcept;
+std::span<const SocketOptionId> server_options() noexcept;
+
+/// The values of all options.
+class Options {
+ public:
+  Options() noexcept;
+
+  /// Throws Errc::invalid_argument for a bad value, or Errc::invalid_state if it is too late.
+  void set(SocketOptionId id, std::int64_t value, Progress progress);
+  [[nodiscard]] std::int64_t get(SocketOptionId id) const noexcept {
+    return values_[static_cast<std::size_t>(id)];
+  }
+
+  template <typename Value>
+  [[nodiscard]] Value operator[](SocketOption<Value> option) const noexcept {
+    return static_cast<Value>(get(option.id));
+  }
+
+  static constexpr std::size_t count = 9;
+
+ private:
+  std::array<std::int64_t, count> values_{};
+};
+
+}  // namespace verbena::sockets

@@ -1,0 +1,65 @@
+#pragma once
+
+#include <optional>
+
+#include "sockets/receive_window.hpp"
+#include "sockets/send_window.hpp"
+
+namespace verbena::sockets {
+
+/// All that the peer's messages can change. It does no I/O, and checks every message before it believes it.
+class Protocol {
+ public:
+  Protocol(Area small_ring, std::uint16_t credits) noexcept : incoming(small_ring, credits) {}
+
+  /// Comes before any message.
+  void start(const Greeting& peer, SlotTable& table, bool receiver_waits) noexcept {
+    peer_ = peer;
+    outgoing.emplace(peer, table, receiver_waits);
+  }
+
+  [[nodiscard]] Violation on_message(Message message) noexcept {
+    if (peer_closed_) [[unlikely]] {
+      return "it sent a message after its last";
+    }
+    switch (message.operation()) {
+      case Operation::data:
+        return incoming.on_data(message.value());  // rdma-core may still send some after its shutdown.
+      case Operation::grant:
+        return outgoing->on_grant(message.value());
+      case Operation::control:
+        return on_control(Control{message.value()});
+    }
+    return "it sent a message of a kind that is unknown, or was not agreed";
+  }
+
+  [[nodiscard]] const Greeting& peer() const noexcept { return peer_; }
+  /// Whether the peer has ended its stream in good order.
+  [[nodiscard]] bool peer_finished() const noexcept { return peer_finished_; }
+  /// Whether it also reads no more.
+  [[nodiscard]] bool peer_closed() const noexcept { return peer_closed_; }
+
+  ReceiveWindow incoming;
+  std::optional<SendWindow> outgoing;
+
+ private:
+  Violation on_control(Control control) noexcept {
+    switch (control) {
+      case Control::disconnect:
+        peer_closed_ = true;
+        [[fallthrough]];
+      case Control::shutdown:
+        peer_finished_ = true;
+        return nullptr;
+      case Control::release:
+        return peer_.extended ? incoming.on_release() : nullptr;
+    }
+    return nullptr;  // The protocol has others ignored, among them an old form of keepalive.
+  }
+
+  Greeting peer_;
+  bool peer_finished_ = false;
+  bool peer_closed_ = false;
+};
+
+}  // namespace verbena::sockets

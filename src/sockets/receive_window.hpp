@@ -1,0 +1,119 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <span>
+
+#include "sockets/wire.hpp"
+
+namespace verbena::sockets {
+
+/// A range of registered memory, with its local or its remote key.
+struct Area {
+  std::byte* data = nullptr;
+  std::uint32_t size = 0;
+  std::uint32_t key = 0;
+
+  [[nodiscard]] Slot slot() const noexcept { return {reinterpret_cast<std::uintptr_t>(data), key, size}; }
+};
+
+/// What this side allows the peer to send, and where that is. It does no I/O.
+///
+/// It offers the halves of a small ring, and those of a large one only while data comes in bulk, so a quiet
+/// connection holds little memory. A credit comes back when its message arrives, not when that is read.
+class ReceiveWindow {
+ public:
+  struct Grant {
+    std::uint16_t limit;
+    std::optional<Slot> slot{};
+    std::uint64_t sequence =
+        0;  // Of the slot. Its place in the peer's table is this modulo the table's size.
+  };
+
+  ReceiveWindow(Area small_ring, std::uint16_t credits) noexcept;
+
+  [[nodiscard]] Slot first_buffer() const noexcept { return buffers_[0].area.slot(); }
+  [[nodiscard]] std::uint16_t credits() const noexcept { return credits_; }
+
+  [[nodiscard]] Violation on_data(std::uint32_t length) noexcept;
+  [[nodiscard]] Violation on_release() noexcept;
+
+  [[nodiscard]] std::size_t unread() const noexcept { return unread_; }
+  /// The first unread bytes that lie together.
+  [[nodiscard]] std::span<const std::byte> front() const noexcept {
+    const Area& area = buffer(consumed_).area;
+    return {area.data + read_offset_, (consumed_ == filled_ ? fill_offset_ : area.size) - read_offset_};
+  }
+  /// Marks `length` bytes of front() as read.
+  void consume(std::size_t length) noexcept {
+    read_offset_ += static_cast<std::uint32_t>(length);
+    unread_ -= length;
+    if (consumed_ != filled_) {
+      retire_buffers();
+    }
+  }
+
+  [[nodiscard]] bool is_grant_due() const noexcept {
+    return static_cast<std::uint16_t>(limit_ - received_) <= credits_ / 2 || can_offer();
+  }
+  /// The receives for its credits must be posted before it is sent.
+  Grant next_grant() noexcept;
+
+  [[nodiscard]] bool wants_large_ring() const noexcept { return is_bulk() && rings_[large].area.size == 0; }
+  [[nodiscard]] bool uses_large_ring() const noexcept { return rings_[large].halves_in_use != 0; }
+  /// Only while it has none.
+  void add_large_ring(Area area) noexcept { rings_[large] = {.area = area}; }
+  /// Only while it does not use it.
+  void remove_large_ring() noexcept {
+    rings_[large] = {};
+    bulk_until_ = 0;
+  }
+
+ private:
+  enum Size : std::uint8_t { small, large };
+  struct Ring {
+    Area area{};
+    std::uint8_t halves_in_use = 0;
+    std::uint8_t next_half = 0;
+  };
+  struct Buffer {
+    Area area{};
+    Size ring = small;
+  };
+
+  [[nodiscard]] const Buffer& buffer(std::uint64_t sequence) const noexcept {
+    return buffers_[sequence % buffers_.size()];
+  }
+  [[nodiscard]] Buffer& buffer(std::uint64_t sequence) noexcept {
+    return buffers_[sequence % buffers_.size()];
+  }
+  [[nodiscard]] bool is_bulk() const noexcept { return filled_ < bulk_until_; }
+  [[nodiscard]] Size next_ring() const noexcept {
+    return is_bulk() && rings_[large].area.size != 0 ? large : small;
+  }
+  /// A slot may be written again only once its last buffer is full.
+  [[nodiscard]] bool can_offer() const noexcept {
+    return offered_ - filled_ < slot_count && rings_[next_ring()].halves_in_use < 2;
+  }
+  Slot offer() noexcept;
+  void finish_buffer() noexcept;
+  void retire_buffers() noexcept;
+
+  // Buffers are counted from the first: consumed_ <= filled_ <= offered_.
+  std::uint64_t consumed_ = 0;
+  std::uint64_t filled_ = 0;
+  std::uint64_t offered_ = 0;
+  std::uint64_t bulk_until_ = 0;
+  std::size_t unread_ = 0;
+  std::uint32_t read_offset_ = 0;
+  std::uint32_t fill_offset_ = 0;
+  std::uint16_t credits_;
+  std::uint16_t limit_;
+  std::uint16_t received_ = 0;
+  std::array<Buffer, 4> buffers_{};
+  std::array<Ring, 2> rings_{};
+};
+
+}  // namespace verbena::sockets

@@ -1,0 +1,391 @@
+#include "sockets/selector_state.hpp"
+
+#include <sys/epoll.h>
+
+#include <array>
+
+#include "base/spinner.hpp"
+
+namespace verbena::sockets {
+namespace {
+
+/// A hot key is parked after this many selects that found others ready, but not it.
+constexpr std::uint32_t misses_before_parking = 64;
+/// While it spins on channels, a select makes the system call for descriptors only this often.
+constexpr std::uint32_t spins_per_descriptor_poll = 64;
+
+constexpr Interest descriptor_interests = Interest::read | Interest::write;
+
+void check_interests(Interest interests, Interest possible, std::string_view operation) {
+  if (!has(possible, interests)) {
+    throw Error(Errc::invalid_argument, operation, "it cannot have one of those interests",
+                "use accept for a listening channel, connect for other channels, and read or write");
+  }
+}
+
+Interest interests_of(std::uint32_t events) noexcept {
+  constexpr std::uint32_t trouble = EPOLLERR | EPOLLHUP;
+  return ((events & (EPOLLIN | trouble)) != 0 ? Interest::read : Interest::none) |
+         ((events & (EPOLLOUT | trouble)) != 0 ? Interest::write : Interest::none);
+}
+
+}  // namespace
+
+bool KeyState::is_valid() const noexcept { return !selector->is_inherited() && !cancelled.load(); }
+void KeyState::on_ready() noexcept { selector->enqueue(*this); }
+void KeyState::on_closed() noexcept { selector->retire(*this); }
+
+/// Marks the one thread that selects, for as long as it does.
+class SelectorState::Selecting {
+ public:
+  explicit Selecting(SelectorState& selector) : selector_(&selector) {
+    const Lock lock(selector.mutex_);
+    selector.require_open("select");
+    if (selector.selecting_) {
+      throw Error(Errc::invalid_state, "select", "another thread is selecting",
+                  "give each thread a selector");
+    }
+    selector.selecting_ = true;
+  }
+  Selecting(const Selecting&) = delete;
+  Selecting& operator=(const Selecting&) = delete;
+
+  ~Selecting() {
+    SelectorState& selector = *selector_;
+    Lock lock(selector.mutex_);
+    selector.selecting_ = false;
+    if (selector.closed_) {
+      lock.unlock();
+      selector.close();  // It left the rest to this thread.
+    } else if (selector.exported_) {
+      selector.set_signal(!selector.hot_.empty() || !selector.queued_.empty() || selector.woken_);
+    }
+  }
+
+ private:
+  SelectorState* selector_;
+};
+
+SelectorState::SelectorState()
+    : epoll_(base::Descriptor::open("open a selector", [] { return ::epoll_create1(EPOLL_CLOEXEC); })),
+      signal_(std::in_place) {
+  epoll_event event{.events = EPOLLIN, .data = {.fd = signal_->descriptor()}};
+  base::check_call(::epoll_ctl(epoll_.get(), EPOLL_CTL_ADD, event.data.fd, &event), "open a selector");
+}
+
+SelectionKey SelectorState::handle(std::shared_ptr<KeyState> key) noexcept {
+  SelectionKey wrapped;
+  wrapped.state_ = std::move(key);
+  return wrapped;
+}
+
+void SelectorState::require_open(std::string_view operation) const {
+  if (closed_) {
+    throw Error(Errc::closed, operation, "the selector is closed");
+  }
+}
+
+/// So that enqueue() never allocates.
+void SelectorState::reserve_for_one_more() {
+  if (const std::size_t needed = channels_.size() + queued_.size() + 1; queued_.capacity() < needed) {
+    queued_.reserve(2 * needed);
+  }
+}
+
+SelectionKey SelectorState::add(std::shared_ptr<SocketState> socket, Interest possible, Interest interests,
+                                std::any attachment) {
+  constexpr std::string_view operation = "add a channel to a selector";
+  check_interests(interests, possible, operation);
+  const auto key = base::make_owned<KeyState>(shared_from_this(), possible, std::move(attachment));
+  key->socket = std::move(socket);
+  key->interests = interests;
+  key->socket->add_watcher(*key);
+  try {
+    const Lock lock(mutex_);
+    require_open(operation);
+    reserve_for_one_more();
+    if (!key->cancelled && !channels_.emplace(key->socket.get(), key).second) {
+      throw Error(Errc::invalid_state, operation, "it is there already", "change the interests of its key");
+    }
+    enqueue_locked(*key);
+  } catch (...) {
+    key->socket->remove_watcher(*key);
+    throw;
+  }
+  return handle(key);
+}
+
+SelectionKey SelectorState::add(int descriptor, Interest interests, std::any attachment) {
+  const std::string operation = fmt::format("add descriptor {} to a selector", descriptor);
+  check_interests(interests, descriptor_interests, operation);
+  const auto key =
+      base::make_owned<KeyState>(shared_from_this(), descriptor_interests, std::move(attachment));
+  key->descriptor = descriptor;
+  key->interests = interests;
+  const Lock lock(mutex_);
+  require_open(operation);
+  if (!descriptors_.emplace(descriptor, key).second) {
+    throw Error(Errc::invalid_state, operation, "it is there already", "change the interests of its key");
+  }
+  try {
+    watch_descriptor(*key, Interest::none, interests);
+  } catch (...) {
+    descriptors_.erase(descriptor);
+    throw;
+  }
+  descriptor_count_ = descriptors_.size();
+  return handle(key);
+}
+
+/// One with no interests stays out of epoll, which would still report its hang-up.
+void SelectorState::watch_descriptor(const KeyState& key, Interest before, Interest after) {
+  if (before == after) {
+    return;
+  }
+  epoll_event event{
+      .events = (has(after, Interest::read) ? EPOLLIN : 0U) | (has(after, Interest::write) ? EPOLLOUT : 0U),
+      .data = {.fd = key.descriptor}};
+  const int change =
+      before == Interest::none ? EPOLL_CTL_ADD : (after == Interest::none ? EPOLL_CTL_DEL : EPOLL_CTL_MOD);
+  if (::epoll_ctl(epoll_.get(), change, key.descriptor, &event) == 0 || change == EPOLL_CTL_DEL) {
+    return;
+  }
+  const int number = errno;
+  const std::string operation = fmt::format("watch descriptor {}", key.descriptor);
+  if (number == EPERM || number == EBADF) {
+    throw Error(Errc::invalid_argument, operation,
+                number == EBADF ? "it is not open" : "it cannot be waited for, as a regular file cannot");
+  }
+  throw base::errno_error(number, operation);
+}
+
+void SelectorState::set_interests(KeyState& key, Interest interests) {
+  constexpr std::string_view operation = "change a key's interests";
+  check_interests(interests, key.possible, operation);
+  const Lock lock(mutex_);
+  if (key.cancelled) {
+    throw Error(Errc::closed, operation, "the key is cancelled");
+  }
+  if (!key.socket) {
+    watch_descriptor(key, key.interests, interests);
+  }
+  // A parked key that loses an interest is at worst woken for nothing.
+  if (!has(key.interests.exchange(interests), interests) && key.socket) {
+    enqueue_locked(key);
+  }
+}
+
+void SelectorState::cancel(KeyState& key) noexcept {
+  if (key.socket) {
+    key.socket->remove_watcher(key);
+    retire(key);
+    return;
+  }
+  const Lock lock(mutex_);
+  if (!key.cancelled.exchange(true) && epoll_) {
+    watch_descriptor(key, key.interests, Interest::none);
+    descriptors_.erase(key.descriptor);  // The caller has a reference.
+    descriptor_count_ = descriptors_.size();
+  }
+}
+
+// The socket's lock may be held, and the attachment may own that socket. So the key goes through the queue,
+// and the next select() drops it.
+void SelectorState::retire(KeyState& key) noexcept {
+  const Lock lock(mutex_);
+  key.cancelled = true;
+  const auto found = channels_.find(key.socket.get());
+  if (found != channels_.end() && found->second.get() == &key) {
+    if (!std::exchange(key.queued, true)) {
+      queued_.push_back(found->second);
+    }
+    has_news_.store(true, std::memory_order_relaxed);
+    channels_.erase(found);
+  }
+}
+
+void SelectorState::enqueue(KeyState& key) noexcept {
+  const Lock lock(mutex_);
+  enqueue_locked(key);
+}
+
+void SelectorState::enqueue_locked(KeyState& key) noexcept {
+  if (!closed_ && !key.cancelled) {
+    if (!std::exchange(key.queued, true)) {
+      queued_.push_back(key.shared_from_this());
+    }
+    alert();
+  }
+}
+
+void SelectorState::alert() noexcept {
+  has_news_.store(true, std::memory_order_relaxed);
+  if (asleep_ || exported_) {
+    set_signal(true);
+  }
+}
+
+void SelectorState::set_signal(bool raised) noexcept {
+  if (!signal_ || std::exchange(raised_, raised) == raised) {
+    return;
+  }
+  if (raised) {
+    signal_->raise();
+  } else {
+    signal_->clear();
+  }
+}
+
+void SelectorState::wake_up() noexcept {
+  const Lock lock(mutex_);
+  woken_ = true;
+  alert();
+}
+
+int SelectorState::descriptor() {
+  const Lock lock(mutex_);
+  require_open("get a selector's descriptor");
+  if (!exported_.exchange(true) && (!channels_.empty() || woken_)) {
+    alert();  // Some keys may be hot, and only a select can park them.
+  }
+  return epoll_.get();
+}
+
+void SelectorState::close() noexcept {
+  // Declared before the lock, so that attachments are destroyed without it.
+  decltype(channels_) channels;
+  decltype(descriptors_) descriptors;
+  Keys queued;
+  Keys hot;
+  Lock lock(mutex_);
+  closed_ = true;
+  alert();
+  channels.swap(channels_);
+  descriptors.swap(descriptors_);
+  queued.swap(queued_);
+  for (const auto& [descriptor, key] : descriptors) {
+    key->cancelled = true;
+  }
+  if (!selecting_) {
+    hot.swap(hot_);
+    epoll_.reset();
+    signal_.reset();
+  }
+  lock.unlock();
+  for (const auto& [socket, key] : channels) {
+    cancel(*key);
+  }
+}
+
+/// Makes the queued keys hot. Returns whether wake_up() was called.
+bool SelectorState::take_news() {
+  if (!has_news_.load(std::memory_order_relaxed)) {
+    return false;
+  }
+  Lock lock(mutex_);
+  require_open("select");
+  arrived_.assign(queued_.begin(), queued_.end());
+  for (const auto& key : queued_) {
+    key->queued = false;
+  }
+  queued_.clear();
+  has_news_.store(false, std::memory_order_relaxed);
+  const bool woken = std::exchange(woken_, false);
+  lock.unlock();
+  for (const auto& key : arrived_) {
+    key->misses = 0;
+    if (!std::exchange(key->hot, true)) {
+      hot_.push_back(key);
+    }
+  }
+  arrived_.clear();
+  return woken;
+}
+
+void SelectorState::report(const std::shared_ptr<KeyState>& key, Interest ready) {
+  key->ready.store(ready, std::memory_order_relaxed);
+  selected_.push_back(handle(key));
+}
+
+void SelectorState::poll_channels(Parking parking) {
+  std::erase_if(hot_, [&](const std::shared_ptr<KeyState>& key) {
+    if (key->cancelled) {
+      return true;
+    }
+    const Interest wanted = key->interests;
+    Interest ready = key->socket->poll(wanted);
+    const bool parks = ready == Interest::none && parking != Parking::none &&
+                       (parking == Parking::all || ++key->misses > misses_before_parking);
+    if (parks) {
+      ready = key->socket->park(*key, wanted);
+    }
+    if (ready != Interest::none) {
+      key->misses = 0;
+      report(key, ready);
+    } else if (parks) {
+      key->hot = false;
+    }
+    return !key->hot;
+  });
+}
+
+void SelectorState::poll_descriptors() {
+  if (descriptor_count_.load(std::memory_order_relaxed) == 0) {
+    return;
+  }
+  std::array<epoll_event, 256> events;  // epoll takes turns when more are ready.
+  const int count = ::epoll_wait(epoll_.get(), events.data(), events.size(), 0);
+  const Lock lock(mutex_);
+  for (const epoll_event& event : std::span(events).first(static_cast<std::size_t>(std::max(count, 0)))) {
+    const auto found = descriptors_.find(int{event.data.fd});
+    const Interest ready =
+        found == descriptors_.end() ? Interest::none : interests_of(event.events) & found->second->interests;
+    if (ready != Interest::none) {
+      report(found->second, ready);
+    }
+  }
+}
+
+/// Returns false if the deadline came first.
+bool SelectorState::sleep(Deadline deadline) {
+  Lock lock(mutex_);
+  if (has_news_.load(std::memory_order_relaxed)) {
+    return true;
+  }
+  set_signal(false);
+  asleep_ = true;
+  lock.unlock();
+  const bool readable = base::wait_readable(epoll_.get(), deadline);
+  lock.lock();
+  asleep_ = false;
+  return readable;
+}
+
+void SelectorState::forget_selected() noexcept { selected_.clear(); }
+
+std::span<const SelectionKey> SelectorState::select(Timeout timeout) {
+  const Selecting selecting(*this);
+  selected_.clear();
+  base::Spinner spinner(timeout);
+  // Whoever waits on the descriptor instead relies on every key that is not ready being parked.
+  const bool exported = exported_;
+  bool spinning = !exported;
+  for (std::uint32_t round = 0;; ++round) {
+    const bool woken = take_news();
+    poll_channels(!spinning ? Parking::all : (round == 0 ? Parking::stale : Parking::none));
+    if (!spinning || round % spins_per_descriptor_poll == 0) {
+      poll_descriptors();
+    }
+    if (!selected_.empty() || woken || timeout.is_zero()) {
+      break;
+    }
+    if (spinning) {
+      spinning = !hot_.empty() && spinner.keep_spinning();
+    } else if (Clock::now() >= spinner.deadline() || !sleep(spinner.deadline())) {
+      break;
+    }
+  }
+  return selected_;
+}
+
+}  // namespace verbena::sockets

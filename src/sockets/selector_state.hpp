@@ -1,0 +1,115 @@
+#pragma once
+
+#include <any>
+#include <atomic>
+#include <memory>
+#include <mutex>
+#include <unordered_map>
+#include <vector>
+
+#include "base/descriptor.hpp"
+#include "sockets/socket_state.hpp"
+
+// A socket's lock comes before a selector's, so a selector never calls a socket under its own.
+
+namespace verbena::sockets {
+
+/// One channel or descriptor in a selector.
+class KeyState final : public Watcher, public std::enable_shared_from_this<KeyState> {
+ public:
+  KeyState(std::shared_ptr<SelectorState> owner, Interest possible_interests, std::any attached) noexcept
+      : selector(std::move(owner)), possible(possible_interests), attachment(std::move(attached)) {}
+
+  [[nodiscard]] bool is_valid() const noexcept;
+  void on_ready() noexcept override;
+  void on_closed() noexcept override;
+
+  const std::shared_ptr<SelectorState> selector;
+  const Interest possible;
+  std::any attachment;
+  std::shared_ptr<SocketState> socket;  // Null for a descriptor. Both are fixed once the key is added.
+  int descriptor = -1;
+
+  std::atomic<Interest> interests = Interest::none;
+  std::atomic<Interest> ready = Interest::none;
+  std::atomic<bool> cancelled = false;
+  bool queued = false;  // Guarded by the selector's lock.
+
+  // Only the selecting thread uses these.
+  bool hot = false;
+  std::uint32_t misses = 0;
+};
+
+/// The implementation of Selector. Thread-safe.
+///
+/// A channel's key is hot or parked. select() polls the hot ones, which are those that were ready lately, and
+/// parks them before it sleeps. A parked key costs nothing until its socket queues it to become hot again.
+/// Descriptors are left to epoll.
+class SelectorState : public std::enable_shared_from_this<SelectorState> {
+ public:
+  SelectorState();
+
+  [[nodiscard]] bool is_inherited() const noexcept { return stamp_.is_inherited(); }
+
+  SelectionKey add(std::shared_ptr<SocketState> socket, Interest possible, Interest interests,
+                   std::any attachment);
+  SelectionKey add(int descriptor, Interest interests, std::any attachment);
+  void set_interests(KeyState& key, Interest interests);
+  void cancel(KeyState& key) noexcept;
+  /// cancel() for a key whose socket has already forgotten it.
+  void retire(KeyState& key) noexcept;
+  /// Has the next select() look at `key`.
+  void enqueue(KeyState& key) noexcept;
+
+  std::span<const SelectionKey> select(Timeout timeout);
+  void wake_up() noexcept;
+  int descriptor();
+  void close() noexcept;
+  /// For the owner's last call. close() leaves the selected keys, which the caller may be going through.
+  void forget_selected() noexcept;
+
+ private:
+  using Keys = std::vector<std::shared_ptr<KeyState>>;
+  using Lock = std::unique_lock<std::mutex>;
+  /// Which hot keys to park if they are not ready.
+  enum class Parking : std::uint8_t { none, stale, all };
+  class Selecting;
+
+  static SelectionKey handle(std::shared_ptr<KeyState> key) noexcept;
+  void require_open(std::string_view operation) const;
+  void reserve_for_one_more();
+  void watch_descriptor(const KeyState& key, Interest before, Interest after);
+  void enqueue_locked(KeyState& key) noexcept;
+  void alert() noexcept;
+  void set_signal(bool raised) noexcept;
+
+  bool take_news();
+  void poll_channels(Parking parking);
+  void poll_descriptors();
+  void report(const std::shared_ptr<KeyState>& key, Interest ready);
+  bool sleep(Deadline deadline);
+
+  base::ProcessStamp stamp_;
+
+  mutable std::mutex mutex_;
+  base::Descriptor epoll_;  // Both go once it is closed and nobody selects.
+  std::optional<base::Signal> signal_;
+  std::unordered_map<const SocketState*, std::shared_ptr<KeyState>> channels_;
+  std::unordered_map<int, std::shared_ptr<KeyState>> descriptors_;
+  Keys queued_;
+  bool closed_ = false;
+  bool woken_ = false;
+  bool selecting_ = false;
+  bool asleep_ = false;
+  bool raised_ = false;
+  std::atomic<bool> exported_ = false;  // Somebody else's poll may be asleep on the descriptor at any time.
+  std::atomic<bool> has_news_ = false;  // A hint, which lets a spinning select() leave the lock alone.
+  std::atomic<std::size_t> descriptor_count_ = 0;
+
+  // Only the selecting thread uses these.
+  Keys hot_;
+  Keys arrived_;
+  std::vector<SelectionKey> selected_;
+};
+
+}  // namespace verbena::sockets

@@ -1,0 +1,195 @@
+#include "sockets/socket_state.hpp"
+
+#include <algorithm>
+
+namespace verbena::sockets {
+namespace {
+
+constexpr std::chrono::seconds local_look_up_time{10};
+
+std::string_view name_of(AddressFamily family) { return family == AddressFamily::ipv4 ? "IPv4" : "IPv6"; }
+
+}  // namespace
+
+TransportSet require_available(TransportSet transports, std::string_view operation) {
+  const TransportSet allowed = transports.or_default();
+  std::optional<Error> missing;
+  // Hardware comes last, since asking about it loads rdma-core.
+  for (const Transport transport : {Transport::tcp, Transport::shm, Transport::hardware}) {
+    if (allowed.contains(transport) && !(missing = why_unavailable(transport))) {
+      return allowed;
+    }
+  }
+  throw Error(Errc::unsupported, operation, missing.value().cause(), missing.value().remedy());
+}
+
+void SocketState::require_open(std::string_view operation) const {
+  if (!is_open()) {
+    throw Error(Errc::closed, operation, "the socket is closed");
+  }
+}
+
+void SocketState::require_supported(SocketOptionId id, std::string_view verb) const {
+  const std::string operation = fmt::format("{} the socket option {}", verb, to_string(id));
+  require_open(operation);
+  const std::span<const SocketOptionId> supported = supported_options();
+  if (std::ranges::find(supported, id) == supported.end()) {
+    throw Error(Errc::unsupported, operation, "this kind of socket has no such option",
+                "see supported_options()");
+  }
+}
+
+void SocketState::set_option(SocketOptionId id, std::int64_t value) {
+  const Lock lock(mutex_);
+  require_supported(id, "set");
+  options_.set(id, value, progress());
+  on_option_changed();
+}
+
+std::int64_t SocketState::option(SocketOptionId id) const {
+  const Lock lock(mutex_);
+  require_supported(id, "get");
+  return options_.get(id);
+}
+
+std::optional<SocketAddress> SocketState::local_address() const {
+  const Lock lock(mutex_);
+  return local_;
+}
+
+void SocketState::set_blocking(bool blocking) {
+  constexpr std::string_view operation = "change a channel's blocking mode";
+  const Lock lock(mutex_);
+  require_open(operation);
+  if (blocking && !watches_.empty()) {
+    throw Error(Errc::invalid_state, operation, "it is in a selector", "cancel its keys first");
+  }
+  blocking_.store(blocking, std::memory_order_relaxed);
+}
+
+std::vector<SocketAddress> SocketState::resolve(const Address& address, Deadline deadline,
+                                                std::string_view operation) const {
+  std::vector<SocketAddress> found = address.resolve(deadline);
+  const AddressFamily first = found.front().family();
+  std::erase_if(found, [&](const SocketAddress& candidate) { return candidate.family() != family_; });
+  if (found.empty()) {
+    throw Error(Errc::invalid_argument, operation,
+                fmt::format("the address is {}, but the socket is {}", name_of(first), name_of(family_)),
+                "open the socket with the address's family");
+  }
+  return found;
+}
+
+std::vector<SocketAddress> SocketState::resolve_local(const Address& address) const {
+  return resolve(address, Clock::now() + local_look_up_time, "bind to " + address.to_string());
+}
+
+void SocketState::open_id(std::span<const SocketAddress> local) {
+  ConnectionId id(Service::get().events(), {.transports = transports_,
+                                            .keepalive = options_[socket_option::keep_alive],
+                                            .reuse_address = options_[socket_option::reuse_address]});
+  for (const SocketAddress& candidate : local) {
+    try {
+      id.bind(candidate);
+      break;
+    } catch (const Error& error) {
+      if (&candidate == &local.back() || error.code() == Errc::address_in_use) {
+        throw;
+      }
+    }
+  }
+  adopt_id(std::move(id));
+}
+
+void SocketState::adopt_id(ConnectionId id) {
+  close_id();  // With a new token, events of an earlier id are no longer delivered.
+  service_ = &Service::get();
+  token_ = service_->join(shared_from_this());
+  id_ = std::move(id);
+  id_.set_context(token_);
+  local_ = id_.local_address();
+}
+
+void SocketState::close_id() noexcept {
+  if (token_ != 0) {
+    std::exchange(id_, {}).close();
+    service_->leave(std::exchange(token_, 0));
+  }
+}
+
+void SocketState::mark_closed() noexcept {
+  open_.store(false, std::memory_order_relaxed);
+  for (const Watch& watch : std::exchange(watches_, {})) {
+    watch.watcher->on_closed();
+  }
+  parked_ = 0;
+  announce();
+}
+
+void SocketState::add_watcher(Watcher& watcher) {
+  constexpr std::string_view operation = "add a channel to a selector";
+  const Lock lock(mutex_);
+  require_open(operation);
+  if (is_blocking()) {
+    throw Error(Errc::invalid_state, operation, "it is in blocking mode", "call set_blocking(false) first");
+  }
+  watches_.push_back({.watcher = &watcher, .parked_for = Interest::none});
+}
+
+void SocketState::remove_watcher(const Watcher& watcher) noexcept {
+  const Lock lock(mutex_);
+  if (const auto found = std::ranges::find(watches_, &watcher, &Watch::watcher); found != watches_.end()) {
+    set_parked(*found, Interest::none);
+    watches_.erase(found);
+  }
+}
+
+void SocketState::set_parked(Watch& watch, Interest interests) noexcept {
+  parked_ -= watch.parked_for != Interest::none ? 1U : 0U;
+  parked_ += interests != Interest::none ? 1U : 0U;
+  watch.parked_for = interests;
+}
+
+Interest SocketState::poll(Interest wanted) noexcept {
+  const Lock lock(mutex_);
+  drive();
+  return readiness() & wanted;
+}
+
+Interest SocketState::park(const Watcher& watcher, Interest wanted) noexcept {
+  const Lock lock(mutex_);
+  if (wanted != Interest::none) {
+    hand_over();
+  }
+  const Interest ready = readiness() & wanted;
+  if (const auto found = std::ranges::find(watches_, &watcher, &Watch::watcher); found != watches_.end()) {
+    set_parked(*found, ready == Interest::none ? wanted : Interest::none);
+  }
+  return ready;
+}
+
+bool SocketState::announce_to_waiters() noexcept {
+  bool woke = sleepers_ != 0;
+  changed_.notify_all();
+  const Interest ready = readiness();
+  for (Watch& watch : watches_) {
+    if ((watch.parked_for & ready) != Interest::none) {
+      set_parked(watch, Interest::none);
+      watch.watcher->on_ready();
+      woke = true;
+    }
+  }
+  return woke;
+}
+
+bool SocketState::sleep_until(Lock& lock, Deadline deadline) noexcept {
+  if (Clock::now() >= deadline) {
+    return false;
+  }
+  ++sleepers_;
+  changed_.wait_until(lock, deadline);
+  --sleepers_;
+  return true;
+}
+
+}  // namespace verbena::sockets

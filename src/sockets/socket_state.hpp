@@ -1,0 +1,156 @@
+#pragma once
+
+#include <atomic>
+#include <condition_variable>
+#include <memory>
+#include <mutex>
+#include <vector>
+
+#include "sockets/options.hpp"
+#include "sockets/service.hpp"
+#include "verbena/sockets/selector.hpp"
+
+namespace verbena::sockets {
+
+/// A selector's key, as a socket sees it. Sockets call it under their own lock.
+class Watcher {
+ public:
+  /// The socket is ready for what the watcher was parked for.
+  virtual void on_ready() noexcept = 0;
+  virtual void on_closed() noexcept = 0;
+
+ protected:
+  Watcher() = default;
+  Watcher(const Watcher&) = default;
+  Watcher& operator=(const Watcher&) = default;
+  ~Watcher() = default;
+};
+
+/// What streams and listeners share: options, the connection id, and the way to selectors. Thread-safe.
+class SocketState : public Service::Member, public std::enable_shared_from_this<SocketState> {
+ public:
+  SocketState(AddressFamily family, TransportSet transports, const Options& options) noexcept
+      : family_(family), transports_(transports), options_(options) {}
+  SocketState(const SocketState&) = delete;
+  SocketState& operator=(const SocketState&) = delete;
+  virtual ~SocketState() = default;
+
+  [[nodiscard]] bool is_inherited() const noexcept { return stamp_.is_inherited(); }
+  [[nodiscard]] bool is_open() const noexcept { return open_.load(std::memory_order_relaxed); }
+  virtual Result close() noexcept = 0;
+
+  void set_option(SocketOptionId id, std::int64_t value);
+  [[nodiscard]] std::int64_t option(SocketOptionId id) const;
+  [[nodiscard]] std::optional<SocketAddress> local_address() const;
+  void set_blocking(bool blocking);
+  [[nodiscard]] bool is_blocking() const noexcept { return blocking_.load(std::memory_order_relaxed); }
+
+  /// `watcher` stays valid until it is removed, or has been told on_closed().
+  void add_watcher(Watcher& watcher);
+  void remove_watcher(const Watcher& watcher) noexcept;
+  /// Drives the socket, and returns which of `wanted` it is ready for.
+  Interest poll(Interest wanted) noexcept;
+  /// As poll(). If that finds none, `watcher` is told when there is one, though nobody calls meanwhile.
+  Interest park(const Watcher& watcher, Interest wanted) noexcept;
+
+ protected:
+  using Lock = std::unique_lock<std::mutex>;
+
+  // All of these run under the lock.
+  [[nodiscard]] virtual std::span<const SocketOptionId> supported_options() const noexcept = 0;
+  [[nodiscard]] virtual Progress progress() const noexcept = 0;
+  virtual void on_option_changed() noexcept {}
+  [[nodiscard]] virtual Interest readiness() const noexcept = 0;
+  /// Does what can be done without waiting.
+  virtual void drive() noexcept {}
+  /// Has the service drive it from now on.
+  virtual void hand_over() noexcept {}
+
+  void require_open(std::string_view operation) const;
+  /// Makes id_ a new id, whose events come here, bound to the first of `local` that works.
+  void open_id(std::span<const SocketAddress> local);
+  /// Makes the events of `id` come here.
+  void adopt_id(ConnectionId id);
+  /// Closes id_, and lets the service drop this object. The caller holds a reference.
+  void close_id() noexcept;
+  void mark_closed() noexcept;
+
+  /// Wakes the threads and selectors that wait for a change. Returns whether there were any.
+  bool announce() noexcept { return (sleepers_ != 0 || parked_ != 0) && announce_to_waiters(); }
+  /// Sleeps until announce(), or for no reason. Returns false once the deadline has passed.
+  bool sleep_until(Lock& lock, Deadline deadline) noexcept;
+
+  /// The addresses of this socket's family that `address` stands for, and never none. Call it without the
+  /// lock.
+  [[nodiscard]] std::vector<SocketAddress> resolve(const Address& address, Deadline deadline,
+                                                   std::string_view operation) const;
+  /// resolve(), with a fixed time for the look-up.
+  [[nodiscard]] std::vector<SocketAddress> resolve_local(const Address& address) const;
+
+  const AddressFamily family_;
+  const TransportSet transports_;
+  mutable std::mutex mutex_;
+  Options options_;
+  ConnectionId id_;
+  Service* service_ = nullptr;
+  Service::Token token_ = 0;
+  std::optional<SocketAddress> local_;
+
+ private:
+  struct Watch {
+    Watcher* watcher;
+    Interest parked_for;
+  };
+
+  void require_supported(SocketOptionId id, std::string_view verb) const;
+  bool announce_to_waiters() noexcept;
+  void set_parked(Watch& watch, Interest interests) noexcept;
+
+  base::ProcessStamp stamp_;
+  std::atomic<bool> open_ = true;
+  std::atomic<bool> blocking_ = true;
+  std::uint32_t sleepers_ = 0;
+  std::uint32_t parked_ = 0;
+  std::condition_variable changed_;
+  std::vector<Watch> watches_;
+};
+
+/// The way from public objects to their state.
+struct Internals {
+  template <typename Owner>
+  static auto& state(Owner& owner) noexcept {
+    if constexpr (std::is_base_of_v<BasicSocket, std::remove_const_t<Owner>>) {
+      return owner.BasicSocket::state_;
+    } else {
+      return owner.state_;
+    }
+  }
+
+  /// Null for one that is empty, or came through fork().
+  template <typename State, typename Owner>
+  static State* live_or_null(const Owner& owner) noexcept {
+    auto* found = state(owner).get();
+    return found != nullptr && !found->is_inherited() ? static_cast<State*>(found) : nullptr;
+  }
+
+  template <typename State, typename Owner>
+  static State& live(const Owner& owner, std::string_view operation) {
+    auto* found = live_or_null<State>(owner);
+    if (found == nullptr) {
+      throw Error(Errc::closed, operation, "it is empty, was moved from, or belongs to the parent process");
+    }
+    return *found;
+  }
+
+  template <typename Owner, typename State>
+  static Owner wrap(std::shared_ptr<State> made) noexcept {
+    Owner owner;
+    state(owner) = std::move(made);
+    return owner;
+  }
+};
+
+/// `transports` or the default. Throws Errc::unsupported if none of them is available.
+TransportSet require_available(TransportSet transports, std::string_view operation);
+
+}  // namespace verbena::sockets

@@ -1,0 +1,139 @@
+#pragma once
+
+#include <atomic>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "sockets/conduit.hpp"
+#include "sockets/socket_state.hpp"
+
+namespace verbena::sockets {
+
+/// The one implementation behind Socket and SocketChannel. Thread-safe.
+///
+/// Somebody is always in charge of a connection's completion queue:
+/// - A call that must wait becomes the leader, and waits on the queue without the lock. Other calls leave the
+///   queue to it, and sleep until it announces a change.
+/// - Between calls the service ticks. When a tick finds that nobody has polled, it arms the queue, and drives
+/// the
+///   connection on each event until a call comes again.
+class Stream final : public SocketState {
+ public:
+  /// How much a read or write must move before it returns.
+  enum class Amount : std::uint8_t { some, all };
+  /// Told, without the stream's lock, whether an answered request became a connection.
+  using OutcomeHandler = std::function<void(const std::shared_ptr<Stream>&, bool established)>;
+
+  using SocketState::SocketState;
+
+  void bind(const Address& address);
+  void connect(const Address& address, Timeout timeout);
+  bool finish_connect();
+  /// Accepts the request of `event`.
+  void answer(const ConnectionEvent& event, OutcomeHandler on_outcome);
+
+  IoResult read(std::span<const std::span<std::byte>> buffers, Timeout timeout, Amount amount) noexcept;
+  IoResult write(std::span<const std::span<const std::byte>> buffers, Timeout timeout,
+                 Amount amount) noexcept;
+  std::size_t available() noexcept;
+  void shutdown(Shutdown which);
+  Result close() noexcept override;
+  /// Closes it at once, so that the peer sees a reset.
+  void reset() noexcept;
+
+  [[nodiscard]] bool is_connected() const noexcept;
+  [[nodiscard]] std::optional<SocketAddress> remote_address() const;
+  [[nodiscard]] std::optional<Transport> transport() const;
+  [[nodiscard]] std::optional<Error> error() const;
+
+ private:
+  enum class Phase : std::uint8_t {
+    fresh,
+    bound,
+    connecting,
+    failed,     // It never connected.
+    connected,  // Also while close() lingers.
+    ended,      // The connection is over. What arrived can still be read.
+    released,
+  };
+
+  /// The state of one call's waiting. The clock is read only once there is something to wait for.
+  struct Wait {
+    Timeout timeout;
+    bool begun = false;
+  };
+
+  [[nodiscard]] std::span<const SocketOptionId> supported_options() const noexcept override;
+  [[nodiscard]] Progress progress() const noexcept override;
+  void on_option_changed() noexcept override;
+  [[nodiscard]] Interest readiness() const noexcept override;
+  void drive() noexcept override;
+  void hand_over() noexcept override;
+
+  void on_connection_event(const ConnectionEvent& event) override;
+  void on_completion_event() override;
+  bool on_tick() override;
+  void on_timer() override;
+
+  // Connecting.
+  void try_next_address();
+  void continue_connecting(const ConnectionEvent& event);
+  void make_conduit();
+  void fail_to_connect(const Error& error);
+  bool await_connection(Lock& lock);
+
+  // Progress.
+  [[nodiscard]] bool has_connected() const noexcept {
+    return phase_ == Phase::connected || phase_ == Phase::ended;
+  }
+  [[nodiscard]] bool can_poll() const noexcept { return phase_ == Phase::connected && !has_leader_; }
+  [[nodiscard]] Errc error_code() const noexcept;
+  [[nodiscard]] Errc why_unconnected() const noexcept;
+  /// What a read that finds nothing, or any write, fails with; Errc::none if it may wait.
+  [[nodiscard]] Errc read_obstacle() const noexcept;
+  [[nodiscard]] Errc write_obstacle() const noexcept;
+  /// Waits for something to change. Returns false if the time is up.
+  bool await_change(Lock& lock, Wait& wait) noexcept;
+  void lead(Lock& lock, Timeout timeout) noexcept;
+  /// Follows every change: sends what is due, notices the end, and wakes waiters. Returns whether it woke
+  /// any.
+  bool settle() noexcept;
+  void note_polling() noexcept;
+  void plan_trimming() noexcept;
+
+  // Ending.
+  [[nodiscard]] bool is_over() const noexcept;
+  void end_connection() noexcept;
+  [[nodiscard]] Errc delivery() const noexcept;
+  void begin_closing() noexcept;
+  void break_off() noexcept;
+
+  Phase phase_ = Phase::fresh;
+  bool has_leader_ = false;
+  bool armed_ = false;  // Never with a leader: a queue cannot be armed and waited on at once.
+  bool ticking_ = false;
+  std::atomic<bool> polled_ = false;  // Since the last tick. A hint, which the tick reads without the lock.
+  bool idle_ = false;                 // Nothing has happened since the trim timer was set.
+  bool trim_planned_ = false;
+  bool input_shut_ = false;
+  bool output_shut_ = false;
+  bool link_down_ = false;
+  bool breaking_off_ = false;
+  bool connect_reported_ = false;
+  Errc close_result_ = Errc::none;
+  std::unique_ptr<Conduit> conduit_;
+
+  std::optional<Error> error_;
+  std::optional<SocketAddress> remote_;
+  std::optional<Transport> transport_;
+  std::vector<SocketAddress> source_;  // What bind() took, if anything.
+  std::vector<SocketAddress> untried_;
+  std::string connect_operation_;
+  Deadline deadline_ = Deadline::max();  // Of connecting, and later of lingering.
+  std::optional<Greeting> client_greeting_;
+  OutcomeHandler on_outcome_;
+};
+
+}  // namespace verbena::sockets

@@ -1,0 +1,145 @@
+// How a Stream ends.
+
+#include "base/logging.hpp"
+#include "sockets/stream.hpp"
+
+namespace verbena::sockets {
+
+void Stream::shutdown(Shutdown which) {
+  constexpr std::string_view operation = "shut a socket down";
+  const Lock lock(mutex_);
+  require_open(operation);
+  if (!has_connected()) {
+    throw Error(Errc::not_connected, operation);
+  }
+  if (which != Shutdown::write) {
+    input_shut_ = true;
+    conduit_->discard_input();
+  }
+  if (which != Shutdown::read) {
+    output_shut_ = true;
+    conduit_->say(Conduit::Farewell::shutdown);
+  }
+  if (has_leader_) {
+    conduit_->completions().interrupt();
+  }
+  settle();
+}
+
+bool Stream::is_over() const noexcept {
+  if (link_down_ || breaking_off_ || conduit_->has_failed()) {
+    return true;
+  }
+  const bool confirms = conduit_->confirms_by_disconnecting();
+  if (conduit_->protocol().peer_closed()) {
+    return confirms || !is_open();
+  }
+  return conduit_->has_said_disconnect() && !confirms;
+}
+
+void Stream::end_connection() noexcept {
+  if (has_leader_) {
+    conduit_->completions().interrupt();  // It comes here itself.
+    return;
+  }
+  conduit_->drain();
+  close_id();
+  conduit_->drain();  // With the queue pair closed, this is the last.
+  const std::string operation = "exchange data with " + remote_.value().to_string();
+  const std::optional<Error> error = conduit_->own_error(operation);
+  phase_ = Phase::ended;
+
+  const Protocol& protocol = conduit_->protocol();
+  const bool confirmed = conduit_->has_said_disconnect() && !error && !breaking_off_;
+  if (!protocol.peer_closed() && !confirmed) {
+    error_ = breaking_off_
+                 ? Error(Errc::timed_out, operation, "the linger time ran out before the peer had the data")
+                 : error.value_or(Error(Errc::connection_reset, operation,
+                                        "the peer went away without closing its socket"));
+  }
+  if (is_open()) {
+    return;
+  }
+  close_result_ = delivery();
+  if (close_result_ != Errc::none) {
+    base::log(LogLevel::warning, "closed the socket to {} before the peer had all data",
+              remote_.value().to_string());
+  }
+  conduit_.reset();
+  phase_ = Phase::released;
+}
+
+/// Whether the peer of an ended connection got all that was written.
+Errc Stream::delivery() const noexcept {
+  if (conduit_->protocol().peer_closed()) {
+    return conduit_->has_unsent() ? Errc::disconnected : Errc::none;
+  }
+  if (!error_ || conduit_->has_written_nothing()) {
+    return Errc::none;
+  }
+  // rdma-core says no more once both sides have shut down, and it cannot confirm anything on iWARP.
+  const bool completions_tell = !conduit_->confirms_by_disconnecting() ||
+                                (conduit_->protocol().peer_finished() && output_shut_ && !breaking_off_);
+  return completions_tell && conduit_->is_flushed() ? Errc::none : error_code();
+}
+
+void Stream::begin_closing() noexcept {
+  mark_closed();
+  if (phase_ != Phase::connected) {
+    close_result_ = phase_ == Phase::ended ? delivery() : Errc::none;
+    close_id();
+    conduit_.reset();
+    phase_ = Phase::released;
+    return;
+  }
+  // The peer may be closing too, and waiting for room for its own data.
+  conduit_->discard_input();
+  conduit_->completions().interrupt();
+}
+
+void Stream::break_off() noexcept {
+  if (phase_ == Phase::connected) {
+    breaking_off_ = true;
+    conduit_->abandon();
+    settle();
+  }
+}
+
+Result Stream::close() noexcept {
+  Lock lock(mutex_);
+  if (is_open()) {
+    begin_closing();
+    const Timeout linger = options_[socket_option::linger];
+    deadline_ = linger.deadline();
+    if (linger.is_zero()) {
+      break_off();
+    } else if (phase_ == Phase::connected) {
+      conduit_->say(Conduit::Farewell::disconnect);
+      settle();
+    }
+  }
+  if (!is_blocking()) {
+    if (phase_ == Phase::connected) {
+      service_->set_timer(token_, deadline_);
+      hand_over();
+    }
+    return close_result_;
+  }
+  for (Wait wait{deadline_}; phase_ == Phase::connected && await_change(lock, wait);) {
+  }
+  break_off();
+  while (phase_ == Phase::connected) {
+    sleep_until(lock, Deadline::max());  // For the leader, which has been interrupted.
+  }
+  return close_result_;
+}
+
+void Stream::reset() noexcept {
+  const Lock lock(mutex_);
+  if (is_open()) {
+    begin_closing();
+    break_off();
+  }
+}
+
+}  // namespace verbena::sockets

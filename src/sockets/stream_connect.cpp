@@ -1,0 +1,194 @@
+// How a Stream comes to be connected. The service takes each step, so none waits for a call.
+
+#include <algorithm>
+
+#include "sockets/stream.hpp"
+
+namespace verbena::sockets {
+
+std::span<const SocketOptionId> Stream::supported_options() const noexcept { return client_options(); }
+
+Progress Stream::progress() const noexcept {
+  return phase_ == Phase::fresh ? Progress::fresh
+                                : (phase_ == Phase::bound ? Progress::bound : Progress::committed);
+}
+
+void Stream::bind(const Address& address) {
+  const std::vector<SocketAddress> candidates = resolve_local(address);
+  const std::string operation = "bind to " + address.to_string();
+  const Lock lock(mutex_);
+  require_open(operation);
+  if (phase_ != Phase::fresh) {
+    throw Error(Errc::invalid_state, operation, "the socket is already bound, or has begun to connect");
+  }
+  open_id(candidates);
+  source_ = {local_.value()};
+  phase_ = Phase::bound;
+}
+
+void Stream::connect(const Address& address, Timeout timeout) {
+  const Deadline deadline = timeout.deadline();
+  const std::string operation = "connect to " + address.to_string();
+  std::vector<SocketAddress> candidates = resolve(address, deadline, operation);
+  Lock lock(mutex_);
+  require_open(operation);
+  if (phase_ > Phase::bound) {
+    throw Error(Errc::invalid_state, operation, "connect() has been called on this socket before",
+                "open a new socket");
+  }
+  std::ranges::reverse(candidates);
+  untried_ = std::move(candidates);
+  connect_operation_ = operation;
+  deadline_ = deadline;
+  try {
+    try_next_address();
+  } catch (...) {
+    fail_to_connect(base::current_error(operation));
+    throw Error(error_.value());
+  }
+  if (is_blocking()) {
+    await_connection(lock);
+  }
+}
+
+void Stream::try_next_address() {
+  if (phase_ != Phase::bound) {
+    close_id();
+    conduit_.reset();
+    open_id(source_);
+  }
+  phase_ = Phase::connecting;
+  const SocketAddress destination = untried_.back();
+  untried_.pop_back();
+  id_.resolve_address(destination, deadline_);
+}
+
+bool Stream::finish_connect() {
+  Lock lock(mutex_);
+  require_open("finish connecting");
+  if (phase_ < Phase::connecting) {
+    throw Error(Errc::invalid_state, "finish connecting", "connect() has not been called");
+  }
+  return (is_blocking() || phase_ != Phase::connecting) && await_connection(lock);
+}
+
+bool Stream::await_connection(Lock& lock) {
+  while (phase_ == Phase::connecting) {
+    sleep_until(lock, Deadline::max());  // The connection id keeps the deadline.
+  }
+  require_open(connect_operation_);
+  if (phase_ == Phase::failed) {
+    throw Error(error_.value());
+  }
+  return connect_reported_ = true;
+}
+
+void Stream::answer(const ConnectionEvent& event, OutcomeHandler on_outcome) {
+  const Lock lock(mutex_);
+  client_greeting_ = Greeting::decode(event.private_data.bytes());
+  on_outcome_ = std::move(on_outcome);
+  connect_reported_ = true;
+  phase_ = Phase::connecting;
+  adopt_id(event.id);
+  make_conduit();
+  id_.accept(conduit_->parameters());
+}
+
+void Stream::make_conduit() {
+  conduit_ = std::make_unique<Conduit>(id_, service_->share_for(id_.device()), options_);
+}
+
+void Stream::on_connection_event(const ConnectionEvent& event) {
+  Lock lock(mutex_);
+  if (event.id != id_) {
+    return;
+  }
+  if (phase_ == Phase::connecting) {
+    try {
+      continue_connecting(event);
+    } catch (...) {
+      fail_to_connect(base::current_error(connect_operation_));
+    }
+  } else if (phase_ == Phase::connected &&
+             (event.type == EventType::disconnected || event.type == EventType::queue_pair_error ||
+              event.type == EventType::device_removed)) {
+    link_down_ = true;
+    conduit_->completions().interrupt();
+    settle();
+  }
+  if (phase_ != Phase::connecting && on_outcome_) {
+    const OutcomeHandler on_outcome = std::exchange(on_outcome_, nullptr);
+    const bool established = has_connected();
+    lock.unlock();
+    on_outcome(std::static_pointer_cast<Stream>(shared_from_this()), established);
+  }
+}
+
+void Stream::continue_connecting(const ConnectionEvent& event) {
+  switch (event.type) {
+    case EventType::address_resolved:
+      id_.resolve_route();
+      return;
+    case EventType::route_resolved:
+      make_conduit();
+      id_.connect(deadline_, conduit_->parameters());
+      return;
+    case EventType::established:
+      conduit_->start(client_greeting_ ? *client_greeting_ : Greeting::decode(event.private_data.bytes()));
+      local_ = id_.local_address();
+      remote_ = id_.remote_address();
+      transport_ = id_.transport();
+      phase_ = Phase::connected;
+      hand_over();
+      announce();
+      return;
+    case EventType::port_down:
+    case EventType::port_up:
+    case EventType::address_changed:
+      return;
+    default:
+      break;
+  }
+  if (!untried_.empty() && Clock::now() < deadline_) {
+    try_next_address();
+    return;
+  }
+  fail_to_connect(event.error.value_or(Error(Errc::connection_reset, connect_operation_)));
+}
+
+void Stream::fail_to_connect(const Error& error) {
+  close_id();
+  conduit_.reset();
+  phase_ = Phase::failed;
+  announce();
+  if (error.code() == Errc::rejected) {
+    error_ = Error(Errc::rejected, connect_operation_, "the listener rejected the connection",
+                   "its backlog may be full, or it may not be a socket");
+  } else if (error.code() == Errc::unreachable && Clock::now() >= deadline_) {
+    error_ = Error(Errc::timed_out, connect_operation_, error.cause(), error.remedy());
+  } else {
+    error_ = base::restate(error, connect_operation_);
+  }
+}
+
+bool Stream::is_connected() const noexcept {
+  const Lock lock(mutex_);
+  return is_open() && has_connected();
+}
+
+std::optional<SocketAddress> Stream::remote_address() const {
+  const Lock lock(mutex_);
+  return remote_;
+}
+
+std::optional<Transport> Stream::transport() const {
+  const Lock lock(mutex_);
+  return transport_;
+}
+
+std::optional<Error> Stream::error() const {
+  const Lock lock(mutex_);
+  return error_;
+}
+
+}  // namespace verbena::sockets

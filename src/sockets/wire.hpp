@@ -1,0 +1,77 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <span>
+
+// The formats of rdma-core's rsocket protocol, and verbena's one extension to it.
+
+namespace verbena::sockets {
+
+/// The slots in the table where the peer says where data may go, and the buffers offered at one time.
+inline constexpr std::uint32_t slot_count = 2;
+
+/// A buffer that the peer may fill, laid out as in the table.
+struct Slot {
+  std::uint64_t address = 0;
+  std::uint32_t key = 0;
+  std::uint32_t length = 0;
+
+  [[nodiscard]] bool wraps() const noexcept { return address + length < address; }
+  /// A table is in its owner's byte order.
+  [[nodiscard]] Slot in_byte_order(bool big_endian) const noexcept;
+  bool operator==(const Slot&) const = default;
+};
+static_assert(sizeof(Slot) == 16);
+
+/// The private data of a connect or an accept.
+struct Greeting {
+  static constexpr std::size_t encoded_size = 40;
+
+  bool big_endian = false;
+  /// The peer is verbena: it takes Control::release, and on iWARP answers Control::disconnect by
+  /// disconnecting. The flag is one that rdma-core ignores.
+  bool extended = false;
+  std::uint16_t credits = 0;
+  Slot table{};  // Its length counts slots.
+  Slot first_buffer{};
+
+  [[nodiscard]] std::array<std::byte, encoded_size> encode() const noexcept;
+  /// Throws Errc::protocol_error, saying what is wrong.
+  static Greeting decode(std::span<const std::byte> bytes);
+  bool operator==(const Greeting&) const = default;
+};
+
+enum class Operation : std::uint32_t {
+  data = 0,     // The value counts the bytes written.
+  grant = 4,    // The value is the new message limit. A slot may have been written.
+  control = 7,  // The value is a Control.
+};
+
+enum class Control : std::uint32_t {
+  disconnect = 0,
+  shutdown = 2,
+  release = 0x100,  // Extended: the sender gives the rest of its current buffer back.
+};
+
+/// An immediate, or on iWARP a send of four bytes.
+struct Message {
+  static constexpr unsigned value_bits = 29;
+
+  std::uint32_t word;
+
+  static constexpr Message of(Operation operation, std::uint32_t value) noexcept {
+    return {(static_cast<std::uint32_t>(operation) << value_bits) | value};
+  }
+  static constexpr Message of(Control control) noexcept {
+    return of(Operation::control, static_cast<std::uint32_t>(control));
+  }
+  [[nodiscard]] constexpr Operation operation() const noexcept { return Operation{word >> value_bits}; }
+  [[nodiscard]] constexpr std::uint32_t value() const noexcept { return word & ((1U << value_bits) - 1); }
+};
+
+/// The rule that the peer broke, as a literal; or null.
+using Violation = const char*;
+
+}  // namespace verbena::sockets
