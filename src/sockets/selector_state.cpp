@@ -338,8 +338,9 @@ void SelectorState::poll_descriptors() {
   const Lock lock(mutex_);
   for (const epoll_event& event : std::span(events).first(static_cast<std::size_t>(std::max(count, 0)))) {
     const auto found = descriptors_.find(int{event.data.fd});
-    const Interest ready =
-        found == descriptors_.end() ? Interest::none : interests_of(event.events) & found->second->interests;
+    const Interest ready = found == descriptors_.end()
+                               ? Interest::none
+                               : interests_of(event.events) & found->second->interests.load();
     if (ready != Interest::none) {
       report(found->second, ready);
     }

@@ -52,7 +52,8 @@ TEST_P(Closing, CloseWakesAReaderAndAWriter) {
   Sockets ends = connect_sockets(target());
   ends.client.set_option(socket_option::linger, a_moment);
   auto reader = in_background([&] { return next_read(ends.client); });
-  auto writer = in_background([&] { return ends.client.write_all(make_pattern(2 << 20, 1), patience).code(); });
+  auto writer =
+      in_background([&] { return ends.client.write_all(make_pattern(2 << 20, 1), patience).code(); });
   ASSERT_TRUE(eventually([&] { return ends.server.available() != 0; }));
   EXPECT_TRUE(is_blocked(writer));
   static_cast<void>(ends.client.close());
@@ -63,7 +64,8 @@ TEST_P(Closing, CloseWakesAReaderAndAWriter) {
 TEST_P(Closing, ShutdownWakesAReaderAndAWriter) {
   Sockets ends = connect_sockets(target());
   auto reader = in_background([&] { return next_read(ends.client); });
-  auto writer = in_background([&] { return ends.client.write_all(make_pattern(2 << 20, 1), patience).code(); });
+  auto writer =
+      in_background([&] { return ends.client.write_all(make_pattern(2 << 20, 1), patience).code(); });
   EXPECT_TRUE(is_blocked(writer));
   ends.client.shutdown(Shutdown::both);
   EXPECT_EQ(reader.get(), Errc::disconnected);

@@ -1,4 +1,5 @@
 #include "fixture.hpp"
+#include "verbena/cm/connection_id.hpp"
 
 namespace verbena::test {
 namespace {
@@ -96,7 +97,8 @@ TEST_P(Connecting, AListenerThatNeverAnswersTimesOutOrIsGivenUpByClose) {
   EXPECT_ERROR(new_client(target()).connect(silent.local_address().value(), 200ms), Errc::timed_out);
 
   auto client = new_client(target());
-  auto connecting = in_background([&] { return thrown_by([&] { client.connect(*silent.local_address(), patience); }); });
+  auto connecting =
+      in_background([&] { return thrown_by([&] { client.connect(*silent.local_address(), patience); }); });
   EXPECT_TRUE(is_blocked(connecting));
   EXPECT_OK(client.close());
   EXPECT_EQ(connecting.get(), Errc::closed);
@@ -172,7 +174,8 @@ TEST(Factories, AnUnavailableTransportGivesTheSameErrorEveryTime) {
     EXPECT_ERROR(open_socket(family, Transport::hardware), Errc::unsupported, missing->cause());
     EXPECT_ERROR(open_server_socket(family, Transport::hardware), Errc::unsupported, missing->cause());
     EXPECT_ERROR(open_socket_channel(family, Transport::hardware), Errc::unsupported, missing->cause());
-    EXPECT_ERROR(open_server_socket_channel(family, Transport::hardware), Errc::unsupported, missing->cause());
+    EXPECT_ERROR(open_server_socket_channel(family, Transport::hardware), Errc::unsupported,
+                 missing->cause());
     EXPECT_ERROR(open_selector(Transport::hardware), Errc::unsupported, missing->cause());
   }
   EXPECT_EQ(descriptor_count(), descriptors);

@@ -9,9 +9,13 @@
 
 namespace verbena::test {
 
-inline AddressFamily family_of(const Target& target) { return target.address().resolve(patience).front().family(); }
+inline AddressFamily family_of(const Target& target) {
+  return target.address().resolve(patience).front().family();
+}
 
-inline SocketChannel new_client(const Target& target) { return open_socket_channel(family_of(target), target.client); }
+inline SocketChannel new_client(const Target& target) {
+  return open_socket_channel(family_of(target), target.client);
+}
 
 inline ServerSocketChannel new_server(const Target& target) {
   return open_server_socket_channel(family_of(target), target.server);

@@ -79,8 +79,9 @@ TEST_P(Options, BufferSizesBoundWhatAWriterGetsAhead) {
 
 TEST_P(Options, EveryInlineSizeWorks) {
   for (const int size : {0, 1, 4, 64}) {
-    expect_transfer(connect_sockets(target(), [&](BasicSocket& socket) { socket.set_option(option::inline_size, size); }),
-                    1 << 20);
+    expect_transfer(
+        connect_sockets(target(), [&](BasicSocket& socket) { socket.set_option(option::inline_size, size); }),
+        1 << 20);
   }
 }
 
@@ -93,7 +94,9 @@ TEST_P(Options, SizesBeyondTheDeviceAreLowered) {
   expect_transfer(connect_sockets(target(), too_large), 100'000);
 }
 
-TEST_P(Options, TheSmallestSizesWork) { expect_transfer(connect_sockets(target(), use_smallest_sizes), 100'000); }
+TEST_P(Options, TheSmallestSizesWork) {
+  expect_transfer(connect_sockets(target(), use_smallest_sizes), 100'000);
+}
 
 }  // namespace
 }  // namespace verbena::test

@@ -232,7 +232,8 @@ TEST_P(Selecting, ItsDescriptorWorksInTheCallersEpoll) {
   }
   const auto reported = [&](std::chrono::milliseconds timeout) {
     std::array<epoll_event, 4> events{};
-    const int count = ::epoll_wait(epoll.number, events.data(), events.size(), static_cast<int>(timeout.count()));
+    const int count =
+        ::epoll_wait(epoll.number, events.data(), events.size(), static_cast<int>(timeout.count()));
     return count == 1 ? events[0].data.fd : -count;
   };
   for (int round = 0; round < 2; ++round) {

@@ -42,7 +42,8 @@ TEST_P(Streams, ScatterAndGatherFillEveryBufferInOrder) {
   auto [client, server] = connect_sockets(target());
   const std::vector<std::byte> source = make_pattern(50'000, 6);
   const std::span all(source);
-  const std::array<std::span<const std::byte>, 4> pieces{all.first(3), {}, all.subspan(3, 40'000), all.last(9997)};
+  const std::array<std::span<const std::byte>, 4> pieces{
+      all.first(3), {}, all.subspan(3, 40'000), all.last(9997)};
   EXPECT_EQ(client.write_all(pieces, patience).count(), source.size());
 
   std::vector<std::byte> sink(source.size());

@@ -29,6 +29,9 @@ inline constexpr std::chrono::seconds default_connect_timeout{30};
 /// broke the connection, such as Errc::connection_reset or Errc::protocol_error.
 class VERBENA_API Socket : public BasicSocket {
  public:
+  /// A closed socket.
+  Socket() noexcept = default;
+
   /// The options of a client or accepted socket: all of them. Works on any machine.
   static std::span<const SocketOptionId> supported_options() noexcept;
 
@@ -85,6 +88,9 @@ class VERBENA_API Socket : public BasicSocket {
 /// would have to wait succeeds with a count of 0; read_exactly() and write_all() fail with Errc::timed_out.
 class VERBENA_API SocketChannel : public Socket {
  public:
+  /// A closed channel.
+  SocketChannel() noexcept = default;
+
   /// Changes the mode, for calls that start later. Throws Errc::closed, or Errc::invalid_state for making it
   /// blocking while it is in a selector.
   void set_blocking(bool blocking);
