@@ -42,6 +42,7 @@ class Handshake {
 
   [[nodiscard]] State state() const noexcept { return state_; }
   [[nodiscard]] Side side() const noexcept { return side_; }
+  [[nodiscard]] const ConnectionParameters& parameters() const noexcept { return parameters_; }
   [[nodiscard]] const Outcome& outcome() const noexcept { return outcome_; }
 
   void connect(const ConnectionParameters& parameters);

@@ -183,9 +183,8 @@ void Receiver::on_notice(const Notice& notice) {
         session_.engine.count_receiver_not_ready(1);
         if (session_.peer_retries == 0) {
           session_.send_credit.on_time_up();
-        } else if (session_.peer_retries < retry_forever) {
-          session_.patience_ends = Clock::now() + session_.peer_retries * receiver_not_ready_interval;
-          session_.host.set_timer(session_.patience_ends);
+        } else {
+          session_.start_patience(session_.peer_retries);
         }
       }
       return;
@@ -311,7 +310,9 @@ bool Receiver::admit_message(std::uint32_t size) {
   const Receive* receive = early_.is_empty() ? session_.engine.claim_receive() : nullptr;
   is_early_ = receive == nullptr;
   if (is_early_) [[unlikely]] {
-    return early_.grow(size) || refuse(Fault::no_receive);
+    // A verbena peer has no excuse, since it is given credit only for receives that are there.
+    const bool may_wait = !session_.terms.extension && session_.own_retries != 0;
+    return (may_wait && early_.grow(size)) || refuse(Fault::no_receive);
   }
   return segment().offset + size <= receive->capacity ||
          fail_receive(Fault::message_too_long, CompletionStatus::local_length_error);
@@ -394,8 +395,12 @@ void Receiver::deliver_early_sends() {
   while (const EarlySends::Message* message = early_.deliverable()) {
     const Receive* receive = engine.claim_receive();
     if (receive == nullptr) {
+      if (session_.patience_ends == Deadline::max()) {
+        session_.start_patience(session_.own_retries);
+      }
       return;
     }
+    session_.patience_ends = Deadline::max();
     if (message->data.size() > receive->capacity) {
       session_.last_words = {.fault = Fault::message_too_long};
       engine.fail_receive(CompletionStatus::local_length_error);

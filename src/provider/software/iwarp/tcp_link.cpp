@@ -160,7 +160,8 @@ class TcpLink final : public Link {
                 .host = host_,
                 .terms = terms,
                 .max_payload = terms.extension ? max_sent_payload : payload_per_tcp_segment(socket_),
-                .peer_retries = outcome.peer_retries},
+                .peer_retries = outcome.peer_retries,
+                .own_retries = handshake_.parameters().receiver_not_ready_retries},
         input_, output_, outcome.ignored);
     if (!terms.extension) {
       prepare_for_foreign_peer(terms);
@@ -225,10 +226,13 @@ class TcpLink final : public Link {
       return;
     }
     Stream& stream = *stream_;
+    const bool out_of_patience = Clock::now() >= stream.session.patience_ends;
     if (stream.session.terms.extension) {
-      if (Clock::now() >= stream.session.patience_ends) {
+      if (out_of_patience) {
         stream.session.send_credit.on_time_up();
       }
+    } else if (out_of_patience) {
+      stream.session.refuse({.fault = Fault::no_receive});
     } else if (handshake_.side() == Side::responder) {
       stream.sender.hold(false);
     } else if (!stream.receiver.has_heard_peer() && output_.is_empty() && !stream.sender.has_more()) {
