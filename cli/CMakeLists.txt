@@ -4,18 +4,18 @@ find_package(fmt REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(VERBENA_ISAL REQUIRED IMPORTED_TARGET libisal)
 
-# What does no I/O, and so can be tested and fuzzed alone.
+# What the tests, fuzzers and floors share with the command. It leaves open which build of the library they link.
 add_library(verbena_cli_core STATIC)
 verbena_configure_target(verbena_cli_core)
-verbena_sources(verbena_cli_core text.cpp bench/histogram.cpp bench/plan.cpp copy/protocol.cpp)
+verbena_sources(verbena_cli_core mailbox.cpp text.cpp bench/histogram.cpp bench/plan.cpp copy/protocol.cpp)
 target_compile_options(verbena_cli_core PRIVATE ${VERBENA_LIBRARY_OPTIONS})
-target_include_directories(verbena_cli_core PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
-target_link_libraries(verbena_cli_core PUBLIC verbena::static fmt::fmt PRIVATE PkgConfig::VERBENA_ISAL)
+target_include_directories(verbena_cli_core PUBLIC ${CMAKE_CURRENT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include)
+target_link_libraries(verbena_cli_core PUBLIC fmt::fmt PRIVATE PkgConfig::VERBENA_ISAL)
 
 add_executable(verbena_cli)
 verbena_configure_target(verbena_cli)
 set_target_properties(verbena_cli PROPERTIES OUTPUT_NAME verbena)
-target_link_libraries(verbena_cli PRIVATE verbena_cli_core CLI11::CLI11 nlohmann_json::nlohmann_json)
+target_link_libraries(verbena_cli PRIVATE verbena_cli_core verbena::static CLI11::CLI11 nlohmann_json::nlohmann_json)
 verbena_sources(
   verbena_cli
   console.cpp
@@ -24,7 +24,6 @@ verbena_sources(
   copy/progress.cpp
   copy/transfer.cpp
   info.cpp
-  mailbox.cpp
   main.cpp
   ping.cpp
 )

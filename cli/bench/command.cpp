@@ -56,6 +56,7 @@ Cpus parse_cpus(std::string_view text) {
           parse_number(text.substr(comma + 1), 0, CPU_SETSIZE - 1)};
 }
 
+// Takes this thread, and so the library's threads that start later, to `cpu`.
 void pin_to(std::size_t cpu) {
   cpu_set_t set{};
   CPU_SET(cpu, &set);
@@ -102,6 +103,9 @@ class BenchCommand final : public Command {
 
   void run(const ConnectionOptions& connection) override {
     complete_plan();
+    if (cpus_ && !connect_) {
+      pin_to(cpus_->server);  // A local peer inherits it.
+    }
     if (listen_) {
       admission_.max_idle_connections =
           raise_descriptor_limit(idle_connections_.value_or(admission_.max_idle_connections));
@@ -198,9 +202,6 @@ class BenchCommand final : public Command {
 
   void serve(const Address& address, const ConnectionOptions& connection,
              const LocalPeer::Announce& announce) const {
-    if (cpus_) {
-      pin_to(cpus_->server);
-    }
     const auto server = test_->listen(address, connection, admission_);
     announce(server->address());
     for (Plan served = server->serve(forever); !served.last;) {

@@ -118,8 +118,7 @@ class Sender {
   std::uint64_t credits_ = 0;
 };
 
-std::string store(Mailbox& sender, const Offer& offer, OutputFile& file) {
-  const Buffer window = sender.allocate(window_size, {.access = Access::local_write | Access::remote_write});
+std::string store(Mailbox& sender, const Buffer& window, const Offer& offer, OutputFile& file) {
   sender.send(encode(Grant{sender.remote(window)}));
   Progress progress(offer.expected_size);
   Tally tally;
@@ -166,7 +165,9 @@ std::string receive_file(OutputFile& file, const TransferOptions& options) {
   const auto sender = accept_first_to_speak(
       *listener, forever, [&offer](Mailbox& client) { offer = expect<Offer>(decode(client.receive())); });
   listener->close();
-  std::string summary = converse(*sender, options, [&] { return store(*sender, offer, file); });
+  // It outlives a failure here, or the sender's next write would end the connection before it hears why.
+  const Buffer window = sender->allocate(window_size, {.access = Access::local_write | Access::remote_write});
+  std::string summary = converse(*sender, options, [&] { return store(*sender, window, offer, file); });
   say_last(*sender, Stored{});
   return summary;
 }

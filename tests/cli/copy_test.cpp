@@ -1,0 +1,126 @@
+#include <fcntl.h>
+#include <sys/mman.h>
+
+#include <array>
+#include <cstdlib>
+
+#include "cli/command.hpp"
+#include "copy/protocol.hpp"
+
+namespace verbena::test {
+namespace {
+
+namespace fs = std::filesystem;
+
+class Copy : public CommandTest {
+ protected:
+  static void transfer(const std::string& from, const std::string& to, const Words& options = {}) {
+    Listening receiver(copy_receiver(to, options));
+    EXPECT_TRUE(succeeded(run_command(copy_sender(receiver.address, from, options))));
+    EXPECT_TRUE(succeeded(receiver.process.finish()));
+  }
+};
+VERBENA_ON_EVERY_TARGET(Copy);
+
+TEST_P(Copy, MovesEveryByteAtTheEdgesOfSlotAndWindow) {
+  using cli::copy::slot_size;
+  using cli::copy::window_size;
+  for (const std::size_t size :
+       std::array<std::size_t, 5>{0, 1, slot_size, window_size + 1, 3 * window_size - 1}) {
+    const std::string content = patterned_text(size);
+    transfer(inputs.write("in", content), outputs.path("a file, with spaces"));
+    EXPECT_TRUE(outputs.read("a file, with spaces") == content) << size;
+    EXPECT_EQ(outputs.names(), Words{"a file, with spaces"});
+  }
+}
+
+TEST_P(Copy, WorksWithoutCrc) {
+  const std::string content = patterned_text(1 << 20);
+  transfer(inputs.write("in", content), outputs.path("out"), {"--no-crc"});
+  EXPECT_TRUE(outputs.read("out") == content);
+}
+
+TEST_P(Copy, AReplacedFileKeepsItsModeAndItsSymbolicLink) {
+  const auto mode = fs::perms::owner_all;
+  fs::permissions(outputs.write("real", "what was there before"), mode);
+  fs::create_symlink("real", outputs.path("link"));
+  transfer(inputs.write("in", "new"), outputs.path("link"));
+  EXPECT_EQ(outputs.read("real"), "new");
+  EXPECT_TRUE(fs::is_symlink(outputs.path("link")));
+  EXPECT_EQ(fs::status(outputs.path("real")).permissions(), mode);
+}
+
+TEST_P(Copy, AFileCanReplaceItself) {
+  const std::string content = patterned_text(1 << 20);
+  transfer(outputs.write("same", content), outputs.path("same"));
+  EXPECT_TRUE(outputs.read("same") == content);
+}
+
+TEST_P(Copy, GoesFromPipeToPipeWithNothingAdded) {
+  Listening receiver(copy_receiver("-"));
+  ChildProcess sender = ChildProcess::command(copy_sender(receiver.address, "-"));
+  sender.write_line("first");
+  EXPECT_EQ(receiver.process.read_line(), "first");
+  sender.write("second");
+  const Outcome sent = sender.finish();
+  EXPECT_TRUE(succeeded(sent));
+  EXPECT_TRUE(sent.output.starts_with("sent 12 bytes")) << sent.output;
+  EXPECT_EQ(receiver.process.finish().output, "second");
+}
+
+TEST_P(Copy, MemoryDoesNotGrowWithTheFile) {
+  const std::string window = patterned_text(cli::copy::window_size);
+  Listening receiver(copy_receiver("/dev/null"));
+  ChildProcess sender = ChildProcess::command(copy_sender(receiver.address, "-"));
+  const auto resident_after = [&](std::size_t windows) {
+    for (; windows > 0; --windows) {
+      sender.write(window);
+    }
+    return resident_bytes(sender.pid()) + resident_bytes(receiver.process.pid());
+  };
+  const std::size_t before = resident_after(2);
+  EXPECT_LT(resident_after(16), before + 6 * window.size());
+  EXPECT_TRUE(succeeded(sender.finish()));
+  EXPECT_TRUE(succeeded(receiver.process.finish()));
+  EXPECT_TRUE(fs::is_character_file("/dev/null"));
+}
+
+TEST_P(Copy, ShowsProgressOnATerminal) {
+  const int terminal = posix_openpt(O_RDWR | O_NOCTTY | O_CLOEXEC);
+  if (terminal < 0) {
+    GTEST_SKIP() << "this machine has no pseudo-terminals";
+  }
+  std::array<char, 256> text{};
+  ASSERT_EQ(unlockpt(terminal), 0);
+  ASSERT_EQ(ptsname_r(terminal, text.data(), text.size()), 0);
+  const Words on_terminal{"sh", "-c", R"(exec "$@" 2>"$0")", text.data()};
+
+  Listening receiver(copy_receiver(outputs.path("out")));
+  const std::string file = inputs.write("in", patterned_text(1 << 20));
+  EXPECT_TRUE(succeeded(run_command(on_terminal + copy_sender(receiver.address, file))));
+  ASSERT_GT(::read(terminal, text.data(), text.size() - 1), 0);
+  close(terminal);
+  EXPECT_NE(std::string_view(text.data()).find(" 25%  256 KiB of 1 MiB"), std::string::npos) << text.data();
+}
+
+// The receiver exits with 0 only if its own count and checksum are the sender's.
+TEST(CopyOfAHugeFile, CountsPastFourGibibytes) {
+  if (under_sanitizer() || in_guest()) {
+    GTEST_SKIP() << "too slow here";
+  }
+  // The holes of a file in memory can be read without filling the page cache.
+  const int sparse = memfd_create("sparse", MFD_CLOEXEC);
+  ASSERT_EQ(pwrite(sparse, "after", 5, 4LL << 30U), 5);
+  const std::string file = "/proc/" + std::to_string(getpid()) + "/fd/" + std::to_string(sparse);
+  Listening receiver(verbena_with({"copy", "--listen", "127.0.0.1:0", "/dev/null"}));
+  const Outcome sent =
+      ChildProcess::command(verbena_with({"copy", "--to", receiver.address.to_string(), file}))
+          .finish(5 * patience);
+  close(sparse);
+  EXPECT_TRUE(succeeded(sent));
+  EXPECT_TRUE(sent.output.starts_with("sent 4294967301 bytes")) << sent.output;
+  EXPECT_TRUE(succeeded(receiver.process.finish()));
+}
+
+}  // namespace
+}  // namespace verbena::test
