@@ -1,0 +1,12 @@
+verbena_test(
+  verbena_endpoint_tests
+  active_group_test.cpp
+  connect_test.cpp
+  event_loop_test.cpp
+  group_test.cpp
+  scale_test.cpp
+  server_test.cpp
+  shared_receives_test.cpp
+  transfer_test.cpp)
+add_subdirectory(injected)
+add_subdirectory(allocation)

@@ -1,0 +1,145 @@
+#include <sys/resource.h>
+
+#include <thread>
+
+#include "endpoints/fixture.hpp"
+
+namespace verbena::test {
+namespace {
+
+class Scale : public EndpointTest {
+ protected:
+  static constexpr std::size_t batch_size = 100;
+
+  /// Connects `count` more clients at once, and has each exchange a message with the echo server.
+  static void add_clients(EndpointGroup<>& group, const Address& address, const Buffer& inbox,
+                          std::size_t count, std::vector<std::shared_ptr<Endpoint>>& clients) {
+    const std::size_t first = clients.size();
+    for (std::size_t index = 0; index < count; ++index) {
+      clients.emplace_back(group.create_endpoint())->start_connect(address, patience, on_target());
+    }
+    for (std::size_t index = 0; index < count; ++index) {
+      Endpoint& client = *clients[first + index];
+      ASSERT_TRUE(client.finish_connect(patience));
+      ASSERT_OK(client.post_receive(receive_word(inbox, index)));
+      send_word(client, first + index);
+    }
+    for (std::size_t index = 0; index < count; ++index) {
+      next_receive(*clients[first + index]);
+      ASSERT_EQ(word_at(inbox, index), first + index);
+    }
+  }
+};
+VERBENA_ON_EVERY_TARGET(Scale);
+
+/// Returns the limit that it has raised this process's descriptors to.
+rlim_t raise_descriptor_limit() {
+  rlimit limit{};
+  ::getrlimit(RLIMIT_NOFILE, &limit);
+  limit.rlim_cur = limit.rlim_max;
+  ::setrlimit(RLIMIT_NOFILE, &limit);
+  return limit.rlim_cur;
+}
+
+VERBENA_PEER(echo_server) {
+  raise_descriptor_limit();
+  const Target target = Target::parse(arguments.at(0));
+  ActiveEndpointGroup<EchoEndpoint> group({.group = {.transports = target.server, .event_timeout = 1h}});
+  const auto listener = group.create_server_endpoint();
+  listener->accept_all();
+  listener->bind(target.address());
+  tell_parent(listener->local_address().to_string());
+  hear_parent();
+}
+
+struct Footprint {
+  explicit Footprint(pid_t process)
+      : descriptors(descriptor_count(process)),
+        threads(thread_count(process)),
+        bytes(resident_bytes(process)) {}
+
+  std::size_t descriptors;
+  std::size_t threads;
+  std::size_t bytes;
+};
+
+void expect_cheap_connections(const char* who, const Footprint& before, const Footprint& after,
+                              std::size_t added) {
+  constexpr std::size_t for_arenas_and_waits = 16;
+  const std::size_t bytes_each = (after.bytes - std::min(after.bytes, before.bytes)) / added;
+  ::testing::Test::RecordProperty(std::string(who) + "_bytes_each", std::to_string(bytes_each));
+  EXPECT_LE(after.descriptors, before.descriptors + added + for_arenas_and_waits) << who;
+  EXPECT_EQ(after.threads, before.threads) << who;
+  if (!under_sanitizer()) {
+    EXPECT_LE(bytes_each, 64U * 1024) << who;
+  }
+}
+
+bool falls_asleep(pid_t process) {
+  return eventually([process] {
+    const auto before = std::pair(sleep_count(process), cpu_time(process));
+    std::this_thread::sleep_for(4 * a_moment);
+    return before == std::pair(sleep_count(process), cpu_time(process));
+  });
+}
+
+TEST_P(Scale, TenThousandIdleConnectionsCostADescriptorAndLittleMemoryEach) {
+  const std::size_t total = scaled(10'000);
+  if (!target().is_software()) {
+    GTEST_SKIP() << "what a connection costs on an adapter is up to its driver";
+  }
+  if (raise_descriptor_limit() < total + 100) {
+    GTEST_SKIP() << "the hard limit on descriptors is below " << total + 100;
+  }
+  auto server = ChildProcess::peer("echo_server", {target().to_string()});
+  const Address address = server.read_line();
+  EndpointGroup group;
+  const Buffer inbox = group.allocate(8 * batch_size);
+  std::vector<std::shared_ptr<Endpoint>> clients;
+  const auto grow_to = [&](std::size_t count) {
+    while (clients.size() < count) {
+      add_clients(group, address, inbox, std::min(count - clients.size(), batch_size), clients);
+    }
+  };
+  for (const std::size_t count : {total / 10, total}) {
+    grow_to(1);
+    const Footprint server_before(server.pid());
+    const Footprint client_before(::getpid());
+    const std::size_t added = count - clients.size();
+    grow_to(count);
+    expect_cheap_connections("server", server_before, Footprint(server.pid()), added);
+    expect_cheap_connections("client", client_before, Footprint(::getpid()), added);
+  }
+  if (!under_thread_sanitizer()) {  // It has a thread of its own that never rests.
+    EXPECT_TRUE(falls_asleep(server.pid()));
+  }
+  for (std::size_t index = 0; index < clients.size(); index += 37) {
+    ASSERT_EQ(echo(*clients[index], inbox, index), index);
+  }
+  EXPECT_EQ(server.wait(), 0);
+  EXPECT_TRUE(clients.back()->wait_for_disconnect(patience));
+}
+
+TEST_P(Scale, ManyThreadsConnectEchoAndCloseWithoutMixingAnythingUpOrLeaking) {
+  ActiveEndpointGroup<EchoEndpoint> servers({.threads = 2});
+  const auto listener = listen(servers);
+  listener->accept_all();
+  EndpointGroup group;
+  const auto churn = [&](std::uint64_t first_word) {
+    const Buffer inbox = group.allocate(8);
+    for (std::uint64_t word = first_word; word < first_word + scaled(100); ++word) {
+      ASSERT_EQ(echo(*dial(group, listener->local_address()), inbox, word), word);
+    }
+  };
+  const auto churn_on_four_threads = [&] {
+    const std::array threads{std::jthread(churn, 1000), std::jthread(churn, 2000), std::jthread(churn, 3000),
+                             std::jthread(churn, 4000)};
+  };
+  churn_on_four_threads();
+  const std::size_t descriptors = descriptor_count();
+  churn_on_four_threads();
+  EXPECT_TRUE(eventually([&] { return descriptor_count() <= descriptors + 4; }));
+}
+
+}  // namespace
+}  // namespace verbena::test
