@@ -128,6 +128,9 @@ TEST_P(Memory, ADomainLivesAsLongAsItsRegionsAndQueuePairs) {
 TEST_P(Memory, OffsetsBeyondFourGibibytesWork) {
   REQUIRE_SOFTWARE_DEVICE();  // An adapter would pin it all.
   constexpr std::size_t far = 4097 * mib;
+  if (static_cast<std::size_t>(::sysconf(_SC_PHYS_PAGES) * ::getpagesize()) < far + 100) {
+    GTEST_SKIP() << "this machine has too little memory to allocate that much";
+  }
   const MemoryRegion region = server.domain.allocate(far + 100, {.access = Access::all});
   client.post(write(client.pattern(100, 1), region.remote().slice(far, 100)));
   hand_over(client, server);
