@@ -12,7 +12,8 @@
 namespace verbena::base {
 
 /// How many forks lie between the first process and this one. Written only in a child that has one thread.
-extern std::uint32_t fork_generation;  // NOLINT(cppcoreguidelines-avoid-non-const-global-variables)
+[[gnu::visibility("hidden")]] extern std::uint32_t
+    fork_generation;  // NOLINT(cppcoreguidelines-avoid-non-const-global-variables)
 
 /// Starts to count forks, and returns fork_generation.
 std::uint32_t watch_forks() noexcept;

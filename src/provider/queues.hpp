@@ -142,9 +142,9 @@ inline Errc check_request(const detail::SendWr& request, std::uint64_t length, c
 }
 
 /// What a completion calls the operation.
-constexpr Opcode completion_opcode(detail::SendOpcode opcode) noexcept {
-  constexpr std::array opcodes{Opcode::write, Opcode::write,        Opcode::send,     Opcode::send,
-                               Opcode::read,  Opcode::compare_swap, Opcode::fetch_add};
+inline Opcode completion_opcode(detail::SendOpcode opcode) noexcept {
+  static constexpr std::array opcodes{Opcode::write, Opcode::write,        Opcode::send,     Opcode::send,
+                                      Opcode::read,  Opcode::compare_swap, Opcode::fetch_add};
   return opcodes[static_cast<std::size_t>(opcode)];
 }
 

@@ -31,14 +31,19 @@ std::shared_ptr<provider::CompletionQueue> create_completion_queue(provider::Dev
                                          .context = options.context});
 }
 
-PollResult poll_queue(provider::CompletionQueue* queue, std::span<WorkCompletion> completions) noexcept {
-  if (queue == nullptr) [[unlikely]] {
+/// Out of line, so that a poll passes straight through to the provider.
+[[gnu::noinline]] PollResult refuse_poll(const provider::CompletionQueue* queue) noexcept {
+  if (queue == nullptr) {
     return Errc::invalid_argument;
   }
-  if (queue->is_inherited()) [[unlikely]] {
-    return Errc::closed;
+  return queue->is_inherited() ? Errc::closed : Errc::none;
+}
+
+PollResult poll_queue(provider::CompletionQueue* queue, std::span<WorkCompletion> completions) noexcept {
+  if (queue == nullptr || queue->is_inherited() || completions.empty()) [[unlikely]] {
+    return refuse_poll(queue);
   }
-  return completions.empty() ? PollResult() : queue->poll(completions);
+  return queue->poll(completions);
 }
 
 Result arm_queue(provider::CompletionQueue* queue, Notify which) noexcept {

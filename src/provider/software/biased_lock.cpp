@@ -125,8 +125,14 @@ void BiasedLockBase::revoke(LockLevel level) noexcept {
   streak_needed_ = std::min(2 * streak_needed_, longest_streak);
 }
 
+void BiasedLockBase::unlock_mutex() noexcept {
+  holds_mutex_ = false;
+  mutex_.unlock();
+}
+
 void BiasedLockBase::lock_slowly(LockLevel level) noexcept {
   ThreadRecord& me = this_thread_record;
+  me.held[static_cast<std::size_t>(level)].store(nullptr, std::memory_order_release);
   if (me.self == nullptr) {
     list_this_thread();
   }

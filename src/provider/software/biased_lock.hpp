@@ -33,16 +33,17 @@ void wait_for_connection_locks() noexcept;
 /// The part of BiasedLock that does not depend on the level.
 class BiasedLockBase {
  protected:
-  void lock_slowly(LockLevel level) noexcept;
+  [[gnu::cold]] void lock_slowly(LockLevel level) noexcept;
+  [[gnu::cold]] void unlock_mutex() noexcept;
 
   /// `this` stands for no owner, since it is no thread's record and is not null.
   std::atomic<const void*> owner_ = this;
   bool holds_mutex_ = false;
-  std::mutex mutex_;
 
  private:
   void revoke(LockLevel level) noexcept;
 
+  std::mutex mutex_;
   std::uint32_t streak_ = 0;
   std::uint32_t streak_needed_ = 32;
   const ThreadRecord* latest_ = nullptr;
@@ -58,20 +59,15 @@ class BiasedLockBase {
 template <LockLevel level>
 class BiasedLock : BiasedLockBase {
  public:
-  void lock() noexcept {
-    ThreadRecord& me = this_thread_record;
-    if (owner_.load(std::memory_order_relaxed) == me.self) [[likely]] {
-      announcement().store(this, std::memory_order_relaxed);
-      compiler_fence();
-      if (owner_.load(std::memory_order_acquire) == me.self) [[likely]] {
-        return;
-      }
-      announcement().store(nullptr, std::memory_order_release);
+  [[gnu::always_inline]] void lock() noexcept {
+    announcement().store(this, std::memory_order_relaxed);
+    compiler_fence();
+    if (owner_.load(std::memory_order_acquire) != this_thread_record.self) [[unlikely]] {
+      lock_slowly(level);
     }
-    lock_slowly(level);
   }
 
-  void unlock() noexcept {
+  [[gnu::always_inline]] void unlock() noexcept {
     if constexpr (level == LockLevel::connection) {
       auto& unlocks = this_thread_record.connection_unlocks;
       unlocks.store(unlocks.load(std::memory_order_relaxed) + 1, std::memory_order_release);
@@ -79,8 +75,7 @@ class BiasedLock : BiasedLockBase {
     const bool held_mutex = holds_mutex_;
     announcement().store(nullptr, std::memory_order_release);
     if (held_mutex) [[unlikely]] {
-      holds_mutex_ = false;
-      mutex_.unlock();
+      unlock_mutex();
     }
   }
 
@@ -88,6 +83,19 @@ class BiasedLock : BiasedLockBase {
   static std::atomic<const void*>& announcement() noexcept {
     return this_thread_record.held[static_cast<std::size_t>(level)];
   }
+};
+
+/// `std::scoped_lock` for the data path, where a call that the compiler declines to inline would show.
+template <LockLevel level>
+class Held {
+ public:
+  [[gnu::always_inline]] explicit Held(BiasedLock<level>& lock) noexcept : lock_(lock) { lock_.lock(); }
+  Held(const Held&) = delete;
+  Held& operator=(const Held&) = delete;
+  [[gnu::always_inline]] ~Held() { lock_.unlock(); }
+
+ private:
+  BiasedLock<level>& lock_;
 };
 
 }  // namespace verbena::software

@@ -37,22 +37,16 @@ CompletionChannel* CompletionQueue::channel() const noexcept {
   return static_cast<CompletionChannel*>(setup().channel.get());
 }
 
-inline void CompletionQueue::drive() noexcept {
-  if (const std::uint32_t left = polls_before_driving_.load(std::memory_order_relaxed); left > 0)
-      [[unlikely]] {
-    polls_before_driving_.store(left - 1, std::memory_order_relaxed);
-    return;
-  }
-  polled_set_.for_each([](PolledSet::Seat& seat) { return seat.driver->poll(seat); });
-}
-
-inline PollResult CompletionQueue::pop(std::span<WorkCompletion> completions) noexcept {
-  const std::scoped_lock lock(lock_);
+[[gnu::noinline]] PollResult CompletionQueue::pop(std::span<WorkCompletion> completions) noexcept {
+  const Held lock(lock_);
   const std::uint32_t size = size_.load(std::memory_order_relaxed);
   const auto count = static_cast<std::uint32_t>(std::min<std::size_t>(size, completions.size()));
-  for (std::uint32_t index = 0; index < count; ++index) {
-    const Completion& entry = entries_[(head_ + index) & mask_];
-    detail::Wc& native = detail::Internals::native(completions[index]);
+  const Completion* const entries = &entries_[0];
+  const std::uint32_t mask = mask_;
+  std::uint32_t head = head_;
+  for (WorkCompletion& completion : completions.first(count)) {
+    const Completion& entry = entries[head++ & mask];
+    detail::Wc& native = detail::Internals::native(completion);
     native.id = entry.id;
     native.status = entry.status;
     native.opcode = entry.opcode;
@@ -60,14 +54,27 @@ inline PollResult CompletionQueue::pop(std::span<WorkCompletion> completions) no
     native.length = entry.length;
     native.immediate = entry.immediate;
     native.queue_pair_number = entry.queue_pair_number;
-    native.flags = entry.has_immediate ? detail::completion_has_immediate : 0;
+    native.flags = entry.flags;
     if (entry.released != nullptr) {
       entry.released->store(entry.position, std::memory_order_relaxed);
     }
   }
-  head_ = count == size ? 0 : head_ + count;  // A queue that is never deep stays within its first page.
+  head_ = count == size ? 0 : head;  // A queue that is never deep stays within its first page.
   size_.store(size - count, std::memory_order_relaxed);
   return {Errc::none, count};
+}
+
+[[gnu::noinline]] PollResult CompletionQueue::drive_and_pop(std::span<WorkCompletion> completions) noexcept {
+  if (const std::uint32_t left = polls_before_driving_.load(std::memory_order_relaxed); left > 0)
+      [[unlikely]] {
+    polls_before_driving_.store(left - 1, std::memory_order_relaxed);
+  } else {
+    polled_set_.for_each([](PolledSet::Seat& seat) { return seat.driver->poll(seat); });
+  }
+  if (size_.load(std::memory_order_relaxed) != 0) {
+    return pop(completions);
+  }
+  return overflowed_.load(std::memory_order_relaxed) ? Errc::queue_overflow : Errc::none;
 }
 
 PollResult CompletionQueue::poll(std::span<WorkCompletion> completions) noexcept {
@@ -78,11 +85,7 @@ PollResult CompletionQueue::poll(std::span<WorkCompletion> completions) noexcept
       return pop(completions);
     }
   }
-  drive();
-  if (size_.load(std::memory_order_relaxed) != 0) {
-    return pop(completions);
-  }
-  return overflowed_.load(std::memory_order_relaxed) ? Errc::queue_overflow : Errc::none;
+  return drive_and_pop(completions);
 }
 
 void CompletionQueue::overflow() noexcept {
@@ -108,14 +111,14 @@ void CompletionQueue::announce(bool urgent) noexcept {
 }
 
 void CompletionQueue::wake() noexcept {
-  const std::scoped_lock lock(lock_);
+  const Held lock(lock_);
   for (Sleeper* sleeper = sleepers_; sleeper != nullptr; sleeper = sleeper->next) {
     sleeper->wake();
   }
 }
 
 void CompletionQueue::forget(const std::atomic<Position>& released) noexcept {
-  const std::scoped_lock lock(lock_);
+  const Held lock(lock_);
   for (std::uint32_t index = 0; index < size_.load(std::memory_order_relaxed); ++index) {
     if (Completion& entry = entries_[(head_ + index) & mask_]; entry.released == &released) {
       entry.released = nullptr;
@@ -128,7 +131,7 @@ void CompletionQueue::forget(const std::atomic<Position>& released) noexcept {
 
 Result CompletionQueue::request_notify(Notify which) noexcept {
   {
-    const std::scoped_lock lock(lock_);
+    const Held lock(lock_);
     armed_ = std::max(armed_, which == Notify::all ? Armed::for_all : Armed::for_solicited);
     update_awaited();
   }
@@ -140,7 +143,7 @@ Result CompletionQueue::request_notify(Notify which) noexcept {
 Result CompletionQueue::sleep(Deadline deadline) noexcept {
   Sleeper sleeper(polled_set_.size() > 0 && polled_set_.size() <= most_watched);
   {
-    const std::scoped_lock lock(lock_);
+    const Held lock(lock_);
     if (size_.load(std::memory_order_relaxed) != 0 || overflowed_.load(std::memory_order_relaxed) ||
         is_woken()) {
       return {};
@@ -150,7 +153,7 @@ Result CompletionQueue::sleep(Deadline deadline) noexcept {
   }
   sleep_as(sleeper, deadline);
   {
-    const std::scoped_lock lock(lock_);
+    const Held lock(lock_);
     Sleeper** link = &sleepers_;
     while (*link != &sleeper) {
       link = &(*link)->next;

@@ -22,7 +22,7 @@ struct Completion {
   std::uint32_t queue_pair_number;
   std::uint8_t status;
   std::uint8_t opcode;
-  bool has_immediate;
+  std::uint8_t flags;
   bool solicited;
 };
 
@@ -37,8 +37,8 @@ class CompletionQueue final : public provider::CompletionQueue {
   void wake() noexcept override;
 
   /// Returns false if the completion is lost because the queue has overflowed.
-  bool push(const Completion& completion) noexcept {
-    const std::scoped_lock lock(lock_);
+  [[gnu::always_inline]] bool push(const Completion& completion) noexcept {
+    const Held lock(lock_);
     const std::uint32_t size = size_.load(std::memory_order_relaxed);
     if (size >= room_) [[unlikely]] {
       overflow();
@@ -63,10 +63,10 @@ class CompletionQueue final : public provider::CompletionQueue {
   enum class Armed : std::uint8_t { no, for_solicited, for_all };
 
   [[nodiscard]] CompletionChannel* channel() const noexcept;
-  void drive() noexcept;
+  PollResult drive_and_pop(std::span<WorkCompletion> completions) noexcept;
   PollResult pop(std::span<WorkCompletion> completions) noexcept;
-  void overflow() noexcept;
-  void announce(bool urgent) noexcept;
+  [[gnu::cold]] void overflow() noexcept;
+  [[gnu::cold]] void announce(bool urgent) noexcept;
   void update_awaited() noexcept;
   void sleep_as(Sleeper& sleeper, Deadline deadline) noexcept;
 

@@ -34,7 +34,7 @@ void Connection::attach(Role role, base::Descriptor socket) {
 }
 
 void Connection::greet(base::Descriptor socket, Greeter greeter) {
-  const std::scoped_lock lock(lock_);
+  const Held lock(lock_);
   greeter_ = std::move(greeter);
   attach(Role::server, std::move(socket));
 }
@@ -53,7 +53,7 @@ void Connection::tell_listener() noexcept {
 }
 
 void Connection::adopt(provider::EventHandler handler) {
-  const std::scoped_lock lock(lock_);
+  const Held lock(lock_);
   handler_ = std::move(handler);
 }
 
@@ -65,7 +65,7 @@ void Connection::resolve(Deadline deadline, provider::EventHandler handler) {
 void Connection::dial(TransportSet allowed, Deadline deadline) {
   const auto dialer = base::make_owned<Dialer>(source_, path().remote, allowed);
   {
-    const std::scoped_lock lock(lock_);
+    const Held lock(lock_);
     dialer_ = dialer;
   }
   dialer->start(deadline, [weak = weak_from_this()](Dialer::Outcome outcome) {
@@ -96,7 +96,7 @@ void Connection::dial_again_if_asked() noexcept {
 }
 
 void Connection::on_dialed(Dialer::Outcome outcome) {
-  const std::scoped_lock lock(lock_);
+  const Held lock(lock_);
   if (phase_ == Phase::ended) {
     return;
   }
@@ -135,17 +135,17 @@ void Connection::on_dialed(Dialer::Outcome outcome) {
 }
 
 provider::Path Connection::path() const {
-  const std::scoped_lock lock(lock_);
+  const Held lock(lock_);
   return path_;
 }
 
 Capabilities Connection::capabilities() const {
-  const std::scoped_lock lock(lock_);
+  const Held lock(lock_);
   return capabilities_;
 }
 
 QueuePairCounters Connection::counters() const noexcept {
-  const std::scoped_lock lock(lock_);
+  const Held lock(lock_);
   if (phase_ == Phase::established) {
     link_->update_counters();
   }
@@ -163,7 +163,7 @@ std::shared_ptr<provider::QueuePair> Connection::create_queue_pair(provider::Que
   auto queue_pair = base::make_owned<QueuePair>(std::move(setup), self);
   auto engine =
       std::make_unique<Engine>(queue_pair->setup(), queue_pair->number(), path().remote.to_string(), self);
-  const std::scoped_lock lock(lock_);
+  const Held lock(lock_);
   install_engine(std::move(engine));
   return queue_pair;
 }
@@ -200,7 +200,7 @@ void Connection::connect(const ConnectionParameters& parameters, Deadline deadli
 }
 
 void Connection::accept(const ConnectionParameters& parameters) {
-  const std::scoped_lock lock(lock_);
+  const Held lock(lock_);
   if (phase_ == Phase::requested) {
     handshake_deadline_ = Timeout(options_.handshake_timeout).deadline();
     start_handshake(parameters);
@@ -210,7 +210,7 @@ void Connection::accept(const ConnectionParameters& parameters) {
 }
 
 void Connection::reject(const PrivateData& private_data) noexcept {
-  const std::scoped_lock lock(lock_);
+  const Held lock(lock_);
   if (phase_ == Phase::requested) {
     guard([&] { link_->reject(private_data); });
   }
@@ -230,7 +230,7 @@ void Connection::shut_down() noexcept {
 }
 
 void Connection::disconnect() noexcept {
-  const std::scoped_lock lock(lock_);
+  const Held lock(lock_);
   if (phase_ == Phase::established) {
     shut_down();
     guard([this] { emit({.type = EventType::disconnected}); });
@@ -240,7 +240,7 @@ void Connection::disconnect() noexcept {
 Errc Connection::close() noexcept {
   std::shared_ptr<Dialer> dialer;
   {
-    const std::scoped_lock lock(lock_);
+    const Held lock(lock_);
     dialer = dialer_;
     handler_ = nullptr;
     shut_down();
@@ -288,7 +288,7 @@ void Connection::on_timer(Reactor::Timer timer) noexcept {
     tell_listener();
     return;
   }
-  const std::scoped_lock lock(lock_);
+  const Held lock(lock_);
   if (phase_ == Phase::handshaking) {
     guard([this] {
       end_handshake(role_ == Role::client ? EventType::unreachable : EventType::connect_error,

@@ -37,7 +37,7 @@ class Connection final : public provider::Connection, public Driver, private Lin
   /// Runs `read` on the engine, under the lock.
   template <typename Read>
   auto inspect(Read read) const {
-    const std::scoped_lock lock(lock_);
+    const Held lock(lock_);
     return read(*engine_);
   }
   [[nodiscard]] QueuePairCounters counters() const noexcept;

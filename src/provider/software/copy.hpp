@@ -12,7 +12,8 @@ inline std::byte* to_pointer(std::uint64_t address) noexcept {
 }
 
 /// memcpy() that spares a message of 4 to 32 bytes the call, by copying its head and tail, which may overlap.
-inline void copy_bytes(std::byte* to, const std::byte* from, std::size_t size) noexcept {
+[[gnu::always_inline]] inline void copy_bytes(std::byte* to, const std::byte* from,
+                                              std::size_t size) noexcept {
   const auto copy_ends = [&]<std::size_t width>() {
     std::memcpy(to, from, width);
     std::memcpy(to + size - width, from + size - width, width);

@@ -43,24 +43,35 @@ PostResult Driver::post_sends(const detail::SendWr* chain) noexcept {
   if (stamp_.is_inherited()) [[unlikely]] {
     return Errc::closed;
   }
-  const std::scoped_lock lock(lock_);
+  const Held lock(lock_);
+  note_traffic(true);
+  if (!steady_) [[unlikely]] {
+    return queue_sends(chain, 0);
+  }
+  const Link::Shortcut taken = link_->take_shortcut(chain);
+  if (taken.rest != nullptr || !engine_->is_ready()) [[unlikely]] {
+    return queue_sends(taken.rest, taken.count);
+  }
+  return {Errc::none, taken.count};
+}
+
+PostResult Driver::queue_sends(const detail::SendWr* chain, std::uint32_t accepted) noexcept {
   const PostResult result = engine_->post_sends(chain);
   if (engine_->is_ready()) [[likely]] {
-    note_traffic(true);
     guard([this] { link_->transmit(); });
   }
   if (!steady_ || !engine_->is_ready()) [[unlikely]] {
     take_seats();
     settle();
   }
-  return result;
+  return {result.code(), accepted + result.accepted()};
 }
 
 PostResult Driver::post_receives(const detail::ReceiveWr* chain) noexcept {
   if (stamp_.is_inherited()) [[unlikely]] {
     return Errc::closed;
   }
-  const std::scoped_lock lock(lock_);
+  const Held lock(lock_);
   const PostResult result = engine_->post_receives(chain);
   if (engine_->is_ready()) [[likely]] {
     guard([this] { link_->on_receives_posted(); });
@@ -70,7 +81,7 @@ PostResult Driver::post_receives(const detail::ReceiveWr* chain) noexcept {
 }
 
 void Driver::on_shared_receives_posted() noexcept {
-  const std::scoped_lock lock(lock_);
+  const Held lock(lock_);
   if (engine_->is_ready()) {
     // Run the link now, so that the connections that have waited longest get the receives.
     guard([this] {
@@ -104,7 +115,7 @@ bool Driver::poll_slowly(PolledSet::Seat& seat) noexcept {
 }
 
 bool Driver::stop_polling(PolledSet::Seat& seat) noexcept {
-  const std::scoped_lock lock(lock_);
+  const Held lock(lock_);
   if (polled_) {
     polled_ = false;
     settle();
@@ -115,7 +126,7 @@ bool Driver::stop_polling(PolledSet::Seat& seat) noexcept {
 }
 
 std::shared_ptr<Driver> Driver::begin_sleep(pollfd& descriptor) noexcept {
-  const std::scoped_lock lock(lock_);
+  const Held lock(lock_);
   if (!polled_) {
     return nullptr;
   }
@@ -131,7 +142,7 @@ std::shared_ptr<Driver> Driver::begin_sleep(pollfd& descriptor) noexcept {
 }
 
 void Driver::end_sleep(const pollfd& descriptor) noexcept {
-  const std::scoped_lock lock(lock_);
+  const Held lock(lock_);
   --sleepers_;
   sleeper_watches_output_ = false;
   if (polled_) {
@@ -157,7 +168,7 @@ void Driver::serve_descriptor() noexcept {
 }
 
 void Driver::on_ready() noexcept {
-  const std::scoped_lock lock(lock_);
+  const Held lock(lock_);
   if (link_) {
     serve_descriptor();
     settle();
@@ -169,7 +180,7 @@ void Driver::on_timer(Reactor::Timer timer) noexcept {
     check_lease();
     return;
   }
-  const std::scoped_lock lock(lock_);
+  const Held lock(lock_);
   if (timer == Reactor::Timer::trim) {
     trim_if_idle();
   } else if (timer == Reactor::Timer::link && link_) {
@@ -224,7 +235,7 @@ void Driver::check_lease() noexcept {
     reactor_.set_timer(*this, Reactor::Timer::lease, next_lease_check(now));
     return;
   }
-  const std::scoped_lock lock(lock_);
+  const Held lock(lock_);
   lease_running_ = false;
   if (in_the_way) {
     give_up_seats();

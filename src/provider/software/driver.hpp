@@ -28,7 +28,7 @@ class Driver : public Reactor::Client {
 
   // For a completion queue that visits its polled set. They return whether the seat is kept.
   bool poll(PolledSet::Seat& seat) noexcept {
-    const std::scoped_lock lock(lock_);
+    const Held lock(lock_);
     if (!steady_) [[unlikely]] {
       return poll_slowly(seat);
     }
@@ -57,7 +57,7 @@ class Driver : public Reactor::Client {
   /// Has the link destroyed once the current call into it has returned.
   void finish_link() noexcept;
   /// Brings arming, epoll and timers in line with the state. It follows every call into the link.
-  void settle() noexcept;
+  [[gnu::noinline]] void settle() noexcept;
   void report_engine_failure();
 
   /// Runs `call`, which calls the link. An exception ends the connection.
@@ -92,7 +92,8 @@ class Driver : public Reactor::Client {
       settle();
     }
   }
-  bool poll_slowly(PolledSet::Seat& seat) noexcept;
+  [[gnu::noinline]] bool poll_slowly(PolledSet::Seat& seat) noexcept;
+  [[gnu::noinline]] PostResult queue_sends(const detail::SendWr* chain, std::uint32_t accepted) noexcept;
   void serve_descriptor() noexcept;
   void take_seats() noexcept;
   void give_up_seats() noexcept;
@@ -102,7 +103,7 @@ class Driver : public Reactor::Client {
   void arm_link();
   void update_epoll() noexcept;
   void drop_link() noexcept;
-  void abandon_link() noexcept;
+  [[gnu::cold]] void abandon_link() noexcept;
 
   base::ProcessStamp stamp_;
   bool steady_ = false;  // Running and polled, with no sleeper: nothing but the link needs attention.

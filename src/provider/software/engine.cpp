@@ -51,9 +51,8 @@ PostResult Engine::post_sends(const detail::SendWr* chain) noexcept {
     const std::uint32_t flags = source->flags | forced_flags_;
     sends_.push(*source, static_cast<std::uint32_t>(length), flags);
     signaled_outstanding_ += has(SendFlags{flags}, SendFlags::signaled) ? 1U : 0U;
-    counters_.bytes_sent += length;
+    count_posted(length);
   }
-  counters_.sends_posted += accepted;
   if (now == QueuePairState::error) [[unlikely]] {
     flush();
   }
@@ -99,19 +98,10 @@ bool Engine::may_start(const Request& request) noexcept {
   return false;
 }
 
-inline bool Engine::report_send(CompletionStatus status) noexcept {
+bool Engine::report_send(CompletionStatus status) noexcept {
   const Request& request = sends_.at(sends_.done++);
-  return send_completions_->push(
-      {.id = request.id,
-       .released = &sends_.released,
-       .position = sends_.done,
-       .length = status == CompletionStatus::success ? request.length : 0,
-       .immediate = 0,
-       .queue_pair_number = number_,
-       .status = static_cast<std::uint8_t>(status),
-       .opcode = static_cast<std::uint8_t>(provider::completion_opcode(request.opcode())),
-       .has_immediate = false,
-       .solicited = false});
+  return report_done(request.id, request.opcode(), status == CompletionStatus::success ? request.length : 0,
+                     status);
 }
 
 void Engine::complete_until(Position end) noexcept {

@@ -109,6 +109,48 @@ class Engine {
         });
   }
 
+  // Shortcuts, for a link: a request of one element that can be carried out while it is being posted is only
+  // accounted for here. Whatever is unusual or wrong is left to the queue, which knows how to report it.
+
+  /// How many requests may take a shortcut now.
+  [[nodiscard]] std::uint32_t shortcut_room() const noexcept {
+    return sends_.sent == sends_.posted ? free_send_slots() : 0;
+  }
+  /// The flags that a request is to run with.
+  [[nodiscard]] SendFlags flags_of(const detail::SendWr& source) const noexcept {
+    return SendFlags{source.flags | forced_flags_};
+  }
+  /// Whether the one element of `source` may be used, and nothing holds the request back.
+  [[nodiscard]] bool may_take_shortcut(const detail::SendWr& source) const noexcept {
+    const detail::Sge& element = *source.elements;
+    const bool responds = detail::has_response(source.opcode);
+    if (has(flags_of(source), SendFlags::fenced)) {
+      return false;
+    }
+    if (has(flags_of(source), SendFlags::inlined)) {
+      return !responds && element.length <= limits_.inline_bytes;
+    }
+    return (!responds || initiator_depth_ > 0) &&
+           keys_->find(element.key, element.address, element.length,
+                       responds ? Access::local_write : Access::none) != nullptr;
+  }
+  /// It is on its way, and gets no response.
+  void note_sent(const detail::SendWr& source, std::uint32_t length, SendFlags flags) noexcept {
+    sends_.push_header(source, length, static_cast<std::uint32_t>(flags));
+    sends_.sent = sends_.posted;
+    signaled_outstanding_ += has(flags, SendFlags::signaled) ? 1U : 0U;
+    count_posted(length);
+  }
+  /// It has succeeded, and so have all before it.
+  void note_done(const detail::SendWr& source, std::uint32_t length, SendFlags flags) noexcept {
+    sends_.done = sends_.sent = ++sends_.posted;
+    count_posted(length);
+    if (has(flags, SendFlags::signaled) &&
+        !report_done(source.id, source.opcode, length, CompletionStatus::success)) [[unlikely]] {
+      fail_for_overflow();
+    }
+  }
+
   // The receive queue, for a link.
 
   [[nodiscard]] bool shares_receives() const noexcept { return shared_ != nullptr; }
@@ -123,7 +165,7 @@ class Engine {
     return receives_.available() != 0 ? &receives_.front() : nullptr;
   }
   /// Reports the claimed receive.
-  void complete_receive(const Arrival& arrival) noexcept {
+  [[gnu::always_inline]] void complete_receive(const Arrival& arrival) noexcept {
     counters_.bytes_received += arrival.length;
     if (is_ready() && !report_receive(CompletionStatus::success, arrival)) [[unlikely]] {
       fail_for_overflow();
@@ -154,23 +196,42 @@ class Engine {
  private:
   bool may_start(const Request& request) noexcept;
   const Receive* claim_shared_receive() noexcept;
+  void count_posted(std::uint64_t length) noexcept {
+    ++counters_.sends_posted;
+    counters_.bytes_sent += length;
+  }
   bool report_send(CompletionStatus status) noexcept;
-  bool report_receive(CompletionStatus status, const Arrival& arrival) noexcept {
+  /// Reports the request before done().
+  [[gnu::always_inline]] bool report_done(std::uint64_t id, detail::SendOpcode opcode, std::uint32_t length,
+                                          CompletionStatus status) noexcept {
+    return send_completions_->push({.id = id,
+                                    .released = &sends_.released,
+                                    .position = sends_.done,
+                                    .length = length,
+                                    .immediate = 0,
+                                    .queue_pair_number = number_,
+                                    .status = static_cast<std::uint8_t>(status),
+                                    .opcode = static_cast<std::uint8_t>(provider::completion_opcode(opcode)),
+                                    .flags = 0,
+                                    .solicited = false});
+  }
+  [[gnu::always_inline]] bool report_receive(CompletionStatus status, const Arrival& arrival) noexcept {
     const bool shared = shared_ != nullptr;
     const std::uint64_t id = shared ? std::exchange(shared_claim_, nullptr)->id : receives_.front().id;
     receives_.taken += shared ? 0 : 1;
-    return receive_completions_->push({.id = id,
-                                       .released = shared ? nullptr : &receives_.released,
-                                       .position = receives_.taken,
-                                       .length = arrival.length,
-                                       .immediate = arrival.immediate,
-                                       .queue_pair_number = number_,
-                                       .status = static_cast<std::uint8_t>(status),
-                                       .opcode = static_cast<std::uint8_t>(arrival.opcode),
-                                       .has_immediate = arrival.has_immediate,
-                                       .solicited = arrival.solicited});
+    return receive_completions_->push(
+        {.id = id,
+         .released = shared ? nullptr : &receives_.released,
+         .position = receives_.taken,
+         .length = arrival.length,
+         .immediate = arrival.immediate,
+         .queue_pair_number = number_,
+         .status = static_cast<std::uint8_t>(status),
+         .opcode = static_cast<std::uint8_t>(arrival.opcode),
+         .flags = static_cast<std::uint8_t>(arrival.has_immediate ? detail::completion_has_immediate : 0),
+         .solicited = arrival.solicited});
   }
-  void fail_for_overflow() noexcept;
+  [[gnu::cold]] void fail_for_overflow() noexcept;
   template <typename MakeError>
   void enter_error_state(MakeError make_error) noexcept;
   void flush() noexcept;

@@ -74,6 +74,11 @@ class Link {
     bool output = false;
   };
 
+  struct Shortcut {
+    const detail::SendWr* rest = nullptr;
+    std::uint32_t count = 0;
+  };
+
   Link() = default;
   Link(const Link&) = delete;
   Link& operator=(const Link&) = delete;
@@ -91,6 +96,9 @@ class Link {
   virtual void reject(const PrivateData& private_data) = 0;
 
   // The data path: called only once established, and until shut_down() or on_ended().
+  /// May carry out requests from the front of a chain at once, so that they need not be queued first. It
+  /// follows the rules at Engine::shortcut_room(). The engine is ready.
+  virtual Shortcut take_shortcut(const detail::SendWr* chain) noexcept { return {.rest = chain}; }
   /// Requests have been posted, and the engine is ready.
   virtual void transmit() = 0;
   virtual void on_receives_posted() = 0;

@@ -43,7 +43,7 @@ class PolledSet {
   /// Calls `visit(seat)` for each. It returns false, having cleared `linked`, to have the seat dropped.
   template <typename Visit>
   void for_each(Visit&& visit) noexcept {
-    const std::scoped_lock lock(lock_);
+    const Held lock(lock_);
     if (inbox_.load() != nullptr) [[unlikely]] {
       empty_inbox();
     }
@@ -59,7 +59,7 @@ class PolledSet {
   }
 
  private:
-  void empty_inbox() noexcept {
+  [[gnu::cold]] void empty_inbox() noexcept {
     for (Seat* seat = inbox_.exchange(nullptr); seat != nullptr;) {
       Seat* const joined = std::exchange(seat, seat->next);
       joined->next = std::exchange(first_, joined);

@@ -25,7 +25,8 @@ class Request {
   std::uint32_t length;
 
   [[nodiscard]] detail::SendOpcode opcode() const noexcept { return detail::SendOpcode{opcode_}; }
-  [[nodiscard]] bool is(SendFlags flag) const noexcept { return has(SendFlags{flags_}, flag); }
+  [[nodiscard]] SendFlags flags() const noexcept { return SendFlags{flags_}; }
+  [[nodiscard]] bool is(SendFlags flag) const noexcept { return has(flags(), flag); }
 
   /// Of an inline request.
   [[nodiscard]] const std::byte* inline_data() const noexcept {
@@ -81,20 +82,26 @@ class SendQueue {
     return posted - released.load(std::memory_order_relaxed);
   }
 
-  /// The caller has checked the request, and that there is room.
-  void push(const detail::SendWr& source, std::uint32_t length, std::uint32_t flags) noexcept {
+  /// Keeps only what a completion needs. The caller has checked the request, and that there is room.
+  Request& push_header(const detail::SendWr& source, std::uint32_t length, std::uint32_t flags) noexcept {
     if (done == posted) {
       origin_ = posted;  // A queue that is never deep stays within its first page.
     }
-    const std::size_t slot = index(posted++);
-    Request& request = slots_[slot];
+    Request& request = slots_[index(posted++)];
     request.id = source.id;
-    request.remote_address = source.remote_address;
-    request.remote_key = source.rdma.key;
-    request.immediate = source.immediate;
     request.length = length;
     request.opcode_ = static_cast<std::uint8_t>(source.opcode);
     request.flags_ = static_cast<std::uint8_t>(flags);
+    return request;
+  }
+
+  /// Keeps all that is needed to carry the request out later.
+  void push(const detail::SendWr& source, std::uint32_t length, std::uint32_t flags) noexcept {
+    Request& request = push_header(source, length, flags);
+    const std::size_t slot = index(posted - 1);
+    request.remote_address = source.remote_address;
+    request.remote_key = source.rdma.key;
+    request.immediate = source.immediate;
     request.element_count_ = static_cast<std::uint8_t>(source.element_count);
 
     const std::span<const detail::Sge> elements(source.elements, request.element_count_);

@@ -28,7 +28,7 @@ void SharedReceiveQueue::serve_waiters() noexcept {
   while (true) {
     std::shared_ptr<Driver> driver;
     {
-      const std::scoped_lock lock(lock_);
+      const Held lock(lock_);
       if (waiters_.empty() || receives_.available() == 0) {
         return;
       }
@@ -43,12 +43,12 @@ void SharedReceiveQueue::serve_waiters() noexcept {
 }
 
 void SharedReceiveQueue::arm_low_water(std::uint32_t level) {
-  const std::scoped_lock lock(lock_);
+  const Held lock(lock_);
   low_water_level_ = level;
 }
 
 const Receive* SharedReceiveQueue::take(Member& member) noexcept {
-  const std::scoped_lock lock(lock_);
+  const Held lock(lock_);
   if (receives_.available() == 0) {
     if (!member.unqueued_.empty()) {
       member.node_ = member.unqueued_.begin();
@@ -70,7 +70,7 @@ const Receive* SharedReceiveQueue::take(Member& member) noexcept {
 }
 
 void SharedReceiveQueue::stop_waiting(Member& member) noexcept {
-  const std::scoped_lock lock(lock_);
+  const Held lock(lock_);
   if (member.unqueued_.empty()) {
     member.unqueued_.splice(member.unqueued_.end(), waiters_, member.node_);
   }

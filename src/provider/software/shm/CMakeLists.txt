@@ -7,4 +7,5 @@ verbena_sources(
   requester.cpp
   responder.cpp
   session.cpp
-  shm_link.cpp)
+  shm_link.cpp
+  shortcuts.cpp)

@@ -68,7 +68,7 @@ class Doorbell {
  private:
   static constexpr std::uint32_t unfenced = 4;
 
-  void ring_with_fence(std::uint32_t what) noexcept {
+  [[gnu::noinline]] void ring_with_fence(std::uint32_t what) noexcept {
     full_fence();
     std::uint32_t word = theirs_->load(std::memory_order_relaxed);
     while ((word & what) != 0) {

@@ -7,6 +7,7 @@
 
 #include "provider/software/allocator.hpp"
 #include "provider/software/lazy_array.hpp"
+#include "verbena/verbs/work_request.hpp"
 
 // The memory that the two ends of a connection share. It starts as zeros. Every word has one writer, apart
 // from the doorbells, and whatever is read from it is copied once and then checked.
@@ -40,9 +41,9 @@ struct Pull {
 /// A request or response, or the next piece of one. With its ready mark it fills one cache line, so a small
 /// message crosses between cores in one transfer.
 struct alignas(cache_line) Frame {
-  static constexpr std::uint8_t wants_receipt = 1;
-  static constexpr std::uint8_t solicited = 2;
-  static constexpr std::uint8_t wants_offer = 4;  // The sender would use the target directly if it could.
+  static constexpr std::uint8_t wants_offer = 1;  // The sender would use the target directly if it could.
+  static constexpr auto wants_receipt = static_cast<std::uint8_t>(SendFlags::signaled);
+  static constexpr auto solicited = static_cast<std::uint8_t>(SendFlags::solicited);
   static constexpr std::size_t embedded_bytes = 32;
 
   struct Bulk {
@@ -53,6 +54,10 @@ struct alignas(cache_line) Frame {
     std::uint64_t compare_or_add;
     std::uint64_t swap;
   };
+
+  static constexpr std::uint8_t flags_from(SendFlags request) noexcept {
+    return static_cast<std::uint8_t>(request & (SendFlags::signaled | SendFlags::solicited));
+  }
 
   std::uint32_t mark;  // Stored last; see ready_mark().
   std::uint8_t opcode;

@@ -44,6 +44,12 @@ auto find_arena(const std::vector<std::shared_ptr<const MappedArena>>& arenas, s
 
 }  // namespace
 
+bool PeerMemory::look_up(std::uint32_t key) noexcept {
+  const auto found = grants_.find(key);
+  latest_ = found != grants_.end() ? &found->second : nullptr;
+  return latest_ != nullptr;
+}
+
 void PeerMemory::forget_what_is_gone() {
   latest_ = nullptr;
   std::erase_if(grants_, [](const auto& entry) { return !entry.second.block.is_live(); });

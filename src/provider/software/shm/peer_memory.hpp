@@ -11,6 +11,14 @@
 
 namespace verbena::software::shm {
 
+/// The right that a one-sided operation needs.
+constexpr Access access_for(detail::SendOpcode opcode) noexcept {
+  if (detail::is_atomic(opcode)) {
+    return Access::remote_atomic;
+  }
+  return opcode == detail::SendOpcode::read ? Access::remote_read : Access::remote_write;
+}
+
 /// One of a peer's arenas. All the connections of a process share one mapping of it.
 struct MappedArena {
   std::uint64_t id = 0;
@@ -41,52 +49,56 @@ struct Grant {
   Registration registration;
   PeerBlock block;
   std::shared_ptr<const MappedArena> arena;
+
+  /// Where the peer's `address` is in this process.
+  [[nodiscard]] std::byte* at(std::uint64_t address) const noexcept {
+    return block.start + (address - registration.address);
+  }
 };
 
 /// The peer's allocated memory, as far as it has been offered and mapped.
 class PeerMemory {
  public:
-  enum class Copy : std::uint8_t {
-    done,
-    not_started,  ///< The block was gone, or the peer had stopped.
-    spoilt,       ///< That happened during the copy.
-  };
-
   PeerMemory(CopyMarker& marker, const Status& peer) noexcept : marker_(&marker), peer_(&peer) {}
 
   /// Maps the arena, if it can. Returns whether that is news to the peer.
   bool take_offer(const Offer& offer, const base::Descriptor& file);
 
-  const Grant* find(std::uint32_t key) noexcept {
-    if (latest_ == nullptr || latest_->registration.key != key) [[unlikely]] {
-      const auto found = grants_.find(key);
-      if (found == grants_.end()) {
-        return nullptr;
-      }
-      latest_ = &found->second;
+  /// Null if the operation is in any doubt. It then goes through the ring, so that the peer finds the fault
+  /// and both ends fail as they should.
+  const Grant* find(detail::SendOpcode opcode, std::uint32_t key, std::uint64_t address,
+                    std::uint32_t length) noexcept {
+    if ((latest_ == nullptr || latest_->registration.key != key) && !look_up(key)) [[unlikely]] {
+      return nullptr;
     }
-    return latest_;
+    const bool usable = has(latest_->registration.access, access_for(opcode)) &&
+                        latest_->registration.covers(address, length) &&
+                        (!detail::is_atomic(opcode) ||
+                         (address % sizeof(std::uint64_t) == 0 && length == sizeof(std::uint64_t)));
+    return usable ? latest_ : nullptr;
   }
 
   /// Where a pulled piece is. Its start is null if the arena has gone.
   [[nodiscard]] PeerBlock locate(const Pull& pull) const;
 
   /// Runs `copy`, which touches `block`, so that the peer can tell when this end is out of its memory.
+  /// Returns false if the block went or the peer stopped, before the copy or during it. Neither ever comes
+  /// back.
   ///
   /// The peer clears the cell or changes its state, and then reads the marker. We make the marker odd, and
   /// then read those. All four are sequentially consistent, so a copy that starts is one that the peer knows
   /// of.
   template <typename Function>
-  Copy copy(const PeerBlock& block, Function&& copy) noexcept {
+  [[gnu::always_inline]] bool copy(const PeerBlock& block, Function&& copy) noexcept {
     marker_->store(++copies_);
-    Copy result = Copy::not_started;
+    bool intact = false;
     if (is_open(block)) [[likely]] {
       std::forward<Function>(copy)();
       acquire_fence();  // What we read must not be from after the second check.
-      result = is_open(block) ? Copy::done : Copy::spoilt;
+      intact = is_open(block);
     }
     marker_->store(++copies_, std::memory_order_release);
-    return result;
+    return intact;
   }
 
   [[nodiscard]] bool peer_is_running() const noexcept { return peer_->state.load() == EndState::running; }
@@ -95,6 +107,7 @@ class PeerMemory {
   [[nodiscard]] bool is_open(const PeerBlock& block) const noexcept {
     return block.is_live() && peer_is_running();
   }
+  [[gnu::noinline]] bool look_up(std::uint32_t key) noexcept;
   void forget_what_is_gone();
   void add_grant(const Offer& offer, const std::shared_ptr<const MappedArena>& arena);
 

@@ -38,9 +38,7 @@ inline Frame* Requester::claim_frame() noexcept {
 
 inline void Requester::send_frame(const Request& request, Frame& frame) noexcept {
   frame.opcode = static_cast<std::uint8_t>(request.opcode());
-  frame.flags =
-      static_cast<std::uint8_t>(extra_flags_ | (request.is(SendFlags::signaled) ? Frame::wants_receipt : 0) |
-                                (request.is(SendFlags::solicited) ? Frame::solicited : 0));
+  frame.flags = static_cast<std::uint8_t>(extra_flags_ | Frame::flags_from(request.flags()));
   frame.position = engine_.sent();
   frame.length = request.length;
   frame.immediate = request.immediate;
@@ -137,17 +135,6 @@ inline bool Requester::send_through_ring(const Request& request) {
   return true;
 }
 
-inline const Grant* Requester::grant_for(const Request& request) noexcept {
-  // Anything doubtful goes through the ring, so that the peer finds the fault and both ends fail as they
-  // should.
-  const Grant* grant = wire_.peer_memory.find(request.remote_key);
-  const bool usable =
-      grant != nullptr && has(grant->registration.access, access_for(request.opcode())) &&
-      grant->registration.covers(request.remote_address, request.length) &&
-      (!detail::is_atomic(request.opcode()) || request.remote_address % sizeof(std::uint64_t) == 0);
-  return usable ? grant : nullptr;
-}
-
 bool Requester::may_overtake(const Request& request) noexcept {
   // A write may pass immediate data that carries no bytes and is sure of a receive: that cannot fail, and
   // nothing can tell the order. This is what lets a stream of writes with immediate run without pauses.
@@ -221,19 +208,12 @@ inline bool Requester::run_directly(const Request& request) {
     }
     const Grant* grant = grant_for(request);
     const std::uint32_t size = std::min(request.length - offset_, largest_direct_piece);
-    const PeerMemory::Copy outcome =
-        grant == nullptr ? PeerMemory::Copy::not_started : wire_.peer_memory.copy(grant->block, [&] {
-          copy_directly(request,
-                        grant->block.start + (request.remote_address - grant->registration.address) + offset_,
-                        size);
-        });
-    if (outcome != PeerMemory::Copy::done) [[unlikely]] {
+    const bool intact = grant != nullptr && wire_.peer_memory.copy(grant->block, [&] {
+      copy_directly(request, grant->at(request.remote_address + offset_), size);
+    });
+    if (!intact) [[unlikely]] {
       if (!wire_.peer_memory.peer_is_running()) {
         return false;  // Its status says how the request ends.
-      }
-      if (outcome == PeerMemory::Copy::spoilt && detail::is_atomic(request.opcode())) {
-        engine_.fail_request(engine_.sent(), CompletionStatus::remote_access_error);
-        return false;
       }
       // Start again through the ring, and so hear from the peer what has become of the key.
       offset_ = 0;

@@ -10,6 +10,8 @@ class Requester {
  public:
   Requester(Wire& wire, bool peer_shares_receives) noexcept;
 
+  /// Link::take_shortcut().
+  Link::Shortcut take_shortcut(const detail::SendWr* chain) noexcept;
   /// Starts what can be started. Returns whether anything moved.
   bool transmit();
   /// Takes the peer's responses and receipts, and starts what was waiting for them.
@@ -32,10 +34,16 @@ class Requester {
   /// Why the next request has not gone.
   enum class Hold : std::uint8_t { none, ring_full, earlier_requests, own_turn_over };
 
-  bool advance();
+  Link::Shortcut frame_at_once(const detail::SendWr* chain, std::uint32_t room) noexcept;
+  Link::Shortcut copy_at_once(const detail::SendWr* chain, std::uint32_t room) noexcept;
+
+  [[gnu::noinline]] bool advance();
   bool start(const Request& request);
   Route choose_route(const Request& request);
-  [[nodiscard]] const Grant* grant_for(const Request& request) noexcept;
+  [[nodiscard]] const Grant* grant_for(const Request& request) noexcept {
+    return wire_.peer_memory.find(request.opcode(), request.remote_key, request.remote_address,
+                                  request.length);
+  }
   bool may_overtake(const Request& request) noexcept;
 
   bool run_directly(const Request& request);

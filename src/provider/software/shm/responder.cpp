@@ -24,6 +24,7 @@ Responder::Responder(Wire& wire, std::uint8_t receiver_not_ready_retries) noexce
 }
 
 void Responder::write_receipt() noexcept {
+  receipt_is_due_ = false;
   if (requests_.unreceipted() != 0) {
     requests_.write_receipt(carried_out_);
     wire_.doorbell.ring(Doorbell::receipts);
@@ -79,13 +80,7 @@ inline void Responder::check_piece(const Frame& frame, std::size_t size) const {
   }
 }
 
-inline bool Responder::finish_piece(const Frame& frame, std::size_t size, Opcode opcode) {
-  offset_ += static_cast<std::uint32_t>(size);
-  bytes_this_turn_ += size;
-  if (offset_ != frame.length) {
-    return true;
-  }
-  offset_ = 0;
+[[gnu::always_inline]] inline void Responder::finish_message(const Frame& frame, Opcode opcode) noexcept {
   carried_out_ = frame.position + 1;
   if (opcode >= Opcode::receive) {
     engine_.complete_receive({.length = frame.length,
@@ -93,6 +88,15 @@ inline bool Responder::finish_piece(const Frame& frame, std::size_t size, Opcode
                               .solicited = (frame.flags & Frame::solicited) != 0,
                               .has_immediate = detail::has_immediate(detail::SendOpcode{frame.opcode}),
                               .immediate = frame.immediate});
+  }
+}
+
+bool Responder::finish_piece(const Frame& frame, std::size_t size, Opcode opcode) {
+  offset_ += static_cast<std::uint32_t>(size);
+  bytes_this_turn_ += size;
+  if (offset_ == frame.length) {
+    offset_ = 0;
+    finish_message(frame, opcode);
   }
   return true;
 }
@@ -104,7 +108,7 @@ bool Responder::pull_send(const Frame& frame, const Receive& receive) {
   const auto copy = [&] {
     placed = engine_.scatter(receive.elements(), offset_, {source.start, frame.pull.size});
   };
-  if (source.start == nullptr || wire_.peer_memory.copy(source, copy) != PeerMemory::Copy::done) {
+  if (source.start == nullptr || !wire_.peer_memory.copy(source, copy)) {
     // The sender has taken its memory back. The receive stays posted.
     return refuse(frame.position, CompletionStatus::local_protection_error);
   }
@@ -226,7 +230,32 @@ bool Responder::answer_atomic(const Frame& frame) {
   return finish_piece(frame, sizeof old, Opcode::fetch_add);
 }
 
-inline bool Responder::carry_out(const Frame& frame) {
+/// What carry_out() does for a small message with nothing wrong, in a tenth of the instructions.
+[[gnu::always_inline]] inline bool Responder::deliver_at_once(const Frame& frame) noexcept {
+  const detail::SendOpcode opcode{frame.opcode};
+  if (frame.carriage != Carriage::embedded || frame.length != frame.embedded_size ||
+      frame.length > Frame::embedded_bytes || !uses_receive(opcode) || offset_ != 0) {
+    return false;
+  }
+  const Receive* receive = engine_.claim_receive();
+  if (receive == nullptr) {
+    return false;
+  }
+  const bool is_send = detail::is_send(opcode);
+  const detail::Sge& element = receive->only;
+  if (is_send
+          ? receive->element_count != 1 || frame.length > element.length ||
+                engine_.keys().find(element.key, element.address, element.length, Access::local_write) ==
+                    nullptr
+          : engine_.keys().find(frame.key, frame.address, frame.length, Access::remote_write) == nullptr) {
+    return false;
+  }
+  copy_bytes(to_pointer(is_send ? element.address : frame.address), frame.bytes.data(), frame.length);
+  finish_message(frame, is_send ? Opcode::receive : Opcode::receive_write_immediate);
+  return true;
+}
+
+[[gnu::noinline]] bool Responder::carry_out(const Frame& frame) {
   if (frame.carriage == Carriage::nudge) [[unlikely]] {
     return true;
   }
@@ -246,28 +275,36 @@ inline bool Responder::carry_out(const Frame& frame) {
   throw_nonsense("an unknown operation");
 }
 
+/// Returns whether the turn goes on.
+[[gnu::noinline]] bool Responder::serve_slowly() {
+  const Frame frame = requests_.read();
+  const std::uint64_t bytes_before = bytes_this_turn_;
+  const bool finished = carry_out(frame);
+  if (finished) {
+    requests_.pop(frame);
+    receipt_is_due_ |= frame.carriage == Carriage::nudge || (frame.flags & Frame::wants_receipt) != 0;
+  }
+  if (!finished || bytes_this_turn_ - bytes_before >= piece_worth_a_receipt) {
+    write_receipt();
+  }
+  return finished && bytes_this_turn_ < bytes_per_turn;
+}
+
 bool Responder::serve() {
   hold_ = Hold::none;
   bytes_this_turn_ = 0;
   empty_polls_ = 0;
-  bool receipt_is_due = false;
-  for (std::uint32_t served = 0; served < frames_per_turn && requests_.has_frame(); ++served) {
+  std::uint32_t left = frames_per_turn;
+  do {
     const Frame frame = requests_.read();
-    const std::uint64_t bytes_before = bytes_this_turn_;
-    if (!carry_out(frame)) [[unlikely]] {
-      receipt_is_due = true;
+    if (deliver_at_once(frame)) [[likely]] {
+      requests_.pop(frame);
+      receipt_is_due_ |= (frame.flags & Frame::wants_receipt) != 0;
+    } else if (!serve_slowly()) {
       break;
     }
-    requests_.pop(frame);
-    receipt_is_due |= frame.carriage == Carriage::nudge || (frame.flags & Frame::wants_receipt) != 0;
-    if (bytes_this_turn_ - bytes_before >= piece_worth_a_receipt) {
-      write_receipt();
-    }
-    if (bytes_this_turn_ >= bytes_per_turn || !engine_.is_ready()) {
-      break;
-    }
-  }
-  if (receipt_is_due || requests_.unreceipted() >= most_unreceipted) {
+  } while (requests_.has_frame() && --left != 0 && engine_.is_ready());
+  if (receipt_is_due_ || requests_.unreceipted() >= most_unreceipted) {
     write_receipt();
   }
   return true;

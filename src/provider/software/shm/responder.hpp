@@ -37,14 +37,16 @@ class Responder {
   /// Gives up on a send whose time to find a receive is over.
   void check_patience();
   /// Tells the peer of all that has been carried out.
-  void write_receipt() noexcept;
+  [[gnu::noinline]] void write_receipt() noexcept;
   void trim() noexcept { responses_.trim(); }
 
  private:
   enum class Hold : std::uint8_t { none, receive, response_room, refused };
 
   // Those that return a bool say whether the frame is finished with.
-  bool serve();
+  [[gnu::noinline]] bool serve();
+  bool serve_slowly();
+  bool deliver_at_once(const Frame& frame) noexcept;
   bool carry_out(const Frame& frame);
   bool place_send(const Frame& frame);
   bool pull_send(const Frame& frame, const Receive& receive);
@@ -52,6 +54,7 @@ class Responder {
   bool answer_read(const Frame& frame);
   bool answer_atomic(const Frame& frame);
   bool finish_piece(const Frame& frame, std::size_t size, Opcode opcode);
+  void finish_message(const Frame& frame, Opcode opcode) noexcept;
   void check_piece(const Frame& frame, std::size_t size) const;
   const Receive* receive_for(const Frame& frame);
   std::byte* target_of(const Frame& frame);
@@ -64,6 +67,7 @@ class Responder {
   Producer<response_frames> responses_;
 
   Hold hold_ = Hold::none;
+  bool receipt_is_due_ = false;
   const std::uint8_t retries_;
   std::uint32_t offset_ = 0;  // Into the request at the head of the ring.
   Position carried_out_ = 0;

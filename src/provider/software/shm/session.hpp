@@ -18,6 +18,9 @@ class Session {
   Session(std::shared_ptr<const Mapping> segment, const base::Descriptor& socket, const Terms& terms,
           Engine& engine, LinkHost& host) noexcept;
 
+  Link::Shortcut take_shortcut(const detail::SendWr* chain) noexcept {
+    return peer_state_ == EndState::running ? requester_.take_shortcut(chain) : Link::Shortcut{.rest = chain};
+  }
   void transmit() {
     requester_.transmit();
     if (peer_state_ != EndState::running) [[unlikely]] {
@@ -63,7 +66,7 @@ class Session {
   [[nodiscard]] bool has_news() const noexcept {
     return wire_.theirs.status.edition.load(std::memory_order_acquire) != edition_seen_;
   }
-  bool take_news();
+  [[gnu::noinline]] bool take_news();
   void drain_requests();
   void fail_what_is_outstanding();
   void count_messages(std::uint32_t sent) noexcept;

@@ -68,12 +68,15 @@ class ShmLink final : public Link {
     send_message(socket_, Refusal{.introduction = introduce(private_data)});
   }
 
+  Shortcut take_shortcut(const detail::SendWr* chain) noexcept override {
+    return session_->take_shortcut(chain);
+  }
   void transmit() override { session_->transmit(); }
   void on_receives_posted() override { session_->on_receives_posted(); }
   bool progress() override {
     const bool moved = session_->progress();
     if (moved && session_->peer_has_closed()) [[unlikely]] {
-      end(std::nullopt);
+      end_in_good_order();
     }
     return moved;
   }
@@ -179,6 +182,8 @@ class ShmLink final : public Link {
     host_.on_ended(std::move(error), std::move(private_data));
   }
 
+  [[gnu::noinline]] void end_in_good_order() { end(std::nullopt); }
+
   void on_hang_up() {
     if (phase_ == Phase::outwaiting_peer) {
       finish();
@@ -186,9 +191,9 @@ class ShmLink final : public Link {
       end(Error(Errc::rejected, "connect",
                 "the listener closed, or ran out of resources, without answering"));
     } else if (phase_ != Phase::established) {
-      end(std::nullopt);
+      end_in_good_order();
     } else if (session_->drain(); session_->peer_has_closed()) {
-      end(std::nullopt);
+      end_in_good_order();
     } else {
       end(Error(Errc::connection_reset, "keep the connection with " + host_.peer_name(),
                 "connection reset: the peer's process died, or exited without closing"));

@@ -54,14 +54,6 @@ struct Wire {
 /// The most that is copied between two checks that the peer's block is still there.
 inline constexpr std::uint32_t largest_direct_piece = 1024 * 1024;
 
-/// The right that a one-sided operation needs.
-constexpr Access access_for(detail::SendOpcode opcode) noexcept {
-  if (detail::is_atomic(opcode)) {
-    return Access::remote_atomic;
-  }
-  return opcode == detail::SendOpcode::read ? Access::remote_read : Access::remote_write;
-}
-
 constexpr bool uses_receive(detail::SendOpcode opcode) noexcept {
   return detail::is_send(opcode) || detail::has_immediate(opcode);
 }
