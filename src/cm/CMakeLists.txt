@@ -4,4 +4,5 @@ verbena_sources(
   connection_state.cpp
   event_channel.cpp
   event_queue.cpp
+  private_data.cpp
   selection.cpp)

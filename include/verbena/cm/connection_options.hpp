@@ -24,7 +24,7 @@ inline constexpr std::uint8_t retry_forever = 7;
 
 /// A few bytes that travel with a connect, accept or reject. A plain value that holds a copy of them.
 /// InfiniBand and RoCE pad what arrives with zeros, so let the content say how long it is.
-class PrivateData {
+class VERBENA_API PrivateData {
  public:
   /// No bytes.
   PrivateData() noexcept = default;
@@ -35,6 +35,15 @@ class PrivateData {
   /// A copy of a string or string view.
   template <std::convertible_to<std::string_view> Text>
   PrivateData(const Text& text) : PrivateData(std::as_bytes(std::span<const char>(std::string_view(text)))) {}
+  /// A copy of `other`.
+  PrivateData(const PrivateData& other) = default;
+  /// Takes the bytes of `other`.
+  PrivateData(PrivateData&& other) noexcept = default;
+  /// Copies the bytes of `other`.
+  PrivateData& operator=(const PrivateData& other) = default;
+  /// Takes the bytes of `other`.
+  PrivateData& operator=(PrivateData&& other) noexcept = default;
+  ~PrivateData();
 
   /// The bytes.
   [[nodiscard]] std::span<const std::byte> bytes() const noexcept { return bytes_; }
