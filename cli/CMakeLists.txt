@@ -18,6 +18,7 @@ set_target_properties(verbena_cli PROPERTIES OUTPUT_NAME verbena)
 target_link_libraries(verbena_cli PRIVATE verbena_cli_core verbena::static CLI11::CLI11 nlohmann_json::nlohmann_json)
 verbena_sources(
   verbena_cli
+  cat.cpp
   console.cpp
   copy/command.cpp
   copy/files.cpp
@@ -26,6 +27,7 @@ verbena_sources(
   info.cpp
   main.cpp
   ping.cpp
+  sockets.cpp
 )
 add_subdirectory(bench)
 

@@ -69,7 +69,8 @@ class Relay {
     std::vector<std::byte> piece(piece_size);
     while (true) {
       ssize_t count = 0;
-      if (pollfd input{.fd = STDIN_FILENO, .events = POLLIN, .revents = 0}; ::poll(&input, 1, check_interval_ms) > 0) {
+      if (pollfd input{.fd = STDIN_FILENO, .events = POLLIN, .revents = 0};
+          ::poll(&input, 1, check_interval_ms) > 0) {
         count = ::read(STDIN_FILENO, piece.data(), piece.size());
         if (count == 0) {
           socket_.shutdown(Shutdown::write);
@@ -79,7 +80,8 @@ class Relay {
           throw_errno("read", "stdin");
         }
       }
-      const std::span<const std::byte> bytes(piece.data(), static_cast<std::size_t>(std::max<ssize_t>(count, 0)));
+      const std::span<const std::byte> bytes(piece.data(),
+                                             static_cast<std::size_t>(std::max<ssize_t>(count, 0)));
       check_socket(socket_, socket_.write_all(bytes), "send the rest of the input");
     }
   }
@@ -117,8 +119,10 @@ class Relay {
 class CatCommand final : public Command {
  public:
   void declare(Arguments& arguments) override {
-    arguments.optional_operand("ADDRESS", "Connect to that listener", [this](const auto& text) { to_ = text; });
-    arguments.option("-l,--listen", "ADDRESS", "Wait for one connection", [this](const auto& text) { listen_ = text; });
+    arguments.optional_operand("ADDRESS", "Connect to that listener",
+                               [this](const auto& text) { to_ = text; });
+    arguments.option("-l,--listen", "ADDRESS", "Wait for one connection",
+                     [this](const auto& text) { listen_ = text; });
     arguments.footer(
         "Example:\n"
         "  verbena cat --listen :7471 </dev/null | tar x  # on one host\n"

@@ -61,6 +61,7 @@ void run_command_line(std::span<const Subcommand> subcommands, int argc, const c
 
 std::unique_ptr<Command> make_info_command();
 std::unique_ptr<Command> make_copy_command();
+std::unique_ptr<Command> make_cat_command();
 std::unique_ptr<Command> make_ping_command();
 std::unique_ptr<Command> make_bench_command();
 

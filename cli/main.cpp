@@ -11,6 +11,7 @@ namespace {
 constexpr std::array subcommand_table{
     Subcommand{"info", "Show the devices, their limits, and which transports work", make_info_command},
     Subcommand{"copy", "Send one file, or receive one", make_copy_command},
+    Subcommand{"cat", "Join stdin and stdout to a socket, like netcat", make_cat_command},
     Subcommand{"ping", "Check a connection, with the exchange of rping", make_ping_command},
     Subcommand{"bench", "Measure latency and throughput", make_bench_command},
 };

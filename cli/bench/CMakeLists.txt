@@ -4,6 +4,7 @@ verbena_sources(
   latency.cpp
   link.cpp
   local_peer.cpp
+  stream_tests.cpp
   table.cpp
   tests.cpp
   throughput.cpp

@@ -8,8 +8,8 @@
 #include "text.hpp"
 #include "wire.hpp"
 
-// The client sends its plan. The server answers with one zero byte, or with a reason and the end of the stream.
-// Then come messages of the plan's size. The first byte of each says what the server is to do.
+// The client sends its plan. The server answers with one zero byte, or with a reason and the end of the
+// stream. Then come messages of the plan's size. The first byte of each says what the server is to do.
 
 namespace verbena::cli {
 namespace {
@@ -19,7 +19,8 @@ enum class Ask : std::uint8_t { nothing, echo, acknowledge, finish };
 /// One side of a test: a socket, and a message that is sent from and received into.
 class MessageStream {
  public:
-  MessageStream(Socket& socket, const Plan& plan) : socket_(&socket), payload_(plan.payload), message_(plan.size) {}
+  MessageStream(Socket& socket, const Plan& plan)
+      : socket_(&socket), payload_(plan.payload), message_(plan.size) {}
 
   void send(Ask ask) {
     if (payload_ == Payload::rewritten) {
@@ -120,12 +121,13 @@ class StreamServer final : public BenchServer {
 
 }  // namespace
 
-std::unique_ptr<BenchServer> listen_for_streams(const Address& address, const ConnectionOptions& connection,
-                                                const Admission& admission) {
+std::unique_ptr<BenchServer> listen_for_socket_tests(const Address& address,
+                                                     const ConnectionOptions& connection,
+                                                     const Admission& admission) {
   return std::make_unique<StreamServer>(listen_for_sockets(address, connection), admission);
 }
 
-Measurement measure_stream(const Address& address, const ConnectionOptions& connection, const Plan& plan) {
+Measurement measure_sockets(const Address& address, const ConnectionOptions& connection, const Plan& plan) {
   Socket socket = connect_socket(address, connection);
   MessageStream stream(socket, plan);
   check_socket(socket, socket.write_all(plan.encode(), bench_patience), "send the plan");
@@ -138,8 +140,10 @@ Measurement measure_stream(const Address& address, const ConnectionOptions& conn
   };
   Measurement result =
       plan.is_latency()
-          ? time_latency(plan.duration, 2, [&] { stream.send(Ask::echo); }, [&] { stream.receive(); })
-          : time_throughput(plan.duration, 1, [&] { stream.send(Ask::nothing); }, [&] { settle(Ask::acknowledge); });
+          ? time_latency(
+                plan.duration, 2, [&] { stream.send(Ask::echo); }, [&] { stream.receive(); })
+          : time_throughput(
+                plan.duration, 1, [&] { stream.send(Ask::nothing); }, [&] { settle(Ask::acknowledge); });
   settle(Ask::finish);
   result.transport = socket.transport().value();
   return result;

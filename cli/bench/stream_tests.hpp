@@ -6,8 +6,9 @@
 
 namespace verbena::cli {
 
-std::unique_ptr<BenchServer> listen_for_streams(const Address& address, const ConnectionOptions& connection,
-                                                const Admission& admission);
-Measurement measure_stream(const Address& address, const ConnectionOptions& connection, const Plan& plan);
+std::unique_ptr<BenchServer> listen_for_socket_tests(const Address& address,
+                                                     const ConnectionOptions& connection,
+                                                     const Admission& admission);
+Measurement measure_sockets(const Address& address, const ConnectionOptions& connection, const Plan& plan);
 
 }  // namespace verbena::cli

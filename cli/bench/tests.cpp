@@ -1,5 +1,6 @@
 #include <array>
 
+#include "bench/stream_tests.hpp"
 #include "bench/test.hpp"
 #include "bench/verbs_tests.hpp"
 
@@ -18,6 +19,9 @@ constexpr std::array test_table{
     BenchTest{"read-lat", "One read at a time", one_by_one, listen_for_verbs, measure_verbs},
     BenchTest{"read-bw", "Stream of reads", streamed, listen_for_verbs, measure_verbs},
     BenchTest{"atomic-lat", "One fetch-and-add at a time", any_verb, listen_for_verbs, measure_verbs},
+    BenchTest{"stream-lat", "Ping-pong over a socket", Takes::size, listen_for_socket_tests, measure_sockets},
+    BenchTest{"stream-bw", "Stream over a socket", Takes::size | Takes::rewrite, listen_for_socket_tests,
+              measure_sockets},
 };
 
 }  // namespace
