@@ -17,3 +17,4 @@ function(verbena_example name)
 endfunction()
 
 verbena_example(hello)
+verbena_example(selector_echo)

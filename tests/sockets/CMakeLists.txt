@@ -2,6 +2,11 @@ verbena_test(
   verbena_socket_tests
   closing_test.cpp
   connecting_test.cpp
+  model_test.cpp
   options_test.cpp
+  rstream_test.cpp
+  scale_test.cpp
   selector_test.cpp
-  transfer_test.cpp)
+  transfer_test.cpp
+  wire_test.cpp)
+add_subdirectory(asio)

@@ -1,0 +1,151 @@
+#include <openssl/evp.h>
+#include <openssl/x509.h>
+
+#include <asio/bind_cancellation_slot.hpp>
+#include <asio/cancellation_signal.hpp>
+#include <asio/io_context.hpp>
+#include <asio/read.hpp>
+#include <asio/read_until.hpp>
+#include <asio/ssl/stream.hpp>
+#include <asio/write.hpp>
+
+#include "sockets/fixture.hpp"
+#include "verbena/asio/socket.hpp"
+
+namespace verbena::test {
+namespace {
+
+void expect_success(std::error_code error, std::size_t /*count*/) { EXPECT_FALSE(error) << error.message(); }
+
+class AsioSockets : public TargetTest {
+ protected:
+  /// Runs until no operation is left, which must happen.
+  void run() {
+    context.restart();
+    context.run_for(patience);
+    EXPECT_TRUE(context.stopped());
+  }
+
+  void connect() {
+    AsioSocketAcceptor acceptor(context.get_executor(), target().address().resolve(patience).front(),
+                                target().server);
+    client = AsioSocket(context.get_executor(), family_of(target()), target().client);
+    acceptor.async_accept([&](std::error_code error, AsioSocket accepted) {
+      expect_success(error, 0);
+      server = std::move(accepted);
+    });
+    client.async_connect(address_of(acceptor.channel()), patience,
+                         [](std::error_code error) { expect_success(error, 0); });
+    run();
+  }
+
+  /// Starts a read on the server, whose outcome goes to `outcome`.
+  void start_read() {
+    outcome.reset();
+    server.async_read_some(asio::buffer(sink), asio::bind_cancellation_slot(
+                                                   signal.slot(), [this](std::error_code error, std::size_t) {
+                                                     outcome = error;
+                                                   }));
+    EXPECT_FALSE(outcome.has_value());
+    context.restart();
+    context.poll();
+  }
+
+  asio::io_context context;
+  AsioSocket client;
+  AsioSocket server;
+  asio::cancellation_signal signal;
+  std::array<char, 8> sink{};
+  std::optional<std::error_code> outcome;
+};
+VERBENA_ON_EVERY_TARGET(AsioSockets);
+
+TEST_P(AsioSockets, ReadUntilFindsALineLongerThanTheBuffersAndThenTheEnd) {
+  connect();
+  const std::string line(2'000'000, 'x');
+  const std::array pieces{asio::buffer(line), asio::buffer("\n", 1)};
+  asio::async_write(client, pieces, [&](std::error_code error, std::size_t count) {
+    expect_success(error, count);
+    client.channel().shutdown(Shutdown::write);
+  });
+  std::string received;
+  asio::async_read_until(server, asio::dynamic_buffer(received), '\n', expect_success);
+  run();
+  EXPECT_TRUE(received == line + '\n');
+  start_read();
+  run();
+  EXPECT_EQ(outcome, std::error_code(asio::error::eof));
+}
+
+TEST_P(AsioSockets, EveryWayOfCancellingEndsAWaitAndLosesNothing) {
+  connect();
+  const auto expect_aborted_by = [&](const std::function<void()>& cancel) {
+    start_read();
+    cancel();
+    run();
+    EXPECT_EQ(outcome, std::error_code(asio::error::operation_aborted));
+  };
+  expect_aborted_by([&] { signal.emit(asio::cancellation_type::total); });
+  expect_aborted_by([&] { server.cancel(); });
+  EXPECT_OK(client.channel().write_all("k"));
+  start_read();
+  run();
+  EXPECT_EQ(sink.front(), 'k');
+  expect_aborted_by([&] { server = {}; });
+}
+
+TEST_P(AsioSockets, RefusalsAndResetsAreErrors) {
+  connect();
+  client.channel().set_option(socket_option::linger, 0s);
+  client.close();
+  start_read();
+  run();
+  EXPECT_EQ(outcome, make_error_code(Errc::connection_reset));
+
+  client = AsioSocket(context.get_executor(), new_client(target()));
+  client.async_connect(address_of(listen_on(target())), patience,
+                       [&](std::error_code error) { outcome = error; });
+  run();
+  EXPECT_EQ(outcome, make_error_code(Errc::refused));
+}
+
+/// Gives `server` a new key and a certificate that it signed itself, and has `client` trust only that.
+void share_certificate(asio::ssl::context& server, asio::ssl::context& client) {
+  const std::unique_ptr<EVP_PKEY, void (*)(EVP_PKEY*)> key(EVP_PKEY_Q_keygen(nullptr, nullptr, "ED25519"),
+                                                           EVP_PKEY_free);
+  const std::unique_ptr<X509, void (*)(X509*)> certificate(X509_new(), X509_free);
+  X509_gmtime_adj(X509_getm_notBefore(certificate.get()), -3600);
+  X509_gmtime_adj(X509_getm_notAfter(certificate.get()), 3600);
+  X509_set_pubkey(certificate.get(), key.get());
+  ASSERT_GT(X509_sign(certificate.get(), key.get(), nullptr), 0);
+  ASSERT_EQ(SSL_CTX_use_cert_and_key(server.native_handle(), certificate.get(), key.get(), nullptr, 1), 1);
+  ASSERT_EQ(X509_STORE_add_cert(SSL_CTX_get_cert_store(client.native_handle()), certificate.get()), 1);
+  client.set_verify_mode(asio::ssl::verify_peer);
+}
+
+TEST_P(AsioSockets, TlsRunsOverThem) {
+  connect();
+  asio::ssl::context server_context(asio::ssl::context::tlsv13_server);
+  asio::ssl::context client_context(asio::ssl::context::tlsv13_client);
+  share_certificate(server_context, client_context);
+  asio::ssl::stream<AsioSocket> secure_server(std::move(server), server_context);
+  asio::ssl::stream<AsioSocket> secure_client(std::move(client), client_context);
+  const auto expect_done = [](std::error_code error) { expect_success(error, 0); };
+  secure_server.async_handshake(asio::ssl::stream_base::server, expect_done);
+  secure_client.async_handshake(asio::ssl::stream_base::client, expect_done);
+  run();
+
+  const std::vector<std::byte> sent = make_pattern(1'000'000, 1);
+  std::vector<std::byte> received(sent.size());
+  asio::async_write(secure_client, asio::buffer(sent), expect_success);
+  asio::async_read(secure_server, asio::buffer(received), expect_success);
+  run();
+  EXPECT_TRUE(same_bytes(received, sent));
+
+  secure_client.async_shutdown(expect_done);
+  secure_server.async_shutdown(expect_done);
+  run();
+}
+
+}  // namespace
+}  // namespace verbena::test

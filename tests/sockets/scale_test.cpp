@@ -1,0 +1,196 @@
+#include <sys/resource.h>
+
+#include <algorithm>
+#include <random>
+
+#include "fixture.hpp"
+
+namespace verbena::test {
+namespace {
+
+constexpr std::size_t idle_socket_budget = 64 << 10;
+
+void set_soft_limit(decltype(RLIMIT_NOFILE) resource, rlim_t value) {
+  rlimit limit{};
+  ASSERT_EQ(::getrlimit(resource, &limit), 0);
+  limit.rlim_cur = std::min(value, limit.rlim_max);
+  ASSERT_EQ(::setrlimit(resource, &limit), 0);
+}
+
+void expect_echo(Sockets& ends, const std::string& token) {
+  EXPECT_OK(ends.client.write_all(token, patience));
+  EXPECT_OK(ends.server.write_all(read_text(ends.server, token.size()), patience));
+  EXPECT_EQ(read_text(ends.client, token.size()), token);
+}
+
+class Scale : public TargetTest {
+ protected:
+  Sockets connect() { return {dial(target(), address_of(listener)), listener.accept(patience).value()}; }
+
+  /// Makes 100 connections side by side, sends `token` each way on each, and adds both ends to `all`.
+  void add_batch(std::vector<SocketChannel>& all, const std::string& token) {
+    constexpr std::size_t pairs = 100;
+    for (std::size_t index = 0; index < pairs; ++index) {
+      all.push_back(new_client(target()));
+      all.back().set_blocking(false);
+      all.back().connect(address_of(listener), patience);
+    }
+    std::generate_n(std::back_inserter(all), pairs, [&] { return listener.accept(patience).value(); });
+    for (SocketChannel& socket : std::span(all).last(2 * pairs)) {
+      socket.set_blocking(true);
+      EXPECT_TRUE(socket.finish_connect());
+      EXPECT_OK(socket.write_all(token, patience));
+    }
+    for (SocketChannel& socket : std::span(all).last(2 * pairs)) {
+      EXPECT_TRUE(read_text(socket, token.size()) == token);
+      socket.set_blocking(false);  // So that they also close side by side.
+    }
+  }
+
+  /// Holds `pairs` connections that have each carried `size` bytes, and expects them to come within the
+  /// budget.
+  void expect_small_when_idle(std::size_t pairs, std::size_t size) {
+    if (!target().is_software() || under_sanitizer()) {
+      GTEST_SKIP() << "the budget is for the software device, without a sanitizer's own memory";
+    }
+    set_soft_limit(RLIMIT_NOFILE, RLIM_INFINITY);
+    const std::string token(size, 't');
+    Sockets first = connect();
+    expect_echo(first, token);
+    const std::size_t before = resident_bytes();
+    std::vector<SocketChannel> all;
+    while (all.size() < 2 * pairs) {
+      add_batch(all, token);
+    }
+    const auto each = [&] { return (std::max(resident_bytes(), before) - before) / (2 * pairs); };
+    EXPECT_TRUE(eventually([&] { return each() <= idle_socket_budget; }))
+        << each() << " bytes for each socket";
+    RecordProperty("resident_bytes_each", std::to_string(each()));
+  }
+
+  ServerSocketChannel listener = listen_on(target());
+};
+VERBENA_ON_EVERY_TARGET(Scale);
+
+TEST_P(Scale, FiveThousandIdleSocketsFitTheirBudget) { expect_small_when_idle(2500, 100); }
+
+TEST_P(Scale, SocketsThatCarriedBulkDataShrinkBackToIt) { expect_small_when_idle(100, 250'000); }
+
+TEST_P(Scale, IdleSocketsWakeNoThread) {
+  Sockets ends = connect();
+  expect_echo(ends, std::string(100'000, 'x'));
+  auto reader = in_background([&] { return next_read(ends.server); });
+  EXPECT_TRUE(eventually([] {
+    const std::size_t before = sleep_count();
+    std::this_thread::sleep_for(4 * a_moment);
+    return sleep_count() - before <= 1;  // This thread's own.
+  }));
+  ends.client.shutdown(Shutdown::write);
+  EXPECT_EQ(reader.get(), Errc::disconnected);
+}
+
+TEST_P(Scale, SurvivorsWorkWhileOthersCloseInRandomOrder) {
+  listener = new_server(target());
+  listener.set_option(socket_option::keep_alive, 1s);
+  listener.bind(target().address());
+  std::vector<Sockets> all(in_guest() ? 20 : 200);
+  std::ranges::generate(all, [&] { return connect(); });
+  std::ranges::shuffle(all, std::mt19937_64(random_seed()));
+  while (all.size() > 1) {
+    all.pop_back();
+    expect_echo(all[all.size() / 2], std::to_string(all.size()));
+  }
+}
+
+TEST_P(Scale, ThreadsOpenAndCloseAtOnceAndNothingLeaks) {
+  constexpr std::size_t thread_pairs = 4;
+  const auto churn = [&](std::size_t rounds) {
+    std::vector<std::future<void>> threads;
+    for (std::size_t thread = 0; thread < thread_pairs; ++thread) {
+      threads.push_back(in_background([&] {
+        for (std::size_t round = 0; round < rounds && !HasFailure(); ++round) {
+          auto server = listener.accept(patience).value();
+          EXPECT_OK(server.write_all(read_text(server, 8), patience));
+          EXPECT_OK(server.close());
+        }
+      }));
+      threads.push_back(in_background([&, thread] {
+        for (std::size_t round = 0; round < rounds && !HasFailure(); ++round) {
+          auto client = dial(target(), address_of(listener));
+          const std::string token = std::to_string(10'000'000 + (round * thread_pairs) + thread);
+          EXPECT_OK(client.write_all(token, patience));
+          EXPECT_EQ(read_text(client, 8), token);
+          EXPECT_OK(client.close());
+        }
+      }));
+    }
+    std::ranges::for_each(threads, [](auto& thread) { thread.get(); });
+  };
+  churn(scaled(100));
+  const std::size_t descriptors = descriptor_count();
+  const std::size_t threads = thread_count();
+  const std::size_t resident = resident_bytes();
+  churn(scaled(10'000) / thread_pairs / (in_guest() ? 5 : 1));
+  EXPECT_TRUE(eventually([&] { return descriptor_count() <= descriptors && thread_count() <= threads; }));
+  if (!under_sanitizer()) {
+    EXPECT_LT(resident_bytes(), resident + (8 << 20));
+  }
+}
+
+VERBENA_PEER(client_at_descriptor_limit) {
+  std::vector<SocketChannel> held;
+  held.push_back(dial_parent(arguments));
+  set_soft_limit(RLIMIT_NOFILE, descriptor_count() + 12);
+  EXPECT_ERROR(
+      [&] {
+        while (held.size() < 100) {
+          held.push_back(dial_parent(arguments));
+        }
+      }(),
+      Errc::limit_reached, "ulimit -n");
+  EXPECT_OK(held.front().write_all("alive"));
+  held.resize(1);
+  EXPECT_TRUE(eventually([&] { return !thrown_by([&] { dial_parent(arguments); }); }));
+}
+
+TEST_P(Scale, AtTheDescriptorLimitTheErrorNamesItAndConnectionsSurvive) {
+  if (!target().is_software()) {
+    GTEST_SKIP() << "a connection on an adapter costs no descriptor";
+  }
+  auto child = start_client("client_at_descriptor_limit", target(), listener);
+  auto first = listener.accept(patience).value();
+  EXPECT_EQ(read_text(first, 5), "alive");
+  EXPECT_EQ(child.wait(), 0);
+}
+
+VERBENA_PEER(client_at_locked_memory_limit) {
+  std::vector<SocketChannel> held;
+  held.push_back(dial_parent(arguments));
+  set_soft_limit(RLIMIT_MEMLOCK, 128 << 10);
+  ASSERT_EQ(::geteuid() == 0 ? ::seteuid(65534) : 0, 0);  // Root has no limit.
+  write_pattern(held.front(), 100'000, 1);                // There is no room for a large ring.
+  EXPECT_ERROR(
+      [&] {
+        while (held.size() < 100) {
+          held.push_back(dial_parent(arguments));
+        }
+      }(),
+      Errc::limit_reached, "ulimit -l");
+  held.pop_back();
+  EXPECT_OK(dial_parent(arguments).close());
+  EXPECT_OK(held.front().write_all("alive"));
+}
+
+TEST_P(Scale, AtTheLockedMemoryLimitTheErrorNamesItAndConnectionsSurvive) {
+  if (target().client != Transport::hardware) {
+    GTEST_SKIP() << "only an adapter locks memory";
+  }
+  auto child = start_client("client_at_locked_memory_limit", target(), listener);
+  auto first = listener.accept(patience).value();
+  expect_pattern(first, 100'000, 1);
+  EXPECT_EQ(read_text(first, 5), "alive");
+  EXPECT_EQ(child.wait(), 0);
+}
+
+}  // namespace
+}  // namespace verbena::test
