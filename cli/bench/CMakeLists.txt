@@ -5,6 +5,7 @@ verbena_sources(
   link.cpp
   local_peer.cpp
   stream_tests.cpp
+  message_tests.cpp
   table.cpp
   tests.cpp
   throughput.cpp

@@ -1,6 +1,7 @@
 #include <array>
 
 #include "bench/stream_tests.hpp"
+#include "bench/message_tests.hpp"
 #include "bench/test.hpp"
 #include "bench/verbs_tests.hpp"
 
@@ -22,6 +23,10 @@ constexpr std::array test_table{
     BenchTest{"stream-lat", "Ping-pong over a socket", Takes::size, listen_for_socket_tests, measure_sockets},
     BenchTest{"stream-bw", "Stream over a socket", Takes::size | Takes::rewrite, listen_for_socket_tests,
               measure_sockets},
+    BenchTest{"message-lat", "Ping-pong on a message channel", Takes::size, listen_for_messages,
+              measure_messages},
+    BenchTest{"message-bw", "Stream on a message channel", Takes::size | Takes::rewrite, listen_for_messages,
+              measure_messages},
 };
 
 }  // namespace

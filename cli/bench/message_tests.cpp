@@ -1,0 +1,165 @@
+// The client's first message is its plan. The server answers with its reason to refuse, or with no bytes.
+// During the test it answers each empty message likewise, and the client ends the test by disconnecting.
+
+#include "bench/message_tests.hpp"
+
+#include <algorithm>
+#include <vector>
+
+#include "bench/payload.hpp"
+#include "bench/timing.hpp"
+#include "mailbox.hpp"
+#include "text.hpp"
+#include "verbena/messages/message_channel.hpp"
+#include "wire.hpp"
+
+namespace verbena::cli {
+namespace {
+
+// A channel keeps a few large messages in each direction, whatever the plan said.
+constexpr std::uint64_t large_messages_kept = 2;
+// Leaves room for a plan, and for the reason to refuse one.
+constexpr std::uint64_t least_message_limit = 1024;
+
+EndpointGroup<MessageChannel>::Factory channels_for(std::uint64_t longest) {
+  const auto limit = std::clamp<std::uint64_t>(longest, least_message_limit, Plan::max_size);
+  return [options = MessageOptions{.max_message_size = static_cast<std::uint32_t>(limit)}] {
+    return std::make_shared<MessageChannel>(options);
+  };
+}
+
+// One side of a test. It sends and receives as the plan says.
+class Correspondent {
+ public:
+  Correspondent(MessageChannel& channel, const Plan& plan)
+      : channel_(channel), payload_(plan.payload), wait_(plan.wait), outgoing_(plan.size, std::byte{1}) {}
+
+  void send_next() {
+    if (payload_ != Payload::untouched) {
+      (payload_ == Payload::verified ? write_pattern : rewrite)(outgoing_, sent_++);
+    }
+    check(channel_.send(outgoing_, bench_patience, wait_));
+  }
+  void send_mark() { check(channel_.send({}, bench_patience, wait_)); }
+
+  MessageResult receive() {
+    MessageResult result = channel_.receive(bench_patience, wait_);
+    if (payload_ != Payload::untouched && result.message().size() != 0) {
+      examine(result.message().bytes());
+    }
+    return result;
+  }
+
+  void check(Result result) const {
+    if (!result) [[unlikely]] {
+      throw channel_.error().value_or(Error(result.code(), "exchange messages"));
+    }
+  }
+
+ private:
+  void examine(std::span<const std::byte> message) {
+    if (message.size() != outgoing_.size()) {
+      throw std::runtime_error("a message arrived with the wrong length");
+    }
+    if (payload_ == Payload::verified) {
+      check_pattern(message, received_++);
+    } else {
+      read_through(message);
+    }
+  }
+
+  MessageChannel& channel_;
+  Payload payload_;
+  WaitMode wait_;
+  std::vector<std::byte> outgoing_;
+  std::uint64_t sent_ = 0;
+  std::uint64_t received_ = 0;
+};
+
+class MessageServer final : public BenchServer {
+ public:
+  MessageServer(const Address& address, const ConnectionOptions& connection, const Admission& admission)
+      : admission_(admission),
+        group_(channels_for(admission.max_memory / large_messages_kept)),
+        listener_(group_.create_server_endpoint()) {
+    listener_->bind(address, {.connection = connection, .backlog = 16});
+  }
+
+  [[nodiscard]] SocketAddress address() const override { return listener_->local_address(); }
+
+  Plan serve(Timeout timeout) override {
+    for (const Deadline deadline = timeout.deadline();;) {
+      const auto client = listener_->accept(deadline);
+      if (const std::optional<Plan> plan = admit(*client)) {
+        answer(*client, *plan);
+        return *plan;
+      }
+    }
+  }
+
+ private:
+  std::optional<Plan> admit(MessageChannel& client) const {
+    MessageResult request = client.receive(connect_patience);
+    try {
+      return request ? std::optional(admission_.admit(request.message().bytes())) : std::nullopt;
+    } catch (const ProtocolError& error) {
+      if (client.send(std::as_bytes(std::span(std::string_view(error.what()))), connect_patience)) {
+        static_cast<void>(client.flush(connect_patience));
+      }
+      return std::nullopt;
+    }
+  }
+
+  static void answer(MessageChannel& channel, const Plan& plan) {
+    Correspondent client(channel, plan);
+    client.send_mark();
+    for (const bool echoes = plan.is_latency();;) {
+      MessageResult result = client.receive();
+      if (result.code() == Errc::disconnected) {
+        return;
+      }
+      client.check(result);
+      if (result.message().size() == 0) {
+        client.send_mark();
+      } else if (echoes) {
+        client.send_next();
+      }
+    }
+  }
+
+  Admission admission_;
+  EndpointGroup<MessageChannel> group_;
+  std::shared_ptr<ServerEndpoint<MessageChannel>> listener_;
+};
+
+}  // namespace
+
+std::unique_ptr<BenchServer> listen_for_messages(const Address& address, const ConnectionOptions& connection,
+                                                 const Admission& admission) {
+  return std::make_unique<MessageServer>(address, connection, admission);
+}
+
+Measurement measure_messages(const Address& address, const ConnectionOptions& connection, const Plan& plan) {
+  EndpointGroup group(channels_for(plan.size));
+  const auto channel = group.create_endpoint();
+  connect_with_greeting(*channel, address, {.connection = connection});
+
+  Correspondent server(*channel, plan);
+  server.check(channel->send(plan.encode(), bench_patience));
+  if (const Message refusal = channel->receive(bench_patience).throw_if_failed(); refusal.size() != 0) {
+    throw Error(Errc::rejected, "connect to " + address.to_string(), printable(refusal.text()));
+  }
+
+  const auto send_next = [&] { server.send_next(); };
+  const auto await_answer = [&] { server.check(server.receive()); };
+  const auto settle = [&] {
+    server.send_mark();
+    await_answer();
+  };
+  Measurement measurement = plan.is_latency() ? time_latency(plan.duration, 2, send_next, await_answer)
+                                              : time_throughput(plan.duration, 1, send_next, settle);
+  measurement.transport = channel->transport();
+  return measurement;
+}
+
+}  // namespace verbena::cli

@@ -1,0 +1,8 @@
+#pragma once
+
+// verbena's operations for standalone Asio. They take any completion token, and run on the caller's executor.
+// This is all headers: the library itself does not depend on Asio.
+
+#include "verbena/asio/endpoint.hpp"
+#include "verbena/asio/group.hpp"
+#include "verbena/asio/message_channel.hpp"

@@ -1,0 +1,117 @@
+#pragma once
+
+#include <asio/any_io_executor.hpp>
+#include <asio/execution_context.hpp>
+#include <asio/posix/stream_descriptor.hpp>
+#include <asio/post.hpp>
+#include <cstddef>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include "verbena/endpoints/endpoint_group.hpp"
+
+namespace verbena::detail {
+
+/// Runs a threadless group on an executor, for as long as any operation is outstanding.
+///
+/// Its lock guards the group's Asio objects. The group's hooks run under it, and may start operations.
+class AsioDriver : public std::enable_shared_from_this<AsioDriver> {
+ public:
+  explicit AsioDriver(asio::any_io_executor executor) : executor_(std::move(executor)) {}
+
+  [[nodiscard]] std::unique_lock<std::recursive_mutex> lock() { return std::unique_lock(mutex_); }
+  [[nodiscard]] const asio::any_io_executor& executor() const noexcept { return executor_; }
+
+  void open(EndpointGroupBase& group) {
+    readiness_.emplace(executor_, group.descriptor());
+    group_ = &group;
+  }
+
+  /// Closes the group, whose last hooks complete every operation. Idempotent.
+  void close() noexcept {
+    const auto held = lock();
+    if (EndpointGroupBase* const group = std::exchange(group_, nullptr)) {
+      readiness_->release();  // The descriptor is the group's.
+      readiness_.reset();
+      group->close();
+    }
+  }
+
+  void begin_operation() {
+    ++operations_;
+    if (!is_waiting_) {
+      schedule();
+    }
+  }
+
+  void end_operation() {
+    if (--operations_ == 0 && is_waiting_ && group_ != nullptr) {
+      readiness_->cancel();  // So that run() can return.
+    }
+  }
+
+ private:
+  void schedule() {
+    if (group_ != nullptr && !std::exchange(is_scheduled_, true)) {
+      asio::post(executor_, [self = shared_from_this()] { self->take_turn(self->is_scheduled_); });
+    }
+  }
+
+  // One round at a time, so that a busy connection leaves room for the executor's other work.
+  void take_turn(bool& cause) {
+    const auto held = lock();
+    cause = false;
+    const bool found_work = group_ != nullptr && group_->progress() != 0;
+    if (group_ == nullptr || operations_ == 0) {
+      return;
+    }
+    if (found_work || !group_->arm()) {
+      schedule();
+    } else if (!std::exchange(is_waiting_, true)) {
+      readiness_->async_wait(
+          asio::posix::descriptor_base::wait_read,
+          [self = shared_from_this()](auto /*code*/) { self->take_turn(self->is_waiting_); });
+    }
+  }
+
+  const asio::any_io_executor executor_;
+  std::recursive_mutex mutex_;
+  EndpointGroupBase* group_ = nullptr;
+  std::optional<asio::posix::stream_descriptor> readiness_;
+  std::size_t operations_ = 0;
+  bool is_scheduled_ = false;
+  bool is_waiting_ = false;
+};
+
+/// Closes an execution context's groups when it shuts down. A suspended coroutine often owns the very group
+/// that holds its handler, and nothing else would free either.
+class AsioDriverService final : public asio::execution_context::service {
+ public:
+  using key_type = AsioDriverService;
+  static inline asio::execution_context::id id;
+
+  explicit AsioDriverService(asio::execution_context& context) : service(context) {}
+
+  void add(const std::shared_ptr<AsioDriver>& driver) {
+    const std::scoped_lock lock(mutex_);
+    std::erase_if(drivers_, [](const auto& weak) { return weak.expired(); });
+    drivers_.push_back(driver);
+  }
+
+ private:
+  void shutdown() override {
+    for (const auto& weak : std::exchange(drivers_, {})) {
+      if (const auto driver = weak.lock()) {
+        driver->close();
+      }
+    }
+  }
+
+  std::mutex mutex_;
+  std::vector<std::weak_ptr<AsioDriver>> drivers_;
+};
+
+}  // namespace verbena::detail

@@ -1,0 +1,211 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <deque>
+#include <system_error>
+#include <tuple>
+#include <utility>
+
+#include "verbena/asio/connection.hpp"
+#include "verbena/endpoints/active_endpoint_group.hpp"
+
+namespace verbena {
+
+/// An endpoint whose requests are Asio operations. An AsioGroup makes it, and the last `shared_ptr` closes
+/// it. Thread-safe.
+///
+/// Requests are posted in the order in which they start. Each waits until the connection is up (a receive,
+/// until it is set up) and its queue has room. Its memory must stay valid until it completes, and the device
+/// never touches it afterwards. One that still waits takes any cancellation, and leaves no trace. One that is
+/// posted takes only terminal cancellation, which closes the connection.
+class AsioEndpoint : public AsioConnection<ActiveEndpoint> {
+ public:
+  /// Sends `source` into the peer's next receive. The signature is `void(std::error_code)`.
+  template <typename Token>
+  auto async_send(SliceList source, Token&& token) {
+    return async_post(verbena::send(std::move(source)), std::forward<Token>(token));
+  }
+  /// Writes `source` to the start of `target`. The signature is `void(std::error_code)`.
+  template <typename Token>
+  auto async_write(SliceList source, const RemoteBuffer& target, Token&& token) {
+    return async_post(verbena::write(std::move(source), target), std::forward<Token>(token));
+  }
+  /// Fills `target` from the start of `source`. The signature is `void(std::error_code)`.
+  template <typename Token>
+  auto async_read(SliceList target, const RemoteBuffer& source, Token&& token) {
+    return async_post(verbena::read(std::move(target), source), std::forward<Token>(token));
+  }
+  /// Receives one message. The signature is `void(std::error_code, std::size_t length)`.
+  template <typename Token>
+  auto async_receive(SliceList target, Token&& token) {
+    return submit<void(std::error_code, std::size_t), SelectLength>(
+        receives_, verbena::receive(std::move(target)), std::forward<Token>(token));
+  }
+  /// Adds to the aligned word at `target`. The signature is `void(std::error_code, std::uint64_t old)`.
+  template <typename Token>
+  auto async_fetch_add(const RemoteBuffer& target, std::uint64_t addend, Token&& token) {
+    return submit<void(std::error_code, std::uint64_t), SelectWord>(
+        sends_, verbena::fetch_add({}, target, addend), std::forward<Token>(token));
+  }
+  /// Sets the aligned word at `target` to `desired` if it equals `expected`.
+  /// The signature is `void(std::error_code, std::uint64_t old)`.
+  template <typename Token>
+  auto async_compare_swap(const RemoteBuffer& target, std::uint64_t expected, std::uint64_t desired,
+                          Token&& token) {
+    return submit<void(std::error_code, std::uint64_t), SelectWord>(
+        sends_, verbena::compare_swap({}, target, expected, desired), std::forward<Token>(token));
+  }
+  /// Any request, such as one with immediate data. The signature is `void(std::error_code)`.
+  template <typename Token>
+  auto async_post(const SendRequest& request, Token&& token) {
+    return submit<void(std::error_code), detail::DropValue>(sends_, request, std::forward<Token>(token));
+  }
+  /// A receive that shows its whole completion, whose id is not the request's.
+  /// The signature is `void(std::error_code, WorkCompletion)`.
+  template <typename Token>
+  auto async_post(const ReceiveRequest& request, Token&& token) {
+    return submit<void(std::error_code, WorkCompletion), SelectCompletion>(receives_, request,
+                                                                           std::forward<Token>(token));
+  }
+
+ private:
+  using ActiveEndpoint::post_receive;
+  using ActiveEndpoint::post_send;
+  using ActiveEndpoint::prepare_post_receive;
+  using ActiveEndpoint::prepare_post_send;
+
+  // A failed completion vouches for its id, but not for its opcode.
+  static constexpr std::uint64_t send_id = 0;
+  static constexpr std::uint64_t receive_id = 1;
+  static constexpr std::size_t word_size = sizeof(std::uint64_t);
+
+  struct Outcome {
+    WorkCompletion completion{};
+    std::uint64_t word = 0;
+  };
+  struct SelectLength {
+    std::tuple<std::size_t> operator()(const Outcome& outcome) const { return {outcome.completion.length()}; }
+  };
+  struct SelectWord {
+    std::tuple<std::uint64_t> operator()(const Outcome& outcome) const { return {outcome.word}; }
+  };
+  struct SelectCompletion {
+    std::tuple<WorkCompletion> operator()(const Outcome& outcome) const { return {outcome.completion}; }
+  };
+
+  template <typename Request>
+  struct Queue {
+    detail::AsioWaitingLine<Outcome, Request> waiting;
+    std::deque<detail::AsioOperationPointer<Outcome>> posted;
+    std::uint64_t completed = 0;
+    bool has_failed = false;  // What is still posted then waits for the connection to be closed.
+  };
+
+  template <typename Signature, typename Select, typename Request, typename Token>
+  auto submit(Queue<Request>& queue, Request request, Token&& token) {
+    return start<Signature, Outcome, Select>(
+        std::forward<Token>(token), [this, &queue, request = std::move(request)](auto operation) mutable {
+          if (const std::error_code code = refusal()) {
+            return operation->complete(code);
+          }
+          queue.waiting.push(std::move(operation), std::move(request));
+          post_waiting(queue);
+        });
+  }
+
+  template <typename Request>
+  void post_waiting(Queue<Request>& queue) {
+    while (!queue.waiting.empty() && !queue.has_failed) {
+      const Errc code = try_post(queue.waiting.next_request());
+      if (code == Errc::queue_full || code == Errc::not_connected || code == Errc::closed) {
+        return;  // A completion or a hook follows.
+      }
+      auto operation = queue.waiting.pop();
+      if (code != Errc::none) {
+        operation->complete(code);
+        continue;
+      }
+      close_on_terminal_cancellation(*operation);
+      queue.posted.push_back(std::move(operation));
+    }
+  }
+
+  Errc try_post(ReceiveRequest& request) {
+    request.id = receive_id;
+    return post_receive(request).code();
+  }
+
+  Errc try_post(SendRequest& request) {
+    if (!is_up()) {
+      return Errc::not_connected;
+    }
+    // Counted here, since the queue frees a slot as soon as the group has polled, and its word is read later.
+    if (sends_.posted.size() >= limits().sends) {
+      return Errc::queue_full;
+    }
+    const bool is_atomic = request.opcode == Opcode::fetch_add || request.opcode == Opcode::compare_swap;
+    if (is_atomic && request.local.slices().size() == 1 && request.local.slices().front().size() == 0) {
+      try {
+        words_ = words_ ? words_ : allocate(limits().sends * word_size);
+      } catch (const Error& error) {
+        return static_cast<Errc>(error.code().value());
+      }
+      request.local = words_.slice(word_offset(sends_.completed + sends_.posted.size()), word_size);
+    }
+    request.id = send_id;
+    request.flags |= SendFlags::signaled;
+    return post_send(request).code();
+  }
+
+  [[nodiscard]] std::size_t word_offset(std::uint64_t request_number) const {
+    return request_number % limits().sends * word_size;
+  }
+
+  template <typename Request>
+  void finish(Queue<Request>& queue, const Outcome& outcome) {
+    const CompletionStatus status = outcome.completion.status();
+    if (status != CompletionStatus::success && status != CompletionStatus::flushed) {
+      close_because(status);
+    }
+    queue.has_failed |= status != CompletionStatus::success;
+    if (!queue.has_failed) {
+      ++queue.completed;
+      queue.posted.front()->complete({}, outcome);
+      queue.posted.pop_front();
+      post_waiting(queue);
+    }
+  }
+
+  void on_completion(const WorkCompletion& completion) final {
+    Outcome outcome{.completion = completion};
+    if (completion.id() == receive_id) {
+      return finish(receives_, outcome);
+    }
+    if (words_ && (completion.opcode() == Opcode::fetch_add || completion.opcode() == Opcode::compare_swap)) {
+      std::memcpy(&outcome.word, words_.data() + word_offset(sends_.completed), word_size);
+    }
+    finish(sends_, outcome);
+  }
+
+  void on_set_up() final { post_waiting(receives_); }
+  void resume() final { post_waiting(sends_); }
+
+  void abandon(std::error_code cause) final {
+    const auto fail_all = [cause](auto& queue) {
+      for (const auto& operation : std::exchange(queue.posted, {})) {
+        operation->complete(cause);
+      }
+      queue.waiting.fail_all(cause);
+    };
+    fail_all(sends_);
+    fail_all(receives_);
+  }
+
+  Queue<SendRequest> sends_;
+  Queue<ReceiveRequest> receives_;
+  Buffer words_;  // Where atomics put their results: one word for each place in the send queue.
+};
+
+}  // namespace verbena

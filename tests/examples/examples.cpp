@@ -1,0 +1,61 @@
+#include <string>
+
+#include "support/support.hpp"
+
+namespace verbena::test {
+namespace {
+
+class Examples : public TargetTest {
+ protected:
+  void SetUp() override {
+    TargetTest::SetUp();
+    if (target().client != target().server) {
+      GTEST_SKIP() << "an example has both ends in one process, with one VERBENA_TRANSPORT";
+    }
+  }
+
+  static std::string transport() { return std::string(to_string(target().client)); }
+  static std::string connected() { return "connected over " + transport() + "\n"; }
+
+  static std::string output_of(const std::string& example) {
+    const Outcome outcome = run_command({EXAMPLES_DIRECTORY "/" + example, target().host},
+                                        {.environment = {"VERBENA_TRANSPORT=" + transport()}});
+    EXPECT_EQ(outcome.status, 0);
+    EXPECT_EQ(outcome.errors, "");
+    return outcome.output;
+  }
+};
+VERBENA_ON_EVERY_TARGET(Examples);
+
+TEST_P(Examples, Hello) {
+  if (!target().is_software()) {
+    GTEST_SKIP() << "it uses loopback, which no adapter serves";
+  }
+  EXPECT_EQ(output_of("hello"), "received \"hello, verbena\" over " + transport() + "\n");
+}
+
+TEST_P(Examples, SendAndReceive) {
+  EXPECT_EQ(output_of("send_receive"),
+            connected() + "remote -> REMOTE\ndirect -> DIRECT\nmemory -> MEMORY\naccess -> ACCESS\n");
+}
+
+TEST_P(Examples, ReadAndWrite) {
+  EXPECT_EQ(output_of("read_write"), connected() + "the server's memory holds \"written and read back\"\n");
+}
+
+TEST_P(Examples, Rpc) { EXPECT_EQ(output_of("rpc"), connected() + "16 clients got 20 right answers each\n"); }
+
+TEST_P(Examples, KeyValue) {
+  EXPECT_EQ(output_of("key_value"), connected() + "lemon: yellow\nverbena: purple\nthyme: not found\n");
+}
+
+TEST_P(Examples, CoroutineEcho) {
+  const std::string output = output_of("coroutine_echo");
+  for (const char* number : {"1", "2", "3"}) {
+    EXPECT_NE(output.find("echo over " + transport() + ": client " + number + "\n"), std::string::npos)
+        << output;
+  }
+}
+
+}  // namespace
+}  // namespace verbena::test

@@ -1,0 +1,3 @@
+verbena_test(verbena_message_tests active.cpp allocations.cpp bad_peers.cpp passive.cpp wire.cpp)
+# For messages/wire.hpp, which needs nothing linked.
+target_include_directories(verbena_message_tests PRIVATE ${PROJECT_SOURCE_DIR}/src)

@@ -1,0 +1,227 @@
+#include <deque>
+#include <future>
+#include <vector>
+
+#include "channel_test.hpp"
+
+namespace verbena::test {
+namespace {
+
+class Messages : public ChannelTest {
+ protected:
+  // The sender disconnects as soon as it may, so this also shows that flush() tells the truth.
+  static void stream(MessageChannel& from, MessageChannel& to, std::size_t count, std::size_t held_back = 0) {
+    auto sending = std::async(std::launch::async, [&] {
+      for (std::size_t number = 0; number < count; ++number) {
+        send_numbered(from, mixed_size(number), number);
+      }
+      from.flush(patience).throw_if_failed();
+      from.disconnect();
+    });
+    std::deque<Message> held;
+    for (std::size_t number = 0; number < count; ++number) {
+      held.push_back(next_message(to));
+      ASSERT_TRUE(is_numbered(held.back(), mixed_size(number), number));
+      if (held.size() > held_back) {
+        held.pop_front();
+      }
+    }
+    EXPECT_EQ(to.receive(patience).code(), Errc::disconnected);
+    sending.get();
+  }
+};
+VERBENA_ON_EVERY_TARGET(Messages);
+
+TEST_P(Messages, EverySizeArrivesWholeInBothDirections) {
+  const auto [client, server] = connect_pair();
+  for (const std::size_t size : {0U, 1U, 55U, 56U, 57U, 4095U, 4096U, 4097U, 65'536U, 1'000'003U}) {
+    send_numbered(*client, size, size);
+    const Message request = next_message(*server);
+    ASSERT_TRUE(is_numbered(request, size, size));
+    EXPECT_EQ(reinterpret_cast<std::uintptr_t>(request.bytes().data()) % 8, 0U);
+    ASSERT_OK(server->send(request.bytes(), patience));
+    ASSERT_TRUE(is_numbered(next_message(*client), size, size));
+  }
+}
+
+TEST_P(Messages, SmallAndLargeOnesStayInOrder) {
+  const auto [client, server] = connect_pair();
+  stream(*client, *server, scaled(5000));
+}
+
+TEST_P(Messages, AnyWindowWorksWhileAllButOnePlaceIsHeld) {
+  for (const std::uint32_t window : {1U, 2U, 5U, 64U}) {
+    const auto [client, server] = connect_pair({}, {.window = window});
+    stream(*client, *server, window + scaled(500), window - 1);
+  }
+}
+
+TEST_P(Messages, TheSmallestQueuesAndNoInlineDataAreEnough) {
+  sizes = {.sends = 1, .receives = 3 + spare_message_receives, .inline_bytes = 0};
+  const auto [client, server] = connect_pair({.window = 3}, {.small_message_size = 0, .window = 3});
+  stream(*client, *server, 10 + scaled(500));
+}
+
+TEST_P(Messages, BothSidesStreamAtOnce) {
+  const auto [client, server] = connect_pair({.window = 8}, {.small_message_size = 100, .window = 5});
+  const std::size_t count = scaled(3000);
+  const auto exchange = [count](MessageChannel& channel) {
+    for (std::size_t number = 0; number < count + 4; ++number) {
+      if (number < count) {
+        send_numbered(channel, mixed_size(number), number);
+      }
+      if (number >= 4) {
+        ASSERT_TRUE(is_numbered(next_message(channel), mixed_size(number - 4), number - 4));
+      }
+    }
+  };
+  auto other = std::async(std::launch::async, exchange, std::ref(*server));
+  exchange(*client);
+  other.get();
+}
+
+TEST_P(Messages, AFullWindowHoldsTheSenderBackUntilOneIsReleased) {
+  const auto [client, server] = connect_pair({}, {.window = 16});
+  std::vector<Message> held;
+  for (std::size_t number = 0; number < 16; ++number) {
+    send_numbered(*client, 8, number);
+    held.push_back(next_message(*server));
+  }
+  EXPECT_EQ(client->send(make_pattern(8, 99), 0s).code(), Errc::timed_out);
+  EXPECT_EQ(client->send(make_pattern(8, 99), a_moment).code(), Errc::timed_out);
+
+  for (std::size_t number = 16; number < 100; ++number) {
+    held[7].release();
+    send_numbered(*client, 8, number);
+    held[7] = next_message(*server);
+    ASSERT_TRUE(is_numbered(held[7], 8, number));
+  }
+  EXPECT_TRUE(is_numbered(held[0], 8, 0));
+  EXPECT_TRUE(is_numbered(held[15], 8, 15));
+  EXPECT_EQ(client->counters().receiver_not_ready, 0U);
+}
+
+TEST_P(Messages, ASenderThatNeverListensHasRoomForEveryUpdate) {
+  const auto [client, server] = connect_pair({}, {.window = 16});
+  for (std::size_t number = 0; number < 16; ++number) {
+    send_numbered(*client, number < 8 ? 5000 : 8, number);
+  }
+  for (std::size_t number = 0; number < 16; ++number) {
+    ASSERT_TRUE(is_numbered(next_message(*server), number < 8 ? 5000 : 8, number));
+  }
+  ASSERT_OK(server->flush(patience));
+  ASSERT_OK(client->flush(patience));
+  EXPECT_FALSE(server->error());
+}
+
+TEST_P(Messages, OneBeyondTheReceiversLimitIsRefusedAndTheChannelGoesOn) {
+  for (const std::uint32_t limit : {10U, 100'000U}) {
+    const auto [client, server] = connect_pair({}, {.max_message_size = limit});
+    EXPECT_EQ(client->max_send_size(), limit);
+    EXPECT_EQ(client->send(make_pattern(limit + 1, 0), patience).code(), Errc::message_too_large);
+    send_numbered(*client, limit, 1);
+    EXPECT_TRUE(is_numbered(next_message(*server), limit, 1));
+  }
+}
+
+TEST_P(Messages, OnesLongerThanTheReadAheadGoOneAtATime) {
+  if (in_guest()) {
+    GTEST_SKIP() << "megabytes are too slow under emulation";
+  }
+  constexpr std::size_t size = 5U << 20U;
+  const auto [client, server] = connect_pair();
+  const auto message = make_pattern(size, 1);
+  ASSERT_OK(client->send(message, patience));
+  EXPECT_EQ(client->send(message, 0s).code(), Errc::timed_out);
+  EXPECT_EQ(client->flush(0s).code(), Errc::timed_out);
+  const Message first = next_message(*server);
+  ASSERT_OK(client->send(message, patience));
+  EXPECT_TRUE(same_bytes(next_message(*server).bytes(), message));
+  EXPECT_TRUE(same_bytes(first.bytes(), message));
+}
+
+TEST_P(Messages, WhatArrivedComesOutBeforeTheDisconnect) {
+  const auto [client, server] = connect_pair();
+  EXPECT_EQ(server->receive(0s).code(), Errc::timed_out);
+  send_numbered(*client, 10, 0);
+  send_numbered(*client, 1000, 1);
+  ASSERT_OK(client->flush(patience));
+  client->disconnect();
+  ASSERT_TRUE(server->wait_for_disconnect(patience));
+
+  EXPECT_EQ(server->send({}, patience).code(), Errc::disconnected);
+  EXPECT_TRUE(is_numbered(next_message(*server), 10, 0));
+  EXPECT_TRUE(is_numbered(next_message(*server), 1000, 1));
+  EXPECT_ERROR(next_message(*server), Errc::disconnected, "receive a message");
+}
+
+TEST_P(Messages, CloseWakesABlockedSenderAndABlockedReceiver) {
+  const Pair pair = connect_pair({}, {.window = 1});
+  send_numbered(*pair.client, 1, 0);
+  const Message held = next_message(*pair.server);
+  auto sending = std::async(std::launch::async, [&] { return pair.client->send({}, patience).code(); });
+  auto receiving = std::async(std::launch::async, [&] { return pair.server->receive(patience).code(); });
+  EXPECT_EQ(sending.wait_for(a_moment), std::future_status::timeout);
+  pair.client->close();
+  EXPECT_EQ(sending.get(), Errc::closed);
+  EXPECT_EQ(receiving.get(), Errc::disconnected);
+}
+
+TEST_P(Messages, AMessageOutlivesItsChannelAndItsGroup) {
+  Pair pair = connect_pair();
+  send_numbered(*pair.client, 100, 0);
+  send_numbered(*pair.client, 100'000, 1);
+  const Message small = next_message(*pair.server);
+  const Message large = next_message(*pair.server);
+  pair = {};
+  servers.close();
+  EXPECT_TRUE(is_numbered(small, 100, 0));
+  EXPECT_TRUE(is_numbered(large, 100'000, 1));
+}
+
+TEST_P(Messages, CallsBeforeTheConnectionFail) {
+  const auto channel = clients.create_endpoint();
+  EXPECT_EQ(channel->send({}, patience).code(), Errc::not_connected);
+  EXPECT_EQ(channel->receive(patience).code(), Errc::not_connected);
+  EXPECT_ERROR(channel->max_send_size(), Errc::not_connected);
+  channel->close();
+  EXPECT_EQ(channel->flush(patience).code(), Errc::closed);
+}
+
+TEST_P(Messages, AWindowThatTheQueueCannotHoldNamesTheRemedy) {
+  const auto listener = listen(servers);
+  EXPECT_ERROR(connect(listener->local_address(), {.window = 1000}), Errc::invalid_argument,
+               "raise queue_sizes.receives");
+}
+
+TEST_P(Messages, AThreadlessGroupWorksToo) {
+  const auto listener = listen(servers);
+  EndpointGroup<MessageChannel> group({.threadless = true});
+  const auto client = group.create_endpoint();
+  client->connect(listener->local_address(), patience, connect_options());
+  stream(*client, *listener->accept(patience), scaled(500));
+}
+
+VERBENA_PEER(offer_and_linger) {
+  EndpointGroup<MessageChannel> group({.transports = Target::parse(arguments.at(0)).client});
+  const auto channel = group.create_endpoint();
+  channel->connect(arguments.at(1), patience);
+  send_numbered(*channel, 100'000, 0);
+  hear_parent();
+}
+
+TEST_P(Messages, ThePeersDeathEndsAWait) {
+  const auto listener = listen(servers);
+  auto peer =
+      ChildProcess::peer("offer_and_linger", {target().to_string(), listener->local_address().to_string()});
+  const auto server = listener->accept(patience);
+  EXPECT_TRUE(is_numbered(next_message(*server), 100'000, 0));
+  peer.kill();
+  // An adapter's kernel disconnects for a dead process, in good order.
+  const Errc cause = server->receive(patience).code();
+  EXPECT_TRUE(cause == Errc::connection_reset || cause == Errc::disconnected)
+      << make_error_code(cause).message();
+}
+
+}  // namespace
+}  // namespace verbena::test

@@ -1,0 +1,72 @@
+#include "messages/wire.hpp"
+
+#include <vector>
+
+#include "support/support.hpp"
+#include "verbena/messages/message_channel.hpp"
+
+namespace verbena::test {
+namespace {
+
+using messages::FrameHeader;
+using messages::FrameKind;
+
+std::vector<std::byte> octets(std::initializer_list<unsigned> values, std::size_t zeros = 0) {
+  std::vector<std::byte> bytes;
+  for (const unsigned value : values) {
+    bytes.push_back(static_cast<std::byte>(value));
+  }
+  bytes.resize(bytes.size() + zeros);
+  return bytes;
+}
+
+TEST(MessageWire, AHeaderHasTheDocumentedBytes) {
+  const FrameHeader header{.kind = FrameKind::update, .fetched = 5, .credits = 0x1234};
+  std::vector<std::byte> frame(FrameHeader::size, std::byte{0xff});
+  header.encode(frame.data());
+  EXPECT_TRUE(same_bytes(frame, octets({3, 5, 0x12, 0x34}, 4)));
+  EXPECT_EQ(FrameHeader::decode(frame), header);
+}
+
+TEST(MessageWire, EachKindOfFrameTakesOnlyItsOwnLength) {
+  for (std::size_t length = 4; length < 40; ++length) {
+    EXPECT_EQ(FrameHeader::decode(octets({1, 0, 0, 0}, length - 4)).has_value(), length >= 8) << length;
+    EXPECT_EQ(FrameHeader::decode(octets({2, 0, 0, 0}, length - 4)).has_value(), length == 28) << length;
+    EXPECT_EQ(FrameHeader::decode(octets({3, 0, 0, 1}, length - 4)).has_value(), length == 8) << length;
+  }
+}
+
+TEST(MessageWire, UnknownKindsReservedBitsAndEmptyUpdatesAreRefused) {
+  EXPECT_FALSE(FrameHeader::decode({}));
+  EXPECT_FALSE(FrameHeader::decode(octets({0, 0, 0, 1}, 4)));
+  EXPECT_FALSE(FrameHeader::decode(octets({4, 0, 0, 1}, 4)));
+  EXPECT_FALSE(FrameHeader::decode(octets({1, 0, 0, 0, 0, 0, 0, 1})));
+  EXPECT_FALSE(FrameHeader::decode(octets({3}, 7)));
+}
+
+TEST(MessageWire, AGreetingHasTheDocumentedBytesAndMayBePadded) {
+  const auto bytes = octets({'v', 'm', 's', '1', 0, 0, 0, 7, 0, 0, 1, 0, 0, 2, 0, 0}, 40);
+  const auto encoded =
+      messages::encode_greeting({.max_message_size = 0x20000, .small_message_size = 256, .window = 7});
+  EXPECT_TRUE(same_bytes(encoded, std::span(bytes).first(16)));
+  const MessageOptions options = messages::decode_greeting(bytes).value();
+  EXPECT_EQ(options.max_message_size, 0x20000U);
+  EXPECT_EQ(options.small_message_size, 256U);
+  EXPECT_EQ(options.window, 7U);
+}
+
+TEST(MessageWire, AGreetingThatIsShortForeignOrOutOfRangeIsRefused) {
+  auto good = messages::encode_greeting({});
+  EXPECT_FALSE(messages::decode_greeting(std::span(good).first(15)));
+  good[3] = std::byte{'2'};
+  EXPECT_FALSE(messages::decode_greeting(good));
+  for (const MessageOptions bad : {MessageOptions{.window = 0}, MessageOptions{.window = 16385},
+                                   MessageOptions{.small_message_size = (1U << 20U) + 1},
+                                   MessageOptions{.max_message_size = (1U << 30U) + 1}}) {
+    EXPECT_FALSE(messages::decode_greeting(messages::encode_greeting(bad)));
+    EXPECT_ERROR(MessageChannel(bad), Errc::invalid_argument, "window is");
+  }
+}
+
+}  // namespace
+}  // namespace verbena::test
