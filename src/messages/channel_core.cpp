@@ -157,7 +157,7 @@ Errc ChannelCore::send_offer(std::span<const std::byte> message) noexcept {
   try {
     MemoryRegion region = outgoing_pool_->take(message.size());
     std::memcpy(region.bytes().data(), message.data(), message.size());
-    const RemoteBuffer source = endpoint_.remote(region.slice(0, message.size()));
+    const RemoteBuffer source = region.remote().slice(0, message.size());
     const Errc code = send_frame(FrameKind::offer, source.encode());
     if (code == Errc::none) {
       offered_.push({.region = std::move(region), .size = message.size()});

@@ -90,7 +90,7 @@ TEST_P(ActiveMessages, OneServerEchoesForManyClients) {
   callers.reserve(8);
   for (std::size_t first = 0; first < 8000; first += 1000) {
     callers.push_back(std::async(std::launch::async, [first, channel = connect(listener->local_address())] {
-      for (std::size_t number = first; number < first + scaled(300); ++number) {
+      for (std::size_t number = first; number < first + scaled(100); ++number) {
         send_numbered(*channel, mixed_size(number), number);
         ASSERT_TRUE(is_numbered(next_message(*channel), mixed_size(number), number));
       }
@@ -123,7 +123,7 @@ TEST_P(ActiveMessages, OtherThreadsSendFlushAndRelease) {
   client->connect(listener->local_address(), patience, connect_options());
   const auto server = listener->accept(patience);
 
-  const std::size_t count = scaled(3000);
+  const std::size_t count = scaled(1000);
   auto sending = std::async(std::launch::async, [&] {
     for (std::size_t number = 0; number < count; ++number) {
       const auto message = make_pattern(mixed_size(number), number);

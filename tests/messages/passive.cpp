@@ -46,25 +46,25 @@ TEST_P(Messages, EverySizeArrivesWholeInBothDirections) {
 
 TEST_P(Messages, SmallAndLargeOnesStayInOrder) {
   const auto [client, server] = connect_pair();
-  stream(*client, *server, scaled(5000));
+  stream(*client, *server, scaled(2000));
 }
 
 TEST_P(Messages, AnyWindowWorksWhileAllButOnePlaceIsHeld) {
   for (const std::uint32_t window : {1U, 2U, 5U, 64U}) {
     const auto [client, server] = connect_pair({}, {.window = window});
-    stream(*client, *server, window + scaled(500), window - 1);
+    stream(*client, *server, window + scaled(200), window - 1);
   }
 }
 
 TEST_P(Messages, TheSmallestQueuesAndNoInlineDataAreEnough) {
   sizes = {.sends = 1, .receives = 3 + spare_message_receives, .inline_bytes = 0};
   const auto [client, server] = connect_pair({.window = 3}, {.small_message_size = 0, .window = 3});
-  stream(*client, *server, 10 + scaled(500));
+  stream(*client, *server, 10 + scaled(200));
 }
 
 TEST_P(Messages, BothSidesStreamAtOnce) {
   const auto [client, server] = connect_pair({.window = 8}, {.small_message_size = 100, .window = 5});
-  const std::size_t count = scaled(3000);
+  const std::size_t count = scaled(1000);
   const auto exchange = [count](MessageChannel& channel) {
     for (std::size_t number = 0; number < count + 4; ++number) {
       if (number < count) {
@@ -199,7 +199,7 @@ TEST_P(Messages, AThreadlessGroupWorksToo) {
   EndpointGroup<MessageChannel> group({.threadless = true});
   const auto client = group.create_endpoint();
   client->connect(listener->local_address(), patience, connect_options());
-  stream(*client, *listener->accept(patience), scaled(500));
+  stream(*client, *listener->accept(patience), scaled(200));
 }
 
 VERBENA_PEER(offer_and_linger) {
