@@ -1,0 +1,117 @@
+#include <asio/bind_executor.hpp>
+#include <asio/executor_work_guard.hpp>
+#include <asio/strand.hpp>
+#include <asio/use_future.hpp>
+#include <future>
+#include <thread>
+#include <vector>
+
+#include "asio_test.hpp"
+
+namespace verbena::test {
+namespace {
+
+class AsioMessages : public AsioTest<AsioMessageChannel> {};
+VERBENA_ON_EVERY_TARGET(AsioMessages);
+
+template <typename Value>
+Value get_in_time(std::future<Value> future) {
+  if (future.wait_for(patience) != std::future_status::ready) {
+    throw std::runtime_error("a future never became ready");
+  }
+  return future.get();
+}
+
+TEST_P(AsioMessages, FuturesWorkFromOtherThreadsWhileTwoRunTheContext) {
+  connect_pair();
+  context.restart();
+  const auto work = asio::make_work_guard(context);
+  const auto run = [this](const std::stop_token& stop) {
+    const std::stop_callback on_stop(stop, [this] { context.stop(); });
+    context.run();
+  };
+  const std::jthread first(run);
+  const std::jthread second(run);
+
+  const std::size_t count = scaled(500);
+  const auto size_of = [](std::size_t number) { return number % 5 == 0 ? 10'000 + number : number % 100; };
+  auto sending = std::async(std::launch::async, [&] {
+    for (std::size_t number = 0; number < count; ++number) {
+      get_in_time(client->async_send(make_pattern(size_of(number), number), asio::use_future));
+    }
+    get_in_time(client->async_flush(asio::use_future));
+    client->close();
+  });
+  for (std::size_t number = 0; number < count; ++number) {
+    const Message message = get_in_time(server->async_receive(asio::use_future));
+    ASSERT_TRUE(same_bytes(message.bytes(), make_pattern(size_of(number), number)));
+  }
+  EXPECT_THROW(get_in_time(server->async_receive(asio::use_future)), std::system_error);
+  sending.get();
+}
+
+TEST_P(AsioMessages, SendsWaitForTheWindowAndACancelledOneIsNeverSent) {
+  connect_pair();
+  const std::size_t window = MessageOptions().window;
+  const auto bytes = make_pattern(window + 2, 0);
+  std::vector<Awaited<>> sends(window + 2);
+  for (std::size_t size = 0; size < sends.size(); ++size) {
+    client->async_send(std::span(bytes).first(size), sends[size].handler());
+  }
+  EXPECT_EQ(finish(sends[window - 1]), success);
+  EXPECT_TRUE(stays_pending(sends[window]));
+  sends[window].cancel(asio::cancellation_type::total);
+  EXPECT_EQ(finish(sends[window]), aborted);
+
+  for (std::size_t index = 0; index <= window; ++index) {
+    Awaited<Message> received;
+    server->async_receive(received.handler());
+    ASSERT_EQ(finish(received), success);
+    EXPECT_EQ(received.value().size(), index < window ? index : window + 1);
+  }
+}
+
+TEST_P(AsioMessages, ACancelledReceiveTakesNothing) {
+  connect_pair();
+  Awaited<Message> cancelled;
+  Awaited<Message> next;
+  server->async_receive(cancelled.handler());
+  server->async_receive(next.handler());
+  cancelled.cancel(asio::cancellation_type::terminal);
+  EXPECT_EQ(finish(cancelled), aborted);
+  client->async_send({}, Awaited<>().handler());
+  EXPECT_EQ(finish(next), success);
+  EXPECT_TRUE(next.value());
+}
+
+TEST_P(AsioMessages, WhatArrivedComesOutBeforeTheDisconnect) {
+  connect_pair();
+  const auto bytes = make_pattern(50'000, 1);
+  Awaited<> flushed;
+  client->async_send(bytes, Awaited<>().handler());
+  client->async_flush(flushed.handler());
+  ASSERT_EQ(finish(flushed), success);
+  client.reset();
+
+  Awaited<Message> last;
+  Awaited<Message> end;
+  server->async_receive(last.handler());
+  server->async_receive(end.handler());
+  EXPECT_EQ(finish(end), Errc::disconnected);
+  EXPECT_TRUE(same_bytes(last.value().bytes(), bytes));
+}
+
+TEST_P(AsioMessages, AHandlerRunsOnItsOwnExecutor) {
+  connect_pair();
+  const auto strand = asio::make_strand(context);
+  bool ran_in_strand = false;
+  client->async_send({}, asio::bind_executor(strand, [&](std::error_code) {
+                       ran_in_strand = strand.running_in_this_thread();
+                     }));
+  context.restart();
+  context.run_for(patience);
+  EXPECT_TRUE(ran_in_strand);
+}
+
+}  // namespace
+}  // namespace verbena::test
