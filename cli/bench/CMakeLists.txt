@@ -4,8 +4,8 @@ verbena_sources(
   latency.cpp
   link.cpp
   local_peer.cpp
-  stream_tests.cpp
   message_tests.cpp
+  stream_tests.cpp
   table.cpp
   tests.cpp
   throughput.cpp

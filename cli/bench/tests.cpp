@@ -1,7 +1,7 @@
 #include <array>
 
-#include "bench/stream_tests.hpp"
 #include "bench/message_tests.hpp"
+#include "bench/stream_tests.hpp"
 #include "bench/test.hpp"
 #include "bench/verbs_tests.hpp"
 

@@ -6,3 +6,4 @@
 #include "verbena/asio/endpoint.hpp"
 #include "verbena/asio/group.hpp"
 #include "verbena/asio/message_channel.hpp"
+#include "verbena/asio/socket.hpp"

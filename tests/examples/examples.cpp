@@ -49,6 +49,13 @@ TEST_P(Examples, KeyValue) {
   EXPECT_EQ(output_of("key_value"), connected() + "lemon: yellow\nverbena: purple\nthyme: not found\n");
 }
 
+TEST_P(Examples, SelectorEcho) {
+  if (!target().is_software()) {
+    GTEST_SKIP() << "it uses loopback, which no adapter serves";
+  }
+  EXPECT_NE(output_of("selector_echo"), "");
+}
+
 TEST_P(Examples, CoroutineEcho) {
   const std::string output = output_of("coroutine_echo");
   for (const char* number : {"1", "2", "3"}) {

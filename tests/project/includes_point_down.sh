@@ -6,7 +6,7 @@ source "$(dirname "$0")/common.sh"
 # A file takes the first rule that matches its path. The rest of the line matches what it may include, of the
 # project's and of third parties'. The standard library and the system are open to all.
 public='verbena/(base|detail|verbs|cm)/'
-api='verbena/(base|verbs|cm|endpoints|sockets)/|verbena/[^/]+$'
+api='verbena/(base|verbs|cm|endpoints|messages|sockets)/|verbena/[^/]+$'
 seam='provider/[^/]+$'
 entry_points='provider/hardware/hardware.hpp|provider/software/software.hpp'
 rdma_core='infiniband/|rdma/'
@@ -16,9 +16,10 @@ include/verbena/base/            verbena/base/
 include/verbena/(detail|verbs)/  verbena/(base|detail|verbs)/
 include/verbena/cm/              $public
 include/verbena/endpoints/       $public|verbena/endpoints/
+include/verbena/messages/        $public|verbena/(endpoints|messages)/
 include/verbena/sockets/         $public|verbena/(endpoints|sockets)/
-include/verbena/asio.hpp         verbena/|asio
-include/verbena/verbena.hpp      $public|verbena/(endpoints|sockets)/
+include/verbena/asio(/|.hpp)     verbena/|asio
+include/verbena/verbena.hpp      $public|verbena/(endpoints|messages|sockets)/
 src/base/                        fmt/|base/|verbena/base/
 src/provider/hardware/           fmt/|base/|$public|$seam|provider/hardware/|$rdma_core
 src/provider/software/           fmt/|base/|$public|$seam|provider/software/|isa-l
@@ -26,6 +27,7 @@ src/$seam                        fmt/|base/|$public|$seam
 src/verbs/                       fmt/|base/|verbena/(base|detail|verbs)/|$seam|$entry_points|verbs/
 src/cm/                          fmt/|base/|$public|$seam|$entry_points|verbs/|cm/
 src/endpoints/                   fmt/|base/|$public|verbena/endpoints/|endpoints/
+src/messages/                    fmt/|base/|$public|verbena/(endpoints|messages)/|messages/
 src/sockets/                     fmt/|base/|$public|verbena/(endpoints|sockets)/|sockets/
 cli/                             $api|fmt/|CLI/|nlohmann/|isa-l|$within_cli
 examples/                        $api|asio|[^/]+$
