@@ -43,11 +43,14 @@ void require_any_of(TransportSet allowed) {
   }
   std::optional<Error> missing;
   for (const Transport transport : {Transport::shm, Transport::hardware}) {
-    if (allowed.contains(transport) && !(missing = why_unavailable(transport))) {
-      return;
+    if (allowed.contains(transport)) {
+      missing = why_unavailable(transport);
+      if (!missing) {
+        return;
+      }
     }
   }
-  throw missing.value();
+  throw Error(missing.value());
 }
 
 Binding::Binding(const SocketAddress& address, const ConnectionOptions& options) {

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "base/logging.hpp"
 #include "provider/software/barriers.hpp"
 #include "provider/software/lazy_array.hpp"
 #include "provider/software/random.hpp"

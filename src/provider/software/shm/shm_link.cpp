@@ -191,7 +191,7 @@ class ShmLink final : public Link {
       end(Error(Errc::rejected, "connect",
                 "the listener closed, or ran out of resources, without answering"));
     } else if (phase_ != Phase::established) {
-      end_in_good_order();
+      end(Error(Errc::connection_reset, "shake hands", "the peer hung up during the handshake"));
     } else if (session_->drain(); session_->peer_has_closed()) {
       end_in_good_order();
     } else {
