@@ -29,6 +29,7 @@ struct Deviation {
 // needs no entry, and the software device never gets one. docs/hardware.md says what each means for an
 // application.
 const std::vector<Deviation>& known_deviations() {
+  constexpr const char* cut_short = "a request that the peer cuts short ends in a local operation error";
   static const std::vector<Deviation> table{
       {"rxe*", "Failures.*", "it flushes a send or write whose local key is bad",
        OtherStatus{Status::local_protection_error, Status::flushed}},
@@ -48,6 +49,18 @@ const std::vector<Deviation>& known_deviations() {
        OtherStatus{Status::local_protection_error, Status::local_operation_error}},
       {"siw*", "Failures.AReceive*", "it calls a receive with a bad key a general error",
        OtherStatus{Status::local_protection_error, Status::general_error}},
+      {"siw*", "Failures.*", cut_short,
+       OtherStatus{Status::remote_access_error, Status::local_operation_error}},
+      {"siw*", "Failures.*", cut_short,
+       OtherStatus{Status::remote_operation_error, Status::local_operation_error}},
+      {"siw*", "Failures.*", cut_short,
+       OtherStatus{Status::remote_invalid_request, Status::local_operation_error}},
+      {"siw*", "Failures.QueuedAndLater*", "it may flush a request whose local key is bad",
+       OtherStatus{Status::local_protection_error, Status::flushed}},
+      {"siw*", "Transfers.AChainOfMixedRequestsCompletesInOrder",
+       "it completes a send or write ahead of an earlier read"},
+      {"siw*", "Completions.SolicitedOnlyIgnoresOtherMessages",
+       "it raises no solicited event, so verbena arms it for every completion"},
   };
   return table;
 }

@@ -1,6 +1,10 @@
 #include "provider/hardware/adapter.hpp"
 
+#include <sys/inotify.h>
+#include <unistd.h>
+
 #include <algorithm>
+#include <climits>
 #include <optional>
 
 #include "base/logging.hpp"
@@ -12,6 +16,8 @@
 
 namespace verbena::hardware {
 namespace {
+
+constexpr const char* device_files = "/dev/infiniband";
 
 void check_verb(int number, std::string_view operation) {
   if (number != 0) {
@@ -82,7 +88,7 @@ std::shared_ptr<Adapter> find_or_open(ibv_device& device) {
 }
 
 [[noreturn]] void throw_no_device() {
-  throw Error(Errc::unsupported, "find an RDMA device", "this machine has none",
+  throw Error(Errc::unsupported, "find an RDMA device", "this machine has no RDMA device",
               "load the adapter's driver and install ibverbs-providers, or allow the shm or tcp transport");
 }
 
@@ -134,6 +140,15 @@ std::shared_ptr<Adapter> Adapter::of(const rdma_cm_id& id) {
 Adapter::Adapter(Native<ibv_context> context)
     : Device(describe_adapter(*context)), context_(std::move(context)) {
   make_non_blocking(context_->async_fd);
+  // These two cannot take a device from its users. Their removal raises no event, and waits for everybody to
+  // close the device. The one sign of it is that the device file goes.
+  if (driver_of(*context_) != Driver::other) {
+    deletions_ = base::Descriptor::try_open([] { return ::inotify_init1(IN_NONBLOCK | IN_CLOEXEC); });
+    if (::inotify_add_watch(deletions_.get(), device_files, IN_DELETE) < 0) {
+      base::log(LogLevel::warning, "the removal of device {} would go unnoticed: inotify is unavailable",
+                description().name);
+    }
+  }
 }
 
 std::vector<PortInfo> Adapter::ports() const {
@@ -173,9 +188,16 @@ void Adapter::dispatch_events() {
   while (library().ibv_get_async_event(context_.get(), &event) == 0) {
     dispatch(event);
   }
-  if (errno != EAGAIN) {
+  if (errno != EAGAIN || has_lost_its_file()) {
     mark_removed();
   }
+}
+
+bool Adapter::has_lost_its_file() const {
+  std::array<char, sizeof(inotify_event) + NAME_MAX + 1> unread{};
+  return deletions_ && ::read(deletions_.get(), unread.data(), unread.size()) > 0 &&
+         ::access(fmt::format("{}/{}", device_files, std::data(context_->device->dev_name)).c_str(), F_OK) !=
+             0;
 }
 
 void Adapter::dispatch(ibv_async_event& event) {

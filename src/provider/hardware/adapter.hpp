@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <atomic>
 #include <memory>
 #include <vector>
@@ -27,6 +28,10 @@ class Adapter final : public provider::Device {
       provider::CompletionQueueSetup setup) override;
   [[nodiscard]] ibv_context* native_handle() const noexcept override { return context_.get(); }
 
+  /// Readable when dispatch_events() has work. The second may be -1.
+  [[nodiscard]] std::array<int, 2> descriptors() const noexcept {
+    return {context_->async_fd, deletions_.get()};
+  }
   /// Passes each waiting asynchronous event to what it affects. Only for the event thread.
   void dispatch_events();
 
@@ -36,8 +41,10 @@ class Adapter final : public provider::Device {
 
  private:
   void dispatch(ibv_async_event& event);
+  [[nodiscard]] bool has_lost_its_file() const;
 
   Native<ibv_context> context_;
+  base::Descriptor deletions_;
   std::atomic<bool> removed_ = false;
 };
 

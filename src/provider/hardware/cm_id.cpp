@@ -33,12 +33,6 @@ std::uint8_t receiver_not_ready_timer(std::uint8_t retries) noexcept {
   return retries == retry_forever ? under_one_millisecond : twenty_milliseconds;
 }
 
-bool is_soft_roce(ibv_context& context) noexcept {
-  constexpr std::uint32_t its_vendor_id = 0xffffff;
-  ibv_device_attr attributes{};
-  return library().ibv_query_device(&context, &attributes) == 0 && attributes.vendor_id == its_vendor_id;
-}
-
 template <typename Adjust>
 void move_queue_pair(rdma_cm_id& id, ibv_qp& queue_pair, ibv_qp_state state, Adjust adjust) {
   constexpr std::string_view operation = "set up a queue pair";
@@ -61,8 +55,8 @@ int bind_id(rdma_cm_id& id, const SocketAddress& address) {
   return library().rdma_bind_addr(&id, reinterpret_cast<sockaddr*>(&native)) == 0 ? 0 : errno;
 }
 
-void set_ipv6_only(rdma_cm_id& id, bool only) {
-  set_id_option(id, RDMA_OPTION_ID_AFONLY, only ? 1 : 0, "choose the IP versions to listen on");
+void keep_to_one_ip_version(rdma_cm_id& id) {
+  set_id_option(id, RDMA_OPTION_ID_AFONLY, 1, "choose the IP version to listen on");
 }
 
 void apply_options(rdma_cm_id& id, const ConnectionOptions& options) {
@@ -89,7 +83,7 @@ void connect_queue_pair(rdma_cm_id& id, ibv_qp& queue_pair, const ConnectionPara
     }
   });
   move_queue_pair(id, queue_pair, IBV_QPS_RTS, [&](ibv_qp_attr& attributes) {
-    if (is_soft_roce(*queue_pair.context)) {
+    if (driver_of(*queue_pair.context) == Driver::rxe) {
       // It takes 7 for "never give up", and so would wait for a dead peer for ever.
       attributes.retry_cnt = std::min<std::uint8_t>(attributes.retry_cnt, retry_forever - 1);
     }

@@ -16,7 +16,7 @@ inline constexpr int resolve_timeout_ms = 10000;
 /// Returns 0 or the `errno`. Binding an adapter's address also ties the id to that adapter.
 int bind_id(rdma_cm_id& id, const SocketAddress& address);
 
-void set_ipv6_only(rdma_cm_id& id, bool only);
+void keep_to_one_ip_version(rdma_cm_id& id);
 
 /// Sets the traffic class and the acknowledgement timeout.
 void apply_options(rdma_cm_id& id, const ConnectionOptions& options);

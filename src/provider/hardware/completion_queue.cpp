@@ -32,7 +32,8 @@ CompletionQueue::CompletionQueue(const std::shared_ptr<provider::Device>& adapte
           library().ibv_create_cq(adapter->native_handle(),
                                   with_room_for_probes(setup().capacity, adapter->description().limits), this,
                                   interrupts_->native_handle(), static_cast<int>(setup().completion_vector)),
-          "create a completion queue")) {}
+          "create a completion queue")),
+      misses_solicited_(driver_of(*adapter->native_handle()) == Driver::siw) {}
 
 CompletionQueue::~CompletionQueue() { interrupts_->destroy(std::move(native_)); }
 
@@ -106,8 +107,9 @@ bool CompletionQueue::collect() noexcept {
 
 Result CompletionQueue::arm(Notify which) noexcept {
   interrupt_due_.store(true);
-  return ibv_req_notify_cq(native_.get(), which == Notify::solicited ? 1 : 0) == 0 ? Errc::none
-                                                                                   : Errc::device_failure;
+  return ibv_req_notify_cq(native_.get(), which == Notify::solicited && !misses_solicited_ ? 1 : 0) == 0
+             ? Errc::none
+             : Errc::device_failure;
 }
 
 Result CompletionQueue::request_notify(Notify which) noexcept {

@@ -59,6 +59,7 @@ class CompletionQueue final : public provider::CompletionQueue {
 
   std::shared_ptr<Interrupts> interrupts_;
   Native<ibv_cq> native_;
+  const bool misses_solicited_;  // siw never raises such an event, and a spare one is better than none.
 
   std::mutex mutex_;  // Guards this group, and makes each queue pair see its completions in order.
   std::deque<WorkCompletion> taken_;

@@ -148,9 +148,10 @@ void EventThread::broadcast(const Adapter& adapter, EventType type, std::uint8_t
 void EventThread::run_once() {
   const auto open_adapters = adapters();
   std::vector<pollfd> descriptors;
-  descriptors.reserve(open_adapters.size() + 2);
   for (const auto& adapter : open_adapters) {
-    descriptors.push_back({.fd = adapter->native_handle()->async_fd, .events = POLLIN, .revents = 0});
+    for (const int descriptor : adapter->descriptors()) {
+      descriptors.push_back({.fd = descriptor, .events = POLLIN, .revents = 0});
+    }
   }
   descriptors.push_back({.fd = channel_->fd, .events = POLLIN, .revents = 0});
   descriptors.push_back({.fd = wake_.descriptor(), .events = POLLIN, .revents = 0});
@@ -161,11 +162,11 @@ void EventThread::run_once() {
   }
   // Adapters first, and one connection event a round: why a queue pair failed comes before its disconnect.
   for (std::size_t index = 0; index < open_adapters.size(); ++index) {
-    if (descriptors[index].revents != 0) {
+    if (descriptors[2 * index].revents != 0 || descriptors[(2 * index) + 1].revents != 0) {
       open_adapters[index]->dispatch_events();
     }
   }
-  if (descriptors[open_adapters.size()].revents != 0) {
+  if (descriptors[2 * open_adapters.size()].revents != 0) {
     dispatch_cm_event();
   }
   drop_removed_adapters();

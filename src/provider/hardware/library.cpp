@@ -62,6 +62,17 @@ Error verb_error(int number, std::string_view operation) {
   return base::errno_error(number == EIO ? ENODEV : number, operation);
 }
 
+Driver driver_of(ibv_context& context) noexcept {
+  constexpr std::uint32_t rxe_vendor = 0xffffff;
+  constexpr std::uint32_t siw_vendor = 0x626d74;
+  ibv_device_attr attributes{};
+  library().ibv_query_device(&context, &attributes);
+  if (attributes.vendor_id == rxe_vendor) {
+    return Driver::rxe;
+  }
+  return attributes.vendor_id == siw_vendor ? Driver::siw : Driver::other;
+}
+
 void make_non_blocking(int descriptor) {
   base::check_call(::fcntl(descriptor, F_SETFL, O_NONBLOCK), "make a descriptor non-blocking");
 }

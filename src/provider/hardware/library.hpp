@@ -3,6 +3,7 @@
 #include <infiniband/verbs.h>
 #include <rdma/rdma_cma.h>
 
+#include <cstdint>
 #include <memory>
 #include <string_view>
 
@@ -77,6 +78,11 @@ const Library& library();
 
 /// The Error for a verb that failed with `number`. It names the memlock limit where that may be the cause.
 Error verb_error(int number, std::string_view operation);
+
+/// The drivers whose departures from verbs are worked around.
+enum class Driver : std::uint8_t { other, rxe, siw };
+
+Driver driver_of(ibv_context& context) noexcept;
 
 /// rdma-core opens its descriptors blocking.
 void make_non_blocking(int descriptor);

@@ -6,38 +6,49 @@
 
 namespace verbena::hardware {
 
-Listener::Listener(const SocketAddress& address, const ConnectionOptions& options)
-    : options_(options), id_(EventThread::instance().create_id()) {
-  apply_options(*id_, options);
-  if (address.family() == AddressFamily::ipv6) {
-    set_ipv6_only(*id_, options.ipv6_only);
+Listener::Listener(const SocketAddress& address, const ConnectionOptions& options) : options_(options) {
+  rdma_cm_id& id = add_id(address);
+  address_ = SocketAddress::from_native(*rdma_get_local_addr(&id));
+  if (id.verbs != nullptr) {
+    adapter_ = Adapter::of(id);
   }
-  if (const int number = bind_id(*id_, address); number != 0) {
-    throw base::errno_error(number, "bind to " + address.to_string());
-  }
-  address_ = SocketAddress::from_native(*rdma_get_local_addr(id_.get()));
-  if (id_->verbs != nullptr) {
-    adapter_ = Adapter::of(*id_);
+  // An IPv6 id can take IPv4 clients too, but not on iWARP.
+  if (address.is_wildcard() && address.family() == AddressFamily::ipv6 && !options.ipv6_only) {
+    add_id(SocketAddress::wildcard(AddressFamily::ipv4, address_.port()));
   }
 }
 
 Listener::~Listener() { EventThread::instance().forget(key_); }
 
+rdma_cm_id& Listener::add_id(const SocketAddress& address) {
+  rdma_cm_id& id = *ids_.emplace_back(EventThread::instance().create_id());
+  apply_options(id, options_);
+  keep_to_one_ip_version(id);
+  if (const int number = bind_id(id, address); number != 0) {
+    throw base::errno_error(number, "bind to " + address.to_string());
+  }
+  return id;
+}
+
 void Listener::listen(std::uint32_t /*backlog*/, provider::RequestHandler handler) {
   const std::scoped_lock lock(mutex_);
   handler_ = std::move(handler);
   EventThread::instance().forget(key_);
-  key_ = EventThread::instance().watch(*id_, weak_from_this());
-  // The layer above keeps the backlog, and answers those that do not fit. Zero asks for the kernel's largest.
+  key_ = EventThread::instance().watch(*ids_.front(), weak_from_this());
   const std::string operation = "listen on " + address_.to_string();
-  base::check_call(library().rdma_listen(id_.get(), 0), operation);
+  for (const auto& id : ids_) {
+    id->context = ids_.front()->context;
+    // The layer above keeps the backlog, and answers those that do not fit. Zero asks for the kernel's
+    // largest.
+    base::check_call(library().rdma_listen(id.get(), 0), operation);
+  }
 }
 
 void Listener::close() noexcept {
   provider::RequestHandler handler;  // Destroyed after the lock is released.
   const std::scoped_lock lock(mutex_);
   handler.swap(handler_);
-  id_.reset();
+  ids_.clear();
 }
 
 void Listener::on_cm_event(CmEvent event) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <mutex>
+#include <vector>
 
 #include "provider/connection.hpp"
 #include "provider/hardware/event_thread.hpp"
@@ -22,13 +23,15 @@ class Listener final : public provider::Listener,
   void on_cm_event(CmEvent event) override;
 
  private:
+  rdma_cm_id& add_id(const SocketAddress& address);
+
   const ConnectionOptions options_;
   SocketAddress address_;
   std::weak_ptr<Adapter> adapter_;
   WatcherKey key_ = WatcherKey::none;
 
-  std::mutex mutex_;  // Guards all below.
-  Native<rdma_cm_id> id_;
+  std::mutex mutex_;                     // Guards all below.
+  std::vector<Native<rdma_cm_id>> ids_;  // One for each IP version.
   provider::RequestHandler handler_;
 };
 
