@@ -128,8 +128,8 @@ void Allocator::recycle_what_is_safe() noexcept {
 void Allocator::recycle(Allocation& allocation) noexcept {
   try {
     allocation.arena_->give_back(allocation.block_);
-  } catch (
-      const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): the range stays unused until the arena goes.
+  } catch (const std::bad_alloc&) {
+    base::log(LogLevel::warning, "out of memory: a freed block stays unused until its arena goes");
   }
   std::list<Arena>& series = series_.find(allocation.access_)->second;
   allocations_.erase(&allocation);
