@@ -11,7 +11,7 @@ constexpr int most_withheld_credits = 8;
 /// Takes a slot out of the table, if all of it is there. A grant does not say which slot it brings, so the
 /// device may be writing a later one just now: that shows as a zero in either word, and its own grant
 /// follows.
-[[gnu::no_sanitize("thread")]] Slot take_slot(SlotTable::value_type& entry) noexcept {
+__attribute__((no_sanitize("thread"))) Slot take_slot(SlotTable::value_type& entry) noexcept {
   volatile std::uint64_t* words = entry.data();
   const auto slot = std::bit_cast<Slot>(SlotTable::value_type{words[0], words[1]});
   if (slot.address == 0 || slot.length == 0) {

@@ -111,13 +111,16 @@ IoResult Stream::write(std::span<const std::span<const std::byte>> buffers, Time
   Wait wait{blocking ? timeout : Clock::duration::zero()};
   Remainder<const std::byte> rest(buffers);
   Lock lock(mutex_);
-  // Bytes that only go to the ring cost no poll, so poll when the ring is filling or something is held up.
-  if (phase_ == Phase::connected && (conduit_->has_unsent() || conduit_->space() < rest.front_size())) {
+  // A write polls only when it is held up: the room or the credit that it needs may have come already.
+  if (phase_ == Phase::connected && conduit_->space() < rest.front_size()) {
     drive();
   }
   while (write_obstacle() == Errc::none) {
     rest.feed([&](std::span<const std::byte> bytes) { return conduit_->put(bytes); });
     settle();
+    if (conduit_->has_unsent()) {
+      drive();
+    }
     if (rest.empty() || (amount == Amount::some && rest.done() != 0)) {
       return {Errc::none, rest.done()};
     }

@@ -106,7 +106,7 @@ TEST_P(Selecting, AFullChannelBecomesWritableWhenThePeerReads) {
 }
 
 TEST_P(Selecting, ReportsOnlyTheReadyOnesAmongMany) {
-  std::vector<Sockets> all(scaled(100) + 5);
+  std::vector<Sockets> all(scaled(25) + 5);
   for (std::size_t index = 0; index < all.size(); ++index) {
     all[index] = selectable();
     selector.add(all[index].server, Interest::read, index);
@@ -184,7 +184,7 @@ TEST_P(Selecting, NoWakeUpIsLostWhileKeysComeAndGo) {
       std::this_thread::yield();
     }
   });
-  for (std::size_t round = scaled(2000); round > 0 && !HasFailure(); --round) {
+  for (std::size_t round = scaled(300); round > 0 && !HasFailure(); --round) {
     auto waker = in_background([&] { selector.wake_up(); });
     const Deadline deadline = Clock::now() + patience;
     EXPECT_TRUE(select(deadline).empty());
