@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <cerrno>
+#include <cstddef>
 
 #include "provider/software/shm/layout.hpp"
 
@@ -15,9 +16,10 @@ class AbstractName {
  public:
   explicit AbstractName(std::string_view address) {
     native_.sun_family = AF_UNIX;
-    const auto written = fmt::format_to_n(&native_.sun_path[1], sizeof native_.sun_path - 1,
-                                          "verbena/shm{}/{}", layout_version, address);
-    size_ = static_cast<socklen_t>(written.out - reinterpret_cast<const char*>(&native_));
+    // Not format_to_n: clang and GCC mangle its helper differently, and libfmt 9 has only GCC's.
+    const std::size_t length = fmt::format("verbena/shm{}/{}", layout_version, address)
+                                   .copy(&native_.sun_path[1], sizeof native_.sun_path - 1);
+    size_ = static_cast<socklen_t>(offsetof(sockaddr_un, sun_path) + 1 + length);
   }
 
   [[nodiscard]] const sockaddr* native() const noexcept {
