@@ -21,7 +21,7 @@ constexpr auto responder_silence = 500ms;
 /// siw sends its Reply before it listens, so a prompt first FPDU may lie unread until more bytes come.
 constexpr auto first_nudge = 50ms;
 constexpr auto last_nudge = 3200ms;
-/// How long a closed connection waits for the peer to close too.
+/// How long a closed connection waits for a peer that neither takes data nor closes too.
 constexpr auto linger = 10s;
 
 /// The data path, which exists from the end of the handshake until the connection ends.
@@ -121,8 +121,7 @@ class TcpLink final : public Link {
 
   void on_timer() override {
     if (closing_) {
-      // The timer may be an earlier one that had already fired.
-      Clock::now() >= linger_deadline_ ? host_.on_finished() : host_.set_timer(linger_deadline_);
+      on_linger_timer();
     } else if (stream_) {
       on_stream_timer();
     }
@@ -136,7 +135,8 @@ class TcpLink final : public Link {
   }
 
   [[nodiscard]] Unsettled unsettled() const noexcept override {
-    return output_.is_empty() && is_acknowledged(socket_) ? Unsettled::nothing : Unsettled::data_in_flight;
+    return output_.is_empty() && unacknowledged_bytes(socket_) <= 1 ? Unsettled::nothing
+                                                                    : Unsettled::data_in_flight;
   }
 
  private:
@@ -252,11 +252,26 @@ class TcpLink final : public Link {
   void start_closing() {
     stream_.reset();
     closing_ = true;
-    linger_deadline_ = Clock::now() + linger;
-    host_.set_timer(linger_deadline_);
     wind_down();
+    start_lingering();
     // A handshake that broke down has no data to protect, and its peer must not tie up a descriptor.
     if (handshake_.state() != Handshake::State::done) {
+      host_.on_finished();
+    }
+  }
+
+  void start_lingering() {
+    lingering_bytes_ = unacknowledged_bytes(socket_);
+    linger_deadline_ = Clock::now() + linger;
+    host_.set_timer(linger_deadline_);
+  }
+
+  void on_linger_timer() {
+    if (Clock::now() < linger_deadline_) {
+      host_.set_timer(linger_deadline_);  // This was the stream's timer, which had already fired.
+    } else if (unacknowledged_bytes(socket_) != lingering_bytes_) {
+      start_lingering();  // The path is slow, but it moves.
+    } else {
       host_.on_finished();
     }
   }
@@ -281,6 +296,7 @@ class TcpLink final : public Link {
   Handshake handshake_;
   std::chrono::milliseconds nudge_ = first_nudge;
   Deadline linger_deadline_;
+  int lingering_bytes_ = 0;
   bool closing_ = false;
   bool sent_fin_ = false;
 };

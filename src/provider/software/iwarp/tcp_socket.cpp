@@ -47,10 +47,10 @@ std::uint32_t payload_per_tcp_segment(const base::Descriptor& socket) noexcept {
       std::clamp<int>((segment_size - overhead) & ~3, smallest, max_sent_payload));
 }
 
-bool is_acknowledged(const base::Descriptor& socket) noexcept {
+int unacknowledged_bytes(const base::Descriptor& socket) noexcept {
   int unacknowledged = 0;
   ::ioctl(socket.get(), SIOCOUTQ, &unacknowledged);
-  return unacknowledged <= 1;  // A FIN counts as one.
+  return unacknowledged;
 }
 
 }  // namespace verbena::software::iwarp

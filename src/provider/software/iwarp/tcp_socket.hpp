@@ -13,7 +13,7 @@ void configure_socket(const base::Descriptor& socket, const ConnectionOptions& o
 /// The most payload with which an FPDU fits one TCP segment, as RFC 5044 section 4.5 advises.
 std::uint32_t payload_per_tcp_segment(const base::Descriptor& socket) noexcept;
 
-/// Whether the peer's TCP has acknowledged every byte that was written.
-bool is_acknowledged(const base::Descriptor& socket) noexcept;
+/// How many written bytes the peer's TCP has yet to acknowledge. A FIN counts as one.
+int unacknowledged_bytes(const base::Descriptor& socket) noexcept;
 
 }  // namespace verbena::software::iwarp
