@@ -53,7 +53,7 @@ TEST_P(Examples, SelectorEcho) {
   if (!target().is_software()) {
     GTEST_SKIP() << "it uses loopback, which no adapter serves";
   }
-  EXPECT_NE(output_of("selector_echo"), "");
+  EXPECT_TRUE(output_of("selector_echo").starts_with("one thread echoed "));
 }
 
 TEST_P(Examples, CoroutineEcho) {
