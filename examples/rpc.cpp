@@ -15,7 +15,7 @@ using namespace std::chrono_literals;
 namespace {
 
 constexpr std::size_t client_count = 16;
-constexpr std::size_t calls_each = 20;
+constexpr std::size_t calls_each = 10;
 
 std::uint64_t sum_of(std::span<const std::byte> request) {
   std::uint64_t sum = 0;
@@ -49,7 +49,7 @@ class Session : public verbena::ActiveMessageChannel {
 
 void call_repeatedly(verbena::MessageChannel& server) {
   for (std::size_t call = 0; call < calls_each; ++call) {
-    std::vector<std::uint32_t> terms(call * call * 10);  // From no bytes to 14 KB.
+    std::vector<std::uint32_t> terms(call * call * 30);  // From no bytes to 10 KB.
     std::iota(terms.begin(), terms.end(), 1);
     server.send(std::as_bytes(std::span(terms)), 10s).throw_if_failed();
 

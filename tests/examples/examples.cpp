@@ -18,8 +18,9 @@ class Examples : public TargetTest {
   static std::string connected() { return "connected over " + transport() + "\n"; }
 
   static std::string output_of(const std::string& example) {
-    const Outcome outcome = run_command({EXAMPLES_DIRECTORY "/" + example, target().host},
-                                        {.environment = {"VERBENA_TRANSPORT=" + transport()}});
+    auto process = ChildProcess::command({EXAMPLES_DIRECTORY "/" + example, target().host},
+                                         {.environment = {"VERBENA_TRANSPORT=" + transport()}});
+    const Outcome outcome = process.finish(in_guest() ? 4 * patience : patience);
     EXPECT_EQ(outcome.status, 0);
     EXPECT_EQ(outcome.errors, "");
     return outcome.output;
@@ -43,7 +44,7 @@ TEST_P(Examples, ReadAndWrite) {
   EXPECT_EQ(output_of("read_write"), connected() + "the server's memory holds \"written and read back\"\n");
 }
 
-TEST_P(Examples, Rpc) { EXPECT_EQ(output_of("rpc"), connected() + "16 clients got 20 right answers each\n"); }
+TEST_P(Examples, Rpc) { EXPECT_EQ(output_of("rpc"), connected() + "16 clients got 10 right answers each\n"); }
 
 TEST_P(Examples, KeyValue) {
   EXPECT_EQ(output_of("key_value"), connected() + "lemon: yellow\nverbena: purple\nthyme: not found\n");
