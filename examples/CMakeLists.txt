@@ -27,6 +27,8 @@ find_path(ASIO_INCLUDE_DIR asio.hpp)
 if(ASIO_INCLUDE_DIR)
   verbena_example(coroutine_echo)
   target_include_directories(coroutine_echo SYSTEM PRIVATE ${ASIO_INCLUDE_DIR})
+  # Asio 1.22 does not find standard coroutines in Clang by itself.
+  target_compile_definitions(coroutine_echo PRIVATE ASIO_HAS_CO_AWAIT=1 ASIO_HAS_STD_COROUTINE=1)
 else()
   message(STATUS "Standalone Asio was not found, so coroutine_echo is left out")
 endif()

@@ -50,7 +50,7 @@ class Correspondent {
     return result;
   }
 
-  void check(Result result) const {
+  void check(const Result& result) const {
     if (!result) [[unlikely]] {
       throw channel_.error().value_or(Error(result.code(), "exchange messages"));
     }
