@@ -7,6 +7,7 @@
 #include <cctype>
 #include <charconv>
 #include <cmath>
+#include <memory>
 #include <optional>
 #include <stdexcept>
 
@@ -28,7 +29,8 @@ std::optional<Quantity> split_quantity(std::string_view text) {
   text = trim(text);
   const char* const end = text.data() + text.size();
   Quantity quantity;
-  const auto [rest, error] = std::from_chars(text.data(), end, quantity.number, std::chars_format::fixed);
+  const auto [rest, error] =
+      std::from_chars(std::to_address(text.begin()), end, quantity.number, std::chars_format::fixed);
   if (error != std::errc() || !std::isfinite(quantity.number)) {
     return std::nullopt;
   }
@@ -72,7 +74,7 @@ std::uint64_t parse_number(std::string_view text, std::uint64_t least, std::uint
   const std::string_view digits = trim(text);
   const char* const end = digits.data() + digits.size();
   std::uint64_t number = 0;
-  const auto [rest, error] = std::from_chars(digits.data(), end, number);
+  const auto [rest, error] = std::from_chars(std::to_address(digits.begin()), end, number);
   if (error != std::errc() || rest != end || number < least || number > most) {
     throw std::invalid_argument(fmt::format("'{}' is not a whole number from {} to {}", text, least, most));
   }

@@ -18,11 +18,11 @@ class File {
   File& operator=(const File&) = delete;
 
  protected:
-  explicit File(std::string name) : name_(std::move(name)) {}
+  explicit File(std::string name) : given_name(std::move(name)) {}
   ~File();
 
-  std::string name_;
-  int descriptor_ = -1;
+  std::string given_name;
+  int descriptor = -1;
 };
 
 /// What is sent: a file, a device or a pipe. `-` is the standard input.
