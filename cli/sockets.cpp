@@ -1,6 +1,7 @@
 #include "sockets.hpp"
 
 #include "command.hpp"
+#include "mailbox.hpp"
 
 namespace verbena::cli {
 namespace {
@@ -11,7 +12,7 @@ auto try_each_address(const Address& address, const ConnectionOptions& connectio
   if (!connection.crc) {
     throw UsageError("--no-crc does not apply to sockets, which always ask for the checksum");
   }
-  const std::vector<SocketAddress> candidates = address.resolve(default_connect_timeout);
+  const std::vector<SocketAddress> candidates = address.resolve(connect_patience);
   for (const SocketAddress& candidate : std::span(candidates).first(candidates.size() - 1)) {
     try {
       return attempt(candidate);
@@ -37,12 +38,12 @@ ServerSocket listen_for_sockets(const Address& address, const ConnectionOptions&
 Socket connect_socket(const Address& address, const ConnectionOptions& connection) {
   return try_each_address(address, connection, [&](const SocketAddress& candidate) {
     Socket socket = open_socket(candidate.family(), connection.transports);
-    socket.connect(candidate);
+    socket.connect(candidate, connect_patience);
     return socket;
   });
 }
 
-void check_socket(const Socket& socket, Result result, std::string_view operation) {
+void check_socket(const Socket& socket, const Result& result, std::string_view operation) {
   if (!result) [[unlikely]] {
     const std::optional<Error> detail = socket.error();
     throw detail && detail->code() == result.code() ? *detail : Error(result.code(), operation);

@@ -14,6 +14,6 @@ ServerSocket listen_for_sockets(const Address& address, const ConnectionOptions&
 Socket connect_socket(const Address& address, const ConnectionOptions& connection);
 
 /// Throws if `result` is a failure, with all that `socket` knows about it.
-void check_socket(const Socket& socket, Result result, std::string_view operation);
+void check_socket(const Socket& socket, const Result& result, std::string_view operation);
 
 }  // namespace verbena::cli

@@ -7,6 +7,7 @@ verbena_test(
   exchange_test.cpp
   listener_test.cpp
   ping_test.cpp
+  stream_test.cpp
   usage_test.cpp
   values_test.cpp
   LIBRARIES verbena_cli_core)
