@@ -53,11 +53,12 @@ QueueAssignment EndpointGroupBase::create_completion_queue(Endpoint& /*endpoint*
           .use = QueueUse::exclusive};
 }
 
-// NOLINTNEXTLINE(performance-unnecessary-value-param): overrides change the options.
+// NOLINTBEGIN(performance-unnecessary-value-param): overrides change the options.
 QueuePair EndpointGroupBase::create_queue_pair(Endpoint& /*endpoint*/, const ConnectionId& id,
                                                const ProtectionDomain& domain, QueuePairOptions options) {
   return id.create_queue_pair(domain, options);
 }
+// NOLINTEND(performance-unnecessary-value-param)
 
 void EndpointGroupBase::dispatch(const std::shared_ptr<Endpoint>& endpoint, EventType event) {
   run_hook(*endpoint, event);
