@@ -43,7 +43,7 @@ template <typename State, typename Answer>
 Answer ask(const BasicSocket& socket, Answer (State::*question)() const,
            std::type_identity_t<Answer> otherwise = {}) {
   const auto* state = Inside::live_or_null<State>(socket);
-  return state != nullptr ? (state->*question)() : otherwise;
+  return state != nullptr ? (state->*question)() : std::move(otherwise);
 }
 
 }  // namespace

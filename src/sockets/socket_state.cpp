@@ -16,8 +16,11 @@ TransportSet require_available(TransportSet transports, std::string_view operati
   std::optional<Error> missing;
   // Hardware comes last, since asking about it loads rdma-core.
   for (const Transport transport : {Transport::tcp, Transport::shm, Transport::hardware}) {
-    if (allowed.contains(transport) && !(missing = why_unavailable(transport))) {
-      return allowed;
+    if (allowed.contains(transport)) {
+      missing = why_unavailable(transport);
+      if (!missing) {
+        return allowed;
+      }
     }
   }
   throw Error(Errc::unsupported, operation, missing.value().cause(), missing.value().remedy());

@@ -15,6 +15,8 @@ namespace verbena::sockets {
 /// A selector's key, as a socket sees it. Sockets call it under their own lock.
 class Watcher {
  public:
+  virtual ~Watcher() = default;
+
   /// The socket is ready for what the watcher was parked for.
   virtual void on_ready() noexcept = 0;
   virtual void on_closed() noexcept = 0;
@@ -23,7 +25,6 @@ class Watcher {
   Watcher() = default;
   Watcher(const Watcher&) = default;
   Watcher& operator=(const Watcher&) = default;
-  ~Watcher() = default;
 };
 
 /// What streams and listeners share: options, the connection id, and the way to selectors. Thread-safe.

@@ -44,14 +44,14 @@ std::array<std::byte, Greeting::encoded_size> Greeting::encode() const noexcept 
 Greeting Greeting::decode(std::span<const std::byte> bytes) {
   constexpr std::string_view operation = "read the peer's rsocket greeting";
   if (bytes.size() < encoded_size) {
-    base::fail(Errc::protocol_error, operation, "it has {} bytes, not {}: the peer is not a socket",
+    base::fail(Errc::protocol_error, operation, "the peer is not a socket: its greeting has {} bytes, not {}",
                bytes.size(), encoded_size);
   }
   EncodedGreeting encoded{};
   std::memcpy(&encoded, bytes.data(), encoded_size);
   if (encoded.version != protocol_version) {
-    base::fail(Errc::protocol_error, operation, "its version is {}, not {}", encoded.version,
-               protocol_version);
+    base::fail(Errc::protocol_error, operation, "the peer speaks version {} of rsockets, not {}",
+               encoded.version, protocol_version);
   }
   const Greeting greeting{.big_endian = (encoded.flags & flag_big_endian) != 0,
                           .extended = (encoded.flags & flag_extended) != 0,
@@ -60,11 +60,12 @@ Greeting Greeting::decode(std::span<const std::byte> bytes) {
                           .first_buffer = encoded.first_buffer.in_byte_order(true)};
   if (greeting.credits == 0 || greeting.table.length < slot_count) {
     base::fail(Errc::protocol_error, operation,
-               "it offers {} credits and {} slots, but needs at least 1 and {}", greeting.credits,
+               "the peer offers {} credits and {} slots, but needs at least 1 and {}", greeting.credits,
                greeting.table.length, slot_count);
   }
   if (greeting.first_buffer.length == 0 || greeting.first_buffer.wraps()) {
-    throw Error(Errc::protocol_error, operation, "its first buffer is empty, or runs past the end of memory");
+    throw Error(Errc::protocol_error, operation,
+                "the peer's first buffer is empty, or runs past the end of memory");
   }
   return greeting;
 }

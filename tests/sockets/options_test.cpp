@@ -12,6 +12,7 @@ class Options : public TargetTest {
   static void expect_transfer(Sockets sockets, std::size_t size) {
     auto writer = in_background([&] { write_pattern(sockets.client, size, 3); });
     expect_pattern(sockets.server, size, 3);
+    writer.get();
     EXPECT_OK(sockets.server.write_all("ok"));
     EXPECT_EQ(read_text(sockets.client, 2), "ok");
   }

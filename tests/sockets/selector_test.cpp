@@ -5,7 +5,7 @@
 
 #include <array>
 #include <atomic>
-#include <set>
+#include <thread>
 
 #include "fixture.hpp"
 
@@ -189,8 +189,10 @@ TEST_P(Selecting, NoWakeUpIsLostWhileKeysComeAndGo) {
     const Deadline deadline = Clock::now() + patience;
     EXPECT_TRUE(select(deadline).empty());
     EXPECT_LT(Clock::now(), deadline);
+    waker.get();
   }
   finished = true;
+  churn.get();
 }
 
 TEST_P(Selecting, CloseWakesASelect) {

@@ -18,6 +18,9 @@ TEST_P(Streams, BulkDataCrossesBothWaysAtOnce) {
   auto down = in_background([&] { write_pattern(ends.server, size, 2); });
   auto reader = in_background([&] { expect_pattern(ends.client, size, 2); });
   expect_pattern(ends.server, size, 1);
+  up.get();
+  down.get();
+  reader.get();
 }
 
 TEST_P(Streams, SmallWritesNeedNoReaderAndNoFurtherCall) {

@@ -2,7 +2,8 @@
 
 #include <endian.h>
 
-#include <cstring>
+#include <algorithm>
+#include <bit>
 
 #include "fixture.hpp"
 #include "support/verbs/side.hpp"
