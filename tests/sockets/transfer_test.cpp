@@ -52,7 +52,7 @@ TEST_P(Streams, ScatterAndGatherFillEveryBufferInOrder) {
   std::vector<std::byte> sink(source.size());
   const std::span into(sink);
   const std::array<std::span<std::byte>, 3> places{into.first(10'001), {}, into.subspan(10'001)};
-  ASSERT_TRUE(eventually([&server = server, &sink] { return server.available() == sink.size(); }));
+  ASSERT_TRUE(eventually([&reader = server, &sink] { return reader.available() == sink.size(); }));
   EXPECT_EQ(server.read(places, patience).count(), sink.size());
   EXPECT_TRUE(same_bytes(sink, source));
   EXPECT_EQ(server.available(), 0U);
@@ -63,7 +63,7 @@ TEST_P(Streams, ATimeoutLosesNothing) {
   EXPECT_EQ(next_read(server, 10ms), Errc::timed_out);
   EXPECT_EQ(next_read(server, 0s), Errc::timed_out);
   EXPECT_OK(client.write_all("abc"));
-  ASSERT_TRUE(eventually([&server = server] { return server.available() == 3; }));
+  ASSERT_TRUE(eventually([&reader = server] { return reader.available() == 3; }));
   std::array<std::byte, 5> buffer{};
   const IoResult partial = server.read_exactly(buffer, 10ms);
   EXPECT_EQ(partial.code(), Errc::timed_out);
