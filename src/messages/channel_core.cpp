@@ -14,7 +14,7 @@ using messages::SendRing;
 
 static_assert(messages::offer_size == RemoteBuffer::encoded_size);
 
-const MessageOptions& checked(const MessageOptions& options) {
+MessageOptions checked(const MessageOptions& options) {
   if (!messages::is_valid(options)) {
     base::fail(Errc::invalid_argument, "create a message channel",
                "window is {} (1 to {}), small_message_size {} (up to {}), and max_message_size {} (up to {})",
