@@ -47,6 +47,7 @@ const std::vector<Deviation>& known_deviations() {
       {"rxe*", "Completions.AFailureCountsAsSolicited", "a failure raises no solicited event"},
       {"siw*", "Failures.*", "it calls a bad local key an operation error",
        OtherStatus{Status::local_protection_error, Status::local_operation_error}},
+      {"siw*", "Failures.TheQueuePairRemembersItsFirstError", "it calls a bad local key an operation error"},
       {"siw*", "Failures.AReceive*", "it calls a receive with a bad key a general error",
        OtherStatus{Status::local_protection_error, Status::general_error}},
       {"siw*", "Failures.*", cut_short,
@@ -59,7 +60,7 @@ const std::vector<Deviation>& known_deviations() {
        OtherStatus{Status::local_protection_error, Status::flushed}},
       {"siw*", "Transfers.AChainOfMixedRequestsCompletesInOrder",
        "it completes a send or write ahead of an earlier read"},
-      {"siw*", "Completions.SolicitedOnlyIgnoresOtherMessages",
+      {"siw*", "@(Completions.SolicitedOnlyIgnoresOtherMessages|Methods.ANotificationRequestArmsOnEachRun)",
        "it raises no solicited event, so verbena arms it for every completion"},
   };
   return table;

@@ -140,9 +140,17 @@ std::shared_ptr<Adapter> Adapter::of(const rdma_cm_id& id) {
 Adapter::Adapter(Native<ibv_context> context)
     : Device(describe_adapter(*context)), context_(std::move(context)) {
   make_non_blocking(context_->async_fd);
-  // These two cannot take a device from its users. Their removal raises no event, and waits for everybody to
-  // close the device. The one sign of it is that the device file goes.
-  if (driver_of(*context_) != Driver::other) {
+  const Driver driver = driver_of(*context_);
+  // siw's library takes a queue that the kernel maps at offset 0x90000 for a failure. This one covers that
+  // offset.
+  if (driver == Driver::siw) {
+    constexpr int one_mebibyte_of_completions = 32768;
+    placeholder_.reset(
+        library().ibv_create_cq(context_.get(), one_mebibyte_of_completions, nullptr, nullptr, 0));
+  }
+  // rxe and siw cannot take a device from its users. Their removal raises no event, and waits for everybody
+  // to close the device. The one sign of it is that the device file goes.
+  if (driver != Driver::other) {
     deletions_ = base::Descriptor::try_open([] { return ::inotify_init1(IN_NONBLOCK | IN_CLOEXEC); });
     if (::inotify_add_watch(deletions_.get(), device_files, IN_DELETE) < 0) {
       base::log(LogLevel::warning, "the removal of device {} would go unnoticed: inotify is unavailable",

@@ -44,6 +44,7 @@ class Adapter final : public provider::Device {
   [[nodiscard]] bool has_lost_its_file() const;
 
   Native<ibv_context> context_;
+  Native<ibv_cq> placeholder_;
   base::Descriptor deletions_;
   std::atomic<bool> removed_ = false;
 };
