@@ -104,7 +104,9 @@ Allocation& Allocator::allocate(std::size_t size, const AllocateOptions& options
 void Allocator::free(Allocation& allocation) noexcept {
   allocation.revoke();
   const bool in_use = allocation.has_writer_in_mid_copy();
-  release_pages(allocation.bytes());
+  if (!in_use) {
+    release_pages(allocation.bytes());
+  }
   const std::scoped_lock lock(mutex_);
   if (in_use) {
     set_aside_.push_back(&allocation);
@@ -119,7 +121,7 @@ void Allocator::recycle_what_is_safe() noexcept {
     if (allocation->has_writer_in_mid_copy()) {
       return false;
     }
-    release_pages(allocation->bytes());  // The peer may have written since the first time.
+    release_pages(allocation->bytes());
     recycle(*allocation);
     return true;
   });

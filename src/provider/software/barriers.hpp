@@ -10,21 +10,18 @@ namespace verbena::software {
 
 inline void compiler_fence() noexcept { std::atomic_signal_fence(std::memory_order_seq_cst); }
 
-inline void full_fence() noexcept {
+template <std::memory_order order>
+void thread_fence() noexcept {
 #if defined(__SANITIZE_THREAD__) && !defined(__clang__)
   __sync_synchronize();  // GCC refuses the standard form under ThreadSanitizer.
 #else
-  std::atomic_thread_fence(std::memory_order_seq_cst);
+  std::atomic_thread_fence(order);
 #endif
 }
 
-inline void acquire_fence() noexcept {
-#if defined(__SANITIZE_THREAD__) && !defined(__clang__)
-  full_fence();
-#else
-  std::atomic_thread_fence(std::memory_order_acquire);
-#endif
-}
+inline void full_fence() noexcept { thread_fence<std::memory_order_seq_cst>(); }
+inline void acquire_fence() noexcept { thread_fence<std::memory_order_acquire>(); }
+inline void release_fence() noexcept { thread_fence<std::memory_order_release>(); }
 
 /// Registers the process for both fences below. Call it before starting threads, when it is cheap.
 void register_for_remote_fences() noexcept;

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <optional>
 #include <thread>
 
 #include "base/fork.hpp"
@@ -33,18 +34,23 @@ void unlist_this_thread(void* /*record*/) {
   this_thread_record.self = nullptr;
 }
 
-void list_this_thread() noexcept {
-  static const pthread_key_t at_thread_exit = [] {
+/// Not a guarded static: a child forked during its initialisation would wait for ever for that to end.
+pthread_key_t thread_exit_key() noexcept {
+  static constinit std::optional<pthread_key_t> key;
+  const auto no_forks = base::block_forks();
+  if (!key) {
     base::on_fork_in_child([]() noexcept {
       std::construct_at(&thread_list);
       this_thread_record.self = nullptr;
     });
-    pthread_key_t key{};
-    ::pthread_key_create(&key, &unlist_this_thread);
-    return key;
-  }();
+    ::pthread_key_create(&key.emplace(), &unlist_this_thread);
+  }
+  return *key;
+}
+
+void list_this_thread() noexcept {
   ThreadRecord& me = this_thread_record;
-  ::pthread_setspecific(at_thread_exit, &me);
+  ::pthread_setspecific(thread_exit_key(), &me);
   const std::scoped_lock lock(thread_list.mutex);
   me.next = std::exchange(thread_list.first, &me);
   me.self = &me;

@@ -300,7 +300,9 @@ void Driver::abandon_link() noexcept {
   if (engine_) {
     engine_->end(std::nullopt);
   }
-  finish_link();
+  if (!link_ || !link_->outlives_error()) {
+    finish_link();
+  }
 }
 
 void Driver::report_engine_failure() {

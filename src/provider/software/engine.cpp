@@ -133,6 +133,9 @@ const Receive* Engine::claim_shared_receive() noexcept {
 template <typename MakeError>
 void Engine::enter_error_state(MakeError make_error) noexcept {
   state_.store(QueuePairState::error, std::memory_order_relaxed);
+  if (flush_guard_ != nullptr) {
+    flush_guard_->before_flush();
+  }
   try {
     error_ = make_error();
   } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): the completions still tell.

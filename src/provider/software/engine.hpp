@@ -22,6 +22,19 @@ struct Arrival {
   std::uint32_t immediate = 0;  // In network order.
 };
 
+/// For a link whose peer reads this side's memory by itself, and so must be stopped before a flush gives that
+/// memory back to the application.
+class FlushGuard {
+ public:
+  virtual void before_flush() noexcept = 0;
+
+ protected:
+  FlushGuard() = default;
+  FlushGuard(const FlushGuard&) = default;
+  FlushGuard& operator=(const FlushGuard&) = default;
+  ~FlushGuard() = default;
+};
+
 /// The verbs semantics of one queue pair: what may be posted, what runs next, what is reported, and what
 /// happens after a failure. A link only moves the bytes.
 ///
@@ -177,6 +190,9 @@ class Engine {
   /// Fails the queue pair for something that no request of its own is to blame for, and flushes it.
   void fail(const Error& error) noexcept;
 
+  /// May be null.
+  void set_flush_guard(FlushGuard* guard) noexcept { flush_guard_ = guard; }
+
   // For the connection.
 
   PostResult post_sends(const detail::SendWr* chain) noexcept;
@@ -255,6 +271,7 @@ class Engine {
 
   provider::QueuePairSetup setup_;  // Keeps alive what the pointers above point to.
   std::unique_ptr<SharedReceiveQueue::Member> shared_member_;
+  FlushGuard* flush_guard_ = nullptr;
   std::string peer_;
   std::optional<Error> error_;
 };

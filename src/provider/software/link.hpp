@@ -127,6 +127,8 @@ class Link {
   /// must not use the engine or the application's memory after it returns. It then winds down on its own,
   /// through on_ready() and on_timer(), to on_finished(). Called at most once, and not after on_ended().
   virtual void shut_down() = 0;
+  /// A call has thrown, and the engine is flushed. Returns true to be kept while the peer is in mid-copy.
+  virtual bool outlives_error() noexcept { return false; }
   /// close() calls on_ready() until this is `nothing`, for a bounded time.
   [[nodiscard]] virtual Unsettled unsettled() const noexcept = 0;
 };

@@ -118,7 +118,7 @@ void Listener::pause_until(Deadline deadline) noexcept {
 void Listener::serve() noexcept {
   const std::scoped_lock lock(mutex_);
   pause_until(Deadline::max());
-  while (!pending_.empty() && Clock::now() - pending_.front().since >= options_.handshake_timeout) {
+  while (!pending_.empty() && Clock::now() >= pending_.front().until) {
     drop_oldest("its time is up");
   }
   try {
@@ -130,9 +130,8 @@ void Listener::serve() noexcept {
     base::log(LogLevel::warning, "{}", error.what());
     pause_until(Clock::now() + accept_retry_pause);
   }
-  reactor_.set_timer(
-      *this, Reactor::Timer::deadline,
-      pending_.empty() ? Deadline::max() : pending_.front().since + options_.handshake_timeout);
+  reactor_.set_timer(*this, Reactor::Timer::deadline,
+                     pending_.empty() ? Deadline::max() : pending_.front().until);
 }
 
 bool Listener::accept_from(const Door& door) {
@@ -179,7 +178,9 @@ void Listener::admit(Transport transport, base::Descriptor socket, const SocketA
           .local = over_tcp ? base::local_address_of(socket) : address_,
           .remote = remote},
       options_);
-  pending_.push_back({connection, Clock::now()});
+  pending_.push_back({.connection = connection,
+                      .since = Clock::now(),
+                      .until = Timeout(options_.handshake_timeout).deadline()});
   try {
     connection->greet(std::move(socket),
                       [weak = weak_from_this()](Connection& greeted, std::optional<PrivateData> request) {

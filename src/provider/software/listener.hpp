@@ -29,6 +29,7 @@ class Listener final : public provider::Listener, public Reactor::Client {
   struct Pending {
     std::shared_ptr<Connection> connection;
     Deadline since;
+    Deadline until;
   };
 
   void reserve_port(const SocketAddress& address);

@@ -142,10 +142,12 @@ bool Requester::may_overtake(const Request& request) noexcept {
       is_within(barrier_end_ - 1, engine_.done(), engine_.sent() - 1)) {
     return false;
   }
-  if (static_cast<std::int32_t>(receives_known_ - receives_used_) < 0) {
+  // The count is read again only when our copy runs out, or is so old that it has wrapped.
+  constexpr std::uint32_t most_plausible = 1U << 20U;
+  if (receives_known_ - receives_used_ > most_plausible) {
     receives_known_ = wire_.theirs.receives_posted.load(std::memory_order_relaxed);
   }
-  return static_cast<std::int32_t>(receives_known_ - receives_used_) >= 0;
+  return receives_known_ - receives_used_ <= most_plausible;
 }
 
 inline Requester::Route Requester::choose_route(const Request& request) {
@@ -208,9 +210,10 @@ inline bool Requester::run_directly(const Request& request) {
     }
     const Grant* grant = grant_for(request);
     const std::uint32_t size = std::min(request.length - offset_, largest_direct_piece);
-    const bool intact = grant != nullptr && wire_.peer_memory.copy(grant->block, [&] {
-      copy_directly(request, grant->at(request.remote_address + offset_), size);
-    });
+    const bool intact =
+        grant != nullptr && wire_.peer_memory.copy(grant->block, request.opcode() == SendOpcode::read, [&] {
+          copy_directly(request, grant->at(request.remote_address + offset_), size);
+        });
     if (!intact) [[unlikely]] {
       if (!wire_.peer_memory.peer_is_running()) {
         return false;  // Its status says how the request ends.
@@ -236,8 +239,8 @@ inline bool Requester::run_directly(const Request& request) {
   engine_.mark_sent(request);
   if (ring_is_idle_) {
     engine_.complete_until(engine_.sent());
-  } else if (request.is(SendFlags::signaled)) {
-    nudge();
+  } else {
+    needs_nudge_ |= request.is(SendFlags::signaled);
   }
   return true;
 }
@@ -260,13 +263,13 @@ void Requester::nudge() noexcept {
   // The peer puts off the receipt for an unsignaled request. One that is half sent will bring a receipt
   // anyway.
   if (ring_is_idle_ || nudged_ || (route_ == Route::ring && offset_ != 0)) {
-    return;
-  }
-  if (Frame* frame = requests_.claim()) {
+    needs_nudge_ = false;
+  } else if (Frame* frame = claim_frame()) {
     frame->carriage = Carriage::nudge;
     requests_.publish(*frame);
     published_ = true;
     nudged_ = true;
+    needs_nudge_ = false;
   }
 }
 
@@ -279,7 +282,7 @@ bool Requester::transmit() {
       break;
     }
   }
-  if (engine_.sent() != engine_.posted() && hold_ != Hold::ring_full) [[unlikely]] {
+  if ((needs_nudge_ || engine_.sent() != engine_.posted()) && hold_ != Hold::ring_full) [[unlikely]] {
     nudge();
   }
   if (std::exchange(published_, false)) {
@@ -345,7 +348,7 @@ bool Requester::collect() {
 
 bool Requester::advance() {
   const bool collected = collect();
-  if (engine_.sent() == engine_.posted()) {
+  if (engine_.sent() == engine_.posted() && !needs_nudge_) {
     return collected;
   }
   return transmit() || collected;

@@ -69,6 +69,7 @@ class Requester {
   Hold hold_ = Hold::none;
   std::uint8_t extra_flags_ = 0;
   bool published_ = false;
+  bool needs_nudge_ = false;  // A signaled direct write waits for the receipts of what it overtook.
   bool nudged_ = false;
   bool responses_due_ = false;
   bool latest_uses_receive_ = false;

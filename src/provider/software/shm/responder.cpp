@@ -40,6 +40,17 @@ bool Responder::refuse(Position position, CompletionStatus status) noexcept {
   return false;
 }
 
+// The refusal goes out before the engine fails, or the peer would see only that, and not why.
+
+bool Responder::refuse_for_receive(const Frame& frame, CompletionStatus status,
+                                   std::string_view why) noexcept {
+  const bool too_short = status == CompletionStatus::local_length_error;
+  refuse(frame.position,
+         too_short ? CompletionStatus::remote_invalid_request : CompletionStatus::remote_operation_error);
+  engine_.fail_receive(status, why);
+  return false;
+}
+
 bool Responder::refuse_and_fail(const Frame& frame, CompletionStatus status, std::string_view why) {
   refuse(frame.position, status);
   const std::string_view operation = to_string(provider::completion_opcode(detail::SendOpcode{frame.opcode}));
@@ -94,6 +105,7 @@ inline void Responder::check_piece(const Frame& frame, std::size_t size) const {
 bool Responder::finish_piece(const Frame& frame, std::size_t size, Opcode opcode) {
   offset_ += static_cast<std::uint32_t>(size);
   bytes_this_turn_ += size;
+  carried_out_ = frame.position;
   if (offset_ == frame.length) {
     offset_ = 0;
     finish_message(frame, opcode);
@@ -108,13 +120,12 @@ bool Responder::pull_send(const Frame& frame, const Receive& receive) {
   const auto copy = [&] {
     placed = engine_.scatter(receive.elements(), offset_, {source.start, frame.pull.size});
   };
-  if (source.start == nullptr || !wire_.peer_memory.copy(source, copy)) {
+  if (source.start == nullptr || !wire_.peer_memory.copy(source, true, copy)) {
     // The sender has taken its memory back. The receive stays posted.
     return refuse(frame.position, CompletionStatus::local_protection_error);
   }
   if (!placed) {
-    engine_.fail_receive(CompletionStatus::local_protection_error);
-    return refuse(frame.position, CompletionStatus::remote_operation_error);
+    return refuse_for_receive(frame, CompletionStatus::local_protection_error);
   }
   return finish_piece(frame, frame.pull.size, Opcode::receive);
 }
@@ -125,10 +136,9 @@ inline bool Responder::place_send(const Frame& frame) {
     return false;
   }
   if (frame.length > receive->capacity) [[unlikely]] {
-    engine_.fail_receive(
-        CompletionStatus::local_length_error,
+    return refuse_for_receive(
+        frame, CompletionStatus::local_length_error,
         fmt::format("the message has {} bytes, but the receive holds {}", frame.length, receive->capacity));
-    return refuse(frame.position, CompletionStatus::remote_invalid_request);
   }
   if (frame.carriage == Carriage::pulled) {
     return pull_send(frame, *receive);
@@ -136,8 +146,7 @@ inline bool Responder::place_send(const Frame& frame) {
   const std::span<const std::byte> bytes = requests_.bytes_of(frame);
   check_piece(frame, bytes.size());
   if (!engine_.scatter(receive->elements(), offset_, bytes)) [[unlikely]] {
-    engine_.fail_receive(CompletionStatus::local_protection_error);
-    return refuse(frame.position, CompletionStatus::remote_operation_error);
+    return refuse_for_receive(frame, CompletionStatus::local_protection_error);
   }
   return finish_piece(frame, bytes.size(), Opcode::receive);
 }
@@ -174,6 +183,7 @@ inline bool Responder::place_write(const Frame& frame) {
   if (target == nullptr) {
     return false;
   }
+  release_fence();  // A thread that watches for this write must also see those before it.
   copy_bytes(target + offset_, bytes.data(), bytes.size());
   return finish_piece(frame, bytes.size(), opcode);
 }
@@ -250,6 +260,7 @@ bool Responder::answer_atomic(const Frame& frame) {
           : engine_.keys().find(frame.key, frame.address, frame.length, Access::remote_write) == nullptr) {
     return false;
   }
+  release_fence();  // As in place_write().
   copy_bytes(to_pointer(is_send ? element.address : frame.address), frame.bytes.data(), frame.length);
   finish_message(frame, is_send ? Opcode::receive : Opcode::receive_write_immediate);
   return true;

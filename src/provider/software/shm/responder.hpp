@@ -59,6 +59,7 @@ class Responder {
   const Receive* receive_for(const Frame& frame);
   std::byte* target_of(const Frame& frame);
   bool refuse(Position position, CompletionStatus status) noexcept;
+  bool refuse_for_receive(const Frame& frame, CompletionStatus status, std::string_view why = {}) noexcept;
   bool refuse_and_fail(const Frame& frame, CompletionStatus status, std::string_view why);
 
   Wire& wire_;

@@ -24,7 +24,9 @@ Session::Session(std::shared_ptr<const Mapping> segment, const base::Descriptor&
       wire_(*reinterpret_cast<Segment*>(segment_->bytes().data()), terms.role, socket, terms.both_can_fence,
             engine, host),
       requester_(wire_, terms.peer_shares_receives),
-      responder_(wire_, terms.receiver_not_ready_retries) {}
+      responder_(wire_, terms.receiver_not_ready_retries) {
+  engine.set_flush_guard(this);
+}
 
 void Session::collect() {
   if (wire_.engine.is_ready()) {
@@ -118,9 +120,12 @@ void Session::on_timer() {
 }
 
 void Session::stop(EndState state) noexcept {
+  if (state <= stopped_as_) {
+    return;
+  }
+  stopped_as_ = state;
   responder_.write_receipt();
-  stopped_as_ = std::max(state, stopped_as_);
-  wire_.mine.status.state.store(stopped_as_);
+  wire_.mine.status.state.store(state);
   copies_at_stop_ = wire_.theirs.copies.load();  // See PeerMemory::copy().
   wire_.announce_status();
 }

@@ -6,7 +6,7 @@
 namespace verbena::software::shm {
 
 /// An established link: both halves, and what the peer's status means for them.
-class Session {
+class Session final : private FlushGuard {
  public:
   struct Terms {
     Role role = Role::client;
@@ -17,6 +17,10 @@ class Session {
 
   Session(std::shared_ptr<const Mapping> segment, const base::Descriptor& socket, const Terms& terms,
           Engine& engine, LinkHost& host) noexcept;
+
+  Session(const Session&) = delete;
+  Session& operator=(const Session&) = delete;
+  ~Session() { wire_.engine.set_flush_guard(nullptr); }
 
   Link::Shortcut take_shortcut(const detail::SendWr* chain) noexcept {
     return peer_state_ == EndState::running ? requester_.take_shortcut(chain) : Link::Shortcut{.rest = chain};
@@ -66,6 +70,7 @@ class Session {
   [[nodiscard]] bool has_news() const noexcept {
     return wire_.theirs.status.edition.load(std::memory_order_acquire) != edition_seen_;
   }
+  void before_flush() noexcept override { stop(EndState::failed); }
   [[gnu::noinline]] bool take_news();
   void drain_requests();
   void fail_what_is_outstanding();

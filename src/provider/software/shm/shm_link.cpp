@@ -36,11 +36,6 @@ class ShmLink final : public Link {
  public:
   ShmLink(Role role, base::Descriptor socket, const provider::Path& path, LinkHost& host) noexcept
       : host_(host), socket_(std::move(socket)), role_(role), local_(path.local), remote_(path.remote) {}
-  ~ShmLink() override {
-    if (phase_ == Phase::established) {
-      session_->stop(EndState::failed);
-    }
-  }
 
   [[nodiscard]] int descriptor() const noexcept override { return socket_.get(); }
   [[nodiscard]] Interest interest() const noexcept override { return {}; }
@@ -82,7 +77,7 @@ class ShmLink final : public Link {
   }
   bool arm() override { return session_->arm(); }
   void disarm() noexcept override { session_->disarm(); }
-  void on_engine_failed() override { session_->stop(EndState::failed); }
+  void on_engine_failed() override {}  // The session told the peer before the flush.
   void update_counters() noexcept override {
     const std::uint32_t count = session_->receiver_not_ready();
     engine_->count_receiver_not_ready(count - std::exchange(receiver_not_ready_, count));
@@ -117,6 +112,15 @@ class ShmLink final : public Link {
     if (!session_->peer_is_copying()) {
       finish();
     }
+  }
+
+  bool outlives_error() noexcept override {
+    if (phase_ != Phase::established && phase_ != Phase::outwaiting_peer) {
+      return false;
+    }
+    phase_ = Phase::outwaiting_peer;
+    ::shutdown(socket_.get(), SHUT_WR);  // The peer hangs up in turn, once it is out of its copy.
+    return session_->peer_is_copying();
   }
 
   [[nodiscard]] Unsettled unsettled() const noexcept override {

@@ -64,7 +64,7 @@ namespace verbena::software::shm {
     if (grant == nullptr || length > largest) {
       break;
     }
-    const bool intact = memory.copy(grant->block, [&] {
+    const bool intact = memory.copy(grant->block, opcode == detail::SendOpcode::read, [&] {
       std::byte* const local = to_pointer(chain->elements->address);
       std::byte* const remote = grant->at(chain->remote_address);
       if (atomic) {
