@@ -70,10 +70,10 @@ std::size_t count_of(std::string_view word, std::string_view text) {
 }
 
 TEST(Tshark, DecodesEveryMessageWithAGoodCrc) {
-  ChildProcess tshark = ChildProcess::command(
-      {"bash", "-o", "pipefail", "-c",
-       "text2pcap -q -D -T 40000,7471 - - | tshark -r - -o tcp.try_heuristic_first:TRUE "
-       "--disable-protocol rpcordma --disable-protocol smb_direct -O iwarp_mpa,iwarp_ddp_rdmap"});
+  const std::string pipeline =
+      "text2pcap -q -D -T 40000,7471 - - | tshark -r - -o tcp.try_heuristic_first:TRUE "
+      "--disable-protocol rpcordma --disable-protocol smb_direct -O iwarp_mpa,iwarp_ddp_rdmap";
+  ChildProcess tshark = ChildProcess::command({"bash", "-o", "pipefail", "-c", pipeline});
   tshark.write(record_conversation());
   const Outcome outcome = tshark.finish(4 * patience);
   ASSERT_EQ(outcome.status, 0) << outcome.errors;
