@@ -45,6 +45,7 @@ class Methods : public VerbsTest {
   // Writes of one byte each, signaled, whose ids are their offsets.
   PostSendMethod prepare_byte_writes(std::size_t count) {
     std::vector<SendRequest> chain;
+    chain.reserve(count);
     for (std::size_t index = 0; index < count; ++index) {
       chain.push_back(
           write(local.slice(index, 1), remote.remote().slice(index, 1)).with_id(index).signaled());

@@ -64,7 +64,7 @@ VERBENA_PEER(call_into_silence) {
   const Deadline deadline = Clock::now() + 300ms;
   id.resolve_address(across_the_wire().address(7471), deadline);
   const ConnectionEvent event = await_event(events, EventType::route_error);
-  EXPECT_ERROR(throw event.error.value(), Errc::timed_out, "192.0.2.1:7471");
+  EXPECT_ERROR(throw Error(event.error.value()), Errc::timed_out, "192.0.2.1:7471");
   EXPECT_GE(Clock::now(), deadline);
 }
 

@@ -169,7 +169,7 @@ ConnectionEvent fail_to_resolve(const Target& target, const Address& address) {
 VERBENA_PEER(resolve_unknown_name) {
   const ConnectionEvent event = fail_to_resolve(Target::parse(arguments.at(0)), "nowhere.invalid:7471");
   EXPECT_EQ(event.type, EventType::address_error);
-  EXPECT_ERROR(throw event.error.value(), Errc::name_not_found, "nowhere.invalid");
+  EXPECT_ERROR(throw Error(event.error.value()), Errc::name_not_found, "nowhere.invalid");
 }
 
 TEST_P(ClosedNetwork, AnUnknownNameIsAnAddressError) { EXPECT_EQ(run_inside("resolve_unknown_name"), 0); }

@@ -130,7 +130,7 @@ TEST_P(Handshakes, APortWithNoListenerRefuses) {
   client = Side::resolve(target(), address);
   client.id.connect(patience);
   const ConnectionEvent event = client.await(EventType::rejected);
-  EXPECT_ERROR(throw event.error.value(), Errc::refused, address.to_string());
+  EXPECT_ERROR(throw Error(event.error.value()), Errc::refused, address.to_string());
   EXPECT_EQ(client.id.close(), Errc::none);
   listener.emplace(target());
   expect_listener_works();
@@ -182,6 +182,7 @@ TEST_P(Handshakes, RequestsBeyondTheBacklogAreRejectedUntilOneIsAnswered) {
 TEST_P(Handshakes, ManyClientsAtOnceEachReachTheirOwnServer) {
   const std::size_t count = 8 + scaled(40);
   std::vector<Side> clients;
+  clients.reserve(count);
   std::vector<Side> servers(count);
   for (std::size_t index = 0; index < count; ++index) {
     clients.push_back(start_client({.private_data = std::to_string(index)}));

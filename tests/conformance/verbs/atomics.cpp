@@ -69,6 +69,7 @@ TEST_P(Atomics, FromSeveralConnectionsNeverSeeTheSameValue) {
     const MemoryRegion counter = server.memory(8);
     std::array<std::vector<std::uint64_t>, 3> seen;
     std::vector<std::jthread> threads;
+    threads.reserve(seen.size());
     for (std::vector<std::uint64_t>& values : seen) {
       threads.emplace_back([&, pair = connect_pair(target(), {}, {.domain = server.domain})]() mutable {
         const MemoryRegion result = pair.client.memory(8);

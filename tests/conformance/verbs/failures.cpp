@@ -303,7 +303,7 @@ TEST_P(Failures, TheQueuePairRemembersItsFirstError) {
   EXPECT_EQ(client.next_send(), flushed(815));
   EXPECT_ERROR(first.throw_if_failed(), CompletionStatus::local_protection_error, "4711");
   client.id.close();
-  EXPECT_ERROR(throw client.queue.error().value(), CompletionStatus::local_protection_error, "4711");
+  EXPECT_ERROR(throw Error(client.queue.error().value()), CompletionStatus::local_protection_error, "4711");
 }
 
 TEST_P(Failures, ARequestToAFailedPeerFails) {

@@ -115,6 +115,7 @@ TEST_P(Queues, AnOverfullChainSaysQueueFullAndHowFarItGot) {
   connect_small();
   const std::uint32_t slots = client.queue.limits().sends;
   std::vector<SendRequest> chain;
+  chain.reserve(slots + 3);
   for (std::uint64_t id = 0; id < slots + 3; ++id) {
     chain.push_back(nudge.with_id(id).signaled());
   }
@@ -209,6 +210,7 @@ TEST_P(Queues, ThreadsMayPostWhileAnotherPolls) {
   const std::uint64_t each = scaled(3000);
   connect_small(64);
   std::vector<std::jthread> threads;
+  threads.reserve(thread_count);
   for (std::uint64_t thread = 0; thread < thread_count; ++thread) {
     threads.emplace_back([&, thread](const std::stop_token& stop) {
       for (std::uint64_t number = 0; number < each && !stop.stop_requested();) {
