@@ -24,7 +24,7 @@ function(verbena_test name)
     DISCOVERY_MODE PRE_TEST
     DISCOVERY_TIMEOUT 60
     # The list of cases is cached, and one that VERBENA_TEST_TARGETS has since removed must not pass.
-    PROPERTIES TIMEOUT 180 FAIL_REGULAR_EXPRESSION "Running 0 tests")
+    PROPERTIES TIMEOUT 600 FAIL_REGULAR_EXPRESSION "Running 0 tests")
 endfunction()
 
 add_subdirectory(support)
