@@ -16,6 +16,12 @@ constexpr std::uint32_t largest_inline = 4096;
 /// A send's id holds the count of requests up to it, and its tag.
 constexpr unsigned count_shift = 32;
 
+/// Both queues report to one completion queue.
+std::uint32_t deepest_queue(const ConnectionId& id) {
+  const DeviceLimits limits = id.device().limits();
+  return std::min(limits.max_requests, limits.max_completions / 2);
+}
+
 std::uint32_t fit_queue(int wanted, std::uint32_t device_limit) {
   return std::min(
       {std::max(static_cast<std::uint32_t>(wanted), smallest_queue), device_limit, largest_queue});
@@ -40,8 +46,7 @@ QueuePair create_queue_pair(const ConnectionId& id, const ProtectionDomain& doma
 }  // namespace
 
 std::uint32_t Carrier::credits_for(const ConnectionId& id, const Options& options) {
-  return fit_queue(options[socket_option::receive_queue_size],
-                   id.device().limits().max_requests - spare_receives);
+  return fit_queue(options[socket_option::receive_queue_size], deepest_queue(id) - spare_receives);
 }
 
 std::uint32_t Carrier::inbox_size(const ConnectionId& id, const Options& options) {
@@ -52,7 +57,7 @@ std::uint32_t Carrier::inbox_size(const ConnectionId& id, const Options& options
 Carrier::Carrier(const ConnectionId& id, const DeviceShare& share, const Options& options, Area inbox)
     : iwarp_(id.capabilities().iwarp_framing),
       credits_(static_cast<std::uint16_t>(credits_for(id, options))),
-      send_slots_(fit_queue(options[socket_option::send_queue_size], id.device().limits().max_requests)),
+      send_slots_(fit_queue(options[socket_option::send_queue_size], deepest_queue(id))),
       receive_slots_(credits_ + spare_receives),
       unposted_(receive_slots_),
       inbox_(inbox),

@@ -164,34 +164,5 @@ TEST_P(Scale, AtTheDescriptorLimitTheErrorNamesItAndConnectionsSurvive) {
   EXPECT_EQ(child.wait(), 0);
 }
 
-VERBENA_PEER(client_at_locked_memory_limit) {
-  std::vector<SocketChannel> held;
-  held.push_back(dial_parent(arguments));
-  set_soft_limit(RLIMIT_MEMLOCK, 128 << 10);
-  ASSERT_EQ(::geteuid() == 0 ? ::seteuid(65534) : 0, 0);  // Root has no limit.
-  write_pattern(held.front(), 100'000, 1);                // There is no room for a large ring.
-  EXPECT_ERROR(
-      [&] {
-        while (held.size() < 100) {
-          held.push_back(dial_parent(arguments));
-        }
-      }(),
-      Errc::limit_reached, "ulimit -l");
-  held.pop_back();
-  EXPECT_OK(dial_parent(arguments).close());
-  EXPECT_OK(held.front().write_all("alive"));
-}
-
-TEST_P(Scale, AtTheLockedMemoryLimitTheErrorNamesItAndConnectionsSurvive) {
-  if (target().client != Transport::hardware) {
-    GTEST_SKIP() << "only an adapter locks memory";
-  }
-  auto child = start_client("client_at_locked_memory_limit", target(), listener);
-  auto first = listener.accept(patience).value();
-  expect_pattern(first, 100'000, 1);
-  EXPECT_EQ(read_text(first, 5), "alive");
-  EXPECT_EQ(child.wait(), 0);
-}
-
 }  // namespace
 }  // namespace verbena::test

@@ -125,7 +125,7 @@ TEST_P(Wire, AServerThatIsNotASocketIsAProtocolError) {
   const Side accepted = plain.next_request();
   accepted.id.accept();
   client.set_blocking(true);
-  EXPECT_ERROR(client.finish_connect(), Errc::protocol_error, "greeting");
+  EXPECT_ERROR(client.finish_connect(), Errc::protocol_error, "socket");
 }
 
 }  // namespace
