@@ -1,6 +1,9 @@
 #include "base/spinner.hpp"
 
 #include <sched.h>
+#include <sys/resource.h>
+
+#include <utility>
 
 namespace verbena::base {
 namespace {
@@ -11,15 +14,27 @@ using std::chrono::microseconds;
 constexpr std::uint32_t polls_per_batch = 32;
 constexpr microseconds spin_before_yielding{4};
 constexpr microseconds spin_before_sleeping{50};
-/// A yield that lasts this long let another thread run.
-constexpr std::chrono::nanoseconds yield_to_peer{900};
-/// One that lasts this long lost the core to a thread that does not give it back.
+/// How many yields go by between two looks at whether they let another thread run.
+constexpr std::uint32_t yields_per_look = 8;
+/// A yield that lasts this long lost the core to a thread that does not give it back.
 constexpr microseconds yield_to_stranger{500};
 constexpr std::uint32_t waits_without_yielding = 64;
 
 struct Neighbourhood {
   bool shares_core = false;
   std::uint32_t sleeps_owed = 0;
+  std::uint32_t yields = 0;
+  long switches = 0;
+
+  /// Time cannot tell this: on some machines a yield that does nothing takes as long as a switch on others.
+  void count_yield() noexcept {
+    if (++yields % yields_per_look == 0) {
+      rusage usage{};
+      ::getrusage(RUSAGE_THREAD, &usage);
+      const long before = std::exchange(switches, usage.ru_nivcsw);
+      shares_core = switches - before >= yields_per_look / 2;
+    }
+  }
 };
 
 [[gnu::tls_model("initial-exec")]] constinit thread_local Neighbourhood neighbourhood;
@@ -56,9 +71,8 @@ bool Spinner::keep_spinning() noexcept {
     return false;
   }
   ::sched_yield();
-  const Clock::duration away = Clock::now() - now;
-  seen.shares_core = away >= yield_to_peer && away < yield_to_stranger;
-  seen.sleeps_owed = away >= yield_to_stranger ? waits_without_yielding : 0;
+  seen.sleeps_owed = Clock::now() - now >= yield_to_stranger ? waits_without_yielding : 0;
+  seen.count_yield();
   return true;
 }
 

@@ -277,7 +277,10 @@ void Driver::install_link(std::unique_ptr<Link> link) {
 
 void Driver::start_running() noexcept {
   running_ = true;
-  take_seats();
+  // The first connection of a queue is about to be used. One of thousands may never be.
+  if (seats_[0].set->size() == 0) {
+    take_seats();
+  }
 }
 
 void Driver::stop_running() noexcept {
