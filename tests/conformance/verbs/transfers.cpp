@@ -391,9 +391,11 @@ TEST_P(Transfers, LargeTransfersCrossInBothDirectionsAtOnce) {
       sides[self]->post(receive(inboxes[self]));
     }
     for (const std::size_t self : {0U, 1U}) {
-      sides[self]->post({read(fetched[self], sources[1 - self].remote()), send(sources[self]).signaled()});
+      sides[self]->post(
+          {read(fetched[self], sources[1 - self].remote()).signaled(), send(sources[self]).signaled()});
     }
     for (const std::size_t self : {0U, 1U}) {
+      EXPECT_EQ(sides[self]->next_send(), succeeded(0));
       EXPECT_EQ(sides[self]->next_send(), succeeded(0));
       EXPECT_EQ(sides[self]->next_receive(), succeeded(0));
       EXPECT_TRUE(has_pattern(inboxes[self].bytes(), 1 - self));
