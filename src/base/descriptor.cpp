@@ -14,7 +14,8 @@ namespace {
 std::vector<bool>& owned_descriptors() {
   static std::vector<bool>* owned = nullptr;
   if (owned == nullptr) {
-    owned = new std::vector<bool>;
+    constexpr std::size_t usual_limit = 1024;
+    owned = new std::vector<bool>(usual_limit);
     on_fork_in_child([]() noexcept {
       for (std::size_t number = 0; number < owned->size(); ++number) {
         if ((*owned)[number]) {

@@ -18,8 +18,8 @@ inline void relax_cpu() noexcept {
 /// Paces the spinning at the start of one wait. Call keep_spinning() after each poll that found nothing.
 ///
 /// A peer on another core answers soonest if we only spin. A peer on this core cannot answer until we yield.
-/// And beside an unrelated busy thread a yield costs a whole time slice, so it is best to sleep. The time
-/// that a yield takes tells the three apart, and each thread remembers what it last found.
+/// And beside an unrelated busy thread a yield costs a whole time slice, so it is best to sleep. What
+/// happens in a yield tells the three apart, and each thread remembers what it last found.
 class Spinner {
  public:
   explicit Spinner(Timeout timeout) noexcept : timeout_(timeout) {}

@@ -6,8 +6,8 @@
 #include <optional>
 #include <vector>
 
+#include "base/fifo.hpp"
 #include "base/fork.hpp"
-#include "messages/fifo.hpp"
 #include "messages/receive_ring.hpp"
 #include "messages/region_pool.hpp"
 #include "messages/send_ring.hpp"
@@ -120,7 +120,7 @@ class ChannelCore {
   std::uint64_t flush_point_ = 0;  // The latest request that the peer must not miss.
   bool refused_ = false;
   bool advanced_ = false;  // Since then a request has completed, or the peer has given something back.
-  messages::Fifo<OutgoingOffer> offered_{messages::max_offers};
+  base::Fifo<OutgoingOffer> offered_{messages::max_offers};
   std::uint64_t offered_bytes_ = 0;
   std::optional<messages::RegionPool> outgoing_pool_;
 
@@ -129,9 +129,9 @@ class ChannelCore {
   std::uint32_t released_ = 0;  // Not yet posted again.
   std::uint32_t owed_ = 0;      // Posted again, and the peer has yet to hear.
   std::vector<Slot> slots_;
-  messages::Fifo<std::uint32_t> arrivals_;
-  messages::Fifo<IncomingOffer> unfetched_{messages::max_offers};
-  messages::Fifo<std::uint32_t> fetching_{messages::max_offers};
+  base::Fifo<std::uint32_t> arrivals_;
+  base::Fifo<IncomingOffer> unfetched_{messages::max_offers};
+  base::Fifo<std::uint32_t> fetching_{messages::max_offers};
   std::uint32_t fetched_ = 0;        // The peer has yet to hear of these.
   std::uint64_t fetched_ahead_ = 0;  // The bytes of large messages that the application has yet to take.
   std::optional<messages::RegionPool> incoming_pool_;

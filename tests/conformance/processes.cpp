@@ -1,5 +1,7 @@
 // What only shows when the peer is another process.
 
+#include <fstream>
+#include <string>
 #include <thread>
 
 #include "support/verbs/remote_end.hpp"
@@ -59,15 +61,25 @@ TEST_P(Processes, PostedWorkGoesOnWhileThePosterIsAway) {
   }
 }
 
+// The first use of a peer's allocated memory has it mapped, in the background.
+std::size_t mapped_arenas() {
+  std::ifstream maps("/proc/self/maps");
+  std::size_t count = 0;
+  for (std::string line; std::getline(maps, line);) {
+    count += line.find("verbena-arena") != std::string::npos ? 1U : 0U;
+  }
+  return count;
+}
+
 TEST_P(Processes, AllocatedMemoryIsReachedWhileItsOwnerIsStopped) {
   if (!target().uses(Transport::shm)) {
     GTEST_SKIP() << "only shm promises to need no help from the owner";
   }
   RemoteEnd remote(target(), Placement::allocated, mib);
   const MemoryRegion local = remote.local.memory(mib);
+  const std::size_t own_arenas = mapped_arenas();
   remote.local.run(read(local, remote.memory));
-  remote.order("sleep");
-  remote.local.run(read(local, remote.memory));
+  ASSERT_TRUE(eventually([&] { return mapped_arenas() > own_arenas; }));
   remote.process.stop();
   remote.local.run(write(remote.local.pattern(mib, 2), remote.memory));
   remote.local.run(read(local, remote.memory));
@@ -75,6 +87,9 @@ TEST_P(Processes, AllocatedMemoryIsReachedWhileItsOwnerIsStopped) {
 }
 
 TEST_P(Processes, AnIdleConnectionWakesNoThread) {
+  if (under_thread_sanitizer()) {
+    GTEST_SKIP() << "ThreadSanitizer has a thread of its own that wakes ten times a second";
+  }
   RemoteEnd remote(target(), Placement::ordinary, mib);
   remote.order("poll");
   remote.local.run(read(remote.local.memory(mib), remote.memory));

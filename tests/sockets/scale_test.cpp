@@ -78,6 +78,9 @@ TEST_P(Scale, FiveThousandIdleSocketsFitTheirBudget) { expect_small_when_idle(25
 TEST_P(Scale, SocketsThatCarriedBulkDataShrinkBackToIt) { expect_small_when_idle(100, 250'000); }
 
 TEST_P(Scale, IdleSocketsWakeNoThread) {
+  if (under_thread_sanitizer()) {
+    GTEST_SKIP() << "ThreadSanitizer has a thread of its own that wakes ten times a second";
+  }
   Sockets ends = connect();
   expect_echo(ends, std::string(100'000, 'x'));
   auto reader = in_background([&] { return next_read(ends.server); });

@@ -1,14 +1,12 @@
 #include "provider/software/biased_lock.hpp"
 
-#include <pthread.h>
-
 #include <algorithm>
 #include <chrono>
-#include <optional>
 #include <thread>
 
 #include "base/fork.hpp"
 #include "base/spinner.hpp"
+#include "base/thread_exit.hpp"
 
 namespace verbena::software {
 namespace {
@@ -34,23 +32,22 @@ void unlist_this_thread(void* /*record*/) {
   this_thread_record.self = nullptr;
 }
 
-/// Not a guarded static: a child forked during its initialisation would wait for ever for that to end.
-pthread_key_t thread_exit_key() noexcept {
-  static constinit std::optional<pthread_key_t> key;
+void empty_list_in_children() noexcept {
+  static constinit bool arranged = false;
   const auto no_forks = base::block_forks();
-  if (!key) {
+  if (!std::exchange(arranged, true)) {
     base::on_fork_in_child([]() noexcept {
       std::construct_at(&thread_list);
       this_thread_record.self = nullptr;
     });
-    ::pthread_key_create(&key.emplace(), &unlist_this_thread);
   }
-  return *key;
 }
 
 void list_this_thread() noexcept {
+  static constinit base::ThreadExitAction at_thread_exit(&unlist_this_thread);
+  empty_list_in_children();
+  at_thread_exit.schedule();
   ThreadRecord& me = this_thread_record;
-  ::pthread_setspecific(thread_exit_key(), &me);
   const std::scoped_lock lock(thread_list.mutex);
   me.next = std::exchange(thread_list.first, &me);
   me.self = &me;

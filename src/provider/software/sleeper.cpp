@@ -1,25 +1,45 @@
 #include "provider/software/sleeper.hpp"
 
-#include <optional>
+#include <array>
+#include <memory>
+
+#include "base/thread_exit.hpp"
 
 namespace verbena::software {
 namespace {
 
+struct OwnedSignal {
+  base::ProcessStamp stamp;
+  base::Signal signal;
+};
+
+// It is destroyed through a key, since registering a thread_local's destructor would allocate.
+struct SignalSlot {
+  alignas(OwnedSignal) std::array<std::byte, sizeof(OwnedSignal)> storage{};
+  OwnedSignal* owned = nullptr;
+};
+constinit thread_local SignalSlot signal_slot;
+
+void close_signal(void* /*unused*/) {
+  if (OwnedSignal* owned = std::exchange(signal_slot.owned, nullptr)) {
+    std::destroy_at(owned);
+  }
+}
+
 /// One eventfd serves all of a thread's sleeps, on whichever queue. Null if it cannot be had now.
 const base::Signal* this_thread_signal() noexcept {
-  struct Owned {
-    base::ProcessStamp stamp;
-    base::Signal signal;
-  };
-  thread_local std::optional<Owned> owned;
-  try {
-    if (!owned || owned->stamp.is_inherited()) {
-      owned = Owned{};
+  static constinit base::ThreadExitAction at_thread_exit(&close_signal);
+  SignalSlot& slot = signal_slot;
+  if (slot.owned == nullptr || slot.owned->stamp.is_inherited()) {
+    try {
+      slot.owned = new (slot.storage.data()) OwnedSignal();
+    } catch (const std::exception&) {
+      slot.owned = nullptr;
+      return nullptr;
     }
-    return &owned->signal;
-  } catch (const std::exception&) {
-    return nullptr;
+    at_thread_exit.schedule();
   }
+  return &slot.owned->signal;
 }
 
 }  // namespace

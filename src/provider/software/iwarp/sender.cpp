@@ -60,7 +60,7 @@ bool Sender::pump() {
 }
 
 void Sender::owe(const Owed& answer) {
-  owed_.push_back(answer);
+  owed_.push(answer);
   // Fetching at once, where that is possible, spares a read the effects of the requests behind it.
   if (sending_ == Sending::nothing && owed_.size() == 1 && output_.has_room()) {
     sending_ = Sending::answer;
@@ -231,7 +231,7 @@ void Sender::put_answer() {
   }
   output_.append_fpdu({.type = MessageType::atomic_response, .sequence = next_atomic_response_++},
                       std::get<AtomicResponse>(owed_.front()).encode(), session_.terms.crc);
-  owed_.pop_front();
+  owed_.pop();
   end_message();
 }
 
@@ -256,7 +256,7 @@ void Sender::put_read_response(const OwedRead& owed) {
   });
   offset_ += size;
   if (segment.last) {
-    owed_.pop_front();
+    owed_.pop();
     end_message();
   }
 }

@@ -2,10 +2,10 @@
 
 #include <array>
 #include <cstdint>
-#include <deque>
 #include <optional>
 #include <variant>
 
+#include "base/fifo.hpp"
 #include "provider/software/iwarp/output.hpp"
 #include "provider/software/iwarp/session.hpp"
 
@@ -23,7 +23,7 @@ class Sender {
   };
   using Owed = std::variant<OwedRead, AtomicResponse>;
 
-  Sender(Session& session, Output& output) noexcept : session_(session), output_(output) {}
+  Sender(Session& session, Output& output) : session_(session), output_(output) {}
 
   /// Sends for a bounded time, and completes what TCP has taken. Returns whether anything left.
   bool pump();
@@ -76,7 +76,7 @@ class Sender {
   std::uint32_t next_send_ = 1;
   std::uint32_t next_read_ = 1;
   std::uint32_t next_atomic_response_ = 1;
-  std::deque<Owed> owed_;
+  base::Fifo<Owed> owed_{max_inbound_reads};
 };
 
 }  // namespace verbena::software::iwarp

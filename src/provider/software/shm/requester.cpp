@@ -336,6 +336,7 @@ bool Requester::collect() {
   const Receipt& receipt = wire_.theirs.request_receipt;
   const std::uint32_t frames = receipt.frames.load(std::memory_order_acquire);
   const Position end = receipt.requests.load(std::memory_order_acquire);
+  after_acquire(&receipt);
   const bool responded = responses_due_ && take_responses();
   if (std::exchange(receipt_seen_, frames) == frames) {
     return responded;

@@ -5,6 +5,7 @@
 
 #include "provider/software/barriers.hpp"
 #include "provider/software/shm/layout.hpp"
+#include "provider/software/shm/sanitizer.hpp"
 
 // A single-producer ring of frames, with a ring of bulk bytes beside it. The producer fills a frame and its
 // bulk bytes, then stores the mark with release; the consumer loads it with acquire. Space comes back the
@@ -59,6 +60,7 @@ class Producer {
   }
 
   void publish(Frame& frame) noexcept {
+    before_release(&frame);
     std::atomic_ref(frame.mark).store(ready_mark(produced_++), std::memory_order_release);
   }
 
@@ -109,6 +111,7 @@ class Consumer {
   }
   /// A private copy of the frame that has_frame() saw.
   [[nodiscard]] Frame read() const noexcept {
+    after_acquire(&front());
     const Frame copy = front();
     compiler_fence();  // Keeps the compiler from reading the shared frame again after the copy has been
                        // checked.
@@ -138,6 +141,7 @@ class Consumer {
   [[nodiscard]] std::uint32_t unreceipted() const noexcept { return consumed_ - receipted_; }
   void write_receipt(std::uint32_t requests) noexcept {
     receipted_ = consumed_;
+    before_release(receipt_);
     receipt_->requests.store(requests, std::memory_order_release);
     receipt_->bulk.store(bulk_consumed_, std::memory_order_release);
     receipt_->frames.store(consumed_, std::memory_order_release);

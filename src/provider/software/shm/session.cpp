@@ -52,6 +52,7 @@ bool Session::take_news() {
   // In the reverse of the order in which the peer writes, so that a state comes with all that led to it.
   const Status& status = wire_.theirs.status;
   edition_seen_ = status.edition.load(std::memory_order_acquire);
+  after_acquire(&status);
   peer_state_ = std::max(peer_state_, std::min(status.state.load(), EndState::closed));
   if (const std::uint32_t refusal = status.refusal.load(std::memory_order_acquire);
       refusal != 0 && wire_.engine.is_ready()) {

@@ -26,6 +26,7 @@ struct Wire {
 
   /// Call this after changing `mine.status`.
   void announce_status() noexcept {
+    before_release(&mine.status);
     mine.status.edition.store(++edition, std::memory_order_release);
     doorbell.ring(Doorbell::frames);
   }
