@@ -239,6 +239,10 @@ TEST_P(Completions, EventsNeedNoAcknowledgementBeforeTeardown) {
   const CompletionChannel channel = server.channel;
   auto teardown = std::async(std::launch::async, [&] { server = {}; });
   EXPECT_EQ(teardown.wait_for(patience), std::future_status::ready);
+  if (target().is_software()) {
+    // A link that is still saying goodbye keeps its queues for that long.
+    EXPECT_TRUE(eventually([&] { return !is_readable(channel.descriptor(), 0s); }));
+  }
   EXPECT_FALSE(channel.get_event(0s)) << "an event outlived its queue";
 }
 
