@@ -22,7 +22,7 @@ include/verbena/asio(/|.hpp)     verbena/|asio
 include/verbena/verbena.hpp      $public|verbena/(endpoints|messages|sockets)/
 src/base/                        fmt/|base/|verbena/base/
 src/provider/hardware/           fmt/|base/|$public|$seam|provider/hardware/|$rdma_core
-src/provider/software/           fmt/|base/|$public|$seam|provider/software/|isa-l
+src/provider/software/           fmt/|base/|$public|$seam|provider/software/|isa-l|sanitizer/
 src/$seam                        fmt/|base/|$public|$seam
 src/verbs/                       fmt/|base/|verbena/(base|detail|verbs)/|$seam|$entry_points|verbs/
 src/cm/                          fmt/|base/|$public|$seam|$entry_points|verbs/|cm/

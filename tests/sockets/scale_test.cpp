@@ -161,6 +161,9 @@ TEST_P(Scale, AtTheDescriptorLimitTheErrorNamesItAndConnectionsSurvive) {
   if (!target().is_software()) {
     GTEST_SKIP() << "a connection on an adapter costs no descriptor";
   }
+  if (under_sanitizer() && !under_thread_sanitizer()) {
+    GTEST_SKIP() << "UndefinedBehaviorSanitizer needs a pipe to check a virtual call";
+  }
   auto child = start_client("client_at_descriptor_limit", target(), listener);
   auto first = listener.accept(patience).value();
   EXPECT_EQ(read_text(first, 5), "alive");

@@ -161,7 +161,6 @@ Result CompletionQueue::sleep(Deadline deadline) noexcept {
     *link = sleeper.next;
     update_awaited();
   }
-  sleeper.finish();
   return {};
 }
 

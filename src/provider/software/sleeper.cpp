@@ -1,54 +1,21 @@
 #include "provider/software/sleeper.hpp"
 
-#include <array>
-#include <memory>
-
-#include "base/thread_exit.hpp"
-
 namespace verbena::software {
-namespace {
 
-struct OwnedSignal {
-  base::ProcessStamp stamp;
-  base::Signal signal;
-};
-
-// It is destroyed through a key, since registering a thread_local's destructor would allocate.
-struct SignalSlot {
-  alignas(OwnedSignal) std::array<std::byte, sizeof(OwnedSignal)> storage{};
-  OwnedSignal* owned = nullptr;
-};
-constinit thread_local SignalSlot signal_slot;
-
-void close_signal(void* /*unused*/) {
-  if (OwnedSignal* owned = std::exchange(signal_slot.owned, nullptr)) {
-    std::destroy_at(owned);
-  }
-}
-
-/// One eventfd serves all of a thread's sleeps, on whichever queue. Null if it cannot be had now.
-const base::Signal* this_thread_signal() noexcept {
-  static constinit base::ThreadExitAction at_thread_exit(&close_signal);
-  SignalSlot& slot = signal_slot;
-  if (slot.owned == nullptr || slot.owned->stamp.is_inherited()) {
-    try {
-      slot.owned = new (slot.storage.data()) OwnedSignal();
-    } catch (const std::exception&) {
-      slot.owned = nullptr;
-      return nullptr;
+// The descriptor lasts for one sleep, so that a thread that has once waited keeps nothing.
+Sleeper::Sleeper(bool watches_links) noexcept {
+  try {
+    if (watches_links) {
+      signal_.emplace();
     }
-    at_thread_exit.schedule();
+  } catch (const std::exception&) {
+    signal_.reset();  // The background thread watches the links instead.
   }
-  return &slot.owned->signal;
 }
-
-}  // namespace
-
-Sleeper::Sleeper(bool watches_links) noexcept : signal_(watches_links ? this_thread_signal() : nullptr) {}
 
 void Sleeper::sleep(std::span<pollfd> descriptors, Deadline deadline) noexcept {
   std::unique_lock lock(mutex_);
-  if (signal_ == nullptr) {
+  if (!signal_) {
     changed_.wait_until(lock, deadline, [this] { return woken_; });
   } else if (!woken_) {
     asleep_ = true;
@@ -63,16 +30,10 @@ void Sleeper::sleep(std::span<pollfd> descriptors, Deadline deadline) noexcept {
 void Sleeper::wake() noexcept {
   const std::scoped_lock lock(mutex_);
   woken_ = true;
-  if (signal_ == nullptr) {
+  if (!signal_) {
     changed_.notify_one();
-  } else if (asleep_ && !std::exchange(raised_, true)) {
+  } else if (std::exchange(asleep_, false)) {
     signal_->raise();
-  }
-}
-
-void Sleeper::finish() noexcept {
-  if (std::exchange(raised_, false)) {
-    signal_->clear();
   }
 }
 

@@ -2,6 +2,7 @@
 
 #include <condition_variable>
 #include <mutex>
+#include <optional>
 
 #include "base/descriptor.hpp"
 
@@ -14,23 +15,20 @@ class Sleeper {
   explicit Sleeper(bool watches_links) noexcept;
 
   /// Whether sleep() can be given descriptors.
-  [[nodiscard]] bool can_watch() const noexcept { return signal_ != nullptr; }
+  [[nodiscard]] bool can_watch() const noexcept { return signal_.has_value(); }
   /// The first of `descriptors` is filled in here.
   void sleep(std::span<pollfd> descriptors, Deadline deadline) noexcept;
   /// Called under the queue's lock, which keeps the sleeper from leaving meanwhile.
   void wake() noexcept;
-  /// Called once nobody can wake it any more.
-  void finish() noexcept;
 
   Sleeper* next = nullptr;  // Guarded by the queue's lock.
 
  private:
-  const base::Signal* signal_ = nullptr;
+  std::optional<base::Signal> signal_;
   std::mutex mutex_;
   std::condition_variable changed_;
   bool woken_ = false;
   bool asleep_ = false;
-  bool raised_ = false;
 };
 
 }  // namespace verbena::software
