@@ -72,7 +72,8 @@ ConnectionParameters Conduit::parameters() const {
   return {.private_data = greeting.encode(), .initiator_depth = reads, .responder_resources = reads};
 }
 
-void Conduit::start(const Greeting& peer) noexcept {
+void Conduit::start(const Greeting& peer, bool is_server) noexcept {
+  awaits_client_ = is_server && carrier_.is_iwarp();
   protocol_.start(peer, *reinterpret_cast<SlotTable*>(memory_.data()), !carrier_.is_iwarp());
 }
 
@@ -101,6 +102,7 @@ void Conduit::apply(PollResult polled) noexcept {
       ring_.free_until(confirmed_);
       continue;
     }
+    stop_awaiting_client();
     violation_ = report.message ? protocol_.on_message(*report.message) : report.violation;
     if (violation_ != nullptr) [[unlikely]] {
       failure_ = Errc::protocol_error;
@@ -233,6 +235,7 @@ void Conduit::send_control(Control control) noexcept {
 
 // A disconnect of the connection alone may not wake rdma-core's blocking read. To verbena it means a reset.
 void Conduit::abandon() noexcept {
+  stop_awaiting_client();
   if (!protocol_.peer().extended && can_send() && carrier_.can_send_control()) {
     said_ = Farewell::disconnect;
     send_control(Control::disconnect);

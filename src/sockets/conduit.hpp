@@ -23,7 +23,11 @@ class Conduit {
   /// For the connect or the accept.
   [[nodiscard]] ConnectionParameters parameters() const;
   /// The connection is established.
-  void start(const Greeting& peer) noexcept;
+  void start(const Greeting& peer, bool is_server) noexcept;
+  /// On iWARP a server sends nothing until it has heard the client (RFC 5044, 7.1.2): siw fails a connect if
+  /// it finds bytes behind the Reply.
+  [[nodiscard]] bool awaits_client() const noexcept { return awaits_client_; }
+  void stop_awaiting_client() noexcept { awaits_client_ = false; }
 
   [[nodiscard]] const CompletionQueue& completions() const noexcept { return carrier_.completions(); }
   /// Room for the completions of whoever polls or waits; there is one such thread at a time.
@@ -81,7 +85,7 @@ class Conduit {
   Conduit(const ConnectionId& id, const DeviceShare& share, const Options& options, const Layout& layout);
 
   [[nodiscard]] bool can_send() const noexcept {
-    return !has_failed() && !protocol_.peer_closed() && said_ != Farewell::disconnect;
+    return !awaits_client_ && !has_failed() && !protocol_.peer_closed() && said_ != Farewell::disconnect;
   }
   [[nodiscard]] bool can_grow() const noexcept { return ring_.capacity() < send_limit_ && !starved_; }
   [[nodiscard]] bool is_holding_back() const noexcept;
@@ -107,6 +111,7 @@ class Conduit {
   Farewell to_say_ = Farewell::none;
   Farewell said_ = Farewell::none;
   bool no_delay_;
+  bool awaits_client_ = false;
   bool has_written_ = false;
   bool discarding_ = false;
   bool starved_ = false;  // A large ring could not be had. The small ones do until the next trim().

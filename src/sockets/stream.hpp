@@ -102,6 +102,8 @@ class Stream final : public SocketState {
   bool settle() noexcept;
   void note_polling() noexcept;
   void plan_trimming() noexcept;
+  /// Has on_timer() called at `deadline`, or sooner if a silent client must be given up on.
+  void set_timer(Deadline deadline) noexcept;
 
   // Ending.
   [[nodiscard]] bool is_over() const noexcept;

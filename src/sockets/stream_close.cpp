@@ -120,7 +120,7 @@ Result Stream::close() noexcept {
   }
   if (!is_blocking()) {
     if (phase_ == Phase::connected) {
-      service_->set_timer(token_, deadline_);
+      set_timer(deadline_);
       hand_over();
     }
     return close_result_;

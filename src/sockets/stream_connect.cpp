@@ -134,7 +134,9 @@ void Stream::continue_connecting(const ConnectionEvent& event) {
       id_.connect(deadline_, conduit_->parameters());
       return;
     case EventType::established:
-      conduit_->start(client_greeting_ ? *client_greeting_ : Greeting::decode(event.private_data.bytes()));
+      conduit_->start(client_greeting_ ? *client_greeting_ : Greeting::decode(event.private_data.bytes()),
+                      client_greeting_.has_value());
+      set_timer(Deadline::max());
       local_ = id_.local_address();
       remote_ = id_.remote_address();
       transport_ = id_.transport();

@@ -1,5 +1,7 @@
 // How a Stream moves data, and who drives it.
 
+#include <algorithm>
+
 #include "sockets/stream.hpp"
 
 namespace verbena::sockets {
@@ -7,6 +9,8 @@ namespace {
 
 /// How long a connection is idle before it gives its large rings back.
 constexpr std::chrono::milliseconds idle_before_trimming{500};
+/// How long a server waits for the client to speak first. rdma-core's is silent until its first call.
+constexpr std::chrono::milliseconds patience_for_client{500};
 
 /// The part of a list of buffers that a call has yet to fill or send.
 template <typename Byte>
@@ -267,18 +271,31 @@ void Stream::plan_trimming() noexcept {
   if (!trim_planned_ && is_open() && phase_ == Phase::connected && conduit_->can_trim()) {
     trim_planned_ = true;
     idle_ = true;
-    service_->set_timer(token_, Clock::now() + idle_before_trimming);
+    set_timer(Clock::now() + idle_before_trimming);
   }
+}
+
+void Stream::set_timer(Deadline deadline) noexcept {
+  if (conduit_->awaits_client()) {
+    deadline = std::min(deadline, Clock::now() + patience_for_client);
+  }
+  service_->set_timer(token_, deadline);
 }
 
 void Stream::on_timer() {
   const Lock lock(mutex_);
+  if (phase_ == Phase::connected && conduit_->awaits_client()) {
+    conduit_->stop_awaiting_client();
+    settle();
+  }
   if (phase_ != Phase::connected) {
     return;
   }
   if (!is_open()) {
     if (Clock::now() >= deadline_) {
       break_off();
+    } else {
+      set_timer(deadline_);
     }
     return;
   }

@@ -1,6 +1,10 @@
+#include <linux/capability.h>
 #include <sys/resource.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <random>
 #include <thread>
 
@@ -10,6 +14,8 @@ namespace verbena::test {
 namespace {
 
 constexpr std::size_t idle_socket_budget = 64 << 10;
+/// More than the small rings hold, so a connection at a limit asks for large ones.
+constexpr std::size_t survivor_bytes = 100'000;
 
 void set_soft_limit(decltype(RLIMIT_NOFILE) resource, rlim_t value) {
   rlimit limit{};
@@ -141,20 +147,33 @@ TEST_P(Scale, ThreadsOpenAndCloseAtOnceAndNothingLeaks) {
   }
 }
 
-VERBENA_PEER(client_at_descriptor_limit) {
+/// Connects until that fails with an error that contains `limit`, and then expects all else to go on working.
+void run_into_limit(const std::vector<std::string>& arguments, SocketChannel first, const char* limit) {
   std::vector<SocketChannel> held;
-  held.push_back(dial_parent(arguments));
-  set_soft_limit(RLIMIT_NOFILE, descriptor_count() + 12);
   EXPECT_ERROR(
       [&] {
         while (held.size() < 100) {
           held.push_back(dial_parent(arguments));
         }
       }(),
-      Errc::limit_reached, "ulimit -n");
-  EXPECT_OK(held.front().write_all("alive"));
-  held.resize(1);
-  EXPECT_TRUE(eventually([&] { return !thrown_by([&] { dial_parent(arguments); }); }));
+      Errc::limit_reached, limit);
+  ASSERT_FALSE(held.empty());
+  held.pop_back();
+  EXPECT_TRUE(eventually([&] { return !thrown_by([&] { held.push_back(dial_parent(arguments)); }); }));
+  write_pattern(first, survivor_bytes, 7);
+}
+
+void expect_survivor(const std::string& peer, const Target& target, ServerSocketChannel& listener) {
+  auto child = start_client(peer, target, listener);
+  auto first = listener.accept(patience).value();
+  expect_pattern(first, survivor_bytes, 7);
+  EXPECT_EQ(child.wait(), 0);
+}
+
+VERBENA_PEER(client_at_descriptor_limit) {
+  SocketChannel first = dial_parent(arguments);
+  set_soft_limit(RLIMIT_NOFILE, descriptor_count() + 12);
+  run_into_limit(arguments, std::move(first), "ulimit -n");
 }
 
 TEST_P(Scale, AtTheDescriptorLimitTheErrorNamesItAndConnectionsSurvive) {
@@ -164,10 +183,29 @@ TEST_P(Scale, AtTheDescriptorLimitTheErrorNamesItAndConnectionsSurvive) {
   if (under_sanitizer() && !under_thread_sanitizer()) {
     GTEST_SKIP() << "UndefinedBehaviorSanitizer needs a pipe to check a virtual call";
   }
-  auto child = start_client("client_at_descriptor_limit", target(), listener);
-  auto first = listener.accept(patience).value();
-  EXPECT_EQ(read_text(first, 5), "alive");
-  EXPECT_EQ(child.wait(), 0);
+  expect_survivor("client_at_descriptor_limit", target(), listener);
+}
+
+/// Root may lock any amount. Capabilities belong to a thread, so this comes before any is started.
+void drop_right_to_lock_memory() {
+  __user_cap_header_struct header{.version = _LINUX_CAPABILITY_VERSION_3, .pid = 0};
+  std::array<__user_cap_data_struct, _LINUX_CAPABILITY_U32S_3> sets{};
+  ASSERT_EQ(::syscall(SYS_capget, &header, sets.data()), 0);
+  sets[CAP_TO_INDEX(CAP_IPC_LOCK)].effective &= ~CAP_TO_MASK(CAP_IPC_LOCK);
+  ASSERT_EQ(::syscall(SYS_capset, &header, sets.data()), 0);
+}
+
+VERBENA_PEER(client_at_memlock_limit) {
+  drop_right_to_lock_memory();
+  set_soft_limit(RLIMIT_MEMLOCK, 128 << 10);
+  run_into_limit(arguments, dial_parent(arguments), "the memlock limit is 131072 bytes");
+}
+
+TEST_P(Scale, AtTheMemlockLimitTheErrorNamesItAndConnectionsSurvive) {
+  if (target().client != Transport::hardware) {
+    GTEST_SKIP() << "the software device locks no memory";
+  }
+  expect_survivor("client_at_memlock_limit", target(), listener);
 }
 
 }  // namespace

@@ -87,6 +87,31 @@ TEST_P(Wire, TheGreetingAndMessagesAreThoseOfRsockets) {
   EXPECT_EQ(next_read(server), Errc::disconnected);
 }
 
+TEST_P(Wire, OnIwarpAServerGivesTheClientTimeToSpeakFirst) {
+  RawClient raw(target(), listener);
+  const Deadline began = Clock::now();
+  ASSERT_EQ(raw.connect(), EventType::established);
+  auto server = listener.accept(patience).value();
+  EXPECT_OK(server.write_all("hi", patience));
+  EXPECT_TRUE(raw.side.next_receive().is_success());
+  if (raw.side.id.capabilities().iwarp_framing) {
+    EXPECT_GE(Clock::now() - began, 500ms);
+  }
+  server.set_option(socket_option::linger, 0ms);
+}
+
+TEST_P(Wire, ABackgroundCloseReachesASilentClient) {
+  RawClient raw(target(), listener);
+  ASSERT_EQ(raw.connect(), EventType::established);
+  auto server = listener.accept(patience).value();
+  server.set_option(socket_option::linger, 2 * patience);
+  server.set_blocking(false);
+  EXPECT_OK(server.close());
+  EXPECT_TRUE(raw.side.next_receive().is_success());  // The first grant.
+  EXPECT_TRUE(raw.side.next_receive().is_success());  // The farewell.
+  raw.side.await_end();
+}
+
 TEST_P(Wire, ABadMessageIsAProtocolErrorAfterTheGoodData) {
   // Empty data, more than the buffer holds, kinds that are not agreed, credits taken back, too many credits.
   for (const std::uint32_t message :
