@@ -52,11 +52,13 @@ class Request {
   std::uint8_t opcode_;
   std::uint8_t flags_;
   std::uint8_t element_count_;
+  // NOLINTBEGIN(readability-identifier-naming): they are private, as their union is.
   union {
     std::array<std::byte, embedded_bytes> bytes_;
     std::array<detail::Sge, 2> elements_;
     std::byte* spilled_;
   };
+  // NOLINTEND(readability-identifier-naming)
 };
 static_assert(sizeof(Request) == cache_line);
 
