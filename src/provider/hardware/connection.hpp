@@ -73,6 +73,7 @@ class Connection final : public provider::Connection,
   void release_id() noexcept;
   void set_deadline(Deadline deadline) noexcept;
   [[nodiscard]] std::string operation() const;
+  [[nodiscard]] bool is_siw() const noexcept { return driver_of(*adapter_->native_handle()) == Driver::siw; }
   [[nodiscard]] bool is_iwarp() const noexcept { return adapter_->description().kind == DeviceKind::iwarp; }
 
   const ConnectionOptions options_;
@@ -81,6 +82,7 @@ class Connection final : public provider::Connection,
   mutable std::mutex mutex_;  // Guards all below.
   std::shared_ptr<rdma_cm_id> id_;
   Stage stage_ = Stage::resolving_address;
+  bool awaits_reply_read_ = false;
   Deadline deadline_ = Deadline::max();  // Of the stage or, once established, of the next keepalive check.
   provider::EventHandler handler_;
   std::shared_ptr<Adapter> adapter_;

@@ -100,7 +100,12 @@ void Connection::refuse(const CmEvent& event) {
 }
 
 void Connection::on_accepting_event(const CmEvent& event) {
-  if (event.type == RDMA_CM_EVENT_ESTABLISHED) {
+  if (event.type == RDMA_CM_EVENT_ESTABLISHED && is_siw()) {
+    // siw would send at once, and as the client it fails a connect that finds bytes behind the MPA Reply.
+    constexpr std::chrono::milliseconds time_to_read_reply{20};
+    awaits_reply_read_ = true;
+    set_deadline(Clock::now() + time_to_read_reply);
+  } else if (event.type == RDMA_CM_EVENT_ESTABLISHED) {
     establish({});
   } else if (event.type == RDMA_CM_EVENT_DISCONNECTED && stage_ == Stage::accepting) {
     // Only a client that was connected disconnects. Its confirmation was lost or overtaken.
@@ -176,6 +181,8 @@ void Connection::on_deadline() {
   if (stage_ == Stage::established) {
     keepalive_.value().check(*queue_pair_);
     deadline_ = keepalive_.value().next_check();
+  } else if (stage_ == Stage::accepting && awaits_reply_read_) {
+    establish({});
   } else if (stage_ == Stage::disconnecting) {
     finish_disconnect();
   } else if (stage_ == Stage::connecting) {
