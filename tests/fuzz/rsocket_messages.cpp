@@ -145,20 +145,20 @@ std::vector<std::vector<std::byte>> seeds() {
   return {greeted, std::vector(64, std::byte{1})};
 }
 
-void try_input(std::span<const std::byte> bytes) {
-  FuzzedDataProvider input(reinterpret_cast<const std::uint8_t*>(bytes.data()), bytes.size());
+void try_input(std::span<const std::byte> input) {
+  FuzzedDataProvider choices(reinterpret_cast<const std::uint8_t*>(input.data()), input.size());
   Greeting peer = usual_peer;
-  if (input.ConsumeBool()) {
+  if (choices.ConsumeBool()) {
     try {
-      peer = Greeting::decode(input.ConsumeBytes<std::byte>(input.ConsumeIntegralInRange(0U, 56U)));
+      peer = Greeting::decode(choices.ConsumeBytes<std::byte>(choices.ConsumeIntegralInRange(0U, 56U)));
     } catch (const Error&) {
       return;
     }
     require(Greeting::decode(peer.encode()) == peer);
   }
-  const bool receiver_waits = input.ConsumeBool();
-  Connection connection(peer, input.ConsumeIntegralInRange<std::uint16_t>(1, 40), receiver_waits);
-  while (input.remaining_bytes() != 0 && connection.step(input)) {
+  const bool receiver_waits = choices.ConsumeBool();
+  Connection connection(peer, choices.ConsumeIntegralInRange<std::uint16_t>(1, 40), receiver_waits);
+  while (choices.remaining_bytes() != 0 && connection.step(choices)) {
   }
 }
 

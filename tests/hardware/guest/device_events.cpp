@@ -95,7 +95,7 @@ TEST_P(DeviceEvents, RemovalUnderLoadReportsEveryRequestAndReleasesTheDevice) {
     for (auto event = next_event(side->events); event.type != EventType::disconnected;
          event = next_event(side->events)) {
       if (event.type == EventType::device_removed) {
-        EXPECT_ERROR(throw event.error.value(), Errc::device_failure, device);
+        EXPECT_ERROR(throw Error(event.error.value()), Errc::device_failure, device);
         ++told;
       }
     }
