@@ -40,7 +40,9 @@ VERBENA_PEER(remote_end) {
   tell_parent(std::to_string(listener.port()));
   Side side = listener.accept({.placement = placements.at(std::stoul(arguments.at(1)))});
   const MemoryRegion memory = side.pattern(std::stoul(arguments.at(2)), 1);
-  drain(side.receives);  // Shows ThreadSanitizer that the memory was filled before the library reads it.
+  // ThreadSanitizer cannot see the order that the parent gives. Unlike a poll, this always takes the lock.
+  const auto meet_library = [&] { static_cast<void>(side.queue.counters()); };
+  meet_library();
   tell_parent(to_line(memory.remote()));
 
   std::jthread stream;
@@ -55,7 +57,9 @@ VERBENA_PEER(remote_end) {
       {"expect",
        [&] {
          drain(side.receives);
+         meet_library();
          EXPECT_TRUE(has_pattern(memory.bytes(), std::stoul(argument)));
+         meet_library();
        }},
       {"stream", [&] { stream = start_stream(side, write(memory, remote_from_line(argument))); }},
       {"fork", fork_bystander}};
