@@ -12,6 +12,8 @@ verbena_sources(
   resources.cpp
   scale.cpp
   target.cpp)
+# An object of its own, so that a fuzzer, which brings another main(), can use the rest.
+set_source_files_properties(main.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 target_include_directories(verbena_test_support PUBLIC ${PROJECT_SOURCE_DIR}/tests ${PROJECT_SOURCE_DIR}/include)
 target_link_libraries(verbena_test_support PUBLIC GTest::gtest Threads::Threads)
 add_subdirectory(verbs)

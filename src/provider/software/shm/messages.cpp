@@ -57,14 +57,18 @@ PrivateData private_data_of(const Introduction& introduction, std::size_t most) 
 
 int send_message(const base::Descriptor& socket, const Message& message, int file) noexcept {
   std::array<std::byte, 1 + sizeof(Message)> packet{static_cast<std::byte>(message.index())};
-  iovec data{.iov_base = packet.data(), .iov_len = 1};
   // NOLINTNEXTLINE(bugprone-exception-escape): a Message always holds a value.
-  std::visit(
+  const std::size_t size = std::visit(
       [&](const auto& body) {
         std::memcpy(&packet[1], &body, sizeof body);
-        data.iov_len += sizeof body;
+        return 1 + sizeof body;
       },
       message);
+  return send_packet(socket, std::span(packet).first(size), file);
+}
+
+int send_packet(const base::Descriptor& socket, std::span<const std::byte> packet, int file) noexcept {
+  iovec data{.iov_base = const_cast<std::byte*>(packet.data()), .iov_len = packet.size()};
   FileAttachment attachment;
   msghdr header{};
   header.msg_iov = &data;

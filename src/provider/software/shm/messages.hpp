@@ -72,6 +72,8 @@ PrivateData private_data_of(const Introduction& introduction, std::size_t most);
 
 /// Returns 0 or the `errno`. `file` goes with it unless it is negative.
 int send_message(const base::Descriptor& socket, const Message& message, int file = -1) noexcept;
+/// The same, for a message that is encoded already.
+int send_packet(const base::Descriptor& socket, std::span<const std::byte> packet, int file) noexcept;
 /// If the socket is full, the peer has reason enough to wake.
 void send_wake_up(const base::Descriptor& socket) noexcept;
 
