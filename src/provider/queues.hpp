@@ -52,6 +52,13 @@ class SharedReceiveQueue : public WorkQueue {
   std::atomic<bool> closed_ = false;
 };
 
+/// How a prepared chain of one request with one element is stored: the length lies next to the id.
+template <typename Wr>
+struct LoneRequest {
+  detail::Sge element;
+  Wr request;
+};
+
 /// Checked by the caller: everything is of one device, and the sizes are within its limits.
 struct QueuePairSetup {
   std::shared_ptr<ProtectionDomain> domain{};
@@ -77,7 +84,8 @@ class QueuePair : public WorkQueue {
   /// The entry for chains of 1 to `longest` requests. It lives as long as this object.
   virtual detail::PostEntry<detail::SendWr> send_entry(std::uint32_t longest) noexcept = 0;
 
-  /// The entry for a prepared chain, whose shape has passed check_request(), and for any part of it.
+  /// The entry for a prepared chain, whose shape has passed check_request(), and for any part of it. A chain
+  /// of one request with one element is part of a LoneRequest.
   virtual detail::PostEntry<detail::SendWr> prepared_send_entry(
       std::span<const detail::SendWr> chain) noexcept {
     return send_entry(static_cast<std::uint32_t>(chain.size()));

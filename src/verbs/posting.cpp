@@ -27,6 +27,7 @@ namespace {
 template <typename Wr>
 struct TypedChainStorage : detail::ChainStorage {
   std::vector<Wr> requests;
+  provider::LoneRequest<Wr> lone{};  // Used in place of `requests` and `elements` where it can be.
 };
 
 /// Why a request has no native form. The text is a literal, so that a one-shot post allocates nothing.
@@ -206,17 +207,21 @@ detail::PreparedChain<Wr> prepare_chain(const std::shared_ptr<provider::WorkQueu
     storage->element_counts.push_back(static_cast<std::uint32_t>(request.local.slices().size()));
     element_count += request.local.slices().size();
   }
-  storage->elements.resize(element_count);
-  storage->requests.resize(requests.size());
-
-  Sge* unused = storage->elements.data();
+  Wr* first = &storage->lone.request;
+  Sge* unused = &storage->lone.element;
+  if (requests.size() != 1 || element_count != 1) {
+    storage->requests.resize(requests.size());
+    storage->elements.resize(element_count);
+    first = storage->requests.data();
+    unused = storage->elements.data();
+  }
   for (std::size_t index = 0; index < requests.size(); ++index) {
-    Wr& native = storage->requests[index];
+    Wr& native = first[index];
     unused = translate(requests[index], *queue->domain(), native, unused);
     native.next = index + 1 < requests.size() ? &native + 1 : nullptr;
   }
   return {.entry = entry,
-          .requests = storage->requests.data(),
+          .requests = first,
           .element_counts = storage->element_counts.data(),
           .domain = queue->domain().get(),
           .size = static_cast<std::uint32_t>(requests.size()),

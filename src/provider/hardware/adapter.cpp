@@ -92,11 +92,10 @@ std::shared_ptr<Adapter> find_or_open(ibv_device& device) {
               "load the adapter's driver and install ibverbs-providers, or allow the shm or tcp transport");
 }
 
-/// The object in the `context` field of an rdma-core queue, unless it is being destroyed. Its destructor
-/// cannot finish before the event is acknowledged.
+/// Null if `object` is being destroyed. Its destructor cannot finish before the event is acknowledged.
 template <typename Object>
-std::shared_ptr<Object> owner_of(void* context) {
-  return std::static_pointer_cast<Object>(static_cast<Object*>(context)->weak_from_this().lock());
+std::shared_ptr<Object> share(Object& object) {
+  return std::static_pointer_cast<Object>(object.weak_from_this().lock());
 }
 
 }  // namespace
@@ -141,8 +140,8 @@ Adapter::Adapter(Native<ibv_context> context)
     : Device(describe_adapter(*context)), context_(std::move(context)) {
   make_non_blocking(context_->async_fd);
   const Driver driver = driver_of(*context_);
-  // siw's library takes a queue that the kernel maps at offset 0x90000 for a failure. This one covers that
-  // offset.
+  // siw's library takes the offset 0x90000 (SIW_INVAL_UOBJ_KEY) for a failure, though the kernel may map a
+  // queue there. This one covers that offset.
   if (driver == Driver::siw) {
     constexpr int one_mebibyte_of_completions = 32768;
     placeholder_.reset(
@@ -220,12 +219,13 @@ void Adapter::dispatch(ibv_async_event& event) {
     case IBV_EVENT_QP_REQ_ERR:
     case IBV_EVENT_QP_ACCESS_ERR:
     case IBV_EVENT_COMM_EST:
-      if (const auto queue_pair = acknowledged(owner_of<QueuePair>(event.element.qp->qp_context))) {
+      if (const auto queue_pair = acknowledged(share(QueuePair::of(*event.element.qp)))) {
         queue_pair->on_async_event(type);
       }
       break;
     case IBV_EVENT_CQ_ERR:
-      if (const auto queue = acknowledged(owner_of<CompletionQueue>(event.element.cq->cq_context))) {
+      if (const auto queue =
+              acknowledged(share(*static_cast<CompletionQueue*>(event.element.cq->cq_context)))) {
         queue->on_overflow();
       }
       break;

@@ -32,6 +32,8 @@ class CompletionQueue final : public provider::CompletionQueue {
   /// Empties the device's queue into ours, so that the queue pairs see what is there though nobody polls.
   /// Returns whether poll() has something to say.
   bool collect() noexcept;  // NOLINT(modernize-use-nodiscard)
+  /// Keeps every queue pair from being shown a completion.
+  [[nodiscard]] std::unique_lock<std::mutex> hold() noexcept { return std::unique_lock(mutex_); }
   /// Runs `produce` on the completions that wait, to add some, while no queue pair is shown a completion.
   template <typename Produce>
   void add(Produce produce) noexcept {

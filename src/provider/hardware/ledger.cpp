@@ -5,6 +5,13 @@
 #include "verbena/verbs/work_request.hpp"
 
 namespace verbena::hardware {
+namespace {
+
+std::uint32_t bytes_of(const Ledger::Entry& entry) noexcept {
+  return entry.element_count > 0 ? entry.length : 0;
+}
+
+}  // namespace
 
 std::uint32_t Ledger::size() const noexcept {
   const std::ptrdiff_t distance = tail() - head_.load(std::memory_order_acquire);
@@ -14,6 +21,15 @@ std::uint32_t Ledger::size() const noexcept {
 std::uint64_t Ledger::total() const noexcept {
   return (laps_ * ring_.size()) +
          static_cast<std::uint64_t>(tail_.load(std::memory_order_relaxed) - ring_.data());
+}
+
+std::uint64_t Ledger::total_bytes() const noexcept {
+  std::uint64_t bytes = retired_bytes_;
+  const Entry* const end = tail();
+  for (Entry* entry = head_.load(std::memory_order_relaxed); entry != end; entry = wrapped(entry + 1)) {
+    bytes += bytes_of(*entry);
+  }
+  return bytes;
 }
 
 void Ledger::push(const Entry& entry) noexcept {
@@ -47,13 +63,13 @@ void Ledger::drop_oldest() noexcept {
   head_.store(wrapped(head_.load(std::memory_order_relaxed) + 1), std::memory_order_release);
 }
 
-std::optional<Ledger::Entry> Ledger::retire(std::uint64_t id, bool any_may_report) noexcept {
-  constexpr auto signaled = static_cast<std::uint32_t>(SendFlags::signaled);
-  const auto is_awaited = [](const Entry& entry) {
-    return (entry.operation.flags & (signaled | reported)) == signaled;
-  };
+bool Ledger::is_awaited(const Entry& entry) const noexcept {
+  return (entry.flags & reported) == 0 && (signal_all_ || has(SendFlags{entry.flags}, SendFlags::signaled));
+}
+
+std::optional<Ledger::Entry> Ledger::retire(std::uint64_t id, bool failed) noexcept {
   const auto matches = [&](const Entry& entry) {
-    return entry.id == id && (any_may_report ? (entry.operation.flags & reported) == 0 : is_awaited(entry));
+    return entry.id == id && (failed ? (entry.flags & reported) == 0 : is_awaited(entry));
   };
 
   Entry* const head = head_.load(std::memory_order_relaxed);
@@ -66,13 +82,16 @@ std::optional<Ledger::Entry> Ledger::retire(std::uint64_t id, bool any_may_repor
     return std::nullopt;
   }
   const Entry retired = *found;
-  found->operation.flags |= reported;
+  found->flags |= reported;
 
   // siw completes a send ahead of an earlier read, so the head stops at what is still awaited.
   Entry* new_head = head;
+  std::uint64_t bytes = retired_bytes_;
   for (Entry* entry = head; entry != end && !is_awaited(*entry); entry = wrapped(entry + 1)) {
-    if ((entry->operation.flags & reported) != 0) {
+    bytes += bytes_of(*entry);
+    if ((entry->flags & reported) != 0) {
       new_head = wrapped(entry + 1);
+      retired_bytes_ = bytes;
     }
   }
   head_.store(new_head, std::memory_order_release);

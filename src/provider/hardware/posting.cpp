@@ -14,7 +14,11 @@ using detail::SendWr;
 namespace {
 
 Ledger::Entry entry_for(const SendWr& request, std::uint32_t added_flags = 0) noexcept {
-  return {.id = request.id, .operation = {.opcode = request.opcode, .flags = request.flags | added_flags}};
+  return {.length = static_cast<std::uint32_t>(provider::total_length(request)),
+          .id = request.id,
+          .element_count = request.element_count,
+          .opcode = request.opcode,
+          .flags = request.flags | added_flags};
 }
 
 Opcode reported_opcode(const SendWr& request) noexcept { return provider::completion_opcode(request.opcode); }
@@ -28,12 +32,15 @@ std::uint32_t count_of(std::span<Wr> chain) noexcept {
 }  // namespace
 
 detail::PostEntry<SendWr> QueuePair::send_entry(std::uint32_t /*longest*/) noexcept {
-  return {.post = &post_sends, .queue = this};
+  return {.post = &post_sends, .queue = native_.get()};
 }
 
 detail::PostEntry<SendWr> QueuePair::prepared_send_entry(std::span<const SendWr> chain) noexcept {
-  return {.post = chain.size() == 1 && chain.front().element_count == 1 ? &post_one_send : &post_sends,
-          .queue = this};
+  if (chain.size() != 1 || chain.front().element_count != 1) {
+    return send_entry(count_of(chain));
+  }
+  return {.post = detail::has_response(chain.front().opcode) ? &post_lone_read_or_atomic : &post_lone_send,
+          .queue = native_.get()};
 }
 
 detail::PostEntry<ReceiveWr> QueuePair::receive_entry(std::uint32_t /*longest*/) noexcept {
@@ -43,66 +50,79 @@ detail::PostEntry<ReceiveWr> QueuePair::receive_entry(std::uint32_t /*longest*/)
 // The common case, with every instruction counted by a test. The request's shape was checked when it was
 // prepared, and the driver refuses an edit that makes it too long to go inline. The ledger's allowance is
 // zero unless the queue pair is ready and has a free slot.
-PostResult QueuePair::post_one_send(void* queue, SendWr* request, std::uint32_t count) noexcept {
-  auto& self = *static_cast<QueuePair*>(queue);
-  if (request->element_count != 1 || !self.send_lock_.try_lock()) [[unlikely]] {
+PostResult QueuePair::post_lone_send(void* queue, SendWr* request, std::uint32_t count) noexcept {
+  auto* const native = static_cast<ibv_qp*>(queue);
+  SendPath& path = *static_cast<SendPath*>(native->qp_context);
+  if (!path.send_lock_.try_lock()) [[unlikely]] {
     return post_sends(queue, request, count);
   }
-  if (!self.sends_.try_push(entry_for(*request))) [[unlikely]] {
-    return self.post_sends_and_unlock(request, count);
+  if (!path.sends_.try_push(*request)) [[unlikely]] {
+    return post_sends_and_unlock(queue, request, count);
   }
-  self.bytes_sent_ += request->elements->length;
-  const int number = self.device_post_send_(self.native_.get(), reinterpret_cast<ibv_send_wr*>(request),
-                                            &self.refused_send_);
-  if (number != 0) [[unlikely]] {
-    return self.settle_one_send_and_unlock(number);
+  if (path.device_post_send_(native, reinterpret_cast<ibv_send_wr*>(request), &path.refused_send_) != 0)
+      [[unlikely]] {
+    return settle_lone_send_and_unlock(path);
   }
-  self.send_lock_.unlock();
+  path.send_lock_.unlock();
   return {Errc::none, 1};
 }
 
-[[gnu::noinline]] PostResult QueuePair::settle_one_send_and_unlock(int number) noexcept {
-  const std::lock_guard lock(send_lock_, std::adopt_lock);
-  const auto* request = reinterpret_cast<const SendWr*>(std::exchange(refused_send_, nullptr));
-  if (request == nullptr) {
-    return settle(sends_, {.error = std::abs(number), .taken = 1}, 1);
+// These can be edited into shapes that drivers do not look for.
+PostResult QueuePair::post_lone_read_or_atomic(void* queue, SendWr* request, std::uint32_t count) noexcept {
+  const bool is_sound =
+      request->element_count == 1 && !has(SendFlags{request->flags}, SendFlags::inlined) &&
+      (request->opcode == detail::SendOpcode::read || request->elements->length == sizeof(std::uint64_t));
+  return is_sound ? post_lone_send(queue, request, count) : post_sends(queue, request, count);
+}
+
+[[gnu::noinline]] PostResult QueuePair::settle_lone_send_and_unlock(SendPath& path) noexcept {
+  auto& self = static_cast<QueuePair&>(path);
+  const std::lock_guard lock(path.send_lock_, std::adopt_lock);
+  auto* const refused = reinterpret_cast<SendWr*>(std::exchange(path.refused_send_, nullptr));
+  if (refused == nullptr) {
+    self.fail(std::nullopt);  // Only the doorbell failed.
+    return {Errc::none, 1};
   }
-  const std::uint32_t length = request->elements->length;
-  PostResult result = provider::check_request(*request, length, limits(), capabilities_);
-  if (result) {
-    result = settle(sends_, {.error = std::abs(number), .taken = 0}, 1);
-  } else {
-    sends_.unpush(1);
-  }
-  bytes_sent_ -= result ? 0 : length;
-  return result;
+  path.sends_.unpush(1);
+  return self.post_sends_locked({refused, 1});  // Which finds out why.
 }
 
 [[gnu::noinline]] PostResult QueuePair::post_sends(void* queue, SendWr* chain, std::uint32_t count) noexcept {
-  auto& self = *static_cast<QueuePair*>(queue);
+  QueuePair& self = of(*static_cast<ibv_qp*>(queue));
   if (self.is_inherited()) [[unlikely]] {
     return Errc::closed;
   }
-  self.send_lock_.lock();
-  return self.post_sends_and_unlock(chain, count);
+  const std::scoped_lock lock(self.send_lock_);
+  return self.post_sends_locked({chain, count});
 }
 
-[[gnu::noinline]] PostResult QueuePair::post_sends_and_unlock(SendWr* chain, std::uint32_t count) noexcept {
-  const std::lock_guard lock(send_lock_, std::adopt_lock);
-  PostResult result = admit_sends({chain, count});
-  if (const std::span admitted(chain, result.accepted()); !admitted.empty()) {
+[[gnu::noinline]] PostResult QueuePair::post_sends_and_unlock(void* queue, SendWr* chain,
+                                                              std::uint32_t count) noexcept {
+  QueuePair& self = of(*static_cast<ibv_qp*>(queue));
+  const std::lock_guard lock(self.send_lock_, std::adopt_lock);
+  return self.post_sends_locked({chain, count});
+}
+
+PostResult QueuePair::post_sends_locked(std::span<SendWr> chain) noexcept {
+  PostResult result = admit_sends(chain);
+  if (const std::span admitted = chain.first(result.accepted()); !admitted.empty()) {
     const PostResult posted =
-        sends_flushed_.load() ? flush_at_once(send_completions(), admitted) : submit_sends(admitted, 0);
-    sends_flushed_at_once_ += sends_flushed_.load() ? posted.accepted() : 0;
+        sends_flushed_.load() ? flush_sends_at_once(admitted) : submit_sends(admitted, 0);
     result = posted ? result : posted;
-  }
-  for (const SendWr& request : std::span(chain, result.accepted())) {
-    bytes_sent_ += provider::total_length(request);
   }
   if (result.code() == Errc::queue_full) {
     ++refused_as_full_;
   }
   sends_.allow(state() == QueuePairState::ready ? free_send_slots() : 0);
+  return result;
+}
+
+PostResult QueuePair::flush_sends_at_once(std::span<SendWr> chain) noexcept {
+  const PostResult result = flush_at_once(send_completions(), chain);
+  for (const SendWr& request : chain.first(result.accepted())) {
+    ++sends_flushed_at_once_;
+    bytes_flushed_at_once_ += provider::total_length(request);
+  }
   return result;
 }
 
@@ -197,7 +217,7 @@ PostResult QueuePair::admit_receives(std::span<const ReceiveWr> chain) const noe
 
 PostResult QueuePair::submit_receives(std::span<ReceiveWr> chain) noexcept {
   for (const ReceiveWr& request : chain) {
-    receives_.push({.id = request.id, .operation = {}});
+    receives_.push({.id = request.id});
   }
   if (state() >= QueuePairState::error) {
     return {Errc::none, count_of(chain)};

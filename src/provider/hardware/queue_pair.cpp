@@ -85,14 +85,13 @@ std::shared_ptr<QueuePair> QueuePair::create(provider::QueuePairSetup setup, Wat
 QueuePair::QueuePair(provider::QueuePairSetup granted, Native<ibv_qp> native, WatcherKey connection,
                      std::string peer)
     : provider::QueuePair(std::move(granted), native->qp_num),
+      SendPath(*native, setup()),
       native_(std::move(native)),
       capabilities_(domain()->device()->description().capabilities),
       connection_(connection),
       peer_(std::move(peer)),
-      sends_(limits().sends + probe_slots),
-      device_post_send_(native_->context->ops.post_send),
       receives_(limits().receives) {
-  native_->qp_context = this;
+  native_->qp_context = static_cast<SendPath*>(this);
 }
 
 QueuePair::~QueuePair() {
@@ -121,9 +120,10 @@ std::uint64_t QueuePair::sends_retired() const noexcept {
 QueuePairCounters QueuePair::counters() const noexcept {
   const std::lock_guard sending(send_lock_);
   const std::lock_guard receiving(receive_mutex_);
+  const auto retiring = send_completions().hold();
   return {.sends_posted = sends_.total() - probes_posted_ + sends_flushed_at_once_,
           .receives_posted = receives_.total() + receives_flushed_at_once_,
-          .bytes_sent = bytes_sent_,
+          .bytes_sent = sends_.total_bytes() + bytes_flushed_at_once_,
           .bytes_received = bytes_received_.load(),
           .sends_outstanding = sends_outstanding(),
           .receives_outstanding = receives_flushed_.load() ? 0 : receives_.size(),
@@ -220,9 +220,8 @@ void QueuePair::flush() noexcept {
   const std::lock_guard receiving(receive_mutex_);
   send_completions().add([this](std::deque<WorkCompletion>& completions) {
     sends_.for_each([&](const Ledger::Entry& entry) {
-      if ((entry.operation.flags & Ledger::probe) == 0) {
-        completions.push_back(
-            flushed_completion(entry.id, provider::completion_opcode(entry.operation.opcode)));
+      if ((entry.flags & Ledger::probe) == 0) {
+        completions.push_back(flushed_completion(entry.id, provider::completion_opcode(entry.opcode)));
       }
     });
     sends_flushed_.store(true);
@@ -268,8 +267,8 @@ bool QueuePair::account_for_success(const WorkCompletion& completion) noexcept {
     heard_.store(true, std::memory_order_relaxed);
     return true;
   }
-  const auto entry = sends_.retire(completion.id(), setup().signal_all);
-  if (entry && (entry->operation.flags & Ledger::probe) != 0) [[unlikely]] {
+  const auto entry = sends_.retire(completion.id(), false);
+  if (entry && (entry->flags & Ledger::probe) != 0) [[unlikely]] {
     probing_.store(false);
     return false;
   }
@@ -295,12 +294,12 @@ bool QueuePair::account_for_failure(WorkCompletion& completion, const Completion
   }
   if (const auto entry =
           &source == &send_completions() ? sends_.retire(completion.id(), true) : std::nullopt) {
-    if ((entry->operation.flags & Ledger::probe) != 0) {
+    if ((entry->flags & Ledger::probe) != 0) {
       probing_.store(false);
       completion.status() == CompletionStatus::flushed ? fail(std::nullopt) : lose_peer();
       return false;
     }
-    note_failure(completion, provider::completion_opcode(entry->operation.opcode));
+    note_failure(completion, provider::completion_opcode(entry->opcode));
     return !sends_flushed_.load();
   }
   note_failure(completion, Opcode::receive);

@@ -19,6 +19,22 @@ class CompletionQueue;
 /// Send slots beyond those that the application sees.
 inline constexpr std::uint32_t probe_slots = 1;
 
+/// What a prepared send touches, with the lock first. The `qp_context` of the `ibv_qp` points here.
+class SendPath {
+ protected:
+  SendPath(const ibv_qp& native, const provider::QueuePairSetup& setup)
+      : sends_(setup.limits.sends + probe_slots, setup.signal_all),
+        device_post_send_(native.context->ops.post_send) {}
+
+ private:
+  friend class QueuePair;
+
+  mutable PostLock send_lock_;  // Guards the rest, so that the ledger has the device's order.
+  Ledger sends_;
+  decltype(ibv_context_ops::post_send) device_post_send_;  // What ibv_post_send() looks up each time.
+  ibv_send_wr* refused_send_ = nullptr;
+};
+
 /// An `ibv_qp`, which its connection takes through the states.
 ///
 /// When it fails, whoever notices only marks it and rings the connection's alarm. The event thread then calls
@@ -26,12 +42,17 @@ inline constexpr std::uint32_t probe_slots = 1;
 /// completions are dropped, because drivers lose some.
 ///
 /// Locks are taken in this order: the connection's, a posting lock, a completion queue's, `error_mutex_`.
-class QueuePair final : public provider::QueuePair, public std::enable_shared_from_this<QueuePair> {
+class QueuePair final : public provider::QueuePair,
+                        public std::enable_shared_from_this<QueuePair>,
+                        private SendPath {
  public:
   static std::shared_ptr<QueuePair> create(provider::QueuePairSetup setup, WatcherKey connection,
                                            std::string peer);
   QueuePair(provider::QueuePairSetup granted, Native<ibv_qp> native, WatcherKey connection, std::string peer);
   ~QueuePair() override;
+  static QueuePair& of(const ibv_qp& native) noexcept {
+    return static_cast<QueuePair&>(*static_cast<SendPath*>(native.qp_context));
+  }
 
   detail::PostEntry<detail::SendWr> send_entry(std::uint32_t longest) noexcept override;
   detail::PostEntry<detail::SendWr> prepared_send_entry(
@@ -77,11 +98,16 @@ class QueuePair final : public provider::QueuePair, public std::enable_shared_fr
   bool account_for(WorkCompletion& completion, const CompletionQueue& source) noexcept;
 
  private:
-  static PostResult post_one_send(void* queue, detail::SendWr* request, std::uint32_t count) noexcept;
+  // For sends, `queue` is the `ibv_qp`.
+  static PostResult post_lone_send(void* queue, detail::SendWr* request, std::uint32_t count) noexcept;
+  static PostResult post_lone_read_or_atomic(void* queue, detail::SendWr* request,
+                                             std::uint32_t count) noexcept;
   static PostResult post_sends(void* queue, detail::SendWr* chain, std::uint32_t count) noexcept;
   static PostResult post_receives(void* queue, detail::ReceiveWr* chain, std::uint32_t count) noexcept;
-  PostResult post_sends_and_unlock(detail::SendWr* chain, std::uint32_t count) noexcept;
-  PostResult settle_one_send_and_unlock(int number) noexcept;
+  static PostResult post_sends_and_unlock(void* queue, detail::SendWr* chain, std::uint32_t count) noexcept;
+  static PostResult settle_lone_send_and_unlock(SendPath& path) noexcept;
+  PostResult post_sends_locked(std::span<detail::SendWr> chain) noexcept;
+  PostResult flush_sends_at_once(std::span<detail::SendWr> chain) noexcept;
   PostResult admit_sends(std::span<const detail::SendWr> chain) const noexcept;
   PostResult submit_sends(std::span<detail::SendWr> chain, std::uint32_t entry_flags) noexcept;
   PostResult admit_receives(std::span<const detail::ReceiveWr> chain) const noexcept;
@@ -107,13 +133,10 @@ class QueuePair final : public provider::QueuePair, public std::enable_shared_fr
   const std::string peer_;
   std::atomic<QueuePairState> state_ = QueuePairState::connecting;
 
-  mutable PostLock send_lock_;  // Guards this group, so that the ledger has the device's order.
-  Ledger sends_;
-  decltype(ibv_context_ops::post_send) device_post_send_;  // What ibv_post_send() looks up each time.
-  ibv_send_wr* refused_send_ = nullptr;
-  std::uint64_t bytes_sent_ = 0;
+  // Guarded by `send_lock_`.
   std::uint64_t probes_posted_ = 0;
   std::uint64_t sends_flushed_at_once_ = 0;
+  std::uint64_t bytes_flushed_at_once_ = 0;
 
   mutable std::mutex receive_mutex_;  // Guards this group.
   Ledger receives_;

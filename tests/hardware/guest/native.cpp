@@ -80,6 +80,26 @@ TEST_P(Native, AnEditThatTheDriverRefusesCostsNoSlot) {
   hand_over(client, server);
 }
 
+TEST_P(Native, ALoneRequestIsCheckedAndCountedAfterEveryEdit) {
+  connect();
+  const MemoryRegion local = client.memory(8);
+  const RemoteBuffer remote = server.memory(8).remote();
+  for (const SendRequest& request : {write(local, remote), read(local, remote)}) {
+    const std::uint64_t before = client.queue.counters().bytes_sent;
+    auto method = client.queue.prepare_post_send(request.signaled());
+    for (const std::uint32_t elements : {1U, 1U, 0U, 1U}) {
+      method.work_request(0).set_element_count(elements);
+      ASSERT_OK(method.execute());
+      EXPECT_EQ(client.next_send(), succeeded(0));
+    }
+    EXPECT_EQ(client.queue.counters().bytes_sent - before, 3 * local.size());
+    if (request.opcode == Opcode::read) {
+      method.work_request(0).set_flags(SendFlags::inlined);
+      EXPECT_EQ(method.execute().code(), Errc::invalid_argument);
+    }
+  }
+}
+
 VERBENA_PEER(low_memlock) {
   const ProtectionDomain domain(Device::open(arguments.at(0)));
   const rlimit limit{.rlim_cur = 64 * kib, .rlim_max = 64 * kib};

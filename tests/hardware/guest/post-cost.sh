@@ -10,12 +10,13 @@ trap 'rm -rf "$counts"' EXIT
 valgrind --quiet --tool=callgrind --instr-atstart=no --collect-atstart=no --callgrind-out-file="$counts/out" \
   verbena_post_cost "$1" "$posts"
 
-# Prints the instructions for each post in the dump numbered $1.
-per_post() {
-  awk -v posts="$posts" '$1 == "totals:" {print int($2 / posts)}' "$counts/out.$1"
+# Prints the instructions in the dump numbered $1.
+total() {
+  awk '$1 == "totals:" {print $2}' "$counts/out.$1"
 }
 
-ours=$(per_post 1)
-theirs=$(per_post 2)
-echo "instructions for each post: verbena $ours, C $theirs, added $((ours - theirs)), budget $2"
-((theirs > 0 && ours - theirs <= $2))
+ours=$(total 1)
+theirs=$(total 2)
+added=$(((ours - theirs + posts / 2) / posts))
+echo "instructions in $posts posts: verbena $ours, C $theirs; added to each $added, budget $2"
+((theirs > 0 && added > 0 && added <= $2))

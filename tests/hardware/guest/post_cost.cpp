@@ -53,7 +53,9 @@ bool measure(const char* host, std::uint32_t count) {
   const auto listener = group.create_server_endpoint();
   listener->bind({host, 0});
   const auto client = group.create_endpoint();
-  client->start_connect(listener->local_address(), 60s, {.queue_sizes = {.sends = (2 * count) + 1}});
+  // A probe could meet the posts at their lock, which would count as their cost.
+  client->start_connect(listener->local_address(), 60s,
+                        {.connection = {.keepalive = 0ms}, .queue_sizes = {.sends = (2 * count) + 1}});
   const auto server = listener->accept(60s);
   if (!client->finish_connect(60s)) {
     return false;
