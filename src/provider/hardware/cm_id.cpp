@@ -1,9 +1,12 @@
 #include "provider/hardware/cm_id.hpp"
 
+#include <sys/socket.h>
+
 #include <algorithm>
 
 #include "base/errors.hpp"
 #include "base/fork.hpp"
+#include "base/socket.hpp"
 
 namespace verbena::hardware {
 namespace {
@@ -46,6 +49,15 @@ void move_queue_pair(rdma_cm_id& id, ibv_qp& queue_pair, ibv_qp_state state, Adj
   }
 }
 
+std::uint16_t free_tcp_port(const SocketAddress& address, std::string_view operation) {
+  const base::Descriptor socket = base::open_socket(address.family(), SOCK_STREAM, operation);
+  sockaddr_storage native{};
+  address.to_native(native);
+  // If there is none, the port stays 0: InfiniBand and RoCE can do without.
+  static_cast<void>(::bind(socket.get(), reinterpret_cast<sockaddr*>(&native), sizeof native));
+  return base::local_address_of(socket).port();
+}
+
 }  // namespace
 
 int bind_id(rdma_cm_id& id, const SocketAddress& address) {
@@ -53,6 +65,23 @@ int bind_id(rdma_cm_id& id, const SocketAddress& address) {
   address.to_native(native);
   const auto no_forks = base::block_forks();
   return library().rdma_bind_addr(&id, reinterpret_cast<sockaddr*>(&native)) == 0 ? 0 : errno;
+}
+
+// The connection manager picks from a space of its own, but an iWARP driver then binds that port in TCP,
+// where a socket may have it, or linger on it.
+void bind_for_traffic(rdma_cm_id& id, const SocketAddress& address) {
+  constexpr int most_picks = 16;
+  const std::string operation = "bind to " + address.to_string();
+  int number = EADDRINUSE;
+  for (int pick = 0; address.port() == 0 && pick < most_picks && number == EADDRINUSE; ++pick) {
+    number = bind_id(id, address.with_port(free_tcp_port(address, operation)));
+  }
+  if (number == EADDRINUSE) {
+    number = bind_id(id, address);
+  }
+  if (number != 0) {
+    throw base::errno_error(number, operation);
+  }
 }
 
 void keep_to_one_ip_version(rdma_cm_id& id) {

@@ -16,6 +16,9 @@ inline constexpr int resolve_timeout_ms = 10000;
 /// Returns 0 or the `errno`. Binding an adapter's address also ties the id to that adapter.
 int bind_id(rdma_cm_id& id, const SocketAddress& address);
 
+/// bind_id() for an id that will listen or connect. For port 0, it picks one that TCP has free too.
+void bind_for_traffic(rdma_cm_id& id, const SocketAddress& address);
+
 void keep_to_one_ip_version(rdma_cm_id& id);
 
 /// Sets the traffic class and the acknowledgement timeout.

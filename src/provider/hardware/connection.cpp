@@ -59,9 +59,7 @@ void Connection::set_deadline(Deadline deadline) noexcept {
 void Connection::resolve(Deadline deadline, provider::EventHandler handler) {
   const std::scoped_lock lock(mutex_);
   handler_ = std::move(handler);
-  if (const int number = bind_id(*id_, local_); number != 0) {
-    throw base::errno_error(number, "bind to " + local_.to_string());
-  }
+  bind_for_traffic(*id_, local_);
   bind_to_adapter();
   sockaddr_storage destination{};
   remote_.to_native(destination);

@@ -24,9 +24,7 @@ rdma_cm_id& Listener::add_id(const SocketAddress& address) {
   rdma_cm_id& id = *ids_.emplace_back(EventThread::instance().create_id());
   apply_options(id, options_);
   keep_to_one_ip_version(id);
-  if (const int number = bind_id(id, address); number != 0) {
-    throw base::errno_error(number, "bind to " + address.to_string());
-  }
+  bind_for_traffic(id, address);
   return id;
 }
 

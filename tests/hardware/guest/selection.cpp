@@ -1,5 +1,7 @@
 // Choosing between adapters and the software device.
 
+#include <fstream>
+
 #include "hardware/guest/guest_test.hpp"
 #include "verbena/endpoints/endpoint_group.hpp"
 
@@ -65,6 +67,35 @@ TEST_P(Selection, TheSourceAddressPicksTheAdapter) {
   id.resolve_address(other.address(7471), patience);
   await_event(events, EventType::address_resolved);
   EXPECT_EQ(id.device().name(), target().name + "0");
+}
+
+/// Has the kernel pick ports from `range` while it lives.
+class PortRange {
+ public:
+  explicit PortRange(const std::string& range) {
+    std::getline(std::ifstream(setting), before_);
+    std::ofstream(setting) << range;
+  }
+  PortRange(const PortRange&) = delete;
+  PortRange& operator=(const PortRange&) = delete;
+  ~PortRange() { std::ofstream(setting) << before_; }
+
+ private:
+  static constexpr const char* setting = "/proc/sys/net/ipv4/ip_local_port_range";
+  std::string before_;
+};
+
+TEST_P(Selection, APickedPortIsNeverOneThatTcpHolds) {
+  const PortRange sixty_four_ports("9000 9063");
+  const Target tcp = Target::parse("tcp=tcp@" + target().host);
+  std::vector<Listener> holders;
+  while (holders.size() < 48) {
+    holders.emplace_back(tcp);
+  }
+  for (int round = 0; round < 4; ++round) {
+    connect();
+    hand_over(client, server);
+  }
 }
 
 TEST_P(Selection, AnAddressWithoutAnAdapterIsAMessageOfItsOwn) {
