@@ -120,7 +120,11 @@ Result CompletionQueue::request_notify(Notify which) noexcept {
   if (notification_due_.exchange(true) && which == Notify::solicited) {
     return {};
   }
-  return arm(which);
+  const Result armed = arm(which);
+  if (which == Notify::solicited && sleeping_.load()) {
+    wake();  // The sleeper's request was the wider one, and it makes that again.
+  }
+  return armed;
 }
 
 void CompletionQueue::on_interrupt() noexcept {

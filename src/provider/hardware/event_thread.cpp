@@ -193,7 +193,7 @@ void EventThread::drop_removed_adapters() {
     base::log(LogLevel::error, "device {} has been removed", adapter->description().name);
     broadcast(*adapter, EventType::device_removed, 0);
     // librdmacm closes its own handle on a device only when it lists them, and the kernel may be waiting.
-    if (ibv_context** list = library().rdma_get_devices(nullptr)) {
+    if (const auto no_forks = base::block_forks(); ibv_context** list = library().rdma_get_devices(nullptr)) {
       library().rdma_free_devices(list);
     }
     const std::scoped_lock lock(mutex_);
