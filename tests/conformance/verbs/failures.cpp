@@ -277,7 +277,10 @@ TEST_P(Failures, NothingPostedAfterADeniedRequestTakesEffect) {
     const MemoryRegion source = client.pattern(size, 2);
     const MemoryRegion closed = server.memory(size, Access::local_write);
     client.post({write(source, closed.remote()), write(source, later.remote())});
-    EXPECT_TRUE(client.fails());
+    EXPECT_TRUE(eventually([&] {
+      drain(client.sends);  // An adapter may tell of the failure only in a completion.
+      return client.queue.state() == QueuePairState::error;
+    }));
     EXPECT_TRUE(has_pattern(later.bytes(), 1));
   });
 }
