@@ -1,6 +1,7 @@
 verbena_sources(
   verbena_objects
   active_dispatcher.cpp
+  completion_result.cpp
   completion_worker.cpp
   endpoint.cpp
   endpoint_completions.cpp

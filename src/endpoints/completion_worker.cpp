@@ -36,7 +36,11 @@ void CompletionWorker::attach(const std::shared_ptr<Member>& member, std::uint32
   if (!wakeup_) {
     progress();
   }
-  freed.wait();
+  // A closed endpoint posts nothing. And the callback that holds the worker up may be waiting for this
+  // thread, if it is destroying the group.
+  constexpr std::chrono::milliseconds between_looks{10};
+  while (freed.wait_for(between_looks) != std::future_status::ready && !member->endpoint->is_closed()) {
+  }
 }
 
 void CompletionWorker::send_event(std::shared_ptr<Member> member, EventType event) {
@@ -133,6 +137,9 @@ void CompletionWorker::add_route(Mail& mail) {
   const auto is_its = [number](const WorkCompletion& stray) { return stray.queue_pair_number() == number; };
   std::ranges::copy_if(lane.strays, std::back_inserter(member.early), is_its);
   std::erase_if(lane.strays, is_its);
+  if (lane.failed) {
+    member.endpoint->close();  // It got its room just before the queue failed.
+  }
   if (mail.number_is_free) {
     mail.number_is_free->set_value();
   }

@@ -48,6 +48,7 @@ bool Endpoint::finish_connect(Timeout timeout) { return core_->finish_connect(ti
 void Endpoint::disconnect() { core_->disconnect(); }
 bool Endpoint::wait_for_disconnect(Timeout timeout) { return core_->wait_for_disconnect(timeout.deadline()); }
 Errc Endpoint::close() noexcept { return core_->close(); }
+Errc Endpoint::close_with_error(const Error& reason) noexcept { return core_->close_with_error(reason); }
 
 Buffer Endpoint::allocate(std::size_t size, const AllocateOptions& options) const {
   return core_->group().allocate(size, options);
@@ -108,6 +109,8 @@ const QueuePair& Endpoint::queue_pair() const {
 const CompletionQueue& Endpoint::completion_queue() const {
   return core_->require_queues("get the completion queue").completions;
 }
+
+QueueUse Endpoint::queue_use() const { return core_->require_queues("get the use of the queue").use; }
 
 const SharedReceiveQueue& Endpoint::shared_receive_queue() const {
   return core_->require_queues("get the shared receive queue").shared_receives;

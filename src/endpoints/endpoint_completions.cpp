@@ -42,7 +42,13 @@ PollResult EndpointCore::poll(std::span<WorkCompletion> completions) const noexc
 PollResult EndpointCore::wait(std::span<WorkCompletion> completions, Timeout timeout,
                               WaitMode mode) noexcept {
   const EndpointQueues* const made = queues();
-  if (made != nullptr && made->use == QueueUse::exclusive && !group_->loop().is_threadless()) [[likely]] {
+  if (made == nullptr) [[unlikely]] {
+    return ended_by_ != Errc::none ? ended_by_.load() : refusal();
+  }
+  const EventLoop& loop = group_->loop();
+  // Only the loop can tell a wait that the connection has ended.
+  const bool might_never_end = loop.is_in_round() && timeout.deadline() == Deadline::max();
+  if (made->use == QueueUse::exclusive && !loop.is_threadless() && !might_never_end) [[likely]] {
     const PollResult waited = made->completions.wait(completions, timeout, mode);
     if (waited.code() == Errc::closed && ended_by_ != Errc::none) [[unlikely]] {
       return ended_by_.load();
@@ -55,9 +61,11 @@ PollResult EndpointCore::wait(std::span<WorkCompletion> completions, Timeout tim
   if (const PollResult polled = poll(completions); !found_nothing(polled)) {
     return polled;
   }
-  return group_->loop().is_threadless()
-             ? wait_in_loop(completions, timeout, mode)
-             : wait_on_shared_queue(queues()->completions, completions, timeout, mode);
+  if (might_never_end) {
+    return Errc::invalid_state;
+  }
+  return loop.is_threadless() ? wait_in_loop(completions, timeout, mode)
+                              : wait_on_shared_queue(made->completions, completions, timeout, mode);
 }
 
 // Closing a shared queue would end other endpoints' waits too, so this one's are interrupted. A waiter counts
@@ -150,36 +158,6 @@ PollResult Endpoint::poll(std::span<WorkCompletion> completions) const noexcept 
 PollResult Endpoint::wait(std::span<WorkCompletion> completions, Timeout timeout,
                           WaitMode mode) const noexcept {
   return core_->wait(completions, timeout, mode);
-}
-
-CompletionResult Endpoint::wait_for_completion(Timeout timeout, WaitMode mode) const noexcept {
-  CompletionResult result;
-  result.wait_ = core_->wait({&result.completion_, 1}, timeout, mode).code();
-  if (!result && result.wait_ != Errc::timed_out && result.wait_ != Errc::interrupted) [[unlikely]] {
-    try {
-      result.first_error_ = core_->error();
-    } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the code alone still tells.
-    }
-  }
-  return result;
-}
-
-void CompletionResult::throw_failure() const {
-  if (first_error_ && first_error_->code() == code()) {
-    throw Error(*first_error_);
-  }
-  if (has_completion() && (!first_error_ || completion_.status() != CompletionStatus::flushed)) {
-    completion_.throw_if_failed();
-  }
-  const std::string operation =
-      has_completion() ? fmt::format("complete request id {}", completion_.id()) : "wait for a completion";
-  if (!first_error_) {
-    throw Error(code(), operation);
-  }
-  throw Error(
-      code(), operation,
-      fmt::format("the connection has failed ({}: {})", first_error_->operation(), first_error_->cause()),
-      first_error_->remedy());
 }
 
 }  // namespace verbena

@@ -47,6 +47,14 @@ void EndpointCore::require_unused(std::string_view operation) const {
   }
 }
 
+void EndpointCore::move_to(EndpointState next) noexcept {
+  if (state_.exchange(next) == EndpointState::connecting) {
+    group_->loop().end_connecting();
+  } else if (next == EndpointState::connecting) {
+    group_->loop().begin_connecting();
+  }
+}
+
 void EndpointCore::start_connect(const Address& address, Deadline deadline, ConnectOptions options) {
   std::string operation = "connect to " + address.to_string();
   require_unused(operation);
@@ -63,15 +71,15 @@ void EndpointCore::start_connect(const Address& address, Deadline deadline, Conn
   plan_ = {.parameters = std::move(options.parameters),
            .queue_sizes = options.queue_sizes,
            .set_up = std::move(options.set_up)};
-  state_ = EndpointState::connecting;
+  move_to(EndpointState::connecting);
 }
 
-void EndpointCore::start_accept(const ConnectionEvent& request, Plan plan) {
+bool EndpointCore::start_accept(const ConnectionEvent& request, Plan plan) {
   {
     std::string operation = "accept " + request.id.remote_address().value().to_string();
     const auto lock = lock_state();
     if (state_ != EndpointState::created) {
-      return;  // Closed with its listener. Dropping the request rejects it.
+      return false;  // It has been closed already. Dropping the request rejects it.
     }
     request.id.set_context(key_);
     id_ = request.id;
@@ -79,9 +87,10 @@ void EndpointCore::start_accept(const ConnectionEvent& request, Plan plan) {
     plan_ = std::move(plan);
     peer_private_data_ = request.private_data;
     server_side_ = true;
-    state_ = EndpointState::connecting;
+    move_to(EndpointState::connecting);
   }
   set_up();
+  return true;
 }
 
 void EndpointCore::handle(const ConnectionEvent& event) {
@@ -178,7 +187,7 @@ void EndpointCore::on_established(const ConnectionEvent& event) {
     peer_private_data_ = event.private_data;
   }
   was_connected_ = true;
-  state_ = EndpointState::connected;
+  move_to(EndpointState::connected);
   const auto on_settled = std::exchange(plan_.on_settled, nullptr);
   if (error_) {
     id_.disconnect();  // Its queue pair failed while there was nothing to disconnect yet.
@@ -234,7 +243,7 @@ void EndpointCore::on_disconnected(const ConnectionEvent& event) {
     if (cause_ == Errc::timed_out) {
       cause_ = Errc::connection_reset;  // From a wait, the former would say that it is worth waiting again.
     }
-    state_ = EndpointState::disconnected;
+    move_to(EndpointState::disconnected);
   }
   conclude();
 }
@@ -247,7 +256,7 @@ void EndpointCore::fail(const Error& error) {
     }
     error_ = error;
     cause_ = errc_of(error) == Errc::timed_out ? Errc::not_connected : errc_of(error);
-    state_ = EndpointState::failed;
+    move_to(EndpointState::failed);
   }
   id_.close();
   conclude();
@@ -263,23 +272,26 @@ void EndpointCore::disconnect() {
   give_up(Errc::closed, "this side gave up");
   const auto lock = lock_state();
   if (state_ == EndpointState::connected) {
+    asked_to_disconnect_ = true;
     id_.disconnect();
   }
 }
 
-Errc EndpointCore::close() noexcept {
+Errc EndpointCore::close_with_error(const std::optional<Error>& reason) noexcept {
   if (stamp_.is_inherited()) {
     return Errc::none;
   }
   {
     const std::scoped_lock lock(mutex_);
     if (state_ == EndpointState::connecting) {
-      error_ = Error(Errc::closed, operation_, "the endpoint was closed");
+      error_ = reason ? *reason : Error(Errc::closed, operation_, "the endpoint was closed");
+    } else if (reason) {
+      error_ = first_error().value_or(*reason);
     }
     if (cause_ == Errc::none) {
       cause_ = Errc::closed;
     }
-    state_ = EndpointState::closed;
+    move_to(EndpointState::closed);
   }
   // Every caller goes through all of this, so that none returns before the memory is safe.
   const Errc result = id_.close();

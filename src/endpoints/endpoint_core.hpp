@@ -34,15 +34,16 @@ class EndpointCore final : public GroupMember, public std::enable_shared_from_th
   [[nodiscard]] GroupCore& group() const;
 
   void start_connect(const Address& address, Deadline deadline, ConnectOptions options);
-  /// Runs in the loop.
-  void start_accept(const ConnectionEvent& request, Plan plan);
+  /// Runs in the loop. If it returns false or throws, `on_settled` will not run.
+  bool start_accept(const ConnectionEvent& request, Plan plan);
   bool finish_connect(Deadline deadline);
   /// Fails an attempt that is still going on.
   void give_up(Errc code, std::string_view cause);
   void disconnect();
   bool wait_for_disconnect(Deadline deadline);
   void handle(const ConnectionEvent& event) override;
-  Errc close() noexcept override;
+  Errc close() noexcept override { return close_with_error(std::nullopt); }
+  Errc close_with_error(const std::optional<Error>& reason) noexcept;
 
   /// Null until set-up.
   [[nodiscard]] const EndpointQueues* queues() const noexcept {
@@ -61,6 +62,7 @@ class EndpointCore final : public GroupMember, public std::enable_shared_from_th
     return stamp_.is_inherited() ? EndpointState::closed : state_.load();
   }
   [[nodiscard]] bool is_server_side() const noexcept { return server_side_; }
+  [[nodiscard]] bool was_asked_to_disconnect() const noexcept { return asked_to_disconnect_; }
   [[nodiscard]] std::optional<Error> error() const;
   /// The id, once it knows its peer. Throws Errc::not_connected before that.
   [[nodiscard]] ConnectionId resolved_id(std::string_view operation) const;
@@ -69,6 +71,7 @@ class EndpointCore final : public GroupMember, public std::enable_shared_from_th
   [[nodiscard]] std::unique_lock<std::mutex> lock_state() const;
   void require_unused(std::string_view operation) const;
   [[nodiscard]] std::optional<Error> first_error() const;
+  void move_to(EndpointState next) noexcept;
 
   void set_up();
   void run_set_up(Endpoint& endpoint);
@@ -99,6 +102,7 @@ class EndpointCore final : public GroupMember, public std::enable_shared_from_th
   std::atomic<EndpointState> state_ = EndpointState::created;
   std::atomic<bool> server_side_ = false;
   std::atomic<bool> announced_ = false;  // `established` has been dispatched.
+  std::atomic<bool> asked_to_disconnect_ = false;
   bool was_connected_ = false;
   bool setting_up_ = false;
   Errc cause_ = Errc::none;  // What ended_by_ will be.

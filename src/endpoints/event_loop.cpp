@@ -10,6 +10,7 @@
 namespace verbena::detail {
 namespace {
 
+constexpr std::chrono::milliseconds min_event_timeout{2000};
 constexpr std::string_view creating_group = "create an endpoint group";
 
 base::Descriptor open_epoll() {
@@ -26,17 +27,21 @@ void add_to_epoll(const base::Descriptor& epoll, int descriptor, void* tag) {
 /// Marks the current thread as inside a loop. They nest, since one group's callback may drive another group.
 class EventLoop::Inside {
  public:
-  explicit Inside(const EventLoop& loop) noexcept : loop_(loop), outer_(std::exchange(innermost(), this)) {}
+  enum class As : std::uint8_t { thread, round };
+
+  Inside(const EventLoop& loop, As role) noexcept
+      : loop_(loop), role_(role), outer_(std::exchange(innermost(), this)) {}
   Inside(const Inside&) = delete;
   Inside& operator=(const Inside&) = delete;
   ~Inside() { innermost() = outer_; }
 
-  static bool of(const EventLoop& loop) noexcept {
-    const Inside* scope = innermost();
-    while (scope != nullptr && &scope->loop_ != &loop) {
-      scope = scope->outer_;
+  static std::optional<As> of(const EventLoop& loop) noexcept {
+    for (const Inside* scope = innermost(); scope != nullptr; scope = scope->outer_) {
+      if (&scope->loop_ == &loop) {
+        return scope->role_;
+      }
     }
-    return scope != nullptr;
+    return std::nullopt;
   }
 
  private:
@@ -46,6 +51,7 @@ class EventLoop::Inside {
   }
 
   const EventLoop& loop_;
+  const As role_;
   const Inside* outer_;
 };
 
@@ -65,11 +71,16 @@ EventLoop::EventLoop(const GroupOptions& options, std::function<std::size_t()> e
   }
 }
 
-bool EventLoop::is_inside() const noexcept { return Inside::of(*this); }
+bool EventLoop::is_inside() const noexcept { return Inside::of(*this).has_value(); }
+bool EventLoop::is_in_round() const noexcept { return Inside::of(*this) == Inside::As::round; }
 
 void EventLoop::watch(int descriptor, Task handler) {
   const std::scoped_lock lock(mutex_);
   add_to_epoll(epoll_, descriptor, &handlers_.emplace_back(std::move(handler)));
+}
+
+void EventLoop::unwatch(int descriptor) noexcept {
+  ::epoll_ctl(epoll_.get(), EPOLL_CTL_DEL, descriptor, nullptr);
 }
 
 void EventLoop::post(Task task) {
@@ -87,8 +98,8 @@ void EventLoop::watch_completions(const CompletionChannel& channel) {
         const std::scoped_lock lock(mutex_);
         outside_->fired_queues.push_back(std::move(*queue));
       }
-    } catch (const Error&) {  // Its device is gone, and it would stay readable for ever.
-      ::epoll_ctl(epoll_.get(), EPOLL_CTL_DEL, channel.descriptor(), nullptr);
+    } catch (const Error&) {
+      unwatch(channel.descriptor());
       throw;
     }
   });
@@ -115,7 +126,7 @@ void EventLoop::add_thread(std::string name, Task body, const std::vector<unsign
   threads_.push_back(base::start_thread(
       std::move(name),
       [this, body = std::move(body), keep_alive = std::move(keep_alive)] {
-        const Inside inside(*this);
+        const Inside inside(*this, Inside::As::thread);
         reporter_.guard("run a thread of the group", body);
       },
       cpus));
@@ -126,15 +137,20 @@ void EventLoop::start(std::shared_ptr<void> keep_alive) {
   if (outside_ || has_thread_) {
     return;
   }
-  const auto run = [this] {
-    while (!finished_) {
-      if (base::wait_readable(epoll_.get(), Timeout(event_timeout_).deadline())) {
-        take_turn(Deadline::max());
-      }
-    }
-  };
-  add_thread("verbena-events", run, {}, std::move(keep_alive));
+  add_thread("verbena-events", [this] { run(); }, {}, std::move(keep_alive));
   has_thread_ = true;
+}
+
+void EventLoop::run() {
+  while (!finished_) {
+    const Timeout timeout = connecting_ != 0 ? Timeout(event_timeout_) : forever;
+    if (base::wait_readable(epoll_.get(), timeout.deadline())) {
+      take_turn(Deadline::max());
+    } else if (const std::size_t waiting = connecting_; waiting != 0) {
+      base::log(LogLevel::warning, "no connection event came for {} ms; connections on their way up: {}",
+                event_timeout_.count(), waiting);
+    }
+  }
 }
 
 void EventLoop::start_thread(std::string name, Task body, const std::vector<unsigned>& cpus,
@@ -197,7 +213,7 @@ std::size_t EventLoop::take_turn(Deadline deadline) {
 }
 
 std::size_t EventLoop::run_round() noexcept {
-  const Inside inside(*this);
+  const Inside inside(*this, Inside::As::round);
   std::array<epoll_event, 16> events{};
   const int count = finished_ ? 0 : std::max(::epoll_wait(epoll_.get(), events.data(), events.size(), 0), 0);
   std::size_t handled = 0;

@@ -34,9 +34,17 @@ class EventLoop {
   [[nodiscard]] const Reporter& reporter() const noexcept { return reporter_; }
   /// Whether the caller is one of its threads, or inside one of its handlers.
   [[nodiscard]] bool is_inside() const noexcept;
+  /// Whether the caller is inside one of its handlers, so that no other can run.
+  [[nodiscard]] bool is_in_round() const noexcept;
 
-  /// Runs `handler` in each round that finds `descriptor` readable.
+  /// Counts the connections that are on their way up. With none, the loop's thread sleeps without a timer.
+  void begin_connecting() noexcept { ++connecting_; }
+  void end_connecting() noexcept { --connecting_; }
+
+  /// Runs `handler` in each round that finds `descriptor` readable. An exception from it is reported.
   void watch(int descriptor, Task handler);
+  /// For a descriptor whose object is closed or gone, and which would stay readable for ever.
+  void unwatch(int descriptor) noexcept;
   /// Runs `task` after those posted before it. Dropped after stop().
   void post(Task task);
   /// Has arm() cover the queues that report to `channel`.
@@ -83,6 +91,7 @@ class EventLoop {
   void require_threadless(std::string_view operation) const;
   void add_thread(std::string name, Task body, const std::vector<unsigned>& cpus,
                   std::shared_ptr<void> keep_alive);
+  void run();
   std::size_t take_turn(Deadline deadline);
   std::size_t run_round() noexcept;
   std::size_t run_tasks() noexcept;
@@ -96,6 +105,7 @@ class EventLoop {
   const std::function<std::size_t()> extra_;
   const base::Descriptor epoll_;
   const base::Signal tasks_ready_;
+  std::atomic<std::size_t> connecting_ = 0;
   std::atomic<bool> finished_ = false;  // The last task has begun.
   bool drained_ = false;  // And a round has found nothing since, so extra_ is never called again.
 

@@ -154,12 +154,18 @@ void GroupCore::watch_low_water(const SharedReceiveQueue& queue) {
     return;
   }
   queue.arm_low_water(options.low_water);
-  loop_.watch(queue.descriptor(), [queue, &options] {
-    if (queue.wait_for_low_water(Clock::duration::zero())) {
+  loop_.watch(queue.descriptor(), [this, queue, &options] {
+    try {
+      if (!queue.wait_for_low_water(Clock::duration::zero())) {
+        return;
+      }
       // Armed first: otherwise messages could use up all that the callback posts, and raise no event.
       queue.arm_low_water(options.low_water);
-      options.on_low_water(queue);
+    } catch (const Error&) {
+      loop_.unwatch(queue.descriptor());
+      throw;
     }
+    options.on_low_water(queue);
   });
 }
 

@@ -101,10 +101,20 @@ void ServerCore::take_request(const ConnectionEvent& event, const ListenOptions&
       server->settle(key, connected);
     }
   };
-  EndpointCore::of(*endpoint).start_accept(event, {.parameters = options.parameters,
-                                                   .queue_sizes = options.queue_sizes,
-                                                   .set_up = options.set_up,
-                                                   .on_settled = on_settled});
+  // An endpoint that never starts must not keep its place in the backlog.
+  bool has_started = false;
+  try {
+    has_started = EndpointCore::of(*endpoint).start_accept(event, {.parameters = options.parameters,
+                                                                   .queue_sizes = options.queue_sizes,
+                                                                   .set_up = options.set_up,
+                                                                   .on_settled = on_settled});
+  } catch (...) {
+    on_settled(false);
+    throw;
+  }
+  if (!has_started) {
+    on_settled(false);
+  }
 }
 
 void ServerCore::settle(const Endpoint* endpoint, bool connected) {

@@ -2,6 +2,7 @@ verbena_test(
   verbena_endpoint_tests
   active_group_test.cpp
   connect_test.cpp
+  diagnosis_test.cpp
   event_loop_test.cpp
   group_test.cpp
   scale_test.cpp

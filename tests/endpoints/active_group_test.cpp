@@ -237,7 +237,7 @@ TEST_P(Active, TheRoomOfAnEndedEndpointIsUsedAgainAndTheEndpointIsReleased) {
 TEST_P(Active, ASubclassThatEnlargesQueuePairsGetsRoomForThem) {
   struct DeepGroup final : ActiveEndpointGroup<Probe> {
     DeepGroup() : ActiveEndpointGroup({.queue_capacity = 1000}) {}
-    ~DeepGroup() override { close(); }
+    ~DeepGroup() override { close_for_destruction(); }
     QueuePair create_queue_pair(Endpoint& endpoint, const ConnectionId& id, const ProtectionDomain& domain,
                                 QueuePairOptions options) override {
       options.sizes.receives = 3000;

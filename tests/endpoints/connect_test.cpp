@@ -251,5 +251,34 @@ TEST(Keepalive, EndsAnIdleConnectionWhoseNetworkHasGoneSilent) {
   EXPECT_EQ(child.wait(), 0);
 }
 
+TEST_P(Connecting, ARejectedEndpointMayBeDestroyedWhileItsErrorIsStillHeld) {
+  struct Rejected final : Endpoint {
+    void on_connect_failed(const Error& error) override {
+      close();
+      self.reset();
+      outcome->set_value({error, peer_private_data()});
+    }
+    std::shared_ptr<Rejected> self;
+    std::promise<std::pair<Error, PrivateData>>* outcome = nullptr;
+  };
+  EndpointGroup servers;
+  const auto listener = listen(servers, {.screen = [](ConnectRequest& request) { request.reject("full"); }});
+  std::promise<std::pair<Error, PrivateData>> outcome;
+  auto held = outcome.get_future();
+  std::weak_ptr<Rejected> watched;
+  {
+    EndpointGroup<Rejected> group;
+    auto endpoint = group.create_endpoint();
+    watched = endpoint->self = endpoint;
+    endpoint->outcome = &outcome;
+    std::exchange(endpoint, nullptr)->start_connect(listener->local_address(), patience, on_target());
+    ASSERT_EQ(held.wait_for(patience), std::future_status::ready);
+  }
+  EXPECT_TRUE(watched.expired());
+  const auto kept = held.get();
+  EXPECT_ERROR(throw Error(kept.first), Errc::rejected, listener->local_address().to_string());
+  EXPECT_EQ(kept.second.text(), "full");
+}
+
 }  // namespace
 }  // namespace verbena::test

@@ -12,7 +12,7 @@ VERBENA_ON_EVERY_TARGET(Grouping);
 class SharingGroup final : public EndpointGroup<> {
  public:
   using EndpointGroup::EndpointGroup;
-  ~SharingGroup() override { close(); }
+  ~SharingGroup() override { close_for_destruction(); }
 
   std::atomic<int> domains_made = 0;
 

@@ -44,7 +44,7 @@ rlim_t raise_descriptor_limit() {
 VERBENA_PEER(echo_server) {
   raise_descriptor_limit();
   const Target target = Target::parse(arguments.at(0));
-  ActiveEndpointGroup<EchoEndpoint> group({.group = {.transports = target.server, .event_timeout = 1h}});
+  ActiveEndpointGroup<EchoEndpoint> group({.group = {.transports = target.server}});
   const auto listener = group.create_server_endpoint();
   listener->accept_all();
   listener->bind(target.address());
@@ -75,10 +75,10 @@ void expect_cheap_connections(const char* who, const Footprint& before, const Fo
   }
 }
 
-bool falls_asleep(pid_t process) {
-  return eventually([process] {
+bool falls_asleep(pid_t process, std::chrono::milliseconds for_at_least = 4 * a_moment) {
+  return eventually([=] {
     const auto before = std::pair(sleep_count(process), cpu_time(process));
-    std::this_thread::sleep_for(4 * a_moment);
+    std::this_thread::sleep_for(for_at_least);
     return before == std::pair(sleep_count(process), cpu_time(process));
   });
 }
@@ -118,6 +118,32 @@ TEST_P(Scale, TenThousandIdleConnectionsCostADescriptorAndLittleMemoryEach) {
   }
   EXPECT_EQ(server.wait(), 0);
   EXPECT_TRUE(clients.back()->wait_for_disconnect(patience));
+}
+
+TEST(EventTimeout, WakesAGroupOnlyWhileAConnectionIsOnItsWayUp) {
+  if (under_thread_sanitizer()) {
+    GTEST_SKIP() << "ThreadSanitizer has a thread of its own that never rests";
+  }
+  const Target& target = targets().front();
+  auto idle = ChildProcess::peer("echo_server", {target.to_string()});
+  EndpointGroup group({.transports = target.client});
+  const auto connected = group.create_endpoint();
+  connected->connect(idle.read_line(), patience, {.connection = {.keepalive = 0s}});
+  ASSERT_TRUE(falls_asleep(idle.pid(), 1s));  // Longer than it takes the device to trim a connection.
+  const std::size_t sleeps = sleep_count(idle.pid());
+
+  EndpointGroup never_driven({.transports = target.server, .threadless = true});
+  const auto listener = never_driven.create_server_endpoint();
+  listener->bind(target.address());
+  const auto warnings = std::make_shared<Journal>();
+  set_log(LogLevel::warning,
+          [warnings](LogLevel, std::string_view line) { warnings->add(std::string(line)); });
+  const auto stuck = group.create_endpoint();
+  stuck->start_connect(listener->local_address(), forever);
+  EXPECT_EQ(warnings->await(1),
+            Lines{"no connection event came for 2000 ms; connections on their way up: 1"});
+  set_log(LogLevel::off);
+  EXPECT_EQ(sleep_count(idle.pid()), sleeps);
 }
 
 TEST_P(Scale, ManyThreadsConnectEchoAndCloseWithoutMixingAnythingUpOrLeaking) {

@@ -108,5 +108,19 @@ TEST(Group, RefusesALowWaterMarkAboveThePool) {
       Errc::invalid_argument, "low_water");
 }
 
+TEST_P(SharedReceives, ClosingThePoolIsReportedOnceAndLeavesTheGroupAtRest) {
+  Buffer pool;
+  Journal errors;
+  SharedReceiveOptions options = pool_of(pool, 8, 8);
+  options.low_water = 2;
+  options.on_low_water = [](const SharedReceiveQueue&) {};
+  EndpointGroup group({.threadless = true, .shared_receives = options, .on_error = errors.error_handler()});
+  pool = group.allocate(8 * 8);
+  const auto ends = connect_ends(group);
+  ends.server->shared_receive_queue().close();
+  EXPECT_TRUE(eventually([&] { return group.progress() == 0; }, 5s));
+  EXPECT_EQ(errors.lines().size(), 1U);
+}
+
 }  // namespace
 }  // namespace verbena::test

@@ -7,6 +7,14 @@
 
 namespace verbena {
 
+namespace detail {
+/// The likeliest reason why a wait brought nothing, or brought a flush.
+struct WaitDiagnosis {
+  const char* cause;
+  const char* remedy;
+};
+}  // namespace detail
+
 /// The outcome of waiting for one completion. It is true if one came and its request succeeded.
 /// A plain value.
 class [[nodiscard]] CompletionResult {
@@ -25,7 +33,7 @@ class [[nodiscard]] CompletionResult {
   [[nodiscard]] const WorkCompletion& completion() const noexcept { return completion_; }
 
   /// Returns the completion of a successful request. Otherwise throws an Error that has code(), and tells
-  /// what first went wrong with the connection.
+  /// what first went wrong with the connection, who ended it, or what may be holding a completion up.
   WorkCompletion throw_if_failed() const {  // NOLINT(modernize-use-nodiscard): also called only to check.
     if (!is_success()) [[unlikely]] {
       throw_failure();
@@ -41,6 +49,7 @@ class [[nodiscard]] CompletionResult {
 
   WorkCompletion completion_;
   Errc wait_ = Errc::none;
+  const detail::WaitDiagnosis* diagnosis_ = nullptr;
   std::optional<Error> first_error_;
 };
 

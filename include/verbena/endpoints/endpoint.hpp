@@ -33,6 +33,13 @@ enum class EndpointState : std::uint8_t {
 /// The enumerator's name, such as "connected".
 VERBENA_API std::string_view to_string(EndpointState state) noexcept;
 
+/// Who takes completions from an endpoint's queue.
+enum class QueueUse : std::uint8_t {
+  shared,      ///< The application, through any of the endpoints that share it. One thread waits at a time.
+  exclusive,   ///< The application, through this endpoint alone. The queue is closed when the endpoint ends.
+  dispatched,  ///< The group. Endpoint::poll() and Endpoint::wait() are refused.
+};
+
 /// One end of one connection: it connects like a socket, and then acts as a queue pair. A group makes it, and
 /// the last `shared_ptr` closes it. Thread-safe.
 ///
@@ -54,8 +61,10 @@ class VERBENA_API Endpoint : public std::enable_shared_from_this<Endpoint> {
 
   /// Connects, or throws why not: Errc::refused, Errc::rejected, Errc::timed_out, Errc::closed and so on.
   /// The timeout covers everything, the name look-up too. An endpoint connects once; to retry, make another.
+  /// Throws Errc::invalid_state for a second call, and in a callback of its own group.
   void connect(const Address& address, Timeout timeout, ConnectOptions options = {});
-  /// connect() without the wait. The outcome shows in the hooks, in state() and in finish_connect().
+  /// connect() without the wait, so callbacks may call it. It throws what is known at once, such as a source
+  /// that cannot be bound. The outcome shows in the hooks, in state() and in finish_connect().
   void start_connect(const Address& address, Timeout timeout, ConnectOptions options = {});
   /// Waits for start_connect(). True once the connection has come up, and false while the attempt goes on.
   /// Throws what connect() would.
@@ -64,10 +73,14 @@ class VERBENA_API Endpoint : public std::enable_shared_from_this<Endpoint> {
   /// here before the call; what is outstanding on either side is reported as flushed.
   void disconnect();
   /// Waits until the connection has ended, for any reason. False if the time ran out.
+  /// Throws Errc::invalid_state if it would wait in a callback of its own group.
   [[nodiscard]] bool wait_for_disconnect(Timeout timeout);
   /// Disconnects, frees the connection and wakes whoever waits. Completions can still be taken. Idempotent.
   /// The result, and what it promises about memory, are those of ConnectionId::close().
   Errc close() noexcept;
+  /// close(), for a protocol that has found its peer at fault. Unless something else went wrong first,
+  /// error() is `reason` from then on, also in the last hook.
+  Errc close_with_error(const Error& reason) noexcept;
 
   /// QueuePair::post_send().
   PostResult post_send(Chain<SendRequest> requests) const noexcept;
@@ -82,7 +95,8 @@ class VERBENA_API Endpoint : public std::enable_shared_from_this<Endpoint> {
   /// left, it fails with the cause: Errc::disconnected, Errc::connection_reset, Errc::closed and so on.
   /// Fails with Errc::invalid_state where the group polls, as an active one does.
   PollResult poll(std::span<WorkCompletion> completions) const noexcept;
-  /// Takes at least one completion, or fails as poll() does, or with Errc::timed_out.
+  /// Takes at least one completion, or fails as poll() does, or with Errc::timed_out. A hook holds up the
+  /// news that a connection has ended, so there a wait with no deadline fails with Errc::invalid_state.
   PollResult wait(std::span<WorkCompletion> completions, Timeout timeout,
                   WaitMode mode = WaitMode::spin_then_sleep) const noexcept;
   /// wait() for one completion, whose own status counts too.
@@ -118,7 +132,8 @@ class VERBENA_API Endpoint : public std::enable_shared_from_this<Endpoint> {
   /// An orderly disconnect is not an error.
   [[nodiscard]] std::optional<Error> error() const;
 
-  /// This side's address. Like all that follows, it stays known after the connection has ended.
+  /// This side's address. Like all that follows, it stays known after the connection has ended, and throws
+  /// Errc::not_connected before set-up.
   [[nodiscard]] SocketAddress local_address() const;
   /// The peer's address.
   [[nodiscard]] SocketAddress remote_address() const;
@@ -128,7 +143,7 @@ class VERBENA_API Endpoint : public std::enable_shared_from_this<Endpoint> {
   [[nodiscard]] std::string transport_reason() const;
   /// What the connection offers. During set-up only `iwarp_framing` is final.
   [[nodiscard]] Capabilities capabilities() const;
-  /// Its running totals; zeros until it has queues.
+  /// Its running totals. Before set-up they are zeros.
   [[nodiscard]] QueuePairCounters counters() const;
   /// The sizes that its queue pair was granted.
   [[nodiscard]] const QueuePairLimits& limits() const { return queue_pair().limits(); }
@@ -137,6 +152,8 @@ class VERBENA_API Endpoint : public std::enable_shared_from_this<Endpoint> {
   [[nodiscard]] const QueuePair& queue_pair() const;
   /// Where its requests are reported.
   [[nodiscard]] const CompletionQueue& completion_queue() const;
+  /// Who takes them from there.
+  [[nodiscard]] QueueUse queue_use() const;
   /// The pool that it takes receives from, or an empty handle.
   [[nodiscard]] const SharedReceiveQueue& shared_receive_queue() const;
   /// The group's domain on its device.

@@ -20,14 +20,7 @@ namespace detail {
 class GroupCore;
 }  // namespace detail
 
-/// Who takes completions from an endpoint's queue.
-enum class QueueUse : std::uint8_t {
-  shared,      ///< The application, through any of the endpoints that share it. One thread waits at a time.
-  exclusive,   ///< The application, through this endpoint alone. The queue is closed when the endpoint ends.
-  dispatched,  ///< The group. Endpoint::poll() and Endpoint::wait() are refused.
-};
-
-/// What EndpointGroupBase::create_completion_queue() returns.
+/// What EndpointGroupBase::create_completion_queue() returns. A plain value.
 struct QueueAssignment {
   CompletionQueue queue{};          ///< Where the endpoint's requests are reported.
   QueueUse use = QueueUse::shared;  ///< Who takes them from there.
@@ -36,7 +29,7 @@ struct QueueAssignment {
 /// The part of EndpointGroup that does not depend on the type of endpoint. Thread-safe.
 ///
 /// A subclass decides how endpoints map to queues by overriding the protected calls. The group's thread uses
-/// them until close(), so a subclass's destructor must call that first.
+/// them until the group is closed, so a subclass's destructor must call close_for_destruction() first.
 class VERBENA_API EndpointGroupBase {
  public:
   EndpointGroupBase(const EndpointGroupBase&) = delete;
@@ -76,9 +69,6 @@ class VERBENA_API EndpointGroupBase {
   [[nodiscard]] int descriptor() const;
 
  protected:
-  /// Throws Errc::limit_reached if the process has no descriptor left. Threads start when first needed.
-  explicit EndpointGroupBase(GroupOptions options);
-
   /// Makes the domain for `device`. It is called once for each device, on any thread.
   virtual ProtectionDomain create_protection_domain(const Device& device);
   /// Makes or chooses the completion queue for an endpoint that can have `capacity` completions pending, not
@@ -104,14 +94,17 @@ class VERBENA_API EndpointGroupBase {
   /// Starts a thread, on `cpus` if there are any, that counts as the group's: close() waits for it, except
   /// when called on it. Throws Errc::invalid_argument for a CPU that does not exist, and Errc::closed.
   void start_thread(std::string name, std::function<void()> body, const std::vector<unsigned>& cpus = {});
-  /// Makes an endpoint with make_endpoint(), and joins it to the group.
-  [[nodiscard]] std::shared_ptr<Endpoint> create_any_endpoint();
   /// close(), for destructors: afterwards nothing calls an override, even if a callback destroys the group.
   void close_for_destruction() noexcept;
 
  private:
   friend class detail::GroupCore;
+  template <typename E>
+  friend class EndpointGroup;
 
+  explicit EndpointGroupBase(GroupOptions options);
+
+  [[nodiscard]] std::shared_ptr<Endpoint> create_any_endpoint();
   virtual std::shared_ptr<Endpoint> make_endpoint() = 0;
 
   std::shared_ptr<detail::GroupCore> core_;
@@ -119,6 +112,9 @@ class VERBENA_API EndpointGroupBase {
 
 /// Makes endpoints of type `E`, and handles their connection events on one thread of its own. Each endpoint
 /// has its own completion queue, which the application polls or waits on. Thread-safe.
+///
+/// The thread starts when it is first needed. The constructors throw Errc::limit_reached if the process has
+/// no descriptor left, and Errc::invalid_argument for a low-water mark above the number of shared receives.
 template <typename E = Endpoint>
 class EndpointGroup : public EndpointGroupBase {
   static_assert(std::derived_from<E, Endpoint>);
@@ -149,7 +145,7 @@ class EndpointGroup : public EndpointGroupBase {
   }
   /// A new listener. Throws Errc::closed.
   [[nodiscard]] std::shared_ptr<ServerEndpoint<E>> create_server_endpoint() {
-    return std::make_shared<ServerEndpoint<E>>(*this);
+    return std::shared_ptr<ServerEndpoint<E>>(new ServerEndpoint<E>(*this));
   }
 
  private:

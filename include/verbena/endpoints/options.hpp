@@ -71,15 +71,14 @@ struct SharedReceiveOptions {
   std::function<void(const SharedReceiveQueue& queue)> on_low_water{};
 };
 
-/// The default of GroupOptions::event_timeout, and its least value.
-inline constexpr std::chrono::milliseconds min_event_timeout = std::chrono::seconds(2);
-
 /// How to make an EndpointGroup.
 struct GroupOptions {
   /// For endpoints whose own options name none. Empty means `VERBENA_TRANSPORT`, or else all.
   TransportSet transports{};
-  /// How long one wait for a connection event lasts. No call ever waits for it to run out.
-  std::chrono::milliseconds event_timeout = min_event_timeout;
+  /// How long one wait for a connection event lasts; less than 2 s counts as 2 s. The group's thread then
+  /// logs a warning, and waits again. It has no timer while no connection is on its way up, and no call ever
+  /// waits for this to run out.
+  std::chrono::milliseconds event_timeout = std::chrono::seconds(2);
   /// Start no thread: the application calls EndpointGroupBase::progress() from its own event loop.
   bool threadless = false;
   /// If set, the endpoints take their receives from one pool instead of a queue each.

@@ -13,12 +13,12 @@ class ServerCore;
 }  // namespace detail
 
 class EndpointGroupBase;
+template <typename E>
+class EndpointGroup;
 
 /// The part of ServerEndpoint that does not depend on the type of endpoint. Thread-safe.
 class VERBENA_API ServerEndpointBase {
  public:
-  /// A listener of `group`, not yet bound. Throws Errc::closed if the group is closed.
-  explicit ServerEndpointBase(EndpointGroupBase& group);
   ServerEndpointBase(const ServerEndpointBase&) = delete;
   ServerEndpointBase& operator=(const ServerEndpointBase&) = delete;
 
@@ -27,7 +27,7 @@ class VERBENA_API ServerEndpointBase {
   /// Throws Errc::address_in_use or Errc::address_unavailable, and may then be called again.
   void bind(const Address& address, ListenOptions options = {});
   /// Frees the port, wakes every thread in accept(), and closes the connections that nobody has accepted.
-  /// Idempotent.
+  /// It does not wait for a callback that has begun, as the group's close() does. Idempotent.
   void close() noexcept;
 
   /// Whether it listens.
@@ -43,38 +43,35 @@ class VERBENA_API ServerEndpointBase {
   /// Closes it.
   ~ServerEndpointBase();
 
-  /// ServerEndpoint::accept(), untyped.
+ private:
+  template <typename E>
+  friend class ServerEndpoint;
+
+  explicit ServerEndpointBase(EndpointGroupBase& group);
+
   std::shared_ptr<Endpoint> accept_any(Timeout timeout);
-  /// ServerEndpoint::try_accept(), untyped.
   std::shared_ptr<Endpoint> try_accept_any();
-  /// ServerEndpoint::accept_all(), untyped.
   void accept_all_with(std::function<void(std::shared_ptr<Endpoint>)> handler);
 
- private:
   std::shared_ptr<detail::ServerCore> core_;
 };
-
-template <typename E>
-class EndpointGroup;
 
 /// A listener, whose connections are endpoints of type `E`. A group makes it, and the last `shared_ptr`
 /// closes it. Thread-safe.
 template <typename E = Endpoint>
 class ServerEndpoint final : public ServerEndpointBase {
  public:
-  /// What EndpointGroup::create_server_endpoint() calls.
-  explicit ServerEndpoint(EndpointGroup<E>& group) : ServerEndpointBase(group) {}
-
   /// Takes the oldest connection that has come up. It may have ended since; what it received is still there.
-  /// Throws Errc::timed_out, Errc::closed or, before bind(), Errc::invalid_state.
+  /// Throws Errc::timed_out or Errc::closed; and Errc::invalid_state before bind(), after accept_all(), or
+  /// if it would wait in a callback of its own group.
   [[nodiscard]] std::shared_ptr<E> accept(Timeout timeout) {
     return std::static_pointer_cast<E>(accept_any(timeout));
   }
   /// accept() that does not wait, and returns null if there is no connection.
   [[nodiscard]] std::shared_ptr<E> try_accept() { return std::static_pointer_cast<E>(try_accept_any()); }
   /// Hands every connection, waiting or yet to come, to `handler`, which runs where the group's hooks do.
-  /// An active group needs no handler, since it keeps its endpoints. It may be called once, also before
-  /// bind().
+  /// An active group needs no handler, since it keeps its endpoints. It may be called before bind().
+  /// Throws Errc::closed and, for a second call, Errc::invalid_state.
   void accept_all(std::function<void(std::shared_ptr<E> endpoint)> handler = {}) {
     accept_all_with([typed = std::move(handler)](const std::shared_ptr<Endpoint>& endpoint) {
       if (typed) {
@@ -82,6 +79,11 @@ class ServerEndpoint final : public ServerEndpointBase {
       }
     });
   }
+
+ private:
+  friend class EndpointGroup<E>;
+
+  explicit ServerEndpoint(EndpointGroupBase& group) : ServerEndpointBase(group) {}
 };
 
 }  // namespace verbena
