@@ -10,6 +10,7 @@ namespace {
 
 using messages::FrameHeader;
 using messages::FrameKind;
+using messages::ReceiveRing;
 using messages::SendRing;
 
 static_assert(messages::offer_size == RemoteBuffer::encoded_size);
@@ -55,6 +56,7 @@ void ChannelCore::set_up() {
   sends_.emplace(endpoint_, options_.window, max_body);
   receives_.emplace(endpoint_, static_cast<std::uint32_t>(slots_.size()), max_body);
   endpoint_.set_private_data(messages::encode_greeting(options_));
+  is_set_up_.store(true, std::memory_order_release);
 }
 
 MessageOptions ChannelCore::peer_options() const {
@@ -75,14 +77,14 @@ Errc ChannelCore::start_slowly() noexcept {
   if (state < EndpointState::connected || state == EndpointState::failed) {
     return Errc::not_connected;
   }
+  if (is_inherited() || !is_set_up_.load(std::memory_order_acquire)) {
+    return Errc::closed;
+  }
   if (failure() != Errc::none) {
     return failure();
   }
   try {
     peer_ = peer_options();
-    if (!receives_) {
-      return Errc::closed;
-    }
     const Access fetch_rights =
         endpoint_.capabilities().read_needs_remote_write ? Access::remote_write : Access::none;
     incoming_pool_.emplace(endpoint_.protection_domain(), Access::local_write | fetch_rights);
@@ -95,7 +97,7 @@ Errc ChannelCore::start_slowly() noexcept {
     return failure();
   }
   credits_ = peer_.window;
-  small_size_ = std::min(options_.small_message_size, peer_.small_message_size);
+  small_size_ = std::min({options_.small_message_size, peer_.small_message_size, peer_.max_message_size});
   started_ = true;
   return Errc::none;
 }
@@ -115,10 +117,6 @@ Errc ChannelCore::health() const noexcept {
   return cause ? errc_for_calls(*cause) : Errc::disconnected;
 }
 
-std::optional<Error> ChannelCore::error() const {
-  return failure() != Errc::none ? error_ : endpoint_.error();
-}
-
 Errc ChannelCore::refuse() noexcept {
   refused_ = true;
   advanced_ = false;
@@ -127,27 +125,21 @@ Errc ChannelCore::refuse() noexcept {
 
 bool ChannelCore::take_writable() noexcept { return advanced_ && !broken_ && std::exchange(refused_, false); }
 
-Errc ChannelCore::try_send(std::span<const std::byte> message) noexcept {
-  if (const Errc code = health(); code != Errc::none) [[unlikely]] {
+[[gnu::noinline]] Errc ChannelCore::try_send_slowly(std::span<const std::byte> message) noexcept {
+  if (const Errc code = start(); code != Errc::none) {
     return code;
   }
-  if (message.size() > peer_.max_message_size) [[unlikely]] {
+  if (const Errc code = health(); code != Errc::none) {
+    return code;
+  }
+  if (message.size() > peer_.max_message_size) {
     return Errc::message_too_large;
   }
-  if (credits_ == 0 || !sends_->has_room() || broken_) [[unlikely]] {
+  if (credits_ == 0 || !sends_->has_room() || broken_) {
     return refuse();
   }
-  const Errc code =
-      message.size() <= small_size_ ? send_frame(FrameKind::message, message) : send_offer(message);
-  if (code != Errc::none) [[unlikely]] {
-    return code;
-  }
-  --credits_;
-  // Now, while the message is on its way, and early enough that the next one carries the credits.
-  if (2 * released_ >= update_threshold_) {
-    repost();
-  }
-  return Errc::none;
+  return spend_credit(message.size() <= small_size_ ? send_frame(FrameKind::message, message)
+                                                    : send_offer(message));
 }
 
 Errc ChannelCore::send_offer(std::span<const std::byte> message) noexcept {
@@ -169,39 +161,25 @@ Errc ChannelCore::send_offer(std::span<const std::byte> message) noexcept {
   }
 }
 
-Errc ChannelCore::send_frame(FrameKind kind, std::span<const std::byte> body) noexcept {
-  const FrameHeader header{.kind = kind,
-                           .fetched = static_cast<std::uint8_t>(fetched_),
-                           .credits = static_cast<std::uint16_t>(owed_)};
-  const Errc code = sends_->post_frame(header, body);
-  if (code == Errc::none) [[likely]] {
-    if (kind == FrameKind::message || fetched_ != 0) {
-      flush_point_ = sends_->posted();
-    }
-    peer_credits_ += std::exchange(owed_, 0);
-    fetched_ = 0;
-  }
-  return code;
-}
-
 Errc ChannelCore::try_flush() noexcept {
+  if (const Errc code = start(); code != Errc::none) {
+    return code;
+  }
   const Errc code = sends_->confirm(flush_point_);
-  return code == Errc::queue_full || (code == Errc::none && (!offered_.empty() || fetched_ != 0)) ? refuse()
-                                                                                                  : code;
+  if (code == Errc::queue_full || (code == Errc::none && (!offered_.empty() || fetched_ != 0))) {
+    return refuse();
+  }
+  return code != Errc::none && failure() != Errc::none ? failure() : code;
 }
 
 void ChannelCore::handle(std::span<const WorkCompletion> completions) noexcept {
   for (const WorkCompletion& completion : completions) {
     if (!completion.is_success()) [[unlikely]] {
       on_failed(completion);
-    } else if ((completion.id() & SendRing::send_tag) == 0) {
-      on_frame(static_cast<std::uint32_t>(completion.id()), completion.length());
+    } else if (receives_->owns(completion.id())) {
+      on_frame(ReceiveRing::slot_of(completion.id()), completion.length());
     } else {
-      sends_->complete(completion.id());
-      advanced_ = true;
-      if ((completion.id() & SendRing::read_tag) != 0) {
-        on_fetched();
-      }
+      on_sent(completion.id());
     }
   }
   update_peer();
@@ -210,8 +188,23 @@ void ChannelCore::handle(std::span<const WorkCompletion> completions) noexcept {
   }
 }
 
+void ChannelCore::on_sent(std::uint64_t id) noexcept {
+  const bool is_fetch = (id & SendRing::read_tag) != 0;
+  if (!sends_->complete(id) || (is_fetch && fetching_.empty())) [[unlikely]] {
+    has_lost_its_place_ = true;
+    return fail(Error(Errc::invalid_state, "run a message channel",
+                      fmt::format("request id {} was posted to its queue pair directly", id),
+                      "leave posting to the channel, also in a set-up handler"));
+  }
+  advanced_ = true;
+  if (is_fetch) {
+    slots_[fetching_.pop()].is_whole = true;
+    ++fetched_;
+  }
+}
+
 void ChannelCore::on_frame(std::uint32_t slot, std::uint32_t length) noexcept {
-  if (failure() == Errc::protocol_error) [[unlikely]] {
+  if (has_lost_its_place_) [[unlikely]] {
     return;
   }
   const std::span frame(receives_->frame(slot), length);
@@ -281,11 +274,6 @@ void ChannelCore::fetch_offers() noexcept {
   }
 }
 
-void ChannelCore::on_fetched() noexcept {
-  slots_[fetching_.pop()].is_whole = true;
-  ++fetched_;
-}
-
 // A flush has a cause of its own, which the endpoint will report.
 void ChannelCore::on_failed(const WorkCompletion& completion) noexcept {
   if (!std::exchange(broken_, true) && completion.status() != CompletionStatus::flushed) {
@@ -304,19 +292,16 @@ Message ChannelCore::take_message() noexcept {
     fetched_ahead_ -= slot.bytes.size();
     fetch_offers();
   }
-  loans_.store(loans_.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed);
-  return {*this, slot.bytes, number};
+  return lend(number, slot.bytes);
 }
 
-void ChannelCore::release(std::uint32_t slot) noexcept {
-  const auto held = lock();
-  if (slots_[slot].region) [[unlikely]] {
-    incoming_pool_->give_back(std::move(slots_[slot].region));
-  }
-  receives_->recycle(slot);
-  ++released_;
-  update_peer();
-  loans_.store(loans_.load(std::memory_order_relaxed) - 1, std::memory_order_release);
+[[gnu::noinline]] bool ChannelCore::take_back_locked(std::uint32_t slot) noexcept {
+  const std::scoped_lock held(mutex_);
+  return take_back(slot);
+}
+
+[[gnu::noinline]] void ChannelCore::give_region_back(std::uint32_t slot) noexcept {
+  incoming_pool_->give_back(std::move(slots_[slot].region));
 }
 
 bool ChannelCore::has_loans() noexcept {
@@ -325,22 +310,20 @@ bool ChannelCore::has_loans() noexcept {
 }
 
 // Posting is refused only once the endpoint is closed, and that is reported by itself.
-void ChannelCore::repost() noexcept {
+[[gnu::noinline]] void ChannelCore::repost() noexcept {
   broken_ |= receives_->repost() != Errc::none;
   owed_ += std::exchange(released_, 0);
 }
 
-void ChannelCore::update_peer() noexcept {
-  const std::uint32_t returnable = released_ + owed_;
-  const bool is_due =
-      returnable >= update_threshold_ || fetched_ != 0 || (peer_credits_ == 0 && returnable != 0);
-  if (is_due && !broken_ && sends_->has_room()) {
+[[gnu::noinline]] void ChannelCore::send_update() noexcept {
+  if (!broken_ && sends_->has_room()) {
     repost();
     broken_ = broken_ || send_frame(FrameKind::update, {}) != Errc::none;
   }
 }
 
 void ChannelCore::reject(const char* what_the_peer_did) noexcept {
+  has_lost_its_place_ = true;
   fail(Error(Errc::protocol_error, "receive a message", fmt::format("the peer {}", what_the_peer_did)));
 }
 
@@ -348,9 +331,8 @@ void ChannelCore::fail(const Error& error) noexcept {
   broken_ = true;
   if (failure() == Errc::none) {
     base::log(LogLevel::warning, "{}", error.what());
-    error_ = error;
-    failure_.store(errc_for_calls(error), std::memory_order_release);
-    endpoint_.close();
+    failure_ = errc_for_calls(error);
+    endpoint_.close_with_error(error);
   }
 }
 

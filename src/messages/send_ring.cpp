@@ -14,7 +14,18 @@ SendRing::SendRing(const Endpoint& endpoint, std::uint32_t window, std::uint32_t
       frames_(memory_.bytes().data()),
       method_(queue_pair_.prepare_post_send(send(memory_.slice(0, FrameHeader::size)))),
       request_(method_.work_request(0)),
-      element_(request_.sge(0)) {}
+      element_(request_.sge(0)) {
+  prepare_next_frame();
+}
+
+bool SendRing::complete(std::uint64_t id) noexcept {
+  const std::uint64_t number = (id ^ send_tag) & ~read_tag;
+  if (number <= completed_ || number > posted_) {
+    return false;
+  }
+  completed_ = number;
+  return true;
+}
 
 Errc SendRing::post_read(const Slice& target, const RemoteBuffer& source) noexcept {
   return post_signaled(read(target, source), send_tag | read_tag);

@@ -23,24 +23,21 @@ class SendRing {
 
   [[nodiscard]] bool has_room() const noexcept { return posted_ - completed_ < depth_; }
   [[nodiscard]] std::uint64_t posted() const noexcept { return posted_; }
-  void complete(std::uint64_t id) noexcept { completed_ = id & ~(send_tag | read_tag); }
+  /// Returns false if `id` is not that of an outstanding request.
+  [[nodiscard]] bool complete(std::uint64_t id) noexcept;
 
   /// Copies and posts a frame.
-  Errc post_frame(const FrameHeader& header, std::span<const std::byte> body) noexcept {
+  [[gnu::always_inline]] Errc post_frame(const FrameHeader& header,
+                                         std::span<const std::byte> body) noexcept {
     const auto length = static_cast<std::uint32_t>(FrameHeader::size + body.size());
-    const bool inlined = length <= inline_bytes_;
-    std::byte* const frame = inlined ? frames_ : frames_ + (1 + posted_ % depth_) * stride_;
+    std::byte* const frame = length <= inline_bytes_ ? frames_ : use_own_frame();
+    element_.set_length(length);
     header.encode(frame);
     if (!body.empty()) {
       std::memcpy(frame + FrameHeader::size, body.data(), body.size());
     }
-    const bool signaled = posted_ + 1 - signaled_ >= signal_interval_;
-    element_.set_address(reinterpret_cast<std::uintptr_t>(frame));
-    element_.set_length(length);
-    request_.set_id(send_tag | (posted_ + 1));
-    request_.set_flags((inlined ? SendFlags::inlined : SendFlags::none) |
-                       (signaled ? SendFlags::signaled : SendFlags::none));
-    return count(method_.execute(), signaled);
+    const PostResult result = method_.execute();
+    return count(result, has(request_.flags(), SendFlags::signaled));
   }
   Errc post_read(const Slice& target, const RemoteBuffer& source) noexcept;
   /// Succeeds once request `number` has completed. Until then it sees to it that a completion will tell, and
@@ -53,7 +50,22 @@ class SendRing {
       ++posted_;
       signaled_ = signaled ? posted_ : signaled_;
     }
+    prepare_next_frame();
     return result.code();
+  }
+  /// Does ahead of time all that does not depend on the frame, on the guess that it will go inline.
+  void prepare_next_frame() noexcept {
+    const bool signaled = posted_ + 1 - signaled_ >= signal_interval_;
+    element_.set_address(reinterpret_cast<std::uintptr_t>(frames_));
+    request_.set_id(send_tag | (posted_ + 1));
+    request_.set_flags(SendFlags::inlined | (signaled ? SendFlags::signaled : SendFlags::none));
+  }
+  /// Has the next frame leave from its own place, which stays untouched until it completes.
+  std::byte* use_own_frame() noexcept {
+    std::byte* const frame = frames_ + (1 + posted_ % depth_) * stride_;
+    element_.set_address(reinterpret_cast<std::uintptr_t>(frame));
+    request_.set_flags(request_.flags() & SendFlags::signaled);
+    return frame;
   }
   Errc post_signaled(const SendRequest& request, std::uint64_t tags) noexcept;
 

@@ -3,6 +3,7 @@
 #include <endian.h>
 
 #include <array>
+#include <bit>
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
@@ -91,6 +92,12 @@ struct FrameHeader {
 
   /// Empty unless `frame` is a whole frame of a known kind.
   static std::optional<FrameHeader> decode(std::span<const std::byte> frame) noexcept;
+
+  /// The credits of a message that reports no fetch. Any other header gives more than a window can have.
+  static std::uint64_t credits_of_plain_message(const std::byte* frame) noexcept {
+    return std::rotr(load_word(frame), 32) ^
+           (std::uint64_t{static_cast<std::uint8_t>(FrameKind::message)} << 24U);
+  }
 
   bool operator==(const FrameHeader&) const = default;
 };

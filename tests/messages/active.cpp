@@ -60,8 +60,8 @@ class RelayChannel : public ActiveMessageChannel {
 
  private:
   void on_message(Message message) override {
-    if (message.text() == "throw") {
-      throw std::runtime_error("as asked");
+    if (message.text().starts_with("throw")) {
+      throw std::runtime_error(std::string(message.text()));
     }
     const std::scoped_lock lock(mutex_);
     inbox_.push_back(std::move(message));
@@ -139,19 +139,23 @@ TEST_P(ActiveMessages, OtherThreadsSendFlushAndRelease) {
   sending.get();
 }
 
-TEST_P(ActiveMessages, AnExceptionIsReportedAndCostsNoOtherMessage) {
-  std::atomic<int> reports = 0;
-  ActiveEndpointGroup<RelayChannel> group({.group = {.on_error = [&](const Error&) { ++reports; }}});
+TEST_P(ActiveMessages, EveryExceptionIsReportedAndCostsNoOtherMessage) {
+  std::string reports;
+  ActiveEndpointGroup<RelayChannel> group(
+      {.group = {.on_error = [&](const Error& error) { reports += error.what(); }}});
   const auto listener = listen(group);
   const auto client = connect(listener->local_address());
-  // The two behind the large one are delivered along with it, by the completion of its read.
+  // Those behind the large one are delivered along with it, by the completion of its read.
   send_numbered(*client, 500'000, 0);
-  ASSERT_OK(client->send(std::as_bytes(std::span(std::string_view("throw"))), patience));
+  ASSERT_OK(client->send("throw one", patience));
+  ASSERT_OK(client->send("throw two", patience));
   send_numbered(*client, 8, 1);
   const auto server = listener->accept(patience);
   EXPECT_TRUE(is_numbered(server->take(), 500'000, 0));
   EXPECT_TRUE(is_numbered(server->take(), 8, 1));
-  EXPECT_TRUE(eventually([&] { return reports == 1; }));
+  group.close();
+  EXPECT_NE(reports.find("throw one"), std::string::npos) << reports;
+  EXPECT_NE(reports.find("throw two"), std::string::npos) << reports;
 }
 
 }  // namespace

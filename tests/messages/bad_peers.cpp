@@ -31,16 +31,21 @@ class BadMessagePeers : public ChannelTest {
     rogue_ = plain.create_endpoint();
     rogue_->connect(listener->local_address(), patience, options);
     for (const Frame& bytes : frames) {
-      rogue_->post_send(send_inline(bytes).signaled()).throw_if_failed();
-      rogue_->wait_for_completion(patience).throw_if_failed();
+      send_frame(bytes);
     }
     return listener->accept(patience);
+  }
+
+  void send_frame(const Frame& bytes) {
+    rogue_->post_send(send_inline(bytes).signaled()).throw_if_failed();
+    rogue_->wait_for_completion(patience).throw_if_failed();
   }
 
   void expect_ended(MessageChannel& channel, const std::string& cause) {
     EXPECT_EQ(channel.receive(patience).code(), Errc::protocol_error);
     EXPECT_EQ(channel.send({}, patience).code(), Errc::protocol_error);
-    EXPECT_ERROR(throw channel.error().value(), Errc::protocol_error, cause);
+    EXPECT_EQ(channel.flush(patience).code(), Errc::none);  // It had sent nothing.
+    EXPECT_ERROR(throw static_cast<Endpoint&>(channel).error().value(), Errc::protocol_error, cause);
     EXPECT_TRUE(rogue_->wait_for_disconnect(patience));
   }
 
@@ -80,6 +85,23 @@ TEST_P(BadMessagePeers, SendingWithoutCreditEndsTheChannel) {
   server_options.window = 1;
   const auto channel = channel_sent({frame({}), frame({})});
   const Message held = next_message(*channel);
+  expect_ended(*channel, "without credit");
+}
+
+TEST_P(BadMessagePeers, FramesThatComeOneAtATimeAreCheckedAsStrictly) {
+  Frame reserved = frame({});
+  reserved.back() = std::byte{1};
+  expect_ended(*channel_sent({reserved}), "malformed");
+  expect_ended(*channel_sent({Frame{std::byte{1}}}), "malformed");
+
+  server_options.window = 3;
+  const auto channel = channel_sent({});
+  std::vector<Message> held;
+  while (held.size() < 3) {
+    send_frame(frame({}));
+    held.push_back(next_message(*channel));
+  }
+  send_frame(frame({}));
   expect_ended(*channel, "without credit");
 }
 

@@ -1,3 +1,5 @@
+#include <algorithm>
+#include <array>
 #include <deque>
 #include <future>
 #include <vector>
@@ -177,6 +179,68 @@ TEST_P(Messages, AMessageOutlivesItsChannelAndItsGroup) {
   servers.close();
   EXPECT_TRUE(is_numbered(small, 100, 0));
   EXPECT_TRUE(is_numbered(large, 100'000, 1));
+}
+
+TEST_P(Messages, TheLastReleaseFreesWhatAnEndedChannelLeftBehind) {
+  const auto listener = listen(servers);
+  const auto outlive_a_channel = [&] {
+    EndpointGroup<MessageChannel> group;  // Its memory has a descriptor of its own.
+    const auto client = group.create_endpoint();
+    client->connect(listener->local_address(), patience, connect_options());
+    const auto server = listener->accept(patience);
+    server->send("kept", patience).throw_if_failed();
+    return next_message(*client);
+  };
+  outlive_a_channel();
+  const std::size_t descriptors = descriptor_count();
+  std::array<Message, 10> held;
+  std::ranges::generate(held, outlive_a_channel);
+  for (Message& message : held) {
+    EXPECT_EQ(message.text(), "kept");
+    message.release();
+  }
+  EXPECT_TRUE(eventually([&] { return descriptor_count() <= descriptors; }));
+}
+
+TEST_P(Messages, RoundTripsCarryTheCreditsAndNeedNoUpdate) {
+  const auto [client, server] = connect_pair();
+  constexpr std::size_t count = 200;
+  for (std::size_t number = 0; number < count; ++number) {
+    send_numbered(*client, 8, number);
+    ASSERT_OK(server->send(next_message(*server).bytes(), patience));
+    ASSERT_TRUE(is_numbered(next_message(*client), 8, number));
+  }
+  EXPECT_EQ(client->counters().sends_posted, count);
+  EXPECT_EQ(server->counters().sends_posted, count);
+}
+
+TEST_P(Messages, ACompletionQueueThatIsSharedIsRefused) {
+  struct Sharing final : EndpointGroup<MessageChannel> {
+    ~Sharing() override { close_for_destruction(); }
+    QueueAssignment create_completion_queue(Endpoint&, const Device& device, std::uint32_t) override {
+      return {.queue = CompletionQueue(device), .use = QueueUse::shared};
+    }
+  } group;
+  const auto listener = listen(servers);
+  EXPECT_ERROR(group.create_endpoint()->connect(listener->local_address(), patience, connect_options()),
+               Errc::unsupported, "completion queue of its own");
+}
+
+TEST_P(Messages, AReceivePostedBehindTheChannelsBackEndsItWithTheReason) {
+  const Buffer stray = clients.allocate(64);
+  const auto listener = listen(servers);
+  ConnectOptions options = connect_options();
+  options.set_up = [&](Endpoint& endpoint) { endpoint.post_receive(receive(stray)).throw_if_failed(); };
+  const auto client = clients.create_endpoint();
+  client->connect(listener->local_address(), patience, options);
+  const auto server = listener->accept(patience);
+  for (std::size_t number = 0; number < client_options.window + spare_message_receives; ++number) {
+    send_numbered(*server, 8, number);
+    ASSERT_TRUE(is_numbered(next_message(*client), 8, number));
+  }
+  send_numbered(*server, 8, 0);
+  EXPECT_EQ(client->receive(patience).code(), Errc::invalid_state);
+  EXPECT_ERROR(throw client->error().value(), Errc::invalid_state, "set-up handler");
 }
 
 TEST_P(Messages, CallsBeforeTheConnectionFail) {

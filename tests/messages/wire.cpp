@@ -68,5 +68,17 @@ TEST(MessageWire, AGreetingThatIsShortForeignOrOutOfRangeIsRefused) {
   }
 }
 
+TEST(MessageWire, NoOtherHeaderPassesForThatOfAPlainMessage) {
+  const auto plain = octets({1, 0, 0x12, 0x34}, 4);
+  EXPECT_EQ(FrameHeader::credits_of_plain_message(plain.data()), 0x1234U);
+  for (const std::size_t index : {0U, 1U, 4U, 5U, 6U, 7U}) {
+    for (unsigned bit = 0; bit < 8; ++bit) {
+      auto other = plain;
+      other[index] ^= std::byte{1} << bit;
+      EXPECT_GT(FrameHeader::credits_of_plain_message(other.data()), messages::largest_window) << index;
+    }
+  }
+}
+
 }  // namespace
 }  // namespace verbena::test

@@ -22,7 +22,7 @@ struct VERBENA_API ChannelCoreDisowner {
 };
 }  // namespace detail
 
-/// What one side of a message channel is prepared to receive. The two sides need not agree.
+/// What one side of a message channel is prepared to receive. The two sides need not agree. A plain value.
 struct MessageOptions {
   /// The longest message that the peer may send: up to 1 GiB.
   std::uint32_t max_message_size = 16U << 20U;
@@ -92,7 +92,7 @@ class Message {
   std::uint32_t slot_ = 0;
 };
 
-/// The outcome of waiting for a message.
+/// The outcome of waiting for a message. It owns the message until that is moved out.
 class [[nodiscard]] MessageResult : public Result {
  public:
   /// No message, because of `code`.

@@ -1,10 +1,11 @@
 #pragma once
 
+#include <concepts>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
-#include <optional>
 #include <span>
+#include <string_view>
 
 #include "verbena/endpoints/active_endpoint_group.hpp"
 #include "verbena/messages/message.hpp"
@@ -15,11 +16,13 @@ namespace verbena {
 /// another of these or an ActiveMessageChannel.
 ///
 /// One thread at a time may send, receive, flush and release messages, and the channel makes progress only
-/// inside those calls. What it inherits, close() included, stays thread-safe. The queues and the private data
-/// of the connection are the channel's own, so it cannot share a completion queue or a receive pool.
+/// inside those calls. What it inherits, close() included, stays thread-safe. The queues are the channel's
+/// own: set-up fails with Errc::unsupported if it is to share a completion queue or a receive pool. Its
+/// greeting takes the place of any private data in the options.
 ///
-/// Once the connection has ended, calls fail with the cause: Errc::disconnected, Errc::connection_reset,
-/// Errc::closed, or Errc::protocol_error if the peer broke the rules. error() has the details.
+/// Until the connection is up, calls fail with Errc::not_connected. Once it has ended, they fail with the
+/// cause: Errc::disconnected, Errc::connection_reset, Errc::closed, or Errc::protocol_error if the peer broke
+/// the rules. error() has the details.
 class VERBENA_API MessageChannel : public Endpoint {
  public:
   /// For factories. Throws Errc::invalid_argument for an option that is out of range.
@@ -31,6 +34,11 @@ class VERBENA_API MessageChannel : public Endpoint {
   /// Errc::message_too_large or Errc::limit_reached nothing was sent, and the channel is still good.
   Result send(std::span<const std::byte> message, Timeout timeout,
               WaitMode mode = WaitMode::spin_then_sleep) noexcept;
+  /// send() for a string or string view.
+  template <std::convertible_to<std::string_view> Text>
+  Result send(const Text& message, Timeout timeout, WaitMode mode = WaitMode::spin_then_sleep) noexcept {
+    return send(std::as_bytes(std::span<const char>(std::string_view(message))), timeout, mode);
+  }
   /// Takes the next message, or fails with Errc::timed_out. What arrived before the connection ended comes
   /// out before the cause does.
   MessageResult receive(Timeout timeout, WaitMode mode = WaitMode::spin_then_sleep) noexcept;
@@ -40,8 +48,6 @@ class VERBENA_API MessageChannel : public Endpoint {
   /// The peer's MessageOptions::max_message_size. Throws Errc::not_connected until the connection is up, and
   /// Errc::protocol_error if the peer is no message channel.
   [[nodiscard]] std::uint32_t max_send_size() const;
-  /// What made the channel end the connection, or else Endpoint::error().
-  [[nodiscard]] std::optional<Error> error() const;
 
  private:
   void on_set_up() final;
@@ -60,7 +66,8 @@ class VERBENA_API MessageChannel : public Endpoint {
 
 /// A MessageChannel for an ActiveEndpointGroup: it is handed its messages, and no call blocks. Thread-safe.
 ///
-/// on_message() and on_writable() take the place of on_completion() in the order of callbacks.
+/// on_message() and on_writable() take the place of on_completion() in the order of callbacks. The errors,
+/// and the rules for receive pools and private data, are those of MessageChannel.
 class VERBENA_API ActiveMessageChannel : public ActiveEndpoint {
  public:
   /// For factories. Throws Errc::invalid_argument for an option that is out of range.
@@ -70,13 +77,16 @@ class VERBENA_API ActiveMessageChannel : public ActiveEndpoint {
 
   /// MessageChannel::send() that fails with Errc::queue_full instead of waiting. on_writable() then follows.
   Result try_send(std::span<const std::byte> message) noexcept;
+  /// try_send() for a string or string view.
+  template <std::convertible_to<std::string_view> Text>
+  Result try_send(const Text& message) noexcept {
+    return try_send(std::as_bytes(std::span<const char>(std::string_view(message))));
+  }
   /// MessageChannel::flush() that fails with Errc::queue_full instead of waiting. on_writable() then follows.
   Result try_flush() noexcept;
 
   /// MessageChannel::max_send_size().
   [[nodiscard]] std::uint32_t max_send_size() const;
-  /// MessageChannel::error().
-  [[nodiscard]] std::optional<Error> error() const;
 
  protected:
   /// Takes each message. To hold the peer back, keep it. An exception is reported, and costs no other.
