@@ -1,4 +1,5 @@
 #include <memory>
+#include <vector>
 
 #include "asio_test.hpp"
 
@@ -57,6 +58,63 @@ TEST_P(AsioLifetimes, ACancelledAcceptTakesNoConnectionAndCloseEndsTheRest) {
   EXPECT_EQ(cancelled.code(), aborted);
   acceptor.close();
   EXPECT_EQ(finish(left), Errc::closed);
+}
+
+TEST_P(AsioLifetimes, AnAcceptRunsNothingOffTheExecutorAndTakesOneOfABurst) {
+  std::size_t screened = 0;
+  auto acceptor = group.listen(
+      target().address(), {.connection = {.transports = target().server}, .screen = [&](ConnectRequest&) {
+                             EXPECT_TRUE(context.get_executor().running_in_this_thread());
+                             ++screened;
+                           }});
+  EndpointGroup clients;
+  std::vector<std::shared_ptr<Endpoint>> burst;
+  while (burst.size() < 8) {
+    burst.emplace_back(clients.create_endpoint())
+        ->start_connect(acceptor.local_address(), patience, connect_options());
+  }
+  EXPECT_FALSE(burst.back()->finish_connect(a_moment));
+  for (std::size_t count = 0; count < burst.size(); ++count) {
+    Accepted accepted;
+    acceptor.async_accept(accepted.handler());
+    ASSERT_EQ(finish(accepted), success);
+    EXPECT_TRUE(accepted.value()->is_connected());
+  }
+  EXPECT_EQ(screened, burst.size());
+
+  acceptor.close();
+  Accepted late;
+  acceptor.async_accept(late.handler());
+  EXPECT_EQ(finish(late), Errc::closed);
+}
+
+TEST_P(AsioLifetimes, ACallbackThatClosesTheGroupLeavesNoOperationHanging) {
+  auto acceptor = group.listen(target().address(), {.connection = {.transports = target().server},
+                                                    .screen = [this](ConnectRequest&) { group.close(); }});
+  Accepted accepted;
+  Awaited<> connected;
+  acceptor.async_accept(accepted.handler());
+  client = group.create_endpoint();
+  client->async_connect(acceptor.local_address(), patience, connect_options(), connected.handler());
+  EXPECT_EQ(finish(accepted), Errc::closed);
+  EXPECT_EQ(finish(connected), Errc::closed);
+}
+
+TEST_P(AsioLifetimes, AReceivePostedDirectlyEndsTheConnectionWithTheReason) {
+  auto acceptor = listen();
+  acceptor.async_accept([](std::error_code, const std::shared_ptr<AsioEndpoint>& accepted) {
+    accepted->async_send({}, [accepted](std::error_code) {});
+  });
+  ConnectOptions options = connect_options();
+  options.set_up = [](Endpoint& endpoint) { endpoint.post_receive(receive()).throw_if_failed(); };
+  client = group.create_endpoint();
+  Awaited<> connected;
+  client->async_connect(acceptor.local_address(), patience, options, connected.handler());
+  ASSERT_EQ(finish(connected), success);
+  Awaited<std::size_t> received;
+  client->async_receive({}, received.handler());
+  EXPECT_NE(finish(received), success);
+  EXPECT_ERROR(throw client->error().value(), Errc::invalid_state, "async_receive()");
 }
 
 TEST_P(AsioLifetimes, DroppingAnEndpointClosesIt) {

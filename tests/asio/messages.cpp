@@ -79,9 +79,9 @@ TEST_P(AsioMessages, ACancelledReceiveTakesNothing) {
   server->async_receive(next.handler());
   cancelled.cancel(asio::cancellation_type::terminal);
   EXPECT_EQ(finish(cancelled), aborted);
-  client->async_send({}, Awaited<>().handler());
+  client->async_send("text", Awaited<>().handler());
   EXPECT_EQ(finish(next), success);
-  EXPECT_TRUE(next.value());
+  EXPECT_EQ(next.value().text(), "text");
 }
 
 TEST_P(AsioMessages, WhatArrivedComesOutBeforeTheDisconnect) {
@@ -111,6 +111,17 @@ TEST_P(AsioMessages, AHandlerRunsOnItsOwnExecutor) {
   context.restart();
   context.run_for(patience);
   EXPECT_TRUE(ran_in_strand);
+}
+
+TEST_P(AsioMessages, AReceiveFromAServerThatIsNoChannelFails) {
+  EndpointGroup strangers;
+  const auto listener = strangers.create_server_endpoint();
+  listener->bind(target().address(), {.connection = {.transports = target().server}});
+  client = group.create_endpoint();
+  Awaited<Message> received;
+  client->async_connect(listener->local_address(), patience, connect_options(), Awaited<>().handler());
+  client->async_receive(received.handler());
+  EXPECT_EQ(finish(received), Errc::protocol_error);
 }
 
 }  // namespace

@@ -11,6 +11,8 @@
 
 namespace verbena {
 
+class AsioEndpoint;
+class AsioMessageChannel;
 template <typename E>
 class AsioGroup;
 
@@ -47,6 +49,12 @@ class AsioConnection : public Base {
 
  protected:
   using Base::Base;
+
+ private:
+  friend class AsioEndpoint;
+  friend class AsioMessageChannel;
+  template <typename E>
+  friend class AsioGroup;
 
   /// The connection is up: start what has waited for that.
   virtual void resume() = 0;
@@ -90,10 +98,6 @@ class AsioConnection : public Base {
     cause_ = cause_ ? cause_ : cause;
     this->close();
   }
-
- private:
-  template <typename E>
-  friend class AsioGroup;
 
   // These would run the group's hooks without the driver's lock, and stall the executor.
   using Base::connect;

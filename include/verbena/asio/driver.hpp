@@ -33,11 +33,20 @@ class AsioDriver : public std::enable_shared_from_this<AsioDriver> {
   /// Closes the group, whose last hooks complete every operation. Idempotent.
   void close() noexcept {
     const auto held = lock();
-    if (EndpointGroupBase* const group = std::exchange(group_, nullptr)) {
+    if (is_open()) {
       readiness_->release();  // The descriptor is the group's.
       readiness_.reset();
-      group->close();
     }
+    if (group_ != nullptr) {
+      group_->close();
+    }
+  }
+
+  /// close(), for a group that is about to be destroyed.
+  void forget_group() noexcept {
+    const auto held = lock();
+    close();
+    group_ = nullptr;
   }
 
   void begin_operation() {
@@ -48,24 +57,30 @@ class AsioDriver : public std::enable_shared_from_this<AsioDriver> {
   }
 
   void end_operation() {
-    if (--operations_ == 0 && is_waiting_ && group_ != nullptr) {
+    if (--operations_ == 0 && is_waiting_ && is_open()) {
       readiness_->cancel();  // So that run() can return.
     }
   }
 
- private:
+  /// Has the executor run a round, even if nothing has happened.
   void schedule() {
-    if (group_ != nullptr && !std::exchange(is_scheduled_, true)) {
+    if (is_open() && !std::exchange(is_scheduled_, true)) {
       asio::post(executor_, [self = shared_from_this()] { self->take_turn(self->is_scheduled_); });
     }
   }
+
+ private:
+  [[nodiscard]] bool is_open() const noexcept { return readiness_.has_value(); }
 
   // One round at a time, so that a busy connection leaves room for the executor's other work.
   void take_turn(bool& cause) {
     const auto held = lock();
     cause = false;
-    const bool found_work = group_ != nullptr && group_->progress() != 0;
-    if (group_ == nullptr || operations_ == 0) {
+    const bool found_work = is_open() && group_->progress() != 0;
+    if (!is_open()) {
+      return close();  // If a hook closed the group, the last hooks have yet to run.
+    }
+    if (operations_ == 0) {
       return;
     }
     if (found_work || !group_->arm()) {

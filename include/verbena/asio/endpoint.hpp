@@ -76,9 +76,10 @@ class AsioEndpoint : public AsioConnection<ActiveEndpoint> {
   using ActiveEndpoint::prepare_post_receive;
   using ActiveEndpoint::prepare_post_send;
 
-  // A failed completion vouches for its id, but not for its opcode.
-  static constexpr std::uint64_t send_id = 0;
-  static constexpr std::uint64_t receive_id = 1;
+  // A failed completion vouches for its id, but not for its opcode. These are far from the ids that an
+  // application would choose, should it post through an `Endpoint&`.
+  static constexpr std::uint64_t send_id = std::uint64_t{0xa510} << 48U;
+  static constexpr std::uint64_t receive_id = send_id + 1;
   static constexpr std::size_t word_size = sizeof(std::uint64_t);
 
   struct Outcome {
@@ -182,6 +183,13 @@ class AsioEndpoint : public AsioConnection<ActiveEndpoint> {
     Outcome outcome{.completion = completion};
     if (completion.id() == receive_id) {
       return finish(receives_, outcome);
+    }
+    if (completion.id() != send_id) {
+      cause_ = cause_ ? cause_ : Errc::invalid_state;
+      close_with_error(Error(Errc::invalid_state, "run an Asio endpoint",
+                             "a request was posted to it directly",
+                             "use async_receive() and the like, also in a set-up handler"));
+      return;
     }
     if (words_ && (completion.opcode() == Opcode::fetch_add || completion.opcode() == Opcode::compare_swap)) {
       std::memcpy(&outcome.word, words_.data() + word_offset(sends_.completed), word_size);

@@ -33,6 +33,7 @@ struct AsioAccepts {
   AsioWaitingLine<std::shared_ptr<E>> waiting{};
 
   // Connections stay with the listener until they are asked for, so that its backlog holds.
+  // Call it only in a round: elsewhere try_accept() would run a round itself.
   void serve() {
     try {
       while (!waiting.empty()) {
@@ -50,7 +51,8 @@ struct AsioAccepts {
 
 }  // namespace detail
 
-/// A listener whose accepts are Asio operations. AsioGroup::listen() makes it. Movable; thread-safe.
+/// A listener whose accepts are Asio operations. AsioGroup::listen() makes it, and its destructor closes it.
+/// Movable; thread-safe.
 template <typename E = AsioEndpoint>
 class AsioAcceptor {
  public:
@@ -76,9 +78,12 @@ class AsioAcceptor {
   template <typename Token>
   auto async_accept(Token&& token) {
     return detail::initiate<void(std::error_code, std::shared_ptr<E>), std::shared_ptr<E>, detail::KeepValue>(
-        driver_, std::forward<Token>(token), [accepts = accepts_](auto operation) {
+        driver_, std::forward<Token>(token), [driver = driver_, accepts = accepts_](auto operation) {
+          if (accepts->listener->is_closed()) {
+            return operation->complete(Errc::closed);
+          }
           accepts->waiting.push(std::move(operation));
-          accepts->serve();
+          driver->schedule();
         });
   }
 
@@ -141,7 +146,7 @@ class AsioGroup {
   AsioGroup(const AsioGroup&) = delete;
   AsioGroup& operator=(const AsioGroup&) = delete;
   /// Closes the group.
-  ~AsioGroup() { close(); }
+  ~AsioGroup() { driver_->forget_group(); }
 
   /// A new client endpoint. Throws Errc::closed, and what the factory throws.
   [[nodiscard]] std::shared_ptr<E> create_endpoint() {
@@ -168,7 +173,8 @@ class AsioGroup {
     return group_.register_memory(memory, options);
   }
 
-  /// Closes every endpoint and listener. Their operations complete with Errc::closed. Idempotent.
+  /// Closes every endpoint and listener. Their operations complete with Errc::closed. A callback of the
+  /// options may call it. Idempotent.
   void close() noexcept { driver_->close(); }
   /// The executor that it was given.
   [[nodiscard]] executor_type get_executor() const noexcept { return driver_->executor(); }

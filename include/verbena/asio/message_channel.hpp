@@ -1,9 +1,11 @@
 #pragma once
 
+#include <concepts>
 #include <cstddef>
 #include <deque>
 #include <optional>
 #include <span>
+#include <string_view>
 #include <system_error>
 #include <tuple>
 #include <utility>
@@ -28,6 +30,12 @@ class AsioMessageChannel : public AsioConnection<ActiveMessageChannel> {
   template <typename Token>
   auto async_send(std::span<const std::byte> message, Token&& token) {
     return submit(message, std::forward<Token>(token));
+  }
+  /// async_send() for a string or string view.
+  template <std::convertible_to<std::string_view> Text, typename Token>
+  auto async_send(const Text& message, Token&& token) {
+    return submit(std::as_bytes(std::span<const char>(std::string_view(message))),
+                  std::forward<Token>(token));
   }
   /// Waits until closing would lose nothing that was sent. The signature is `void(std::error_code)`.
   template <typename Token>
@@ -65,12 +73,19 @@ class AsioMessageChannel : public AsioConnection<ActiveMessageChannel> {
           if (const std::error_code code = refusal()) {
             return operation->complete(!outgoing && try_flush() ? std::error_code() : code);
           }
-          senders_.push(std::move(operation), outgoing, [this] { resume(); });
-          resume();
+          senders_.push(std::move(operation), outgoing, [this] { send_waiting(); });
+          send_waiting();
         });
   }
 
   void resume() final {
+    // Nothing has been sent yet, so this only reads the greeting. A receive would wait for ever on a
+    // stranger.
+    static_cast<void>(try_flush());
+    send_waiting();
+  }
+
+  void send_waiting() {
     while (is_up() && !senders_.empty()) {
       const Outgoing& outgoing = senders_.next_request();
       const Result result = outgoing ? try_send(*outgoing) : try_flush();
@@ -81,7 +96,7 @@ class AsioMessageChannel : public AsioConnection<ActiveMessageChannel> {
     }
   }
 
-  void on_writable() final { resume(); }
+  void on_writable() final { send_waiting(); }
 
   void on_message(Message message) final {
     if (receivers_.empty()) {
@@ -92,7 +107,7 @@ class AsioMessageChannel : public AsioConnection<ActiveMessageChannel> {
   }
 
   void abandon(std::error_code cause) final {
-    resume();  // A flush may have been satisfied by the very last completion.
+    send_waiting();  // A flush may have been satisfied by the very last completion.
     senders_.fail_all(cause);
     receivers_.fail_all(cause);
   }
