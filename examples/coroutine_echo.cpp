@@ -51,7 +51,7 @@ asio::awaitable<void> call(std::shared_ptr<Channel> server, verbena::Address add
   co_await server->async_connect(address, 10s, use_awaitable);
   co_await server->async_send(std::as_bytes(std::span(text)), use_awaitable);
   const verbena::Message answer = co_await server->async_receive(use_awaitable);
-  std::cout << "echo over " << to_string(server->transport()) << ": " << answer.text() << '\n';
+  std::cout << "echo over " << server->transport() << ": " << answer.text() << '\n';
 }
 
 }  // namespace

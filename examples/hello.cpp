@@ -23,8 +23,8 @@ int main() try {
 
   const auto server = listener->accept(10s);
   const verbena::WorkCompletion arrival = server->wait_for_completion(10s).throw_if_failed();
-  const std::string_view text(reinterpret_cast<const char*>(inbox.data()), arrival.length());
-  std::cout << "received \"" << text << "\" over " << to_string(server->transport()) << '\n';
+  const std::string_view text(inbox.as<char>().data(), arrival.length());
+  std::cout << "received \"" << text << "\" over " << server->transport() << '\n';
   return text == greeting ? 0 : 1;
 } catch (const std::exception& error) {
   std::cerr << error.what() << '\n';

@@ -68,7 +68,7 @@ class Client {
  public:
   explicit Client(const verbena::Address& address) : server_(group_.create_endpoint()) {
     server_->connect(address, 10s);
-    std::cout << "connected over " << to_string(server_->transport()) << '\n';
+    std::cout << "connected over " << server_->transport() << '\n';
     table_ = verbena::RemoteBuffer::decode(server_->peer_private_data().bytes());
     const Access rights =
         server_->capabilities().read_needs_remote_write ? Access::remote_write : Access::none;

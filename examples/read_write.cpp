@@ -25,14 +25,14 @@ int main(int argc, char** argv) try {
   verbena::EndpointGroup client_group;
   const auto client = client_group.create_endpoint();
   client->connect(listener->local_address(), 10s);
-  std::cout << "connected over " << to_string(client->transport()) << '\n';
+  std::cout << "connected over " << client->transport() << '\n';
   const auto remote = verbena::RemoteBuffer::decode(client->peer_private_data().bytes());
 
   // On iWARP adapters, the answer to a read arrives as a write.
   const Access rights = client->capabilities().read_needs_remote_write ? Access::remote_write : Access::none;
   const verbena::Buffer source = client_group.allocate(text.size());
   const verbena::Buffer copy = client_group.allocate(text.size(), {.access = Access::local_write | rights});
-  std::ranges::copy(std::as_bytes(std::span(text)), source.data());
+  std::ranges::copy(text, source.as<char>().begin());
 
   // Requests run in order, so the read sees the write, and its completion vouches for both.
   const verbena::RemoteBuffer target = remote.slice(place, text.size());
@@ -40,7 +40,7 @@ int main(int argc, char** argv) try {
       .throw_if_failed();
   client->wait_for_completion(10s).throw_if_failed();
 
-  const std::string_view found(reinterpret_cast<const char*>(copy.data()), text.size());
+  const std::string_view found(copy.as<char>().data(), text.size());
   std::cout << "the server's memory holds \"" << found << "\"\n";
   return found == text ? 0 : 1;
 } catch (const std::exception& error) {

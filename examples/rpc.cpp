@@ -75,7 +75,7 @@ int main(int argc, char** argv) try {
     const auto channel = client_group.create_endpoint();
     channel->connect(listener->local_address(), 10s);
     if (index == 0) {
-      std::cout << "connected over " << to_string(channel->transport()) << '\n';
+      std::cout << "connected over " << channel->transport() << '\n';
     }
     clients.push_back(std::async(std::launch::async, [channel] { call_repeatedly(*channel); }));
   }

@@ -5,7 +5,9 @@
 #include <cctype>
 #include <future>
 #include <iostream>
+#include <optional>
 #include <string>
+#include <string_view>
 #include <verbena/verbena.hpp>
 
 using namespace std::chrono_literals;
@@ -19,7 +21,7 @@ constexpr std::size_t longest_word = 256;
 class Talker : public verbena::Endpoint {
  public:
   void say(std::string_view text) {
-    std::ranges::copy(std::as_bytes(std::span(text)), outbox_.data());
+    std::ranges::copy(text, outbox_.as<char>().begin());
     post_send(verbena::send(outbox_.slice(0, text.size())).signaled()).throw_if_failed();
     is_sending_ = true;
   }
@@ -30,7 +32,7 @@ class Talker : public verbena::Endpoint {
     while (!text || is_sending_) {
       const verbena::WorkCompletion completion = wait_for_completion(10s).throw_if_failed();
       if (completion.is_receive()) {
-        text.emplace(reinterpret_cast<const char*>(inbox_.data()), completion.length());
+        text.emplace(inbox_.as<char>().data(), completion.length());
       } else {
         is_sending_ = false;
       }
@@ -69,7 +71,7 @@ int main(int argc, char** argv) try {
 
   const auto server = group.create_endpoint();
   server->connect(listener->local_address(), 10s);
-  std::cout << "connected over " << to_string(server->transport()) << '\n';
+  std::cout << "connected over " << server->transport() << '\n';
   for (const char* word : {"remote", "direct", "memory", "access"}) {
     server->say(word);
     std::cout << word << " -> " << server->hear() << '\n';

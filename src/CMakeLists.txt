@@ -37,7 +37,9 @@ endfunction()
 
 verbena_add_library(verbena SHARED verbena)
 verbena_add_library(verbena_static STATIC static)
-set_target_properties(verbena PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
+# A minor release may add fields to structs, which keeps programs compiling but changes their layout.
+set_target_properties(verbena PROPERTIES VERSION ${PROJECT_VERSION}
+                                         SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
 
 # Hidden visibility alone would still export the standard library's templates. The library is never unloaded,
 # because its threads and fork handlers may outlive a dlclose().

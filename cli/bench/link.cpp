@@ -47,7 +47,8 @@ Link::~Link() {
 }
 
 void Link::introduce() {
-  std::ranges::copy(endpoint_.remote(memory_).encode(), control_.data());
+  const bool is_target = memory_.access() != Access::local_write;
+  std::ranges::copy((is_target ? endpoint_.remote(memory_) : RemoteBuffer()).encode(), control_.data());
   endpoint_.post_send(send(control_.slice(0, RemoteBuffer::encoded_size))).throw_if_failed();
 }
 

@@ -47,7 +47,8 @@ int look_up(const std::string& host, std::uint16_t port, int flags, std::vector<
 Address split_host_and_port(std::string_view text) {
   const std::size_t colon = text.rfind(':');
   if (colon == std::string_view::npos || text.ends_with(']')) {
-    throw_bad_address(text, "it has no port");
+    const bool only_digits = !text.empty() && text.find_first_not_of("0123456789") == std::string_view::npos;
+    throw_bad_address(text, only_digits ? "a port needs a colon before it" : "it has no port");
   }
   const std::string_view host = base::trim(text.substr(0, colon));
   const std::string_view digits = base::trim(text.substr(colon + 1));
@@ -63,6 +64,15 @@ Address split_host_and_port(std::string_view text) {
     throw_bad_address(text, fmt::format("the port '{}' is not a number from 0 to 65535", digits));
   }
   return {host, port};
+}
+
+// The resolver reads 10.0.0.010 as 10.0.0.8, where people who pad their numbers mean 10.0.0.10.
+bool has_padded_number(std::string_view host) {
+  const std::string dotted = fmt::format(".{}", host);
+  const auto is_padded = [&](char digit) {
+    return dotted.find(std::string{'.', '0', digit}) != std::string::npos;
+  };
+  return std::ranges::any_of(std::string_view("0123456789"), is_padded);
 }
 
 std::string join_host_and_port(const std::string& host, std::uint16_t port) {
@@ -180,6 +190,10 @@ Address::Address(std::string_view host, std::uint16_t port) : port_(port) {
   const bool readable = !host_.empty() && host_.find('\0') == std::string::npos;
   if (std::vector<SocketAddress> found; readable && look_up(host_, port, AI_NUMERICHOST, found) == 0) {
     numeric_ = found.front();
+    if (host_.find(':') == std::string::npos && has_padded_number(host_)) {
+      throw Error(Errc::invalid_argument, fmt::format("read the address '{}:{}'", given, port),
+                  "a number that starts with 0 could be octal or decimal", "leave the leading zeros out");
+    }
   } else if (bracketed || host_.find_first_of(std::string_view("[]:/ \t\0", 7)) != std::string::npos) {
     throw_bad_address(fmt::format("{}:{}", given, port),
                       fmt::format("'{}' is no host name or IP address", given));

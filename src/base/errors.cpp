@@ -11,39 +11,42 @@ namespace {
 
 struct ErrcInfo {
   Errc code;
+  std::string_view name;
   int twin;  // The matching errno value, or 0.
   const char* description;
 };
 
 constexpr std::array errc_table = std::to_array<ErrcInfo>({
-    {Errc::none, 0, "success"},
-    {Errc::invalid_argument, EINVAL, "invalid argument"},
-    {Errc::invalid_state, 0, "not possible in this state"},
-    {Errc::unsupported, ENOTSUP, "unsupported"},
-    {Errc::timed_out, ETIMEDOUT, "timed out"},
-    {Errc::interrupted, EINTR, "interrupted"},
-    {Errc::closed, 0, "closed"},
-    {Errc::freed, 0, "the method has been freed"},
-    {Errc::not_connected, ENOTCONN, "not connected"},
-    {Errc::refused, ECONNREFUSED, "connection refused: nothing listens there"},
-    {Errc::rejected, 0, "the listener rejected the connection"},
-    {Errc::unreachable, EHOSTUNREACH, "unreachable"},
-    {Errc::disconnected, 0, "the peer disconnected"},
-    {Errc::connection_reset, ECONNRESET, "connection reset: the peer died or broke off"},
-    {Errc::protocol_error, EPROTO, "the peer broke the protocol"},
-    {Errc::name_not_found, 0, "name not found"},
-    {Errc::address_in_use, EADDRINUSE, "address already in use"},
-    {Errc::address_unavailable, EADDRNOTAVAIL, "the address is not one of this host's"},
-    {Errc::permission_denied, EACCES, "permission denied"},
-    {Errc::limit_reached, ENOMEM, "out of memory, or of another resource"},
-    {Errc::queue_full, 0, "queue full"},
-    {Errc::queue_overflow, 0, "the completion queue overflowed"},
-    {Errc::too_many_elements, 0, "more scatter/gather elements than the queue was granted"},
-    {Errc::inline_too_large, 0, "more inline bytes than the queue pair was granted"},
-    {Errc::message_too_large, EMSGSIZE, "message too large"},
-    {Errc::peer_stalled, 0, "the peer is stopped in the middle of a copy"},
-    {Errc::device_failure, ENODEV, "the device failed"},
-    {Errc::system_failure, 0, "system failure"},
+    {Errc::none, "none", 0, "success"},
+    {Errc::invalid_argument, "invalid_argument", EINVAL, "invalid argument"},
+    {Errc::invalid_state, "invalid_state", 0, "not possible in this state"},
+    {Errc::unsupported, "unsupported", ENOTSUP, "unsupported"},
+    {Errc::timed_out, "timed_out", ETIMEDOUT, "timed out"},
+    {Errc::interrupted, "interrupted", EINTR, "interrupted"},
+    {Errc::closed, "closed", 0, "closed"},
+    {Errc::freed, "freed", 0, "the method has been freed"},
+    {Errc::not_connected, "not_connected", ENOTCONN, "not connected"},
+    {Errc::refused, "refused", ECONNREFUSED, "connection refused: nothing listens there"},
+    {Errc::rejected, "rejected", 0, "the listener rejected the connection"},
+    {Errc::unreachable, "unreachable", EHOSTUNREACH, "unreachable"},
+    {Errc::disconnected, "disconnected", 0, "the peer disconnected"},
+    {Errc::connection_reset, "connection_reset", ECONNRESET, "connection reset: the peer died or broke off"},
+    {Errc::protocol_error, "protocol_error", EPROTO, "the peer broke the protocol"},
+    {Errc::name_not_found, "name_not_found", 0, "name not found"},
+    {Errc::address_in_use, "address_in_use", EADDRINUSE, "address already in use"},
+    {Errc::address_unavailable, "address_unavailable", EADDRNOTAVAIL,
+     "the address is not one of this host's"},
+    {Errc::permission_denied, "permission_denied", EACCES, "permission denied"},
+    {Errc::limit_reached, "limit_reached", ENOMEM, "out of memory, or of another resource"},
+    {Errc::queue_full, "queue_full", 0, "queue full"},
+    {Errc::queue_overflow, "queue_overflow", 0, "the completion queue overflowed"},
+    {Errc::too_many_elements, "too_many_elements", 0,
+     "more scatter/gather elements than the queue was granted"},
+    {Errc::inline_too_large, "inline_too_large", 0, "more inline bytes than the queue pair was granted"},
+    {Errc::message_too_large, "message_too_large", EMSGSIZE, "message too large"},
+    {Errc::peer_stalled, "peer_stalled", 0, "the peer is stopped in the middle of a copy"},
+    {Errc::device_failure, "device_failure", ENODEV, "the device failed"},
+    {Errc::system_failure, "system_failure", 0, "system failure"},
 });
 
 const ErrcInfo* find_errc(int value) noexcept {
@@ -132,6 +135,11 @@ std::string remedy_for_errno(int number) {
 
 }  // namespace
 
+std::string_view to_string(Errc code) noexcept {
+  const ErrcInfo* info = find_errc(static_cast<int>(code));
+  return info != nullptr ? info->name : "unknown";
+}
+
 const std::error_category& error_category() noexcept {
   // Never destroyed: background threads may still report errors while the process exits.
   static const auto& category = *new ErrcCategory;
@@ -166,7 +174,8 @@ void detail::throw_out_of_range(const char* what, std::uint64_t index, std::uint
 }
 
 void detail::throw_bad_range(std::uint64_t offset, std::uint64_t length, std::uint64_t size) {
-  throw std::out_of_range(fmt::format("{} bytes at offset {} do not fit in {} bytes", length, offset, size));
+  throw std::out_of_range(
+      fmt::format("take a slice: {} bytes at offset {} do not fit in {} bytes", length, offset, size));
 }
 
 Error base::errno_error(int number, std::string_view operation) {
@@ -186,7 +195,7 @@ Error base::current_error(std::string_view operation) {
   } catch (const std::exception& error) {
     return {Errc::system_failure, operation, error.what()};
   } catch (...) {
-    return {Errc::system_failure, operation, "an exception of unknown type"};
+    return {Errc::system_failure, "system_failure", operation, "an exception of unknown type"};
   }
 }
 

@@ -78,7 +78,7 @@ void ConnectionId::reject(const PrivateData& private_data) const {
 }
 void ConnectionId::disconnect() const { Internals::live(*this).disconnect(); }
 
-Errc ConnectionId::close() const noexcept {
+CloseResult ConnectionId::close() const noexcept {
   auto* state = Internals::live_or_null(*this);
   return state != nullptr ? state->close() : Errc::none;
 }

@@ -47,8 +47,10 @@ void Endpoint::start_connect(const Address& address, Timeout timeout, ConnectOpt
 bool Endpoint::finish_connect(Timeout timeout) { return core_->finish_connect(timeout.deadline()); }
 void Endpoint::disconnect() { core_->disconnect(); }
 bool Endpoint::wait_for_disconnect(Timeout timeout) { return core_->wait_for_disconnect(timeout.deadline()); }
-Errc Endpoint::close() noexcept { return core_->close(); }
-Errc Endpoint::close_with_error(const Error& reason) noexcept { return core_->close_with_error(reason); }
+CloseResult Endpoint::close() noexcept { return core_->close(); }
+CloseResult Endpoint::close_with_error(const Error& reason) noexcept {
+  return core_->close_with_error(reason);
+}
 
 Buffer Endpoint::allocate(std::size_t size, const AllocateOptions& options) const {
   return core_->group().allocate(size, options);

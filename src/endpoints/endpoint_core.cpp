@@ -294,7 +294,7 @@ Errc EndpointCore::close_with_error(const std::optional<Error>& reason) noexcept
     move_to(EndpointState::closed);
   }
   // Every caller goes through all of this, so that none returns before the memory is safe.
-  const Errc result = id_.close();
+  const Errc result = id_.close().code();
   conclude();
   if (group_) {
     group_->remove(key_);

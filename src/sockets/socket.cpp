@@ -71,7 +71,7 @@ BasicSocket& BasicSocket::operator=(BasicSocket&& other) noexcept {
 
 BasicSocket::~BasicSocket() { static_cast<void>(close()); }
 
-Result BasicSocket::close() noexcept {
+CloseResult BasicSocket::close() noexcept {
   auto* state = Inside::live_or_null<SocketState>(*this);
   return state != nullptr ? state->close() : Result();
 }

@@ -5,6 +5,7 @@ verbena_sources(
   completion_queue.cpp
   device.cpp
   memory_region.cpp
+  post_error.cpp
   posting.cpp
   protection_domain.cpp
   queue_pair.cpp

@@ -48,6 +48,10 @@ RemoteBuffer ProtectionDomain::remote(const Slice& slice) const {
     throw Error(Errc::invalid_argument, "describe memory to a peer", "the slice does not come from a Buffer",
                 "use MemoryRegion::remote() for a region");
   }
+  if (without(buffer->access(), Access::local_write) == Access::none) {
+    throw Error(Errc::invalid_argument, "describe memory to a peer", "the buffer grants no remote access",
+                "give it Access::remote_read, remote_write or remote_atomic in its options");
+  }
   return {.address = slice.address(),
           .key = buffer->region_in(Internals::live(*this))->keys().remote,
           .length = slice.size()};

@@ -33,6 +33,20 @@ QueuePairLimits fit_queue_sizes(const Device& device, const QueueSizes& sizes) {
   return fitted;
 }
 
+std::string_view to_string(QueuePairState state) noexcept {
+  switch (state) {
+    case QueuePairState::connecting:
+      return "connecting";
+    case QueuePairState::ready:
+      return "ready";
+    case QueuePairState::error:
+      return "error";
+    case QueuePairState::closed:
+      return "closed";
+  }
+  return "unknown";
+}
+
 PostResult QueuePair::post_send(Chain<SendRequest> requests) const noexcept {
   return verbs::post_once(object_or_null(), requests);
 }

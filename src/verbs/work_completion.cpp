@@ -23,7 +23,8 @@ constexpr std::array status_table = std::to_array<StatusInfo>({
     {CompletionStatus::local_operation_error, "local_operation_error",
      "local operation error: the device found the request malformed"},
     {CompletionStatus::local_protection_error, "local_protection_error",
-     "local protection error: a local key, range or right is wrong"},
+     "local protection error: the memory is no longer registered, is too short, or lacks "
+     "Access::local_write"},
     {CompletionStatus::flushed, "flushed", "flushed: the connection had failed or ended"},
     {CompletionStatus::bad_response, "bad_response", "bad response: the peer's answer makes no sense"},
     {CompletionStatus::local_access_error, "local_access_error",

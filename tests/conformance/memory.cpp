@@ -172,5 +172,19 @@ TEST_P(Memory, ABufferWorksInEveryDomainThatNamesIt) {
   EXPECT_ERROR(server.domain.remote(server.memory(8).slice()), Errc::invalid_argument, "Buffer");
 }
 
+TEST_P(Memory, ABufferThatNoPeerMayReachIsNotDescribed) {
+  const Buffer buffer = Buffer::allocate(server.domain, 8);
+  EXPECT_ERROR(server.domain.remote(buffer.slice()), Errc::invalid_argument, "no remote access");
+}
+
+TEST_P(Memory, ATypedViewHoldsWholeAlignedValues) {
+  const MemoryRegion region = server.domain.allocate(20);
+  EXPECT_EQ(region.as<std::uint64_t>().size(), 2U);
+  EXPECT_EQ(std::as_bytes(region.as<std::uint64_t>()).data(), region.data());
+  const Buffer odd = Buffer::wrap(region.bytes().subspan(1));
+  EXPECT_EQ(odd.as<char>().size(), 19U);
+  EXPECT_ERROR(odd.as<std::uint64_t>(), Errc::invalid_argument, "aligned");
+}
+
 }  // namespace
 }  // namespace verbena::test

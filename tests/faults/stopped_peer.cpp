@@ -63,7 +63,7 @@ TEST_P(StoppedPeer, InMidCopyIsReportedByCloseOrElseWritesNoMore) {
     const MemoryRegion place = remote.local.memory(size);
     stop_in_mid_stream(remote, place);
     Errc result = Errc::none;
-    expect_to_return(remote, [&] { result = remote.local.id.close(); });
+    expect_to_return(remote, [&] { result = remote.local.id.close().code(); });
     fill_pattern(place.bytes(), 2);
     resume_and_finish(remote);
     if (result == Errc::peer_stalled) {

@@ -7,7 +7,7 @@ library=$build_dir/lib/libverbena.so
 readelf --dynamic "$library" >dynamic
 nm --dynamic --defined-only --demangle "$library" | cut -d ' ' -f 3- >exported
 
-grep -qE 'SONAME.*\[libverbena\.so\.[0-9]+\]' dynamic || fail "the library has no versioned soname"
+grep -qE 'SONAME.*\[libverbena\.so\.[0-9]+\.[0-9]+\]' dynamic || fail "the library has no versioned soname"
 if grep -E 'NEEDED.*lib(ibverbs|rdmacm)' dynamic; then
   fail "the library cannot load without rdma-core"
 fi

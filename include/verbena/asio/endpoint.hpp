@@ -147,7 +147,7 @@ class AsioEndpoint : public AsioConnection<ActiveEndpoint> {
       return Errc::queue_full;
     }
     const bool is_atomic = request.opcode == Opcode::fetch_add || request.opcode == Opcode::compare_swap;
-    if (is_atomic && request.local.slices().size() == 1 && request.local.slices().front().size() == 0) {
+    if (is_atomic && request.local.slices().empty()) {
       try {
         words_ = words_ ? words_ : allocate(limits().sends * word_size);
       } catch (const Error& error) {

@@ -78,8 +78,8 @@ class VERBENA_API Address {
   Address(std::string_view text);
   /// Reads `text`, ignoring white space around it.
   Address(const std::string& text) : Address(std::string_view(text)) {}
-  /// Reads `text`, ignoring white space around it.
-  Address(const char* text) : Address(std::string_view(text)) {}
+  /// Reads `text`, ignoring white space around it. Null, as from getenv(), is refused as empty text is.
+  Address(const char* text) : Address(std::string_view(text != nullptr ? text : "")) {}
   /// A name or numeric host, with or without brackets, and a port.
   Address(std::string_view host, std::uint16_t port);
   /// An address that needs no look-up.

@@ -7,6 +7,7 @@
 #include <system_error>
 #include <type_traits>
 
+#include "verbena/base/enum_output.hpp"
 #include "verbena/base/export.hpp"
 
 namespace verbena {
@@ -44,6 +45,9 @@ enum class Errc : std::uint32_t {
   system_failure,       ///< Any other refusal by the operating system; the message has the reason.
 };
 
+/// The enumerator's name, such as "timed_out". `make_error_code(code).message()` says it in words.
+VERBENA_API std::string_view to_string(Errc code) noexcept;
+
 /// The category of Errc.
 VERBENA_API const std::error_category& error_category() noexcept;
 
@@ -53,7 +57,7 @@ inline std::error_code make_error_code(Errc code) noexcept {
 }
 
 /// What the control path throws. `code()` is an Errc, or the CompletionStatus of a failed request.
-/// `what()` is one line: "operation: cause; remedy".
+/// `what()` is one line: "operation: cause; remedy". A plain value.
 class VERBENA_API Error : public std::system_error {
  public:
   /// An empty `cause` stands for the code's own description.
@@ -77,6 +81,8 @@ class VERBENA_API Error : public std::system_error {
 namespace detail {
 /// Keeps the throw out of inlined data-path code.
 [[noreturn]] VERBENA_API void throw_error(Errc code, const char* operation);
+/// The same for a post that was refused, with the likely cause and remedy.
+[[noreturn]] VERBENA_API void throw_post_error(Errc code);
 /// Throws `std::out_of_range`, naming the index and the size.
 [[noreturn]] VERBENA_API void throw_out_of_range(const char* what, std::uint64_t index, std::uint64_t size);
 /// Throws `std::out_of_range`, naming the range and the size.

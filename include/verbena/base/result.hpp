@@ -6,7 +6,7 @@
 
 namespace verbena {
 
-/// What the data path returns in place of throwing. It is true on success.
+/// What the data path returns in place of throwing. It is true on success. A plain value.
 class [[nodiscard]] Result {
  public:
   /// Success.
@@ -20,6 +20,8 @@ class [[nodiscard]] Result {
   constexpr explicit operator bool() const noexcept { return is_success(); }
   /// Why it failed, or Errc::none.
   [[nodiscard]] constexpr Errc code() const noexcept { return code_; }
+  /// Whether `result.code()` is `code`.
+  friend constexpr bool operator==(const Result& result, Errc code) noexcept { return result.code_ == code; }
   /// Throws Error unless the call succeeded.
   void throw_if_failed() const { throw_if_failed("call"); }
 
@@ -35,6 +37,19 @@ class [[nodiscard]] Result {
   Errc code_ = Errc::none;
 };
 
+/// The outcome of closing a connection. It is closed either way, so this is the one result that may be
+/// ignored.
+class CloseResult : public Result {
+ public:
+  /// The outcome `outcome`.
+  constexpr CloseResult(Result outcome = {}) noexcept : Result(outcome) {}
+  /// The outcome `code`.
+  constexpr CloseResult(Errc code) noexcept : Result(code) {}
+
+  /// Throws Error unless it closed in good order.
+  void throw_if_failed() const { Result::throw_if_failed("close"); }
+};
+
 /// The outcome of posting a chain. Success means queued, not completed.
 class [[nodiscard]] PostResult : public Result {
  public:
@@ -45,7 +60,11 @@ class [[nodiscard]] PostResult : public Result {
   /// How many requests, from the first on, were queued. Each of them will be reported once.
   [[nodiscard]] constexpr std::uint32_t accepted() const noexcept { return accepted_; }
   /// Throws Error unless the whole chain was queued.
-  void throw_if_failed() const { Result::throw_if_failed("post"); }
+  void throw_if_failed() const {
+    if (!is_success()) [[unlikely]] {
+      detail::throw_post_error(code());
+    }
+  }
 
  private:
   std::uint32_t accepted_;

@@ -11,7 +11,7 @@ using Clock = std::chrono::steady_clock;
 using Deadline = Clock::time_point;
 
 /// How long a call may block. Pass a duration (`2s`), a Deadline, or `verbena::forever`.
-/// Zero or less means that the call does not block.
+/// Zero or less means that the call does not block. A plain value.
 class Timeout {
  public:
   /// Counts from the start of the call. A duration too long for the clock means forever.

@@ -5,6 +5,7 @@
 #include <string>
 #include <string_view>
 
+#include "verbena/base/enum_output.hpp"
 #include "verbena/base/export.hpp"
 
 namespace verbena {

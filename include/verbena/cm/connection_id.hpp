@@ -5,6 +5,7 @@
 #include <string>
 
 #include "verbena/base/address.hpp"
+#include "verbena/base/result.hpp"
 #include "verbena/cm/connection_options.hpp"
 #include "verbena/cm/event_channel.hpp"
 #include "verbena/verbs/queue_pair.hpp"
@@ -24,7 +25,8 @@ class ConnectionState;
 /// - A server binds and listens. Each request brings a new id, on which it creates a queue pair, posts
 ///   receives and accepts, or else rejects.
 ///
-/// A call out of this order throws Errc::invalid_state, and one after close() throws Errc::closed.
+/// A call out of this order throws Errc::invalid_state, and one after close() throws Errc::closed. More
+/// private data than max_connect_private_data and its kin allow throws Errc::invalid_argument.
 class VERBENA_API ConnectionId : public detail::Handle<detail::ConnectionState> {
  public:
   /// An empty handle.
@@ -47,7 +49,8 @@ class VERBENA_API ConnectionId : public detail::Handle<detail::ConnectionState> 
   /// Ends in `route_resolved`. The search itself is part of resolve_address(), which has to know whether an
   /// address leads anywhere before it gives up the next.
   void resolve_route() const;
-  /// Makes the connection's one queue pair. It is closed with the id.
+  /// Makes the connection's one queue pair. It is closed with the id. Throws Errc::invalid_argument for a
+  /// size above the device's limit, or for a domain or queue of another device.
   QueuePair create_queue_pair(const ProtectionDomain& domain,  // NOLINT(modernize-use-nodiscard)
                               const QueuePairOptions& options) const;
   /// Ends in `established`, `rejected`, `connect_error` or, when the time is up, `unreachable`.
@@ -65,7 +68,7 @@ class VERBENA_API ConnectionId : public detail::Handle<detail::ConnectionState> 
   /// Once it returns, neither the device nor the peer touches this side's memory. The exception is a peer on
   /// this host that is stopped in mid-copy: after a wait of 250 ms the result is Errc::peer_stalled, and
   /// allocated memory that it could reach should be deregistered, not reused.
-  Errc close() const noexcept;  // NOLINT(modernize-use-nodiscard): most callers have nothing to add.
+  CloseResult close() const noexcept;  // NOLINT(modernize-use-nodiscard): most callers have nothing to add.
 
   /// This side's address, once bound or resolved.
   [[nodiscard]] std::optional<SocketAddress> local_address() const;

@@ -1,10 +1,12 @@
 #pragma once
 
 #include <chrono>
+#include <concepts>
 #include <cstddef>
 #include <cstdint>
 #include <optional>
 #include <span>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -46,12 +48,16 @@ class VERBENA_API PrivateData {
   ~PrivateData();
 
   /// The bytes.
-  [[nodiscard]] std::span<const std::byte> bytes() const noexcept { return bytes_; }
+  [[nodiscard]] std::span<const std::byte> bytes() const& noexcept { return bytes_; }
+  /// A copy of the bytes, since a view of a temporary would dangle.
+  [[nodiscard]] std::vector<std::byte> bytes() const&& { return bytes_; }
   /// The bytes as text, up to the first zero, so that padding does not show.
-  [[nodiscard]] std::string_view text() const noexcept {
+  [[nodiscard]] std::string_view text() const& noexcept {
     const std::string_view all(reinterpret_cast<const char*>(bytes_.data()), bytes_.size());
     return all.substr(0, all.find('\0'));
   }
+  /// A copy of that text, since a view of a temporary would dangle.
+  [[nodiscard]] std::string text() const&& { return std::string(text()); }
   /// How many bytes there are.
   [[nodiscard]] std::size_t size() const noexcept { return bytes_.size(); }
   /// Whether there are none.
@@ -62,6 +68,7 @@ class VERBENA_API PrivateData {
 };
 
 /// What is settled before an address is bound or resolved. A listener passes it on to its connections.
+/// A plain value.
 struct ConnectionOptions {
   /// The transports to choose from. Empty means `VERBENA_TRANSPORT`, or else all.
   TransportSet transports{};
@@ -86,7 +93,7 @@ struct ConnectionOptions {
   bool ipv6_only = false;
 };
 
-/// What each side brings to a connect or an accept. The defaults work on every device.
+/// What each side brings to a connect or an accept. The defaults work on every device. A plain value.
 struct ConnectionParameters {
   /// For the peer's application.
   PrivateData private_data{};

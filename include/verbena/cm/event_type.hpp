@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <string_view>
 
+#include "verbena/base/enum_output.hpp"
 #include "verbena/base/export.hpp"
 
 namespace verbena {

@@ -77,10 +77,10 @@ class VERBENA_API Endpoint : public std::enable_shared_from_this<Endpoint> {
   [[nodiscard]] bool wait_for_disconnect(Timeout timeout);
   /// Disconnects, frees the connection and wakes whoever waits. Completions can still be taken. Idempotent.
   /// The result, and what it promises about memory, are those of ConnectionId::close().
-  Errc close() noexcept;
+  CloseResult close() noexcept;
   /// close(), for a protocol that has found its peer at fault. Unless something else went wrong first,
   /// error() is `reason` from then on, also in the last hook.
-  Errc close_with_error(const Error& reason) noexcept;
+  CloseResult close_with_error(const Error& reason) noexcept;
 
   /// QueuePair::post_send().
   PostResult post_send(Chain<SendRequest> requests) const noexcept;

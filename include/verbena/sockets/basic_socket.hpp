@@ -54,7 +54,7 @@ class VERBENA_API BasicSocket {
   /// If socket_option::linger runs out, the connection is reset and the result is Errc::timed_out. If the
   /// peer went before it had everything, the result says how. A non-blocking channel returns at once and
   /// finishes in the background.
-  Result close() noexcept;
+  CloseResult close() noexcept;
 
  protected:
   /// A closed socket.

@@ -4,12 +4,14 @@
 #include <cstdint>
 #include <span>
 
+#include "verbena/detail/view_as.hpp"
 #include "verbena/verbs/protection_domain.hpp"
 
 namespace verbena {
 
 /// Memory that works in any ProtectionDomain, on any device. It is registered once in each domain, when a
 /// request first names it there. A shared handle; thread-safe. The last copy ends every registration.
+/// Slices and requests do not count as copies: keep one until they have completed.
 ///
 /// An endpoint group makes these for its endpoints. The errors are those of ProtectionDomain.
 class VERBENA_API Buffer : public detail::Handle<detail::BufferState> {
@@ -26,6 +28,11 @@ class VERBENA_API Buffer : public detail::Handle<detail::BufferState> {
   [[nodiscard]] std::span<std::byte> bytes() const;
   /// The same as `bytes().data()`.
   [[nodiscard]] std::byte* data() const { return bytes().data(); }
+  /// The memory as `Value`s, as many as fit. Throws Errc::invalid_argument if it is not aligned for them.
+  template <typename Value>
+  [[nodiscard]] std::span<Value> as() const {
+    return detail::view_as<Value>(bytes());
+  }
   /// Its length in bytes.
   [[nodiscard]] std::uint64_t size() const;
   /// The rights of each registration.

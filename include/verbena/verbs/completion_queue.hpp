@@ -23,8 +23,7 @@ struct CompletionQueueOptions {
 
 /// How a wait passes the time.
 enum class WaitMode : std::uint8_t {
-  spin_then_sleep,  ///< Spin for some tens of microseconds, giving way to a peer on the same core, then
-                    ///< sleep.
+  spin_then_sleep,  ///< Spin briefly, giving way to a peer on the same core, and then sleep.
   spin,             ///< Never sleep.
   sleep,            ///< Sleep at once.
 };
@@ -40,7 +39,8 @@ class VERBENA_API CompletionQueue : public detail::Handle<provider::CompletionQu
   /// A new queue on `device`. Throws Errc::invalid_argument, naming the limit, for too large a capacity.
   explicit CompletionQueue(const Device& device, const CompletionQueueOptions& options = {});
 
-  /// Takes as many completions as are ready and fit, maybe none. It never blocks.
+  /// Takes as many completions as are ready and fit, maybe none. It never blocks. Fails with
+  /// Errc::queue_overflow if completions were lost.
   PollResult poll(std::span<WorkCompletion> completions) const noexcept;
   /// Takes at least one completion, or fails with Errc::timed_out, Errc::interrupted or, once the queue is
   /// closed and empty, Errc::closed. Do not use it on a queue that is armed with request_notify().

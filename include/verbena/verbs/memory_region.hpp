@@ -5,6 +5,7 @@
 #include <span>
 
 #include "verbena/detail/handle.hpp"
+#include "verbena/detail/view_as.hpp"
 #include "verbena/verbs/memory_options.hpp"
 #include "verbena/verbs/slice.hpp"
 
@@ -23,6 +24,11 @@ class VERBENA_API MemoryRegion : public detail::Handle<provider::MemoryRegion> {
   [[nodiscard]] std::span<std::byte> bytes() const;
   /// The same as `bytes().data()`.
   [[nodiscard]] std::byte* data() const { return bytes().data(); }
+  /// The memory as `Value`s, as many as fit. Throws Errc::invalid_argument if it is not aligned for them.
+  template <typename Value>
+  [[nodiscard]] std::span<Value> as() const {
+    return detail::view_as<Value>(bytes());
+  }
   /// Where it starts, as work requests name it.
   [[nodiscard]] std::uint64_t address() const;
   /// Its length in bytes.

@@ -36,7 +36,7 @@ class VERBENA_API ProtectionDomain : public detail::Handle<provider::ProtectionD
   [[nodiscard]] DeregisterMemoryMethod prepare_deregister_memory(const MemoryRegion& region) const;
 
   /// What a peer of this domain's queue pairs needs to reach `slice`. Throws Errc::invalid_argument unless
-  /// the slice comes from a Buffer; a region has MemoryRegion::remote().
+  /// the slice comes from a Buffer that grants some remote access. A region has MemoryRegion::remote().
   [[nodiscard]] RemoteBuffer remote(const Slice& slice) const;
 
   /// The device that it belongs to.

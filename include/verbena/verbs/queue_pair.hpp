@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <string_view>
 
 #include "verbena/verbs/completion_queue.hpp"
 #include "verbena/verbs/post_methods.hpp"
@@ -53,6 +54,9 @@ enum class QueuePairState : std::uint8_t {
   closed,      ///< Posting fails with Errc::closed.
 };
 
+/// The enumerator's name, such as "ready".
+VERBENA_API std::string_view to_string(QueuePairState state) noexcept;
+
 /// Running totals of a queue pair.
 struct QueuePairCounters {
   std::uint64_t sends_posted = 0;          ///< Requests accepted by the send queue.
@@ -76,12 +80,15 @@ class VERBENA_API QueuePair : public detail::Handle<provider::QueuePair> {
   /// An empty handle.
   QueuePair() noexcept = default;
 
-  /// Posts requests once. A prepared method is faster for repeated work.
+  /// Posts requests once. A prepared method is faster for repeated work. Fails with Errc::queue_full,
+  /// Errc::not_connected, Errc::closed, or the code that preparing the request would throw.
   PostResult post_send(Chain<SendRequest> requests) const noexcept;
-  /// Posts receives once. Fails with Errc::invalid_state if the queue pair uses a SharedReceiveQueue.
+  /// Posts receives once. Fails as post_send() does, and with Errc::invalid_state if the queue pair uses a
+  /// SharedReceiveQueue.
   PostResult post_receive(Chain<ReceiveRequest> requests) const noexcept;
-  /// Copies `requests` into a method. Throws, naming the request and the limit, for one that this queue pair
-  /// could never take.
+  /// Copies `requests` into a method. For one that this queue pair could never take, it throws
+  /// Errc::invalid_argument, Errc::too_many_elements, Errc::inline_too_large, Errc::message_too_large or
+  /// Errc::unsupported, naming the request and the limit.
   [[nodiscard]] PostSendMethod prepare_post_send(Chain<SendRequest> requests) const;
   /// Copies `requests` into a method. Throws as prepare_post_send() does.
   [[nodiscard]] PostReceiveMethod prepare_post_receive(Chain<ReceiveRequest> requests) const;

@@ -61,6 +61,7 @@ class Slice {
 };
 
 /// A range of a peer's memory, and the key that opens it. The owner makes one and sends it to the peer.
+/// A plain value, which keeps nothing alive.
 struct VERBENA_API RemoteBuffer {
   /// The size of the wire form: address (8), key (4) and length (8), each big-endian.
   static constexpr std::size_t encoded_size = 20;

@@ -42,7 +42,7 @@ inline constexpr bool is_flag_set<SendFlags> = true;
 inline constexpr std::uint32_t max_elements = 32;
 
 /// The local memory of a request: one Slice, `{several, slices}`, a whole region or buffer, or `{}` for
-/// none. Only a list of two or more allocates.
+/// none. Only a list of two or more allocates. A plain value, which does not keep the memory alive.
 class SliceList {
  public:
   /// No memory.
@@ -150,16 +150,17 @@ inline SendRequest read(SliceList target, const RemoteBuffer& source) {
 }
 
 /// Adds to the aligned 64-bit word at `target`, and puts its old value in the 8 bytes of `result`.
-inline SendRequest fetch_add(const Slice& result, const RemoteBuffer& target, std::uint64_t addend) {
-  return {.opcode = Opcode::fetch_add, .local = result, .remote = target, .compare_or_add = addend};
+inline SendRequest fetch_add(SliceList result, const RemoteBuffer& target, std::uint64_t addend) {
+  return {
+      .opcode = Opcode::fetch_add, .local = std::move(result), .remote = target, .compare_or_add = addend};
 }
 
 /// Sets the aligned 64-bit word at `target` to `desired` if it equals `expected`, and puts its old value in
 /// the 8 bytes of `result`.
-inline SendRequest compare_swap(const Slice& result, const RemoteBuffer& target, std::uint64_t expected,
+inline SendRequest compare_swap(SliceList result, const RemoteBuffer& target, std::uint64_t expected,
                                 std::uint64_t desired) {
   return {.opcode = Opcode::compare_swap,
-          .local = result,
+          .local = std::move(result),
           .remote = target,
           .compare_or_add = expected,
           .swap = desired};

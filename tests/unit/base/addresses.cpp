@@ -29,7 +29,8 @@ TEST(Address, ReadsWhatPeopleType) {
 TEST(Address, SaysWhatIsWrongWithTheText) {
   const std::vector<std::pair<const char*, const char*>> mistakes{{"", "no port"},
                                                                   {"host", "no port"},
-                                                                  {"7471", "no port"},
+                                                                  {"7471", "colon"},
+                                                                  {"127.0.0.010:80", "octal"},
                                                                   {"[::1]", "no port"},
                                                                   {"host:", "port"},
                                                                   {"host:65536", "65536"},
@@ -44,6 +45,7 @@ TEST(Address, SaysWhatIsWrongWithTheText) {
   for (const auto& mistake : mistakes) {
     EXPECT_ERROR(Address(mistake.first), Errc::invalid_argument, mistake.second) << mistake.first;
   }
+  EXPECT_ERROR(Address(static_cast<const char*>(nullptr)), Errc::invalid_argument, "no port");
   EXPECT_ERROR(Address(std::string("a\0b:80", 6)), Errc::invalid_argument);
 }
 

@@ -1,6 +1,7 @@
 #include "support/errors.hpp"
 
 #include <set>
+#include <sstream>
 
 #include "verbena/verbs/work_completion.hpp"
 
@@ -48,6 +49,24 @@ TEST(Result, ThrowsOnlyOnFailure) {
   EXPECT_EQ(PollResult(Errc::none, 3).throw_if_failed(), 3U);
   EXPECT_ERROR(PollResult(Errc::timed_out).throw_if_failed(), Errc::timed_out);
   EXPECT_ERROR(PostResult(Errc::queue_full, 2).throw_if_failed(), Errc::queue_full, "post: queue full");
+}
+
+TEST(Result, ARefusedPostSaysWhatToDo) {
+  EXPECT_ERROR(PostResult(Errc::queue_full).throw_if_failed(), Errc::queue_full, "signal one request");
+  EXPECT_ERROR(PostResult(Errc::not_connected).throw_if_failed(), Errc::not_connected, "during set-up");
+  EXPECT_ERROR(PostResult(Errc::closed).throw_if_failed(), Errc::closed, "post: closed");
+}
+
+TEST(Result, ComparesWithACode) {
+  EXPECT_TRUE(PollResult(Errc::timed_out) == Errc::timed_out);
+  EXPECT_TRUE(CloseResult() != Errc::peer_stalled);
+  EXPECT_ERROR(CloseResult(Errc::timed_out).throw_if_failed(), Errc::timed_out, "close: timed out");
+}
+
+TEST(Enums, AreWrittenByName) {
+  std::ostringstream out;
+  out << Errc::timed_out << ' ' << CompletionStatus::flushed << ' ' << Opcode::fetch_add;
+  EXPECT_EQ(out.str(), "timed_out flushed fetch_add");
 }
 
 }  // namespace
