@@ -7,11 +7,11 @@
 #include <vector>
 
 #include "bench/payload.hpp"
+#include "bench/planned_server.hpp"
 #include "bench/timing.hpp"
 #include "mailbox.hpp"
 #include "text.hpp"
 #include "verbena/messages/message_channel.hpp"
-#include "wire.hpp"
 
 namespace verbena::cli {
 namespace {
@@ -76,10 +76,12 @@ class Correspondent {
   std::uint64_t received_ = 0;
 };
 
-class MessageServer final : public BenchServer {
+using Channel = std::shared_ptr<MessageChannel>;
+
+class MessageServer final : public PlannedServer<Channel> {
  public:
   MessageServer(const Address& address, const ConnectionOptions& connection, const Admission& admission)
-      : admission_(admission),
+      : PlannedServer(admission),
         group_(channels_for(admission.max_memory / large_messages_kept)),
         listener_(group_.create_server_endpoint()) {
     listener_->bind(address, {.connection = connection, .backlog = 16});
@@ -87,31 +89,23 @@ class MessageServer final : public BenchServer {
 
   [[nodiscard]] SocketAddress address() const override { return listener_->local_address(); }
 
-  Plan serve(Timeout timeout) override {
-    for (const Deadline deadline = timeout.deadline();;) {
-      const auto client = listener_->accept(deadline);
-      if (const std::optional<Plan> plan = admit(*client)) {
-        answer(*client, *plan);
-        return *plan;
-      }
-    }
-  }
-
  private:
-  std::optional<Plan> admit(MessageChannel& client) const {
-    MessageResult request = client.receive(connect_patience);
-    try {
-      return request ? std::optional(admission_.admit(request.message().bytes())) : std::nullopt;
-    } catch (const ProtocolError& error) {
-      if (client.send(std::as_bytes(std::span(std::string_view(error.what()))), connect_patience)) {
-        static_cast<void>(client.flush(connect_patience));
-      }
-      return std::nullopt;
+  Channel accept(Deadline deadline) override { return listener_->accept(deadline); }
+
+  std::optional<std::vector<std::byte>> hear_plan(Channel& client, Timeout timeout) override {
+    MessageResult request = client->receive(timeout);
+    const std::span<const std::byte> bytes = request.message().bytes();
+    return request ? std::optional(std::vector(bytes.begin(), bytes.end())) : std::nullopt;
+  }
+
+  void refuse(Channel& client, std::string_view reason, Timeout timeout) override {
+    if (client->send(reason, timeout)) {
+      static_cast<void>(client->flush(timeout));
     }
   }
 
-  static void answer(MessageChannel& channel, const Plan& plan) {
-    Correspondent client(channel, plan);
+  void follow(Channel& channel, const Plan& plan) override {
+    Correspondent client(*channel, plan);
     client.send_mark();
     for (const bool echoes = plan.is_latency();;) {
       MessageResult result = client.receive();
@@ -127,7 +121,6 @@ class MessageServer final : public BenchServer {
     }
   }
 
-  Admission admission_;
   EndpointGroup<MessageChannel> group_;
   std::shared_ptr<ServerEndpoint<MessageChannel>> listener_;
 };

@@ -3,6 +3,7 @@
 #include <array>
 
 #include "bench/payload.hpp"
+#include "bench/planned_server.hpp"
 #include "bench/timing.hpp"
 #include "sockets.hpp"
 #include "text.hpp"
@@ -63,40 +64,26 @@ class MessageStream {
   std::uint64_t received_ = 0;
 };
 
-class StreamServer final : public BenchServer {
+class StreamServer final : public PlannedServer<Socket> {
  public:
   StreamServer(ServerSocket server, Admission admission)
-      : server_(std::move(server)), admission_(std::move(admission)) {}
+      : PlannedServer(std::move(admission)), server_(std::move(server)) {}
 
   [[nodiscard]] SocketAddress address() const override { return server_.local_address().value(); }
 
-  Plan serve(Timeout timeout) override {
-    const Deadline deadline = timeout.deadline();
-    while (true) {
-      Socket client = server_.accept(deadline);
-      if (const std::optional<Plan> plan = admit(client)) {
-        follow(client, *plan);
-        return *plan;
-      }
-    }
-  }
-
  private:
-  std::optional<Plan> admit(Socket& client) const {
-    constexpr std::chrono::seconds time_to_speak{5};
-    std::array<std::byte, Plan::encoded_size> request{};
-    if (!client.read_exactly(request, time_to_speak)) {
-      return std::nullopt;
-    }
-    try {
-      return admission_.admit(request);
-    } catch (const ProtocolError& error) {
-      static_cast<void>(client.write_all(error.what(), time_to_speak));
-      return std::nullopt;
-    }
+  Socket accept(Deadline deadline) override { return server_.accept(deadline); }
+
+  std::optional<std::vector<std::byte>> hear_plan(Socket& client, Timeout timeout) override {
+    std::vector<std::byte> request(Plan::encoded_size);
+    return client.read_exactly(request, timeout) ? std::optional(request) : std::nullopt;
   }
 
-  static void follow(Socket& client, const Plan& plan) {
+  void refuse(Socket& client, std::string_view reason, Timeout timeout) override {
+    static_cast<void>(client.write_all(reason, timeout));
+  }
+
+  void follow(Socket& client, const Plan& plan) override {
     MessageStream stream(client, plan);
     stream.send_acknowledgement();
     for (Ask ask{}; (ask = stream.receive()) != Ask::finish;) {
@@ -110,7 +97,6 @@ class StreamServer final : public BenchServer {
   }
 
   ServerSocket server_;
-  Admission admission_;
 };
 
 [[noreturn]] void throw_refusal(Socket& socket, std::byte first) {
