@@ -6,3 +6,8 @@ add_executable(verbena_floor)
 verbena_configure_target(verbena_floor)
 verbena_sources(verbena_floor main.cpp memory_floors.cpp partner.cpp socket_floors.cpp)
 target_link_libraries(verbena_floor PRIVATE verbena_cli_core verbena::static)
+
+add_executable(verbena_connections)
+verbena_configure_target(verbena_connections)
+verbena_sources(verbena_connections connections.cpp partner.cpp)
+target_link_libraries(verbena_connections PRIVATE verbena_cli_core verbena::static)

@@ -51,7 +51,7 @@ Partner::Partner(std::size_t cpu, const std::function<void()>& loop) {
       loop();
     }
   } catch (const std::exception& error) {
-    std::fprintf(stderr, "verbena_floor: %s\n", error.what());
+    std::fprintf(stderr, "%s: %s\n", program_invocation_short_name, error.what());
   }
   _exit(1);
 }

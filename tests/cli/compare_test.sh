@@ -15,6 +15,7 @@ expect() {
 for floor in cache-line bare-ring memcpy rewritten-copy busy-polled-tcp blocking-tcp blocking-unix; do
   "$build/bin/verbena_floor" "$floor" 8 0.001 "$cpu" "$cpu" | jq --exit-status '.messages_per_second > 0'
 done
+expect '10 connections, each: open' "$("$build/bin/verbena_connections" shm 10 "$cpu" "$cpu")"
 
 table=$("$compare" --build "$build" --cpus "$cpu,$cpu" --rounds 1 --seconds 0.01 shm-one-core)
 expect 'us | blocking-unix floor |' "$table"
