@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "endpoints/endpoint_core.hpp"
+#include "verbena/endpoints/active_endpoint_group.hpp"
 
 namespace verbena::detail {
 
@@ -187,6 +188,10 @@ EndpointQueues GroupCore::create_queues(Endpoint& endpoint, const ConnectionId& 
   // A queue that create_queue_pair() put in its place may be anybody's.
   const bool replaced = assigned.use == QueueUse::exclusive && queues.completions != assigned.queue;
   queues.use = replaced ? QueueUse::shared : assigned.use;
+  if (queues.use != QueueUse::dispatched && dynamic_cast<const ActiveEndpoint*>(&endpoint) != nullptr) {
+    throw Error(Errc::invalid_argument, operation, "nothing would hand this ActiveEndpoint its completions",
+                "make it with an ActiveEndpointGroup");
+  }
   if (loop_.is_threadless() && queues.completions.channel() != completion_channel(device)) {
     throw Error(Errc::invalid_argument, operation, "arm() would miss the completion queue",
                 "create it on the group's completion_channel()");

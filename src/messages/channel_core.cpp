@@ -52,6 +52,10 @@ void ChannelCore::set_up() {
   if (endpoint_.is_server_side()) {
     static_cast<void>(peer_options());  // Turns a stranger away.
   }
+  if (sharing_ == Sharing::one_thread && endpoint_.queue_use() != QueueUse::exclusive) {
+    throw Error(Errc::unsupported, "set up a message channel", "it would take other endpoints' completions",
+                "give it a completion queue of its own, as QueueUse::exclusive");
+  }
   const std::uint32_t max_body = std::max(options_.small_message_size, messages::offer_size);
   sends_.emplace(endpoint_, options_.window, max_body);
   receives_.emplace(endpoint_, static_cast<std::uint32_t>(slots_.size()), max_body);

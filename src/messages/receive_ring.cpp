@@ -11,10 +11,6 @@ ReceiveRing::ReceiveRing(const Endpoint& endpoint, std::uint32_t slots, std::uin
     throw Error(Errc::unsupported, operation, "its credits stand for receives of its own",
                 "use a group without shared_receives");
   }
-  if (endpoint.queue_use() == QueueUse::shared) {
-    throw Error(Errc::unsupported, operation, "it would take other endpoints' completions",
-                "give it a completion queue of its own, as QueueUse::exclusive");
-  }
   if (endpoint.limits().receives < slots) {
     throw Error(Errc::invalid_argument, operation,
                 fmt::format("its window needs {} receives, and the queue pair has {}", slots,

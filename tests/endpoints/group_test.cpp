@@ -155,6 +155,12 @@ TEST_P(Grouping, AThreadlessGroupRefusesAQueueThatItCouldNotArm) {
   EXPECT_ERROR(dial(group, listen(servers)->local_address()), Errc::invalid_argument, "completion_channel()");
 }
 
+TEST_P(Grouping, APassiveGroupRefusesAnActiveEndpoint) {
+  EndpointGroup servers;
+  EndpointGroup<EchoEndpoint> group;
+  EXPECT_ERROR(dial(group, listen(servers)->local_address()), Errc::invalid_argument, "ActiveEndpointGroup");
+}
+
 TEST_P(Grouping, AForkedChildDestroysWhatItInheritedHarmlessly) {
   std::optional<ActiveEndpointGroup<EchoEndpoint>> servers(std::in_place);
   std::optional<EndpointGroup<>> clients(std::in_place);
