@@ -2,6 +2,7 @@
 #include <CLI/Config.hpp>
 #include <CLI/Formatter.hpp>
 #include <algorithm>
+#include <string>
 #include <utility>
 #include <vector>
 
@@ -67,6 +68,17 @@ std::string list_names(std::span<const Subcommand> subcommands) {
   return names;
 }
 
+// In the order that CLI11 takes them. People also type `verbena help copy` and `verbena version`.
+std::vector<std::string> reversed_words(std::span<const char* const> argv) {
+  std::vector<std::string> words(argv.rbegin(), argv.rend());
+  words.resize(std::max<std::size_t>(words.size(), 1) - 1);  // The program's name.
+  if (!words.empty() && (words.back() == "help" || words.back() == "version")) {
+    words.insert(words.begin(), "--" + words.back());
+    words.pop_back();
+  }
+  return words;
+}
+
 }  // namespace
 
 void run_command_line(std::span<const Subcommand> subcommands, int argc, const char* const* argv) {
@@ -76,6 +88,8 @@ void run_command_line(std::span<const Subcommand> subcommands, int argc, const c
   app.require_subcommand(0, 1);
 
   CommonOptions common;
+  SubcommandArguments before_subcommand(app);
+  common.declare(before_subcommand);
   std::vector<std::unique_ptr<Command>> commands;
   for (const Subcommand& subcommand : subcommands) {
     SubcommandArguments arguments(*app.add_subcommand(subcommand.name, subcommand.summary));
@@ -84,7 +98,7 @@ void run_command_line(std::span<const Subcommand> subcommands, int argc, const c
   }
 
   try {
-    app.parse(argc, argv);
+    app.parse(reversed_words({argv, static_cast<std::size_t>(argc)}));
   } catch (const CLI::Success& request) {
     app.exit(request);
     return;

@@ -20,6 +20,14 @@ std::string_view trim(std::string_view text) {
   return text.substr(0, text.find_last_not_of(space) + 1);
 }
 
+std::string lower_case(std::string_view text) {
+  std::string lower;
+  for (const char letter : text) {
+    lower += static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+  }
+  return lower;
+}
+
 struct Quantity {
   double number = 0;
   std::string unit;  // In lower case.
@@ -34,9 +42,7 @@ std::optional<Quantity> split_quantity(std::string_view text) {
   if (error != std::errc() || !std::isfinite(quantity.number)) {
     return std::nullopt;
   }
-  for (const char letter : trim({rest, end})) {
-    quantity.unit += static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
-  }
+  quantity.unit = lower_case(trim({rest, end}));
   return quantity;
 }
 
@@ -61,8 +67,10 @@ std::uint64_t parse_size(std::string_view text, std::uint64_t least, std::uint64
   if (!bytes) {
     throw std::invalid_argument(fmt::format("'{}' is not a size such as 4096, 4k, 4KiB or 1M", text));
   }
-  if (*bytes != std::floor(*bytes)) {
-    throw std::invalid_argument(fmt::format("'{}' is not a whole number of bytes", text));
+  // A count of bytes has no decimals, so the writer of 1.000 may well mean a thousand.
+  if (*bytes != std::floor(*bytes) ||
+      (*bytes == quantity->number && text.find('.') != std::string_view::npos)) {
+    throw std::invalid_argument(fmt::format("'{}' is not a whole number of bytes, such as 1000", text));
   }
   if (*bytes < static_cast<double>(least) || *bytes > static_cast<double>(most)) {
     throw std::invalid_argument(fmt::format("'{}' is not between {} and {} bytes", text, least, most));
@@ -91,6 +99,12 @@ std::chrono::milliseconds parse_seconds(std::string_view text) {
     }
   }
   throw std::invalid_argument(fmt::format("'{}' is not a number of seconds from 0.001 to 86400", text));
+}
+
+std::string normalise_name(std::string_view text) {
+  std::string name = lower_case(trim(text));
+  std::ranges::replace(name, '_', '-');
+  return name;
 }
 
 std::string format_size(std::uint64_t bytes) {

@@ -19,6 +19,9 @@ std::uint64_t parse_number(std::string_view text, std::uint64_t least, std::uint
 /// Reads `2`, `0.5`, `2s` or `500ms`, from a millisecond to a day.
 std::chrono::milliseconds parse_seconds(std::string_view text);
 
+/// A choice as its table spells it: `Send_Lat` becomes `send-lat`.
+std::string normalise_name(std::string_view text);
+
 /// Such as "8 B", "4 KiB" or "1.50 GiB".
 std::string format_size(std::uint64_t bytes);
 

@@ -26,7 +26,7 @@ template <typename Value>
 Value parse_choice(std::string_view text, const std::vector<std::pair<std::string_view, Value>>& choices) {
   std::string names;
   for (const auto& [name, value] : choices) {
-    if (name == text) {
+    if (name == normalise_name(text)) {
       return value;
     }
     names += fmt::format("{}{}", names.empty() ? "" : ", ", name);

@@ -5,7 +5,7 @@ namespace verbena::test {
 namespace {
 
 TEST(Usage, EverySubcommandHasHelpWithAnExampleAndTransport) {
-  for (const std::string name : {"info", "copy", "ping", "bench"}) {
+  for (const std::string name : {"info", "copy", "cat", "ping", "bench"}) {
     const Outcome help = run_command(verbena_with({name, "--help"}));
     EXPECT_TRUE(succeeded(help));
     for (const std::string& part : Words{"Example", "  verbena " + name + " ", "--transport", "--no-crc"}) {
@@ -16,6 +16,22 @@ TEST(Usage, EverySubcommandHasHelpWithAnExampleAndTransport) {
 
 TEST(Usage, TheVersionIsTheLibrarys) {
   EXPECT_EQ(run_command(verbena_with({"--version"})).output, "verbena " + std::string(version()) + "\n");
+}
+
+TEST(Usage, WhatPeopleTypeActsAsTheCleanForm) {
+  const std::vector<std::pair<Words, Words>> forms{
+      {{"help"}, {"--help"}},
+      {{"help", "copy"}, {"copy", "--help"}},
+      {{"version"}, {"--version"}},
+      {{"--transport", "tcp", "info"}, {"info", "--transport", "tcp"}},
+      {{"bench", "Send_Lat", "--wait", "SLEEP", "--chain", "2"}, {"bench", "send-lat", "--chain", "2"}},
+  };
+  for (const auto& [typed, clean] : forms) {
+    const Outcome got = run_command(verbena_with(typed));
+    const Outcome wanted = run_command(verbena_with(clean));
+    EXPECT_EQ(got.status, wanted.status) << typed.front();
+    EXPECT_EQ(got.output + got.errors, wanted.output + wanted.errors);
+  }
 }
 
 TEST(Usage, AMistakeGetsOneLineThatNamesIt) {

@@ -23,8 +23,8 @@ TEST(Values, SizesReadAsPeopleTypeThem) {
 }
 
 TEST(Values, WhatIsNoSizeIsRefused) {
-  for (const char* text : {"", " ", "k", "-1", "0", "4x", "4,096", "1.5", "4 096", "0x10", "1e3", "nan",
-                           "inf", "4kk", "4ib", "2T", "99999999999999999999999"}) {
+  for (const char* text : {"", " ", "k", "-1", "0", "4x", "4,096", "1.000", "1.5", "4 096", "0x10", "1e3",
+                           "nan", "inf", "4kk", "4ib", "2T", "99999999999999999999999"}) {
     EXPECT_THROW(any_size(text), std::invalid_argument) << text;
   }
 }
