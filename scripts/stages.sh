@@ -44,6 +44,7 @@ finish_stage() {
   wait "${running[$1]}" || status=$?
   unset "running[$1]"
   cat "$results/$1.log"
+  if ((status != 0)); then tail -n 25 "$results/$1.log" >>"$results/failures"; fi
   # A stage that was killed has recorded nothing.
   if ((status > 1)); then record "$1" "$SECONDS" 0 1 0; fi
 }
@@ -57,14 +58,16 @@ ctest_stage() {
   read -r passed failed skipped <<<"$(awk -F 'status="' '
     /^\t<testcase / {sub(/".*/, "", $2); count[$2]++}
     END {print count["run"] + 0, count["fail"] + 0, count["notrun"] + count["disabled"]}' "$report")"
+  sed -n "s/^\t<testcase name=\"\([^\"]*\)\".* status=\"fail\".*/test-$1: \1 failed/p" "$report" >>"$results/failures"
   # The report has no failure for a test that could not start, or for finding no tests.
   if ((status != 0 && failed == 0)); then failed=1; fi
   record "test-$1" "$start" "$passed" "$failed" "$skipped"
 }
 
-# Fails if any stage did.
+# Fails if any stage did. It repeats what failed, since the end of a long log may be all that is kept.
 summarise_stages() {
   echo
+  if [[ -s $results/failures ]]; then cat "$results/failures" && echo; fi
   awk -v total="$SECONDS" '
     {printf "%-14s %5d s  %s\n", $1, $2, $4 ? "FAILED" : "ok"; passed += $3; failed += $4; skipped += $5}
     END {
