@@ -60,21 +60,27 @@ CompletionChannel* CompletionQueue::channel() const noexcept {
     }
   }
   head_ = count == size ? 0 : head;  // A queue that is never deep stays within its first page.
-  size_.store(size - count, std::memory_order_relaxed);
+  size_.store(size - count, std::memory_order_release);
   return {Errc::none, count};
 }
 
 [[gnu::noinline]] PollResult CompletionQueue::drive_and_pop(std::span<WorkCompletion> completions) noexcept {
+  Outlet outlet{.queue = this,
+                .completions = completions.data(),
+                .capacity = static_cast<std::uint32_t>(std::min<std::size_t>(completions.size(), mask_ + 1)),
+                .count = 0};
   if (const std::uint32_t left = polls_before_driving_.load(std::memory_order_relaxed); left > 0)
       [[unlikely]] {
     polls_before_driving_.store(left - 1, std::memory_order_relaxed);
   } else {
-    polled_set_.for_each([](PolledSet::Seat& seat) { return seat.driver->poll(seat); });
+    polled_set_.for_each([&](PolledSet::Seat& seat) { return seat.driver->poll(seat, outlet); });
   }
   if (size_.load(std::memory_order_relaxed) != 0) {
-    return pop(completions);
+    outlet.count += pop({outlet.completions + outlet.count, outlet.capacity - outlet.count}).count();
+  } else if (overflowed_.load(std::memory_order_relaxed) && outlet.count == 0) [[unlikely]] {
+    return Errc::queue_overflow;
   }
-  return overflowed_.load(std::memory_order_relaxed) ? Errc::queue_overflow : Errc::none;
+  return {Errc::none, outlet.count};
 }
 
 PollResult CompletionQueue::poll(std::span<WorkCompletion> completions) noexcept {

@@ -26,6 +26,16 @@ struct Completion {
   bool solicited;
 };
 
+class CompletionQueue;
+
+/// A polling thread's array. A link that fills it directly spares the way through the queue.
+struct Outlet {
+  const CompletionQueue* queue;
+  WorkCompletion* completions;
+  std::uint32_t capacity;
+  std::uint32_t count;
+};
+
 class CompletionQueue final : public provider::CompletionQueue {
  public:
   CompletionQueue(std::shared_ptr<provider::Device> device, provider::CompletionQueueSetup setup);
@@ -50,6 +60,11 @@ class CompletionQueue final : public provider::CompletionQueue {
       announce(completion.solicited || completion.status != 0);
     }
     return true;
+  }
+
+  /// Whether a completion that goes straight to an Outlet overtakes none. It acquires what pop() released.
+  [[nodiscard]] bool is_drained() const noexcept {
+    return size_.load(std::memory_order_acquire) == 0 && !overflowed_.load(std::memory_order_relaxed);
   }
 
   /// Keeps polling from writing to a counter that is going.

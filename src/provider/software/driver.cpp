@@ -50,9 +50,19 @@ PostResult Driver::post_sends(const detail::SendWr* chain) noexcept {
   }
   const Link::Shortcut taken = link_->take_shortcut(chain);
   if (taken.rest != nullptr || !engine_->is_ready()) [[unlikely]] {
-    return queue_sends(taken.rest, taken.count);
+    return post_the_rest(taken);
   }
   return {Errc::none, taken.count};
+}
+
+PostResult Driver::post_the_rest(Link::Shortcut taken) noexcept {
+  std::uint32_t accepted = taken.count;
+  while (taken.count != 0 && taken.rest != nullptr && engine_->is_ready()) {
+    taken = link_->take_shortcut(taken.rest);
+    accepted += taken.count;
+  }
+  return taken.rest == nullptr && engine_->is_ready() ? PostResult(Errc::none, accepted)
+                                                      : queue_sends(taken.rest, accepted);
 }
 
 PostResult Driver::queue_sends(const detail::SendWr* chain, std::uint32_t accepted) noexcept {
@@ -67,7 +77,7 @@ PostResult Driver::queue_sends(const detail::SendWr* chain, std::uint32_t accept
   return {result.code(), accepted + result.accepted()};
 }
 
-PostResult Driver::post_receives(const detail::ReceiveWr* chain) noexcept {
+[[gnu::flatten]] PostResult Driver::post_receives(const detail::ReceiveWr* chain) noexcept {
   if (stamp_.is_inherited()) [[unlikely]] {
     return Errc::closed;
   }

@@ -14,8 +14,8 @@ namespace verbena::software {
 ///
 /// - Watched: the link is armed, and the background thread has its descriptor in epoll. This is the default.
 /// - Polled: a thread that polls a completion queue has taken it over. The link is disarmed, and the
-/// background
-///   thread only checks that the polls go on, which is the lease. If they stop, it is watched again.
+///   background thread only checks that the polls go on, which is the lease. If they stop, it is watched
+///   again.
 /// - Polled with sleepers: a waiting thread has armed the link and sleeps on its descriptor itself.
 ///
 /// Traffic gives a connection a seat in its queues' polled sets, where the next poll finds it. It loses the
@@ -27,13 +27,13 @@ class Driver : public Reactor::Client {
   void on_shared_receives_posted() noexcept;
 
   // For a completion queue that visits its polled set. They return whether the seat is kept.
-  bool poll(PolledSet::Seat& seat) noexcept {
+  bool poll(PolledSet::Seat& seat, Outlet& outlet) noexcept {
     const Held lock(lock_);
     if (!steady_) [[unlikely]] {
       return poll_slowly(seat);
     }
     lease_renewed_.store(true, std::memory_order_relaxed);
-    guard([this] { note_traffic(link_->progress()); });
+    guard([&] { note_traffic(link_->poll(outlet)); });
     settle_unless_steady();
     return true;
   }
@@ -93,6 +93,7 @@ class Driver : public Reactor::Client {
     }
   }
   [[gnu::noinline]] bool poll_slowly(PolledSet::Seat& seat) noexcept;
+  [[gnu::noinline]] PostResult post_the_rest(Link::Shortcut taken) noexcept;
   [[gnu::noinline]] PostResult queue_sends(const detail::SendWr* chain, std::uint32_t accepted) noexcept;
   void serve_descriptor() noexcept;
   void take_seats() noexcept;

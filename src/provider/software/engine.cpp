@@ -51,7 +51,7 @@ PostResult Engine::post_sends(const detail::SendWr* chain) noexcept {
     const std::uint32_t flags = source->flags | forced_flags_;
     sends_.push(*source, static_cast<std::uint32_t>(length), flags);
     signaled_outstanding_ += has(SendFlags{flags}, SendFlags::signaled) ? 1U : 0U;
-    count_posted(length);
+    count_posted(1, length);
   }
   if (now == QueuePairState::error) [[unlikely]] {
     flush();

@@ -122,48 +122,6 @@ class Engine {
         });
   }
 
-  // Shortcuts, for a link: a request of one element that can be carried out while it is being posted is only
-  // accounted for here. Whatever is unusual or wrong is left to the queue, which knows how to report it.
-
-  /// How many requests may take a shortcut now.
-  [[nodiscard]] std::uint32_t shortcut_room() const noexcept {
-    return sends_.sent == sends_.posted ? free_send_slots() : 0;
-  }
-  /// The flags that a request is to run with.
-  [[nodiscard]] SendFlags flags_of(const detail::SendWr& source) const noexcept {
-    return SendFlags{source.flags | forced_flags_};
-  }
-  /// Whether the one element of `source` may be used, and nothing holds the request back.
-  [[nodiscard]] bool may_take_shortcut(const detail::SendWr& source) const noexcept {
-    const detail::Sge& element = *source.elements;
-    const bool responds = detail::has_response(source.opcode);
-    if (has(flags_of(source), SendFlags::fenced)) {
-      return false;
-    }
-    if (has(flags_of(source), SendFlags::inlined)) {
-      return !responds && element.length <= limits_.inline_bytes;
-    }
-    return (!responds || initiator_depth_ > 0) &&
-           keys_->find(element.key, element.address, element.length,
-                       responds ? Access::local_write : Access::none) != nullptr;
-  }
-  /// It is on its way, and gets no response.
-  void note_sent(const detail::SendWr& source, std::uint32_t length, SendFlags flags) noexcept {
-    sends_.push_header(source, length, static_cast<std::uint32_t>(flags));
-    sends_.sent = sends_.posted;
-    signaled_outstanding_ += has(flags, SendFlags::signaled) ? 1U : 0U;
-    count_posted(length);
-  }
-  /// It has succeeded, and so have all before it.
-  void note_done(const detail::SendWr& source, std::uint32_t length, SendFlags flags) noexcept {
-    sends_.done = sends_.sent = ++sends_.posted;
-    count_posted(length);
-    if (has(flags, SendFlags::signaled) &&
-        !report_done(source.id, source.opcode, length, CompletionStatus::success)) [[unlikely]] {
-      fail_for_overflow();
-    }
-  }
-
   // The receive queue, for a link.
 
   [[nodiscard]] bool shares_receives() const noexcept { return shared_ != nullptr; }
@@ -172,7 +130,7 @@ class Engine {
   /// The receive for the next message: the same one until it is completed or failed. If there is none,
   /// Link::on_receives_posted() follows when there may be.
   const Receive* claim_receive() noexcept {
-    if (shared_ != nullptr) {
+    if (shared_ != nullptr) [[unlikely]] {
       return claim_shared_receive();
     }
     return receives_.available() != 0 ? &receives_.front() : nullptr;
@@ -210,11 +168,14 @@ class Engine {
   [[nodiscard]] CompletionQueue& receive_completions() const noexcept { return *receive_completions_; }
 
  private:
+  friend class ReceiveRun;
+  friend class SendRun;
+
   bool may_start(const Request& request) noexcept;
   const Receive* claim_shared_receive() noexcept;
-  void count_posted(std::uint64_t length) noexcept {
-    ++counters_.sends_posted;
-    counters_.bytes_sent += length;
+  void count_posted(std::uint32_t requests, std::uint64_t bytes) noexcept {
+    counters_.sends_posted += requests;
+    counters_.bytes_sent += bytes;
   }
   bool report_send(CompletionStatus status) noexcept;
   /// Reports the request before done().
@@ -250,7 +211,7 @@ class Engine {
   [[gnu::cold]] void fail_for_overflow() noexcept;
   template <typename MakeError>
   void enter_error_state(MakeError make_error) noexcept;
-  void flush() noexcept;
+  [[gnu::noinline]] void flush() noexcept;
 
   std::atomic<QueuePairState> state_ = QueuePairState::connecting;
   Capabilities capabilities_;

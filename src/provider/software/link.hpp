@@ -96,14 +96,18 @@ class Link {
   virtual void reject(const PrivateData& private_data) = 0;
 
   // The data path: called only once established, and until shut_down() or on_ended().
-  /// May carry out requests from the front of a chain at once, so that they need not be queued first. It
-  /// follows the rules at Engine::shortcut_room(). The engine is ready.
-  virtual Shortcut take_shortcut(const detail::SendWr* chain) noexcept { return {.rest = chain}; }
+  /// May carry out requests from the front of a chain at once, through a SendRun, so that they need not
+  /// be queued first. It is called again with the rest, until it takes none. The engine is ready.
+  [[gnu::noinline]] virtual Shortcut take_shortcut(const detail::SendWr* chain) noexcept {
+    return {.rest = chain};
+  }
   /// Requests have been posted, and the engine is ready.
   virtual void transmit() = 0;
   virtual void on_receives_posted() = 0;
-  /// Does what can be done in both directions, for a thread that polls. Returns whether anything moved.
+  /// Does what can be done in both directions. Returns whether anything moved.
   virtual bool progress() = 0;
+  /// progress(), for a thread that polls a queue which nobody awaits. It may use a ReceiveRun.
+  [[gnu::noinline]] virtual bool poll(Outlet& /*outlet*/) { return progress(); }
   /// Nobody is about to poll. Returns true if, from now on, anything that needs doing makes the descriptor
   /// ready for interest(), or fires the timer; or false if there is work now, and progress() must run first.
   /// While nobody polls, it is called again after every other call.

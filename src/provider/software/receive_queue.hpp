@@ -40,37 +40,42 @@ class ReceiveQueue {
   std::atomic<Position> released = 0;
 
   [[nodiscard]] std::uint32_t available() const noexcept { return posted - taken; }
+  /// How many of them lie side by side, from front() on.
+  [[nodiscard]] std::uint32_t available_in_a_row() const noexcept {
+    return std::min(available(), mask_ + 1 - ((taken - origin_) & mask_));
+  }
   [[nodiscard]] std::uint32_t in_use() const noexcept {
     return posted - released.load(std::memory_order_relaxed);
   }
   [[nodiscard]] const Receive& front() const noexcept { return slots_[(taken - origin_) & mask_]; }
 
-  PostResult push(const detail::ReceiveWr* chain) noexcept {
+  [[gnu::always_inline]] PostResult push(const detail::ReceiveWr* chain) noexcept {
     if (taken == posted) {
       origin_ = posted;  // A queue that is never deep stays within its first page.
     }
-    const std::uint32_t room = slot_count_ - in_use();
-    std::uint32_t accepted = 0;
-    for (const detail::ReceiveWr* source = chain; source != nullptr; source = source->next, ++accepted) {
-      const auto count = static_cast<std::uint32_t>(source->element_count);
-      if (count > element_limit_ || accepted == room) [[unlikely]] {
-        return {count > element_limit_ ? Errc::too_many_elements : Errc::queue_full, accepted};
-      }
-      const std::size_t slot = (posted++ - origin_) & mask_;
-      Receive& receive = slots_[slot];
-      receive.id = source->id;
-      receive.element_count = count;
-      if (count == 1) [[likely]] {
-        receive.only = *source->elements;
-        receive.capacity = receive.only.length;
-      } else {
-        receive.several = &spill_[slot * element_limit_];
-        std::copy_n(source->elements, count, receive.several);
-        receive.capacity = static_cast<std::uint32_t>(
-            std::min<std::uint64_t>(provider::total_length(*source), provider::max_message_size));
+    // In locals, since the compiler cannot know that a store to a slot leaves the members alone.
+    Receive* const slots = &slots_[0];
+    const std::uint32_t mask = mask_;
+    const std::uint32_t first = posted - origin_;
+    const std::uint32_t end = first + slot_count_ - in_use();
+    std::uint32_t next = first;
+    for (; chain != nullptr && next != end; chain = chain->next, ++next) {
+      Receive& receive = slots[next & mask];
+      receive.id = chain->id;
+      if (chain->element_count == 1) [[likely]] {
+        receive.element_count = 1;
+        receive.capacity = chain->elements->length;
+        receive.only = *chain->elements;
+      } else if (!spill(*chain, next & mask)) {
+        break;
       }
     }
-    return {Errc::none, accepted};
+    posted += next - first;
+    if (chain != nullptr) [[unlikely]] {
+      const bool too_many = static_cast<std::uint32_t>(chain->element_count) > element_limit_;
+      return {too_many ? Errc::too_many_elements : Errc::queue_full, next - first};
+    }
+    return {Errc::none, next - first};
   }
 
   void trim() noexcept {
@@ -81,6 +86,20 @@ class ReceiveQueue {
   }
 
  private:
+  /// Keeps the elements of a receive that has none or several. Returns false if there are too many.
+  [[gnu::noinline]] bool spill(const detail::ReceiveWr& source, std::size_t slot) noexcept {
+    Receive& receive = slots_[slot];
+    receive.element_count = static_cast<std::uint32_t>(source.element_count);
+    if (receive.element_count > element_limit_) {
+      return false;
+    }
+    receive.several = &spill_[slot * element_limit_];
+    std::copy_n(source.elements, receive.element_count, receive.several);
+    receive.capacity = static_cast<std::uint32_t>(
+        std::min<std::uint64_t>(provider::total_length(source), provider::max_message_size));
+    return true;
+  }
+
   Position origin_ = 0;
   std::uint32_t slot_count_;
   std::uint32_t element_limit_;

@@ -84,22 +84,27 @@ class SendQueue {
     return posted - released.load(std::memory_order_relaxed);
   }
 
-  /// Keeps only what a completion needs. The caller has checked the request, and that there is room.
-  Request& push_header(const detail::SendWr& source, std::uint32_t length, std::uint32_t flags) noexcept {
+  /// A queue that is never deep stays within its first page.
+  void rewind_if_empty() noexcept {
     if (done == posted) {
-      origin_ = posted;  // A queue that is never deep stays within its first page.
+      origin_ = posted;
     }
-    Request& request = slots_[index(posted++)];
-    request.id = source.id;
+  }
+  /// Keeps only what a completion needs. The caller has checked the request, and that there is room.
+  Request& record(Position position, std::uint64_t id, detail::SendOpcode opcode, std::uint32_t length,
+                  SendFlags flags) noexcept {
+    Request& request = slots_[index(position)];
+    request.id = id;
     request.length = length;
-    request.opcode_ = static_cast<std::uint8_t>(source.opcode);
+    request.opcode_ = static_cast<std::uint8_t>(opcode);
     request.flags_ = static_cast<std::uint8_t>(flags);
     return request;
   }
 
   /// Keeps all that is needed to carry the request out later.
   void push(const detail::SendWr& source, std::uint32_t length, std::uint32_t flags) noexcept {
-    Request& request = push_header(source, length, flags);
+    rewind_if_empty();
+    Request& request = record(posted++, source.id, source.opcode, length, SendFlags{flags});
     const std::size_t slot = index(posted - 1);
     request.remote_address = source.remote_address;
     request.remote_key = source.rdma.key;

@@ -5,7 +5,8 @@ verbena_sources(
   peer_memory.cpp
   rendezvous.cpp
   requester.cpp
+  requester_shortcuts.cpp
   responder.cpp
+  responder_shortcuts.cpp
   session.cpp
-  shm_link.cpp
-  shortcuts.cpp)
+  shm_link.cpp)

@@ -61,8 +61,8 @@ struct alignas(cache_line) Frame {
 
   std::uint32_t mark;  // Stored last; see ready_mark().
   std::uint8_t opcode;
-  std::uint8_t flags;
   Carriage carriage;
+  std::uint8_t flags;
   std::uint8_t embedded_size;
   std::uint32_t position;  // Of the request in its send queue.
   std::uint32_t length;    // Of the whole request.
@@ -110,9 +110,10 @@ struct EndControl {
   alignas(apart) std::atomic<std::uint32_t> receiver_not_ready;
 };
 
-inline constexpr std::uint32_t request_frames = 256;
+inline constexpr std::uint32_t request_frames = 1024;
 inline constexpr std::uint32_t response_frames = 16;
-inline constexpr std::uint32_t bulk_bytes = 256 * 1024;
+/// More than a core's own cache, which the lines of a stream have then left before they are written again.
+inline constexpr std::uint32_t bulk_bytes = 1024 * 1024;
 
 /// Index 0 of each pair is what the client writes. Only the first page is resident until there is traffic.
 struct Segment {

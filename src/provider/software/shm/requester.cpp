@@ -5,11 +5,8 @@ namespace {
 
 using detail::SendOpcode;
 
-/// Up to this size, a write with immediate is quicker in its frame, which has to go anyway.
-constexpr std::uint32_t largest_framed_write = 256;
 /// Up to this size, a second copy costs less than waiting for the sends in front.
 constexpr std::uint32_t largest_queued_copy = 4096;
-constexpr std::uint32_t smallest_pull = 1024;
 /// How much one call copies directly, before it lets go of the connection's lock.
 constexpr std::uint32_t direct_bytes_per_turn = 8 * largest_direct_piece;
 
@@ -310,6 +307,7 @@ bool Requester::take_responses() {
         bytes.size() > request.length - response_offset_) {
       throw_nonsense("a response that does not fit its request");
     }
+    check_that_no_response_is_missing(frame.position);
     if (!engine_.scatter(request.elements(), response_offset_, bytes)) {
       engine_.complete_until(frame.position);
       engine_.fail_request(frame.position, CompletionStatus::local_protection_error);
@@ -328,6 +326,14 @@ bool Requester::take_responses() {
   return taken != 0;
 }
 
+void Requester::check_that_no_response_is_missing(Position end) const {
+  for (Position position = engine_.done(); responses_due_ && position != end; ++position) {
+    if (detail::has_response(engine_.request(position).opcode())) {
+      throw_nonsense("word of a later request before the response to a read or atomic");
+    }
+  }
+}
+
 bool Requester::collect() {
   if (ring_is_idle_) {
     return false;
@@ -342,6 +348,7 @@ bool Requester::collect() {
     return responded;
   }
   if (!ring_is_idle_ && is_within(end, engine_.done(), engine_.sent())) {
+    check_that_no_response_is_missing(end);
     complete_through(end);
   }
   return true;
@@ -373,6 +380,7 @@ void Requester::take_refusal(Position position, CompletionStatus status) {
   if (!is_within(position, engine_.done(), engine_.sent()) || position == engine_.posted()) {
     throw_nonsense("a refusal of no request");
   }
+  check_that_no_response_is_missing(position);
   engine_.complete_until(position);
   engine_.fail_request(position, status);
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "provider/software/prefetch.hpp"
 #include "provider/software/shm/wire.hpp"
 
 namespace verbena::software::shm {
@@ -12,6 +13,13 @@ class Requester {
 
   /// Link::take_shortcut().
   Link::Shortcut take_shortcut(const detail::SendWr* chain) noexcept;
+  /// A message has come. If this end spoke last it will probably answer, so the transfer of that frame's line
+  /// can start now, and run while the application decides what to say.
+  void expect_to_answer() noexcept {
+    if (std::exchange(frames_in_a_row_, 0) != 0) {
+      prefetch_for_writing(&requests_.at(requests_.produced()));
+    }
+  }
   /// Starts what can be started. Returns whether anything moved.
   bool transmit();
   /// Takes the peer's responses and receipts, and starts what was waiting for them.
@@ -30,12 +38,24 @@ class Requester {
   void trim() noexcept { requests_.trim(); }
 
  private:
+  /// Up to this size, a write with immediate is quicker in its frame, which has to go anyway.
+  static constexpr std::uint32_t largest_framed_write = 256;
+  static constexpr std::uint32_t smallest_pull = 1024;
+  /// More frames than this, with no message from the peer between them, are a stream.
+  static constexpr std::uint32_t longest_utterance = 4;
+  static constexpr std::uint32_t prefetch_distance = 8;
+
   enum class Route : std::uint8_t { undecided, ring, direct };
   /// Why the next request has not gone.
   enum class Hold : std::uint8_t { none, ring_full, earlier_requests, own_turn_over };
 
-  Link::Shortcut frame_at_once(const detail::SendWr* chain, std::uint32_t room) noexcept;
-  Link::Shortcut copy_at_once(const detail::SendWr* chain, std::uint32_t room) noexcept;
+  template <detail::SendOpcode opcode>
+  Link::Shortcut frame_at_once(const detail::SendWr* chain) noexcept;
+  template <detail::SendOpcode opcode, Carriage carriage, Run extent>
+  Link::Shortcut frame_at_once(const detail::SendWr* chain) noexcept;
+  [[nodiscard]] bool suits_bulk(const detail::SendWr& request) const noexcept;
+  template <detail::SendOpcode opcode>
+  Link::Shortcut copy_at_once(const detail::SendWr* request) noexcept;
 
   [[gnu::noinline]] bool advance();
   bool start(const Request& request);
@@ -57,6 +77,7 @@ class Requester {
   void nudge() noexcept;
 
   bool take_responses();
+  void check_that_no_response_is_missing(Position end) const;
   void complete_through(Position end);
 
   Wire& wire_;
@@ -79,6 +100,7 @@ class Requester {
   Position barrier_end_ = 0;   // of those that nothing may overtake,
   Position response_end_ = 0;  // and of those that get a response.
   std::uint32_t response_offset_ = 0;
+  std::uint32_t frames_in_a_row_ = 0;  // Sent by shortcut since a message last came.
   std::uint32_t receipt_seen_ = 0;
   std::uint32_t receives_used_ = 0;
   std::uint32_t receives_known_ = 0;

@@ -6,9 +6,6 @@ namespace {
 // A turn is bounded, so that a busy connection does not starve the others of its queue.
 constexpr std::uint32_t frames_per_turn = 64;
 constexpr std::uint64_t bytes_per_turn = 256 * 1024;
-constexpr std::uint32_t most_unreceipted = request_frames / 4;
-/// The producer may be waiting for the room that a piece of this size leaves.
-constexpr std::uint32_t piece_worth_a_receipt = bulk_bytes / most_unreceipted / 2;
 
 }  // namespace
 
@@ -240,33 +237,7 @@ bool Responder::answer_atomic(const Frame& frame) {
   return finish_piece(frame, sizeof old, Opcode::fetch_add);
 }
 
-/// What carry_out() does for a small message with nothing wrong, in a tenth of the instructions.
-[[gnu::always_inline]] inline bool Responder::deliver_at_once(const Frame& frame) noexcept {
-  const detail::SendOpcode opcode{frame.opcode};
-  if (frame.carriage != Carriage::embedded || frame.length != frame.embedded_size ||
-      frame.length > Frame::embedded_bytes || !uses_receive(opcode) || offset_ != 0) {
-    return false;
-  }
-  const Receive* receive = engine_.claim_receive();
-  if (receive == nullptr) {
-    return false;
-  }
-  const bool is_send = detail::is_send(opcode);
-  const detail::Sge& element = receive->only;
-  if (is_send
-          ? receive->element_count != 1 || frame.length > element.length ||
-                engine_.keys().find(element.key, element.address, element.length, Access::local_write) ==
-                    nullptr
-          : engine_.keys().find(frame.key, frame.address, frame.length, Access::remote_write) == nullptr) {
-    return false;
-  }
-  release_fence();  // As in place_write().
-  copy_bytes(to_pointer(is_send ? element.address : frame.address), frame.bytes.data(), frame.length);
-  finish_message(frame, is_send ? Opcode::receive : Opcode::receive_write_immediate);
-  return true;
-}
-
-[[gnu::noinline]] bool Responder::carry_out(const Frame& frame) {
+inline bool Responder::carry_out(const Frame& frame) {
   if (frame.carriage == Carriage::nudge) [[unlikely]] {
     return true;
   }
@@ -287,15 +258,15 @@ bool Responder::answer_atomic(const Frame& frame) {
 }
 
 /// Returns whether the turn goes on.
-[[gnu::noinline]] bool Responder::serve_slowly() {
+inline bool Responder::serve_frame() {
   const Frame frame = requests_.read();
-  const std::uint64_t bytes_before = bytes_this_turn_;
   const bool finished = carry_out(frame);
   if (finished) {
     requests_.pop(frame);
     receipt_is_due_ |= frame.carriage == Carriage::nudge || (frame.flags & Frame::wants_receipt) != 0;
   }
-  if (!finished || bytes_this_turn_ - bytes_before >= piece_worth_a_receipt) {
+  // After a long copy, a receipt costs little beside making the producer wait for the next one.
+  if (!finished || requests_.owes_bulk_receipt() || (receipt_is_due_ && frame.carriage == Carriage::pulled)) {
     write_receipt();
   }
   return finished && bytes_this_turn_ < bytes_per_turn;
@@ -304,20 +275,10 @@ bool Responder::answer_atomic(const Frame& frame) {
 bool Responder::serve() {
   hold_ = Hold::none;
   bytes_this_turn_ = 0;
-  empty_polls_ = 0;
   std::uint32_t left = frames_per_turn;
-  do {
-    const Frame frame = requests_.read();
-    if (deliver_at_once(frame)) [[likely]] {
-      requests_.pop(frame);
-      receipt_is_due_ |= (frame.flags & Frame::wants_receipt) != 0;
-    } else if (!serve_slowly()) {
-      break;
-    }
-  } while (requests_.has_frame() && --left != 0 && engine_.is_ready());
-  if (receipt_is_due_ || requests_.unreceipted() >= most_unreceipted) {
-    write_receipt();
+  while (serve_frame() && requests_.has_frame() && --left != 0 && engine_.is_ready()) {
   }
+  end_turn(receipt_is_due_);
   return true;
 }
 

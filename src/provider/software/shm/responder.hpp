@@ -10,22 +10,29 @@ class Responder {
  public:
   Responder(Wire& wire, std::uint8_t receiver_not_ready_retries) noexcept;
 
+  /// Delivers whole messages from the head of the ring straight into `outlet`. There is a frame. Returns
+  /// false if that is one for progress().
+  bool deliver_at_once(Outlet& outlet) noexcept;
   /// Returns whether anything moved.
   bool progress() {
     if (has_work()) {
       return serve();
     }
+    note_empty_poll();
+    return false;
+  }
+  void note_empty_poll() noexcept {
     // A receipt that nobody asked for waits for a lull, since writing it may cost a cache miss.
-    constexpr std::uint32_t lull = 64;
-    if (requests_.unreceipted() != 0 && ++empty_polls_ == lull) [[unlikely]] {
+    constexpr std::uint32_t lull = 128;
+    if (++empty_polls_ == lull) [[unlikely]] {
       write_receipt();
     }
-    return false;
   }
   [[nodiscard]] bool has_work() const noexcept {
     return hold_ == Hold::none ? requests_.has_frame()
                                : hold_ == Hold::response_room && responses_.may_have_room();
   }
+  [[nodiscard]] bool has_frame() const noexcept { return requests_.has_frame(); }
   [[nodiscard]] bool is_waiting_for_room() const noexcept { return hold_ == Hold::response_room; }
 
   void on_receives_posted() noexcept {
@@ -45,8 +52,18 @@ class Responder {
 
   // Those that return a bool say whether the frame is finished with.
   [[gnu::noinline]] bool serve();
-  bool serve_slowly();
-  bool deliver_at_once(const Frame& frame) noexcept;
+  bool serve_frame();
+  template <detail::SendOpcode opcode>
+  bool deliver_at_once(Outlet& outlet) noexcept;
+  template <detail::SendOpcode opcode, Carriage carriage, Run extent>
+  bool deliver_at_once(Outlet& outlet) noexcept;
+  void end_turn(bool receipt_is_due) noexcept {
+    constexpr std::uint32_t most_unreceipted = request_frames / 8;
+    empty_polls_ = 0;
+    if (receipt_is_due || requests_.unreceipted() >= most_unreceipted) [[unlikely]] {
+      write_receipt();
+    }
+  }
   bool carry_out(const Frame& frame);
   bool place_send(const Frame& frame);
   bool pull_send(const Frame& frame, const Receive& receive);

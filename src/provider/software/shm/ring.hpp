@@ -4,6 +4,7 @@
 #include <span>
 
 #include "provider/software/barriers.hpp"
+#include "provider/software/copy.hpp"
 #include "provider/software/shm/layout.hpp"
 #include "provider/software/shm/sanitizer.hpp"
 
@@ -16,6 +17,22 @@ namespace verbena::software::shm {
 /// Small enough that the consumer copies one piece while the producer copies the next.
 inline constexpr std::uint32_t largest_bulk_piece = 32 * 1024;
 
+/// Reads a field of a shared frame, in such a way that the compiler does not read it again after its check.
+template <typename Field>
+Field load_once(const Field& field) noexcept {
+  return *static_cast<const volatile Field*>(&field);
+}
+
+/// Publishes `frame` as the one with this number.
+inline void mark_ready(Frame& frame, std::uint32_t number) noexcept {
+  before_release(&frame);
+  std::atomic_ref(frame.mark).store(ready_mark(number), std::memory_order_release);
+}
+
+inline bool is_ready(const Frame& frame, std::uint32_t number) noexcept {
+  return __atomic_load_n(&frame.mark, __ATOMIC_ACQUIRE) == ready_mark(number);  // atomic_ref takes no const.
+}
+
 template <std::uint32_t frame_count>
 class Producer {
  public:
@@ -23,16 +40,16 @@ class Producer {
            const Receipt& receipt) noexcept
       : frames_(frames.data()), bulk_(bulk.data()), receipt_(&receipt) {}
 
-  /// The next frame to fill, or null if the ring is full.
-  Frame* claim() noexcept {
-    if (produced_ - consumed_ >= frame_count) [[unlikely]] {
+  /// How many frames may be filled, at least.
+  std::uint32_t room() noexcept {
+    if (produced_ - consumed_ >= frame_count - (frame_count / 8)) [[unlikely]] {
       refresh();
-      if (produced_ - consumed_ >= frame_count) {
-        return nullptr;
-      }
+      return frame_count - std::min(produced_ - consumed_, frame_count);
     }
-    return &frames_[produced_ % frame_count];
+    return frame_count - (produced_ - consumed_);
   }
+  /// The next frame to fill, or null if the ring is full.
+  Frame* claim() noexcept { return room() != 0 ? &at(produced_) : nullptr; }
 
   /// Makes `frame` carry up to `size` bytes, and returns where to put them. Empty if there is no room, unless
   /// `size` is 0.
@@ -42,26 +59,33 @@ class Producer {
       frame.embedded_size = static_cast<std::uint8_t>(size);
       return {frame.bytes.data(), size};
     }
-    size = std::min(size, largest_bulk_piece);
-    const std::uint32_t padded = round_up(size, cache_line);
-    const std::uint32_t to_edge = bulk_bytes - (bulk_produced_ % bulk_bytes);
-    const std::uint32_t end =
-        bulk_produced_ + (padded > to_edge ? to_edge : 0) + padded;  // A piece never wraps.
-    if (end - bulk_consumed_ > bulk_bytes) {
-      refresh();
-      if (end - bulk_consumed_ > bulk_bytes) {
-        return {};
-      }
-    }
-    bulk_produced_ = end;
-    frame.carriage = Carriage::bulk;
-    frame.bulk = {.end = end, .size = size};
-    return {bulk_ + ((end - padded) % bulk_bytes), size};
+    return make_bulk_room(frame, std::min(size, largest_bulk_piece));
   }
 
-  void publish(Frame& frame) noexcept {
-    before_release(&frame);
-    std::atomic_ref(frame.mark).store(ready_mark(produced_++), std::memory_order_release);
+  void publish(Frame& frame) noexcept { mark_ready(frame, produced_++); }
+
+  // For a producer that fills several frames within room(), marks them, and then advances.
+  [[nodiscard]] std::uint32_t produced() const noexcept { return produced_; }
+  [[nodiscard]] Frame& at(std::uint32_t number) const noexcept { return frames_[number % frame_count]; }
+  void advance(std::uint32_t frames) noexcept { produced_ += frames; }
+  /// Makes `frame` carry all of `message`, if it can in this way.
+  template <Carriage carriage>
+  [[gnu::always_inline]] bool load_whole(Frame& frame, std::span<const std::byte> message) noexcept {
+    if constexpr (carriage == Carriage::embedded) {
+      if (message.size() > Frame::embedded_bytes) [[unlikely]] {
+        return false;
+      }
+      copy_small(frame.bytes.data(), message.data(), message.size());
+      frame.embedded_size = static_cast<std::uint8_t>(message.size());
+      return true;
+    } else {
+      if (message.size() <= Frame::embedded_bytes || message.size() > largest_bulk_piece) {
+        return false;
+      }
+      const std::span<std::byte> place = make_bulk_room(frame, static_cast<std::uint32_t>(message.size()));
+      copy_bytes(place.data(), message.data(), place.size());
+      return !place.empty();
+    }
   }
 
   /// Whether the consumer has moved since room was last looked for.
@@ -83,6 +107,31 @@ class Producer {
   }
 
  private:
+  std::span<std::byte> make_bulk_room(Frame& frame, std::uint32_t size) noexcept {
+    const std::uint32_t padded = round_up(size, cache_line);
+    const std::uint32_t start = bulk_produced_ % bulk_bytes;
+    const std::uint32_t next_lap = bulk_produced_ + (bulk_bytes - start);
+    // A piece never wraps. Small ones start the next lap early, and so keep few pages resident.
+    constexpr std::uint32_t short_lap = 128 * 1024;
+    const bool wraps = start + padded > bulk_bytes ||
+                       (start >= short_lap && padded < 4096 && has_bulk_up_to(next_lap + padded));
+    const std::uint32_t end = (wraps ? next_lap : bulk_produced_) + padded;
+    if (!has_bulk_up_to(end)) {
+      return {};
+    }
+    bulk_produced_ = end;
+    frame.carriage = Carriage::bulk;
+    frame.bulk = {.end = end, .size = size};
+    return {bulk_ + ((end - padded) % bulk_bytes), size};
+  }
+
+  bool has_bulk_up_to(std::uint32_t end) noexcept {
+    if (end - bulk_consumed_ > bulk_bytes) {
+      refresh();
+    }
+    return end - bulk_consumed_ <= bulk_bytes;
+  }
+
   void refresh() noexcept {
     consumed_ = receipt_->frames.load(std::memory_order_acquire);
     bulk_consumed_ = receipt_->bulk.load(std::memory_order_acquire);
@@ -106,15 +155,12 @@ class Consumer {
            Receipt& receipt) noexcept
       : frames_(frames.data()), bulk_(bulk.data()), receipt_(&receipt) {}
 
-  [[nodiscard]] bool has_frame() const noexcept {
-    return std::atomic_ref(front().mark).load(std::memory_order_acquire) == ready_mark(consumed_);
-  }
+  [[nodiscard]] bool has_frame() const noexcept { return is_ready(front(), consumed_); }
   /// A private copy of the frame that has_frame() saw.
   [[nodiscard]] Frame read() const noexcept {
     after_acquire(&front());
     const Frame copy = front();
-    compiler_fence();  // Keeps the compiler from reading the shared frame again after the copy has been
-                       // checked.
+    compiler_fence();  // Or the compiler might read the shared frame again after the copy's check.
     return copy;
   }
 
@@ -123,11 +169,11 @@ class Consumer {
     if (frame.carriage == Carriage::embedded && frame.embedded_size <= Frame::embedded_bytes) [[likely]] {
       return {frame.bytes.data(), frame.embedded_size};
     }
-    const std::uint32_t start = (frame.bulk.end - round_up(frame.bulk.size, cache_line)) % bulk_bytes;
-    if (frame.carriage != Carriage::bulk || frame.bulk.size > bulk_bytes - start) {
+    const std::byte* const bytes = frame.carriage == Carriage::bulk ? find(frame.bulk) : nullptr;
+    if (bytes == nullptr) {
       throw_nonsense("a frame whose bytes are out of bounds");
     }
-    return {bulk_ + start, frame.bulk.size};
+    return {bytes, frame.bulk.size};
   }
 
   void pop(const Frame& frame) noexcept {
@@ -137,10 +183,46 @@ class Consumer {
     }
   }
 
+  // For a consumer that reads several frames in place, with load_once(), and then advances.
+  [[nodiscard]] std::uint32_t consumed() const noexcept { return consumed_; }
+  [[nodiscard]] const Frame& front() const noexcept { return frames_[consumed_ % frame_count]; }
+  [[nodiscard]] bool has_second_frame() const noexcept {
+    return is_ready(frames_[(consumed_ + 1) % frame_count], consumed_ + 1);
+  }
+  /// How many frames lie side by side, from front() on.
+  [[nodiscard]] std::uint32_t frames_in_a_row() const noexcept {
+    return frame_count - (consumed_ % frame_count);
+  }
+  void advance(std::uint32_t frames) noexcept { consumed_ += frames; }
+  /// Fills `message` from `frame`, if that carries all of it in this way.
+  template <Carriage carriage>
+  [[gnu::always_inline]] bool unload_whole(const Frame& frame, std::span<std::byte> message) noexcept {
+    if constexpr (carriage == Carriage::embedded) {
+      if (message.size() > Frame::embedded_bytes) [[unlikely]] {
+        return false;
+      }
+      copy_small(message.data(), frame.bytes.data(), message.size());
+    } else {
+      const Frame::Bulk piece{.end = load_once(frame.bulk.end), .size = load_once(frame.bulk.size)};
+      const std::byte* const bytes = find(piece);
+      if (bytes == nullptr || piece.size != message.size()) {
+        return false;
+      }
+      copy_bytes(message.data(), bytes, message.size());
+      bulk_consumed_ = piece.end;
+    }
+    return true;
+  }
+
   /// How many frames have been popped since the last receipt.
   [[nodiscard]] std::uint32_t unreceipted() const noexcept { return consumed_ - receipted_; }
+  /// Whether the producer may be waiting for the bulk bytes that have been taken since then.
+  [[nodiscard]] bool owes_bulk_receipt() const noexcept {
+    return bulk_consumed_ - bulk_receipted_ >= largest_bulk_piece;
+  }
   void write_receipt(std::uint32_t requests) noexcept {
     receipted_ = consumed_;
+    bulk_receipted_ = bulk_consumed_;
     before_release(receipt_);
     receipt_->requests.store(requests, std::memory_order_release);
     receipt_->bulk.store(bulk_consumed_, std::memory_order_release);
@@ -148,14 +230,19 @@ class Consumer {
   }
 
  private:
-  [[nodiscard]] Frame& front() const noexcept { return frames_[consumed_ % frame_count]; }
+  /// Null if the piece is out of bounds.
+  [[nodiscard]] const std::byte* find(Frame::Bulk piece) const noexcept {
+    const std::uint32_t start = (piece.end - round_up(piece.size, cache_line)) % bulk_bytes;
+    return piece.size <= bulk_bytes - start ? bulk_ + start : nullptr;
+  }
 
-  Frame* frames_;
+  const Frame* frames_;
   const std::byte* bulk_;
   Receipt* receipt_;
   std::uint32_t consumed_ = 0;
   std::uint32_t receipted_ = 0;
   std::uint32_t bulk_consumed_ = 0;
+  std::uint32_t bulk_receipted_ = 0;
 };
 
 }  // namespace verbena::software::shm

@@ -43,6 +43,28 @@ class Session final : private FlushGuard {
     }
     return false;
   }
+
+  // The three parts of Link::poll(), of which each is rarer than the one before.
+
+  [[nodiscard]] bool has_frame() const noexcept { return responder_.has_frame(); }
+  /// Whether progress() has nothing to do but count an empty poll, which this then does. There is no frame.
+  bool skip_if_idle() noexcept {
+    if (has_news() || requester_.is_waiting()) [[unlikely]] {
+      return false;
+    }
+    responder_.note_empty_poll();
+    return true;
+  }
+  /// Returns whether progress() can wait for the next poll. There is a frame.
+  bool deliver_at_once(Outlet& outlet) noexcept {
+    if (has_news() || !responder_.deliver_at_once(outlet)) [[unlikely]] {
+      return false;
+    }
+    requester_.expect_to_answer();
+    wire_.doorbell.count_busy_poll();
+    return !requester_.is_waiting();
+  }
+
   bool arm();
   void disarm() noexcept { wire_.doorbell.disarm(); }
   void trim() noexcept;

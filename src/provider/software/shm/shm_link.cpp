@@ -63,12 +63,15 @@ class ShmLink final : public Link {
     send_message(socket_, Refusal{.introduction = introduce(private_data)});
   }
 
-  Shortcut take_shortcut(const detail::SendWr* chain) noexcept override {
+  [[gnu::flatten]] Shortcut take_shortcut(const detail::SendWr* chain) noexcept override {
     return session_->take_shortcut(chain);
   }
   void transmit() override { session_->transmit(); }
   void on_receives_posted() override { session_->on_receives_posted(); }
-  bool progress() override {
+  bool poll(Outlet& outlet) override {
+    return session_->has_frame() ? deliver(outlet) : !session_->skip_if_idle() && progress();
+  }
+  [[gnu::noinline]] bool progress() override {
     const bool moved = session_->progress();
     if (moved && session_->peer_has_closed()) [[unlikely]] {
       end_in_good_order();
@@ -136,6 +139,11 @@ class ShmLink final : public Link {
     outwaiting_peer,
     finished
   };
+
+  [[gnu::noinline, gnu::flatten]] bool deliver(Outlet& outlet) {
+    const std::uint32_t before = outlet.count;
+    return session_->deliver_at_once(outlet) || progress() || outlet.count != before;
+  }
 
   Introduction introduce_self(Engine& engine, const ConnectionParameters& parameters) {
     engine_ = &engine;

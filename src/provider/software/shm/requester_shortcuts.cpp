@@ -1,0 +1,137 @@
+// The requester's shortcuts, for the requests that latency and rate depend on. They do what the queue would
+// have done. Each is a template, so that the compiler drops the tests and the loop that a kind has no use
+// for.
+
+#include "provider/software/send_run.hpp"
+#include "provider/software/shm/requester.hpp"
+
+namespace verbena::software::shm {
+
+using detail::SendOpcode;
+
+/// Whether the message is better off in the bulk bytes than on the queue's ways, which spare a copy.
+inline bool Requester::suits_bulk(const detail::SendWr& request) const noexcept {
+  const detail::Sge& element = *request.elements;
+  if (!detail::is_send(request.opcode)) {
+    return element.length <= largest_framed_write;
+  }
+  const Registration* source = element.length >= smallest_pull ? engine_.keys().find(element.key) : nullptr;
+  return source == nullptr || source->allocation == nullptr;
+}
+
+/// Sends and writes with immediate that need one frame each go from the caller's memory into the ring.
+template <SendOpcode opcode, Carriage carriage, Run extent>
+[[gnu::noinline]] Link::Shortcut Requester::frame_at_once(const detail::SendWr* chain) noexcept {
+  SendRun run(engine_);
+  const std::uint32_t room = std::min(run.room(), requests_.room());
+  const std::uint32_t first = requests_.produced();
+  while (run.count() != room && run.allows<opcode>(*chain)) {
+    const detail::SendWr& request = *chain;
+    const std::uint32_t number = first + run.count();
+    const std::uint32_t length = request.elements->length;
+    const SendFlags flags = run.flags_of(request);
+    Frame& frame = requests_.at(number);
+    if ((carriage == Carriage::bulk && !suits_bulk(request)) ||
+        !requests_.load_whole<carriage>(frame, {to_pointer(request.elements->address), length}))
+        [[unlikely]] {
+      break;
+    }
+    frame.opcode = static_cast<std::uint8_t>(opcode);
+    frame.carriage = carriage;
+    frame.flags = Frame::flags_from(flags);
+    frame.position = run.position();
+    frame.length = length;
+    if constexpr (detail::has_immediate(opcode)) {
+      frame.immediate = request.immediate;
+      frame.key = request.rdma.key;
+      frame.address = request.remote_address;
+    }
+    mark_ready(frame, number);
+    run.note_sent(request.id, opcode, length, flags);
+    // A stream would otherwise wait for each line in turn. In a dialogue the peer would miss the line.
+    if (frames_in_a_row_ + run.count() > longest_utterance) {
+      prefetch_for_writing(&requests_.at(number + prefetch_distance));
+    }
+    chain = extent == Run::one ? nullptr : request.next;
+    if (chain == nullptr) {
+      break;
+    }
+  }
+  if (run.count() != 0) [[likely]] {
+    run.finish();
+    requests_.advance(run.count());
+    barrier_end_ = ring_end_ = run.position();
+    ring_is_idle_ = false;
+    nudged_ = false;
+    latest_uses_receive_ = true;
+    receives_used_ += run.count();
+    frames_in_a_row_ += run.count();
+    wire_.doorbell.ring(Doorbell::frames);
+  }
+  return {.rest = chain, .count = run.count()};
+}
+
+template <SendOpcode opcode>
+[[gnu::always_inline]] inline Link::Shortcut Requester::frame_at_once(const detail::SendWr* chain) noexcept {
+  if (chain->element_count != 1 || chain->elements->length > Frame::embedded_bytes) {
+    return frame_at_once<opcode, Carriage::bulk, Run::many>(chain);
+  }
+  return chain->next == nullptr ? frame_at_once<opcode, Carriage::embedded, Run::one>(chain)
+                                : frame_at_once<opcode, Carriage::embedded, Run::many>(chain);
+}
+
+/// A write, read or atomic on granted memory, with nothing outstanding, is done when this returns.
+template <SendOpcode opcode>
+[[gnu::noinline]] Link::Shortcut Requester::copy_at_once(const detail::SendWr* request) noexcept {
+  constexpr std::uint32_t largest = 64 * 1024;  // Beyond this the queue's cost does not show.
+  SendRun run(engine_);
+  if (!ring_is_idle_ || run.room() == 0 || !run.allows<opcode>(*request)) [[unlikely]] {
+    return {.rest = request};
+  }
+  const std::uint32_t length = request->elements->length;
+  const std::uint32_t key = detail::is_atomic(opcode) ? request->atomic.key : request->rdma.key;
+  const Grant* grant = wire_.peer_memory.find(opcode, key, request->remote_address, length);
+  if (grant == nullptr || length > largest) [[unlikely]] {
+    return {.rest = request};
+  }
+  std::byte* const local = to_pointer(request->elements->address);
+  std::byte* const remote = grant->at(request->remote_address);
+  const bool intact = wire_.peer_memory.copy(grant->block, opcode == SendOpcode::read, [&] {
+    if constexpr (detail::is_atomic(opcode)) {
+      const std::uint64_t old =
+          apply_atomic(remote, opcode, request->atomic.compare_or_add, request->atomic.swap);
+      std::memcpy(local, &old, sizeof old);
+    } else if constexpr (opcode == SendOpcode::read) {
+      copy_bytes(local, remote, length);
+    } else {
+      copy_bytes(remote, local, length);
+    }
+  });
+  if (!intact) [[unlikely]] {
+    return {.rest = request};
+  }
+  run.finish_with_success(request->id, opcode, length, run.flags_of(*request));
+  return {.rest = request->next, .count = 1};
+}
+
+Link::Shortcut Requester::take_shortcut(const detail::SendWr* chain) noexcept {
+  if (chain->opcode == SendOpcode::send) [[likely]] {
+    return frame_at_once<SendOpcode::send>(chain);
+  }
+  switch (chain->opcode) {
+    case SendOpcode::send_with_immediate:
+      return frame_at_once<SendOpcode::send_with_immediate>(chain);
+    case SendOpcode::write_with_immediate:
+      return frame_at_once<SendOpcode::write_with_immediate>(chain);
+    case SendOpcode::write:
+      return copy_at_once<SendOpcode::write>(chain);
+    case SendOpcode::read:
+      return copy_at_once<SendOpcode::read>(chain);
+    case SendOpcode::compare_swap:
+      return copy_at_once<SendOpcode::compare_swap>(chain);
+    default:
+      return copy_at_once<SendOpcode::fetch_add>(chain);
+  }
+}
+
+}  // namespace verbena::software::shm
