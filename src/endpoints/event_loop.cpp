@@ -1,10 +1,9 @@
 #include "endpoints/event_loop.hpp"
 
-#include <sys/epoll.h>
-
 #include <algorithm>
 #include <array>
 
+#include "base/epoll.hpp"
 #include "base/thread.hpp"
 
 namespace verbena::detail {
@@ -12,15 +11,6 @@ namespace {
 
 constexpr std::chrono::milliseconds min_event_timeout{2000};
 constexpr std::string_view creating_group = "create an endpoint group";
-
-base::Descriptor open_epoll() {
-  return base::Descriptor::open(creating_group, [] { return ::epoll_create1(EPOLL_CLOEXEC); });
-}
-
-void add_to_epoll(const base::Descriptor& epoll, int descriptor, void* tag) {
-  epoll_event event{.events = EPOLLIN, .data = {.ptr = tag}};
-  base::check_call(::epoll_ctl(epoll.get(), EPOLL_CTL_ADD, descriptor, &event), "watch a descriptor");
-}
 
 }  // namespace
 
@@ -55,17 +45,17 @@ class EventLoop::Inside {
   const Inside* outer_;
 };
 
-EventLoop::Outside::Outside(int inner) : epoll(open_epoll()) {
-  add_to_epoll(epoll, inner, nullptr);
-  add_to_epoll(epoll, taken.descriptor(), nullptr);
+EventLoop::Outside::Outside(int inner) : epoll(base::open_epoll(creating_group)) {
+  base::add_to_epoll(epoll, inner, EPOLLIN);
+  base::add_to_epoll(epoll, taken.descriptor(), EPOLLIN);
 }
 
 EventLoop::EventLoop(const GroupOptions& options, std::function<std::size_t()> extra)
     : event_timeout_(std::max(options.event_timeout, min_event_timeout)),
       reporter_(options.on_error),
       extra_(std::move(extra)),
-      epoll_(open_epoll()) {
-  add_to_epoll(epoll_, tasks_ready_.descriptor(), nullptr);
+      epoll_(base::open_epoll(creating_group)) {
+  base::add_to_epoll(epoll_, tasks_ready_.descriptor(), EPOLLIN);
   if (options.threadless) {
     outside_.emplace(epoll_.get());
   }
@@ -76,12 +66,10 @@ bool EventLoop::is_in_round() const noexcept { return Inside::of(*this) == Insid
 
 void EventLoop::watch(int descriptor, Task handler) {
   const std::scoped_lock lock(mutex_);
-  add_to_epoll(epoll_, descriptor, &handlers_.emplace_back(std::move(handler)));
+  base::add_to_epoll(epoll_, descriptor, EPOLLIN, {.ptr = &handlers_.emplace_back(std::move(handler))});
 }
 
-void EventLoop::unwatch(int descriptor) noexcept {
-  ::epoll_ctl(epoll_.get(), EPOLL_CTL_DEL, descriptor, nullptr);
-}
+void EventLoop::unwatch(int descriptor) noexcept { base::control_epoll(epoll_, EPOLL_CTL_DEL, descriptor); }
 
 void EventLoop::post(Task task) {
   const std::scoped_lock lock(mutex_);
@@ -215,9 +203,9 @@ std::size_t EventLoop::take_turn(Deadline deadline) {
 std::size_t EventLoop::run_round() noexcept {
   const Inside inside(*this, Inside::As::round);
   std::array<epoll_event, 16> events{};
-  const int count = finished_ ? 0 : std::max(::epoll_wait(epoll_.get(), events.data(), events.size(), 0), 0);
+  const auto ready = finished_ ? std::span<const epoll_event>() : base::take_events(epoll_, events);
   std::size_t handled = 0;
-  for (const epoll_event& event : std::span(events).first(static_cast<std::size_t>(count))) {
+  for (const epoll_event& event : ready) {
     if (const auto* handler = static_cast<const Task*>(event.data.ptr); handler != nullptr && !finished_) {
       reporter_.guard("handle an event", *handler);
       ++handled;

@@ -1,9 +1,8 @@
 #include "sockets/selector_state.hpp"
 
-#include <sys/epoll.h>
-
 #include <array>
 
+#include "base/epoll.hpp"
 #include "base/spinner.hpp"
 
 namespace verbena::sockets {
@@ -66,11 +65,8 @@ class SelectorState::Selecting {
   SelectorState* selector_;
 };
 
-SelectorState::SelectorState()
-    : epoll_(base::Descriptor::open("open a selector", [] { return ::epoll_create1(EPOLL_CLOEXEC); })),
-      signal_(std::in_place) {
-  epoll_event event{.events = EPOLLIN, .data = {.fd = signal_->descriptor()}};
-  base::check_call(::epoll_ctl(epoll_.get(), EPOLL_CTL_ADD, event.data.fd, &event), "open a selector");
+SelectorState::SelectorState() : epoll_(base::open_epoll("open a selector")), signal_(std::in_place) {
+  base::add_to_epoll(epoll_, signal_->descriptor(), EPOLLIN, {.fd = signal_->descriptor()});
 }
 
 SelectionKey SelectorState::handle(std::shared_ptr<KeyState> key) noexcept {
@@ -142,12 +138,12 @@ void SelectorState::watch_descriptor(const KeyState& key, Interest before, Inter
   if (before == after) {
     return;
   }
-  epoll_event event{
-      .events = (has(after, Interest::read) ? EPOLLIN : 0U) | (has(after, Interest::write) ? EPOLLOUT : 0U),
-      .data = {.fd = key.descriptor}};
+  const std::uint32_t events =
+      (has(after, Interest::read) ? EPOLLIN : 0U) | (has(after, Interest::write) ? EPOLLOUT : 0U);
   const int change =
       before == Interest::none ? EPOLL_CTL_ADD : (after == Interest::none ? EPOLL_CTL_DEL : EPOLL_CTL_MOD);
-  if (::epoll_ctl(epoll_.get(), change, key.descriptor, &event) == 0 || change == EPOLL_CTL_DEL) {
+  if (base::control_epoll(epoll_, change, key.descriptor, events, {.fd = key.descriptor}) == 0 ||
+      change == EPOLL_CTL_DEL) {
     return;
   }
   const int number = errno;
@@ -334,9 +330,9 @@ void SelectorState::poll_descriptors() {
     return;
   }
   std::array<epoll_event, 256> events;  // epoll takes turns when more are ready.
-  const int count = ::epoll_wait(epoll_.get(), events.data(), events.size(), 0);
+  const auto taken = base::take_events(epoll_, events);
   const Lock lock(mutex_);
-  for (const epoll_event& event : std::span(events).first(static_cast<std::size_t>(std::max(count, 0)))) {
+  for (const epoll_event& event : taken) {
     const auto found = descriptors_.find(int{event.data.fd});
     const Interest ready = found == descriptors_.end()
                                ? Interest::none

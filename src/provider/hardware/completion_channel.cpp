@@ -1,7 +1,6 @@
 #include "provider/hardware/completion_channel.hpp"
 
-#include <sys/epoll.h>
-
+#include "base/epoll.hpp"
 #include "provider/device.hpp"
 #include "provider/hardware/completion_queue.hpp"
 
@@ -36,10 +35,9 @@ void Interrupts::destroy(Native<ibv_cq> queue) noexcept {
 CompletionChannel::CompletionChannel(const std::shared_ptr<provider::Device>& adapter)
     : provider::CompletionChannel(adapter),
       interrupts_(std::make_shared<Interrupts>(adapter->native_handle())),
-      either_(base::Descriptor::open(creating_channel, [] { return ::epoll_create1(EPOLL_CLOEXEC); })) {
+      either_(base::open_epoll(creating_channel)) {
   for (const int member : {interrupts_->native_handle()->fd, has_notified_.descriptor()}) {
-    epoll_event readable{.events = EPOLLIN, .data = {}};
-    base::check_call(::epoll_ctl(either_.get(), EPOLL_CTL_ADD, member, &readable), creating_channel);
+    base::add_to_epoll(either_, member, EPOLLIN);
   }
 }
 

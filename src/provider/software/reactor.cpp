@@ -1,10 +1,9 @@
 #include "provider/software/reactor.hpp"
 
-#include <sys/epoll.h>
-
 #include <algorithm>
 #include <climits>
 
+#include "base/epoll.hpp"
 #include "base/thread.hpp"
 
 namespace verbena::software {
@@ -13,19 +12,10 @@ namespace {
 /// Clients count from 1.
 constexpr std::uint64_t timers_changed_id = 0;
 
-int control_epoll(const base::Descriptor& epoll, int operation, int descriptor, std::uint32_t events,
-                  std::uint64_t id) noexcept {
-  epoll_event event{.events = events, .data = {.u64 = id}};
-  return ::epoll_ctl(epoll.get(), operation, descriptor, &event);
-}
-
 }  // namespace
 
-Reactor::Reactor()
-    : epoll_(base::Descriptor::open("create an epoll set", [] { return ::epoll_create1(EPOLL_CLOEXEC); })) {
-  base::check_call(
-      control_epoll(epoll_, EPOLL_CTL_ADD, timers_changed_.descriptor(), EPOLLIN, timers_changed_id),
-      "watch a descriptor");
+Reactor::Reactor() : epoll_(base::open_epoll("create an epoll set")) {
+  base::add_to_epoll(epoll_, timers_changed_.descriptor(), EPOLLIN, {.u64 = timers_changed_id});
   base::start_thread("verbena-device", [this] { run(); }).detach();
 }
 
@@ -51,15 +41,14 @@ void Reactor::remove(Client& client) noexcept {
 }
 
 void Reactor::watch(const Client& client, int descriptor, std::uint32_t events) {
-  base::check_call(control_epoll(epoll_, EPOLL_CTL_ADD, descriptor, events, client.id_),
-                   "watch a descriptor");
+  base::add_to_epoll(epoll_, descriptor, events, {.u64 = client.id_});
 }
 
 void Reactor::change(const Client& client, int descriptor, std::uint32_t events) noexcept {
-  control_epoll(epoll_, EPOLL_CTL_MOD, descriptor, events, client.id_);
+  base::control_epoll(epoll_, EPOLL_CTL_MOD, descriptor, events, {.u64 = client.id_});
 }
 
-void Reactor::unwatch(int descriptor) noexcept { control_epoll(epoll_, EPOLL_CTL_DEL, descriptor, 0, 0); }
+void Reactor::unwatch(int descriptor) noexcept { base::control_epoll(epoll_, EPOLL_CTL_DEL, descriptor); }
 
 void Reactor::cancel(Slot& slot) noexcept {
   if (slot.idle.empty()) {
@@ -127,8 +116,7 @@ void Reactor::run() noexcept {
   constexpr int batch = 64;
   std::array<epoll_event, batch> events{};
   while (true) {
-    const int count = ::epoll_wait(epoll_.get(), events.data(), batch, timeout_in_milliseconds());
-    for (const epoll_event& event : std::span(events).first(static_cast<std::size_t>(std::max(count, 0)))) {
+    for (const epoll_event& event : base::take_events(epoll_, events, timeout_in_milliseconds())) {
       if (event.data.u64 == timers_changed_id) {
         timers_changed_.clear();
       } else if (const auto client = find(event.data.u64)) {
