@@ -5,6 +5,7 @@
 #include <sys/socket.h>
 
 #include <algorithm>
+#include <cerrno>
 #include <charconv>
 #include <cstring>
 #include <future>
@@ -37,6 +38,22 @@ int look_up(const std::string& host, std::uint16_t port, int flags, std::vector<
     }
   }
   return 0;
+}
+
+std::vector<SocketAddress> look_up_name(const std::string& host, std::uint16_t port,
+                                        std::string_view operation) {
+  std::vector<SocketAddress> found;
+  errno = 0;
+  const int failure = look_up(host, port, 0, found);
+  if (failure == 0) {
+    return found;
+  }
+  // A name service that cannot open its files may say that the name is unknown.
+  if (const int cause = failure == EAI_MEMORY ? ENOMEM : errno;
+      cause == EMFILE || cause == ENFILE || cause == ENOMEM) {
+    throw base::errno_error(cause, operation);
+  }
+  throw Error(Errc::name_not_found, operation, ::gai_strerror(failure));
 }
 
 [[noreturn]] void throw_bad_address(std::string_view text, std::string_view cause) {
@@ -214,25 +231,18 @@ std::vector<SocketAddress> Address::resolve(Timeout timeout) const {
             SocketAddress::wildcard(AddressFamily::ipv4, port_)};
   }
   // getaddrinfo() has no timeout, so it runs on a thread that can be left behind.
-  using Answer = std::pair<int, std::vector<SocketAddress>>;
-  auto task = std::make_shared<std::packaged_task<Answer()>>([host = host_, port = port_] {
-    Answer answer;
-    answer.first = look_up(host, port, 0, answer.second);
-    return answer;
-  });
+  const std::string operation = fmt::format("look up '{}'", host_);
+  using Answer = std::vector<SocketAddress>;
+  auto task = std::make_shared<std::packaged_task<Answer()>>(
+      [host = host_, port = port_, operation] { return look_up_name(host, port, operation); });
   std::future<Answer> pending = task->get_future();
   std::thread thread = base::start_thread("verbena-lookup", [task] { (*task)(); });
-  const std::string operation = fmt::format("look up '{}'", host_);
   if (pending.wait_until(timeout.deadline()) != std::future_status::ready) {
     thread.detach();
     throw Error(Errc::timed_out, operation, "the name service did not answer in time");
   }
   thread.join();
-  Answer answer = pending.get();
-  if (answer.first != 0) {
-    throw Error(Errc::name_not_found, operation, ::gai_strerror(answer.first));
-  }
-  return std::move(answer.second);
+  return pending.get();
 }
 
 }  // namespace verbena

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <thread>
 #include <vector>
 
 namespace verbena::base {
@@ -85,9 +86,15 @@ bool poll_until(std::span<pollfd> descriptors, Deadline deadline) noexcept {
     }
     const int ready = ::ppoll(descriptors.data(), descriptors.size(),
                               deadline == Deadline::max() ? nullptr : &left, nullptr);
-    if (ready >= 0 || errno != EINTR) {
-      // A failure counts as a wake-up, after which the caller looks at its state and its deadline again.
-      return ready > 0 || (ready < 0 && Clock::now() < deadline);
+    if (ready >= 0) {
+      return ready > 0;
+    }
+    if (errno != EINTR) {
+      // The kernel is out of memory, or the descriptor limit is below the size of the list. The caller looks
+      // at its state as if it had been woken, and the pause keeps that from spinning.
+      constexpr std::chrono::milliseconds pause{2};
+      std::this_thread::sleep_until(std::min(deadline, Clock::now() + pause));
+      return Clock::now() < deadline;
     }
   }
 }

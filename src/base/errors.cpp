@@ -6,6 +6,9 @@
 #include <cerrno>
 #include <stdexcept>
 
+#include "base/fork.hpp"
+#include "base/immortal.hpp"
+
 namespace verbena {
 namespace {
 
@@ -107,31 +110,30 @@ Errc errc_for_errno(int number) noexcept {
   return Errc::system_failure;
 }
 
-std::string soft_limit(decltype(RLIMIT_AS) resource) {
-  rlimit limit{};
-  ::getrlimit(resource, &limit);
-  return limit.rlim_cur == RLIM_INFINITY ? "unlimited" : std::to_string(limit.rlim_cur);
-}
-
 std::string remedy_for_errno(int number) {
   switch (number) {
     case EMFILE:
       return fmt::format("the descriptor limit (ulimit -n) is {}: raise it, or close some",
-                         soft_limit(RLIMIT_NOFILE));
+                         base::soft_limit(RLIMIT_NOFILE));
     case ENFILE:
       return "the system's descriptor limit (fs.file-max) is reached";
     case ENOMEM:
       return fmt::format("free some memory; the address space limit (ulimit -v) in bytes is {}",
-                         soft_limit(RLIMIT_AS));
+                         base::soft_limit(RLIMIT_AS));
     case EFBIG:
       return fmt::format("shared memory counts against the file size limit (ulimit -f), which in bytes is {}",
-                         soft_limit(RLIMIT_FSIZE));
-    case EAGAIN:
-      return fmt::format("the limit on threads and processes (ulimit -u) is {}", soft_limit(RLIMIT_NPROC));
+                         base::soft_limit(RLIMIT_FSIZE));
+    case ENOSPC:
+      return "the limit on watched descriptors (fs.epoll.max_user_watches) may be reached";
     default:
       return {};
   }
 }
+
+struct SpareError {
+  Error error{Errc::limit_reached, "allocate memory", "the process is out of memory",
+              "free some, or raise the address space limit (ulimit -v)"};
+};
 
 }  // namespace
 
@@ -141,9 +143,8 @@ std::string_view to_string(Errc code) noexcept {
 }
 
 const std::error_category& error_category() noexcept {
-  // Never destroyed: background threads may still report errors while the process exits.
-  static const auto& category = *new ErrcCategory;
-  return category;
+  static const base::Immortal<ErrcCategory> category;
+  return category.object;
 }
 
 struct Error::Text {
@@ -178,6 +179,14 @@ void detail::throw_bad_range(std::uint64_t offset, std::uint64_t length, std::ui
       fmt::format("take a slice: {} bytes at offset {} do not fit in {} bytes", length, offset, size));
 }
 
+std::string base::soft_limit(int resource) {
+  rlimit limit{};
+  ::getrlimit(static_cast<decltype(RLIMIT_AS)>(resource), &limit);
+  return limit.rlim_cur == RLIM_INFINITY ? "unlimited" : std::to_string(limit.rlim_cur);
+}
+
+const Error& base::out_of_memory_error() { return per_process<SpareError>().error; }
+
 Error base::errno_error(int number, std::string_view operation) {
   return {errc_for_errno(number), operation, std::generic_category().message(number),
           remedy_for_errno(number)};
@@ -186,17 +195,19 @@ Error base::errno_error(int number, std::string_view operation) {
 void base::throw_errno(std::string_view operation) { throw errno_error(errno, operation); }
 
 Error base::current_error(std::string_view operation) {
-  try {
-    throw;
-  } catch (const Error& error) {
-    return error;
-  } catch (const std::bad_alloc&) {
-    return errno_error(ENOMEM, operation);
-  } catch (const std::exception& error) {
-    return {Errc::system_failure, operation, error.what()};
-  } catch (...) {
-    return {Errc::system_failure, "system_failure", operation, "an exception of unknown type"};
-  }
+  return error_from([operation]() -> Error {
+    try {
+      throw;
+    } catch (const Error& error) {
+      return error;
+    } catch (const std::bad_alloc&) {
+      return errno_error(ENOMEM, operation);
+    } catch (const std::exception& error) {
+      return {Errc::system_failure, operation, error.what()};
+    } catch (...) {
+      return {Errc::system_failure, operation, "an exception of unknown type"};
+    }
+  });
 }
 
 Errc base::current_errc() noexcept {
@@ -213,7 +224,7 @@ Errc base::current_errc() noexcept {
 }
 
 Error base::restate(const Error& error, std::string_view operation) {
-  return {error.code(), operation, error.cause(), error.remedy()};
+  return error_from([&] { return Error(error.code(), operation, error.cause(), error.remedy()); });
 }
 
 }  // namespace verbena

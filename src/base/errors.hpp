@@ -3,12 +3,31 @@
 #include <fmt/core.h>
 
 #include <exception>
+#include <new>
+#include <string>
 #include <string_view>
 #include <utility>
 
 #include "verbena/base/error.hpp"
 
 namespace verbena::base {
+
+/// The value of an `RLIMIT_` resource, for a remedy.
+std::string soft_limit(int resource);
+
+/// Stands in for an Error that there is no memory to make. Only a process's first call can throw, and making
+/// an event channel makes that call. Copying it needs no memory.
+const Error& out_of_memory_error();
+
+/// The Error that `make` returns, or out_of_memory_error(). For a failure that must be reported.
+template <typename Make>
+Error error_from(Make&& make) {
+  try {
+    return std::forward<Make>(make)();
+  } catch (const std::bad_alloc&) {
+    return out_of_memory_error();
+  }
+}
 
 /// The Error for an `errno` value. Where a limit ran out, the remedy names the limit and its value.
 Error errno_error(int number, std::string_view operation);

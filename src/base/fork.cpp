@@ -2,14 +2,18 @@
 
 #include <pthread.h>
 
-#include <vector>
+#include <array>
+#include <span>
+
+#include "base/immortal.hpp"
 
 namespace verbena::base {
 namespace {
 
 struct ForkState {
   std::recursive_mutex mutex;
-  std::vector<void (*)() noexcept> child_actions;
+  std::array<void (*)() noexcept, 8> child_actions{};  // Each table of the library's adds one, once.
+  std::size_t child_action_count = 0;
 };
 
 ForkState& fork_state();
@@ -23,18 +27,16 @@ void after_fork_in_child() {
   // The child's thread has a new id, so it cannot unlock what the parent's thread locked.
   std::construct_at(&state.mutex);
   ++fork_generation;
-  for (const auto action : state.child_actions) {
+  for (const auto action : std::span(state.child_actions).first(state.child_action_count)) {
     action();
   }
 }
 
 ForkState& fork_state() {
-  static ForkState& state = *[] {
-    auto* created = new ForkState;
-    ::pthread_atfork(&before_fork, &after_fork_in_parent, &after_fork_in_child);
-    return created;
-  }();
-  return state;
+  static Immortal<ForkState> state;
+  [[maybe_unused]] static const int registered =
+      ::pthread_atfork(&before_fork, &after_fork_in_parent, &after_fork_in_child);
+  return state.object;
 }
 
 }  // namespace
@@ -48,9 +50,10 @@ std::uint32_t watch_forks() noexcept {
 
 std::unique_lock<std::recursive_mutex> block_forks() noexcept { return std::unique_lock(fork_state().mutex); }
 
-void on_fork_in_child(void (*action)() noexcept) {
+void on_fork_in_child(void (*action)() noexcept) noexcept {
   const auto no_forks = block_forks();
-  fork_state().child_actions.push_back(action);
+  ForkState& state = fork_state();
+  state.child_actions.at(state.child_action_count++) = action;
 }
 
 }  // namespace verbena::base

@@ -22,7 +22,7 @@ std::uint32_t watch_forks() noexcept;
 [[nodiscard]] std::unique_lock<std::recursive_mutex> block_forks() noexcept;
 
 /// Has `action` run in every child, before fork() returns there.
-void on_fork_in_child(void (*action)() noexcept);
+void on_fork_in_child(void (*action)() noexcept) noexcept;
 
 /// Remembers which process made an object.
 class ProcessStamp {

@@ -7,6 +7,7 @@
 #include <memory>
 
 #include "base/fork.hpp"
+#include "base/immortal.hpp"
 #include "base/text.hpp"
 
 namespace verbena {
@@ -25,10 +26,8 @@ LogLevel level_from_environment() {
       return static_cast<LogLevel>(level);
     }
   }
-  std::fputs(fmt::format("verbena: VERBENA_LOG is '{}', not off, error, warning, info or debug; using info\n",
-                         wanted)
-                 .c_str(),
-             stderr);
+  std::fprintf(stderr, "verbena: VERBENA_LOG is '%.*s', not off, error, warning, info or debug; using info\n",
+               static_cast<int>(wanted.size()), wanted.data());
   return LogLevel::info;
 }
 
@@ -38,8 +37,8 @@ struct LogState {
 };
 
 LogState& log_state() {
-  static LogState& state = *new LogState;
-  return state;
+  static base::Immortal<LogState> state;
+  return state.object;
 }
 
 }  // namespace

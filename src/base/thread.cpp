@@ -2,11 +2,12 @@
 
 #include <pthread.h>
 #include <sched.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include <csignal>
+#include <list>
 #include <optional>
-#include <set>
 
 #include "base/errors.hpp"
 #include "base/fork.hpp"
@@ -18,7 +19,7 @@ namespace {
 /// The threads that pin_background_threads() governs.
 struct BackgroundThreads {
   std::mutex mutex;
-  std::set<pid_t> running;
+  std::list<pid_t> running;
   std::vector<unsigned> cpus;
 };
 
@@ -40,17 +41,19 @@ cpu_set_t cpu_set_of(const std::vector<unsigned>& cpus) {
   return set;
 }
 
-void run_unpinned(const std::function<void()>& body) {
-  auto& threads = base::per_process<BackgroundThreads>();
+/// `entry` has one element. Its creator made that, since a thread has nobody to tell if memory runs out.
+void run_unpinned(BackgroundThreads& threads, std::list<pid_t>& entry, const std::function<void()>& body) {
+  const auto mine = entry.begin();
+  *mine = ::gettid();
   {
     const std::scoped_lock lock(threads.mutex);
-    threads.running.insert(::gettid());
+    threads.running.splice(threads.running.end(), entry);
     const cpu_set_t set = cpu_set_of(threads.cpus);
     ::sched_setaffinity(0, sizeof set, &set);
   }
   body();
   const std::scoped_lock lock(threads.mutex);
-  threads.running.erase(::gettid());
+  threads.running.erase(mine);
 }
 
 /// A new thread inherits the mask, so the application's handlers never run on it.
@@ -89,19 +92,28 @@ std::thread base::start_thread(std::string name, std::function<void()> body,
                                const std::vector<unsigned>& cpus) {
   const std::optional<cpu_set_t> pinned = cpus.empty() ? std::nullopt : std::optional(cpu_set_of(cpus));
   const std::string operation = "start the thread " + name;
+  auto& threads = per_process<BackgroundThreads>();
   const SignalsBlocked blocked;
   try {
-    return std::thread([name = std::move(name), body = std::move(body), pinned] {
+    return std::thread([name = std::move(name), body = std::move(body), pinned, &threads,
+                        entry = std::list<pid_t>(1)]() mutable {
       ::pthread_setname_np(::pthread_self(), name.c_str());
       if (pinned) {
         ::sched_setaffinity(0, sizeof *pinned, &*pinned);
         body();
       } else {
-        run_unpinned(body);
+        run_unpinned(threads, entry, body);
       }
     });
   } catch (const std::system_error& error) {
-    throw errno_error(error.code().value(), operation);
+    if (error.code().value() != EAGAIN) {
+      throw errno_error(error.code().value(), operation);
+    }
+    throw Error(
+        Errc::limit_reached, operation, "there is no room for another thread",
+        fmt::format("the limit on threads and processes (ulimit -u) is {}; a container's pids.max, or no "
+                    "memory for a stack, has the same effect",
+                    soft_limit(RLIMIT_NPROC)));
   }
 }
 

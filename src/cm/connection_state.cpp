@@ -105,13 +105,14 @@ void ConnectionState::resolve_address(const Address& destination, Deadline deadl
   resolve_deadline_ = deadline;
   if (destination.is_name()) {
     look_up(destination);
+  } else {
+    untried_ = destination.resolve(deadline);
+    std::ranges::reverse(untried_);
   }
   binding_.reset();  // The connection binds the same address again, on the one provider that it uses.
   facts_.listening = {};
   stage_ = Stage::resolving;
   if (!destination.is_name()) {
-    untried_ = destination.resolve(deadline);
-    std::ranges::reverse(untried_);
     try_next_address();
   }
 }
@@ -150,7 +151,8 @@ void ConnectionState::try_next_address() {
 std::optional<provider::Event> ConnectionState::continue_resolving(QueuedEvent& queued) {
   provider::Event& event = queued.event;
   if (!queued.looked_up.empty()) {
-    untried_.assign(queued.looked_up.rbegin(), queued.looked_up.rend());
+    untried_ = std::move(queued.looked_up);
+    std::ranges::reverse(untried_);
     try_next_address();
     return std::nullopt;
   }
@@ -160,9 +162,13 @@ std::optional<provider::Event> ConnectionState::continue_resolving(QueuedEvent& 
     return std::nullopt;
   }
   if (event.type == EventType::route_resolved) {
-    facts_.path = connection_->path();
-    stage_ = Stage::address_resolved;
-    return provider::Event{.type = EventType::address_resolved};
+    try {
+      facts_.path = connection_->path();
+      stage_ = Stage::address_resolved;
+      return provider::Event{.type = EventType::address_resolved};
+    } catch (const std::bad_alloc&) {
+      event = {.type = EventType::address_error, .error = base::out_of_memory_error()};
+    }
   }
   stage_ = Stage::ended;
   return std::move(event);
@@ -263,14 +269,13 @@ Errc ConnectionState::close() noexcept {
   return close_result_;
 }
 
-void ConnectionState::note(provider::Event& event) {
+void ConnectionState::annotate(provider::Event& event) const {
   const provider::Path& path = facts_.path.value();
   if (event.type == EventType::established) {
     base::log(LogLevel::info, "connected {} to {} over {}: {}", path.local.to_string(),
               path.remote.to_string(), to_string(path.transport), path.reason);
   } else if (event.type == EventType::disconnected) {
     base::log(LogLevel::info, "disconnected from {}", path.remote.to_string());
-    stage_ = Stage::ended;
   }
   if (!event.error) {
     return;
@@ -299,7 +304,11 @@ std::optional<ConnectionEvent> ConnectionState::handle(QueuedEvent queued) {
     event = continue_resolving(queued);
   } else if (facts_.path) {
     event = std::move(queued.event);
-    note(*event);
+    stage_ = event->type == EventType::disconnected ? Stage::ended : stage_;
+    try {
+      annotate(*event);
+    } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): the event matters more than its log.
+    }
   }
   if (!event) {
     return std::nullopt;

@@ -71,7 +71,8 @@ class ConnectionState final : public provider::Object, public std::enable_shared
   void look_up(const Address& name);
   void try_next_address();
   std::optional<provider::Event> continue_resolving(QueuedEvent& queued);
-  void note(provider::Event& event);
+  /// Logs it, and adds a remedy where only this layer knows one.
+  void annotate(provider::Event& event) const;
 
   const ConnectionOptions options_;
   std::shared_ptr<Mailbox> mailbox_;

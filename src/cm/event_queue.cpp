@@ -1,10 +1,26 @@
 #include "cm/event_queue.hpp"
 
 #include <algorithm>
+#include <utility>
 
 // Dropping a request closes its id, which comes back here. So events are destroyed outside the lock.
 
 namespace verbena::detail {
+
+QueuedEvent EventQueue::extract(std::list<QueuedEvent>::iterator position) noexcept {
+  QueuedEvent event = std::exchange(*position, {});
+  Mailbox& mailbox = *event.mailbox;
+  --mailbox.queued_;
+  if (mailbox.free_places_.size() < Mailbox::reserved_places) {
+    mailbox.free_places_.splice(mailbox.free_places_.end(), events_, position);
+  } else {
+    events_.erase(position);
+  }
+  if (events_.empty() && !closed_) {
+    ready_.clear();
+  }
+  return event;
+}
 
 std::optional<QueuedEvent> EventQueue::take() {
   const std::scoped_lock lock(mutex_);
@@ -14,13 +30,7 @@ std::optional<QueuedEvent> EventQueue::take() {
   if (events_.empty()) {
     return std::nullopt;
   }
-  QueuedEvent event = std::move(events_.front());
-  events_.pop_front();
-  --event.mailbox->queued_;
-  if (events_.empty()) {
-    ready_.clear();
-  }
-  return event;
+  return extract(events_.begin());
 }
 
 void EventQueue::close() noexcept {
@@ -28,9 +38,7 @@ void EventQueue::close() noexcept {
   closed_ = true;
   ready_.raise();
   while (!events_.empty()) {
-    QueuedEvent dropped = std::move(events_.front());
-    events_.pop_front();
-    --dropped.mailbox->queued_;
+    QueuedEvent dropped = extract(events_.begin());
     lock.unlock();
     dropped = {};
     lock.lock();
@@ -46,7 +54,11 @@ void Mailbox::deliver(QueuedEvent event) {
   if (closed_ || queue_->closed_) {
     return;
   }
-  queue_->events_.push_back(std::move(event));
+  if (free_places_.empty()) {
+    free_places_.emplace_back();
+  }
+  free_places_.front() = std::move(event);
+  queue_->events_.splice(queue_->events_.end(), free_places_, free_places_.begin());
   ++queued_;
   if (queue_->events_.size() == 1) {
     queue_->ready_.raise();
@@ -63,15 +75,8 @@ void Mailbox::close() noexcept {
   std::unique_lock lock(queue_->mutex_);
   closed_ = true;
   while (queued_ > 0) {
-    auto& events = queue_->events_;
-    const auto mine =
-        std::ranges::find_if(events, [this](const auto& event) { return event.mailbox.get() == this; });
-    QueuedEvent dropped = std::move(*mine);
-    events.erase(mine);
-    --queued_;
-    if (events.empty() && !queue_->closed_) {
-      queue_->ready_.clear();
-    }
+    QueuedEvent dropped = queue_->extract(std::ranges::find_if(
+        queue_->events_, [this](const auto& event) { return event.mailbox.get() == this; }));
     lock.unlock();
     dropped = {};
     lock.lock();

@@ -1,13 +1,14 @@
 #pragma once
 
 #include <atomic>
-#include <deque>
+#include <list>
 #include <memory>
 #include <mutex>
 #include <optional>
 #include <vector>
 
 #include "base/descriptor.hpp"
+#include "base/errors.hpp"
 #include "provider/connection.hpp"
 
 namespace verbena::detail {
@@ -27,6 +28,8 @@ struct QueuedEvent {
 /// What an EventChannel refers to. Thread-safe.
 class EventQueue final : public provider::Object {
  public:
+  EventQueue() { base::out_of_memory_error(); }
+
   /// Throws Errc::closed.
   std::optional<QueuedEvent> take();
   [[nodiscard]] int descriptor() const noexcept { return ready_.descriptor(); }
@@ -35,8 +38,10 @@ class EventQueue final : public provider::Object {
  private:
   friend class Mailbox;
 
+  QueuedEvent extract(std::list<QueuedEvent>::iterator position) noexcept;
+
   std::mutex mutex_;
-  std::deque<QueuedEvent> events_;
+  std::list<QueuedEvent> events_;
   base::Signal ready_;  // Raised while there are events, and once closed.
   bool closed_ = false;
 };
@@ -44,7 +49,7 @@ class EventQueue final : public provider::Object {
 /// One id's way into its queue. Thread-safe.
 class Mailbox : public std::enable_shared_from_this<Mailbox> {
  public:
-  Mailbox(std::shared_ptr<EventQueue> queue, std::weak_ptr<ConnectionState> owner) noexcept
+  Mailbox(std::shared_ptr<EventQueue> queue, std::weak_ptr<ConnectionState> owner)
       : queue_(std::move(queue)), owner_(std::move(owner)) {}
 
   [[nodiscard]] const std::shared_ptr<EventQueue>& queue() const noexcept { return queue_; }
@@ -52,6 +57,8 @@ class Mailbox : public std::enable_shared_from_this<Mailbox> {
   /// Whether `established` has been raised, taken or not.
   [[nodiscard]] bool saw_established() const noexcept { return established_.load(std::memory_order_acquire); }
 
+  /// It needs memory only for more than a connection can have waiting: `established`, `queue_pair_error` and
+  /// `disconnected`. So the end of a connection is reported even when there is none.
   void deliver(QueuedEvent event);
   [[nodiscard]] provider::EventHandler handler();
   /// Drops its queued events and all later ones.
@@ -60,10 +67,15 @@ class Mailbox : public std::enable_shared_from_this<Mailbox> {
  private:
   friend class EventQueue;
 
+  static constexpr std::size_t reserved_places = 3;
+
   std::shared_ptr<EventQueue> queue_;
   std::weak_ptr<ConnectionState> owner_;
   std::atomic<bool> established_ = false;
-  std::size_t queued_ = 0;  // This and closed_ are guarded by the queue's mutex.
+
+  // Guarded by the queue's mutex.
+  std::list<QueuedEvent> free_places_{reserved_places};
+  std::size_t queued_ = 0;
   bool closed_ = false;
 };
 

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 
+#include "base/immortal.hpp"
 #include "provider/queues.hpp"
 
 namespace verbena {
@@ -84,9 +85,8 @@ std::string_view to_string(Opcode opcode) noexcept {
 }
 
 const std::error_category& completion_category() noexcept {
-  // Never destroyed: background threads may still report errors while the process exits.
-  static const auto& category = *new CompletionCategory;
-  return category;
+  static const base::Immortal<CompletionCategory> category;
+  return category.object;
 }
 
 Error provider::request_error(CompletionStatus status, std::optional<Opcode> opcode, std::uint64_t id,

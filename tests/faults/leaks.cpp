@@ -91,6 +91,19 @@ TEST_P(Leaks, NoneAfterRegionsComeAndGoOnOneConnection) {
   });
 }
 
+TEST_P(Leaks, NoneIsKeptByAThreadThatHasSlept) {
+  connect();
+  hand_over(client, server);
+  const std::size_t before = descriptor_count();
+  std::jthread([&] {
+    server.post(receive());
+    client.run(send({}));
+    EXPECT_EQ(server.next_receive(), succeeded(0));
+    EXPECT_TRUE(stays_empty(server.receives));
+    EXPECT_EQ(descriptor_count(), before);
+  }).join();
+}
+
 TEST_P(Leaks, NoneWhateverTheOrderOfDestruction) {
   expect_no_growth(scaled(150), [&] {
     std::vector<std::shared_ptr<void>> objects;

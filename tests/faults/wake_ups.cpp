@@ -1,25 +1,14 @@
 // No wake-up is lost as a connection passes between polling, waiting and the background thread. Two processes
 // take turns, and each picks its way of waiting and its pauses at random. A miss is a wait that runs out.
 
-#include <linux/membarrier.h>
-#include <seccomp.h>
-#include <sys/syscall.h>
-
 #include <thread>
 
 #include "faults/dice.hpp"
+#include "faults/restrictions.hpp"
 #include "support/verbs/verbs_test.hpp"
 
 namespace verbena::test {
 namespace {
-
-void refuse_membarrier() {
-  const std::unique_ptr<void, void (*)(scmp_filter_ctx)> filter(::seccomp_init(SCMP_ACT_ALLOW),
-                                                                &::seccomp_release);
-  ASSERT_EQ(::seccomp_rule_add(filter.get(), SCMP_ACT_ERRNO(EPERM), SCMP_SYS(membarrier), 0), 0);
-  ASSERT_EQ(::seccomp_load(filter.get()), 0);
-  ASSERT_EQ(::syscall(SYS_membarrier, MEMBARRIER_CMD_QUERY, 0, 0), -1);
-}
 
 class Player {
  public:
@@ -138,7 +127,7 @@ Side meet(const Target& target, bool as_server) {
 VERBENA_PEER(player) {
   const bool is_server = arguments.at(1) == "server";
   if (arguments.at(1) == arguments.at(2)) {
-    refuse_membarrier();
+    refuse_system_call("membarrier");
   }
   Player player(meet(Target::parse(arguments.at(0)), is_server), std::stoull(arguments.at(3)),
                 !environment_variable("VERBENA_POLLING_LEASE"));

@@ -22,6 +22,10 @@ std::string Connection::operation() const {
   return (role_ == Role::client ? "connect to " : "accept a connection from ") + peer_name();
 }
 
+Error Connection::as_own(const Error& error) const {
+  return base::error_from([&] { return base::restate(error, operation()); });
+}
+
 void Connection::emit(provider::Event event) {
   if (handler_) {
     handler_(std::move(event));
@@ -91,7 +95,7 @@ void Connection::dial_again_if_asked() noexcept {
     dial(Transport::tcp, deadline);
   } catch (...) {
     lock.lock();
-    guard([this] { on_ended(base::current_error(operation()), {}); });
+    guard([this] { on_ended(base::current_error("connect"), {}); });
   }
 }
 
@@ -111,7 +115,7 @@ void Connection::on_dialed(Dialer::Outcome outcome) {
       attach(Role::client, std::move(outcome.socket));
     }
   } catch (...) {
-    outcome.error = base::current_error(operation());
+    outcome.error = as_own(base::current_error("connect"));
   }
 
   const std::error_code code = outcome.error ? outcome.error->code() : Errc::none;
@@ -345,9 +349,9 @@ void Connection::on_ended(std::optional<Error> error, PrivateData private_data) 
     engine_->end(error);
     emit({.type = EventType::disconnected, .error = std::move(error)});
   } else if (phase_ != Phase::ended) {
-    const Error failure =
-        error ? base::restate(*error, operation())
-              : Error(Errc::connection_reset, operation(), "the peer hung up during the handshake");
+    const Error failure = as_own(error ? *error : base::error_from([] {
+      return Error(Errc::connection_reset, "shake hands", "the peer hung up during the handshake");
+    }));
     end_handshake(failure.code() == Errc::rejected ? EventType::rejected : EventType::connect_error, failure,
                   std::move(private_data));
   }

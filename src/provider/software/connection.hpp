@@ -84,6 +84,8 @@ class Connection final : public provider::Connection, public Driver, private Lin
   void tell_listener() noexcept;
   void emit(provider::Event event);
   [[nodiscard]] std::string operation() const;
+  /// `error` as a failure of operation(). It does not throw, even with no memory left.
+  [[nodiscard]] Error as_own(const Error& error) const;
 
   const ConnectionOptions options_;
   const Role role_;

@@ -5,7 +5,7 @@
 
 #include <cerrno>
 
-#include "base/logging.hpp"
+#include "base/errors.hpp"
 #include "base/socket.hpp"
 #include "provider/software/shm/rendezvous.hpp"
 #include "provider/software/software.hpp"
@@ -21,26 +21,22 @@ Dialer::Dialer(const std::optional<SocketAddress>& source, const SocketAddress& 
 
 template <typename Step>
 void Dialer::advance(Step step) noexcept {
+  std::unique_lock lock(mutex_);
+  if (!handler_) {
+    return;
+  }
   try {
-    std::unique_lock lock(mutex_);
-    if (!handler_) {
+    if (!step()) {
       return;
     }
-    try {
-      if (!step()) {
-        return;
-      }
-    } catch (...) {
-      outcome_.error = base::restate(base::current_error(operation_), operation_);
-    }
-    withdraw();
-    const Handler handler = std::exchange(handler_, nullptr);
-    Outcome outcome = std::move(outcome_);
-    lock.unlock();
-    handler(std::move(outcome));
   } catch (...) {
-    base::log(LogLevel::error, "{}: there was no memory left to report the outcome", operation_);
+    outcome_.error = base::restate(base::current_error(operation_), operation_);
   }
+  withdraw();
+  const Handler handler = std::exchange(handler_, nullptr);
+  Outcome outcome = std::move(outcome_);
+  lock.unlock();
+  handler(std::move(outcome));
 }
 
 void Dialer::start(Deadline deadline, Handler handler) {
@@ -96,7 +92,12 @@ bool Dialer::dial() {
     return true;
   }
   if (knock == shm::Knock::busy) {
-    constexpr std::chrono::milliseconds pause{5};  // A Unix socket cannot wait for room in the backlog.
+    // A Unix socket cannot wait for room in the backlog, nor tell whose that is. It may be a squatter's.
+    constexpr std::chrono::milliseconds pause{5};
+    constexpr int most_knocks = 40;
+    if (++knocks_ >= most_knocks && allowed_.contains(Transport::tcp)) {
+      return dial_tcp("the listener's shm socket stays busy");
+    }
     reactor_.set_timer(*this, Reactor::Timer::resume, Clock::now() + pause);
     return false;
   }
@@ -137,6 +138,10 @@ bool Dialer::finish_tcp(int failure) {
   if (failure == ECONNREFUSED || failure == ECONNRESET ||
       (failure == 0 && outcome_.path.local == destination_)) {
     throw Error(Errc::refused, operation_);
+  }
+  if (failure == EADDRNOTAVAIL && !source_) {
+    throw Error(Errc::limit_reached, operation_, "no local port is free",
+                "close some connections, or widen net.ipv4.ip_local_port_range");
   }
   if (failure != 0) {
     throw base::errno_error(failure, operation_);

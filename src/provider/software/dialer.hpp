@@ -17,7 +17,8 @@ class Dialer final : public Reactor::Client {
     base::Descriptor socket{};
     std::optional<Error> error{};
   };
-  /// Called once, with no lock held, maybe from start(). It may still come just after cancel().
+  /// Called once, with no lock held, maybe from start(). It may still come just after cancel(). It must not
+  /// throw.
   using Handler = std::function<void(Outcome outcome)>;
 
   Dialer(const std::optional<SocketAddress>& source, const SocketAddress& destination, TransportSet allowed);
@@ -46,6 +47,7 @@ class Dialer final : public Reactor::Client {
   std::mutex mutex_;
   Handler handler_;
   Outcome outcome_;
+  int knocks_ = 0;
   bool watching_ = false;
 };
 

@@ -320,7 +320,7 @@ void Driver::abandon_link() noexcept {
 
 void Driver::report_engine_failure() {
   if (running_ && engine_->state() == QueuePairState::error && !std::exchange(failure_reported_, true)) {
-    on_engine_error(engine_->error().value_or(Error(Errc::limit_reached, "complete a request")));
+    on_engine_error(engine_->error() ? *engine_->error() : base::out_of_memory_error());
   }
 }
 

@@ -3,11 +3,14 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <cerrno>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
 #include <new>
 #include <type_traits>
+
+#include "base/errors.hpp"
 
 namespace verbena::software {
 
@@ -36,9 +39,13 @@ class LazyArray {
 
  public:
   explicit LazyArray(std::size_t size)
-      : elements_(
-            static_cast<Element*>(::operator new(size * sizeof(Element), std::align_val_t(cache_line)))),
-        size_(size) {}
+      : elements_(static_cast<Element*>(
+            ::operator new(size * sizeof(Element), std::align_val_t(cache_line), std::nothrow))),
+        size_(size) {
+    if (!elements_) {
+      throw base::errno_error(ENOMEM, "create a queue");
+    }
+  }
 
   Element& operator[](std::size_t index) const noexcept { return elements_.get()[index]; }
   /// Gives its pages back. The content is lost.

@@ -2,6 +2,8 @@
 
 #include <netinet/in.h>
 #include <sys/epoll.h>
+#include <sys/eventfd.h>
+#include <sys/resource.h>
 #include <sys/socket.h>
 
 #include <algorithm>
@@ -22,6 +24,21 @@ constexpr milliseconds handshake_grace{100};
 /// After running out of descriptors or memory.
 constexpr milliseconds accept_retry_pause{50};
 constexpr int accepts_per_turn = 32;
+
+/// Clients that say nothing must leave most descriptors to those that do, and to the application.
+std::size_t most_pending_handshakes(const ConnectionOptions& options) noexcept {
+  rlimit descriptors{};
+  ::getrlimit(RLIMIT_NOFILE, &descriptors);
+  return std::clamp<rlim_t>(descriptors.rlim_cur / 4, 1, options.max_pending_handshakes);
+}
+
+/// On failure the result is empty, and `errno` says why.
+base::Descriptor accept_client(const base::Descriptor& door, sockaddr_storage& remote) {
+  socklen_t size = sizeof remote;
+  return base::Descriptor::try_open([&] {
+    return ::accept4(door.get(), reinterpret_cast<sockaddr*>(&remote), &size, SOCK_NONBLOCK | SOCK_CLOEXEC);
+  });
+}
 
 }  // namespace
 
@@ -70,8 +87,6 @@ void Listener::reserve_port(const SocketAddress& address) {
 void Listener::listen(std::uint32_t /*backlog*/, provider::RequestHandler handler) {
   const std::string operation = "listen on " + address_.to_string();
   const std::scoped_lock lock(mutex_);
-  handler_ = std::make_shared<const provider::RequestHandler>(std::move(handler));
-  reactor_.add(*this);
   for (const Door& door : doors_) {
     // The application's backlog counts requests, and is kept above us.
     base::check_call(::listen(door.socket.get(), SOMAXCONN), operation);
@@ -79,18 +94,39 @@ void Listener::listen(std::uint32_t /*backlog*/, provider::RequestHandler handle
       // Connections inherit this, so that they do not keep the next listener off the port.
       base::set_socket_option(door.socket, SOL_SOCKET, SO_REUSEADDR, 1, operation);
     }
-    reactor_.watch(*this, door.socket.get(), EPOLLIN);
+  }
+  handler_ = std::make_shared<const provider::RequestHandler>(std::move(handler));
+  keep_a_spare();
+  reactor_.add(*this);
+  try {
+    for (const Door& door : doors_) {
+      reactor_.watch(*this, door.socket.get(), EPOLLIN);
+    }
+  } catch (...) {
+    stop_watching();
+    throw;
+  }
+}
+
+void Listener::stop_watching() noexcept {
+  for (const Door& door : doors_) {
+    reactor_.unwatch(door.socket.get());
+  }
+  reactor_.remove(*this);
+}
+
+void Listener::keep_a_spare() noexcept {
+  if (!spare_ && !doors_.empty()) {
+    spare_ = base::Descriptor::try_open([] { return ::eventfd(0, EFD_CLOEXEC); });
   }
 }
 
 void Listener::close() noexcept {
   const std::scoped_lock lock(mutex_);
-  for (const Door& door : doors_) {
-    reactor_.unwatch(door.socket.get());
-  }
+  stop_watching();
   doors_.clear();
   reservation_.reset();
-  reactor_.remove(*this);
+  spare_.reset();
   handler_.reset();
   while (!pending_.empty()) {
     drop_oldest({});
@@ -121,9 +157,11 @@ void Listener::serve() noexcept {
   while (!pending_.empty() && Clock::now() >= pending_.front().until) {
     drop_oldest("its time is up");
   }
+  keep_a_spare();
   try {
+    const std::size_t most_pending = most_pending_handshakes(options_);
     for (const Door& door : doors_) {
-      for (int turn = 0; turn < accepts_per_turn && accept_from(door); ++turn) {
+      for (int turn = 0; turn < accepts_per_turn && accept_from(door, most_pending); ++turn) {
       }
     }
   } catch (const std::exception& error) {
@@ -134,37 +172,60 @@ void Listener::serve() noexcept {
                      pending_.empty() ? Deadline::max() : pending_.front().until);
 }
 
-bool Listener::accept_from(const Door& door) {
-  const bool crowded = pending_.size() >= options_.max_pending_handshakes;
+bool Listener::accept_from(const Door& door, std::size_t most_pending) {
+  const bool crowded = pending_.size() >= most_pending;
   if (crowded && Clock::now() < pending_.front().since + handshake_grace) {
     pause_until(pending_.front().since + handshake_grace);
     return false;
   }
   sockaddr_storage remote{};
-  socklen_t size = sizeof remote;
-  auto* remote_address = reinterpret_cast<sockaddr*>(&remote);
-  base::Descriptor socket = base::Descriptor::try_open(
-      [&] { return ::accept4(door.socket.get(), remote_address, &size, SOCK_NONBLOCK | SOCK_CLOEXEC); });
+  base::Descriptor socket = accept_client(door.socket, remote);
   if (!socket) {
-    if (errno == EMFILE || errno == ENFILE || errno == ENOMEM || errno == ENOBUFS) {
-      const int failure = errno;
-      // With the table full, accept() fails even when nobody is waiting.
-      if (base::wait_readable(door.socket.get(), Deadline::min())) {
-        throw base::errno_error(failure, "accept a connection on " + address_.to_string());
-      }
-    }
-    return false;
+    return errno != EAGAIN && recover_from(errno, door);
   }
   if (door.transport == Transport::shm && !shm::is_same_user(socket)) {
+    // A client sees the user that called listen(). If this process has since become another, this tells the
+    // next client, which then takes tcp.
+    ::listen(door.socket.get(), SOMAXCONN);
     base::log(LogLevel::info, "turned another user away from the shm link of {}", address_.to_string());
     return true;
   }
   if (crowded) {
     drop_oldest("too many handshakes are pending");
   }
-  admit(
-      door.transport, std::move(socket),
-      door.transport == Transport::tcp ? SocketAddress::from_native(*remote_address) : address_.with_port(0));
+  admit(door.transport, std::move(socket),
+        door.transport == Transport::tcp ? SocketAddress::from_native(reinterpret_cast<sockaddr&>(remote))
+                                         : address_.with_port(0));
+  return true;
+}
+
+bool Listener::recover_from(int failure, const Door& door) {
+  if (failure == ECONNABORTED) {
+    return true;
+  }
+  const auto error = [&] {
+    return base::errno_error(failure, "accept a connection on " + address_.to_string());
+  };
+  if (failure != EMFILE && failure != ENFILE) {
+    throw error();  // The client may still be queued, so trying again at once could spin.
+  }
+  // With the table full, accept() fails even when nobody is waiting.
+  if (!base::wait_readable(door.socket.get(), Deadline::min())) {
+    return false;
+  }
+  if (!pending_.empty() && Clock::now() >= pending_.front().since + handshake_grace) {
+    drop_oldest("no descriptor is left");
+    return true;
+  }
+  // Left in the kernel's queue, the client would hear nothing until its time was up.
+  spare_.reset();
+  sockaddr_storage remote{};
+  const bool turned_away = static_cast<bool>(accept_client(door.socket, remote));
+  keep_a_spare();
+  if (!turned_away) {
+    throw error();
+  }
+  base::log(LogLevel::warning, "turned a client away: {}", error().what());
   return true;
 }
 

@@ -34,7 +34,11 @@ class Listener final : public provider::Listener, public Reactor::Client {
 
   void reserve_port(const SocketAddress& address);
   void serve() noexcept;
-  bool accept_from(const Door& door);
+  void stop_watching() noexcept;
+  void keep_a_spare() noexcept;
+  // These two return whether there may be another client to take. They throw to have the listener pause.
+  bool accept_from(const Door& door, std::size_t most_pending);
+  bool recover_from(int failure, const Door& door);
   void admit(Transport transport, base::Descriptor socket, const SocketAddress& remote);
   void drop_oldest(std::string_view why) noexcept;
   void pause_until(Deadline deadline) noexcept;
@@ -46,6 +50,7 @@ class Listener final : public provider::Listener, public Reactor::Client {
 
   std::mutex mutex_;              // Comes before a connection's lock.
   base::Descriptor reservation_;  // The TCP socket, if it only holds the port.
+  base::Descriptor spare_;        // Given up for a moment to turn a client away, when there is no other.
   std::vector<Door> doors_;
   std::shared_ptr<const provider::RequestHandler> handler_;  // Set while listening.
   std::deque<Pending> pending_;                              // Oldest first.

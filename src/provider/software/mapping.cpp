@@ -27,6 +27,12 @@ base::Descriptor create_shared_file(const char* name, std::size_t size) {
 
 Mapping::Mapping(int file, std::size_t size, int protection, int flags) {
   void* start = ::mmap(nullptr, size, protection, MAP_SHARED | flags, file, 0);
+  if (start == MAP_FAILED && errno == EAGAIN) {
+    throw Error(Errc::limit_reached, "map shared memory",
+                "the process locks all its memory, and the memlock limit is " +
+                    base::soft_limit(RLIMIT_MEMLOCK) + " bytes",
+                "raise it with ulimit -l");
+  }
   if (start == MAP_FAILED) {
     base::throw_errno("map shared memory");
   }

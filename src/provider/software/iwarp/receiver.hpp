@@ -15,7 +15,7 @@ namespace verbena::software::iwarp {
 class Receiver {
  public:
   /// `ignored` is the type of an empty first message that belongs to the handshake.
-  Receiver(Session& session, Input& input, Sender& sender, std::optional<MessageType> ignored) noexcept
+  Receiver(Session& session, Input& input, Sender& sender, std::optional<MessageType> ignored)
       : session_(session), input_(input), sender_(sender), parser_(session.terms.crc), ignored_(ignored) {}
 
   /// Reads the socket for a bounded time. Returns whether anything came.

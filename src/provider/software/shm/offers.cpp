@@ -33,8 +33,8 @@ std::uint32_t Offers::send(const base::Descriptor& socket, const KeyTable& keys,
       offer.cell = allocation.block().cell;
       offer.key = registration->key;
       offer.access = static_cast<std::uint32_t>(registration->access);
-      if (arena.peers_may_write()) {
-        allocation.add_writer(marker);
+      if (arena.peers_may_write() && !if_memory_allows([&] { allocation.add_writer(marker); })) {
+        continue;
       }
     }
     sent += send_message(socket, offer, arena.file().get()) == 0 ? 1U : 0U;

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <array>
 #include <memory>
+#include <new>
+#include <utility>
 #include <vector>
 
 #include "provider/software/key_table.hpp"
@@ -10,6 +12,18 @@
 #include "provider/software/shm/messages.hpp"
 
 namespace verbena::software::shm {
+
+/// Runs a step of making or taking an offer, and returns whether it finished. Offers only make the link
+/// faster, so it does without one that there is no memory for.
+template <typename Step>
+bool if_memory_allows(Step&& step) {
+  try {
+    std::forward<Step>(step)();
+    return true;
+  } catch (const std::bad_alloc&) {
+    return false;
+  }
+}
 
 /// What of this end's allocated memory the peer has been offered. The data path only notes what would help;
 /// the background thread makes the offers, since that takes system calls and memory.

@@ -1,6 +1,7 @@
 #include "provider/software/shm/rendezvous.hpp"
 
 #include <sys/socket.h>
+#include <sys/stat.h>
 #include <sys/un.h>
 #include <unistd.h>
 
@@ -40,6 +41,14 @@ base::Descriptor open_unix_socket() {
   });
 }
 
+/// A user namespace shows all the users that it does not map as one, `nobody`. Only the first maps them all.
+bool names_one_user(uid_t user) noexcept {
+  constexpr uid_t nobody = 65'534;
+  constexpr ino_t first_namespace = 0xEFFF'FFFD;  // Fixed by the kernel.
+  struct stat space{};
+  return user != nobody || (::stat("/proc/self/ns/user", &space) == 0 && space.st_ino == first_namespace);
+}
+
 }  // namespace
 
 base::Descriptor bind_name(const SocketAddress& address, bool ipv6_only) {
@@ -76,7 +85,8 @@ Knock knock(const SocketAddress& destination, base::Descriptor& socket) {
 bool is_same_user(const base::Descriptor& socket) noexcept {
   ucred peer{};
   socklen_t size = sizeof peer;
-  return ::getsockopt(socket.get(), SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0 && peer.uid == ::geteuid();
+  return ::getsockopt(socket.get(), SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0 && peer.uid == ::geteuid() &&
+         names_one_user(peer.uid);
 }
 
 }  // namespace verbena::software::shm

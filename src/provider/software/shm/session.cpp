@@ -106,9 +106,15 @@ void Session::count_messages(std::uint32_t sent) noexcept {
 }
 
 void Session::take(const Offer& offer, const base::Descriptor& file) {
-  if (wire_.peer_memory.take_offer(offer, file)) {
-    count_messages(send_message(socket_, Mapped{.arena = offer.arena}) == 0 ? 1 : 0);
-  }
+  if_memory_allows([&] {
+    if (wire_.peer_memory.take_offer(offer, file)) {
+      count_messages(send_message(socket_, Mapped{.arena = offer.arena}) == 0 ? 1 : 0);
+    }
+  });
+}
+
+void Session::take(const Mapped& mapped) {
+  if_memory_allows([&] { wire_.offers.note_mapped(mapped.arena); });
 }
 
 void Session::on_timer() {

@@ -70,7 +70,7 @@ class Session final : private FlushGuard {
   void trim() noexcept;
 
   void take(const Offer& offer, const base::Descriptor& file);
-  void take(const Mapped& mapped) { wire_.offers.note_mapped(mapped.arena); }
+  void take(const Mapped& mapped);
   void on_timer();
 
   /// Takes in the last that a peer which has gone left behind.

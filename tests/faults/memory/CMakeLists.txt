@@ -1,0 +1,1 @@
+verbena_test(verbena_memory_fault_tests failing_heap.cpp no_memory.cpp)
