@@ -20,10 +20,10 @@ SendRing::SendRing(const Endpoint& endpoint, std::uint32_t window, std::uint32_t
 
 bool SendRing::complete(std::uint64_t id) noexcept {
   const std::uint64_t number = (id ^ send_tag) & ~read_tag;
-  if (number <= completed_ || number > posted_) {
+  if (number == 0 || number > posted_) {
     return false;
   }
-  completed_ = number;
+  completed_ = std::max(completed_, number);  // SoftiWARP reports a read after the sends behind it.
   return true;
 }
 

@@ -23,7 +23,7 @@ class SendRing {
 
   [[nodiscard]] bool has_room() const noexcept { return posted_ - completed_ < depth_; }
   [[nodiscard]] std::uint64_t posted() const noexcept { return posted_; }
-  /// Returns false if `id` is not that of an outstanding request.
+  /// Returns false if `id` is not that of one of these requests.
   [[nodiscard]] bool complete(std::uint64_t id) noexcept;
 
   /// Copies and posts a frame.

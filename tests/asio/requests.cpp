@@ -43,6 +43,23 @@ TEST_P(AsioRequests, ACoroutineWritesAndReads) {
   EXPECT_TRUE(has_pattern(copy.bytes(), 1));
 }
 
+TEST_P(AsioRequests, AReadHasItsDataWhenItCompletesThoughAWriteFollowsIt) {
+  constexpr std::size_t size = 256 * 1024;
+  connect_pair();
+  const Buffer source = open_memory(size);
+  const Buffer copy = open_memory(size);
+  const Buffer flag = open_memory(8);
+  fill_pattern(source.bytes(), 1);
+  bool was_whole = false;
+  client->async_read(copy, server->remote(source), [&](std::error_code code) {
+    was_whole = !code && copy.bytes().back() == source.bytes().back() && has_pattern(copy.bytes(), 1);
+  });
+  Awaited<> written;
+  client->async_write(flag.slice(0, 4), server->remote(flag.slice(4, 4)), written.handler());
+  EXPECT_EQ(finish(written), success);
+  EXPECT_TRUE(was_whole);
+}
+
 TEST_P(AsioRequests, AReceiveGivesItsLengthAndNoHandlerRunsInsideItsCall) {
   connect_pair();
   const Buffer inbox = group.allocate(100);

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <cstring>
 #include <deque>
+#include <optional>
 #include <system_error>
 #include <tuple>
 #include <utility>
@@ -76,10 +77,12 @@ class AsioEndpoint : public AsioConnection<ActiveEndpoint> {
   using ActiveEndpoint::prepare_post_receive;
   using ActiveEndpoint::prepare_post_send;
 
-  // A failed completion vouches for its id, but not for its opcode. These are far from the ids that an
-  // application would choose, should it post through an `Endpoint&`.
-  static constexpr std::uint64_t send_id = std::uint64_t{0xa510} << 48U;
-  static constexpr std::uint64_t receive_id = send_id + 1;
+  // An id is its queue's tag and the request's number: a failed completion vouches for its id, but not for
+  // its opcode. The tags are far from what an application would choose, should it post through an
+  // `Endpoint&`.
+  static constexpr std::uint64_t number_mask = (std::uint64_t{1} << 48U) - 1;
+  static constexpr std::uint64_t send_tag = std::uint64_t{0xa510} << 48U;
+  static constexpr std::uint64_t receive_tag = std::uint64_t{0xa511} << 48U;
   static constexpr std::size_t word_size = sizeof(std::uint64_t);
 
   struct Outcome {
@@ -96,10 +99,17 @@ class AsioEndpoint : public AsioConnection<ActiveEndpoint> {
     std::tuple<WorkCompletion> operator()(const Outcome& outcome) const { return {outcome.completion}; }
   };
 
+  struct Posted {
+    detail::AsioOperationPointer<Outcome> operation;
+    std::optional<Outcome> outcome{};  // Set while it waits for those before it.
+  };
+
   template <typename Request>
   struct Queue {
+    [[nodiscard]] std::uint64_t next_number() const noexcept { return completed + posted.size(); }
+
     detail::AsioWaitingLine<Outcome, Request> waiting;
-    std::deque<detail::AsioOperationPointer<Outcome>> posted;
+    std::deque<Posted> posted;
     std::uint64_t completed = 0;
     bool has_failed = false;  // What is still posted then waits for the connection to be closed.
   };
@@ -129,12 +139,12 @@ class AsioEndpoint : public AsioConnection<ActiveEndpoint> {
         continue;
       }
       close_on_terminal_cancellation(*operation);
-      queue.posted.push_back(std::move(operation));
+      queue.posted.push_back({.operation = std::move(operation)});
     }
   }
 
   Errc try_post(ReceiveRequest& request) {
-    request.id = receive_id;
+    request.id = receive_tag | (receives_.next_number() & number_mask);
     return post_receive(request).code();
   }
 
@@ -153,9 +163,9 @@ class AsioEndpoint : public AsioConnection<ActiveEndpoint> {
       } catch (const Error& error) {
         return static_cast<Errc>(error.code().value());
       }
-      request.local = words_.slice(word_offset(sends_.completed + sends_.posted.size()), word_size);
+      request.local = words_.slice(word_offset(sends_.next_number()), word_size);
     }
-    request.id = send_id;
+    request.id = send_tag | (sends_.next_number() & number_mask);
     request.flags |= SendFlags::signaled;
     return post_send(request).code();
   }
@@ -164,37 +174,41 @@ class AsioEndpoint : public AsioConnection<ActiveEndpoint> {
     return request_number % limits().sends * word_size;
   }
 
+  // By number, since SoftiWARP reports a read after the sends and writes behind it.
   template <typename Request>
-  void finish(Queue<Request>& queue, const Outcome& outcome) {
-    const CompletionStatus status = outcome.completion.status();
+  void finish(Queue<Request>& queue, const WorkCompletion& completion) {
+    const CompletionStatus status = completion.status();
     if (status != CompletionStatus::success && status != CompletionStatus::flushed) {
       close_because(status);
     }
     queue.has_failed |= status != CompletionStatus::success;
-    if (!queue.has_failed) {
-      ++queue.completed;
-      queue.posted.front()->complete({}, outcome);
-      queue.posted.pop_front();
-      post_waiting(queue);
+    if (queue.has_failed) {
+      return;
     }
+    const std::uint64_t index = (completion.id() - queue.completed) & number_mask;
+    Outcome& outcome = queue.posted.at(index).outcome.emplace(Outcome{.completion = completion});
+    if (words_ && (completion.opcode() == Opcode::fetch_add || completion.opcode() == Opcode::compare_swap)) {
+      std::memcpy(&outcome.word, words_.data() + word_offset(queue.completed + index), word_size);
+    }
+    for (; !queue.posted.empty() && queue.posted.front().outcome; queue.posted.pop_front()) {
+      ++queue.completed;
+      queue.posted.front().operation->complete({}, *queue.posted.front().outcome);
+    }
+    post_waiting(queue);
   }
 
   void on_completion(const WorkCompletion& completion) final {
-    Outcome outcome{.completion = completion};
-    if (completion.id() == receive_id) {
-      return finish(receives_, outcome);
-    }
-    if (completion.id() != send_id) {
-      cause_ = cause_ ? cause_ : Errc::invalid_state;
+    const std::uint64_t tag = completion.id() & ~number_mask;
+    if (tag == receive_tag) {
+      finish(receives_, completion);
+    } else if (tag == send_tag) {
+      finish(sends_, completion);
+    } else {
       close_with_error(Error(Errc::invalid_state, "run an Asio endpoint",
                              "a request was posted to it directly",
                              "use async_receive() and the like, also in a set-up handler"));
-      return;
+      close_because(Errc::invalid_state);
     }
-    if (words_ && (completion.opcode() == Opcode::fetch_add || completion.opcode() == Opcode::compare_swap)) {
-      std::memcpy(&outcome.word, words_.data() + word_offset(sends_.completed), word_size);
-    }
-    finish(sends_, outcome);
   }
 
   void on_set_up() final { post_waiting(receives_); }
@@ -202,8 +216,8 @@ class AsioEndpoint : public AsioConnection<ActiveEndpoint> {
 
   void abandon(std::error_code cause) final {
     const auto fail_all = [cause](auto& queue) {
-      for (const auto& operation : std::exchange(queue.posted, {})) {
-        operation->complete(cause);
+      for (const Posted& posted : std::exchange(queue.posted, {})) {
+        posted.operation->complete(cause);
       }
       queue.waiting.fail_all(cause);
     };
