@@ -109,6 +109,9 @@ void Engine::complete_until(Position end) noexcept {
     return;
   }
   while (sends_.done != end) {
+    if (responses_outstanding_ == 0 && (sends_.done = sends_.next_signaled(end)) == end) {
+      return;
+    }
     const Request& request = sends_.at(sends_.done);
     responses_outstanding_ -= detail::has_response(request.opcode()) ? 1U : 0U;
     if (!request.is(SendFlags::signaled)) {

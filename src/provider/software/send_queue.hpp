@@ -84,6 +84,15 @@ class SendQueue {
     return posted - released.load(std::memory_order_relaxed);
   }
 
+  /// The first signaled request from `done` on, or else `end`.
+  [[nodiscard]] Position next_signaled(Position end) const noexcept {
+    Position position = done;
+    while (position != end && !at(position).is(SendFlags::signaled)) {
+      ++position;
+    }
+    return position;
+  }
+
   /// A queue that is never deep stays within its first page.
   void rewind_if_empty() noexcept {
     if (done == posted) {

@@ -55,14 +55,15 @@ class Session final : private FlushGuard {
     responder_.note_empty_poll();
     return true;
   }
-  /// Returns whether progress() can wait for the next poll. There is a frame.
-  bool deliver_at_once(Outlet& outlet) noexcept {
+  /// Does the work of progress(), or returns false having done nothing. There is a frame.
+  bool deliver_at_once(Outlet& outlet) {
     if (has_news() || !responder_.deliver_at_once(outlet)) [[unlikely]] {
       return false;
     }
     requester_.expect_to_answer();
     wire_.doorbell.count_busy_poll();
-    return !requester_.is_waiting();
+    requester_.progress();
+    return true;
   }
 
   bool arm();

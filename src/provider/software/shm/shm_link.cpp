@@ -141,8 +141,7 @@ class ShmLink final : public Link {
   };
 
   [[gnu::noinline, gnu::flatten]] bool deliver(Outlet& outlet) {
-    const std::uint32_t before = outlet.count;
-    return session_->deliver_at_once(outlet) || progress() || outlet.count != before;
+    return session_->deliver_at_once(outlet) || progress();
   }
 
   Introduction introduce_self(Engine& engine, const ConnectionParameters& parameters) {
