@@ -52,14 +52,14 @@ PostResult Driver::post_sends(const detail::SendWr* chain) noexcept {
   if (taken.rest != nullptr || !engine_->is_ready()) [[unlikely]] {
     return post_the_rest(taken);
   }
-  return {Errc::none, taken.count};
+  return {Errc::none, static_cast<std::uint32_t>(taken.count)};
 }
 
 PostResult Driver::post_the_rest(Link::Shortcut taken) noexcept {
-  std::uint32_t accepted = taken.count;
+  auto accepted = static_cast<std::uint32_t>(taken.count);
   while (taken.count != 0 && taken.rest != nullptr && engine_->is_ready()) {
     taken = link_->take_shortcut(taken.rest);
-    accepted += taken.count;
+    accepted += static_cast<std::uint32_t>(taken.count);
   }
   return taken.rest == nullptr && engine_->is_ready() ? PostResult(Errc::none, accepted)
                                                       : queue_sends(taken.rest, accepted);

@@ -24,8 +24,8 @@ struct Registration {
   Allocation* allocation = nullptr;  // Null for the caller's own memory.
 
   [[nodiscard]] bool covers(std::uint64_t start, std::uint64_t size) const noexcept {
-    const std::uint64_t offset = start - address;  // Wraps to something huge if start is too low.
-    return offset <= length && size <= length - offset;
+    std::uint64_t rest = 0;  // The offset wraps to something huge if start is too low.
+    return !__builtin_sub_overflow(length, start - address, &rest) && size <= rest;
   }
 };
 

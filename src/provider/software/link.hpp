@@ -76,7 +76,7 @@ class Link {
 
   struct Shortcut {
     const detail::SendWr* rest = nullptr;
-    std::uint32_t count = 0;
+    std::size_t count = 0;  // As wide as a register, so that a call can be passed on as a jump.
   };
 
   Link() = default;

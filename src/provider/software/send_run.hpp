@@ -57,7 +57,9 @@ class SendRun {
   /// Ends a run of note_sent().
   [[gnu::always_inline]] void finish() noexcept {
     engine_.sends_.sent = engine_.sends_.posted = position();
-    engine_.signaled_outstanding_ += signaled_;
+    if (signaled_ != 0) {
+      engine_.signaled_outstanding_ += signaled_;
+    }
     engine_.count_posted(count_, bytes_);
   }
 

@@ -16,7 +16,7 @@ class Requester {
   /// A message has come. If this end spoke last it will probably answer, so the transfer of that frame's line
   /// can start now, and run while the application decides what to say.
   void expect_to_answer() noexcept {
-    if (std::exchange(frames_in_a_row_, 0) != 0) {
+    if (std::exchange(heard_at_, requests_.produced()) != requests_.produced()) {
       prefetch_for_writing(&requests_.at(requests_.produced()));
     }
   }
@@ -91,20 +91,20 @@ class Requester {
   std::uint8_t extra_flags_ = 0;
   bool published_ = false;
   bool needs_nudge_ = false;  // A signaled direct write waits for the receipts of what it overtook.
-  bool nudged_ = false;
   bool responses_due_ = false;
-  bool latest_uses_receive_ = false;
   const bool peer_shares_receives_;
 
   Position ring_end_ = 0;      // After the latest request that went through the ring,
   Position barrier_end_ = 0;   // of those that nothing may overtake,
   Position response_end_ = 0;  // and of those that get a response.
   std::uint32_t response_offset_ = 0;
-  std::uint32_t frames_in_a_row_ = 0;  // Sent by shortcut since a message last came.
+  std::uint32_t heard_at_ = 0;  // How many frames had gone when a message last came.
   std::uint32_t receipt_seen_ = 0;
   std::uint32_t receives_used_ = 0;
   std::uint32_t receives_known_ = 0;
   bool ring_is_idle_ = true;  // Every request that went through it is done.
+  bool nudged_ = false;
+  bool latest_uses_receive_ = false;
 };
 
 }  // namespace verbena::software::shm

@@ -49,7 +49,7 @@ template <SendOpcode opcode, Carriage carriage, Run extent>
     mark_ready(frame, number);
     run.note_sent(request.id, opcode, length, flags);
     // A stream would otherwise wait for each line in turn. In a dialogue the peer would miss the line.
-    if (frames_in_a_row_ + run.count() > longest_utterance) {
+    if (number - heard_at_ >= longest_utterance) {
       prefetch_for_writing(&requests_.at(number + prefetch_distance));
     }
     chain = extent == Run::one ? nullptr : request.next;
@@ -65,7 +65,6 @@ template <SendOpcode opcode, Carriage carriage, Run extent>
     nudged_ = false;
     latest_uses_receive_ = true;
     receives_used_ += run.count();
-    frames_in_a_row_ += run.count();
     wire_.doorbell.ring(Doorbell::frames);
   }
   return {.rest = chain, .count = run.count()};
