@@ -12,15 +12,20 @@ inline std::byte* to_pointer(std::uint64_t address) noexcept {
   return reinterpret_cast<std::byte*>(address);  // NOLINT(performance-no-int-to-ptr)
 }
 
-/// memcpy() for up to 32 bytes, with no call: it copies the head and the tail, which may overlap.
-[[gnu::always_inline]] inline void copy_small(std::byte* to, const std::byte* from,
-                                              std::size_t size) noexcept {
+inline constexpr std::size_t largest_small_copy = 32;
+
+/// memcpy() for up to that many bytes, with no call: it copies the head and the tail, which may overlap.
+/// Returns false for more.
+[[gnu::always_inline]] inline bool copy_if_small(std::byte* to, const std::byte* from,
+                                                 std::size_t size) noexcept {
   const auto copy_ends = [&]<std::size_t width>() {
     std::memcpy(to, from, width);
     std::memcpy(to + size - width, from + size - width, width);
   };
   if (size - 8 <= 8) [[likely]] {
     copy_ends.template operator()<8>();
+  } else if (size > largest_small_copy) {
+    return false;
   } else if (size > 16) {
     copy_ends.template operator()<16>();
   } else if (size >= 4) {
@@ -30,6 +35,7 @@ inline std::byte* to_pointer(std::uint64_t address) noexcept {
   } else if (size == 1) {
     *to = *from;
   }
+  return true;
 }
 
 /// memcpy() for what may be long.
@@ -47,9 +53,10 @@ inline std::byte* to_pointer(std::uint64_t address) noexcept {
 
 [[gnu::always_inline]] inline void copy_bytes(std::byte* to, const std::byte* from,
                                               std::size_t size) noexcept {
-  if (size <= 32) {
-    copy_small(to, from, size);
-  } else if (size <= 2048) {
+  if (copy_if_small(to, from, size)) {
+    return;
+  }
+  if (size <= 2048) {
     std::memcpy(to, from, size);
   } else {
     copy_large(to, from, size);

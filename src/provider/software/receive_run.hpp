@@ -44,11 +44,12 @@ class ReceiveRun {
   /// Whether the key of `range` grants `needed` over it. `needed` is the same throughout a run.
   [[gnu::always_inline]] bool opens(const detail::Sge& range, Access needed) noexcept {
     // A registration that has been found stays for as long as the lock is held.
-    if (count_ == 0 || range.key != latest_->key) {
-      latest_ = engine_.keys().find(range.key);
-      if (latest_ == nullptr || !has(latest_->access, needed)) [[unlikely]] {
+    if (range.key != latest_->key) {
+      const Registration* found = engine_.keys().find(range.key);
+      if (found == nullptr || !has(found->access, needed)) [[unlikely]] {
         return false;
       }
+      latest_ = found;
     }
     return latest_->covers(range.address, range.length);
   }
@@ -78,11 +79,13 @@ class ReceiveRun {
   }
 
  private:
+  static constexpr Registration nothing{};  // It covers no byte.
+
   Engine& engine_;
   Outlet& outlet_;
   WorkCompletion* completion_;
   const Receive* receive_ = nullptr;
-  const Registration* latest_ = nullptr;
+  const Registration* latest_ = &nothing;
   std::uint32_t room_ = 0;
   std::uint32_t count_ = 0;
   std::uint64_t bytes_ = 0;

@@ -43,7 +43,8 @@ class Requester {
   static constexpr std::uint32_t smallest_pull = 1024;
   /// More frames than this, with no message from the peer between them, are a stream.
   static constexpr std::uint32_t longest_utterance = 4;
-  static constexpr std::uint32_t prefetch_distance = 8;
+  /// How many frames ahead a stream takes its lines: about as many as are posted during one cache miss.
+  static constexpr std::uint32_t prefetch_distance(Run extent) noexcept { return extent == Run::one ? 4 : 8; }
 
   enum class Route : std::uint8_t { undecided, ring, direct };
   /// Why the next request has not gone.

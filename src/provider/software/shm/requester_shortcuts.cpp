@@ -23,9 +23,14 @@ inline bool Requester::suits_bulk(const detail::SendWr& request) const noexcept 
 template <SendOpcode opcode, Carriage carriage, Run extent>
 [[gnu::noinline]] Link::Shortcut Requester::frame_at_once(const detail::SendWr* chain) noexcept {
   SendRun run(engine_);
-  const std::uint32_t room = std::min(run.room(), requests_.room());
+  if (run.room() == 0 || requests_.room() == 0) [[unlikely]] {
+    return {.rest = chain};
+  }
+  const std::uint32_t room = extent == Run::one ? 1 : std::min(run.room(), requests_.room());
   const std::uint32_t first = requests_.produced();
-  while (run.count() != room && run.allows<opcode>(*chain)) {
+  // A stream would otherwise wait for each line in turn. In a dialogue the peer would miss the line.
+  const bool prefetches = first - heard_at_ >= longest_utterance;
+  while (run.allows<opcode>(*chain)) {
     const detail::SendWr& request = *chain;
     const std::uint32_t number = first + run.count();
     const std::uint32_t length = request.elements->length;
@@ -48,12 +53,11 @@ template <SendOpcode opcode, Carriage carriage, Run extent>
     }
     mark_ready(frame, number);
     run.note_sent(request.id, opcode, length, flags);
-    // A stream would otherwise wait for each line in turn. In a dialogue the peer would miss the line.
-    if (number - heard_at_ >= longest_utterance) {
-      prefetch_for_writing(&requests_.at(number + prefetch_distance));
+    if (prefetches || run.count() > longest_utterance) {
+      prefetch_for_writing(&requests_.at(number + prefetch_distance(extent)));
     }
     chain = extent == Run::one ? nullptr : request.next;
-    if (chain == nullptr) {
+    if (chain == nullptr || run.count() == room) {
       break;
     }
   }

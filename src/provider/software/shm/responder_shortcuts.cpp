@@ -20,8 +20,8 @@ template <SendOpcode opcode, Carriage carriage, Run extent>
   }
   do {
     after_acquire(frame);
-    if (load_once(frame->opcode) != static_cast<std::uint8_t>(opcode) ||
-        load_once(frame->carriage) != carriage) [[unlikely]] {
+    // These are not used again, so they need no load_once(), and become one comparison.
+    if (frame->opcode != static_cast<std::uint8_t>(opcode) || frame->carriage != carriage) [[unlikely]] {
       break;
     }
     const std::uint32_t length = load_once(frame->length);

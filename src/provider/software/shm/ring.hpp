@@ -17,6 +17,8 @@ namespace verbena::software::shm {
 /// Small enough that the consumer copies one piece while the producer copies the next.
 inline constexpr std::uint32_t largest_bulk_piece = 32 * 1024;
 
+static_assert(Frame::embedded_bytes == largest_small_copy);
+
 /// Reads a field of a shared frame, in such a way that the compiler does not read it again after its check.
 template <typename Field>
 Field load_once(const Field& field) noexcept {
@@ -72,12 +74,8 @@ class Producer {
   template <Carriage carriage>
   [[gnu::always_inline]] bool load_whole(Frame& frame, std::span<const std::byte> message) noexcept {
     if constexpr (carriage == Carriage::embedded) {
-      if (message.size() > Frame::embedded_bytes) [[unlikely]] {
-        return false;
-      }
-      copy_small(frame.bytes.data(), message.data(), message.size());
       frame.embedded_size = static_cast<std::uint8_t>(message.size());
-      return true;
+      return copy_if_small(frame.bytes.data(), message.data(), message.size());
     } else {
       if (message.size() <= Frame::embedded_bytes || message.size() > largest_bulk_piece) {
         return false;
@@ -198,10 +196,7 @@ class Consumer {
   template <Carriage carriage>
   [[gnu::always_inline]] bool unload_whole(const Frame& frame, std::span<std::byte> message) noexcept {
     if constexpr (carriage == Carriage::embedded) {
-      if (message.size() > Frame::embedded_bytes) [[unlikely]] {
-        return false;
-      }
-      copy_small(message.data(), frame.bytes.data(), message.size());
+      return copy_if_small(message.data(), frame.bytes.data(), message.size());
     } else {
       const Frame::Bulk piece{.end = load_once(frame.bulk.end), .size = load_once(frame.bulk.size)};
       const std::byte* const bytes = find(piece);
@@ -210,8 +205,8 @@ class Consumer {
       }
       copy_bytes(message.data(), bytes, message.size());
       bulk_consumed_ = piece.end;
+      return true;
     }
-    return true;
   }
 
   /// How many frames have been popped since the last receipt.
