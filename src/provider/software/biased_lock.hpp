@@ -60,26 +60,51 @@ template <LockLevel level>
 class BiasedLock : BiasedLockBase {
  public:
   [[gnu::always_inline]] void lock() noexcept {
-    announcement().store(this, std::memory_order_relaxed);
-    compiler_fence();
-    if (owner_.load(std::memory_order_acquire) != this_thread_record.self) [[unlikely]] {
+    if (!lock_as_owner()) [[unlikely]] {
       lock_slowly(level);
     }
   }
 
   [[gnu::always_inline]] void unlock() noexcept {
-    if constexpr (level == LockLevel::connection) {
-      auto& unlocks = this_thread_record.connection_unlocks;
-      unlocks.store(unlocks.load(std::memory_order_relaxed) + 1, std::memory_order_release);
-    }
     const bool held_mutex = holds_mutex_;
-    announcement().store(nullptr, std::memory_order_release);
+    withdraw();
     if (held_mutex) [[unlikely]] {
       unlock_mutex();
     }
   }
 
+  /// Returns `section(arguments...)`, run under the lock. The owner gets a copy of it with no call around it,
+  /// and so has no registers to save.
+  template <typename Section, typename... Arguments>
+  [[gnu::always_inline]] auto hold_for(Section section, Arguments... arguments) noexcept {
+    if (!lock_as_owner()) [[unlikely]] {
+      return hold_slowly_for(section, arguments...);
+    }
+    const auto result = section(arguments...);
+    withdraw();
+    return result;
+  }
+
  private:
+  [[gnu::always_inline]] bool lock_as_owner() noexcept {
+    announcement().store(this, std::memory_order_relaxed);
+    compiler_fence();
+    return owner_.load(std::memory_order_acquire) == this_thread_record.self;
+  }
+  [[gnu::always_inline]] static void withdraw() noexcept {
+    if constexpr (level == LockLevel::connection) {
+      auto& unlocks = this_thread_record.connection_unlocks;
+      unlocks.store(unlocks.load(std::memory_order_relaxed) + 1, std::memory_order_release);
+    }
+    announcement().store(nullptr, std::memory_order_release);
+  }
+  template <typename Section, typename... Arguments>
+  [[gnu::noinline]] auto hold_slowly_for(Section section, Arguments... arguments) noexcept {
+    lock_slowly(level);
+    const auto result = section(arguments...);
+    unlock();
+    return result;
+  }
   static std::atomic<const void*>& announcement() noexcept {
     return this_thread_record.held[static_cast<std::size_t>(level)];
   }

@@ -39,30 +39,37 @@ auto in_a_set(std::array<PolledSet::Seat, 2>& seats) noexcept {
 
 }  // namespace
 
-PostResult Driver::post_sends(const detail::SendWr* chain) noexcept {
+[[gnu::flatten]] PostResult Driver::post_sends(const detail::SendWr* chain, std::uint32_t count) noexcept {
   if (stamp_.is_inherited()) [[unlikely]] {
     return Errc::closed;
   }
-  const Held lock(lock_);
-  note_traffic(true);
-  if (!steady_) [[unlikely]] {
-    return queue_sends(chain, 0);
-  }
-  const Link::Shortcut taken = link_->take_shortcut(chain);
-  if (taken.rest != nullptr || !engine_->is_ready()) [[unlikely]] {
-    return post_the_rest(taken);
-  }
-  return {Errc::none, static_cast<std::uint32_t>(taken.count)};
+  const auto post = [this](const detail::SendWr* requests, std::uint32_t all) -> PostResult {
+    note_traffic(true);
+    if (!steady_) [[unlikely]] {
+      return queue_sends(requests, 0);
+    }
+    const detail::SendWr* const rest = link_->take_shortcut(requests);
+    if (rest != nullptr || !engine_->is_ready()) [[unlikely]] {
+      return post_the_rest(rest, all);
+    }
+    return {Errc::none, all};
+  };
+  return lock_.hold_for(post, chain, count);
 }
 
-PostResult Driver::post_the_rest(Link::Shortcut taken) noexcept {
-  auto accepted = static_cast<std::uint32_t>(taken.count);
-  while (taken.count != 0 && taken.rest != nullptr && engine_->is_ready()) {
-    taken = link_->take_shortcut(taken.rest);
-    accepted += static_cast<std::uint32_t>(taken.count);
+PostResult Driver::post_the_rest(const detail::SendWr* rest, std::uint32_t all) noexcept {
+  const auto accepted = [&] {
+    std::uint32_t count = all;
+    for (const detail::SendWr* request = rest; request != nullptr; request = request->next) {
+      --count;
+    }
+    return count;
+  };
+  for (bool moved = accepted() != 0; moved && rest != nullptr && engine_->is_ready();) {
+    const detail::SendWr* const before = std::exchange(rest, link_->take_shortcut(rest));
+    moved = rest != before;
   }
-  return taken.rest == nullptr && engine_->is_ready() ? PostResult(Errc::none, accepted)
-                                                      : queue_sends(taken.rest, accepted);
+  return rest == nullptr && engine_->is_ready() ? PostResult(Errc::none, all) : queue_sends(rest, accepted());
 }
 
 PostResult Driver::queue_sends(const detail::SendWr* chain, std::uint32_t accepted) noexcept {

@@ -22,7 +22,7 @@ namespace verbena::software {
 /// seat when it goes idle or when a queue is armed.
 class Driver : public Reactor::Client {
  public:
-  PostResult post_sends(const detail::SendWr* chain) noexcept;
+  PostResult post_sends(const detail::SendWr* chain, std::uint32_t count) noexcept;
   PostResult post_receives(const detail::ReceiveWr* chain) noexcept;
   void on_shared_receives_posted() noexcept;
 
@@ -93,7 +93,7 @@ class Driver : public Reactor::Client {
     }
   }
   [[gnu::noinline]] bool poll_slowly(PolledSet::Seat& seat) noexcept;
-  [[gnu::noinline]] PostResult post_the_rest(Link::Shortcut taken) noexcept;
+  [[gnu::noinline]] PostResult post_the_rest(const detail::SendWr* rest, std::uint32_t all) noexcept;
   [[gnu::noinline]] PostResult queue_sends(const detail::SendWr* chain, std::uint32_t accepted) noexcept;
   void serve_descriptor() noexcept;
   void take_seats() noexcept;

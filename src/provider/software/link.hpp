@@ -74,11 +74,6 @@ class Link {
     bool output = false;
   };
 
-  struct Shortcut {
-    const detail::SendWr* rest = nullptr;
-    std::size_t count = 0;  // As wide as a register, so that a call can be passed on as a jump.
-  };
-
   Link() = default;
   Link(const Link&) = delete;
   Link& operator=(const Link&) = delete;
@@ -96,10 +91,10 @@ class Link {
   virtual void reject(const PrivateData& private_data) = 0;
 
   // The data path: called only once established, and until shut_down() or on_ended().
-  /// May carry out requests from the front of a chain at once, through a SendRun, so that they need not
-  /// be queued first. It is called again with the rest, until it takes none. The engine is ready.
-  [[gnu::noinline]] virtual Shortcut take_shortcut(const detail::SendWr* chain) noexcept {
-    return {.rest = chain};
+  /// May carry out requests from the front of a chain at once, through a SendRun, so that they need not be
+  /// queued first. Returns the rest, with which it is called again until it takes none. The engine is ready.
+  [[gnu::noinline]] virtual const detail::SendWr* take_shortcut(const detail::SendWr* chain) noexcept {
+    return chain;
   }
   /// Requests have been posted, and the engine is ready.
   virtual void transmit() = 0;

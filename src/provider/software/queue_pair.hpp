@@ -14,8 +14,8 @@ class QueuePair final : public provider::QueuePair {
       : provider::QueuePair(std::move(setup), next_number()), connection_(std::move(connection)) {}
 
   detail::PostEntry<detail::SendWr> send_entry(std::uint32_t /*longest*/) noexcept override {
-    return {[](void* driver, detail::SendWr* chain, std::uint32_t /*count*/) noexcept {
-              return static_cast<Driver*>(driver)->post_sends(chain);
+    return {[](void* driver, detail::SendWr* chain, std::uint32_t count) noexcept {
+              return static_cast<Driver*>(driver)->post_sends(chain, count);
             },
             static_cast<Driver*>(connection_.get())};
   }

@@ -12,12 +12,12 @@ class Requester {
   Requester(Wire& wire, bool peer_shares_receives) noexcept;
 
   /// Link::take_shortcut().
-  Link::Shortcut take_shortcut(const detail::SendWr* chain) noexcept;
+  const detail::SendWr* take_shortcut(const detail::SendWr* chain) noexcept;
   /// A message has come. If this end spoke last it will probably answer, so the transfer of that frame's line
   /// can start now, and run while the application decides what to say.
   void expect_to_answer() noexcept {
-    if (std::exchange(heard_at_, requests_.produced()) != requests_.produced()) {
-      prefetch_for_writing(&requests_.at(requests_.produced()));
+    if (const std::uint32_t next = requests_.produced(); std::exchange(heard_at_, next) != next) {
+      prefetch_for_writing(&requests_.at(next));
     }
   }
   /// Starts what can be started. Returns whether anything moved.
@@ -51,12 +51,12 @@ class Requester {
   enum class Hold : std::uint8_t { none, ring_full, earlier_requests, own_turn_over };
 
   template <detail::SendOpcode opcode>
-  Link::Shortcut frame_at_once(const detail::SendWr* chain) noexcept;
+  const detail::SendWr* frame_at_once(const detail::SendWr* chain) noexcept;
   template <detail::SendOpcode opcode, Carriage carriage, Run extent>
-  Link::Shortcut frame_at_once(const detail::SendWr* chain) noexcept;
+  const detail::SendWr* frame_at_once(const detail::SendWr* chain) noexcept;
   [[nodiscard]] bool suits_bulk(const detail::SendWr& request) const noexcept;
   template <detail::SendOpcode opcode>
-  Link::Shortcut copy_at_once(const detail::SendWr* request) noexcept;
+  const detail::SendWr* copy_at_once(const detail::SendWr* request) noexcept;
 
   [[gnu::noinline]] bool advance();
   bool start(const Request& request);

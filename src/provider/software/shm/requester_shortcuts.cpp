@@ -21,10 +21,10 @@ inline bool Requester::suits_bulk(const detail::SendWr& request) const noexcept 
 
 /// Sends and writes with immediate that need one frame each go from the caller's memory into the ring.
 template <SendOpcode opcode, Carriage carriage, Run extent>
-[[gnu::noinline]] Link::Shortcut Requester::frame_at_once(const detail::SendWr* chain) noexcept {
+[[gnu::noinline]] const detail::SendWr* Requester::frame_at_once(const detail::SendWr* chain) noexcept {
   SendRun run(engine_);
   if (run.room() == 0 || requests_.room() == 0) [[unlikely]] {
-    return {.rest = chain};
+    return chain;
   }
   const std::uint32_t room = extent == Run::one ? 1 : std::min(run.room(), requests_.room());
   const std::uint32_t first = requests_.produced();
@@ -71,11 +71,12 @@ template <SendOpcode opcode, Carriage carriage, Run extent>
     receives_used_ += run.count();
     wire_.doorbell.ring(Doorbell::frames);
   }
-  return {.rest = chain, .count = run.count()};
+  return chain;
 }
 
 template <SendOpcode opcode>
-[[gnu::always_inline]] inline Link::Shortcut Requester::frame_at_once(const detail::SendWr* chain) noexcept {
+[[gnu::always_inline]] inline const detail::SendWr* Requester::frame_at_once(
+    const detail::SendWr* chain) noexcept {
   if (chain->element_count != 1 || chain->elements->length > Frame::embedded_bytes) {
     return frame_at_once<opcode, Carriage::bulk, Run::many>(chain);
   }
@@ -85,17 +86,17 @@ template <SendOpcode opcode>
 
 /// A write, read or atomic on granted memory, with nothing outstanding, is done when this returns.
 template <SendOpcode opcode>
-[[gnu::noinline]] Link::Shortcut Requester::copy_at_once(const detail::SendWr* request) noexcept {
+[[gnu::noinline]] const detail::SendWr* Requester::copy_at_once(const detail::SendWr* request) noexcept {
   constexpr std::uint32_t largest = 64 * 1024;  // Beyond this the queue's cost does not show.
   SendRun run(engine_);
   if (!ring_is_idle_ || run.room() == 0 || !run.allows<opcode>(*request)) [[unlikely]] {
-    return {.rest = request};
+    return request;
   }
   const std::uint32_t length = request->elements->length;
   const std::uint32_t key = detail::is_atomic(opcode) ? request->atomic.key : request->rdma.key;
   const Grant* grant = wire_.peer_memory.find(opcode, key, request->remote_address, length);
   if (grant == nullptr || length > largest) [[unlikely]] {
-    return {.rest = request};
+    return request;
   }
   std::byte* const local = to_pointer(request->elements->address);
   std::byte* const remote = grant->at(request->remote_address);
@@ -111,13 +112,13 @@ template <SendOpcode opcode>
     }
   });
   if (!intact) [[unlikely]] {
-    return {.rest = request};
+    return request;
   }
   run.finish_with_success(request->id, opcode, length, run.flags_of(*request));
-  return {.rest = request->next, .count = 1};
+  return request->next;
 }
 
-Link::Shortcut Requester::take_shortcut(const detail::SendWr* chain) noexcept {
+const detail::SendWr* Requester::take_shortcut(const detail::SendWr* chain) noexcept {
   if (chain->opcode == SendOpcode::send) [[likely]] {
     return frame_at_once<SendOpcode::send>(chain);
   }

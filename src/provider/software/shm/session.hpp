@@ -22,8 +22,8 @@ class Session final : private FlushGuard {
   Session& operator=(const Session&) = delete;
   ~Session() { wire_.engine.set_flush_guard(nullptr); }
 
-  Link::Shortcut take_shortcut(const detail::SendWr* chain) noexcept {
-    return peer_state_ == EndState::running ? requester_.take_shortcut(chain) : Link::Shortcut{.rest = chain};
+  const detail::SendWr* take_shortcut(const detail::SendWr* chain) noexcept {
+    return peer_state_ == EndState::running ? requester_.take_shortcut(chain) : chain;
   }
   void transmit() {
     requester_.transmit();

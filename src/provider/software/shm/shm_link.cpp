@@ -63,7 +63,7 @@ class ShmLink final : public Link {
     send_message(socket_, Refusal{.introduction = introduce(private_data)});
   }
 
-  [[gnu::flatten]] Shortcut take_shortcut(const detail::SendWr* chain) noexcept override {
+  [[gnu::flatten]] const detail::SendWr* take_shortcut(const detail::SendWr* chain) noexcept override {
     return session_->take_shortcut(chain);
   }
   void transmit() override { session_->transmit(); }
