@@ -56,7 +56,7 @@ class Link {
   void consume(std::uint64_t sequence) const;
 
   /// Waits, in the way that the plan says, for at least one completion. Throws unless all succeeded.
-  std::span<const WorkCompletion> take() {
+  [[gnu::always_inline]] std::span<const WorkCompletion> take() {
     const std::span<const WorkCompletion> completions = plan_.wait == WaitMode::spin ? spin() : wait();
     for (const WorkCompletion& completion : completions) {
       if (!completion.is_success()) [[unlikely]] {
@@ -74,7 +74,7 @@ class Link {
   [[nodiscard]] std::uint64_t offset(std::uint64_t sequence) const {
     return sequence % slots_ * plan_.stride();
   }
-  std::span<const WorkCompletion> spin() {
+  [[gnu::always_inline]] std::span<const WorkCompletion> spin() {
     Deadline deadline{};
     for (std::uint32_t polls = 1; poll_.execute().throw_if_failed() == 0; ++polls) {
       if (polls % (1U << 16U) == 0) [[unlikely]] {

@@ -1,0 +1,238 @@
+// Connections whose ends both poll without a pause. The software device then takes its shortcuts.
+
+#include <algorithm>
+#include <atomic>
+#include <future>
+#include <random>
+#include <thread>
+
+#include "support/verbs/verbs_test.hpp"
+
+namespace verbena::test {
+namespace {
+
+class BusyPolling : public VerbsTest {
+ protected:
+  void SetUp() override {
+    VerbsTest::SetUp();
+    if (!IsSkipped()) {
+      REQUIRE_SOFTWARE_DEVICE();
+    }
+  }
+
+  // Traffic and then a poll hand each end to this thread.
+  void take_over() const {
+    hand_over(client, server);
+    EXPECT_TRUE(drain(client.sends).empty() && drain(server.receives).empty());
+  }
+
+  static WorkCompletion spin_for(const CompletionQueue& queue) {
+    return next_completion(queue, WaitMode::spin);
+  }
+
+  // A good message, and right behind it one whose receive is `faulty`.
+  void expect_second_receive_to_fail(std::size_t size, const ReceiveRequest& faulty,
+                                     CompletionStatus status) {
+    const MemoryRegion inbox = server.memory(size);
+    const MemoryRegion message = client.pattern(size, 1);
+    take_over();
+    server.post({receive(inbox).with_id(1), faulty.with_id(2), receive(inbox).with_id(3)});
+    client.post({send(message), send(message), send(message)});
+    EXPECT_EQ(spin_for(server.receives), succeeded(1));
+    EXPECT_EQ(spin_for(server.receives), failed(2, status));
+    EXPECT_EQ(spin_for(server.receives), flushed(3));
+    EXPECT_TRUE(has_pattern(inbox.bytes(), 1));
+  }
+};
+VERBENA_ON_EVERY_TARGET(BusyPolling);
+
+// Messages in batches, each with its own kind, size, place and pattern.
+class MixedStream {
+ public:
+  static constexpr std::size_t batch = 24;
+
+  MixedStream(Side& from, Side& to)
+      : from_(from), to_(to), sources_(from.memory(batch * stride)), targets_(to.memory(batch * stride)) {}
+
+  void send_batch() {
+    std::vector<SendRequest> chain;
+    const std::size_t largest = std::array<std::size_t, 4>{32, 32, 3000, 40'000}.at(dice_() % 4);
+    const bool uniform = dice_() % 2 == 0;
+    for (Message& message : messages_) {
+      message = {.number = ++sent_,
+                 .kind = uniform && !chain.empty() ? messages_[0].kind : dice_() % 3,
+                 .offset = (chain.size() * stride) + (dice_() % 2 * 16),
+                 .size = dice_() % (largest + 1)};
+      chain.push_back(prepare(message));
+    }
+    chain.back().flags |= SendFlags::signaled;
+    const std::size_t at_once = dice_() % 2 == 0 ? 1 : batch;
+    for (std::size_t first = 0; first < batch; first += at_once) {
+      from_.post(std::span(chain).subspan(first, at_once));
+    }
+  }
+
+  void check_batch() {
+    std::vector<WorkCompletion> arrivals(1 + (dice_() % batch));
+    for (std::size_t next = 0; next < batch;) {
+      const std::uint32_t count = to_.receives.wait(arrivals, patience, WaitMode::spin).throw_if_failed();
+      for (const WorkCompletion& arrival : std::span(arrivals).first(count)) {
+        check(messages_.at(next++), arrival);
+      }
+    }
+    EXPECT_EQ(next_completion(from_.sends, WaitMode::spin), succeeded(sent_));
+  }
+
+  [[nodiscard]] std::uint64_t bytes() const { return bytes_; }
+
+ private:
+  static constexpr std::size_t stride = 40 * kib;
+  static constexpr std::uint64_t plain_send = 0;
+  static constexpr std::uint64_t immediate_write = 2;
+
+  struct Message {
+    std::uint32_t number = 0;
+    std::uint64_t kind = 0;
+    std::size_t offset =
+        0;  // At the target. Some are 16 bytes into a page, as large blocks from malloc() are.
+    std::size_t size = 0;
+  };
+
+  SendRequest prepare(const Message& message) {
+    const std::size_t start = message.offset / stride * stride;
+    fill_pattern(sources_.bytes().subspan(start, message.size), message.number);
+    const Slice source = sources_.slice(start, message.size);
+    to_.post(receive(targets_.slice(message.offset, message.size)).with_id(message.number));
+    SendRequest request = message.kind == immediate_write
+                              ? write(source, targets_.remote().slice(message.offset, message.size))
+                              : send(source);
+    if (message.kind != plain_send) {
+      request.immediate = message.number;
+    }
+    bytes_ += message.size;
+    return (message.size <= 64 && dice_() % 2 == 0 ? request.inlined() : request).with_id(message.number);
+  }
+
+  void check(const Message& message, const WorkCompletion& arrival) const {
+    EXPECT_EQ(arrival, succeeded(message.number));
+    EXPECT_EQ(arrival.opcode(),
+              message.kind == immediate_write ? Opcode::receive_write_immediate : Opcode::receive);
+    EXPECT_EQ(arrival.length(), message.size);
+    EXPECT_EQ(arrival.immediate(), message.kind == plain_send ? std::nullopt : std::optional(message.number));
+    EXPECT_EQ(arrival.queue_pair_number(), to_.queue.number());
+    EXPECT_TRUE(has_pattern(targets_.bytes().subspan(message.offset, message.size), message.number));
+  }
+
+  Side& from_;
+  Side& to_;
+  MemoryRegion sources_;
+  MemoryRegion targets_;
+  std::mt19937_64 dice_{random_seed()};
+  std::array<Message, batch> messages_{};
+  std::uint32_t sent_ = 0;
+  std::uint64_t bytes_ = 0;
+};
+
+TEST_P(BusyPolling, MessagesOfEveryKindAndSizeArriveInOrderAndAreCounted) {
+  for (const Placement placement : placements) {
+    connect(placement);
+    MixedStream stream(client, server);
+    const std::size_t batches = 50 + scaled(100);  // More than one lap of every ring.
+    for (std::size_t count = 0; count < batches && !HasFailure(); ++count) {
+      stream.send_batch();
+      stream.check_batch();
+    }
+    EXPECT_EQ(client.queue.counters().sends_posted, batches * MixedStream::batch);
+    EXPECT_EQ(client.queue.counters().bytes_sent, stream.bytes());
+    EXPECT_EQ(server.queue.counters().bytes_received, stream.bytes());
+    EXPECT_EQ(client.queue.free_send_slots(), client.queue.limits().sends);
+    EXPECT_EQ(server.queue.counters().receives_outstanding, 0U);
+  }
+}
+
+TEST_P(BusyPolling, AShortReceiveFailsAndChangesNothingBeyondIt) {
+  for (const std::size_t size : {8U, 200U}) {
+    connect();
+    const MemoryRegion inbox = server.memory(size);
+    expect_second_receive_to_fail(size, receive(inbox.slice(0, size - 1)),
+                                  CompletionStatus::local_length_error);
+    EXPECT_TRUE(is_zero(inbox.bytes().last(1)));
+  }
+}
+
+TEST_P(BusyPolling, AReceiveStillNeedsLocalWrite) {
+  for (const std::size_t size : {8U, 200U}) {
+    connect();
+    const MemoryRegion inbox = server.memory(size, Access::remote_read);
+    expect_second_receive_to_fail(size, receive(inbox), CompletionStatus::local_protection_error);
+    EXPECT_TRUE(is_zero(inbox.bytes()));
+  }
+}
+
+TEST_P(BusyPolling, AWriteWithImmediatePastItsRegionIsDeniedBehindAGoodOne) {
+  for (const std::size_t size : {8U, 200U}) {
+    connect(Placement::ordinary);
+    const MemoryRegion target = server.memory(2 * size);
+    const MemoryRegion message = client.pattern(size, 1);
+    RemoteBuffer beyond = target.remote();
+    beyond.address += size + 1;
+    take_over();
+    server.post({receive().with_id(1), receive().with_id(2)});
+    client.post(
+        {write(message, target.remote()).with_immediate(1), write(message, beyond).with_immediate(2)});
+    EXPECT_EQ(spin_for(server.receives), succeeded(1));
+    EXPECT_FALSE(spin_for(server.receives).is_success());
+    EXPECT_TRUE(is_zero(target.bytes().last(size)));
+  }
+}
+
+// One poller's completions may come through the queue while another's go past it.
+TEST_P(BusyPolling, SeveralPollersShareAStreamWithoutLossOrRepeatsAndEachSeesItsOrder) {
+  connect();
+  constexpr std::size_t batch = 64;
+  const std::size_t total = batch * scaled(300);
+  const Deadline deadline = Clock::now() + patience;
+  std::atomic<std::size_t> taken = 0;
+  const auto poll_until_done = [&](std::size_t room) {
+    std::vector<std::uint64_t> ids;
+    std::vector<WorkCompletion> arrivals(room);
+    while (taken < total && Clock::now() < deadline) {
+      const std::uint32_t count = server.receives.poll(arrivals).throw_if_failed();
+      std::ranges::transform(std::span(arrivals).first(count), std::back_inserter(ids), &WorkCompletion::id);
+      taken += count;
+      std::this_thread::yield();
+    }
+    return ids;
+  };
+  std::array pollers{std::async(std::launch::async, poll_until_done, 1),
+                     std::async(std::launch::async, poll_until_done, 7)};
+
+  const MemoryRegion inbox = server.memory(8);
+  const MemoryRegion message = client.memory(8);
+  for (std::uint64_t id = 0; id < total && Clock::now() < deadline;) {
+    if (id - taken > batch) {
+      std::this_thread::yield();
+      continue;
+    }
+    server.post(receive(inbox).with_id(id));
+    if (++id % batch == 0) {
+      client.run(send(message));
+    } else {
+      client.post(send(message));
+    }
+  }
+
+  std::vector<std::uint64_t> all;
+  for (auto& poller : pollers) {
+    const std::vector<std::uint64_t> ids = poller.get();
+    EXPECT_TRUE(std::ranges::is_sorted(ids));
+    all.insert(all.end(), ids.begin(), ids.end());
+  }
+  std::ranges::sort(all);
+  EXPECT_EQ(all.size(), total);
+  EXPECT_EQ(std::ranges::adjacent_find(all), all.end());
+  EXPECT_EQ(server.queue.counters().receives_outstanding, 0U);
+}
+
+}  // namespace
+}  // namespace verbena::test
