@@ -94,6 +94,18 @@ bool EndpointCore::start_accept(const ConnectionEvent& request, Plan plan) {
 }
 
 void EndpointCore::handle(const ConnectionEvent& event) {
+  try {
+    react_to(event);
+  } catch (const std::bad_alloc&) {
+    // The event does not come again, and somebody may be waiting for it.
+    fail(base::out_of_memory_error());
+    if (state() == EndpointState::connected) {
+      close_with_error(base::out_of_memory_error());
+    }
+  }
+}
+
+void EndpointCore::react_to(const ConnectionEvent& event) {
   switch (event.type) {
     case EventType::address_resolved:
       set_up();
@@ -229,7 +241,10 @@ void EndpointCore::on_device_event(const ConnectionEvent& event) {
 }
 
 void EndpointCore::on_disconnected(const ConnectionEvent& event) {
-  fail(event.error.value_or(Error(Errc::connection_reset, operation_, "the peer left during the handshake")));
+  if (state() == EndpointState::connecting) {
+    fail(event.error.value_or(
+        Error(Errc::connection_reset, operation_, "the peer left during the handshake")));
+  }
   {
     const auto lock = lock_state();
     if (state_ != EndpointState::connected) {
@@ -284,7 +299,9 @@ Errc EndpointCore::close_with_error(const std::optional<Error>& reason) noexcept
   {
     const std::scoped_lock lock(mutex_);
     if (state_ == EndpointState::connecting) {
-      error_ = reason ? *reason : Error(Errc::closed, operation_, "the endpoint was closed");
+      error_ = reason ? *reason : base::error_from([this] {
+        return Error(Errc::closed, operation_, "the endpoint was closed");
+      });
     } else if (reason) {
       error_ = first_error().value_or(*reason);
     }
@@ -300,6 +317,13 @@ Errc EndpointCore::close_with_error(const std::optional<Error>& reason) noexcept
     group_->remove(key_);
   }
   return result;
+}
+
+void EndpointCore::LastHook::operator()() const {
+  of(*endpoint).group_->dispatch(endpoint, event);
+  if (on_settled) {
+    on_settled(false);
+  }
 }
 
 void EndpointCore::conclude() noexcept {
@@ -318,14 +342,11 @@ void EndpointCore::conclude() noexcept {
     return;
   }
   if (endpoint && id_) {
-    group_->loop().post([group = group_.get(), endpoint,
-                         on_settled = std::exchange(plan_.on_settled, nullptr),
-                         last = was_connected_ ? EventType::disconnected : EventType::connect_error] {
-      group->dispatch(endpoint, last);
-      if (on_settled) {
-        on_settled(false);
-      }
-    });
+    *last_hook_.front().target<LastHook>() = {
+        .endpoint = endpoint,
+        .event = was_connected_ ? EventType::disconnected : EventType::connect_error,
+        .on_settled = std::exchange(plan_.on_settled, nullptr)};
+    group_->loop().post_reserved(std::move(last_hook_));
   }
   group_->loop().notify();
 }

@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <functional>
+#include <list>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -68,11 +69,21 @@ class EndpointCore final : public GroupMember, public std::enable_shared_from_th
   [[nodiscard]] ConnectionId resolved_id(std::string_view operation) const;
 
  private:
+  /// The task that runs an endpoint's last hook. It is made in advance, and filled in at the end.
+  struct LastHook {
+    void operator()() const;
+
+    std::shared_ptr<Endpoint> endpoint{};
+    EventType event = EventType::disconnected;
+    std::function<void(bool connected)> on_settled{};
+  };
+
   [[nodiscard]] std::unique_lock<std::mutex> lock_state() const;
   void require_unused(std::string_view operation) const;
   [[nodiscard]] std::optional<Error> first_error() const;
   void move_to(EndpointState next) noexcept;
 
+  void react_to(const ConnectionEvent& event);
   void set_up();
   void run_set_up(Endpoint& endpoint);
   void on_established(const ConnectionEvent& event);
@@ -110,6 +121,7 @@ class EndpointCore final : public GroupMember, public std::enable_shared_from_th
   std::string operation_;  // "connect to host:7471", for errors.
   Deadline deadline_;
   Plan plan_;
+  std::list<EventLoop::Task> last_hook_{LastHook()};
   PrivateData peer_private_data_;
   std::optional<Error> error_;
 };

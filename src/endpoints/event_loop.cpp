@@ -72,9 +72,15 @@ void EventLoop::watch(int descriptor, Task handler) {
 void EventLoop::unwatch(int descriptor) noexcept { base::control_epoll(epoll_, EPOLL_CTL_DEL, descriptor); }
 
 void EventLoop::post(Task task) {
+  std::list<Task> one;
+  one.push_back(std::move(task));
+  post_reserved(std::move(one));
+}
+
+void EventLoop::post_reserved(std::list<Task> tasks) noexcept {
   const std::scoped_lock lock(mutex_);
   if (!stopping_) {
-    tasks_.push_back(std::move(task));
+    tasks_.splice(tasks_.end(), tasks);
     tasks_ready_.raise();
   }
 }
@@ -147,13 +153,11 @@ void EventLoop::start_thread(std::string name, Task body, const std::vector<unsi
   add_thread(std::move(name), std::move(body), cpus, std::move(keep_alive));
 }
 
-void EventLoop::stop(Task last) {
+void EventLoop::stop(Task last) noexcept {
   const std::scoped_lock lock(mutex_);
   if (!std::exchange(stopping_, true)) {
-    tasks_.emplace_back([this, last = std::move(last)] {
-      finished_ = true;
-      last();
-    });
+    last_ = std::move(last);
+    tasks_.splice(tasks_.end(), finish_);
     tasks_ready_.raise();
   }
 }

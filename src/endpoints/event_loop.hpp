@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <deque>
 #include <functional>
+#include <list>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -47,6 +48,8 @@ class EventLoop {
   void unwatch(int descriptor) noexcept;
   /// Runs `task` after those posted before it. Dropped after stop().
   void post(Task task);
+  /// post() of tasks that have been kept ready, so that it needs no memory.
+  void post_reserved(std::list<Task> tasks) noexcept;
   /// Has arm() cover the queues that report to `channel`.
   void watch_completions(const CompletionChannel& channel);
   /// Has the next arm() arm `queue`, unless forget_queue() comes first.
@@ -58,7 +61,7 @@ class EventLoop {
   void start_thread(std::string name, Task body, const std::vector<unsigned>& cpus,
                     std::shared_ptr<void> keep_alive);
   /// Makes `last` the last task. Only the first call counts.
-  void stop(Task last);
+  void stop(Task last) noexcept;
   /// After stop(): waits for the last task and for every thread but the caller's.
   void join() noexcept;
 
@@ -114,7 +117,12 @@ class EventLoop {
   std::uint64_t generation_ = 0;  // Counts notifications, so that none is lost between a check and a sleep.
   std::optional<Outside> outside_;
   std::deque<Task> handlers_;  // The epoll set points at them.
-  std::deque<Task> tasks_;
+  std::list<Task> tasks_;
+  Task last_;
+  std::list<Task> finish_{[this] {  // For stop(), which must work with no memory left.
+    finished_ = true;
+    last_();
+  }};
   std::thread::id turn_holder_;  // Who is running a round.
   bool has_thread_ = false;
   bool stopping_ = false;

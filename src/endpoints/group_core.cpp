@@ -206,19 +206,19 @@ void GroupCore::dispatch(const std::shared_ptr<Endpoint>& endpoint, EventType ev
 }
 
 void GroupCore::close_members() noexcept {
-  std::vector<std::shared_ptr<GroupMember>> open;
   {
     // With the first lock, no thread is inside create_protection_domain() once the group counts as closed.
     const std::scoped_lock lock(devices_mutex_, members_mutex_);
     closed_ = true;
-    for (const auto& [key, member] : members_) {
-      open.push_back(member.lock());
-    }
   }
-  for (const auto& member : open) {
-    if (member) {
+  // One at a time, since a list of them would need memory. None can join any more.
+  for (std::unique_lock lock(members_mutex_); !members_.empty(); lock.lock()) {
+    const auto [key, weak] = *members_.begin();
+    lock.unlock();
+    if (const auto member = weak.lock()) {
       member->close();
     }
+    remove(key);
   }
   loop_.stop([this] { owner_.load()->on_close(); });
 }

@@ -1,8 +1,8 @@
 #pragma once
 
 #include <atomic>
-#include <deque>
 #include <functional>
+#include <list>
 #include <memory>
 #include <mutex>
 #include <unordered_map>
@@ -50,7 +50,7 @@ class ServerCore final : public GroupMember, public std::enable_shared_from_this
   std::shared_ptr<const ListenOptions> options_;
   std::shared_ptr<const Handler> handler_;
   std::unordered_map<const Endpoint*, std::shared_ptr<Endpoint>> connecting_;
-  std::deque<std::shared_ptr<Endpoint>> ready_;
+  std::list<std::shared_ptr<Endpoint>> ready_;  // An empty deque would allocate, in close().
 };
 
 }  // namespace verbena::detail

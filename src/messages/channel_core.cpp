@@ -196,9 +196,11 @@ void ChannelCore::on_sent(std::uint64_t id) noexcept {
   const bool is_fetch = (id & SendRing::read_tag) != 0;
   if (!sends_->complete(id) || (is_fetch && fetching_.empty())) [[unlikely]] {
     has_lost_its_place_ = true;
-    return fail(Error(Errc::invalid_state, "run a message channel",
-                      fmt::format("request id {} was posted to its queue pair directly", id),
-                      "leave posting to the channel, also in a set-up handler"));
+    return fail(base::error_from([id] {
+      return Error(Errc::invalid_state, "run a message channel",
+                   fmt::format("request id {} was posted to its queue pair directly", id),
+                   "leave posting to the channel, also in a set-up handler");
+    }));
   }
   advanced_ = true;
   if (is_fetch) {
@@ -283,8 +285,8 @@ void ChannelCore::on_failed(const WorkCompletion& completion) noexcept {
   if (!std::exchange(broken_, true) && completion.status() != CompletionStatus::flushed) {
     try {
       completion.throw_if_failed();
-    } catch (const Error& error) {
-      fail(error);
+    } catch (...) {
+      fail(base::current_error("run a message channel"));
     }
   }
 }
@@ -328,7 +330,9 @@ bool ChannelCore::has_loans() noexcept {
 
 void ChannelCore::reject(const char* what_the_peer_did) noexcept {
   has_lost_its_place_ = true;
-  fail(Error(Errc::protocol_error, "receive a message", fmt::format("the peer {}", what_the_peer_did)));
+  fail(base::error_from([=] {
+    return Error(Errc::protocol_error, "receive a message", fmt::format("the peer {}", what_the_peer_did));
+  }));
 }
 
 void ChannelCore::fail(const Error& error) noexcept {

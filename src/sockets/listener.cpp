@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/errors.hpp"
 #include "base/logging.hpp"
 
 namespace verbena::sockets {
@@ -94,7 +95,7 @@ void Listener::answer(const ConnectionEvent& request) {
     ++answered_;
   } catch (...) {
     const Error error = base::current_error(accepting);
-    base::log(LogLevel::warning, "rejected a client of {}: {}", local_.value().to_string(), error.what());
+    base::log(LogLevel::warning, "rejected a client: {}", error.what());
     if (stream) {
       stream->reset();
     }
@@ -109,9 +110,14 @@ void Listener::on_outcome(const std::shared_ptr<Stream>& stream, bool establishe
   Lock lock(mutex_);
   --answered_;
   if (established && is_open()) {
-    established_.push_back(stream);
-    announce();
-    return;
+    try {
+      established_.push_back(stream);
+      announce();
+      return;
+    } catch (const std::bad_alloc&) {
+      failure_ = base::out_of_memory_error();
+      announce();
+    }
   }
   lock.unlock();
   stream->reset();

@@ -106,30 +106,30 @@ void Service::run() noexcept {
 
 void Service::serve_once() {
   constexpr std::size_t first_channel = 2;
-  std::vector<pollfd> watched{{.fd = changed_.descriptor(), .events = POLLIN, .revents = 0},
-                              {.fd = events_.descriptor(), .events = POLLIN, .revents = 0}};
   std::unique_lock lock(mutex_);
-  const std::vector<DeviceShare> shares = shares_;
-  for (const DeviceShare& share : shares) {
-    watched.push_back({.fd = share.channel.descriptor(), .events = POLLIN, .revents = 0});
+  watched_.assign({{.fd = changed_.descriptor(), .events = POLLIN, .revents = 0},
+                   {.fd = events_.descriptor(), .events = POLLIN, .revents = 0}});
+  watched_shares_ = shares_;
+  for (const DeviceShare& share : watched_shares_) {
+    watched_.push_back({.fd = share.channel.descriptor(), .events = POLLIN, .revents = 0});
   }
   const Deadline deadline = std::min(next_tick_, timers_.empty() ? Deadline::max() : timers_.begin()->first);
   asleep_until_ = deadline;
   lock.unlock();
-  base::poll_until(watched, deadline);
+  base::poll_until(watched_, deadline);
   lock.lock();
   asleep_until_ = Deadline::min();
   lock.unlock();
 
-  if (watched[0].revents != 0) {
+  if (watched_[0].revents != 0) {
     changed_.clear();
   }
-  if (watched[1].revents != 0) {
+  if (watched_[1].revents != 0) {
     take_connection_events();
   }
-  for (std::size_t index = 0; index < shares.size(); ++index) {
-    const CompletionChannel& channel = shares[index].channel;
-    if (watched[first_channel + index].revents != 0 && !take_completion_events(channel)) {
+  for (std::size_t index = 0; index < watched_shares_.size(); ++index) {
+    const CompletionChannel& channel = watched_shares_[index].channel;
+    if (watched_[first_channel + index].revents != 0 && !take_completion_events(channel)) {
       const std::scoped_lock relock(mutex_);
       std::erase_if(shares_, [&](const DeviceShare& share) { return share.channel == channel; });
     }
@@ -170,25 +170,23 @@ bool Service::take_completion_events(const CompletionChannel& channel) {
 }
 
 void Service::tick() {
-  std::vector<std::pair<Token, std::shared_ptr<Member>>> due;
-  {
-    const std::scoped_lock lock(mutex_);
-    if (Clock::now() < next_tick_) {
-      return;
-    }
-    due.reserve(ticking_.size());
-    for (const Token token : ticking_) {
-      if (const auto found = members_.find(token); found != members_.end()) {
-        found->second.ticking = false;
-        due.emplace_back(token, found->second.member);
-      }
-    }
-    ticking_.clear();
-    next_tick_ = Deadline::max();
+  std::unique_lock lock(mutex_);
+  if (Clock::now() < next_tick_) {
+    return;
   }
-  for (const auto& [token, member] : due) {
-    if (member->on_tick()) {
-      start_ticks(token);
+  next_tick_ = Deadline::max();
+  // From the back, and in place: those that ask for the next tick meanwhile end up behind `due`.
+  for (std::size_t due = ticking_.size(); due-- > 0;) {
+    const Token token = std::exchange(ticking_[due], ticking_.back());
+    ticking_.pop_back();
+    if (const auto found = members_.find(token); found != members_.end()) {
+      found->second.ticking = false;
+      std::shared_ptr<Member> member = found->second.member;
+      lock.unlock();
+      if (std::exchange(member, nullptr)->on_tick()) {
+        start_ticks(token);
+      }
+      lock.lock();
     }
   }
 }

@@ -74,6 +74,10 @@ class Service {
   EventChannel events_ = EventChannel::create();
   base::Signal changed_;
 
+  // The thread's own. They keep their room, so that it needs no memory to serve the connections that are up.
+  std::vector<pollfd> watched_;
+  std::vector<DeviceShare> watched_shares_;
+
   std::mutex mutex_;
   std::vector<DeviceShare> shares_;
   std::unordered_map<Token, Entry> members_;

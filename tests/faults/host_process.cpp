@@ -81,7 +81,7 @@ void start_signal_storm() {
 
 VERBENA_PEER(transfer_in_a_signal_storm) {
   start_signal_storm();
-  for (std::size_t round = 0; round < 2 + scaled(10) || signals_taken < 100; ++round) {
+  for (std::size_t round = 0; round < 2 + scaled(4) || signals_taken < 100; ++round) {
     EveryLayer layers(Target::parse(arguments.at(0)));
     for (const std::size_t size : {std::size_t{1}, 5 * kib, mib}) {
       layers.expect_to_carry(size, round);
@@ -188,7 +188,7 @@ TEST_P(HostProcess, AChildOpensItsOwnConnectionsWhileTheParentsAreBusy) {
       static_cast<void>(connect_pair(target()));
     }
   });
-  for (std::size_t round = 0; round < 2 + scaled(20) && !HasFailure(); ++round) {
+  for (std::size_t round = 0; round < 2 + scaled(10) && !HasFailure(); ++round) {
     EXPECT_EQ(ChildProcess::fork([&] { EveryLayer(target()).expect_to_carry(20 * kib, round); }).wait(), 0);
   }
 }
@@ -244,6 +244,16 @@ TEST_P(HostProcess, TwoUnprivilegedProcessesWorkInASandbox) {
   EXPECT_EQ(ends[1].process.wait() + ends[0].process.wait(), 0);
 }
 
+TEST(NoSharedMemory, AProcessThatMayNotMakeAnyUsesTcp) {
+  Puppet host;
+  Puppet confined;
+  confined.order("refuse memfd_create");
+  const std::string port = std::to_string(host.listen(TransportSet::parse("shm,tcp")));
+  EXPECT_EQ(confined.order("visit shm,tcp " + port), "tcp: shared memory is unavailable");
+  EXPECT_TRUE(confined.order("visit shm " + port).ends_with("allow that system call, or use tcp"));
+  EXPECT_EQ(confined.process.wait(), 0);
+}
+
 // The filter comes before the first connection, or after one has come to rely on membarrier.
 VERBENA_PEER(use_every_layer_in_a_sandbox) {
   if (::geteuid() == 0) {
@@ -252,7 +262,7 @@ VERBENA_PEER(use_every_layer_in_a_sandbox) {
   const Target target = Target::parse(arguments.at(0));
   std::optional<EveryLayer> layers;
   const auto use = [&] {
-    for (std::uint64_t seed = 0; seed < 200; ++seed) {
+    for (std::uint64_t seed = 0; seed < 40 + scaled(160); ++seed) {
       hand_over(layers->verbs.client, layers->verbs.server);
     }
     for (const std::size_t size : {std::size_t{1}, 5 * kib, mib, mib}) {

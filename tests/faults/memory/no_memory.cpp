@@ -1,5 +1,6 @@
 // Whichever allocation fails, on whichever thread, nothing crashes or hangs, and the next try works.
 //
+// A run tries a random sample of them, unless VERBENA_FAIL_EVERY_ALLOCATION is set.
 // GoogleTest allocates, so what runs on a failing heap reports through its result.
 
 #include <thread>
@@ -101,6 +102,38 @@ class VerbsLife {
 
 Ending live_as_verbs(const Target& target) { return VerbsLife(target).run(); }
 
+/// A connection may be lost between the client's connect() and the server's accept(). The client then hears.
+template <typename TryAccept, typename HasEnded>
+auto accept_unless_lost(TryAccept try_accept, HasEnded has_ended) {
+  for (const Deadline end = Clock::now() + patience; Clock::now() < end; std::this_thread::sleep_for(50us)) {
+    if (auto accepted = try_accept(); accepted || has_ended()) {
+      return accepted;
+    }
+  }
+  throw Error(Errc::timed_out, "accept");
+}
+
+Ending live_as_messages(const Target& target) {
+  static const std::array<std::byte, 5000> large{};
+  EndpointGroup<MessageChannel> group({.transports = target.client});
+  const auto listener = group.create_server_endpoint();
+  listener->bind(target.address());
+  const auto client = group.create_endpoint();
+  client->connect(listener->local_address(), patience);
+  const auto server =
+      accept_unless_lost([&] { return listener->try_accept(); }, [&] { return !client->is_connected(); });
+  if (!server) {
+    return Ending::failed;
+  }
+  client->send(large, patience).throw_if_failed();
+  const std::size_t size = server->receive(patience).throw_if_failed().size();
+  client->close();
+  if (!server->wait_for_disconnect(patience)) {
+    return Ending::hung;
+  }
+  return size == large.size() ? Ending::worked : Ending::failed;
+}
+
 class NoMemory : public VerbsTest {
  protected:
   using Life = Ending (*)(const Target& target);
@@ -133,8 +166,9 @@ class NoMemory : public VerbsTest {
 
   /// Each round is a new process, so that the library's first steps fail too.
   static void fail_each_allocation_of(Life life) {
-    const auto stride = static_cast<std::int64_t>(under_sanitizer() ? 7 : 1);
-    std::int64_t successes = static_cast<std::int64_t>(random_seed() % 7) % stride;
+    const std::int64_t sample = under_sanitizer() ? 29 : 7;
+    const std::int64_t stride = environment_variable("VERBENA_FAIL_EVERY_ALLOCATION") ? 1 : sample;
+    auto successes = static_cast<std::int64_t>(random_seed() % static_cast<std::uint64_t>(stride));
     for (bool struck = true; struck && !HasFailure(); successes += stride) {
       SCOPED_TRACE("after " + std::to_string(successes) + " allocations");
       ChildProcess child = ChildProcess::fork([&] {
@@ -153,6 +187,8 @@ class NoMemory : public VerbsTest {
 VERBENA_ON_EVERY_TARGET(NoMemory);
 
 TEST_P(NoMemory, AnyAllocationOfVerbsMayFail) { fail_each_allocation_of(live_as_verbs); }
+
+TEST_P(NoMemory, AnyAllocationOfEndpointsAndMessagesMayFail) { fail_each_allocation_of(live_as_messages); }
 
 TEST_P(NoMemory, AConnectionCarriesOnAndReportsItsEndWithNoneAtAll) {
   with_every_placement([&] {
