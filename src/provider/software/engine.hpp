@@ -82,6 +82,8 @@ class Engine {
     responses_outstanding_ += detail::has_response(request.opcode()) ? 1U : 0U;
     ++sends_.sent;
   }
+  /// The latest request that was sent has succeeded already, though earlier ones have not.
+  void mark_ahead() noexcept { sends_.mark_ahead(sends_.sent - 1); }
   /// Reports success for every request before `end`, which is at most sent().
   void complete_until(Position end) noexcept;
   /// Fails the queue pair. The request at `position` gets `status`, and all others that are not done are

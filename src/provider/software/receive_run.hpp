@@ -54,6 +54,9 @@ class ReceiveRun {
     return latest_->covers(range.address, range.length);
   }
 
+  /// What opens() last found.
+  [[nodiscard]] const Registration& latest_registration() const noexcept { return *latest_; }
+
   [[gnu::always_inline]] void report(const Arrival& arrival) noexcept {
     detail::Wc& native = detail::Internals::native(*completion_++);
     native.id = receive_++->id;

@@ -25,8 +25,11 @@ class Request {
   std::uint32_t length;
 
   [[nodiscard]] detail::SendOpcode opcode() const noexcept { return detail::SendOpcode{opcode_}; }
-  [[nodiscard]] SendFlags flags() const noexcept { return SendFlags{flags_}; }
+  [[nodiscard]] SendFlags flags() const noexcept { return SendFlags{flags_ & (ahead - 1U)}; }
   [[nodiscard]] bool is(SendFlags flag) const noexcept { return has(flags(), flag); }
+
+  /// Whether it has succeeded, and only waits for those before it to be reported.
+  [[nodiscard]] bool is_ahead() const noexcept { return (flags_ & ahead) != 0; }
 
   /// Of an inline request.
   [[nodiscard]] const std::byte* inline_data() const noexcept {
@@ -46,6 +49,7 @@ class Request {
   friend class SendQueue;
   using Operands = std::array<std::uint64_t, 2>;
   static constexpr std::size_t embedded_bytes = 32;
+  static constexpr std::uint8_t ahead = 0x80;  // Above all SendFlags.
 
   [[nodiscard]] Operands operands() const noexcept { return std::bit_cast<Operands>(elements_[1]); }
 
@@ -84,6 +88,7 @@ class SendQueue {
     return posted - released.load(std::memory_order_relaxed);
   }
 
+  void mark_ahead(Position position) noexcept { slots_[index(position)].flags_ |= Request::ahead; }
   /// The first signaled request from `done` on, or else `end`.
   [[nodiscard]] Position next_signaled(Position end) const noexcept {
     Position position = done;

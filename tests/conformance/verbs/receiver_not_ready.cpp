@@ -37,6 +37,24 @@ TEST_P(ReceiverNotReady, AWaitingSendHoldsBackLaterWrites) {
   }
 }
 
+TEST_P(ReceiverNotReady, AWaitingSendDoesNotHoldBackAnEarlierWrite) {
+  connect();
+  REQUIRE_CAPABILITY(receiver_not_ready_retry);
+  REQUIRE_CAPABILITY(immediate_data);
+  const MemoryRegion place = server.memory(4 * kib);
+  const MemoryRegion data = client.pattern(4 * kib, 1);
+  // Several rounds, since over shm the first ones go before the client has mapped the memory.
+  for (std::size_t round = 0; round < scaled(100); ++round) {
+    server.post(receive());
+    client.post({write(data, place.remote()).with_immediate(1),
+                 write(data, place.remote()).with_id(1).signaled(), send({}).with_id(2).signaled()});
+    ASSERT_EQ(client.next_send(), succeeded(1));
+    server.post(receive());
+    ASSERT_EQ(client.next_send(), succeeded(2));
+    ASSERT_TRUE(server.next_receive().is_success() && server.next_receive().is_success());
+  }
+}
+
 TEST_P(ReceiverNotReady, AWaitingSendDoesNotHoldUpTheOtherDirection) {
   for (const Placement placement : placements) {
     connect(placement);

@@ -33,6 +33,20 @@ class SharedReceives : public VerbsTest {
 };
 VERBENA_ON_EVERY_TARGET(SharedReceives);
 
+TEST_P(SharedReceives, AreNotTakenByOneSidedRequests) {
+  const MemoryRegion source = client.memory(8);
+  for (std::size_t round = 0; round < scaled(20); ++round) {
+    const MemoryRegion place = server.memory(8);  // A new key, whose first use goes through its owner.
+    ASSERT_OK(pool.post_receive(receive().with_id(round)));
+    EXPECT_TRUE(drain(server.receives).empty());
+    client.post(write(source, place.remote()).signaled());
+    EXPECT_TRUE(drain(server.receives).empty());
+    ASSERT_TRUE(client.next_send().is_success());
+    other.client.run(send({}));
+    ASSERT_EQ(other.server.next_receive(), succeeded(round));
+  }
+}
+
 TEST_P(SharedReceives, GoInOrderToWhicheverConnectionNeedsOne) {
   const MemoryRegion inbox = server.memory(4 * 100 * kib);
   for (std::uint64_t id = 0; id < 4; ++id) {

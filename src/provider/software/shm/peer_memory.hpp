@@ -81,28 +81,26 @@ class PeerMemory {
   /// Where a pulled piece is. Its start is null if the arena has gone.
   [[nodiscard]] PeerBlock locate(const Pull& pull) const;
 
-  /// Runs `copy`, which touches `block`. Returns false if the block has gone or the peer has stopped. Neither
-  /// ever comes back.
+  /// Runs `copy`, which touches `block`, so that the peer can tell when this end is out of its memory.
+  /// Returns false if the block has gone or the peer has stopped. Neither ever comes back.
   ///
-  /// A copy that `only_reads` cannot harm the peer, and is checked again afterwards. A write is not: the peer
-  /// may well free the block because it has seen that very write. Instead the peer holds the block back. It
-  /// clears the cell or changes its state, and then reads the marker. We make the marker odd, and then read
-  /// those. All four are sequentially consistent, so a write that starts is one that the peer knows of.
+  /// A copy that `only_reads` is checked again afterwards, since the peer does not hold a block back for it.
+  /// A write is not: the peer may well free the block because it has seen that very write.
+  ///
+  /// The peer clears the cell or changes its state, and then reads the marker. We make the marker odd, and
+  /// then read those. All four are sequentially consistent, so a copy that starts is one that the peer knows
+  /// of. The first store also keeps a read from passing the write before it.
   template <typename Function>
   [[gnu::always_inline]] bool copy(const PeerBlock& block, bool only_reads, Function&& copy) noexcept {
-    if (!only_reads) {
-      marker_->store(++copies_);
-    }
-    const bool open = is_open(block);
-    if (open) [[likely]] {
+    marker_->store(++copies_);
+    bool intact = false;
+    if (is_open(block)) [[likely]] {
       std::forward<Function>(copy)();
-    }
-    if (only_reads) {
       acquire_fence();  // What we read must not be from after the second check.
-      return open && is_open(block);
+      intact = !only_reads || is_open(block);
     }
     marker_->store(++copies_, std::memory_order_release);
-    return open;
+    return intact;
   }
 
   [[nodiscard]] bool peer_is_running() const noexcept { return peer_->state.load() == EndState::running; }

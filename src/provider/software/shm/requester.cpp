@@ -237,6 +237,7 @@ inline bool Requester::run_directly(const Request& request) {
   if (ring_is_idle_) {
     engine_.complete_until(engine_.sent());
   } else {
+    engine_.mark_ahead();
     needs_nudge_ |= request.is(SendFlags::signaled);
   }
   return true;
@@ -289,9 +290,12 @@ bool Requester::transmit() {
 }
 
 void Requester::complete_through(Position end) {
-  // Direct writes that overtook the last frames are done when those are.
   ring_is_idle_ = end == ring_end_;
-  engine_.complete_until(ring_is_idle_ ? engine_.sent() : end);
+  // Direct writes that overtook frames are done when those are.
+  while (end != engine_.sent() && engine_.request(end).is_ahead()) {
+    ++end;
+  }
+  engine_.complete_until(end);
 }
 
 bool Requester::take_responses() {

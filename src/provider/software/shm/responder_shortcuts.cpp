@@ -32,6 +32,10 @@ template <SendOpcode opcode, Carriage carriage, Run extent>
     } else {
       written = {.address = load_once(frame->address), .length = length, .key = load_once(frame->key)};
       target = run.opens(written, Access::remote_write) ? &written : nullptr;
+      if (carriage == Carriage::bulk && (load_once(frame->flags) & Frame::wants_offer) != 0 &&
+          run.latest_registration().allocation != nullptr) {
+        break;  // The general path makes the offer.
+      }
       release_fence();  // As in place_write().
     }
     if (target == nullptr || !requests_.unload_whole<carriage>(*frame, {to_pointer(target->address), length}))
@@ -59,8 +63,8 @@ template <SendOpcode opcode, Carriage carriage, Run extent>
 
 template <SendOpcode opcode>
 [[gnu::always_inline]] inline bool Responder::deliver_at_once(Outlet& outlet) noexcept {
-  if (load_once(requests_.front().carriage) != Carriage::embedded) {
-    return deliver_at_once<opcode, Carriage::bulk, Run::many>(outlet);
+  if (const Carriage carriage = load_once(requests_.front().carriage); carriage != Carriage::embedded) {
+    return carriage == Carriage::bulk && deliver_at_once<opcode, Carriage::bulk, Run::many>(outlet);
   }
   return requests_.has_second_frame() ? deliver_at_once<opcode, Carriage::embedded, Run::many>(outlet)
                                       : deliver_at_once<opcode, Carriage::embedded, Run::one>(outlet);
@@ -74,9 +78,12 @@ bool Responder::deliver_at_once(Outlet& outlet) noexcept {
   if (opcode == SendOpcode::send) [[likely]] {
     return deliver_at_once<SendOpcode::send>(outlet);
   }
-  return opcode == SendOpcode::send_with_immediate
-             ? deliver_at_once<SendOpcode::send_with_immediate>(outlet)
-             : deliver_at_once<SendOpcode::write_with_immediate>(outlet);
+  if (opcode == SendOpcode::send_with_immediate) {
+    return deliver_at_once<SendOpcode::send_with_immediate>(outlet);
+  }
+  // A run claims a shared receive, so none may start for a request that uses no receive.
+  return opcode == SendOpcode::write_with_immediate &&
+         deliver_at_once<SendOpcode::write_with_immediate>(outlet);
 }
 
 }  // namespace verbena::software::shm
