@@ -78,6 +78,21 @@ TEST(KnownAnswers, AnEchoedOfferDoesNotTurnTheExtensionOn) {
   EXPECT_FALSE(settle(Side::initiator, {}, request, reply).extension);
 }
 
+TEST(KnownAnswers, ACreditGoesAloneOnlyIfNoAnswerIsLikelyToCarryIt) {
+  ReceiveCredit credit;
+  EXPECT_TRUE(credit.is_running_low(4));
+  credit.announce(4);
+  credit.on_consumed();
+  EXPECT_FALSE(credit.is_running_low(12)) << "the answer to one message may be about to go";
+  credit.on_consumed();
+  EXPECT_TRUE(credit.is_running_low(12)) << "the peer does not wait for answers";
+  credit.announce(4);
+  credit.on_consumed();
+  credit.announce(4);
+  credit.on_consumed();
+  EXPECT_TRUE(credit.is_running_low(12)) << "the peer has none left";
+}
+
 TEST(KnownAnswers, ADemandThatCrossedItsCreditIsNotRefused) {
   SendCredit sender;
   ReceiveCredit receiver;

@@ -59,10 +59,12 @@ class ReceiveCredit {
   [[nodiscard]] std::uint32_t consumed() const noexcept { return consumed_; }
   /// Whether the peer is stopped until it hears of another receive.
   [[nodiscard]] bool is_demanded() const noexcept { return demanded_; }
-  /// Whether the peer knows of at most half of the receives, if `total` have been posted. Until then a
-  /// credit only rides along with other bytes, so that a ping-pong makes no system call for it.
+  /// Whether a credit is worth a system call of its own, if `total` receives have been posted: the peer knows
+  /// of at most half of them, and either has none left or sends without waiting for answers. Otherwise a
+  /// credit only rides along with other bytes, as it always does in a ping-pong.
   [[nodiscard]] bool is_running_low(std::uint32_t total) const noexcept {
-    return is_ahead(total, granted_) && total - granted_ >= granted_ - consumed_;
+    return is_ahead(total, granted_) && total - granted_ >= granted_ - consumed_ &&
+           (granted_ == consumed_ || consumed_ - consumed_when_told_ > 1);
   }
 
   void on_consumed() noexcept { ++consumed_; }
@@ -70,6 +72,7 @@ class ReceiveCredit {
 
   /// What there is to tell, if the peer may use up `total` receives in all.
   std::optional<Notice> announce(std::uint32_t total) noexcept {
+    consumed_when_told_ = consumed_;
     if (is_ahead(total, granted_)) {
       granted_ = total;
       demanded_ = refused_ = false;
@@ -85,6 +88,7 @@ class ReceiveCredit {
  private:
   std::uint32_t granted_ = 0;
   std::uint32_t consumed_ = 0;
+  std::uint32_t consumed_when_told_ = 0;  // At the latest announce(), even if that had no news.
   bool demanded_ = false;
   bool refused_ = false;
 };

@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <utility>
 
 namespace verbena::software::iwarp {
 
@@ -28,12 +29,18 @@ bool Output::flush() noexcept {
   const std::ptrdiff_t sent = error_ == 0 ? send_batch() : 0;
   if (sent < 0 && errno != EAGAIN && errno != EINTR && errno != ENOBUFS) {
     error_ = errno;
+    // Not every error breaks the socket: an unreadable source does not. This ends the input too.
+    ::shutdown(socket_, SHUT_RDWR);
   }
   begin_ += static_cast<std::size_t>(std::max<std::ptrdiff_t>(sent, 0));
-  blocked_ = begin_ != end_ && error_ == 0;
+  const bool was_blocked = std::exchange(blocked_, begin_ != end_ && error_ == 0);
   if (blocked_) {
     fill_holes();
+    batch_size_ = smallest_batch;
   } else {
+    if (end_ >= batch_size_ && !was_blocked) {
+      batch_size_ = std::min(2 * batch_size_, batch_limit_);
+    }
     begin_ = end_ = 0;
   }
   hole_count_ = 0;

@@ -16,9 +16,7 @@ namespace verbena::software::iwarp {
 /// the application's memory, and the stream can always be finished at the end of an FPDU.
 class Output {
  public:
-  static constexpr std::size_t batch_size = std::size_t{256} << 10U;
-
-  explicit Output(int socket) : socket_(socket), bytes_(batch_size + max_received_fpdu_size + reserve) {}
+  explicit Output(int socket) : socket_(socket), bytes_(largest_batch + max_received_fpdu_size + reserve) {}
 
   [[nodiscard]] bool is_empty() const noexcept { return end_ == 0; }
   /// Whether the socket has refused some of the batch.
@@ -27,7 +25,7 @@ class Output {
   [[nodiscard]] int error() const noexcept { return error_; }
   /// Whether the batch takes another FPDU of any size. A few short ones fit even if it does not.
   [[nodiscard]] bool has_room() const noexcept {
-    return end_ < batch_size && hole_count_ + max_elements <= max_holes && !blocked_ && error_ == 0;
+    return end_ < batch_size_ && hole_count_ + max_elements <= max_holes && !blocked_ && error_ == 0;
   }
 
   /// Where the next bytes go. Write them there, and then commit() them.
@@ -46,9 +44,15 @@ class Output {
   bool flush() noexcept;
   /// From now on each batch begins a TCP segment.
   void keep_batches_apart() noexcept;
+  /// From now on a batch stays in the cache between its CRC and the kernel's copy.
+  void keep_batches_in_cache() noexcept { batch_limit_ = largest_batch / 2; }
   void trim() noexcept;
 
  private:
+  // Large batches cost the kernel less for each byte, but what a socket refuses of one must be copied. So
+  // they grow only while the socket takes them whole.
+  static constexpr std::size_t smallest_batch = std::size_t{256} << 10U;
+  static constexpr std::size_t largest_batch = std::size_t{1} << 20U;
   static constexpr std::size_t max_holes = 96;
   static constexpr std::size_t reserve = 1024;
 
@@ -66,6 +70,8 @@ class Output {
   int error_ = 0;
   bool blocked_ = false;
   LazyArray<std::byte> bytes_;
+  std::size_t batch_size_ = smallest_batch;
+  std::size_t batch_limit_ = largest_batch;
   std::size_t begin_ = 0;
   std::size_t end_ = 0;
   std::size_t hole_count_ = 0;

@@ -10,7 +10,7 @@ using detail::SendOpcode;
 /// Up to here, copying a payload costs less than two more entries in the kernel's gather list.
 constexpr std::uint32_t max_copied_payload = 2048;
 /// Bounds the time for which one call holds the connection's lock.
-constexpr unsigned max_batches = 8;
+constexpr unsigned max_batches = 4;
 
 constexpr bool is_write(SendOpcode opcode) noexcept { return opcode <= SendOpcode::write_with_immediate; }
 

@@ -23,6 +23,8 @@ constexpr auto first_nudge = 50ms;
 constexpr auto last_nudge = 3200ms;
 /// How long a closed connection waits for a peer that neither takes data nor closes too.
 constexpr auto linger = 10s;
+/// How much of that close() waits for. It counts from the disconnect, so a close() long after one is prompt.
+constexpr auto closing_grace = 250ms;
 
 /// The data path, which exists from the end of the handshake until the connection ends.
 struct Stream {
@@ -135,8 +137,9 @@ class TcpLink final : public Link {
   }
 
   [[nodiscard]] Unsettled unsettled() const noexcept override {
-    return output_.is_empty() && unacknowledged_bytes(socket_) <= 1 ? Unsettled::nothing
-                                                                    : Unsettled::data_in_flight;
+    const bool delivered =
+        output_.is_empty() && unacknowledged_bytes(socket_) <= 1;  // The FIN counts as one.
+    return delivered || Clock::now() >= grace_ends_ ? Unsettled::nothing : Unsettled::data_in_flight;
   }
 
  private:
@@ -163,6 +166,9 @@ class TcpLink final : public Link {
                 .peer_retries = outcome.peer_retries,
                 .own_retries = handshake_.parameters().receiver_not_ready_retries},
         input_, output_, outcome.ignored);
+    if (terms.crc) {
+      output_.keep_batches_in_cache();
+    }
     if (!terms.extension) {
       prepare_for_foreign_peer(terms);
     }
@@ -204,6 +210,10 @@ class TcpLink final : public Link {
       return std::nullopt;
     }
     const int number = input_.error() != 0 ? input_.error() : output_.error();
+    if (number == EFAULT || number == ENOMEM) {
+      return Error(Errc::connection_reset, operation(),
+                   "the kernel could not copy a message: " + std::generic_category().message(number));
+    }
     if (number != 0 && number != ECONNRESET && number != EPIPE) {
       return Error(Errc::connection_reset, operation(),
                    "the peer's host no longer answers: " + std::generic_category().message(number));
@@ -252,6 +262,7 @@ class TcpLink final : public Link {
   void start_closing() {
     stream_.reset();
     closing_ = true;
+    grace_ends_ = Clock::now() + closing_grace;
     wind_down();
     start_lingering();
     // A handshake that broke down has no data to protect, and its peer must not tie up a descriptor.
@@ -295,6 +306,7 @@ class TcpLink final : public Link {
   std::optional<Stream> stream_;
   Handshake handshake_;
   std::chrono::milliseconds nudge_ = first_nudge;
+  Deadline grace_ends_ = Deadline::max();
   Deadline linger_deadline_;
   int lingering_bytes_ = 0;
   bool closing_ = false;
