@@ -140,7 +140,7 @@ class CatCommand final : public Command {
  private:
   [[nodiscard]] Socket accept_one(const ConnectionOptions& connection) const {
     ServerSocket server = listen_for_sockets(listen_.value(), connection);
-    announce_listener(listen_.value(), server.local_address().value());
+    announce_listener(listen_.value(), server.local_address());
     return server.accept();
   }
 

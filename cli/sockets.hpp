@@ -3,8 +3,6 @@
 #include "verbena/cm/connection_options.hpp"
 #include "verbena/sockets/server_socket.hpp"
 
-// A socket has one family, while an address that people type may stand for both.
-
 namespace verbena::cli {
 
 /// Listens on the first of `address`'s addresses that works.

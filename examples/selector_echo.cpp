@@ -82,7 +82,7 @@ int main() try {
 
   std::vector<std::future<bool>> clients(client_count);
   for (int number = 0; auto& client : clients) {
-    client = std::async(std::launch::async, comes_back, listener.local_address().value(), ++number);
+    client = std::async(std::launch::async, comes_back, listener.local_address(), ++number);
   }
   serve(listener);
 

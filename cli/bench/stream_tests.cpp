@@ -30,11 +30,11 @@ class MessageStream {
       write_pattern(body(), sent_++);
     }
     message_.front() = static_cast<std::byte>(ask);
-    check_socket(*socket_, socket_->write_all(message_, bench_patience), "send a message");
+    check(socket_->write_all(message_, bench_patience), "send a message");
   }
 
   Ask receive() {
-    check_socket(*socket_, socket_->read_exactly(message_, bench_patience), "receive a message");
+    check(socket_->read_exactly(message_, bench_patience), "receive a message");
     if (payload_ == Payload::rewritten) {
       read_through(body());
     } else if (payload_ == Payload::verified) {
@@ -44,17 +44,23 @@ class MessageStream {
   }
 
   void send_acknowledgement() {
-    check_socket(*socket_, socket_->write_all(std::array{std::byte()}, bench_patience), "acknowledge");
+    check(socket_->write_all(std::array{std::byte()}, bench_patience), "acknowledge");
   }
 
   /// Returns the byte that came, which is zero if all is well.
   std::byte await_acknowledgement() {
     std::byte answer{};
-    check_socket(*socket_, socket_->read_exactly({&answer, 1}, bench_patience), "wait for the server");
+    check(socket_->read_exactly({&answer, 1}, bench_patience), "wait for the server");
     return answer;
   }
 
  private:
+  void check(const IoResult& result, std::string_view operation) const {
+    if (!result) [[unlikely]] {
+      check_socket(*socket_, result, operation);
+    }
+  }
+
   std::span<std::byte> body() { return std::span(message_).subspan(1); }
 
   Socket* socket_;
@@ -69,7 +75,7 @@ class StreamServer final : public PlannedServer<Socket> {
   StreamServer(ServerSocket server, Admission admission)
       : PlannedServer(std::move(admission)), server_(std::move(server)) {}
 
-  [[nodiscard]] SocketAddress address() const override { return server_.local_address().value(); }
+  [[nodiscard]] SocketAddress address() const override { return server_.local_address(); }
 
  private:
   Socket accept(Deadline deadline) override { return server_.accept(deadline); }
@@ -131,7 +137,7 @@ Measurement measure_sockets(const Address& address, const ConnectionOptions& con
           : time_throughput(
                 plan.duration, 1, [&] { stream.send(Ask::nothing); }, [&] { settle(Ask::acknowledge); });
   settle(Ask::finish);
-  result.transport = socket.transport().value();
+  result.transport = socket.transport();
   return result;
 }
 

@@ -91,6 +91,12 @@ class QueuePair : public WorkQueue {
     return send_entry(static_cast<std::uint32_t>(chain.size()));
   }
 
+  /// See verbs::try_write().
+  virtual bool try_write(std::span<const std::byte> /*bytes*/, std::uint64_t /*address*/,
+                         std::uint32_t /*key*/) noexcept {
+    return false;
+  }
+
   [[nodiscard]] virtual QueuePairState state() const noexcept = 0;
   [[nodiscard]] bool is_closed() const noexcept final { return state() == QueuePairState::closed; }
   [[nodiscard]] virtual std::uint32_t free_send_slots() const noexcept = 0;

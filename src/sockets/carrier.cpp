@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "base/errors.hpp"
+#include "verbs/try_write.hpp"
 
 namespace verbena::sockets {
 namespace {
@@ -90,60 +91,77 @@ void Carrier::prepare_methods() {
   receive_ = queue_pair_.prepare_post_receive(std::vector(repost_batch, take_message));
 }
 
-Result Carrier::send(Area payload, const Slot& target, Message message, bool signaled,
-                     std::uint32_t tag) noexcept {
-  const bool has_payload = payload.size != 0;
-  const std::uint16_t requests = iwarp_ && has_payload ? 2 : 1;
-  posted_ += requests;
+void Carrier::allow_placing() noexcept {
+  peer_may_place_ = true;
+  places_ = !iwarp_ && verbs::try_write(queue_pair_, {}, 0, 0);
+}
+
+bool Carrier::try_place(std::span<const std::byte> bytes, const Slot& target) const noexcept {
+  return verbs::try_write(queue_pair_, bytes, target.address, target.key);
+}
+
+Result Carrier::send(std::span<const std::byte> payload, std::uint32_t key, const Slot& target,
+                     Message message, bool signaled, std::uint32_t tag) noexcept {
+  posted_ += iwarp_ && !payload.empty() ? 2U : 1U;
+  if (message.operation() == Operation::data) {
+    data_end_ = posted_;
+  }
   SendFlags last_flags = SendFlags::none;
-  if (signaled || static_cast<std::uint16_t>(posted_ - signaled_) >= send_slots_ / 4) {
+  if (signaled || posted_ - signaled_ >= send_slots_ / 4) {
     signaled_ = posted_;
     last_flags = SendFlags::signaled;
   }
   const std::uint64_t id = (std::uint64_t{posted_} << count_shift) | tag;
-  const SendFlags payload_flags = fits_inline(payload.size) ? SendFlags::inlined : SendFlags::none;
+  const SendFlags payload_flags = fits_inline(payload.size()) ? SendFlags::inlined : SendFlags::none;
 
   const StatefulWorkRequest first = send_.work_request(0);
   const StatefulSge source = first.sge(0);
-  source.set_address(reinterpret_cast<std::uintptr_t>(payload.data));
-  source.set_length(payload.size);
-  source.set_local_key(payload.key);
+  source.set_address(reinterpret_cast<std::uintptr_t>(payload.data()));
+  source.set_length(static_cast<std::uint32_t>(payload.size()));
+  source.set_local_key(key);
   first.rdma().set_remote_address(target.address);
   first.rdma().set_remote_key(target.key);
-  if (!iwarp_) {
-    first.set_element_count(has_payload ? 1 : 0);
-    first.set_flags(payload_flags | last_flags);
-    first.set_immediate(message.word);
-    first.set_id(id);
-    return send_.execute().code();
+  if (iwarp_) [[unlikely]] {
+    first.set_flags(payload_flags);
+    return send_behind_write(message, last_flags, id, !payload.empty());
   }
-  first.set_flags(payload_flags);
-  const StatefulWorkRequest second = send_.work_request(1);
-  second.sge(0).set_address(reinterpret_cast<std::uintptr_t>(&message.word));  // In this host's byte order.
-  second.set_flags(SendFlags::inlined | last_flags);
-  second.set_id(id);
-  return send_.execute(2 - requests, requests).code();
+  first.set_element_count(payload.empty() ? 0 : 1);
+  first.set_flags(payload_flags | last_flags);
+  first.set_immediate(message.word);
+  first.set_id(id);
+  return send_.execute().code();
 }
 
-Carrier::Report Carrier::interpret(const WorkCompletion& completion) noexcept {
-  if (!completion.is_receive()) {
-    completed_ = static_cast<std::uint16_t>(completion.id() >> count_shift);
-    return {.completed_tag = static_cast<std::uint32_t>(completion.id())};
-  }
+Result Carrier::send_behind_write(Message message, SendFlags flags, std::uint64_t id,
+                                  bool has_payload) noexcept {
+  const StatefulWorkRequest second = send_.work_request(1);
+  second.sge(0).set_address(reinterpret_cast<std::uintptr_t>(&message.word));  // In this host's byte order.
+  second.set_flags(SendFlags::inlined | flags);
+  second.set_id(id);
+  return (has_payload ? send_.execute() : send_.execute(1, 1)).code();
+}
+
+std::uint32_t Carrier::on_sent(const WorkCompletion& completion) noexcept {
+  completed_ = static_cast<std::uint32_t>(completion.id() >> count_shift);
+  return static_cast<std::uint32_t>(completion.id());
+}
+
+Carrier::Arrival Carrier::on_received(const WorkCompletion& completion) noexcept {
   ++unposted_;
   Message message{};
-  if (iwarp_) {
-    if (completion.opcode() != Opcode::receive || completion.length() != sizeof message) {
+  if (iwarp_) [[unlikely]] {
+    if (completion.opcode() != Opcode::receive || completion.length() != sizeof message) [[unlikely]] {
       return {.violation = "it sent a message that is not a send of four bytes"};
     }
     std::memcpy(&message, inbox_.data + completion.id(), sizeof message);
     return {.message = message};
   }
-  if (completion.opcode() != Opcode::receive_write_immediate) {
+  if (completion.opcode() != Opcode::receive_write_immediate) [[unlikely]] {
     return {.violation = "it sent a message that is not a write with immediate data"};
   }
   message.word = completion.immediate().value_or(0);
-  if (message.operation() == Operation::data && message.value() != completion.length()) {
+  if (message.operation() == Operation::data && message.value() != completion.length() &&
+      (completion.length() != 0 || !peer_may_place_)) [[unlikely]] {
     return {.violation = "it announced more or fewer bytes than it wrote"};
   }
   return {.message = message};

@@ -1,8 +1,6 @@
 #pragma once
 
-#include <array>
 #include <cstdint>
-#include <optional>
 #include <span>
 
 #include "sockets/options.hpp"
@@ -21,10 +19,9 @@ struct DeviceShare {
 /// own. It keeps count of both queues. Not thread-safe.
 class Carrier {
  public:
-  /// What one completion means. The fields are exclusive.
-  struct Report {
-    std::optional<Message> message{};
-    std::optional<std::uint32_t> completed_tag{};
+  /// What a receive brought. The message counts only if there is no violation.
+  struct Arrival {
+    Message message{};
     Violation violation = nullptr;
   };
 
@@ -39,20 +36,36 @@ class Carrier {
   [[nodiscard]] bool is_iwarp() const noexcept { return iwarp_; }
   /// How many data messages the peer may have under way.
   [[nodiscard]] std::uint16_t credits() const noexcept { return credits_; }
-  [[nodiscard]] bool fits_inline(std::uint32_t size) const noexcept { return size <= inline_size_; }
+  [[nodiscard]] bool fits_inline(std::size_t size) const noexcept { return size <= inline_size_; }
 
   /// Data leaves room for grants, or two peers that both write could wait for each other.
   [[nodiscard]] bool can_send_data() const noexcept { return free_slots() >= 2 + reserved_slots; }
   [[nodiscard]] bool can_send_control() const noexcept { return free_slots() >= 2; }
   /// Whether all that was sent is known to have completed.
   [[nodiscard]] bool is_drained() const noexcept { return posted_ == completed_; }
+  /// The same, of the data messages alone.
+  [[nodiscard]] bool is_data_drained() const noexcept {
+    return data_end_ - completed_ - 1 >= posted_ - completed_;
+  }
 
-  /// Writes `payload`, which may be empty, to `target`, and then delivers `message`. If it is `signaled`, and
-  /// now and then if not, `tag` is reported on completion.
-  Result send(Area payload, const Slot& target, Message message, bool signaled, std::uint32_t tag) noexcept;
-  /// Accounts for a successful completion.
-  Report interpret(const WorkCompletion& completion) noexcept;
+  /// The peer is verbena, so the bytes of a data message may be placed ahead of it, in both directions.
+  void allow_placing() noexcept;
+  /// Whether try_place() can ever succeed.
+  [[nodiscard]] bool can_place() const noexcept { return places_; }
+  /// Copies `bytes` to `target` now, if the connection can. A data message with no payload must follow.
+  [[nodiscard]] bool try_place(std::span<const std::byte> bytes, const Slot& target) const noexcept;
 
+  /// Writes `payload`, which may be empty, to `target`, and then delivers `message`. A payload that fits
+  /// inline needs no `key`. If it is `signaled`, and now and then if not, `tag` is reported on completion.
+  Result send(std::span<const std::byte> payload, std::uint32_t key, const Slot& target, Message message,
+              bool signaled, std::uint32_t tag) noexcept;
+  /// Accounts for a successful send, and returns its tag.
+  std::uint32_t on_sent(const WorkCompletion& completion) noexcept;
+  /// Accounts for a successful receive.
+  Arrival on_received(const WorkCompletion& completion) noexcept;
+
+  /// Whether a moment with nothing else to do is well spent on repost().
+  [[nodiscard]] bool is_repost_worthwhile() const noexcept { return unposted_ >= repost_batch / 2; }
   [[nodiscard]] bool is_repost_due() const noexcept { return unposted_ >= repost_batch; }
   /// Posts the receives that have been used.
   Result repost() noexcept;
@@ -64,19 +77,23 @@ class Carrier {
   static constexpr std::uint32_t spare_receives = repost_batch + 12;
 
   static std::uint32_t credits_for(const ConnectionId& id, const Options& options);
-  [[nodiscard]] std::uint32_t free_slots() const noexcept {
-    return send_slots_ - static_cast<std::uint16_t>(posted_ - completed_);
-  }
+  [[nodiscard]] std::uint32_t free_slots() const noexcept { return send_slots_ - (posted_ - completed_); }
   void prepare_methods();
+  [[gnu::noinline]] Result send_behind_write(Message message, SendFlags flags, std::uint64_t id,
+                                             bool has_payload) noexcept;
 
   bool iwarp_;
+  bool peer_may_place_ = false;
+  bool places_ = false;
   std::uint16_t credits_;
   std::uint32_t send_slots_;
   std::uint32_t receive_slots_;
   std::uint32_t inline_size_ = 0;
-  std::uint16_t posted_ = 0;
-  std::uint16_t signaled_ = 0;
-  std::uint16_t completed_ = 0;
+  // Counts of requests, which wrap.
+  std::uint32_t posted_ = 0;
+  std::uint32_t signaled_ = 0;
+  std::uint32_t completed_ = 0;
+  std::uint32_t data_end_ = 0;  // Through the latest data message.
   std::uint32_t unposted_;
   std::uint32_t next_receive_ = 0;
   Area inbox_;

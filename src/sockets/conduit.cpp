@@ -1,8 +1,8 @@
 #include "sockets/conduit.hpp"
 
 #include <bit>
-#include <cstring>
 
+#include "base/copy.hpp"
 #include "base/errors.hpp"
 #include "base/logging.hpp"
 
@@ -14,6 +14,11 @@ constexpr std::uint32_t small_send_ring = 2 << 10;
 constexpr std::uint32_t table_size = 64;  // A cache line of its own.
 /// Bulk data goes in pieces, so that the peer copies one out while this side copies the next in.
 constexpr std::uint32_t largest_message = 32 << 10;
+/// A peer that copies straight into the receive ring is slowed by lines that are still in this core's cache.
+/// So a stream from it goes round a ring that outgrows the cache, unless the option asks for less than is
+/// usual.
+constexpr std::uint32_t usual_receive_ring = 256 << 10;
+constexpr std::uint32_t streaming_receive_ring = 1 << 20;
 /// Less than this may wait to be merged with later writes.
 constexpr std::uint32_t small_write = 1 << 10;
 
@@ -73,6 +78,9 @@ ConnectionParameters Conduit::parameters() const {
 }
 
 void Conduit::start(const Greeting& peer, bool is_server) noexcept {
+  if (peer.extended) {
+    carrier_.allow_placing();
+  }
   awaits_client_ = is_server && carrier_.is_iwarp();
   protocol_.start(peer, *reinterpret_cast<SlotTable*>(memory_.data()), !carrier_.is_iwarp());
 }
@@ -96,14 +104,13 @@ void Conduit::apply(PollResult polled) noexcept {
     if (violation_ != nullptr) [[unlikely]] {
       return;
     }
-    const Carrier::Report report = carrier_.interpret(completion);
-    if (report.completed_tag) {
-      confirmed_ = *report.completed_tag;
-      ring_.free_until(confirmed_);
+    if (!completion.is_receive()) [[unlikely]] {
+      ring_.free_until(carrier_.on_sent(completion));
       continue;
     }
     stop_awaiting_client();
-    violation_ = report.message ? protocol_.on_message(*report.message) : report.violation;
+    const Carrier::Arrival arrival = carrier_.on_received(completion);
+    violation_ = arrival.violation != nullptr ? arrival.violation : protocol_.on_message(arrival.message);
     if (violation_ != nullptr) [[unlikely]] {
       failure_ = Errc::protocol_error;
     }
@@ -121,27 +128,59 @@ bool Conduit::drain() noexcept {
   }
 }
 
-std::size_t Conduit::take(std::span<std::byte> buffer) noexcept {
-  ReceiveWindow& incoming = protocol_.incoming;
+Conduit::Taken Conduit::take(std::span<std::byte> buffer) noexcept {
+  const std::span<const std::byte> front = protocol_.incoming.front();
+  const std::size_t count = std::min(front.size(), buffer.size());
+  base::copy_bytes(buffer.data(), front.data(), count);
+  return {.count = count, .freed_buffer = protocol_.incoming.consume(count)};
+}
+
+std::size_t Conduit::put(std::span<const std::byte> bytes, bool more_follows) noexcept {
+  has_written_ = true;
+  const bool places = carrier_.can_place() && !carrier_.fits_inline(bytes.size()) &&
+                      (!more_follows || bytes.size() >= small_write);
+  const std::size_t placed = places ? place(bytes) : 0;
+  return placed != 0 ? placed : keep(bytes);
+}
+
+bool Conduit::send_inline(std::span<const std::byte> bytes) noexcept {
+  const auto size = static_cast<std::uint32_t>(bytes.size());
+  if (bytes.empty() || !carrier_.fits_inline(bytes.size()) || has_unsent() || message_room(size) < size)
+      [[unlikely]] {
+    return false;
+  }
+  SendWindow& window = *protocol_.outgoing;
+  check(carrier_.send(bytes, 0, window.next(), Message::of(Operation::data, size), false, ring_.sent()));
+  window.take(size);  // Afterwards, while the message is on its way.
+  has_written_ = true;
+  return true;
+}
+
+/// Copies straight to the peer's buffers, for as long as it has room. That spares the copy to the send ring.
+std::size_t Conduit::place(std::span<const std::byte> bytes) noexcept {
+  SendWindow& window = *protocol_.outgoing;
+  send_data();
   std::size_t count = 0;
-  while (count < buffer.size() && incoming.unread() != 0) {
-    const std::span<const std::byte> front = incoming.front();
-    const std::size_t length = std::min(front.size(), buffer.size() - count);
-    std::memcpy(buffer.data() + count, front.data(), length);
-    incoming.consume(length);
-    count += length;
+  while (count < bytes.size() && !has_unsent()) {
+    const std::size_t left = bytes.size() - count;
+    const auto size = static_cast<std::uint32_t>(std::min<std::size_t>(left, message_room(left)));
+    if (size == 0 || !carrier_.try_place(bytes.subspan(count, size), window.next())) {
+      break;
+    }
+    check(carrier_.send({}, 0, window.take(size), Message::of(Operation::data, size), false, ring_.sent()));
+    count += size;
   }
   return count;
 }
 
-std::size_t Conduit::put(std::span<const std::byte> bytes) noexcept {
+/// Copies to the send ring.
+std::size_t Conduit::keep(std::span<const std::byte> bytes) noexcept {
   if (bytes.size() > ring_.space() && can_grow()) [[unlikely]] {
     large_send_ring_ = try_allocate(send_limit_, Access::none);
     if (large_send_ring_) {
       ring_.move_to(area_of(large_send_ring_, large_send_ring_.local_key()));
     }
   }
-  has_written_ = true;
   std::size_t count = 0;
   while (count < bytes.size() && ring_.space() != 0) {
     if (count != 0) {
@@ -164,20 +203,23 @@ MemoryRegion Conduit::try_allocate(std::uint32_t size, Access access) noexcept {
 
 void Conduit::grow_receive_ring() noexcept {
   if (receive_limit_ > small_receive_ring && !starved_) {
-    large_receive_ring_ = try_allocate(receive_limit_, peer_writes);
+    const bool may_stream = carrier_.can_place() && receive_limit_ >= usual_receive_ring;
+    large_receive_ring_ =
+        try_allocate(std::max(receive_limit_, may_stream ? streaming_receive_ring : 0), peer_writes);
     if (large_receive_ring_) {
-      protocol_.incoming.add_large_ring(area_of(large_receive_ring_, large_receive_ring_.remote_key()));
+      protocol_.incoming.add_large_ring(area_of(large_receive_ring_, large_receive_ring_.remote_key()),
+                                        receive_limit_);
     }
   }
 }
 
-void Conduit::transmit() noexcept {
+void Conduit::do_duties() noexcept {
   ReceiveWindow& incoming = protocol_.incoming;
   while (discarding_ && incoming.unread() != 0) [[unlikely]] {
     incoming.consume(incoming.front().size());
   }
-  if (carrier_.is_repost_due() && !has_failed()) [[unlikely]] {
-    check(carrier_.repost());
+  if (carrier_.is_repost_due()) {
+    repost();
   }
   if (!can_send()) [[unlikely]] {
     return;
@@ -195,20 +237,34 @@ void Conduit::transmit() noexcept {
   }
 }
 
-bool Conduit::is_holding_back() const noexcept {
-  return protocol_.outgoing->is_short_of_credits() && !no_delay_ && to_say_ == Farewell::none &&
-         ring_.unsent() < std::min(small_write, ring_.capacity() / 2);
+void Conduit::repost() noexcept {
+  if (!has_failed()) {
+    check(carrier_.repost());
+  }
+}
+
+std::uint32_t Conduit::message_room(std::size_t waiting) const noexcept {
+  const SendWindow& window = *protocol_.outgoing;
+  const bool holds_back = window.is_short_of_credits() && !no_delay_ && to_say_ == Farewell::none &&
+                          waiting < std::min(small_write, ring_.capacity() / 2);
+  if (!can_send() || !carrier_.can_send_data() || holds_back) [[unlikely]] {
+    return 0;
+  }
+  return std::min(window.room(), largest_message);
 }
 
 void Conduit::send_data() noexcept {
-  SendWindow& window = *protocol_.outgoing;
-  while (has_unsent() && window.room() != 0 && carrier_.can_send_data() && !is_holding_back() && can_send()) {
+  while (has_unsent()) {
+    const std::uint32_t room = message_room(ring_.unsent());
+    if (room == 0) {
+      return;
+    }
     const bool first_in_flight = ring_.in_flight() == 0;
-    const Area payload = ring_.take(std::min(window.room(), largest_message));
+    const Area payload = ring_.take(room);
     // Inline bytes are free once posted, so they need no completion unless others hold the ring before them.
     const bool freed_at_once = first_in_flight && carrier_.fits_inline(payload.size);
-    check(carrier_.send(payload, window.take(payload.size), Message::of(Operation::data, payload.size),
-                        !freed_at_once, ring_.sent()));
+    check(carrier_.send({payload.data, payload.size}, payload.key, protocol_.outgoing->take(payload.size),
+                        Message::of(Operation::data, payload.size), !freed_at_once, ring_.sent()));
     if (freed_at_once) {
       ring_.free_until(ring_.sent());
     }
@@ -217,20 +273,19 @@ void Conduit::send_data() noexcept {
 
 void Conduit::send_grants() noexcept {
   const Greeting& peer = protocol_.peer();
-  check(carrier_.repost());
+  repost();
   while (protocol_.incoming.is_grant_due() && carrier_.can_send_control() && can_send()) {
     const ReceiveWindow::Grant grant = protocol_.incoming.next_grant();
-    Slot slot = grant.slot.value_or(Slot()).in_byte_order(peer.big_endian);
-    const Area payload{.data = reinterpret_cast<std::byte*>(&slot),
-                       .size = grant.slot ? std::uint32_t{sizeof slot} : 0};
+    const Slot slot = grant.slot.value_or(Slot()).in_byte_order(peer.big_endian);
+    const auto payload = std::as_bytes(std::span(&slot, grant.slot ? 1 : 0));
     const Slot target{.address = peer.table.address + (grant.sequence % peer.table.length * sizeof slot),
                       .key = peer.table.key};
-    check(carrier_.send(payload, target, Message::of(Operation::grant, grant.limit), false, ring_.sent()));
+    check(carrier_.send(payload, 0, target, Message::of(Operation::grant, grant.limit), false, ring_.sent()));
   }
 }
 
 void Conduit::send_control(Control control) noexcept {
-  check(carrier_.send({}, protocol_.peer().table, Message::of(control), true, ring_.sent()));
+  check(carrier_.send({}, 0, protocol_.peer().table, Message::of(control), true, ring_.sent()));
 }
 
 // A disconnect of the connection alone may not wake rdma-core's blocking read. To verbena it means a reset.

@@ -18,6 +18,11 @@ class Conduit {
   /// What this side has said, or is to say after its data.
   enum class Farewell : std::uint8_t { none, shutdown, disconnect };
 
+  struct Taken {
+    std::size_t count;
+    bool freed_buffer;  // Then transmit() must follow.
+  };
+
   Conduit(const ConnectionId& id, const DeviceShare& share, const Options& options);
 
   /// For the connect or the accept.
@@ -37,14 +42,34 @@ class Conduit {
   /// Polls and applies until the queue is empty. Returns whether there was anything.
   bool drain() noexcept;
   /// Posts whatever is due and allowed.
-  void transmit() noexcept;
+  void transmit() noexcept {
+    const ReceiveWindow& incoming = protocol_.incoming;
+    if (has_unsent() || carrier_.is_repost_due() || incoming.is_grant_due() || incoming.wants_large_ring() ||
+        to_say_ != said_ || discarding_) [[unlikely]] {
+      do_duties();
+    }
+  }
+  /// Does ahead of time what would otherwise delay a message. For a call that is about to wait.
+  void use_idle_moment() noexcept {
+    if (carrier_.is_repost_worthwhile()) {
+      repost();
+    }
+  }
 
   [[nodiscard]] std::size_t unread() const noexcept { return protocol_.incoming.unread(); }
-  /// Each returns how many bytes it copied. transmit() must follow.
-  std::size_t take(std::span<std::byte> buffer) noexcept;
-  std::size_t put(std::span<const std::byte> bytes) noexcept;
+  /// Copies out unread bytes, as far as they lie together.
+  Taken take(std::span<std::byte> buffer) noexcept;
+  /// Sends all of `bytes` within their request if it can, and else nothing. transmit() must follow.
+  bool send_inline(std::span<const std::byte> bytes) noexcept;
+  /// Sends or keeps some of `bytes`, and returns how many; none only if there is no space(). If
+  /// `more_follows`, a few bytes wait to share its message. transmit() must follow.
+  [[gnu::noinline]] std::size_t put(std::span<const std::byte> bytes, bool more_follows) noexcept;
 
   [[nodiscard]] std::size_t space() const noexcept { return ring_.space(); }
+  /// Whether `size` bytes would have to wait for the peer or for a completion.
+  [[nodiscard]] bool would_hold_up(std::size_t size) const noexcept {
+    return size > std::min(ring_.space(), protocol_.outgoing->room());
+  }
   [[nodiscard]] bool has_unsent() const noexcept { return ring_.unsent() != 0; }
   /// Whether enough is free to be worth waking a writer for.
   [[nodiscard]] bool is_writable() const noexcept {
@@ -64,8 +89,10 @@ class Conduit {
   /// Why it failed, where that is more than the peer going away.
   [[nodiscard]] std::optional<Error> own_error(std::string_view operation) const;
   /// Whether the completions show that all that was written has left, or on an adapter has arrived.
-  [[nodiscard]] bool is_flushed() const noexcept { return !has_unsent() && confirmed_ == ring_.sent(); }
+  [[nodiscard]] bool is_flushed() const noexcept { return !has_unsent() && carrier_.is_data_drained(); }
   [[nodiscard]] bool has_written_nothing() const noexcept { return !has_written_; }
+  /// Whether a completion can come before the peer has the data.
+  [[nodiscard]] bool completes_early() const noexcept { return carrier_.is_iwarp(); }
   [[nodiscard]] bool has_said_disconnect() const noexcept {
     return said_ == Farewell::disconnect && carrier_.is_drained();
   }
@@ -88,7 +115,12 @@ class Conduit {
     return !awaits_client_ && !has_failed() && !protocol_.peer_closed() && said_ != Farewell::disconnect;
   }
   [[nodiscard]] bool can_grow() const noexcept { return ring_.capacity() < send_limit_ && !starved_; }
-  [[nodiscard]] bool is_holding_back() const noexcept;
+  /// The most that the next data message may carry, if `waiting` bytes are to be sent; 0 if it must wait.
+  [[nodiscard]] std::uint32_t message_room(std::size_t waiting) const noexcept;
+  [[gnu::noinline]] void do_duties() noexcept;
+  [[gnu::noinline]] void repost() noexcept;
+  [[gnu::noinline]] std::size_t place(std::span<const std::byte> bytes) noexcept;
+  [[gnu::noinline]] std::size_t keep(std::span<const std::byte> bytes) noexcept;
   MemoryRegion try_allocate(std::uint32_t size, Access access) noexcept;
   void grow_receive_ring() noexcept;
   void check(Result result) noexcept;
@@ -107,7 +139,6 @@ class Conduit {
   Carrier carrier_;
   Protocol protocol_;
   SendRing ring_;
-  std::uint32_t confirmed_ = 0;
   Farewell to_say_ = Farewell::none;
   Farewell said_ = Farewell::none;
   bool no_delay_;

@@ -29,7 +29,7 @@ constexpr std::array<OptionRule, Options::count> option_rules{{
     {"receive_buffer_size", default_buffer, 1, Progress::committed},
     {"reuse_address", 1, 0, Progress::bound},
     {"no_delay", 0, 0, std::nullopt},
-    {"keep_alive", 10'000, 0, Progress::bound},
+    {"keepalive", 10'000, 0, Progress::bound},
     {"linger", 10'000, 0, std::nullopt},
 }};
 
@@ -40,7 +40,7 @@ constexpr std::array<SocketOptionId, Options::count> all_options{SocketOptionId:
                                                                  SocketOptionId::send_buffer_size,
                                                                  SocketOptionId::receive_buffer_size,
                                                                  SocketOptionId::reuse_address,
-                                                                 SocketOptionId::keep_alive,
+                                                                 SocketOptionId::keepalive,
                                                                  SocketOptionId::no_delay,
                                                                  SocketOptionId::linger};
 

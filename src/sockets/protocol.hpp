@@ -23,7 +23,7 @@ class Protocol {
       return "it sent a message after its last";
     }
     switch (message.operation()) {
-      case Operation::data:
+      [[likely]] case Operation::data:
         return incoming.on_data(message.value());  // rdma-core may still send some after its shutdown.
       case Operation::grant:
         return outgoing->on_grant(message.value());

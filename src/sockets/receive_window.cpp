@@ -3,9 +3,15 @@
 #include <utility>
 
 namespace verbena::sockets {
+namespace {
+
+/// With this much unread at once, the peer is taken to be streaming.
+constexpr std::size_t streaming_backlog = 32 << 10;
+
+}  // namespace
 
 ReceiveWindow::ReceiveWindow(Area small_ring, std::uint16_t credits) noexcept
-    : credits_(credits), limit_(credits), rings_{Ring{.area = small_ring}} {
+    : credits_(credits), limit_(credits), rings_{Ring{.area = small_ring, .used_size = small_ring.size}} {
   offer();
 }
 
@@ -20,11 +26,14 @@ Violation ReceiveWindow::on_data(std::uint32_t length) noexcept {
   ++received_;
   unread_ += length;
   fill_offset_ += length;
-  if (length == room) {
+  if (length == room) [[unlikely]] {
     finish_buffer();
   }
-  if (unread_ >= rings_[small].area.size / 4) {
+  if (unread_ >= rings_[small].area.size / 4) [[unlikely]] {
     bulk_until_ = filled_ + slot_count;
+    if (unread_ >= streaming_backlog) {
+      rings_[large].used_size = rings_[large].area.size;
+    }
   }
   return nullptr;
 }
@@ -41,18 +50,20 @@ Violation ReceiveWindow::on_release() noexcept {
 
 void ReceiveWindow::finish_buffer() noexcept { buffer(filled_++).area.size = std::exchange(fill_offset_, 0); }
 
-void ReceiveWindow::retire_buffers() noexcept {
+bool ReceiveWindow::retire_buffers() noexcept {
+  const std::uint64_t before = consumed_;
   while (consumed_ != filled_ && read_offset_ == buffer(consumed_).area.size) {
     --rings_[buffer(consumed_++).ring].halves_in_use;
     read_offset_ = 0;
   }
+  return consumed_ != before;
 }
 
 Slot ReceiveWindow::offer() noexcept {
   const Size size = next_ring();
   Ring& ring = rings_[size];
-  const std::uint32_t half = ring.area.size / 2;
-  const Area area{.data = ring.area.data + (ring.next_half * half), .size = half, .key = ring.area.key};
+  const std::uint32_t start = ring.next_half * (ring.area.size / 2);
+  const Area area{.data = ring.area.data + start, .size = ring.used_size / 2, .key = ring.area.key};
   ring.next_half ^= 1U;
   ++ring.halves_in_use;
   buffer(offered_++) = {.area = area, .ring = size};

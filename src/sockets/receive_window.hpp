@@ -28,8 +28,8 @@ class ReceiveWindow {
   struct Grant {
     std::uint16_t limit;
     std::optional<Slot> slot{};
-    std::uint64_t sequence =
-        0;  // Of the slot. Its place in the peer's table is this modulo the table's size.
+    /// Of the slot. Its place in the peer's table is this modulo the table's size.
+    std::uint64_t sequence = 0;
   };
 
   ReceiveWindow(Area small_ring, std::uint16_t credits) noexcept;
@@ -38,7 +38,7 @@ class ReceiveWindow {
   [[nodiscard]] std::uint16_t credits() const noexcept { return credits_; }
 
   [[nodiscard]] Violation on_data(std::uint32_t length) noexcept;
-  [[nodiscard]] Violation on_release() noexcept;
+  [[nodiscard, gnu::noinline]] Violation on_release() noexcept;
 
   [[nodiscard]] std::size_t unread() const noexcept { return unread_; }
   /// The first unread bytes that lie together.
@@ -46,13 +46,11 @@ class ReceiveWindow {
     const Area& area = buffer(consumed_).area;
     return {area.data + read_offset_, (consumed_ == filled_ ? fill_offset_ : area.size) - read_offset_};
   }
-  /// Marks `length` bytes of front() as read.
-  void consume(std::size_t length) noexcept {
+  /// Marks `length` bytes of front() as read. Returns whether that has freed a buffer.
+  bool consume(std::size_t length) noexcept {
     read_offset_ += static_cast<std::uint32_t>(length);
     unread_ -= length;
-    if (consumed_ != filled_) {
-      retire_buffers();
-    }
+    return consumed_ != filled_ && retire_buffers();
   }
 
   [[nodiscard]] bool is_grant_due() const noexcept {
@@ -63,8 +61,10 @@ class ReceiveWindow {
 
   [[nodiscard]] bool wants_large_ring() const noexcept { return is_bulk() && rings_[large].area.size == 0; }
   [[nodiscard]] bool uses_large_ring() const noexcept { return rings_[large].halves_in_use != 0; }
-  /// Only while it has none.
-  void add_large_ring(Area area) noexcept { rings_[large] = {.area = area}; }
+  /// Only while it has none. Just `usual_size` bytes of it are offered, and so touched, until data streams.
+  void add_large_ring(Area area, std::uint32_t usual_size) noexcept {
+    rings_[large] = {.area = area, .used_size = usual_size};
+  }
   /// Only while it does not use it.
   void remove_large_ring() noexcept {
     rings_[large] = {};
@@ -75,6 +75,7 @@ class ReceiveWindow {
   enum Size : std::uint8_t { small, large };
   struct Ring {
     Area area{};
+    std::uint32_t used_size = 0;
     std::uint8_t halves_in_use = 0;
     std::uint8_t next_half = 0;
   };
@@ -99,7 +100,7 @@ class ReceiveWindow {
   }
   Slot offer() noexcept;
   void finish_buffer() noexcept;
-  void retire_buffers() noexcept;
+  [[gnu::noinline]] bool retire_buffers() noexcept;
 
   // Buffers are counted from the first: consumed_ <= filled_ <= offered_.
   std::uint64_t consumed_ = 0;

@@ -95,6 +95,11 @@ int Selector::descriptor() {
   return sockets::Internals::live<SelectorState>(*this, "get a selector's descriptor").descriptor();
 }
 
+bool Selector::is_open() const noexcept {
+  const auto* state = sockets::Internals::live_or_null<SelectorState>(*this);
+  return state != nullptr && state->is_open();
+}
+
 void Selector::close() noexcept {
   if (auto* state = sockets::Internals::live_or_null<SelectorState>(*this)) {
     state->close();

@@ -75,6 +75,11 @@ SelectionKey SelectorState::handle(std::shared_ptr<KeyState> key) noexcept {
   return wrapped;
 }
 
+bool SelectorState::is_open() const noexcept {
+  const Lock lock(mutex_);
+  return !closed_;
+}
+
 void SelectorState::require_open(std::string_view operation) const {
   if (closed_) {
     throw Error(Errc::closed, operation, "the selector is closed");

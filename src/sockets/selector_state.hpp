@@ -65,6 +65,7 @@ class SelectorState : public std::enable_shared_from_this<SelectorState> {
   void wake_up() noexcept;
   int descriptor();
   void close() noexcept;
+  [[nodiscard]] bool is_open() const noexcept;
   /// For the owner's last call. close() leaves the selected keys, which the caller may be going through.
   void forget_selected() noexcept;
 

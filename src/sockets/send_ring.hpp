@@ -2,9 +2,9 @@
 
 #include <algorithm>
 #include <cstdint>
-#include <cstring>
 #include <span>
 
+#include "base/copy.hpp"
 #include "sockets/receive_window.hpp"
 
 namespace verbena::sockets {
@@ -29,9 +29,9 @@ class SendRing {
     const std::uint32_t start = wrap(send_offset_ + unsent());
     const std::size_t count = std::min<std::size_t>(bytes.size(), space());
     const std::size_t first = std::min<std::size_t>(count, area_.size - start);
-    std::memcpy(area_.data + start, bytes.data(), first);
+    base::copy_bytes(area_.data + start, bytes.data(), first);
     if (first < count) {
-      std::memcpy(area_.data, bytes.data() + first, count - first);
+      base::copy_bytes(area_.data, bytes.data() + first, count - first);
     }
     written_ += static_cast<std::uint32_t>(count);
     return count;

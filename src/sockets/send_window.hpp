@@ -24,6 +24,8 @@ class SendWindow {
   /// Whether so many credits are spent that the peer is bound to send a grant.
   [[nodiscard]] bool is_short_of_credits() const noexcept { return credits_left() < peer_credits_ / 4; }
 
+  /// Where the next bytes go.
+  [[nodiscard]] const Slot& next() const noexcept { return slots_[current_]; }
   /// Spends a credit on `length` bytes, at most room(), and returns where they go.
   Slot take(std::uint32_t length) noexcept {
     ++sent_;
@@ -36,7 +38,7 @@ class SendWindow {
     return std::ranges::max(offered_) > size;
   }
 
-  [[nodiscard]] Violation on_grant(std::uint32_t value) noexcept;
+  [[nodiscard, gnu::noinline]] Violation on_grant(std::uint32_t value) noexcept;
 
  private:
   [[nodiscard]] std::uint16_t credits_left() const noexcept {

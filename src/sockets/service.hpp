@@ -49,7 +49,7 @@ class Service {
   /// A call that is under way may still reach it.
   void leave(Token token) noexcept;
   /// Has on_tick() called every few milliseconds, until that returns false.
-  void start_ticks(Token token) noexcept;
+  [[gnu::noinline]] void start_ticks(Token token) noexcept;
   /// Has on_timer() called once, and replaces an earlier setting.
   void set_timer(Token token, Deadline deadline) noexcept;
 

@@ -15,27 +15,33 @@ using sockets::Stream;
 using Inside = sockets::Internals;
 
 template <typename Owner, typename State>
-Owner open_any(AddressFamily family, TransportSet transports) {
+Owner open_any(std::optional<AddressFamily> family, TransportSet transports) {
   constexpr std::string_view operation = "open a socket";
   const TransportSet allowed = sockets::require_available(transports, operation);
   if (family == AddressFamily::ipv6) {
-    base::open_socket(family, SOCK_DGRAM, "open an IPv6 socket");  // Throws if the kernel has no IPv6.
-  } else if (family != AddressFamily::ipv4) {
+    base::open_socket(*family, SOCK_DGRAM, "open an IPv6 socket");  // Throws if the kernel has no IPv6.
+  } else if (family && family != AddressFamily::ipv4) {
     throw Error(Errc::unsupported, operation, "the address family is neither IPv4 nor IPv6");
   }
   return Inside::wrap<Owner>(base::make_owned<State>(family, allowed, sockets::Options()));
 }
 
-IoResult read_socket(const Socket& socket, std::span<const std::span<std::byte>> buffers, Timeout timeout,
-                     Stream::Amount amount) noexcept {
+template <typename Buffers>
+IoResult read_socket(const Socket& socket, Buffers buffers, Timeout timeout, Stream::Amount amount) noexcept {
   auto* stream = Inside::live_or_null<Stream>(socket);
   return stream != nullptr ? stream->read(buffers, timeout, amount) : Errc::closed;
 }
 
-IoResult write_socket(const Socket& socket, std::span<const std::span<const std::byte>> buffers,
-                      Timeout timeout, Stream::Amount amount) noexcept {
+template <typename Buffers>
+IoResult write_socket(const Socket& socket, Buffers buffers, Timeout timeout,
+                      Stream::Amount amount) noexcept {
   auto* stream = Inside::live_or_null<Stream>(socket);
-  return stream != nullptr ? stream->write(buffers, timeout, amount) : Errc::closed;
+  const IoResult result = stream != nullptr ? stream->write(buffers, timeout, amount) : Errc::closed;
+  return {result.code(), result.count(), detail::IoCall::write};
+}
+
+Stream::Route route_of(const Socket& socket, std::string_view operation) {
+  return Inside::live<Stream>(socket, operation).route(operation);
 }
 
 /// Asks a socket's state, or gives `otherwise` if it has none.
@@ -48,16 +54,16 @@ Answer ask(const BasicSocket& socket, Answer (State::*question)() const,
 
 }  // namespace
 
-Socket open_socket(AddressFamily family, TransportSet transports) {
+Socket open_socket(std::optional<AddressFamily> family, TransportSet transports) {
   return open_any<Socket, Stream>(family, transports);
 }
-SocketChannel open_socket_channel(AddressFamily family, TransportSet transports) {
+SocketChannel open_socket_channel(std::optional<AddressFamily> family, TransportSet transports) {
   return open_any<SocketChannel, Stream>(family, transports);
 }
-ServerSocket open_server_socket(AddressFamily family, TransportSet transports) {
+ServerSocket open_server_socket(std::optional<AddressFamily> family, TransportSet transports) {
   return open_any<ServerSocket, Listener>(family, transports);
 }
-ServerSocketChannel open_server_socket_channel(AddressFamily family, TransportSet transports) {
+ServerSocketChannel open_server_socket_channel(std::optional<AddressFamily> family, TransportSet transports) {
   return open_any<ServerSocketChannel, Listener>(family, transports);
 }
 
@@ -77,8 +83,8 @@ CloseResult BasicSocket::close() noexcept {
 }
 
 bool BasicSocket::is_open() const noexcept { return ask(*this, &SocketState::is_open); }
-std::optional<SocketAddress> BasicSocket::local_address() const {
-  return ask(*this, &SocketState::local_address);
+SocketAddress BasicSocket::local_address() const {
+  return Inside::live<SocketState>(*this, "get a socket's local address").local_address();
 }
 
 void BasicSocket::store_option(SocketOptionId id, std::int64_t value) {
@@ -95,25 +101,25 @@ void Socket::connect(const Address& address, Timeout timeout) {
 }
 
 IoResult Socket::read(std::span<std::byte> buffer, Timeout timeout) noexcept {
-  return read_socket(*this, {&buffer, 1}, timeout, Stream::Amount::some);
+  return read_socket(*this, buffer, timeout, Stream::Amount::some);
 }
 IoResult Socket::read(std::span<const std::span<std::byte>> buffers, Timeout timeout) noexcept {
   return read_socket(*this, buffers, timeout, Stream::Amount::some);
 }
 IoResult Socket::read_exactly(std::span<std::byte> buffer, Timeout timeout) noexcept {
-  return read_socket(*this, {&buffer, 1}, timeout, Stream::Amount::all);
+  return read_socket(*this, buffer, timeout, Stream::Amount::all);
 }
 IoResult Socket::read_exactly(std::span<const std::span<std::byte>> buffers, Timeout timeout) noexcept {
   return read_socket(*this, buffers, timeout, Stream::Amount::all);
 }
 IoResult Socket::write(std::span<const std::byte> bytes, Timeout timeout) noexcept {
-  return write_socket(*this, {&bytes, 1}, timeout, Stream::Amount::some);
+  return write_socket(*this, bytes, timeout, Stream::Amount::some);
 }
 IoResult Socket::write(std::span<const std::span<const std::byte>> buffers, Timeout timeout) noexcept {
   return write_socket(*this, buffers, timeout, Stream::Amount::some);
 }
 IoResult Socket::write_all(std::span<const std::byte> bytes, Timeout timeout) noexcept {
-  return write_socket(*this, {&bytes, 1}, timeout, Stream::Amount::all);
+  return write_socket(*this, bytes, timeout, Stream::Amount::all);
 }
 IoResult Socket::write_all(std::span<const std::span<const std::byte>> buffers, Timeout timeout) noexcept {
   return write_socket(*this, buffers, timeout, Stream::Amount::all);
@@ -126,16 +132,19 @@ std::size_t Socket::available() noexcept {
 
 void Socket::shutdown(Shutdown which) { Inside::live<Stream>(*this, "shut a socket down").shutdown(which); }
 bool Socket::is_connected() const noexcept { return ask(*this, &Stream::is_connected); }
-std::optional<SocketAddress> Socket::remote_address() const { return ask(*this, &Stream::remote_address); }
-std::optional<Transport> Socket::transport() const { return ask(*this, &Stream::transport); }
+SocketAddress Socket::remote_address() const {
+  return route_of(*this, "get a socket's remote address").remote;
+}
+Transport Socket::transport() const { return route_of(*this, "get a socket's transport").transport; }
+std::string Socket::transport_reason() const { return route_of(*this, "get a socket's transport").reason; }
 std::optional<Error> Socket::error() const { return ask(*this, &Stream::error); }
 
 void SocketChannel::set_blocking(bool blocking) {
   Inside::live<Stream>(*this, "change a channel's blocking mode").set_blocking(blocking);
 }
 bool SocketChannel::is_blocking() const noexcept { return ask(*this, &SocketState::is_blocking, true); }
-bool SocketChannel::finish_connect() {
-  return Inside::live<Stream>(*this, "finish connecting").finish_connect();
+bool SocketChannel::finish_connect(Timeout timeout) {
+  return Inside::live<Stream>(*this, "finish connecting").finish_connect(timeout);
 }
 
 std::span<const SocketOptionId> BasicServerSocket::supported_options() noexcept {

@@ -11,6 +11,20 @@ std::string_view name_of(AddressFamily family) { return family == AddressFamily:
 
 }  // namespace
 
+void keep_family(std::vector<SocketAddress>& addresses, std::optional<AddressFamily> family,
+                 std::string_view operation) {
+  if (!family) {
+    return;
+  }
+  const AddressFamily first = addresses.front().family();
+  std::erase_if(addresses, [&](const SocketAddress& candidate) { return candidate.family() != *family; });
+  if (addresses.empty()) {
+    throw Error(Errc::invalid_argument, operation,
+                fmt::format("the address is {}, but the socket is {}", name_of(first), name_of(*family)),
+                "open the socket with the address's family, or with none");
+  }
+}
+
 TransportSet require_available(TransportSet transports, std::string_view operation) {
   const TransportSet allowed = transports.or_default();
   std::optional<Error> missing;
@@ -55,9 +69,12 @@ std::int64_t SocketState::option(SocketOptionId id) const {
   return options_.get(id);
 }
 
-std::optional<SocketAddress> SocketState::local_address() const {
+SocketAddress SocketState::local_address() const {
   const Lock lock(mutex_);
-  return local_;
+  if (!local_) {
+    throw Error(Errc::invalid_state, "get a socket's local address", "it is neither bound nor connected");
+  }
+  return *local_;
 }
 
 void SocketState::set_blocking(bool blocking) {
@@ -70,26 +87,15 @@ void SocketState::set_blocking(bool blocking) {
   blocking_.store(blocking, std::memory_order_relaxed);
 }
 
-std::vector<SocketAddress> SocketState::resolve(const Address& address, Deadline deadline,
-                                                std::string_view operation) const {
-  std::vector<SocketAddress> found = address.resolve(deadline);
-  const AddressFamily first = found.front().family();
-  std::erase_if(found, [&](const SocketAddress& candidate) { return candidate.family() != family_; });
-  if (found.empty()) {
-    throw Error(Errc::invalid_argument, operation,
-                fmt::format("the address is {}, but the socket is {}", name_of(first), name_of(family_)),
-                "open the socket with the address's family");
-  }
-  return found;
-}
-
 std::vector<SocketAddress> SocketState::resolve_local(const Address& address) const {
-  return resolve(address, Clock::now() + local_look_up_time, "bind to " + address.to_string());
+  std::vector<SocketAddress> found = address.resolve(local_look_up_time);
+  keep_family(found, family_, "bind to " + address.to_string());
+  return found;
 }
 
 void SocketState::open_id(std::span<const SocketAddress> local) {
   ConnectionId id(Service::get().events(), {.transports = transports_,
-                                            .keepalive = options_[socket_option::keep_alive],
+                                            .keepalive = options_[socket_option::keepalive],
                                             .reuse_address = options_[socket_option::reuse_address]});
   for (const SocketAddress& candidate : local) {
     try {

@@ -6,6 +6,7 @@
 #include <mutex>
 #include <vector>
 
+#include "sockets/mutex.hpp"
 #include "sockets/options.hpp"
 #include "sockets/service.hpp"
 #include "verbena/sockets/selector.hpp"
@@ -30,7 +31,8 @@ class Watcher {
 /// What streams and listeners share: options, the connection id, and the way to selectors. Thread-safe.
 class SocketState : public Service::Member, public std::enable_shared_from_this<SocketState> {
  public:
-  SocketState(AddressFamily family, TransportSet transports, const Options& options) noexcept
+  /// With no `family`, it takes addresses of both.
+  SocketState(std::optional<AddressFamily> family, TransportSet transports, const Options& options)
       : family_(family), transports_(transports), options_(options) {}
   SocketState(const SocketState&) = delete;
   SocketState& operator=(const SocketState&) = delete;
@@ -42,7 +44,7 @@ class SocketState : public Service::Member, public std::enable_shared_from_this<
 
   void set_option(SocketOptionId id, std::int64_t value);
   [[nodiscard]] std::int64_t option(SocketOptionId id) const;
-  [[nodiscard]] std::optional<SocketAddress> local_address() const;
+  [[nodiscard]] SocketAddress local_address() const;
   void set_blocking(bool blocking);
   [[nodiscard]] bool is_blocking() const noexcept { return blocking_.load(std::memory_order_relaxed); }
 
@@ -55,7 +57,7 @@ class SocketState : public Service::Member, public std::enable_shared_from_this<
   Interest park(const Watcher& watcher, Interest wanted) noexcept;
 
  protected:
-  using Lock = std::unique_lock<std::mutex>;
+  using Lock = std::unique_lock<Mutex>;
 
   // All of these run under the lock.
   [[nodiscard]] virtual std::span<const SocketOptionId> supported_options() const noexcept = 0;
@@ -78,19 +80,18 @@ class SocketState : public Service::Member, public std::enable_shared_from_this<
 
   /// Wakes the threads and selectors that wait for a change. Returns whether there were any.
   bool announce() noexcept { return (sleepers_ != 0 || parked_ != 0) && announce_to_waiters(); }
+  /// Whether a selector relies on being told.
+  [[nodiscard]] bool is_parked() const noexcept { return parked_ != 0; }
   /// Sleeps until announce(), or for no reason. Returns false once the deadline has passed.
-  bool sleep_until(Lock& lock, Deadline deadline) noexcept;
+  [[gnu::noinline]] bool sleep_until(Lock& lock, Deadline deadline) noexcept;
 
   /// The addresses of this socket's family that `address` stands for, and never none. Call it without the
   /// lock.
-  [[nodiscard]] std::vector<SocketAddress> resolve(const Address& address, Deadline deadline,
-                                                   std::string_view operation) const;
-  /// resolve(), with a fixed time for the look-up.
   [[nodiscard]] std::vector<SocketAddress> resolve_local(const Address& address) const;
 
-  const AddressFamily family_;
+  const std::optional<AddressFamily> family_;
   const TransportSet transports_;
-  mutable std::mutex mutex_;
+  mutable Mutex mutex_;
   Options options_;
   ConnectionId id_;
   Service* service_ = nullptr;
@@ -104,7 +105,7 @@ class SocketState : public Service::Member, public std::enable_shared_from_this<
   };
 
   void require_supported(SocketOptionId id, std::string_view verb) const;
-  bool announce_to_waiters() noexcept;
+  [[gnu::noinline]] bool announce_to_waiters() noexcept;
   void set_parked(Watch& watch, Interest interests) noexcept;
 
   base::ProcessStamp stamp_;
@@ -112,7 +113,7 @@ class SocketState : public Service::Member, public std::enable_shared_from_this<
   std::atomic<bool> blocking_ = true;
   std::uint32_t sleepers_ = 0;
   std::uint32_t parked_ = 0;
-  std::condition_variable changed_;
+  std::condition_variable_any changed_;
   std::vector<Watch> watches_;
 };
 
@@ -150,6 +151,11 @@ struct Internals {
     return owner;
   }
 };
+
+/// Drops the `addresses` that are not of `family`, if there is one. Throws Errc::invalid_argument if none is
+/// left.
+void keep_family(std::vector<SocketAddress>& addresses, std::optional<AddressFamily> family,
+                 std::string_view operation);
 
 /// `transports` or the default. Throws Errc::unsupported if none of them is available.
 TransportSet require_available(TransportSet transports, std::string_view operation);

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "sockets/conduit.hpp"
+#include "sockets/remainder.hpp"
 #include "sockets/socket_state.hpp"
 
 namespace verbena::sockets {
@@ -17,23 +18,30 @@ namespace verbena::sockets {
 /// - A call that must wait becomes the leader, and waits on the queue without the lock. Other calls leave the
 ///   queue to it, and sleep until it announces a change.
 /// - Between calls the service ticks. When a tick finds that nobody has polled, it arms the queue, and drives
-/// the
-///   connection on each event until a call comes again.
+///   the connection on each event until a call comes again.
 class Stream final : public SocketState {
  public:
   /// How much a read or write must move before it returns.
   enum class Amount : std::uint8_t { some, all };
   /// Told, without the stream's lock, whether an answered request became a connection.
   using OutcomeHandler = std::function<void(const std::shared_ptr<Stream>&, bool established)>;
+  struct Route {
+    SocketAddress remote;
+    Transport transport;
+    std::string reason;
+  };
 
   using SocketState::SocketState;
 
   void bind(const Address& address);
   void connect(const Address& address, Timeout timeout);
-  bool finish_connect();
+  bool finish_connect(Timeout timeout);
   /// Accepts the request of `event`.
   void answer(const ConnectionEvent& event, OutcomeHandler on_outcome);
 
+  // Latency depends on the forms with one buffer, so all that they call is inlined, unless it is marked.
+  [[gnu::flatten]] IoResult read(std::span<std::byte> buffer, Timeout timeout, Amount amount) noexcept;
+  [[gnu::flatten]] IoResult write(std::span<const std::byte> bytes, Timeout timeout, Amount amount) noexcept;
   IoResult read(std::span<const std::span<std::byte>> buffers, Timeout timeout, Amount amount) noexcept;
   IoResult write(std::span<const std::span<const std::byte>> buffers, Timeout timeout,
                  Amount amount) noexcept;
@@ -44,8 +52,8 @@ class Stream final : public SocketState {
   void reset() noexcept;
 
   [[nodiscard]] bool is_connected() const noexcept;
-  [[nodiscard]] std::optional<SocketAddress> remote_address() const;
-  [[nodiscard]] std::optional<Transport> transport() const;
+  /// Throws Errc::not_connected if it never has connected.
+  [[nodiscard]] Route route(std::string_view operation) const;
   [[nodiscard]] std::optional<Error> error() const;
 
  private:
@@ -69,7 +77,7 @@ class Stream final : public SocketState {
   [[nodiscard]] Progress progress() const noexcept override;
   void on_option_changed() noexcept override;
   [[nodiscard]] Interest readiness() const noexcept override;
-  void drive() noexcept override;
+  [[gnu::noinline]] void drive() noexcept override;
   void hand_over() noexcept override;
 
   void on_connection_event(const ConnectionEvent& event) override;
@@ -82,18 +90,23 @@ class Stream final : public SocketState {
   void continue_connecting(const ConnectionEvent& event);
   void make_conduit();
   void fail_to_connect(const Error& error);
-  bool await_connection(Lock& lock);
+  bool await_connection(Lock& lock, Deadline deadline);
 
   // Progress.
   [[nodiscard]] bool has_connected() const noexcept {
     return phase_ == Phase::connected || phase_ == Phase::ended;
   }
   [[nodiscard]] bool can_poll() const noexcept { return phase_ == Phase::connected && !has_leader_; }
-  [[nodiscard]] Errc error_code() const noexcept;
-  [[nodiscard]] Errc why_unconnected() const noexcept;
+  [[nodiscard, gnu::noinline]] Errc error_code() const noexcept;
+  [[nodiscard, gnu::noinline]] Errc why_unconnected() const noexcept;
   /// What a read that finds nothing, or any write, fails with; Errc::none if it may wait.
   [[nodiscard]] Errc read_obstacle() const noexcept;
   [[nodiscard]] Errc write_obstacle() const noexcept;
+  IoResult read_into(Remainder<std::byte> rest, Timeout timeout, Amount amount) noexcept;
+  [[gnu::noinline]] IoResult write_from(Lock& lock, Remainder<const std::byte> rest, Timeout timeout,
+                                        Amount amount) noexcept;
+  /// Copies out unread bytes, and returns how many.
+  std::size_t take(std::span<std::byte> buffer) noexcept;
   /// Waits for something to change. Returns false if the time is up.
   bool await_change(Lock& lock, Wait& wait) noexcept;
   void lead(Lock& lock, Timeout timeout) noexcept;
@@ -101,16 +114,18 @@ class Stream final : public SocketState {
   /// any.
   bool settle() noexcept;
   void note_polling() noexcept;
-  void plan_trimming() noexcept;
+  [[gnu::noinline]] void plan_trimming() noexcept;
   /// Has on_timer() called at `deadline`, or sooner if a silent client must be given up on.
   void set_timer(Deadline deadline) noexcept;
 
   // Ending.
   [[nodiscard]] bool is_over() const noexcept;
-  void end_connection() noexcept;
+  [[gnu::noinline]] void end_connection() noexcept;
+  void take_link_down() noexcept;
   [[nodiscard]] Errc delivery() const noexcept;
   void begin_closing() noexcept;
   void break_off() noexcept;
+  void finish_closing(Lock& lock) noexcept;
 
   Phase phase_ = Phase::fresh;
   bool has_leader_ = false;
@@ -128,8 +143,7 @@ class Stream final : public SocketState {
   std::unique_ptr<Conduit> conduit_;
 
   std::optional<Error> error_;
-  std::optional<SocketAddress> remote_;
-  std::optional<Transport> transport_;
+  std::optional<Route> route_;
   std::vector<SocketAddress> source_;  // What bind() took, if anything.
   std::vector<SocketAddress> untried_;
   std::string connect_operation_;

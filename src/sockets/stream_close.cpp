@@ -4,6 +4,12 @@
 #include "sockets/stream.hpp"
 
 namespace verbena::sockets {
+namespace {
+
+/// This long after a disconnect, closing a connection id no longer waits for anything.
+constexpr std::chrono::milliseconds time_to_wind_down{300};
+
+}  // namespace
 
 void Stream::shutdown(Shutdown which) {
   constexpr std::string_view operation = "shut a socket down";
@@ -27,14 +33,25 @@ void Stream::shutdown(Shutdown which) {
 }
 
 bool Stream::is_over() const noexcept {
-  if (link_down_ || breaking_off_ || conduit_->has_failed()) {
+  if (link_down_ || breaking_off_ || conduit_->has_failed()) [[unlikely]] {
     return true;
   }
   const bool confirms = conduit_->confirms_by_disconnecting();
-  if (conduit_->protocol().peer_closed()) {
+  if (conduit_->protocol().peer_closed()) [[unlikely]] {
     return confirms || !is_open();
   }
   return conduit_->has_said_disconnect() && !confirms;
+}
+
+// Where data can still be on its way, closing the id waits for that, and this may be the service's thread or
+// a call that must not block. So the id is only disconnected, and is closed by a timer or a blocking close().
+void Stream::take_link_down() noexcept {
+  if (conduit_->completes_early()) {
+    id_.disconnect();
+    service_->set_timer(token_, Clock::now() + time_to_wind_down);
+  } else {
+    close_id();
+  }
 }
 
 void Stream::end_connection() noexcept {
@@ -43,9 +60,9 @@ void Stream::end_connection() noexcept {
     return;
   }
   conduit_->drain();
-  close_id();
-  conduit_->drain();  // With the queue pair closed, this is the last.
-  const std::string operation = "exchange data with " + remote_.value().to_string();
+  take_link_down();
+  conduit_->drain();  // With the link down, this is the last.
+  const std::string operation = "exchange data with " + route_.value().remote.to_string();
   const std::optional<Error> error = conduit_->own_error(operation);
   phase_ = Phase::ended;
 
@@ -63,7 +80,7 @@ void Stream::end_connection() noexcept {
   close_result_ = delivery();
   if (close_result_ != Errc::none) {
     base::log(LogLevel::warning, "closed the socket to {} before the peer had all data",
-              remote_.value().to_string());
+              route_.value().remote.to_string());
   }
   conduit_.reset();
   phase_ = Phase::released;
@@ -86,8 +103,11 @@ Errc Stream::delivery() const noexcept {
 void Stream::begin_closing() noexcept {
   mark_closed();
   if (phase_ != Phase::connected) {
-    close_result_ = phase_ == Phase::ended ? delivery() : Errc::none;
-    close_id();
+    if (phase_ == Phase::ended) {
+      close_result_ = delivery();
+    } else {
+      close_id();
+    }
     conduit_.reset();
     phase_ = Phase::released;
     return;
@@ -125,13 +145,23 @@ Result Stream::close() noexcept {
     }
     return close_result_;
   }
+  finish_closing(lock);
+  return close_result_;
+}
+
+void Stream::finish_closing(Lock& lock) noexcept {
   for (Wait wait{deadline_}; phase_ == Phase::connected && await_change(lock, wait);) {
   }
   break_off();
   while (phase_ == Phase::connected) {
     sleep_until(lock, Deadline::max());  // For the leader, which has been interrupted.
   }
-  return close_result_;
+  // Without the lock, since the service would wait at it, and all other sockets behind the service.
+  const ConnectionId id = id_;
+  lock.unlock();
+  id.close();
+  lock.lock();
+  close_id();
 }
 
 void Stream::reset() noexcept {

@@ -29,13 +29,14 @@ void Stream::bind(const Address& address) {
 void Stream::connect(const Address& address, Timeout timeout) {
   const Deadline deadline = timeout.deadline();
   const std::string operation = "connect to " + address.to_string();
-  std::vector<SocketAddress> candidates = resolve(address, deadline, operation);
+  std::vector<SocketAddress> candidates = address.resolve(deadline);
   Lock lock(mutex_);
   require_open(operation);
   if (phase_ > Phase::bound) {
     throw Error(Errc::invalid_state, operation, "connect() has been called on this socket before",
                 "open a new socket");
   }
+  keep_family(candidates, source_.empty() ? family_ : source_.front().family(), operation);
   std::ranges::reverse(candidates);
   untried_ = std::move(candidates);
   connect_operation_ = operation;
@@ -47,7 +48,7 @@ void Stream::connect(const Address& address, Timeout timeout) {
     throw Error(error_.value());
   }
   if (is_blocking()) {
-    await_connection(lock);
+    await_connection(lock, Deadline::max());  // The connection id keeps the deadline.
   }
 }
 
@@ -63,18 +64,21 @@ void Stream::try_next_address() {
   id_.resolve_address(destination, deadline_);
 }
 
-bool Stream::finish_connect() {
+bool Stream::finish_connect(Timeout timeout) {
+  const Deadline deadline = is_blocking() ? timeout.deadline() : Deadline::min();
   Lock lock(mutex_);
   require_open("finish connecting");
   if (phase_ < Phase::connecting) {
     throw Error(Errc::invalid_state, "finish connecting", "connect() has not been called");
   }
-  return (is_blocking() || phase_ != Phase::connecting) && await_connection(lock);
+  return await_connection(lock, deadline);
 }
 
-bool Stream::await_connection(Lock& lock) {
+bool Stream::await_connection(Lock& lock, Deadline deadline) {
   while (phase_ == Phase::connecting) {
-    sleep_until(lock, Deadline::max());  // The connection id keeps the deadline.
+    if (!sleep_until(lock, deadline)) {
+      return false;
+    }
   }
   require_open(connect_operation_);
   if (phase_ == Phase::failed) {
@@ -138,8 +142,7 @@ void Stream::continue_connecting(const ConnectionEvent& event) {
                       client_greeting_.has_value());
       set_timer(Deadline::max());
       local_ = id_.local_address();
-      remote_ = id_.remote_address();
-      transport_ = id_.transport();
+      route_ = {id_.remote_address().value(), id_.transport().value(), id_.transport_reason()};
       phase_ = Phase::connected;
       hand_over();
       announce();
@@ -151,7 +154,9 @@ void Stream::continue_connecting(const ConnectionEvent& event) {
     default:
       break;
   }
-  if (!untried_.empty() && Clock::now() < deadline_) {
+  // A listener that rejects has been found, so no other address is tried.
+  const bool rejected = event.error && event.error->code() == Errc::rejected;
+  if (!rejected && !untried_.empty() && Clock::now() < deadline_) {
     try_next_address();
     return;
   }
@@ -178,14 +183,12 @@ bool Stream::is_connected() const noexcept {
   return is_open() && has_connected();
 }
 
-std::optional<SocketAddress> Stream::remote_address() const {
+Stream::Route Stream::route(std::string_view operation) const {
   const Lock lock(mutex_);
-  return remote_;
-}
-
-std::optional<Transport> Stream::transport() const {
-  const Lock lock(mutex_);
-  return transport_;
+  if (!route_) {
+    throw Error(Errc::not_connected, operation);
+  }
+  return *route_;
 }
 
 std::optional<Error> Stream::error() const {

@@ -12,42 +12,6 @@ constexpr std::chrono::milliseconds idle_before_trimming{500};
 /// How long a server waits for the client to speak first. rdma-core's is silent until its first call.
 constexpr std::chrono::milliseconds patience_for_client{500};
 
-/// The part of a list of buffers that a call has yet to fill or send.
-template <typename Byte>
-class Remainder {
- public:
-  explicit Remainder(std::span<const std::span<Byte>> buffers) noexcept : rest_(buffers) { skip_empty(); }
-
-  [[nodiscard]] bool empty() const noexcept { return front_.empty(); }
-  [[nodiscard]] std::size_t front_size() const noexcept { return front_.size(); }
-  [[nodiscard]] std::size_t done() const noexcept { return done_; }
-
-  /// Offers each buffer to `move`, until that takes only a part of one.
-  template <typename Move>
-  void feed(Move move) noexcept {
-    while (!empty()) {
-      const std::size_t moved = move(front_);
-      done_ += moved;
-      front_ = front_.subspan(moved);
-      if (!front_.empty()) {
-        return;
-      }
-      skip_empty();
-    }
-  }
-
- private:
-  void skip_empty() noexcept {
-    for (; front_.empty() && !rest_.empty(); rest_ = rest_.subspan(1)) {
-      front_ = rest_.front();
-    }
-  }
-
-  std::span<const std::span<Byte>> rest_;
-  std::span<Byte> front_;
-  std::size_t done_ = 0;
-};
-
 }  // namespace
 
 Errc Stream::error_code() const noexcept {
@@ -82,22 +46,37 @@ Errc Stream::write_obstacle() const noexcept {
   return phase_ == Phase::ended ? error_code() : Errc::none;
 }
 
+std::size_t Stream::take(std::span<std::byte> buffer) noexcept {
+  std::size_t count = 0;
+  while (count < buffer.size() && conduit_->unread() != 0) {
+    const Conduit::Taken taken = conduit_->take(buffer.subspan(count));
+    count += taken.count;
+    if (taken.freed_buffer) [[unlikely]] {
+      settle();  // The peer fills that buffer again while this side copies from the next.
+    }
+  }
+  return count;
+}
+
+IoResult Stream::read(std::span<std::byte> buffer, Timeout timeout, Amount amount) noexcept {
+  return read_into(Remainder(buffer), timeout, amount);
+}
+
 IoResult Stream::read(std::span<const std::span<std::byte>> buffers, Timeout timeout,
                       Amount amount) noexcept {
+  return read_into(Remainder<std::byte>(buffers), timeout, amount);
+}
+
+IoResult Stream::read_into(Remainder<std::byte> rest, Timeout timeout, Amount amount) noexcept {
   const bool blocking = is_blocking();
   Wait wait{blocking ? timeout : Clock::duration::zero()};
-  Remainder<std::byte> rest(buffers);
   Lock lock(mutex_);
   while (is_open() && has_connected()) {
     if (conduit_->unread() != 0 && !input_shut_) {
-      rest.feed([&](std::span<std::byte> buffer) { return conduit_->take(buffer); });
-      settle();
+      rest.feed([&](std::span<std::byte> buffer) { return take(buffer); });
     }
     if (rest.empty() || (amount == Amount::some && rest.done() != 0)) {
       return {Errc::none, rest.done()};
-    }
-    if (conduit_->unread() != 0 && !input_shut_) [[unlikely]] {
-      continue;  // settle() saw the connection end, and collected the last of it.
     }
     if (read_obstacle() != Errc::none) {
       break;
@@ -109,18 +88,35 @@ IoResult Stream::read(std::span<const std::span<std::byte>> buffers, Timeout tim
   return {read_obstacle(), rest.done()};
 }
 
+IoResult Stream::write(std::span<const std::byte> bytes, Timeout timeout, Amount amount) noexcept {
+  Lock lock(mutex_);
+  if (write_obstacle() == Errc::none && conduit_->send_inline(bytes)) [[likely]] {
+    settle();
+    return {Errc::none, bytes.size()};
+  }
+  return write_from(lock, Remainder(bytes), timeout, amount);
+}
+
 IoResult Stream::write(std::span<const std::span<const std::byte>> buffers, Timeout timeout,
                        Amount amount) noexcept {
+  Lock lock(mutex_);
+  return write_from(lock, Remainder<const std::byte>(buffers), timeout, amount);
+}
+
+IoResult Stream::write_from(Lock& lock, Remainder<const std::byte> rest, Timeout timeout,
+                            Amount amount) noexcept {
   const bool blocking = is_blocking();
   Wait wait{blocking ? timeout : Clock::duration::zero()};
-  Remainder<const std::byte> rest(buffers);
-  Lock lock(mutex_);
-  // A write polls only when it is held up: the room or the credit that it needs may have come already.
-  if (phase_ == Phase::connected && conduit_->space() < rest.front_size()) {
-    drive();
-  }
-  while (write_obstacle() == Errc::none) {
-    rest.feed([&](std::span<const std::byte> bytes) { return conduit_->put(bytes); });
+  while (true) {
+    // A write polls only when it is held up: the room or the credit that it needs may have come already.
+    if (phase_ == Phase::connected && conduit_->would_hold_up(rest.front_size())) [[unlikely]] {
+      drive();
+    }
+    if (const Errc obstacle = write_obstacle(); obstacle != Errc::none) [[unlikely]] {
+      return {obstacle, rest.done()};
+    }
+    rest.feed(
+        [&](std::span<const std::byte> bytes) { return conduit_->put(bytes, !rest.is_at_last_buffer()); });
     settle();
     if (conduit_->has_unsent()) {
       drive();
@@ -132,7 +128,6 @@ IoResult Stream::write(std::span<const std::span<const std::byte>> buffers, Time
       return {blocking || amount == Amount::all ? Errc::timed_out : Errc::none, rest.done()};
     }
   }
-  return {write_obstacle(), rest.done()};
 }
 
 std::size_t Stream::available() noexcept {
@@ -190,6 +185,11 @@ bool Stream::await_change(Lock& lock, Wait& wait) noexcept {
 
 void Stream::lead(Lock& lock, Timeout timeout) noexcept {
   Conduit& conduit = *conduit_;  // It is not released while there is a leader.
+  conduit.use_idle_moment();
+  if (conduit.has_failed()) [[unlikely]] {
+    settle();
+    return;
+  }
   has_leader_ = true;
   lock.unlock();
   const PollResult polled = conduit.completions().wait(conduit.batch(), timeout);
@@ -248,8 +248,10 @@ void Stream::on_completion_event() {
   }
   conduit_->drain();
   const bool woke = settle();
-  if (phase_ == Phase::connected && (woke || polled_.load(std::memory_order_relaxed))) {
-    note_polling();  // A call is about to take over, and arming again would put this thread in its way.
+  // If a call is about to take over, arming again would put this thread in its way. But a selector that is
+  // still parked polls no more, and would hear nothing until the ticks ran out.
+  if (phase_ == Phase::connected && !is_parked() && (woke || polled_.load(std::memory_order_relaxed))) {
+    note_polling();
   } else {
     hand_over();
   }
@@ -289,6 +291,7 @@ void Stream::on_timer() {
     settle();
   }
   if (phase_ != Phase::connected) {
+    close_id();  // end_connection() left it open.
     return;
   }
   if (!is_open()) {

@@ -30,8 +30,8 @@ struct Greeting {
   static constexpr std::size_t encoded_size = 40;
 
   bool big_endian = false;
-  /// The peer is verbena: it takes Control::release, and on iWARP answers Control::disconnect by
-  /// disconnecting. The flag is one that rdma-core ignores.
+  /// The peer is verbena: it takes Control::release, and data whose bytes were placed ahead of the message.
+  /// On iWARP it answers Control::disconnect by disconnecting. The flag is one that rdma-core ignores.
   bool extended = false;
   std::uint16_t credits = 0;
   Slot table{};  // Its length counts slots.

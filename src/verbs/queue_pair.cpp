@@ -5,6 +5,7 @@
 #include "provider/internals.hpp"
 #include "verbs/checks.hpp"
 #include "verbs/posting.hpp"
+#include "verbs/try_write.hpp"
 
 namespace verbena {
 
@@ -56,6 +57,12 @@ PostResult QueuePair::post_receive(Chain<ReceiveRequest> requests) const noexcep
     return Errc::invalid_state;
   }
   return verbs::post_once(object_or_null(), requests);
+}
+
+bool verbs::try_write(const QueuePair& queue_pair, std::span<const std::byte> bytes, std::uint64_t address,
+                      std::uint32_t key) noexcept {
+  auto* queue = Internals::live_or_null(queue_pair);
+  return queue != nullptr && queue->try_write(bytes, address, key);
 }
 
 PostSendMethod QueuePair::prepare_post_send(Chain<SendRequest> requests) const {

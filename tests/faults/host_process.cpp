@@ -29,7 +29,7 @@ struct EveryLayer {
     sender->connect(listener->local_address(), patience);
     receiver = listener->accept(patience);
     socket_listener.bind(target.address());
-    writer.connect(socket_listener.local_address().value(), patience);
+    writer.connect(socket_listener.local_address(), patience);
     reader = socket_listener.accept(patience);
   }
 

@@ -104,7 +104,7 @@ class Connection {
     ReceiveWindow& window = protocol_.incoming;
     if (window.wants_large_ring()) {
       large_ring_ = std::vector<std::byte>(401);
-      window.add_large_ring(area_of(large_ring_));
+      window.add_large_ring(area_of(large_ring_), area_of(large_ring_).size / 2);
     } else if (!window.uses_large_ring()) {
       window.remove_large_ring();
       large_ring_ = std::vector<std::byte>();

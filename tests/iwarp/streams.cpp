@@ -1,4 +1,9 @@
+#include <sys/mman.h>
+#include <sys/socket.h>
+
 #include "foreign_peer.hpp"
+#include "sockets/wire.hpp"
+#include "verbena/sockets/socket.hpp"
 
 namespace verbena::test {
 namespace {
@@ -92,6 +97,55 @@ TEST_F(ForeignStreams, ACloseWithUnreadInputLosesNothing) {
   }
   EXPECT_TRUE(has_pattern(message, 1));
   EXPECT_TRUE(peer.is_hung_up_on());
+}
+
+/// Has `channel` connect to a peer that offers plenty of room, and then reads nothing.
+ForeignPeer connect_to_deaf_peer(SocketChannel& channel, const ForeignListener& listener) {
+  channel.set_blocking(false);
+  channel.connect(tcp_target().address(listener.port()), patience);
+  ForeignPeer peer = listener.accept();
+  const int smallest = 1;
+  EXPECT_EQ(::setsockopt(peer.descriptor(), SOL_SOCKET, SO_RCVBUF, &smallest, sizeof smallest), 0);
+  const auto greeting =
+      sockets::Greeting{.credits = 100, .table = {1, 1, 2}, .first_buffer = {1, 1, mib}}.encode();
+  iwarp::Wishes wishes = foreign_wishes;
+  wishes.private_data = greeting;
+  peer.put(make_reply(peer.take_handshake(iwarp::Side::initiator), wishes));
+  channel.set_blocking(true);
+  EXPECT_TRUE(channel.finish_connect(patience));
+  channel.set_blocking(false);
+  return peer;
+}
+
+// Closing a connection id waits for data in flight. If each of these did, they would outlast the patience.
+TEST(ForeignSockets, NonBlockingChannelsDoNotWaitForPeersThatReadNothing) {
+  const ForeignListener listener;
+  const std::vector<std::byte> bytes(200'000);
+  std::vector<ForeignPeer> peers;
+  const Deadline deadline = Clock::now() + patience;
+  for (auto waited = 0ms; waited <= patience; waited += 250ms) {
+    SocketChannel channel = open_socket_channel({}, Transport::tcp);
+    peers.push_back(connect_to_deaf_peer(channel, listener));
+    EXPECT_OK(channel.write_all(bytes));
+    channel.set_option(socket_option::linger, 0ms);
+    static_cast<void>(channel.close());
+    ASSERT_LT(Clock::now(), deadline);
+  }
+}
+
+TEST(VerbenaStreams, ASourceThatTheKernelCannotReadEndsTheConnection) {
+  constexpr std::size_t size = 16 << 10;
+  Pair pair = connect_pair(tcp_target(), {.connection = {.crc = false}}, {.connection = {.crc = false}});
+  void* const pages = ::mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  ASSERT_NE(pages, MAP_FAILED);
+  const MemoryRegion source = pair.client.domain.register_memory({static_cast<std::byte*>(pages), size});
+  const MemoryRegion target = pair.server.memory(size);
+  ASSERT_EQ(::mprotect(pages, size, PROT_NONE), 0);
+  pair.client.post(write(source, target.remote()).with_id(1).signaled());
+  EXPECT_FALSE(pair.client.next_send().is_success());
+  EXPECT_TRUE(mentions(pair.client.await_end().error, "could not copy"));
+  EXPECT_TRUE(pair.server.await_end().error.has_value());
+  ::munmap(pages, size);
 }
 
 TEST(VerbenaStreams, PeersThatFloodEachOtherWithReadsAndWritesBothFinish) {

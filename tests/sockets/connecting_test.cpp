@@ -1,3 +1,5 @@
+#include <array>
+
 #include "fixture.hpp"
 #include "verbena/cm/connection_id.hpp"
 
@@ -20,6 +22,7 @@ TEST_P(Connecting, OneThreadConnectsAndWritesBeforeItAccepts) {
   EXPECT_EQ(read_text(server, 5), "early");
   EXPECT_EQ(client.transport(), target().client);
   EXPECT_EQ(server.transport(), target().server);
+  EXPECT_FALSE(client.transport_reason().empty());
   EXPECT_EQ(client.remote_address(), listener.local_address());
   EXPECT_EQ(server.local_address(), client.remote_address());
   EXPECT_EQ(server.remote_address(), client.local_address());
@@ -96,6 +99,12 @@ TEST_P(Connecting, AListenerThatNeverAnswersTimesOutOrIsGivenUpByClose) {
   silent.listen();
   EXPECT_ERROR(new_client(target()).connect(silent.local_address().value(), 200ms), Errc::timed_out);
 
+  auto patient = new_client(target());
+  patient.set_blocking(false);
+  patient.connect(silent.local_address().value(), patience);
+  patient.set_blocking(true);
+  EXPECT_FALSE(patient.finish_connect(a_moment));
+
   auto client = new_client(target());
   auto connecting =
       in_background([&] { return thrown_by([&] { client.connect(*silent.local_address(), patience); }); });
@@ -162,6 +171,22 @@ TEST(Factories, ANameStandsForItsAddressOfTheSocketsFamily) {
   EXPECT_EQ(client.remote_address(), listener.local_address());
 }
 
+TEST(Factories, ASocketWithNoFamilyTakesEitherUntilItIsBound) {
+  for (const char* address : {"127.0.0.1:0", "[::1]:0"}) {
+    ServerSocket listener = open_server_socket();
+    if (thrown_by([&] { listener.bind(address); })) {
+      ASSERT_STREQ(address, "[::1]:0");
+      GTEST_SKIP() << "this machine has no IPv6 loopback";
+    }
+    Socket client = open_socket();
+    client.connect(address_of(listener), patience);
+    EXPECT_EQ(listener.accept(patience).remote_address(), client.local_address());
+  }
+  Socket bound = open_socket();
+  bound.bind("127.0.0.1:0");
+  EXPECT_ERROR(bound.connect("[::1]:7471"), Errc::invalid_argument, "the socket is IPv4");
+}
+
 TEST(Factories, AnUnavailableTransportGivesTheSameErrorEveryTime) {
   const std::optional<Error> missing = why_unavailable(Transport::hardware);
   if (!missing) {
@@ -190,7 +215,13 @@ TEST(Factories, ASocketThatIsUnconnectedOrEmptySaysSo) {
   EXPECT_EQ(next_read(socket), Errc::not_connected);
   EXPECT_EQ(socket.write_all("x").code(), Errc::not_connected);
   EXPECT_ERROR(socket.shutdown(Shutdown::both), Errc::not_connected);
-  EXPECT_FALSE(socket.local_address() || socket.remote_address() || socket.transport() || socket.error());
+  EXPECT_ERROR(socket.local_address(), Errc::invalid_state, "neither bound nor connected");
+  EXPECT_ERROR(socket.remote_address(), Errc::not_connected);
+  EXPECT_ERROR(socket.transport(), Errc::not_connected);
+  EXPECT_FALSE(socket.error().has_value());
+  EXPECT_ERROR(socket.write("x").throw_if_failed(), Errc::not_connected, "write to a socket");
+  std::array<char, 1> text{};
+  EXPECT_ERROR(socket.read(text).throw_if_failed(), Errc::not_connected, "read from a socket");
 
   Socket empty;
   EXPECT_FALSE(empty.is_open());

@@ -27,7 +27,7 @@ inline ServerSocketChannel listen_on(const Target& target) {
   return server;
 }
 
-inline SocketAddress address_of(const BasicSocket& socket) { return socket.local_address().value(); }
+inline SocketAddress address_of(const BasicSocket& socket) { return socket.local_address(); }
 
 inline SocketChannel dial(const Target& target, const Address& address) {
   SocketChannel client = new_client(target);

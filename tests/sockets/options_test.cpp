@@ -48,7 +48,7 @@ TEST_P(Options, ValuesReadBackAndAcceptedSocketsInheritThem) {
     socket.set_option(option::send_buffer_size, 30'000);
     socket.set_option(option::receive_buffer_size, 40'001);
     socket.set_option(option::reuse_address, false);
-    socket.set_option(option::keep_alive, 3s);
+    socket.set_option(option::keepalive, 3s);
   });
   for (const Socket* socket : {&client, &server}) {
     EXPECT_EQ(socket->option(option::send_queue_size), 100);
@@ -57,7 +57,7 @@ TEST_P(Options, ValuesReadBackAndAcceptedSocketsInheritThem) {
     EXPECT_EQ(socket->option(option::send_buffer_size), 30'000);
     EXPECT_EQ(socket->option(option::receive_buffer_size), 40'001);
     EXPECT_FALSE(socket->option(option::reuse_address));
-    EXPECT_EQ(socket->option(option::keep_alive), 3s);
+    EXPECT_EQ(socket->option(option::keepalive), 3s);
     EXPECT_FALSE(socket->option(option::no_delay));
   }
 }

@@ -101,7 +101,7 @@ TEST_P(Scale, IdleSocketsWakeNoThread) {
 
 TEST_P(Scale, SurvivorsWorkWhileOthersCloseInRandomOrder) {
   listener = new_server(target());
-  listener.set_option(socket_option::keep_alive, 1s);
+  listener.set_option(socket_option::keepalive, 1s);
   listener.bind(target().address());
   std::vector<Sockets> all(in_guest() ? 20 : 200);
   std::ranges::generate(all, [&] { return connect(); });

@@ -1,4 +1,6 @@
 #include <array>
+#include <cstring>
+#include <numeric>
 #include <random>
 #include <thread>
 
@@ -56,6 +58,27 @@ TEST_P(Streams, ScatterAndGatherFillEveryBufferInOrder) {
   EXPECT_EQ(server.read(places, patience).count(), sink.size());
   EXPECT_TRUE(same_bytes(sink, source));
   EXPECT_EQ(server.available(), 0U);
+}
+
+// The sizes take turns on the three ways out: inline, straight to the peer, and through the send ring.
+TEST_P(Streams, WritesOfAllSizesStayInOrderAndLeaveTheirBufferFreeAtOnce) {
+  Sockets ends = connect_sockets(target());
+  constexpr std::array<std::size_t, 8> sizes{1, 65, 70'000, 64, 300, 8, 600'000, 5000};
+  const std::size_t rounds = 1 + scaled(12);
+  const std::vector<std::byte> all = make_pattern(rounds * std::reduce(sizes.begin(), sizes.end()), 3);
+  auto reader = in_background([&] { expect_pattern(ends.server, all.size(), 3); });
+  std::span<const std::byte> rest(all);
+  for (std::size_t index = 0; !rest.empty(); ++index) {
+    std::vector<std::byte> piece(sizes[index % sizes.size()]);
+    std::memcpy(piece.data(), rest.data(), piece.size());
+    rest = rest.subspan(piece.size());
+    const std::span<const std::byte> bytes(piece);
+    const std::array parts{bytes.first(1), bytes.subspan(1)};
+    ASSERT_OK(index % 3 == 0 ? ends.client.write_all(parts, patience)
+                             : ends.client.write_all(bytes, patience));
+    std::memset(piece.data(), 0, piece.size());
+  }
+  reader.get();
 }
 
 TEST_P(Streams, ATimeoutLosesNothing) {

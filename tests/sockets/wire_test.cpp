@@ -46,14 +46,18 @@ class RawClient {
     return event.type;
   }
 
-  /// Writes `text` to the start of the server's first buffer, and then delivers `message`.
-  void say(std::uint32_t message, std::string_view text = {}) const {
+  /// Writes `text` to the start of the server's first buffer.
+  [[nodiscard]] SendRequest payload(std::string_view text) const {
     const RemoteBuffer buffer{be64toh(answer.buffer_address), be32toh(answer.buffer_key), text.size()};
-    const SendRequest payload = write(Slice::unregistered(std::as_bytes(std::span(text))), buffer).inlined();
+    return write(Slice::unregistered(std::as_bytes(std::span(text))), buffer).inlined();
+  }
+
+  /// Posts the payload of `text`, and then delivers `message`.
+  void say(std::uint32_t message, std::string_view text = {}) const {
     if (side.id.capabilities().iwarp_framing) {
-      side.post({payload, send_inline(std::as_bytes(std::span(&message, 1)))});
+      side.post({payload(text), send_inline(std::as_bytes(std::span(&message, 1)))});
     } else {
-      side.post(payload.with_immediate(message));
+      side.post(payload(text).with_immediate(message));
     }
   }
 
@@ -123,6 +127,23 @@ TEST_P(Wire, ABadMessageIsAProtocolErrorAfterTheGoodData) {
     raw.say(message);
     EXPECT_EQ(read_text(server, 2), "ok");
     EXPECT_EQ(next_read(server), Errc::protocol_error) << std::hex << message;
+  }
+}
+
+TEST_P(Wire, OnlyVerbenaMayWriteBytesAheadOfTheirImmediate) {
+  for (const bool is_verbena : {false, true}) {
+    RawClient raw(target(), listener);
+    raw.greeting.flags |= is_verbena ? 0x80 : 0;
+    ASSERT_EQ(raw.connect(), EventType::established);
+    auto server = listener.accept(patience).value();
+    server.set_option(socket_option::linger, 0ms);
+    raw.side.post(raw.payload("hi"));
+    raw.say(2);
+    if (is_verbena || raw.side.id.capabilities().iwarp_framing) {
+      EXPECT_EQ(read_text(server, 2), "hi");
+    } else {
+      EXPECT_EQ(next_read(server), Errc::protocol_error);
+    }
   }
 }
 

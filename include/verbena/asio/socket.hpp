@@ -29,7 +29,8 @@ class AsioSocket : public detail::AsioChannelOwner<SocketChannel> {
   AsioSocket(const executor_type& executor, SocketChannel opened)
       : AsioChannelOwner(executor, std::move(opened)) {}
   /// A new socket. Throws as open_socket_channel() does.
-  AsioSocket(const executor_type& executor, AddressFamily family, TransportSet transports = {})
+  explicit AsioSocket(const executor_type& executor, std::optional<AddressFamily> family = {},
+                      TransportSet transports = {})
       : AsioSocket(executor, open_socket_channel(family, transports)) {}
 
   /// This object.
@@ -103,9 +104,8 @@ class AsioSocketAcceptor : public detail::AsioChannelOwner<ServerSocketChannel> 
   AsioSocketAcceptor(const executor_type& executor, ServerSocketChannel listener)
       : AsioChannelOwner(executor, std::move(listener)) {}
   /// Listens on `address`. Throws as open_server_socket_channel() and bind() do.
-  AsioSocketAcceptor(const executor_type& executor, const SocketAddress& address,
-                     TransportSet transports = {})
-      : AsioSocketAcceptor(executor, open_server_socket_channel(address.family(), transports)) {
+  AsioSocketAcceptor(const executor_type& executor, const Address& address, TransportSet transports = {})
+      : AsioSocketAcceptor(executor, open_server_socket_channel({}, transports)) {
     channel().bind(address);
   }
 

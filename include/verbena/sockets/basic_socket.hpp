@@ -2,8 +2,6 @@
 
 #include <cstdint>
 #include <memory>
-#include <optional>
-#include <span>
 #include <type_traits>
 
 #include "verbena/base/address.hpp"
@@ -43,8 +41,9 @@ class VERBENA_API BasicSocket {
     return static_cast<Value>(load_option(which.id));
   }
 
-  /// This side's address, once bound or connected.
-  [[nodiscard]] std::optional<SocketAddress> local_address() const;
+  /// This side's address, with the port that it got. It stays known after close(). Throws Errc::invalid_state
+  /// until the socket is bound or connected.
+  [[nodiscard]] SocketAddress local_address() const;
   /// False once close() has been called.
   [[nodiscard]] bool is_open() const noexcept;
 

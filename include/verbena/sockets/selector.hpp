@@ -81,7 +81,9 @@ class VERBENA_API Selector {
   SelectionKey add(SocketChannel& channel, Interest interests, std::any attachment = {});
   /// Adds a listening channel, for accept. Throws as the other does.
   SelectionKey add(ServerSocketChannel& channel, Interest interests, std::any attachment = {});
-  /// Adds a descriptor that epoll takes, for read or write. Cancel the key before closing the descriptor.
+  /// Adds a descriptor, which stays the caller's, for read or write. Cancel the key before closing it. Throws
+  /// Errc::closed, Errc::invalid_argument for another interest or a descriptor that epoll does not take, or
+  /// Errc::invalid_state if it is here already.
   SelectionKey add(int descriptor, Interest interests, std::any attachment = {});
 
   /// The keys that are ready; none if the time is up or wake_up() was called. The span is good until the next
@@ -98,6 +100,8 @@ class VERBENA_API Selector {
 
   /// Cancels every key, and makes a select() that is under way throw Errc::closed. Idempotent.
   void close() noexcept;
+  /// False once close() has been called.
+  [[nodiscard]] bool is_open() const noexcept;
 
  private:
   friend struct sockets::Internals;

@@ -18,7 +18,8 @@ class VERBENA_API BasicServerSocket : public BasicSocket {
 
   /// Takes `address` and listens there. Port 0 picks a free port, and `[::]` takes IPv4 clients too. Up to
   /// `backlog` clients connect ahead of accept(); more are rejected. Throws Errc::invalid_argument for an
-  /// address of the other family, Errc::address_in_use or Errc::address_unavailable.
+  /// address of the other family, Errc::address_in_use, Errc::address_unavailable, Errc::closed, or
+  /// Errc::invalid_state for a second call.
   void bind(const Address& address, std::uint32_t backlog = 1024);
 
  protected:
@@ -55,9 +56,10 @@ class VERBENA_API ServerSocketChannel : public BasicServerSocket {
 };
 
 /// As open_socket(), for a listening socket.
-[[nodiscard]] VERBENA_API ServerSocket open_server_socket(AddressFamily family, TransportSet transports = {});
+[[nodiscard]] VERBENA_API ServerSocket open_server_socket(std::optional<AddressFamily> family = {},
+                                                          TransportSet transports = {});
 /// As open_socket(), for a listening channel.
-[[nodiscard]] VERBENA_API ServerSocketChannel open_server_socket_channel(AddressFamily family,
-                                                                         TransportSet transports = {});
+[[nodiscard]] VERBENA_API ServerSocketChannel
+open_server_socket_channel(std::optional<AddressFamily> family = {}, TransportSet transports = {});
 
 }  // namespace verbena

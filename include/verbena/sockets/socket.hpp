@@ -2,8 +2,10 @@
 
 #include <chrono>
 #include <cstddef>
+#include <cstdint>
 #include <optional>
 #include <span>
+#include <string>
 #include <string_view>
 
 #include "verbena/sockets/basic_socket.hpp"
@@ -36,19 +38,29 @@ class VERBENA_API Socket : public BasicSocket {
   static std::span<const SocketOptionId> supported_options() noexcept;
 
   /// Takes the local address to connect from. Throws Errc::invalid_argument for one of the other family,
-  /// Errc::address_in_use or Errc::address_unavailable.
+  /// Errc::address_in_use, Errc::address_unavailable, Errc::closed, or Errc::invalid_state after bind() or
+  /// connect().
   void bind(const Address& address);
   /// Connects, trying each address of a name in turn. The server need not be in accept(). Throws
   /// Errc::invalid_argument for an address of the other family, Errc::refused, Errc::rejected if the backlog
-  /// is full, Errc::unreachable or Errc::timed_out. A socket connects once, even if that fails.
+  /// is full, Errc::unreachable, Errc::timed_out or Errc::closed. A socket connects once, even if that fails:
+  /// a second call throws Errc::invalid_state.
   void connect(const Address& address, Timeout timeout = default_connect_timeout);
 
   /// Reads at least one byte, unless `buffer` is empty.
   IoResult read(std::span<std::byte> buffer, Timeout timeout = forever) noexcept;
+  /// Reads at least one character, unless `text` is empty.
+  IoResult read(std::span<char> text, Timeout timeout = forever) noexcept {
+    return read(std::as_writable_bytes(text), timeout);
+  }
   /// Reads at least one byte, filling `buffers` in order.
   IoResult read(std::span<const std::span<std::byte>> buffers, Timeout timeout = forever) noexcept;
   /// Fills `buffer`, or fails and says how far it got.
   IoResult read_exactly(std::span<std::byte> buffer, Timeout timeout = forever) noexcept;
+  /// Fills `text`, or fails and says how far it got.
+  IoResult read_exactly(std::span<char> text, Timeout timeout = forever) noexcept {
+    return read_exactly(std::as_writable_bytes(text), timeout);
+  }
   /// Fills all of `buffers`, or fails and says how far it got.
   IoResult read_exactly(std::span<const std::span<std::byte>> buffers, Timeout timeout = forever) noexcept;
   /// How many bytes a read would give without waiting.
@@ -57,6 +69,10 @@ class VERBENA_API Socket : public BasicSocket {
   /// Writes at least one byte, unless `bytes` is empty. They are copied, and reach the peer with no further
   /// call.
   IoResult write(std::span<const std::byte> bytes, Timeout timeout = forever) noexcept;
+  /// Writes at least one character, unless `text` is empty.
+  IoResult write(std::string_view text, Timeout timeout = forever) noexcept {
+    return write(std::as_bytes(std::span(text)), timeout);
+  }
   /// Writes at least one byte, taking `buffers` in order.
   IoResult write(std::span<const std::span<const std::byte>> buffers, Timeout timeout = forever) noexcept;
   /// Writes all of `bytes`, or fails and says how far it got.
@@ -74,11 +90,14 @@ class VERBENA_API Socket : public BasicSocket {
 
   /// Whether it has connected, and has not been closed. The peer may have gone since.
   [[nodiscard]] bool is_connected() const noexcept;
-  /// The peer's address, once connected.
-  [[nodiscard]] std::optional<SocketAddress> remote_address() const;
-  /// What carries the connection, once connected.
-  [[nodiscard]] std::optional<Transport> transport() const;
-  /// What broke the connection, or kept it from being made.
+  /// The peer's address. Like the next two, it stays known after the connection has ended, and throws
+  /// Errc::not_connected before it has begun.
+  [[nodiscard]] SocketAddress remote_address() const;
+  /// What carries the connection.
+  [[nodiscard]] Transport transport() const;
+  /// Why it got that transport, in a few words.
+  [[nodiscard]] std::string transport_reason() const;
+  /// What broke the connection, or kept it from being made. An orderly end is not an error.
   [[nodiscard]] std::optional<Error> error() const;
 };
 
@@ -96,16 +115,19 @@ class VERBENA_API SocketChannel : public Socket {
   void set_blocking(bool blocking);
   /// Whether calls block.
   [[nodiscard]] bool is_blocking() const noexcept;
-  /// Whether connect() has succeeded. In blocking mode it waits for the outcome. If connecting failed, it
-  /// throws that error, every time. Throws Errc::invalid_state before connect().
-  bool finish_connect();
+  /// True once connect() has succeeded, and false while the attempt goes on. In blocking mode it waits for
+  /// the outcome; a `timeout` cancels nothing. If connecting failed, it throws that error, every time. Throws
+  /// Errc::closed, or Errc::invalid_state before connect().
+  bool finish_connect(Timeout timeout = forever);
 };
 
-/// A new socket for addresses of `family`. Empty `transports` mean `VERBENA_TRANSPORT`, or else all. Throws
-/// Errc::unsupported, with the cause, if none of them is available or the machine lacks `family`.
-[[nodiscard]] VERBENA_API Socket open_socket(AddressFamily family, TransportSet transports = {});
+/// A new socket for addresses of `family`, or with none given, of either. Empty `transports` mean
+/// `VERBENA_TRANSPORT`, or else all. Throws Errc::unsupported, with the cause, if none of them is available
+/// or the machine lacks `family`. Thread-safe.
+[[nodiscard]] VERBENA_API Socket open_socket(std::optional<AddressFamily> family = {},
+                                             TransportSet transports = {});
 /// As open_socket(), for a channel.
-[[nodiscard]] VERBENA_API SocketChannel open_socket_channel(AddressFamily family,
+[[nodiscard]] VERBENA_API SocketChannel open_socket_channel(std::optional<AddressFamily> family = {},
                                                             TransportSet transports = {});
 
 }  // namespace verbena

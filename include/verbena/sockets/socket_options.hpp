@@ -17,7 +17,7 @@ enum class SocketOptionId : std::uint8_t {
   receive_buffer_size,  ///< socket_option::receive_buffer_size
   reuse_address,        ///< socket_option::reuse_address
   no_delay,             ///< socket_option::no_delay
-  keep_alive,           ///< socket_option::keep_alive
+  keepalive,            ///< socket_option::keepalive
   linger,               ///< socket_option::linger
 };
 
@@ -42,6 +42,7 @@ inline constexpr SocketOption<int> inline_size{SocketOptionId::inline_size};
 /// How far writes may run ahead of the peer: 256 KiB. A hint, which is brought within 1 KiB and 256 MiB.
 inline constexpr SocketOption<int> send_buffer_size{SocketOptionId::send_buffer_size};
 /// How far the peer may run ahead of reads: 256 KiB. A hint, which is brought within 1 KiB and 256 MiB.
+/// Over `shm`, 256 KiB or more becomes at least 1 MiB while data streams.
 inline constexpr SocketOption<int> receive_buffer_size{SocketOptionId::receive_buffer_size};
 /// Whether bind() may take a port that earlier connections still linger on: true. Set it before bind().
 inline constexpr SocketOption<bool> reuse_address{SocketOptionId::reuse_address};
@@ -50,7 +51,7 @@ inline constexpr SocketOption<bool> reuse_address{SocketOptionId::reuse_address}
 inline constexpr SocketOption<bool> no_delay{SocketOptionId::no_delay};
 /// How long the peer may be silent before it is probed, so that a vanished host is noticed: 10 s. Zero is for
 /// never. Set it before bind() and connect().
-inline constexpr SocketOption<std::chrono::milliseconds> keep_alive{SocketOptionId::keep_alive};
+inline constexpr SocketOption<std::chrono::milliseconds> keepalive{SocketOptionId::keepalive};
 /// How long closing waits for the peer to have the data: 10 s. With zero, closing resets the connection.
 /// May be changed at any time.
 inline constexpr SocketOption<std::chrono::milliseconds> linger{SocketOptionId::linger};

@@ -25,6 +25,10 @@ class Driver : public Reactor::Client {
   PostResult post_sends(const detail::SendWr* chain, std::uint32_t count) noexcept;
   PostResult post_receives(const detail::ReceiveWr* chain) noexcept;
   void on_shared_receives_posted() noexcept;
+  bool try_write(std::span<const std::byte> bytes, std::uint64_t address, std::uint32_t key) noexcept {
+    const Held lock(lock_);
+    return engine_->is_ready() && link_->try_write(bytes, address, key);
+  }
 
   // For a completion queue that visits its polled set. They return whether the seat is kept.
   bool poll(PolledSet::Seat& seat, Outlet& outlet) noexcept {

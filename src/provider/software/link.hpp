@@ -96,6 +96,11 @@ class Link {
   [[gnu::noinline]] virtual const detail::SendWr* take_shortcut(const detail::SendWr* chain) noexcept {
     return chain;
   }
+  /// See verbs::try_write(). The engine is ready.
+  virtual bool try_write(std::span<const std::byte> /*bytes*/, std::uint64_t /*address*/,
+                         std::uint32_t /*key*/) noexcept {
+    return false;
+  }
   /// Requests have been posted, and the engine is ready.
   virtual void transmit() = 0;
   virtual void on_receives_posted() = 0;

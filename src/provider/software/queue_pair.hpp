@@ -25,6 +25,10 @@ class QueuePair final : public provider::QueuePair {
             },
             static_cast<Driver*>(connection_.get())};
   }
+  bool try_write(std::span<const std::byte> bytes, std::uint64_t address,
+                 std::uint32_t key) noexcept override {
+    return connection_->try_write(bytes, address, key);
+  }
 
   [[nodiscard]] QueuePairState state() const noexcept override { return connection_->queue_pair_state(); }
   [[nodiscard]] std::uint32_t free_send_slots() const noexcept override {

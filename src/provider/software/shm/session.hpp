@@ -25,6 +25,19 @@ class Session final : private FlushGuard {
   const detail::SendWr* take_shortcut(const detail::SendWr* chain) noexcept {
     return peer_state_ == EndState::running ? requester_.take_shortcut(chain) : chain;
   }
+  bool try_write(std::span<const std::byte> bytes, std::uint64_t address, std::uint32_t key) noexcept {
+    if (bytes.empty()) {
+      return true;
+    }
+    PeerMemory& memory = wire_.peer_memory;
+    const Grant* grant =
+        bytes.size() <= largest_direct_piece
+            ? memory.find(detail::SendOpcode::write, key, address, static_cast<std::uint32_t>(bytes.size()))
+            : nullptr;
+    return grant != nullptr && memory.copy(grant->block, false, [&] {
+      copy_bytes(grant->at(address), bytes.data(), bytes.size());
+    });
+  }
   void transmit() {
     requester_.transmit();
     if (peer_state_ != EndState::running) [[unlikely]] {

@@ -66,6 +66,10 @@ class ShmLink final : public Link {
   [[gnu::flatten]] const detail::SendWr* take_shortcut(const detail::SendWr* chain) noexcept override {
     return session_->take_shortcut(chain);
   }
+  bool try_write(std::span<const std::byte> bytes, std::uint64_t address,
+                 std::uint32_t key) noexcept override {
+    return session_->try_write(bytes, address, key);
+  }
   void transmit() override { session_->transmit(); }
   void on_receives_posted() override { session_->on_receives_posted(); }
   bool poll(Outlet& outlet) override {
