@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/copy.hpp"
 #include "base/errors.hpp"
 #include "base/logging.hpp"
 
@@ -152,7 +153,7 @@ Errc ChannelCore::send_offer(std::span<const std::byte> message) noexcept {
   }
   try {
     MemoryRegion region = outgoing_pool_->take(message.size());
-    std::memcpy(region.bytes().data(), message.data(), message.size());
+    base::copy_bytes(region.bytes().data(), message.data(), message.size());
     const RemoteBuffer source = region.remote().slice(0, message.size());
     const Errc code = send_frame(FrameKind::offer, source.encode());
     if (code == Errc::none) {

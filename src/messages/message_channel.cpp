@@ -74,8 +74,8 @@ template <typename Attempt>
   return code;
 }
 
-[[gnu::noinline]] MessageResult await_message(const Endpoint& endpoint, ChannelCore& core, Timeout timeout,
-                                              WaitMode mode) noexcept {
+[[gnu::always_inline]] inline MessageResult await_message(const Endpoint& endpoint, ChannelCore& core,
+                                                          Timeout timeout, WaitMode mode) noexcept {
   Waiter waiter(endpoint, core, timeout, mode);
   do {
     const bool expects_plain_message = core.expects_plain_message();

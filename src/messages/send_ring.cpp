@@ -6,11 +6,13 @@ namespace verbena::messages {
 
 SendRing::SendRing(const Endpoint& endpoint, std::uint32_t window, std::uint32_t max_body)
     : queue_pair_(endpoint.queue_pair()),
-      depth_(std::min(endpoint.limits().sends, std::max(window, max_offers))),
+      places_(std::min(endpoint.limits().sends, std::max(window, max_offers))),
+      numbers_per_place_(std::min(endpoint.limits().sends / places_, 4U)),
+      depth_((places_ - 1) * numbers_per_place_ + 1),
       signal_interval_((depth_ + 1) / 2),
       inline_bytes_(std::min(endpoint.limits().inline_bytes, FrameHeader::size + max_body)),
       stride_(frame_stride(max_body)),
-      memory_(endpoint.protection_domain().allocate((1 + depth_) * stride_)),
+      memory_(endpoint.protection_domain().allocate((1 + places_) * stride_)),
       frames_(memory_.bytes().data()),
       method_(queue_pair_.prepare_post_send(send(memory_.slice(0, FrameHeader::size)))),
       request_(method_.work_request(0)),

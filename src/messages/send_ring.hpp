@@ -1,9 +1,9 @@
 #pragma once
 
 #include <cstdint>
-#include <cstring>
 #include <span>
 
+#include "base/copy.hpp"
 #include "messages/wire.hpp"
 #include "verbena/endpoints/endpoint.hpp"
 
@@ -11,7 +11,9 @@ namespace verbena::messages {
 
 /// A channel's send queue, and the memory that its frames leave from. For one thread at a time.
 ///
-/// Requests are numbered from 1, and a completion vouches for all up to its own. Posting needs has_room().
+/// Requests are numbered upwards from 1, and a completion vouches for all up to its own. Posting needs
+/// has_room(). A frame that does not go inline needs a place in memory, and places are scarcer than slots in
+/// the queue. So it takes several numbers, and one count limits both: inline frames are then seldom signaled.
 class SendRing {
  public:
   /// In the id of every request, to tell it from a receive.
@@ -33,9 +35,7 @@ class SendRing {
     std::byte* const frame = length <= inline_bytes_ ? frames_ : use_own_frame();
     element_.set_length(length);
     header.encode(frame);
-    if (!body.empty()) {
-      std::memcpy(frame + FrameHeader::size, body.data(), body.size());
-    }
+    base::copy_bytes(frame + FrameHeader::size, body.data(), body.size());
     const PostResult result = method_.execute();
     return count(result, has(request_.flags(), SendFlags::signaled));
   }
@@ -62,7 +62,10 @@ class SendRing {
   }
   /// Has the next frame leave from its own place, which stays untouched until it completes.
   std::byte* use_own_frame() noexcept {
-    std::byte* const frame = frames_ + (1 + posted_ % depth_) * stride_;
+    place_ = place_ == places_ ? 1 : place_ + 1;
+    std::byte* const frame = frames_ + place_ * stride_;
+    posted_ += numbers_per_place_ - 1;
+    request_.set_id(send_tag | (posted_ + 1));
     element_.set_address(reinterpret_cast<std::uintptr_t>(frame));
     request_.set_flags(request_.flags() & SendFlags::signaled);
     return frame;
@@ -70,15 +73,18 @@ class SendRing {
   Errc post_signaled(const SendRequest& request, std::uint64_t tags) noexcept;
 
   QueuePair queue_pair_;
-  std::uint32_t depth_;
+  std::uint32_t places_;
+  std::uint32_t numbers_per_place_;
+  std::uint32_t depth_;  // With this many numbers outstanding, there may be no place left.
   std::uint32_t signal_interval_;
   std::uint32_t inline_bytes_;
   std::uint64_t stride_;
-  MemoryRegion memory_;  // One frame for all that go inline, and then one for each place in the queue.
+  MemoryRegion memory_;  // One frame for all that go inline, and then the places.
   std::byte* frames_;
   PostSendMethod method_;
   StatefulWorkRequest request_;
   StatefulSge element_;
+  std::uint32_t place_ = 0;  // The latest that was used.
   std::uint64_t posted_ = 0;
   std::uint64_t signaled_ = 0;
   std::uint64_t completed_ = 0;

@@ -64,6 +64,22 @@ TEST_P(Messages, TheSmallestQueuesAndNoInlineDataAreEnough) {
   stream(*client, *server, 10 + scaled(200));
 }
 
+TEST_P(Messages, InlineAndOtherFramesShareASendQueueOfAnyDepth) {
+  // The wide window lets the sender run far ahead of its few places.
+  for (const std::uint32_t sends : {2U, 9U, 16U, 31U, 400U}) {
+    sizes = {.sends = sends};
+    const auto [client, server] = connect_pair({.window = 8}, {.window = 300});
+    const auto size_of = [](std::size_t number) { return number % 7 < 2 ? 8 : 2000 + number; };
+    const std::size_t count = 40 + scaled(200);
+    for (std::size_t number = 0; number < count; ++number) {
+      send_numbered(*client, size_of(number), number);
+    }
+    for (std::size_t number = 0; number < count; ++number) {
+      ASSERT_TRUE(is_numbered(next_message(*server), size_of(number), number)) << sends;
+    }
+  }
+}
+
 TEST_P(Messages, BothSidesStreamAtOnce) {
   const auto [client, server] = connect_pair({.window = 8}, {.small_message_size = 100, .window = 5});
   const std::size_t count = scaled(1000);
