@@ -163,6 +163,7 @@ void Connection::accept(const ConnectionParameters& parameters) {
     connect_queue_pair(*id_, *queue_pair_->native_handle(), parameters_, is_server_);
     rdma_conn_param native = native_parameters(parameters_, *queue_pair_->native_handle());
     base::check_call(library().rdma_accept(id_.get(), &native), "accept");
+    kernel_is_connecting_ = is_iwarp();  // It may wait for the client's ready-to-receive message.
   } catch (const Error& error) {
     break_off(error);
   }

@@ -100,6 +100,7 @@ void Connection::refuse(const CmEvent& event) {
 }
 
 void Connection::on_accepting_event(const CmEvent& event) {
+  kernel_is_connecting_ = false;
   if (event.type == RDMA_CM_EVENT_ESTABLISHED && is_siw()) {
     // siw would send at once, and as the client it fails a connect that finds bytes behind the MPA Reply.
     constexpr std::chrono::milliseconds time_to_read_reply{20};
