@@ -5,9 +5,36 @@
 #include "inventory.hpp"
 #include "json.hpp"
 #include "verbena/base/version.hpp"
+#include "verbena/cm/connection_event.hpp"
+#include "verbena/verbs/protection_domain.hpp"
 
 namespace verbena::cli {
 namespace {
+
+std::string cause_and_remedy(const Error& error) {
+  return error.cause() + (error.remedy().empty() ? "" : "; " + error.remedy());
+}
+
+// An adapter pins what it registers. Trying is the only way to know whether the memlock limit applies.
+std::optional<std::string> warning_for(const Device& device) {
+  constexpr std::size_t modest_mebibytes = 64;
+  try {
+    if (device.kind() != DeviceKind::software) {
+      static_cast<void>(ProtectionDomain(device).allocate(modest_mebibytes << 20U));
+    }
+    return std::nullopt;
+  } catch (const Error& error) {
+    return fmt::format("cannot register {} MiB: {}", modest_mebibytes, cause_and_remedy(error));
+  }
+}
+
+std::optional<Error> why_no_adapter_reaches(const Address& peer) {
+  constexpr std::chrono::seconds patience{5};
+  const EventChannel events = EventChannel::create();
+  const ConnectionId id(events, {.transports = Transport::hardware});
+  id.resolve_address(peer, patience);
+  return events.get_event(forever).value().error;
+}
 
 Inventory::DeviceEntry describe_device(const Device& device) {
   const Capabilities& capabilities = device.capabilities();
@@ -31,20 +58,25 @@ Inventory::DeviceEntry describe_device(const Device& device) {
                      {"max_shared_receives", limits.max_shared_receives},
                      {"max_initiator_depth", limits.max_initiator_depth},
                      {"max_responder_resources", limits.max_responder_resources},
-                     {"completion_vectors", limits.completion_vectors}}};
+                     {"completion_vectors", limits.completion_vectors}},
+          .warning = warning_for(device)};
 }
 
-Inventory take_inventory(TransportSet chosen) {
+Inventory take_inventory(TransportSet chosen, const std::optional<Address>& peer) {
   Inventory inventory;
   TransportSet usable;
   for (const Transport transport : {Transport::hardware, Transport::shm, Transport::tcp}) {
     std::optional<std::string> reason;
     if (const auto error = why_unavailable(transport)) {
-      reason = error->cause() + (error->remedy().empty() ? "" : "; " + error->remedy());
+      reason = cause_and_remedy(*error);
     } else if (!chosen.contains(transport)) {
       reason = "left out by --transport or VERBENA_TRANSPORT";
     } else {
       usable = usable | transport;
+      if (const auto unreached =
+              transport == Transport::hardware && peer ? why_no_adapter_reaches(*peer) : std::nullopt) {
+        reason = cause_and_remedy(*unreached);
+      }
     }
     inventory.transports.push_back({transport, reason});
   }
@@ -58,6 +90,9 @@ Inventory take_inventory(TransportSet chosen) {
 
 void print_device(const Inventory::DeviceEntry& device) {
   print_line(fmt::format("\nDevice {} ({})", device.name, to_string(device.kind)));
+  if (device.warning) {
+    print_line("  warning: " + *device.warning);
+  }
   for (const PortInfo& port : device.ports) {
     print_line(fmt::format("  port {:<22}{}, {}{}", port.number, port.active ? "active" : "down",
                            port.link_layer, port.mtu == 0 ? "" : fmt::format(", MTU {}", port.mtu)));
@@ -85,11 +120,19 @@ class InfoCommand final : public Command {
  public:
   void declare(Arguments& arguments) override {
     arguments.flag("--json", json_, "Print one JSON object");
+    arguments.option("--to", "HOST", "Say whether hardware is usable for this peer",
+                     [this](const auto& text) {
+                       try {
+                         peer_.emplace(text);
+                       } catch (const Error&) {
+                         peer_.emplace(text, 7471);  // The port plays no part, so it may be left out.
+                       }
+                     });
     arguments.footer("Example:\n  verbena info --json | jq .transports");
   }
 
   void run(const ConnectionOptions& connection) override {
-    const Inventory inventory = take_inventory(connection.transports);
+    const Inventory inventory = take_inventory(connection.transports, peer_);
     if (json_) {
       print_line(to_json(inventory));
     } else {
@@ -99,6 +142,7 @@ class InfoCommand final : public Command {
 
  private:
   bool json_ = false;
+  std::optional<Address> peer_;
 };
 
 }  // namespace

@@ -22,6 +22,7 @@ struct Inventory {
     std::vector<PortInfo> ports;
     std::vector<std::pair<const char*, bool>> capabilities;
     std::vector<std::pair<const char*, std::uint64_t>> limits;
+    std::optional<std::string> warning;
   };
 
   std::vector<TransportEntry> transports;

@@ -43,6 +43,7 @@ std::string to_json(const Inventory& inventory) {
   }
   for (const Inventory::DeviceEntry& device : inventory.devices) {
     json["devices"].push_back(device_json(device));
+    json["devices"].back()["warning"] = device.warning ? Json(*device.warning) : Json();
   }
   return one_line(json);
 }
