@@ -30,11 +30,12 @@ struct Deviation {
 // application.
 const std::vector<Deviation>& known_deviations() {
   constexpr const char* cut_short = "a request that the peer cuts short ends in a local operation error";
+  constexpr const char* first_error =
+      "@(Failures.TheQueuePairRemembersItsFirstError|Transferring.AFailedRequestIsRemembered*)";
   static const std::vector<Deviation> table{
       {"rxe*", "Failures.*", "it flushes a send or write whose local key is bad",
        OtherStatus{Status::local_protection_error, Status::flushed}},
-      {"rxe*", "Failures.TheQueuePairRemembersItsFirstError",
-       "it flushes a write whose local key is bad, and so names no request"},
+      {"rxe*", first_error, "it flushes a write whose local key is bad, and so names no request"},
       {"rxe*", "Failures.AReceive*", "it has one status for every receive that fails",
        OtherStatus{Status::local_protection_error, Status::local_operation_error}},
       {"rxe*", "@(Failures.AShortReceive*|SharedReceives.Outlive*)",
@@ -47,7 +48,7 @@ const std::vector<Deviation>& known_deviations() {
       {"rxe*", "Completions.AFailureCountsAsSolicited", "a failure raises no solicited event"},
       {"siw*", "Failures.*", "it calls a bad local key an operation error",
        OtherStatus{Status::local_protection_error, Status::local_operation_error}},
-      {"siw*", "Failures.TheQueuePairRemembersItsFirstError", "it calls a bad local key an operation error"},
+      {"siw*", first_error, "it calls a bad local key an operation error"},
       {"siw*", "Failures.AReceive*", "it calls a receive with a bad key a general error",
        OtherStatus{Status::local_protection_error, Status::general_error}},
       {"siw*", "Failures.*", cut_short,

@@ -1,6 +1,6 @@
 # These need the devices of scripts/rdma-vm, and are in tests/guest.list. Elsewhere they are skipped.
 find_library(VERBENA_IBVERBS_LIBRARY ibverbs REQUIRED)
-verbena_test(verbena_guest_tests device_events.cpp native.cpp selection.cpp LIBRARIES ${VERBENA_IBVERBS_LIBRARY})
+verbena_test(verbena_guest_tests device_events.cpp first_message.cpp native.cpp selection.cpp LIBRARIES ${VERBENA_IBVERBS_LIBRARY})
 
 # For post-cost.sh, which counts its instructions.
 add_executable(verbena_post_cost post_cost.cpp)
