@@ -29,6 +29,7 @@ endfunction()
 
 add_subdirectory(support)
 add_subdirectory(conformance)
+add_subdirectory(compatibility)
 add_subdirectory(unit/base)
 add_subdirectory(project)
 add_subdirectory(sockets)
