@@ -52,11 +52,15 @@ class Correspondent {
 
   void check(const Result& result) const {
     if (!result) [[unlikely]] {
-      throw channel_.error().value_or(Error(result.code(), "exchange messages"));
+      fail(result.code());
     }
   }
 
  private:
+  [[noreturn]] void fail(Errc code) const {
+    throw channel_.error().value_or(Error(code, "exchange messages"));
+  }
+
   void examine(std::span<const std::byte> message) {
     if (message.size() != outgoing_.size()) {
       throw std::runtime_error("a message arrived with the wrong length");
@@ -125,6 +129,28 @@ class MessageServer final : public PlannedServer<Channel> {
   std::shared_ptr<ServerEndpoint<MessageChannel>> listener_;
 };
 
+// As on the server, and as with raw sends, a receive is given back while the next message is on its way.
+Measurement time_round_trips(Correspondent& server, Clock::duration duration) {
+  server.send_next();
+  const Measurement measurement = time_latency(
+      duration, 2, [] {},
+      [&] {
+        const MessageResult answer = server.receive();
+        server.check(answer);
+        server.send_next();
+      });
+  server.check(server.receive());
+  return measurement;
+}
+
+Measurement time_stream(Correspondent& server, Clock::duration duration) {
+  const auto settle = [&] {
+    server.send_mark();
+    server.check(server.receive());
+  };
+  return time_throughput(duration, 1, [&] { server.send_next(); }, settle);
+}
+
 }  // namespace
 
 std::unique_ptr<BenchServer> listen_for_messages(const Address& address, const ConnectionOptions& connection,
@@ -143,14 +169,8 @@ Measurement measure_messages(const Address& address, const ConnectionOptions& co
     throw Error(Errc::rejected, "connect to " + address.to_string(), printable(refusal.text()));
   }
 
-  const auto send_next = [&] { server.send_next(); };
-  const auto await_answer = [&] { server.check(server.receive()); };
-  const auto settle = [&] {
-    server.send_mark();
-    await_answer();
-  };
-  Measurement measurement = plan.is_latency() ? time_latency(plan.duration, 2, send_next, await_answer)
-                                              : time_throughput(plan.duration, 1, send_next, settle);
+  Measurement measurement =
+      plan.is_latency() ? time_round_trips(server, plan.duration) : time_stream(server, plan.duration);
   measurement.transport = channel->transport();
   return measurement;
 }
