@@ -1,19 +1,51 @@
 // On shm a peer works on allocated memory by itself. Its owner may still reuse or free it at the first moment
 // that verbs allow.
 
-#include <fstream>
-#include <thread>
+#include <sys/mman.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
-#include "faults/dice.hpp"
+#include <csignal>
+#include <memory>
+
 #include "faults/puppet.hpp"
+#include "support/arenas.hpp"
 
 namespace verbena::test {
 namespace {
 
+constexpr std::size_t handed_size = 256 * kib;
+
+// Makes the process stop itself when it first touches a page in the middle of `memory`.
+void lay_trap_in(std::span<std::byte> memory) {
+  static const auto page = static_cast<std::size_t>(::getpagesize());
+  static void* trap = &memory[memory.size() / 2];
+  std::size_t room = memory.size() / 2;
+  ASSERT_NE(std::align(page, page, trap, room), nullptr);
+  struct sigaction action{};
+  action.sa_handler = [](int) {
+    ::mprotect(trap, page, PROT_READ | PROT_WRITE);
+    ::raise(SIGSTOP);
+  };
+  ASSERT_EQ(::sigaction(SIGSEGV, &action, nullptr), 0);
+  ASSERT_EQ(::mprotect(trap, page, PROT_NONE), 0);
+}
+
+VERBENA_PEER(stop_in_mid_write) {
+  Side side = Side::dial(Target::parse(arguments.at(0)), port_from_line(arguments.at(1)),
+                         {.placement = Placement::ordinary});
+  const MemoryRegion source = side.pattern(handed_size, 1);
+  const SendRequest request = write(source, remote_from_line(hear_parent())).signaled();
+  side.run(request);
+  ASSERT_TRUE(eventually([] { return mapped_arenas() > 0; }));
+  lay_trap_in(source.bytes());
+  side.post(request);
+  tell_parent(std::string(to_string(side.next_send().status())));
+  hear_parent();
+}
+
 class HandingBack : public SoftwareTest {
  protected:
-  static constexpr std::size_t size = mib;
-
   void SetUp() override {
     SoftwareTest::SetUp();
     if (!target().uses(Transport::shm)) {
@@ -21,79 +53,79 @@ class HandingBack : public SoftwareTest {
     }
   }
 
-  // Repeats `use` until the arena that it uses has been mapped by the other end.
-  static void warm_up(const std::function<void()>& use) {
-    const auto arenas = [] {
-      std::ifstream maps("/proc/self/maps");
-      std::size_t count = 0;
-      for (std::string line; std::getline(maps, line);) {
-        count += line.find("verbena-arena") != std::string::npos ? 1U : 0U;
-      }
-      return count;
-    };
-    const std::size_t before = arenas();
-    use();
-    ASSERT_TRUE(eventually([&] { return arenas() > before; }));
-    use();
+  // Returns a client of `server` that has stopped in the middle of a write to `place`.
+  ChildProcess stopped_writer() {
+    const Listener listener(target());
+    ChildProcess writer =
+        ChildProcess::peer("stop_in_mid_write", {target().to_string(), std::to_string(listener.port())});
+    server = listener.accept();
+    place = server.memory(handed_size);
+    writer.write_line(to_line(place.remote()));
+    EXPECT_TRUE(eventually([&] {
+      siginfo_t info{};
+      return ::waitid(P_PID, static_cast<id_t>(writer.pid()), &info, WSTOPPED | WNOHANG) == 0 &&
+             info.si_pid != 0;
+    }));
+    return writer;
   }
 
-  void start_afresh() {
-    client = {};
-    server = {};
-    connect();
+  // Frees `place`, lets the writer go on, and returns how its write ended.
+  std::string free_and_resume(ChildProcess& writer) {
+    place.deregister();
+    const MemoryRegion next = server.pattern(handed_size, 2);
+    writer.signal(SIGCONT);
+    std::string status = writer.read_line();
+    EXPECT_TRUE(has_pattern(next.bytes(), 2));
+    EXPECT_EQ(writer.wait(), 0);
+    return status;
   }
 
-  Dice dice{random_seed()};
+  MemoryRegion place;
 };
 VERBENA_ON_EVERY_TARGET(HandingBack);
 
-TEST_P(HandingBack, ASourceThatIsReusedOnceItsSendIsFlushedNeverArrivesChanged) {
-  for (std::size_t round = 0; round < 2 + scaled(40); ++round) {
-    start_afresh();
-    const MemoryRegion source = client.pattern(size, 1);
-    const MemoryRegion inbox = server.memory(size);
-    warm_up([&] {
-      server.post(receive(inbox));
-      client.run(send(source));
-      EXPECT_EQ(server.next_receive(), succeeded(0));
-    });
+TEST_P(HandingBack, ASourceThatIsReusedOnceItsSendIsFlushedIsNotFetched) {
+  connect({.queue = {.receive_completions = CompletionQueue(Device::software(), {.capacity = 1})}});
+  const MemoryRegion source = client.pattern(handed_size, 1);
+  const MemoryRegion inbox = server.memory(handed_size);
+  const auto deliver = [&] {
+    server.post(receive(inbox));
+    client.run(send(source));
+    EXPECT_EQ(server.next_receive(), succeeded(0));
+  };
+  const std::size_t own_arenas = mapped_arenas();
+  deliver();
+  ASSERT_TRUE(eventually([&] { return mapped_arenas() > own_arenas; }));
+  deliver();
 
-    client.post(send(source).signaled());
-    std::jthread receiver([&, pause = dice.pause(8)] {
-      std::this_thread::sleep_for(pause);
-      server.post(receive(inbox));
-      drain(server.sends);
-    });
-    std::this_thread::sleep_for(dice.pause(8));
-    client.id.disconnect();
-    static_cast<void>(client.next_send());
-    store_word(source, 0, size - 8);
-    receiver.join();
-    server.await_end();
-    EXPECT_TRUE(!server.next_receive().is_success() || has_pattern(inbox.bytes(), 1));
-  }
+  // An overflow fails the sender alone, while its message waits for a receive.
+  client.post(send(source).with_id(1).signaled());
+  client.post({receive(), receive()});
+  server.post({send({}), send({})});
+  ASSERT_EQ(client.next_send(), flushed(1));
+  fill_pattern(source.bytes(), 2);
+
+  server.post(receive(inbox));
+  drain(server.sends);
+  server.id.close();
+  EXPECT_TRUE(!server.next_receive().is_success() || has_pattern(inbox.bytes(), 1));
 }
 
-TEST_P(HandingBack, AWriteSucceedsThoughItsTargetIsFreedAtTheSightOfIt) {
-  for (std::size_t round = 0; round < 2 + scaled(20); ++round) {
-    start_afresh();
-    const MemoryRegion source = client.memory(size);
-    const MemoryRegion place = server.memory(size);
-    warm_up([&] { client.run(write(source, place.remote())); });
+// Its target may have seen what it was waiting for.
+TEST_P(HandingBack, AWriteThatHasBegunSucceedsThoughItsTargetIsFreedAndSpoilsNothing) {
+  ChildProcess writer = stopped_writer();
+  EXPECT_EQ(free_and_resume(writer), to_string(CompletionStatus::success));
+}
 
-    fill_pattern(source.bytes(), 1);
-    const SendRequest request = write(source, place.remote()).signaled();
-    std::atomic<bool> watching = false;
-    const std::jthread owner([&] {
-      const std::atomic_ref middle(*reinterpret_cast<std::uint64_t*>(place.data() + size / 4));
-      for (const Deadline end = Clock::now() + patience; middle == 0 && Clock::now() < end;) {
-        watching = true;
-      }
-      place.deregister();
-    });
-    ASSERT_TRUE(eventually([&] { return watching.load(); }));
-    client.post(request);
-    ASSERT_EQ(client.next_send(), succeeded(0));
+TEST_P(HandingBack, CloseReportsAWriterInMidCopyAlsoAfterAFailure) {
+  for (const bool after_failure : {false, true}) {
+    ChildProcess writer = stopped_writer();
+    if (after_failure) {
+      server.post(send(Slice::raw(place.address(), 8, ~place.local_key())));
+      EXPECT_TRUE(server.fails());
+    }
+    EXPECT_EQ(server.id.close(), Errc::peer_stalled);
+    free_and_resume(writer);
   }
 }
 

@@ -57,15 +57,11 @@ TEST_P(StoppedPeer, DoesNotBlockCloseAndEveryRequestIsReported) {
 }
 
 TEST_P(StoppedPeer, InMidCopyIsReportedByCloseOrElseWritesNoMore) {
-  for (std::size_t round = 0; round < 4 + scaled(4); ++round) {
+  for (std::size_t round = 0; round < 2 + scaled(4); ++round) {
     const Placement placement = placements.at(round % 2);
     RemoteEnd remote(target(), placement, size);
     const MemoryRegion place = remote.local.memory(size);
     stop_in_mid_stream(remote, place);
-    if (round % 4 >= 2) {  // The same holds once the queue pair has failed.
-      remote.local.post(send(Slice::raw(place.address(), 8, ~place.local_key())));
-      EXPECT_TRUE(remote.local.fails());
-    }
     Errc result = Errc::none;
     expect_to_return(remote, [&] { result = remote.local.id.close().code(); });
     fill_pattern(place.bytes(), 2);
