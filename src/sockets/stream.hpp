@@ -121,6 +121,7 @@ class Stream final : public SocketState {
   // Ending.
   [[nodiscard]] bool is_over() const noexcept;
   [[gnu::noinline]] void end_connection() noexcept;
+  void note_why_it_ended();
   void take_link_down() noexcept;
   [[nodiscard]] Errc delivery() const noexcept;
   void begin_closing() noexcept;

@@ -1,5 +1,6 @@
 // How a Stream ends.
 
+#include "base/errors.hpp"
 #include "base/logging.hpp"
 #include "sockets/stream.hpp"
 
@@ -54,6 +55,18 @@ void Stream::take_link_down() noexcept {
   }
 }
 
+void Stream::note_why_it_ended() {
+  const std::string operation = "exchange data with " + route_.value().remote.to_string();
+  const std::optional<Error> error = conduit_->own_error(operation);
+  const bool confirmed = conduit_->has_said_disconnect() && !error && !breaking_off_;
+  if (!conduit_->protocol().peer_closed() && !confirmed) {
+    error_ = breaking_off_
+                 ? Error(Errc::timed_out, operation, "the linger time ran out before the peer had the data")
+                 : error.value_or(Error(Errc::connection_reset, operation,
+                                        "the peer went away without closing its socket"));
+  }
+}
+
 void Stream::end_connection() noexcept {
   if (has_leader_) {
     conduit_->completions().interrupt();  // It comes here itself.
@@ -62,25 +75,21 @@ void Stream::end_connection() noexcept {
   conduit_->drain();
   take_link_down();
   conduit_->drain();  // With the link down, this is the last.
-  const std::string operation = "exchange data with " + route_.value().remote.to_string();
-  const std::optional<Error> error = conduit_->own_error(operation);
   phase_ = Phase::ended;
-
-  const Protocol& protocol = conduit_->protocol();
-  const bool confirmed = conduit_->has_said_disconnect() && !error && !breaking_off_;
-  if (!protocol.peer_closed() && !confirmed) {
-    error_ = breaking_off_
-                 ? Error(Errc::timed_out, operation, "the linger time ran out before the peer had the data")
-                 : error.value_or(Error(Errc::connection_reset, operation,
-                                        "the peer went away without closing its socket"));
+  try {
+    note_why_it_ended();
+  } catch (const std::bad_alloc&) {
+    if (!conduit_->protocol().peer_closed()) {
+      error_ = base::out_of_memory_error();
+    }
   }
   if (is_open()) {
     return;
   }
   close_result_ = delivery();
   if (close_result_ != Errc::none) {
-    base::log(LogLevel::warning, "closed the socket to {} before the peer had all data",
-              route_.value().remote.to_string());
+    base::log(LogLevel::warning, "closed a socket before its peer had all data: {}",
+              error_ ? error_->what() : "the peer had closed");
   }
   conduit_.reset();
   phase_ = Phase::released;

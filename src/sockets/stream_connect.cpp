@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/errors.hpp"
 #include "sockets/stream.hpp"
 
 namespace verbena::sockets {
@@ -168,14 +169,16 @@ void Stream::fail_to_connect(const Error& error) {
   conduit_.reset();
   phase_ = Phase::failed;
   announce();
-  if (error.code() == Errc::rejected) {
-    error_ = Error(Errc::rejected, connect_operation_, "the listener rejected the connection",
+  error_ = base::error_from([&] {
+    if (error.code() == Errc::rejected) {
+      return Error(Errc::rejected, connect_operation_, "the listener rejected the connection",
                    "its backlog may be full, or it may not be a socket");
-  } else if (error.code() == Errc::unreachable && Clock::now() >= deadline_) {
-    error_ = Error(Errc::timed_out, connect_operation_, error.cause(), error.remedy());
-  } else {
-    error_ = base::restate(error, connect_operation_);
-  }
+    }
+    if (error.code() == Errc::unreachable && Clock::now() >= deadline_) {
+      return Error(Errc::timed_out, connect_operation_, error.cause(), error.remedy());
+    }
+    return base::restate(error, connect_operation_);
+  });
 }
 
 bool Stream::is_connected() const noexcept {

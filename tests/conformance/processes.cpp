@@ -1,9 +1,9 @@
 // What only shows when the peer is another process.
 
-#include <fstream>
 #include <string>
 #include <thread>
 
+#include "support/arenas.hpp"
 #include "support/verbs/remote_end.hpp"
 #include "support/verbs/verbs_test.hpp"
 
@@ -59,16 +59,6 @@ TEST_P(Processes, PostedWorkGoesOnWhileThePosterIsAway) {
     EXPECT_EQ(server.next_receive(), succeeded(0));
     EXPECT_TRUE(has_pattern(inbox.bytes(), 1));
   }
-}
-
-// The first use of a peer's allocated memory has it mapped, in the background.
-std::size_t mapped_arenas() {
-  std::ifstream maps("/proc/self/maps");
-  std::size_t count = 0;
-  for (std::string line; std::getline(maps, line);) {
-    count += line.find("verbena-arena") != std::string::npos ? 1U : 0U;
-  }
-  return count;
 }
 
 TEST_P(Processes, AllocatedMemoryIsReachedWhileItsOwnerIsStopped) {

@@ -134,6 +134,25 @@ Ending live_as_messages(const Target& target) {
   return size == large.size() ? Ending::worked : Ending::failed;
 }
 
+Ending live_as_sockets(const Target& target) {
+  ServerSocketChannel listener = open_server_socket_channel(AddressFamily::ipv4, target.server);
+  listener.bind(target.address());
+  listener.set_blocking(false);
+  Socket client = open_socket(AddressFamily::ipv4, target.client);
+  client.connect(listener.local_address(), patience);
+  std::array<std::byte, 5> bytes{};
+  std::optional<SocketChannel> server = accept_unless_lost(
+      [&] { return listener.accept(); }, [&] { return client.read(bytes, 0s).code() != Errc::timed_out; });
+  if (!server) {
+    return Ending::failed;
+  }
+  client.write_all("hello", patience).throw_if_failed();
+  client.shutdown(Shutdown::write);
+  server->read_exactly(bytes, patience).throw_if_failed();
+  const Errc end = server->read(bytes, patience).code();
+  return end == Errc::disconnected ? Ending::worked : Ending::failed;
+}
+
 class NoMemory : public VerbsTest {
  protected:
   using Life = Ending (*)(const Target& target);
@@ -189,6 +208,8 @@ VERBENA_ON_EVERY_TARGET(NoMemory);
 TEST_P(NoMemory, AnyAllocationOfVerbsMayFail) { fail_each_allocation_of(live_as_verbs); }
 
 TEST_P(NoMemory, AnyAllocationOfEndpointsAndMessagesMayFail) { fail_each_allocation_of(live_as_messages); }
+
+TEST_P(NoMemory, AnyAllocationOfSocketsMayFail) { fail_each_allocation_of(live_as_sockets); }
 
 TEST_P(NoMemory, AConnectionCarriesOnAndReportsItsEndWithNoneAtAll) {
   with_every_placement([&] {
