@@ -37,16 +37,13 @@ CompletionChannel* CompletionQueue::channel() const noexcept {
   return static_cast<CompletionChannel*>(setup().channel.get());
 }
 
-[[gnu::noinline]] PollResult CompletionQueue::pop(std::span<WorkCompletion> completions) noexcept {
-  const Held lock(lock_);
+[[gnu::always_inline]] inline std::uint32_t CompletionQueue::move_out(WorkCompletion* completions,
+                                                                      std::size_t room) noexcept {
   const std::uint32_t size = size_.load(std::memory_order_relaxed);
-  const auto count = static_cast<std::uint32_t>(std::min<std::size_t>(size, completions.size()));
-  const Completion* const entries = &entries_[0];
-  const std::uint32_t mask = mask_;
-  std::uint32_t head = head_;
-  for (WorkCompletion& completion : completions.first(count)) {
-    const Completion& entry = entries[head++ & mask];
-    detail::Wc& native = detail::Internals::native(completion);
+  std::uint32_t count = 0;
+  for (; count != size && count != room; ++count) {
+    const Completion& entry = entries_[(head_ + count) & mask_];
+    detail::Wc& native = detail::Internals::native(completions[count]);
     native.id = entry.id;
     native.status = entry.status;
     native.opcode = entry.opcode;
@@ -59,9 +56,15 @@ CompletionChannel* CompletionQueue::channel() const noexcept {
       entry.released->store(entry.position, std::memory_order_relaxed);
     }
   }
-  head_ = count == size ? 0 : head;  // A queue that is never deep stays within its first page.
+  head_ = count == size ? 0 : head_ + count;  // A queue that is never deep stays within its first page.
   size_.store(size - count, std::memory_order_release);
-  return {Errc::none, count};
+  return count;
+}
+
+[[gnu::always_inline]] inline std::uint32_t CompletionQueue::pop(WorkCompletion* completions,
+                                                                 std::size_t room) noexcept {
+  return lock_.hold_for([this](WorkCompletion* to, std::size_t most) { return move_out(to, most); },
+                        completions, room);
 }
 
 [[gnu::noinline]] PollResult CompletionQueue::drive_and_pop(std::span<WorkCompletion> completions) noexcept {
@@ -76,19 +79,19 @@ CompletionChannel* CompletionQueue::channel() const noexcept {
     polled_set_.for_each([&](PolledSet::Seat& seat) { return seat.driver->poll(seat, outlet); });
   }
   if (size_.load(std::memory_order_relaxed) != 0) {
-    outlet.count += pop({outlet.completions + outlet.count, outlet.capacity - outlet.count}).count();
+    outlet.count += pop(outlet.completions + outlet.count, outlet.capacity - outlet.count);
   } else if (overflowed_.load(std::memory_order_relaxed) && outlet.count == 0) [[unlikely]] {
     return Errc::queue_overflow;
   }
   return {Errc::none, outlet.count};
 }
 
-PollResult CompletionQueue::poll(std::span<WorkCompletion> completions) noexcept {
+[[gnu::flatten]] PollResult CompletionQueue::poll(std::span<WorkCompletion> completions) noexcept {
   if (size_.load(std::memory_order_relaxed) != 0) {
     const std::uint32_t polls = polls_.load(std::memory_order_relaxed) + 1;
     polls_.store(polls, std::memory_order_relaxed);
     if (polls % drive_interval != 0) {
-      return pop(completions);
+      return {Errc::none, pop(completions.data(), completions.size())};
     }
   }
   return drive_and_pop(completions);

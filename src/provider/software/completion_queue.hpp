@@ -79,7 +79,8 @@ class CompletionQueue final : public provider::CompletionQueue {
 
   [[nodiscard]] CompletionChannel* channel() const noexcept;
   PollResult drive_and_pop(std::span<WorkCompletion> completions) noexcept;
-  PollResult pop(std::span<WorkCompletion> completions) noexcept;
+  std::uint32_t pop(WorkCompletion* completions, std::size_t room) noexcept;
+  std::uint32_t move_out(WorkCompletion* completions, std::size_t room) noexcept;
   [[gnu::cold]] void overflow() noexcept;
   [[gnu::cold]] void announce(bool urgent) noexcept;
   void update_awaited() noexcept;

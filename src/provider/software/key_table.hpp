@@ -25,7 +25,10 @@ struct Registration {
 
   [[nodiscard]] bool covers(std::uint64_t start, std::uint64_t size) const noexcept {
     std::uint64_t rest = 0;  // The offset wraps to something huge if start is too low.
-    return !__builtin_sub_overflow(length, start - address, &rest) && size <= rest;
+    if (__builtin_sub_overflow(length, start - address, &rest)) [[unlikely]] {
+      return false;
+    }
+    return size <= rest;
   }
 };
 
