@@ -49,13 +49,13 @@ void move_queue_pair(rdma_cm_id& id, ibv_qp& queue_pair, ibv_qp_state state, Adj
   }
 }
 
+/// 0 if there is none: InfiniBand and RoCE can do without.
 std::uint16_t free_tcp_port(const SocketAddress& address, std::string_view operation) {
   const base::Descriptor socket = base::open_socket(address.family(), SOCK_STREAM, operation);
   sockaddr_storage native{};
   address.to_native(native);
-  // If there is none, the port stays 0: InfiniBand and RoCE can do without.
-  static_cast<void>(::bind(socket.get(), reinterpret_cast<sockaddr*>(&native), sizeof native));
-  return base::local_address_of(socket).port();
+  const bool found = ::bind(socket.get(), reinterpret_cast<sockaddr*>(&native), sizeof native) == 0;
+  return found ? base::local_address_of(socket).port() : 0;
 }
 
 }  // namespace
