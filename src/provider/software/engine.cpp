@@ -109,8 +109,9 @@ void Engine::complete_until(Position end) noexcept {
     return;
   }
   while (sends_.done != end) {
-    if (responses_outstanding_ == 0 && (sends_.done = sends_.next_signaled(end)) == end) {
-      return;
+    if (responses_outstanding_ == 0 && !sends_.at(sends_.done).is(SendFlags::signaled)) {
+      sends_.done = sends_.next_signaled(end);
+      continue;
     }
     const Request& request = sends_.at(sends_.done);
     responses_outstanding_ -= detail::has_response(request.opcode()) ? 1U : 0U;

@@ -34,12 +34,14 @@ class ReceiveRun {
   [[nodiscard]] bool has_room() const noexcept { return count_ != room_; }
   [[nodiscard]] std::uint32_t count() const noexcept { return count_; }
 
-  /// The element of the next receive, if that surely takes a send of `length` bytes; or else null.
-  [[gnu::always_inline]] const detail::Sge* target_of_send(std::uint32_t length) noexcept {
+  /// Whether the next receive surely takes a send of `length` bytes, at `address`.
+  [[gnu::always_inline]] bool takes_send(std::uint32_t length, std::uint64_t& address) noexcept {
+    if (receive_->element_count != 1) [[unlikely]] {
+      return false;
+    }
     const detail::Sge& element = receive_->only;
-    const bool fits =
-        receive_->element_count == 1 && length <= element.length && opens(element, Access::local_write);
-    return fits ? &element : nullptr;
+    address = element.address;
+    return length <= element.length && opens(element, Access::local_write);
   }
   /// Whether the key of `range` grants `needed` over it. `needed` is the same throughout a run.
   [[gnu::always_inline]] bool opens(const detail::Sge& range, Access needed) noexcept {

@@ -8,6 +8,26 @@ namespace verbena::software::shm {
 
 using detail::SendOpcode;
 
+namespace {
+
+/// Finds the `target` of the `length` bytes of `frame`, unless that is for the general path to say.
+template <SendOpcode opcode, Carriage carriage>
+[[gnu::always_inline]] inline bool find_target(ReceiveRun& run, const Frame& frame, std::uint32_t length,
+                                               std::uint64_t& target) noexcept {
+  if constexpr (detail::is_send(opcode)) {
+    return run.takes_send(length, target);
+  } else {
+    target = load_once(frame.address);
+    release_fence();  // As in place_write().
+    return run.opens({.address = target, .length = length, .key = load_once(frame.key)},
+                     Access::remote_write) &&
+           !(carriage == Carriage::bulk && (load_once(frame.flags) & Frame::wants_offer) != 0 &&
+             run.latest_registration().allocation != nullptr);
+  }
+}
+
+}  // namespace
+
 /// Takes the frames of one kind that lie side by side. Returns whether there was any.
 template <SendOpcode opcode, Carriage carriage, Run extent>
 [[gnu::noinline]] bool Responder::deliver_at_once(Outlet& outlet) noexcept {
@@ -25,21 +45,9 @@ template <SendOpcode opcode, Carriage carriage, Run extent>
       break;
     }
     const std::uint32_t length = load_once(frame->length);
-    detail::Sge written{};
-    const detail::Sge* target = nullptr;
-    if constexpr (detail::is_send(opcode)) {
-      target = run.target_of_send(length);
-    } else {
-      written = {.address = load_once(frame->address), .length = length, .key = load_once(frame->key)};
-      target = run.opens(written, Access::remote_write) ? &written : nullptr;
-      if (carriage == Carriage::bulk && (load_once(frame->flags) & Frame::wants_offer) != 0 &&
-          run.latest_registration().allocation != nullptr) {
-        break;  // The general path makes the offer.
-      }
-      release_fence();  // As in place_write().
-    }
-    if (target == nullptr || !requests_.unload_whole<carriage>(*frame, {to_pointer(target->address), length}))
-        [[unlikely]] {
+    std::uint64_t target = 0;
+    if (!find_target<opcode, carriage>(run, *frame, length, target) ||
+        !requests_.unload_whole<carriage>(*frame, {to_pointer(target), length})) [[unlikely]] {
       break;
     }
     run.report({.length = length,
