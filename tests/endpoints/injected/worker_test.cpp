@@ -11,7 +11,7 @@ class CompletionThread : public ::testing::Test {
  protected:
   using Member = std::shared_ptr<detail::CompletionWorker::Member>;
 
-  ~CompletionThread() override { worker.finish(); }
+  void TearDown() override { worker.finish(); }
 
   Member reserve() {
     auto member = std::make_shared<detail::CompletionWorker::Member>();
