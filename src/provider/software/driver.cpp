@@ -13,6 +13,10 @@ namespace {
 using std::chrono::milliseconds;
 
 constexpr milliseconds lease_period{1};
+/// Each check may take the poller's core, so a thread that has polled through this many is checked less
+/// often.
+constexpr std::uint32_t renewals_before_trust = 16;
+constexpr milliseconds trusted_lease_period{4};
 /// A polled connection that has been silent for this long makes way for the others of its queue.
 constexpr milliseconds idle_before_unseating{10};
 constexpr milliseconds idle_before_trimming{250};
@@ -29,8 +33,8 @@ bool lease_is_endless() noexcept {
 }
 
 /// On whole periods, so that the leases of all connections share one wake-up.
-Deadline next_lease_check(Deadline now) noexcept {
-  return std::chrono::round<milliseconds>(now) + lease_period;
+Deadline next_lease_check(Deadline now, milliseconds period) noexcept {
+  return Deadline((now.time_since_epoch() + period / 2) / period * period + period);
 }
 
 auto in_a_set(std::array<PolledSet::Seat, 2>& seats) noexcept {
@@ -236,7 +240,7 @@ void Driver::leave_polled_sets() noexcept {
 void Driver::start_lease() noexcept {
   used_since_trim_check_ = true;
   if (!lease_is_endless() && !std::exchange(lease_running_, true)) {
-    reactor_.set_timer(*this, Reactor::Timer::lease, next_lease_check(Clock::now()));
+    reactor_.set_timer(*this, Reactor::Timer::lease, next_lease_check(Clock::now(), lease_period));
   }
 }
 
@@ -249,9 +253,12 @@ void Driver::check_lease() noexcept {
       now - latest_traffic_ > idle_before_unseating &&
       std::ranges::any_of(in_a_set(seats_), [](const PolledSet::Seat& seat) { return seat.set->size() > 1; });
   if (lease_renewed_.exchange(false, std::memory_order_relaxed) && !in_the_way) {
-    reactor_.set_timer(*this, Reactor::Timer::lease, next_lease_check(now));
+    renewals_ = std::min(renewals_ + 1, renewals_before_trust);
+    const milliseconds period = renewals_ == renewals_before_trust ? trusted_lease_period : lease_period;
+    reactor_.set_timer(*this, Reactor::Timer::lease, next_lease_check(now, period));
     return;
   }
+  renewals_ = 0;
   const Held lock(lock_);
   lease_running_ = false;
   if (in_the_way) {

@@ -128,7 +128,8 @@ class Driver : public Reactor::Client {
   // The lease is checked without the lock, since taking that would take its bias from the poller.
   std::atomic<bool> lease_renewed_ = false;
   std::atomic<bool> had_traffic_ = false;
-  Deadline latest_traffic_;  // The background thread's.
+  Deadline latest_traffic_;  // These two are the background thread's.
+  std::uint32_t renewals_ = 0;
 };
 
 }  // namespace verbena::software
