@@ -48,3 +48,11 @@ expect 'NOT MEASURED' "$broken"
 expect 'compare: shm-write-1m: verbena: it broke' "$broken"
 expect 'status 1' "$broken"
 expect "no row is called 'nonsense'" "$(with_rates nonsense 1)"
+
+# The floor's 1e6 is a distance of 1,000 ns. Two CPUs are named, but these programs pin nothing.
+at_distance() {
+  printf '%s\n' 1 5e5 >"$scratch/bin/verbena.rates"
+  "$compare" --build "$scratch" --cpus 0,1 --rounds 1 --distance "$1" shm-send-lat-floor 2>&1 || echo "status $?"
+}
+expect '| **2** |' "$(at_distance 900,1100)"
+expect 'did not stay at a distance of 0 to 900 ns' "$(at_distance 0,900)"

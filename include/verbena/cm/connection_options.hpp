@@ -81,7 +81,8 @@ struct ConnectionOptions {
   std::chrono::milliseconds keepalive = std::chrono::seconds(10);
   /// How long a listener waits for a client to say what it wants.
   std::chrono::milliseconds handshake_timeout = std::chrono::seconds(10);
-  /// How many clients may be in that state. One more pushes out the one that has waited longest.
+  /// How many clients may be in that state, up to a quarter of the descriptor limit. One more pushes out the
+  /// one that has waited longest.
   std::uint32_t max_pending_handshakes = 256;
   /// Whether to ask for CRC32C on `tcp`. It is off only if both sides decline.
   bool crc = true;
