@@ -57,7 +57,7 @@ class Session final : private FlushGuard {
     return false;
   }
 
-  // The three parts of Link::poll(), of which each is rarer than the one before.
+  // The parts of Link::poll(), apart so that a poll which finds nothing saves no registers.
 
   [[nodiscard]] bool has_frame() const noexcept { return responder_.has_frame(); }
   /// Whether progress() has nothing to do but count an empty poll, which this then does. There is no frame.
