@@ -32,7 +32,7 @@ class ReceiveQueue {
         element_limit_(elements),
         mask_(std::bit_ceil(slots) - 1),
         slots_(mask_ + 1),
-        spill_(std::size_t{mask_ + 1} * elements) {}
+        spill_(elements > 1 ? std::size_t{mask_ + 1} * elements : 1) {}
 
   Position taken = 0;
   Position posted = 0;
@@ -93,7 +93,7 @@ class ReceiveQueue {
     if (receive.element_count > element_limit_) {
       return false;
     }
-    receive.several = &spill_[slot * element_limit_];
+    receive.several = &spill_[element_limit_ > 1 ? slot * element_limit_ : 0];
     std::copy_n(source.elements, receive.element_count, receive.several);
     receive.capacity = static_cast<std::uint32_t>(
         std::min<std::uint64_t>(provider::total_length(source), provider::max_message_size));
@@ -105,7 +105,7 @@ class ReceiveQueue {
   std::uint32_t element_limit_;
   std::uint32_t mask_;
   LazyArray<Receive> slots_;
-  LazyArray<detail::Sge> spill_;
+  LazyArray<detail::Sge> spill_;  // For receives of several elements, if there may be any.
 };
 
 }  // namespace verbena::software

@@ -74,8 +74,7 @@ class SendQueue {
         spill_size_(
             round_up(std::max<std::size_t>(limits.inline_bytes, limits.send_elements * sizeof(detail::Sge)),
                      sizeof(detail::Sge))),
-        slots_(mask_ + 1),
-        spill_((mask_ + 1) * spill_size_) {}
+        slots_(mask_ + 1 + (round_up((mask_ + 1) * spill_size_, sizeof(Request)) / sizeof(Request))) {}
 
   Position done = 0;
   Position sent = 0;
@@ -149,21 +148,21 @@ class SendQueue {
   void trim() noexcept {
     if (done == posted) {
       slots_.discard();
-      spill_.discard();
     }
   }
 
  private:
   [[nodiscard]] std::size_t index(Position position) const noexcept { return (position - origin_) & mask_; }
   std::byte* spill(Request& request, std::size_t slot) noexcept {
-    return request.spilled_ = &spill_[slot * spill_size_];
+    return request.spilled_ = reinterpret_cast<std::byte*>(&slots_[mask_ + 1]) + (slot * spill_size_);
   }
 
   Position origin_ = 0;
   std::uint32_t mask_;
   std::size_t spill_size_;
+  // After the slots come the element lists and inline data that do not fit in them. A second array would keep
+  // one more page resident, at its ends.
   LazyArray<Request> slots_;
-  LazyArray<std::byte> spill_;  // Element lists and inline data that do not fit in their slot.
 };
 
 }  // namespace verbena::software
