@@ -1,6 +1,5 @@
 #include "faults/puppet.hpp"
 
-#include <poll.h>
 #include <sched.h>
 #include <unistd.h>
 
@@ -94,14 +93,6 @@ class LatestWarning {
   std::shared_ptr<Guarded> text_ = std::make_shared<Guarded>();
 };
 
-void leave_a_child() {
-  if (::fork() == 0) {
-    pollfd input{.fd = STDIN_FILENO, .events = POLLRDHUP, .revents = 0};
-    ::poll(&input, 1, static_cast<int>(2 * patience / 1ms));
-    ::_exit(0);
-  }
-}
-
 VERBENA_PEER(puppet) {
   const LatestWarning warning;
   std::optional<SoftLimit> limit;
@@ -116,7 +107,7 @@ VERBENA_PEER(puppet) {
       {"refuse", [&] { refuse_system_call(first); }},
       {"limit", [&] { limit.emplace(RLIMIT_NOFILE, std::stoul(first)); }},
       {"leave", [&] { left.emplace(std::stoul(first)); }},
-      {"fork", leave_a_child},
+      {"fork", fork_bystander},
       {"listen", [&] { answer = std::to_string(host.emplace(TransportSet::parse(first), second).port()); }},
       {"visit", [&] { answer = report_visit(TransportSet::parse(first), port_from_line(second)); }},
       {"warning", [&] { answer = warning.get(); }}};

@@ -2,12 +2,15 @@
 
 #include <fcntl.h>
 #include <gtest/gtest.h>
+#include <poll.h>
 #include <sys/prctl.h>
 #include <unistd.h>
 
 #include <csignal>
 #include <cstdio>
 #include <map>
+
+#include "support/scale.hpp"
 
 namespace verbena::test {
 namespace {
@@ -30,6 +33,14 @@ std::string hear_parent() {
     line += next;
   }
   return line;
+}
+
+void fork_bystander() {
+  if (::fork() == 0) {
+    pollfd input{.fd = STDIN_FILENO, .events = POLLRDHUP, .revents = 0};
+    ::poll(&input, 1, static_cast<int>(2 * patience / 1ms));
+    ::_exit(0);
+  }
 }
 
 bool register_peer(const char* name, PeerFunction function) {

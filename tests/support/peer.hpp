@@ -21,6 +21,8 @@ namespace verbena::test {
 void tell_parent(const std::string& line);
 /// Sleeps until ChildProcess::write_line() sends a line. Returns an empty one once the input has ended.
 std::string hear_parent();
+/// Forks a child that does nothing, and lives until the input ends.
+void fork_bystander();
 
 /// What VERBENA_PEER defines.
 using PeerFunction = void (*)(const std::vector<std::string>& arguments);

@@ -1,6 +1,5 @@
 #include "support/verbs/remote_end.hpp"
 
-#include <poll.h>
 #include <unistd.h>
 
 #include <cstdlib>
@@ -15,14 +14,6 @@ namespace {
 void poll_briefly(const Side& side) {
   for (const Deadline end = Clock::now() + 3ms; Clock::now() < end;) {
     drain(side.receives);
-  }
-}
-
-void fork_bystander() {
-  if (::fork() == 0) {
-    pollfd input{.fd = STDIN_FILENO, .events = POLLRDHUP, .revents = 0};
-    ::poll(&input, 1, static_cast<int>(2 * patience / 1ms));
-    ::_exit(0);
   }
 }
 
