@@ -62,18 +62,17 @@ auto in_a_set(std::array<PolledSet::Seat, 2>& seats) noexcept {
 }
 
 PostResult Driver::post_the_rest(const detail::SendWr* rest, std::uint32_t all) noexcept {
-  const auto accepted = [&] {
-    std::uint32_t count = all;
-    for (const detail::SendWr* request = rest; request != nullptr; request = request->next) {
-      --count;
-    }
-    return count;
-  };
-  for (bool moved = accepted() != 0; moved && rest != nullptr && engine_->is_ready();) {
-    const detail::SendWr* const before = std::exchange(rest, link_->take_shortcut(rest));
-    moved = rest != before;
+  std::uint32_t accepted = all;
+  for (const detail::SendWr* request = rest; request != nullptr; request = request->next) {
+    --accepted;
   }
-  return rest == nullptr && engine_->is_ready() ? PostResult(Errc::none, all) : queue_sends(rest, accepted());
+  for (bool moved = accepted != 0; moved && rest != nullptr && engine_->is_ready();) {
+    const detail::SendWr* const left = link_->take_shortcut(rest);
+    for (moved = rest != left; rest != left; rest = rest->next) {
+      ++accepted;
+    }
+  }
+  return rest == nullptr && engine_->is_ready() ? PostResult(Errc::none, all) : queue_sends(rest, accepted);
 }
 
 PostResult Driver::queue_sends(const detail::SendWr* chain, std::uint32_t accepted) noexcept {

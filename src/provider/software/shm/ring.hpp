@@ -10,7 +10,7 @@
 
 // A single-producer ring of frames, with a ring of bulk bytes beside it. The producer fills a frame and its
 // bulk bytes, then stores the mark with release; the consumer loads it with acquire. Space comes back the
-// same way, through the receipt, which the producer reads only when its last copy of it leaves no room.
+// same way, through the receipt, which the producer reads only when its last copy of it shows little room.
 
 namespace verbena::software::shm {
 
