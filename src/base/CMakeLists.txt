@@ -1,10 +1,14 @@
 verbena_sources(
   verbena_objects
   address.cpp
+  barriers.cpp
+  biased_lock.cpp
   descriptor.cpp
   errors.cpp
   fork.cpp
   logging.cpp
+  mapping.cpp
+  reactor.cpp
   socket.cpp
   spinner.cpp
   thread.cpp

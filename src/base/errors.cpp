@@ -50,6 +50,7 @@ constexpr std::array errc_table = std::to_array<ErrcInfo>({
     {Errc::peer_stalled, "peer_stalled", 0, "the peer is stopped in the middle of a copy"},
     {Errc::device_failure, "device_failure", ENODEV, "the device failed"},
     {Errc::system_failure, "system_failure", 0, "system failure"},
+    {Errc::unconfirmed, "unconfirmed", 0, "the peer did not confirm that it has all that was sent"},
 });
 
 const ErrcInfo* find_errc(int value) noexcept {

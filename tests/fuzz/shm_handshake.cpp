@@ -12,9 +12,9 @@
 
 #include <thread>
 
+#include "base/mapping.hpp"
 #include "fuzz/fuzz.hpp"
 #include "fuzz/script.hpp"
-#include "provider/software/mapping.hpp"
 #include "provider/software/shm/layout.hpp"
 #include "provider/software/shm/messages.hpp"
 #include "provider/software/shm/rendezvous.hpp"
@@ -44,7 +44,7 @@ base::Descriptor make_attachment(Attachment kind) {
     case Attachment::good:
       return file_with(F_SEAL_SHRINK);
     case Attachment::short_file:
-      return software::create_shared_file("fuzz", 4096);
+      return base::create_shared_file("fuzz", 4096);
     case Attachment::unsealed:
       return file_with(0);
     case Attachment::unwritable:

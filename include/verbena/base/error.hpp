@@ -43,6 +43,7 @@ enum class Errc : std::uint32_t {
   peer_stalled,         ///< A peer on this host is stopped in the middle of a copy.
   device_failure,       ///< The device failed, lost its port or was removed.
   system_failure,       ///< Any other refusal by the operating system; the message has the reason.
+  unconfirmed,          ///< The connection closed before the peer had confirmed all that was sent.
 };
 
 /// The enumerator's name, such as "timed_out". `make_error_code(code).message()` says it in words.

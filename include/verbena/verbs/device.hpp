@@ -47,8 +47,9 @@ struct Capabilities {
   bool atomics = false;                   ///< Fetch-and-add and compare-and-swap.
   bool immediate_data = false;            ///< Send and write with immediate.
   bool receiver_not_ready_retry = false;  ///< A send that finds no receive can wait for one.
-  bool iwarp_framing = false;             ///< A send or write may complete before the peer has it.
+  bool iwarp_framing = false;             ///< The wire protocol is iWARP.
   bool read_needs_remote_write = false;   ///< The local buffer of a read needs Access::remote_write.
+  bool confirms_delivery = false;         ///< A send or write completes only once the peer has it.
 
   /// Whether all fields agree.
   bool operator==(const Capabilities&) const = default;

@@ -65,7 +65,8 @@ provider::DeviceDescription describe_adapter(ibv_context& context) {
                            .immediate_data = !iwarp,
                            .receiver_not_ready_retry = !iwarp,
                            .iwarp_framing = iwarp,
-                           .read_needs_remote_write = iwarp}};
+                           .read_needs_remote_write = iwarp,
+                           .confirms_delivery = !iwarp}};
 }
 
 /// Keeps two threads from opening one device twice.

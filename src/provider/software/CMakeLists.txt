@@ -1,23 +1,4 @@
-verbena_sources(
-  verbena_objects
-  allocator.cpp
-  arena.cpp
-  barriers.cpp
-  biased_lock.cpp
-  completion_channel.cpp
-  completion_queue.cpp
-  connection.cpp
-  dialer.cpp
-  domain.cpp
-  driver.cpp
-  engine.cpp
-  key_table.cpp
-  links.cpp
-  listener.cpp
-  mapping.cpp
-  reactor.cpp
-  shared_receive_queue.cpp
-  sleeper.cpp
-  software.cpp)
-add_subdirectory(iwarp)
-add_subdirectory(shm)
+verbena_sources(verbena_objects software.cpp)
+foreach(part memory queues queue_pair shm iwarp connect)
+  add_subdirectory(${part})
+endforeach()

@@ -1,8 +1,8 @@
 #include "provider/software/software.hpp"
 
-#include "provider/software/barriers.hpp"
-#include "provider/software/domain.hpp"
-#include "provider/software/listener.hpp"
+#include "base/barriers.hpp"
+#include "provider/software/connect/listener.hpp"
+#include "provider/software/memory/domain.hpp"
 
 namespace verbena::software {
 namespace {
@@ -23,12 +23,14 @@ constexpr DeviceLimits software_limits{.max_region_size = std::uint64_t{1} << 46
 class SoftwareDevice final : public provider::Device {
  public:
   SoftwareDevice()
-      : provider::Device(
-            {.name = "software",
-             .kind = DeviceKind::software,
-             .limits = software_limits,
-             .capabilities = {.atomics = true, .immediate_data = true, .receiver_not_ready_retry = true}}) {
-    register_for_remote_fences();
+      : provider::Device({.name = "software",
+                          .kind = DeviceKind::software,
+                          .limits = software_limits,
+                          .capabilities = {.atomics = true,
+                                           .immediate_data = true,
+                                           .receiver_not_ready_retry = true,
+                                           .confirms_delivery = true}}) {
+    base::register_for_remote_fences();
   }
 
   [[nodiscard]] std::vector<PortInfo> ports() const override {
@@ -57,7 +59,7 @@ struct DeviceOfProcess {
 struct ShmProbe {
   ShmProbe() {
     try {
-      create_shared_file("verbena-probe", 0);
+      base::create_shared_file("verbena-probe", 0);
     } catch (const Error& error) {
       if (error.code() != Errc::limit_reached) {
         failure = Error(Errc::unsupported, "use the shm transport",

@@ -44,7 +44,8 @@ TEST_P(Native, LimitsAndCapabilitiesAreTheDevices) {
                                                        .immediate_data = !on_iwarp(),
                                                        .receiver_not_ready_retry = !on_iwarp(),
                                                        .iwarp_framing = on_iwarp(),
-                                                       .read_needs_remote_write = on_iwarp()}));
+                                                       .read_needs_remote_write = on_iwarp(),
+                                                       .confirms_delivery = !on_iwarp()}));
 }
 
 TEST_P(Native, OptionsReachTheQueuePair) {

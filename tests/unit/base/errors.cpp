@@ -28,7 +28,7 @@ TEST(Error, CodesEqualTheirStandardTwins) {
 }
 
 TEST(Error, EveryCodeHasWordsOfItsOwn) {
-  const int last = static_cast<int>(Errc::system_failure);
+  const int last = static_cast<int>(Errc::unconfirmed);
   std::set<std::string> messages{error_category().message(last + 1)};
   for (int code = 0; code <= last; ++code) {
     EXPECT_TRUE(messages.insert(error_category().message(code)).second) << code;

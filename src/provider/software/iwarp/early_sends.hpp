@@ -5,7 +5,7 @@
 #include <span>
 #include <vector>
 
-#include "provider/software/engine.hpp"
+#include "provider/software/queue_pair/engine.hpp"
 
 namespace verbena::software::iwarp {
 

@@ -5,8 +5,8 @@
 #include <cstddef>
 #include <span>
 
+#include "base/lazy_array.hpp"
 #include "provider/software/iwarp/segment.hpp"
-#include "provider/software/lazy_array.hpp"
 
 namespace verbena::software::iwarp {
 
@@ -49,7 +49,7 @@ class Input {
   int socket_;
   int error_ = 0;
   bool ended_ = false;
-  LazyArray<std::byte> bytes_;
+  base::LazyArray<std::byte> bytes_;
   Bytes pending_;
 };
 

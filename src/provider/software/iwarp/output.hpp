@@ -3,8 +3,8 @@
 #include <array>
 #include <cstddef>
 
+#include "base/lazy_array.hpp"
 #include "provider/software/iwarp/segment.hpp"
-#include "provider/software/lazy_array.hpp"
 #include "verbena/verbs/work_request.hpp"
 
 namespace verbena::software::iwarp {
@@ -69,7 +69,7 @@ class Output {
   int extra_flags_ = 0;
   int error_ = 0;
   bool blocked_ = false;
-  LazyArray<std::byte> bytes_;
+  base::LazyArray<std::byte> bytes_;
   std::size_t batch_size_ = smallest_batch;
   std::size_t batch_limit_ = largest_batch;
   std::size_t begin_ = 0;

@@ -6,7 +6,7 @@
 #include "provider/software/iwarp/credits.hpp"
 #include "provider/software/iwarp/negotiation.hpp"
 #include "provider/software/iwarp/terminate.hpp"
-#include "provider/software/link.hpp"
+#include "provider/software/queue_pair/link.hpp"
 
 namespace verbena::software::iwarp {
 

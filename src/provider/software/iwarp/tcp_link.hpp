@@ -1,6 +1,6 @@
 #pragma once
 
-#include "provider/software/link.hpp"
+#include "provider/software/queue_pair/link.hpp"
 
 namespace verbena::software::iwarp {
 

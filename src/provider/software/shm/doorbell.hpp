@@ -3,7 +3,7 @@
 #include <atomic>
 #include <cstdint>
 
-#include "provider/software/barriers.hpp"
+#include "base/barriers.hpp"
 #include "provider/software/shm/messages.hpp"
 
 namespace verbena::software::shm {
@@ -29,7 +29,7 @@ class Doorbell {
 
   /// Call this after publishing `what`.
   void ring(std::uint32_t what) noexcept {
-    compiler_fence();
+    base::compiler_fence();
     if (theirs_->load(std::memory_order_relaxed) != unfenced) [[unlikely]] {
       ring_with_fence(what);
     }
@@ -43,9 +43,9 @@ class Doorbell {
     }
     mine_->store(wanted, std::memory_order_relaxed);
     if (std::exchange(peer_is_unfenced_, false)) {
-      fence_all_processes();
+      base::fence_all_processes();
     } else {
-      full_fence();
+      base::full_fence();
     }
   }
 
@@ -58,7 +58,7 @@ class Doorbell {
   /// Counts a poll that found work.
   void count_busy_poll() noexcept {
     constexpr std::uint32_t polls_before_unfencing = 128;
-    if (++busy_polls_ == polls_before_unfencing && both_can_fence_ && can_fence_all_processes())
+    if (++busy_polls_ == polls_before_unfencing && both_can_fence_ && base::can_fence_all_processes())
         [[unlikely]] {
       peer_is_unfenced_ = true;
       mine_->store(unfenced, std::memory_order_relaxed);
@@ -69,7 +69,7 @@ class Doorbell {
   static constexpr std::uint32_t unfenced = 4;
 
   [[gnu::noinline]] void ring_with_fence(std::uint32_t what) noexcept {
-    full_fence();
+    base::full_fence();
     std::uint32_t word = theirs_->load(std::memory_order_relaxed);
     while ((word & what) != 0) {
       if (theirs_->compare_exchange_weak(word, 0, std::memory_order_relaxed)) {

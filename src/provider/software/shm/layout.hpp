@@ -5,8 +5,8 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "provider/software/allocator.hpp"
-#include "provider/software/lazy_array.hpp"
+#include "base/pages.hpp"
+#include "provider/software/memory/allocator.hpp"
 #include "verbena/verbs/work_request.hpp"
 
 // The memory that the two ends of a connection share. It starts as zeros. Every word has one writer, apart
@@ -18,7 +18,7 @@ namespace verbena::software::shm {
 inline constexpr int layout_version = 1;
 
 /// Words that change at different times are this far apart, since cores fetch cache lines in pairs.
-inline constexpr std::size_t apart = 2 * cache_line;
+inline constexpr std::size_t apart = 2 * base::cache_line;
 
 /// Where the bytes of a frame are.
 enum class Carriage : std::uint8_t {
@@ -40,7 +40,7 @@ struct Pull {
 
 /// A request or response, or the next piece of one. With its ready mark it fills one cache line, so a small
 /// message crosses between cores in one transfer.
-struct alignas(cache_line) Frame {
+struct alignas(base::cache_line) Frame {
   static constexpr std::uint8_t wants_offer = 1;  // The sender would use the target directly if it could.
   static constexpr auto wants_receipt = static_cast<std::uint8_t>(SendFlags::signaled);
   static constexpr auto solicited = static_cast<std::uint8_t>(SendFlags::solicited);
@@ -76,7 +76,7 @@ struct alignas(cache_line) Frame {
     Operands operands;
   };
 };
-static_assert(sizeof(Frame) == cache_line);
+static_assert(sizeof(Frame) == base::cache_line);
 
 /// What marks the frame with this number as written. It differs from the last lap's, and from fresh zeros.
 constexpr std::uint32_t ready_mark(std::uint32_t number) noexcept { return number | (1U << 31U); }

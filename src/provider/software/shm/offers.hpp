@@ -7,7 +7,7 @@
 #include <utility>
 #include <vector>
 
-#include "provider/software/key_table.hpp"
+#include "provider/software/memory/key_table.hpp"
 #include "provider/software/shm/layout.hpp"
 #include "provider/software/shm/messages.hpp"
 

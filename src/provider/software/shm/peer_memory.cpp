@@ -27,7 +27,7 @@ class ArenaMappings {
     auto arena = std::make_shared<const MappedArena>(
         MappedArena{.id = offer.arena,
                     .writable = writable,
-                    .mapping = Mapping::of_file(file, offer.arena_size, writable)});
+                    .mapping = base::Mapping::of_file(file, offer.arena_size, writable)});
     arena->mapping.hide_from_children();
     known_[offer.arena] = arena;
     return arena;

@@ -4,8 +4,8 @@
 #include <unordered_map>
 #include <vector>
 
-#include "provider/software/barriers.hpp"
-#include "provider/software/key_table.hpp"
+#include "base/barriers.hpp"
+#include "provider/software/memory/key_table.hpp"
 #include "provider/software/shm/layout.hpp"
 #include "provider/software/shm/messages.hpp"
 
@@ -23,7 +23,7 @@ constexpr Access access_for(detail::SendOpcode opcode) noexcept {
 struct MappedArena {
   std::uint64_t id = 0;
   bool writable = false;
-  Mapping mapping;
+  base::Mapping mapping;
 
   [[nodiscard]] const Cell* cell(std::uint32_t index) const noexcept {
     return index < mapping.bytes().size() / sizeof(Cell)
@@ -96,7 +96,7 @@ class PeerMemory {
     bool intact = false;
     if (is_open(block)) [[likely]] {
       std::forward<Function>(copy)();
-      acquire_fence();  // What we read must not be from after the second check.
+      base::acquire_fence();  // What we read must not be from after the second check.
       intact = !only_reads || is_open(block);
     }
     marker_->store(++copies_, std::memory_order_release);

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "provider/software/prefetch.hpp"
+#include "base/prefetch.hpp"
 #include "provider/software/shm/wire.hpp"
 
 namespace verbena::software::shm {
@@ -17,7 +17,7 @@ class Requester {
   /// can start now, and run while the application decides what to say.
   void expect_to_answer() noexcept {
     if (const std::uint32_t next = requests_.produced(); std::exchange(heard_at_, next) != next) {
-      prefetch_for_writing(&requests_.at(next));
+      base::prefetch_for_writing(&requests_.at(next));
     }
   }
   /// Starts what can be started. Returns whether anything moved.

@@ -2,7 +2,7 @@
 // have done. Each is a template, so that the compiler drops the tests and the loop that a kind has no use
 // for.
 
-#include "provider/software/send_run.hpp"
+#include "provider/software/queue_pair/send_run.hpp"
 #include "provider/software/shm/requester.hpp"
 
 namespace verbena::software::shm {
@@ -54,7 +54,7 @@ template <SendOpcode opcode, Carriage carriage, Run extent>
     mark_ready(frame, number);
     run.note_sent(request.id, opcode, length, flags);
     if (prefetches || run.count() > longest_utterance) {
-      prefetch_for_writing(&requests_.at(number + prefetch_distance(extent)));
+      base::prefetch_for_writing(&requests_.at(number + prefetch_distance(extent)));
     }
     chain = extent == Run::one ? nullptr : request.next;
     if (chain == nullptr || run.count() == room) {

@@ -180,7 +180,7 @@ inline bool Responder::place_write(const Frame& frame) {
   if (target == nullptr) {
     return false;
   }
-  release_fence();  // A thread that watches for this write must also see those before it.
+  base::release_fence();  // A thread that watches for this write must also see those before it.
   copy_bytes(target + offset_, bytes.data(), bytes.size());
   return finish_piece(frame, bytes.size(), opcode);
 }

@@ -1,7 +1,7 @@
 // The responder's shortcut, for a thread that polls. It does what carry_out() would have done for a message
 // that is whole in one frame, and leaves to that whatever is unusual or wrong.
 
-#include "provider/software/receive_run.hpp"
+#include "provider/software/queue_pair/receive_run.hpp"
 #include "provider/software/shm/responder.hpp"
 
 namespace verbena::software::shm {
@@ -18,7 +18,7 @@ template <SendOpcode opcode, Carriage carriage>
     return run.takes_send(length, target);
   } else {
     target = load_once(frame.address);
-    release_fence();  // As in place_write().
+    base::release_fence();  // As in place_write().
     return run.opens({.address = target, .length = length, .key = load_once(frame.key)},
                      Access::remote_write) &&
            !(carriage == Carriage::bulk && (load_once(frame.flags) & Frame::wants_offer) != 0 &&

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <span>
 
-#include "provider/software/barriers.hpp"
-#include "provider/software/copy.hpp"
+#include "base/barriers.hpp"
+#include "provider/software/memory/copy.hpp"
 #include "provider/software/shm/layout.hpp"
 #include "provider/software/shm/sanitizer.hpp"
 
@@ -97,16 +97,16 @@ class Producer {
       return;
     }
     if (std::exchange(trimmed_frames_, produced_) != produced_) {
-      advise_pages(frames_, frame_count * sizeof(Frame), MADV_REMOVE);
+      base::advise_pages(frames_, frame_count * sizeof(Frame), MADV_REMOVE);
     }
     if (std::exchange(trimmed_bulk_, bulk_produced_) != bulk_produced_) {
-      advise_pages(bulk_, bulk_bytes, MADV_REMOVE);
+      base::advise_pages(bulk_, bulk_bytes, MADV_REMOVE);
     }
   }
 
  private:
   std::span<std::byte> make_bulk_room(Frame& frame, std::uint32_t size) noexcept {
-    const std::uint32_t padded = round_up(size, cache_line);
+    const std::uint32_t padded = base::round_up(size, base::cache_line);
     const std::uint32_t start = bulk_produced_ % bulk_bytes;
     const std::uint32_t next_lap = bulk_produced_ + (bulk_bytes - start);
     // A piece never wraps. Small ones start the next lap early, and so keep few pages resident.
@@ -158,7 +158,7 @@ class Consumer {
   [[nodiscard]] Frame read() const noexcept {
     after_acquire(&front());
     const Frame copy = front();
-    compiler_fence();  // Or the compiler might read the shared frame again after the copy's check.
+    base::compiler_fence();  // Or the compiler might read the shared frame again after the copy's check.
     return copy;
   }
 
@@ -227,7 +227,7 @@ class Consumer {
  private:
   /// Null if the piece is out of bounds.
   [[nodiscard]] const std::byte* find(Frame::Bulk piece) const noexcept {
-    const std::uint32_t start = (piece.end - round_up(piece.size, cache_line)) % bulk_bytes;
+    const std::uint32_t start = (piece.end - base::round_up(piece.size, base::cache_line)) % bulk_bytes;
     return piece.size <= bulk_bytes - start ? bulk_ + start : nullptr;
   }
 

@@ -17,8 +17,8 @@ CompletionStatus checked_refusal(std::uint32_t value) {
 
 }  // namespace
 
-Session::Session(std::shared_ptr<const Mapping> segment, const base::Descriptor& socket, const Terms& terms,
-                 Engine& engine, LinkHost& host) noexcept
+Session::Session(std::shared_ptr<const base::Mapping> segment, const base::Descriptor& socket,
+                 const Terms& terms, Engine& engine, LinkHost& host) noexcept
     : segment_(std::move(segment)),
       socket_(socket),
       wire_(*reinterpret_cast<Segment*>(segment_->bytes().data()), terms.role, socket, terms.both_can_fence,

@@ -15,7 +15,7 @@ class Session final : private FlushGuard {
     std::uint8_t receiver_not_ready_retries = retry_forever;
   };
 
-  Session(std::shared_ptr<const Mapping> segment, const base::Descriptor& socket, const Terms& terms,
+  Session(std::shared_ptr<const base::Mapping> segment, const base::Descriptor& socket, const Terms& terms,
           Engine& engine, LinkHost& host) noexcept;
 
   Session(const Session&) = delete;
@@ -112,7 +112,7 @@ class Session final : private FlushGuard {
   void fail_what_is_outstanding();
   void count_messages(std::uint32_t sent) noexcept;
 
-  std::shared_ptr<const Mapping> segment_;
+  std::shared_ptr<const base::Mapping> segment_;
   const base::Descriptor& socket_;
   Wire wire_;
   Requester requester_;

@@ -25,8 +25,8 @@ SocketAddress unpack_address(const sockaddr_in6& packed) {
   return SocketAddress::from_native(reinterpret_cast<const sockaddr&>(packed));
 }
 
-std::shared_ptr<const Mapping> map_segment(const base::Descriptor& file) {
-  auto segment = std::make_shared<const Mapping>(Mapping::of_file(file, sizeof(Segment), true));
+std::shared_ptr<const base::Mapping> map_segment(const base::Descriptor& file) {
+  auto segment = std::make_shared<const base::Mapping>(base::Mapping::of_file(file, sizeof(Segment), true));
   segment->hide_from_children();
   return segment;
 }
@@ -40,11 +40,12 @@ class ShmLink final : public Link {
   [[nodiscard]] int descriptor() const noexcept override { return socket_.get(); }
   [[nodiscard]] Interest interest() const noexcept override { return {}; }
   [[nodiscard]] Capabilities capabilities() const noexcept override {
-    return {.atomics = true, .immediate_data = true, .receiver_not_ready_retry = true};
+    return {
+        .atomics = true, .immediate_data = true, .receiver_not_ready_retry = true, .confirms_delivery = true};
   }
 
   void connect(Engine& engine, const ConnectionParameters& parameters) override {
-    const base::Descriptor file = create_shared_file("verbena-link", sizeof(Segment));
+    const base::Descriptor file = base::create_shared_file("verbena-link", sizeof(Segment));
     segment_ = map_segment(file);
     const Hello hello{.introduction = introduce_self(engine, parameters),
                       .source = pack_address(local_),
@@ -154,14 +155,14 @@ class ShmLink final : public Link {
     terms_.role = role_;
     terms_.receiver_not_ready_retries = parameters.receiver_not_ready_retries;
     Introduction introduction = introduce(parameters.private_data);
-    introduction.can_fence = can_fence_all_processes() ? 1 : 0;
+    introduction.can_fence = base::can_fence_all_processes() ? 1 : 0;
     introduction.shares_receives = engine.shares_receives() ? 1 : 0;
     introduction.responder_resources = parameters.responder_resources;
     return introduction;
   }
 
   void meet(const Introduction& peer) noexcept {
-    terms_.both_can_fence = peer.can_fence != 0 && can_fence_all_processes();
+    terms_.both_can_fence = peer.can_fence != 0 && base::can_fence_all_processes();
     terms_.peer_shares_receives = peer.shares_receives != 0;
     peer_responder_resources_ = peer.responder_resources;
   }
@@ -283,7 +284,7 @@ class ShmLink final : public Link {
   // For the handshake.
   SocketAddress local_;
   SocketAddress remote_;
-  std::shared_ptr<const Mapping> segment_;
+  std::shared_ptr<const base::Mapping> segment_;
   Session::Terms terms_;
   std::uint8_t initiator_depth_ = 0;
   std::uint8_t peer_responder_resources_ = 0;

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "provider/software/link.hpp"
+#include "provider/software/queue_pair/link.hpp"
 #include "provider/software/shm/doorbell.hpp"
 #include "provider/software/shm/offers.hpp"
 #include "provider/software/shm/peer_memory.hpp"

@@ -1,0 +1,126 @@
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <cstdint>
+#include <mutex>
+
+#include "base/barriers.hpp"
+
+namespace verbena::base {
+
+/// Locks are taken in this order, and a thread holds at most one of each level.
+enum class LockLevel : std::uint8_t {
+  polled_set,  ///< The connections that a completion queue drives.
+  connection,  ///< A connection's engine and link. Registered memory is touched only under it.
+  leaf,        ///< A completion queue's entries, or a shared receive queue.
+};
+
+/// What other threads may see of a thread's locks.
+struct ThreadRecord {
+  ThreadRecord* self = nullptr;  // Null unless the thread is listed, so that it then matches no lock's owner.
+  std::array<std::atomic<const void*>, 3> held{};
+  std::atomic<std::uint64_t> connection_unlocks = 0;
+  ThreadRecord* next = nullptr;
+};
+
+[[gnu::tls_model("initial-exec")]] inline constinit thread_local ThreadRecord this_thread_record;
+
+/// Returns once every thread that held a connection's lock at the call has let go of it. What was unpublished
+/// before the call is then out of every link's reach. The caller must hold no such lock.
+void wait_for_connection_locks() noexcept;
+
+/// The part of BiasedLock that does not depend on the level.
+class BiasedLockBase {
+ protected:
+  [[gnu::cold]] void lock_slowly(LockLevel level) noexcept;
+  [[gnu::cold]] void unlock_mutex() noexcept;
+
+  /// `this` stands for no owner, since it is no thread's record and is not null.
+  std::atomic<const void*> owner_ = this;
+  bool holds_mutex_ = false;
+
+ private:
+  void revoke(LockLevel level) noexcept;
+
+  std::mutex mutex_;
+  std::uint32_t streak_ = 0;
+  std::uint32_t streak_needed_ = 32;
+  const ThreadRecord* latest_ = nullptr;
+};
+
+/// A mutex that costs a few plain stores while one thread has it to itself.
+///
+/// A locked instruction waits for the stores before it, and ours are cache misses on a ring that another core
+/// reads: one for each message would cap the rate at a fifth. So a thread that takes the mutex many times in
+/// a row becomes its owner. The owner announces itself in its ThreadRecord and checks that it is still the
+/// owner; another thread clears the owner, fences the owner's core, and waits for that announcement to go.
+/// One of the two must see the other's store.
+template <LockLevel level>
+class BiasedLock : BiasedLockBase {
+ public:
+  [[gnu::always_inline]] void lock() noexcept {
+    if (!lock_as_owner()) [[unlikely]] {
+      lock_slowly(level);
+    }
+  }
+
+  [[gnu::always_inline]] void unlock() noexcept {
+    const bool held_mutex = holds_mutex_;
+    withdraw();
+    if (held_mutex) [[unlikely]] {
+      unlock_mutex();
+    }
+  }
+
+  /// Returns `section(arguments...)`, run under the lock. The owner gets a copy of it with no call around it,
+  /// and so has no registers to save.
+  template <typename Section, typename... Arguments>
+  [[gnu::always_inline]] auto hold_for(Section section, Arguments... arguments) noexcept {
+    if (!lock_as_owner()) [[unlikely]] {
+      return hold_slowly_for(section, arguments...);
+    }
+    const auto result = section(arguments...);
+    withdraw();
+    return result;
+  }
+
+ private:
+  [[gnu::always_inline]] bool lock_as_owner() noexcept {
+    announcement().store(this, std::memory_order_relaxed);
+    compiler_fence();
+    return owner_.load(std::memory_order_acquire) == this_thread_record.self;
+  }
+  [[gnu::always_inline]] static void withdraw() noexcept {
+    if constexpr (level == LockLevel::connection) {
+      auto& unlocks = this_thread_record.connection_unlocks;
+      unlocks.store(unlocks.load(std::memory_order_relaxed) + 1, std::memory_order_release);
+    }
+    announcement().store(nullptr, std::memory_order_release);
+  }
+  template <typename Section, typename... Arguments>
+  [[gnu::noinline]] auto hold_slowly_for(Section section, Arguments... arguments) noexcept {
+    lock_slowly(level);
+    const auto result = section(arguments...);
+    unlock();
+    return result;
+  }
+  static std::atomic<const void*>& announcement() noexcept {
+    return this_thread_record.held[static_cast<std::size_t>(level)];
+  }
+};
+
+/// `std::scoped_lock` for the data path, where a call that the compiler declines to inline would show.
+template <LockLevel level>
+class Held {
+ public:
+  [[gnu::always_inline]] explicit Held(BiasedLock<level>& lock) noexcept : lock_(lock) { lock_.lock(); }
+  Held(const Held&) = delete;
+  Held& operator=(const Held&) = delete;
+  [[gnu::always_inline]] ~Held() { lock_.unlock(); }
+
+ private:
+  BiasedLock<level>& lock_;
+};
+
+}  // namespace verbena::base

@@ -1,0 +1,96 @@
+#include "provider/software/memory/arena.hpp"
+
+#include <algorithm>
+
+#include "base/logging.hpp"
+#include "base/pages.hpp"
+#include "base/random.hpp"
+
+namespace verbena::software {
+namespace {
+
+/// Cells take no memory until they are used, so there can be one for every small block.
+constexpr std::size_t bytes_per_cell = 256;
+constexpr std::size_t most_cells = std::size_t{1} << 20U;
+
+}  // namespace
+
+Arena::Arena(std::size_t capacity, bool peers_may_write)
+    : id_(base::random_nonzero<std::uint64_t>()),
+      capacity_(base::round_up(capacity, base::page_size())),
+      peers_may_write_(peers_may_write),
+      cell_count_(static_cast<std::uint32_t>(std::min(capacity_ / bytes_per_cell, most_cells))) {
+  const std::size_t directory = base::round_up(cell_count_ * sizeof(Cell), base::page_size());
+  try {
+    file_ = base::create_shared_file("verbena-arena", directory + capacity_);
+  } catch (const Error& error) {
+    base::log(LogLevel::warning, "{}; peers on this host will reach this memory with two copies",
+              error.what());
+  }
+  mapping_ = file_ ? base::Mapping::of_file(file_, directory + capacity_, true)
+                   : base::Mapping::without_file(directory + capacity_);
+  add_gap(directory, capacity_);
+  cell(0).store(id_);
+}
+
+void Arena::add_gap(std::size_t offset, std::size_t size) {
+  if (size != 0) {
+    gaps_by_size_.emplace(size, offset);
+    gaps_by_offset_.emplace(offset, size);
+  }
+}
+
+void Arena::remove_gap(std::size_t offset, std::size_t size) noexcept {
+  gaps_by_size_.erase({size, offset});
+  gaps_by_offset_.erase(offset);
+}
+
+std::optional<Arena::Block> Arena::take(std::size_t size, std::size_t alignment) {
+  if (free_cells_.empty() && first_unused_cell_ == cell_count_) {
+    return std::nullopt;
+  }
+  const auto base = reinterpret_cast<std::uintptr_t>(bytes().data());
+  // The tightest gap if its alignment allows, or else one that fits however it is aligned.
+  for (const std::size_t wanted : {size, size + alignment - base::cache_line}) {
+    const auto gap = gaps_by_size_.lower_bound({wanted, 0});
+    if (gap == gaps_by_size_.end()) {
+      break;
+    }
+    const auto [gap_size, gap_offset] = *gap;
+    const std::size_t offset = base::round_up(base + gap_offset, alignment) - base;
+    if (offset + size > gap_offset + gap_size) {
+      continue;
+    }
+    remove_gap(gap_offset, gap_size);
+    add_gap(gap_offset, offset - gap_offset);
+    add_gap(offset + size, gap_offset + gap_size - offset - size);
+    ++blocks_;
+    if (free_cells_.empty()) {
+      return Block{.offset = offset, .size = size, .cell = first_unused_cell_++};
+    }
+    const Block block{.offset = offset, .size = size, .cell = free_cells_.back()};
+    free_cells_.pop_back();
+    return block;
+  }
+  return std::nullopt;
+}
+
+void Arena::give_back(const Block& block) {
+  --blocks_;
+  free_cells_.push_back(block.cell);
+  std::size_t start = block.offset;
+  std::size_t end = block.offset + block.size;
+  if (const auto after = gaps_by_offset_.find(end); after != gaps_by_offset_.end()) {
+    end += after->second;
+    remove_gap(after->first, after->second);
+  }
+  if (auto before = gaps_by_offset_.lower_bound(start); before != gaps_by_offset_.begin()) {
+    if (const auto [offset, size] = *--before; offset + size == start) {
+      start = offset;
+      remove_gap(offset, size);
+    }
+  }
+  add_gap(start, end - start);
+}
+
+}  // namespace verbena::software

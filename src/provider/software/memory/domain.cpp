@@ -1,0 +1,77 @@
+#include "provider/software/memory/domain.hpp"
+
+#include <cerrno>
+
+#include "provider/software/queues/shared_receive_queue.hpp"
+
+namespace verbena::software {
+
+class Domain::Region final : public provider::MemoryRegion {
+ public:
+  Region(Domain& owner, std::unique_ptr<Registration>& registration)
+      : provider::MemoryRegion(
+            owner.shared_from_this(), {to_pointer(registration->address), registration->length},
+            registration->access, {.local = registration->key, .remote = registration->key}),
+        registration_(std::move(registration)) {}
+  ~Region() override { deregister(); }
+
+ private:
+  void release() noexcept override { static_cast<Domain&>(*domain()).remove_region(*registration_); }
+
+  std::unique_ptr<Registration> registration_;
+};
+
+std::shared_ptr<provider::MemoryRegion> Domain::add_region(std::span<std::byte> memory, Access access,
+                                                           Allocation* allocation) {
+  std::unique_ptr<Registration> registration;
+  bool has_key = false;
+  try {
+    registration = std::make_unique<Registration>(
+        Registration{.access = access,
+                     .address = reinterpret_cast<std::uintptr_t>(memory.data()),
+                     .length = memory.size(),
+                     .allocation = allocation});
+    keys_.add(*registration);
+    has_key = true;
+    return base::make_owned<Region>(*this, registration);
+  } catch (...) {
+    // Once a Region has taken the registration, its destructor has cleaned up.
+    if (has_key && registration) {
+      remove_region(*registration);
+    } else if (!has_key && allocation != nullptr) {
+      allocator_.free(*allocation);
+    }
+    throw;
+  }
+}
+
+void Domain::remove_region(const Registration& registration) noexcept {
+  keys_.remove(registration);
+  if (registration.allocation != nullptr) {
+    allocator_.free(*registration.allocation);
+  }
+}
+
+std::shared_ptr<provider::MemoryRegion> Domain::register_memory(std::span<std::byte> memory, Access access) {
+  // An adapter would fail to pin such a range. We would fault on it later, in some other thread.
+  const auto start = reinterpret_cast<std::uintptr_t>(memory.data());
+  const std::size_t into_page = start % base::page_size();
+  if (!memory.empty() && ::msync(to_pointer(start - into_page), into_page + memory.size(), MS_ASYNC) != 0 &&
+      errno == ENOMEM) {
+    base::fail(Errc::invalid_argument, "register memory", "part of the {} bytes at {:#x} is not mapped",
+               memory.size(), start);
+  }
+  return add_region(memory, access, nullptr);
+}
+
+std::shared_ptr<provider::MemoryRegion> Domain::allocate(std::size_t size, const AllocateOptions& options) {
+  Allocation& allocation = allocator_.allocate(size, options);
+  return add_region(allocation.bytes().first(size), options.access, &allocation);
+}
+
+std::shared_ptr<provider::SharedReceiveQueue> Domain::create_shared_receive_queue(
+    const SharedReceiveQueueLimits& limits) {
+  return base::make_owned<SharedReceiveQueue>(shared_from_this(), limits);
+}
+
+}  // namespace verbena::software

@@ -1,0 +1,33 @@
+#pragma once
+
+#include "provider/memory.hpp"
+#include "provider/software/memory/allocator.hpp"
+#include "provider/software/memory/key_table.hpp"
+
+namespace verbena::software {
+
+class Domain final : public provider::ProtectionDomain {
+ public:
+  using provider::ProtectionDomain::ProtectionDomain;
+
+  std::shared_ptr<provider::MemoryRegion> register_memory(std::span<std::byte> memory,
+                                                          Access access) override;
+  std::shared_ptr<provider::MemoryRegion> allocate(std::size_t size, const AllocateOptions& options) override;
+  std::shared_ptr<provider::SharedReceiveQueue> create_shared_receive_queue(
+      const SharedReceiveQueueLimits& limits) override;
+
+  [[nodiscard]] const KeyTable& keys() const noexcept { return keys_; }
+
+ private:
+  class Region;
+
+  /// Takes over `allocation`, if there is one, even when it throws.
+  std::shared_ptr<provider::MemoryRegion> add_region(std::span<std::byte> memory, Access access,
+                                                     Allocation* allocation);
+  void remove_region(const Registration& registration) noexcept;
+
+  KeyTable keys_;
+  Allocator allocator_;
+};
+
+}  // namespace verbena::software

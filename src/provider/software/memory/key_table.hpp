@@ -1,0 +1,106 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <memory>
+#include <mutex>
+#include <span>
+#include <vector>
+
+#include "provider/software/memory/copy.hpp"
+#include "verbena/detail/layout.hpp"
+#include "verbena/verbs/memory_options.hpp"
+
+namespace verbena::software {
+
+class Allocation;
+
+/// What a key opens.
+struct Registration {
+  std::uint32_t key = 0;
+  Access access = Access::none;
+  std::uint64_t address = 0;
+  std::uint64_t length = 0;
+  Allocation* allocation = nullptr;  // Null for the caller's own memory.
+
+  [[nodiscard]] bool covers(std::uint64_t start, std::uint64_t size) const noexcept {
+    std::uint64_t rest = 0;  // The offset wraps to something huge if start is too low.
+    if (__builtin_sub_overflow(length, start - address, &rest)) [[unlikely]] {
+      return false;
+    }
+    return size <= rest;
+  }
+};
+
+/// The keys of one protection domain. Each is 32 random bits, drawn until it falls on a free slot, so a
+/// look-up is one probe; and keys that differ in their low bits still do when the table doubles.
+///
+/// Looking up takes no lock of the table's, but must be done under a connection's lock. What it finds, and
+/// the memory behind that, is valid only until that lock is released: look again each time.
+class KeyTable {
+ public:
+  static constexpr std::uint32_t max_keys = 1U << 22U;
+
+  KeyTable();
+
+  /// Gives `registration` its key. It must stay in place until it is removed.
+  void add(Registration& registration);
+  /// Once this returns, no link of this process uses the registration.
+  void remove(const Registration& registration) noexcept;
+
+  [[nodiscard]] const Registration* find(std::uint32_t key) const noexcept {
+    const Slots& slots = *current_.load(std::memory_order_acquire);
+    const Registration* found = slots.entries[key & slots.mask].load(std::memory_order_acquire);
+    return found != nullptr && found->key == key ? found : nullptr;
+  }
+
+  /// Null unless `key` grants `needed` over the whole range.
+  [[nodiscard]] const Registration* find(std::uint32_t key, std::uint64_t address, std::uint64_t length,
+                                         Access needed) const noexcept {
+    const Registration* found = find(key);
+    return found != nullptr && has(found->access, needed) && found->covers(address, length) ? found : nullptr;
+  }
+
+  /// Calls `visit(bytes, registration)` for each contiguous piece of `length` bytes at `offset` in a list
+  /// that is long enough. Returns false on reaching an element that its key does not open.
+  template <typename Visit>
+  bool for_each_piece(std::span<const detail::Sge> elements, std::uint64_t offset, std::uint64_t length,
+                      Access needed, Visit&& visit) const {
+    for (const detail::Sge& element : elements) {
+      if (length == 0) {
+        break;
+      }
+      if (offset >= element.length) {
+        offset -= element.length;
+        continue;
+      }
+      const Registration* registration = find(element.key, element.address, element.length, needed);
+      if (registration == nullptr) {
+        return false;
+      }
+      const std::uint64_t size = std::min(length, element.length - offset);
+      visit(std::span(to_pointer(element.address + offset), size), *registration);
+      length -= size;
+      offset = 0;
+    }
+    return true;
+  }
+
+ private:
+  struct Slots {
+    explicit Slots(std::uint32_t count) : mask(count - 1), entries(count) {}
+
+    std::uint32_t mask;
+    std::vector<std::atomic<const Registration*>> entries;
+  };
+
+  void grow();
+
+  std::atomic<Slots*> current_;
+  std::mutex changing_;
+  std::vector<std::unique_ptr<Slots>>
+      generations_;  // Outgrown ones may still be read; they add up to less than the last.
+  std::uint32_t count_ = 0;
+};
+
+}  // namespace verbena::software

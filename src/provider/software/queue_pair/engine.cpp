@@ -1,0 +1,238 @@
+#include "provider/software/queue_pair/engine.hpp"
+
+#include "provider/software/memory/domain.hpp"
+
+namespace verbena::software {
+
+Engine::Engine(const provider::QueuePairSetup& setup, std::uint32_t number, std::string peer,
+               std::weak_ptr<Driver> driver)
+    : forced_flags_(setup.signal_all ? static_cast<std::uint32_t>(SendFlags::signaled) : 0),
+      number_(number),
+      limits_(setup.limits),
+      keys_(&static_cast<const Domain&>(*setup.domain).keys()),
+      send_completions_(static_cast<CompletionQueue*>(setup.send_completions.get())),
+      receive_completions_(static_cast<CompletionQueue*>(setup.receive_completions.get())),
+      shared_(static_cast<SharedReceiveQueue*>(setup.shared_receives.get())),
+      sends_(limits_),
+      receives_(limits_.receives, limits_.receive_elements),
+      setup_(setup),
+      shared_member_(shared_ != nullptr ? std::make_unique<SharedReceiveQueue::Member>(std::move(driver))
+                                        : nullptr),
+      peer_(std::move(peer)) {}
+
+Engine::~Engine() {
+  send_completions_->forget(sends_.released);
+  receive_completions_->forget(receives_.released);
+  if (shared_ != nullptr) {
+    shared_->stop_waiting(*shared_member_);
+  }
+}
+
+PostResult Engine::post_sends(const detail::SendWr* chain) noexcept {
+  const QueuePairState now = state();
+  if (now == QueuePairState::connecting || now == QueuePairState::closed) [[unlikely]] {
+    return now == QueuePairState::closed ? Errc::closed : Errc::not_connected;
+  }
+  const std::uint32_t room = free_send_slots();
+  std::uint32_t accepted = 0;
+  Errc refusal = Errc::none;
+  for (const detail::SendWr* source = chain; source != nullptr; source = source->next, ++accepted) {
+    const std::uint64_t length =
+        source->element_count == 1 ? source->elements->length : provider::total_length(*source);
+    refusal = provider::check_request(*source, length, limits_, capabilities_);
+    if (refusal != Errc::none) [[unlikely]] {
+      break;
+    }
+    if (accepted == room) [[unlikely]] {
+      refusal = Errc::queue_full;
+      ++counters_.queue_full;
+      break;
+    }
+    const std::uint32_t flags = source->flags | forced_flags_;
+    sends_.push(*source, static_cast<std::uint32_t>(length), flags);
+    signaled_outstanding_ += has(SendFlags{flags}, SendFlags::signaled) ? 1U : 0U;
+    count_posted(1, length);
+  }
+  if (now == QueuePairState::error) [[unlikely]] {
+    flush();
+  }
+  return {refusal, accepted};
+}
+
+PostResult Engine::post_receives(const detail::ReceiveWr* chain) noexcept {
+  if (state() == QueuePairState::closed) [[unlikely]] {
+    return Errc::closed;
+  }
+  const PostResult result = receives_.push(chain);
+  counters_.receives_posted += result.accepted();
+  if (result.code() == Errc::queue_full) [[unlikely]] {
+    ++counters_.queue_full;
+  }
+  if (state() == QueuePairState::error) [[unlikely]] {
+    flush();
+  }
+  return result;
+}
+
+bool Engine::may_start(const Request& request) noexcept {
+  const bool responds = detail::has_response(request.opcode());
+  if (responses_outstanding_ > 0 &&
+      (request.is(SendFlags::fenced) || (responds && responses_outstanding_ >= initiator_depth_))) {
+    return false;
+  }
+  const bool may_respond = !responds || initiator_depth_ > 0;
+  const bool keys_fit =
+      request.is(SendFlags::inlined) ||
+      keys_->for_each_piece(request.elements(), 0, request.length,
+                            responds ? Access::local_write : Access::none, [](auto, const auto&) {});
+  if (may_respond && keys_fit) [[likely]] {
+    return true;
+  }
+  if (sends_.done == sends_.sent && !keys_fit) {
+    fail_request(sends_.sent, CompletionStatus::local_protection_error);
+  } else if (sends_.done == sends_.sent) {
+    fail_request(sends_.sent, CompletionStatus::local_operation_error,
+                 "the connection allows no reads or atomics: initiator_depth, or the peer's "
+                 "responder_resources, is 0");
+  }
+  return false;
+}
+
+bool Engine::report_send(CompletionStatus status) noexcept {
+  const Request& request = sends_.at(sends_.done++);
+  return report_done(request.id, request.opcode(), status == CompletionStatus::success ? request.length : 0,
+                     status);
+}
+
+void Engine::complete_until(Position end) noexcept {
+  if (!is_ready()) [[unlikely]] {
+    return;
+  }
+  while (sends_.done != end) {
+    if (responses_outstanding_ == 0 && !sends_.at(sends_.done).is(SendFlags::signaled)) {
+      sends_.done = sends_.next_signaled(end);
+      continue;
+    }
+    const Request& request = sends_.at(sends_.done);
+    responses_outstanding_ -= detail::has_response(request.opcode()) ? 1U : 0U;
+    if (!request.is(SendFlags::signaled)) {
+      ++sends_.done;
+      continue;
+    }
+    --signaled_outstanding_;
+    if (!report_send(CompletionStatus::success)) [[unlikely]] {
+      fail_for_overflow();
+      return;
+    }
+  }
+}
+
+const Receive* Engine::claim_shared_receive() noexcept {
+  if (shared_claim_ == nullptr && is_ready()) {
+    shared_claim_ = shared_->take(*shared_member_);
+  }
+  return shared_claim_;
+}
+
+template <typename MakeError>
+void Engine::enter_error_state(MakeError make_error) noexcept {
+  state_.store(QueuePairState::error, std::memory_order_relaxed);
+  if (flush_guard_ != nullptr) {
+    flush_guard_->before_flush();
+  }
+  try {
+    error_ = make_error();
+  } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): the completions still tell.
+  }
+}
+
+void Engine::flush() noexcept {
+  while (sends_.done != sends_.posted) {
+    report_send(CompletionStatus::flushed);
+  }
+  sends_.sent = sends_.posted;
+  signaled_outstanding_ = 0;
+  responses_outstanding_ = 0;
+  while (shared_claim_ != nullptr || receives_.available() != 0) {
+    report_receive(CompletionStatus::flushed, {});
+  }
+}
+
+void Engine::fail_request(Position position, CompletionStatus status, std::string_view cause) noexcept {
+  if (!is_ready()) {
+    return;
+  }
+  const Request& failed = sends_.at(position);
+  enter_error_state([&] {
+    return provider::request_error(status, provider::completion_opcode(failed.opcode()), failed.id, peer_,
+                                   cause);
+  });
+  while (sends_.done != position) {
+    report_send(CompletionStatus::flushed);
+  }
+  report_send(status);
+  flush();
+}
+
+void Engine::fail_receive(CompletionStatus status, std::string_view cause) noexcept {
+  if (!is_ready()) {
+    return;
+  }
+  enter_error_state(
+      [&] { return provider::request_error(status, Opcode::receive, claim_receive()->id, peer_, cause); });
+  report_receive(status, {});
+  flush();
+}
+
+void Engine::fail(const Error& error) noexcept {
+  if (state() < QueuePairState::error) {
+    enter_error_state([&] { return error; });
+    flush();
+  }
+}
+
+void Engine::fail_for_overflow() noexcept {
+  enter_error_state([&] {
+    return Error(Errc::queue_overflow, "complete a request with " + peer_, {},
+                 "make its capacity the sum of the queues that report to it");
+  });
+  flush();
+}
+
+void Engine::start(const Capabilities& capabilities, std::uint32_t initiator_depth) noexcept {
+  capabilities_ = capabilities;
+  initiator_depth_ = initiator_depth;
+  if (state() == QueuePairState::connecting) {
+    state_.store(QueuePairState::ready, std::memory_order_relaxed);
+  }
+}
+
+void Engine::end(const std::optional<Error>& error) noexcept {
+  if (state() >= QueuePairState::error) {
+    return;
+  }
+  enter_error_state([&] { return error; });
+  if (error && sends_.done != sends_.posted) {
+    report_send(CompletionStatus::retry_exceeded);
+  }
+  flush();
+}
+
+void Engine::close() noexcept {
+  end(std::nullopt);
+  state_.store(QueuePairState::closed, std::memory_order_relaxed);
+}
+
+void Engine::trim() noexcept {
+  sends_.trim();
+  receives_.trim();
+}
+
+QueuePairCounters Engine::counters() const noexcept {
+  QueuePairCounters counters = counters_;
+  counters.sends_outstanding = sends_.in_use();
+  counters.receives_outstanding = receives_.in_use();
+  return counters;
+}
+
+}  // namespace verbena::software

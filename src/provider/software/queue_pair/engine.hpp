@@ -1,0 +1,254 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "provider/software/memory/key_table.hpp"
+#include "provider/software/queues/completion_queue.hpp"
+#include "provider/software/queues/shared_receive_queue.hpp"
+
+namespace verbena::software {
+
+/// What a message brought to the receive that it used.
+struct Arrival {
+  std::uint32_t length = 0;
+  Opcode opcode = Opcode::receive;
+  bool solicited = false;
+  bool has_immediate = false;
+  std::uint32_t immediate = 0;  // In network order.
+};
+
+/// For a link whose peer reads this side's memory by itself, and so must be stopped before a flush gives that
+/// memory back to the application.
+class FlushGuard {
+ public:
+  virtual void before_flush() noexcept = 0;
+
+ protected:
+  FlushGuard() = default;
+  FlushGuard(const FlushGuard&) = default;
+  FlushGuard& operator=(const FlushGuard&) = default;
+  ~FlushGuard() = default;
+};
+
+/// The verbs semantics of one queue pair: what may be posted, what runs next, what is reported, and what
+/// happens after a failure. A link only moves the bytes.
+///
+/// Everything here runs under the connection's lock. Any call from a link may fail the queue pair, which
+/// flushes both queues; the calls stay harmless after that, but a Request or Receive from before is stale,
+/// and its memory is the application's again. So a link checks is_ready() before it touches one that it has
+/// kept.
+class Engine {
+ public:
+  Engine(const provider::QueuePairSetup& setup, std::uint32_t number, std::string peer,
+         std::weak_ptr<Driver> driver);
+  Engine(const Engine&) = delete;
+  Engine& operator=(const Engine&) = delete;
+  ~Engine();
+
+  /// The one call that needs no lock.
+  [[nodiscard]] QueuePairState state() const noexcept { return state_.load(std::memory_order_relaxed); }
+  [[nodiscard]] bool is_ready() const noexcept { return state() == QueuePairState::ready; }
+  [[nodiscard]] const KeyTable& keys() const noexcept { return *keys_; }
+  [[nodiscard]] const QueuePairLimits& limits() const noexcept { return limits_; }
+
+  // The send queue, for a link. Requests from done() to sent() are on their way, and those up to posted()
+  // wait.
+
+  [[nodiscard]] Position done() const noexcept { return sends_.done; }
+  [[nodiscard]] Position sent() const noexcept { return sends_.sent; }
+  [[nodiscard]] Position posted() const noexcept { return sends_.posted; }
+  [[nodiscard]] const Request& request(Position position) const noexcept { return sends_.at(position); }
+  /// Whether a request that is not done is signaled.
+  [[nodiscard]] bool owes_completion() const noexcept { return signaled_outstanding_ != 0; }
+
+  /// The request at sent(), if it may start. Null if there is none, or if it must wait for earlier ones:
+  /// because of a fence, the read depth, or a bad local key, with which it fails once it is the oldest. So
+  /// call this again after completing anything.
+  const Request* next_request() noexcept {
+    if (sends_.sent == sends_.posted) {
+      return nullptr;
+    }
+    const Request& next = sends_.at(sends_.sent);
+    const bool simple = next.is(SendFlags::inlined) && !next.is(SendFlags::fenced);
+    return simple || may_start(next) ? &next : nullptr;
+  }
+  /// Moves past the request that next_request() gave.
+  void mark_sent(const Request& request) noexcept {
+    responses_outstanding_ += detail::has_response(request.opcode()) ? 1U : 0U;
+    ++sends_.sent;
+  }
+  /// The latest request that was sent has succeeded already, though earlier ones have not.
+  void mark_ahead() noexcept { sends_.mark_ahead(sends_.sent - 1); }
+  /// Reports success for every request before `end`, which is at most sent().
+  void complete_until(Position end) noexcept;
+  /// Fails the queue pair. The request at `position` gets `status`, and all others that are not done are
+  /// flushed.
+  void fail_request(Position position, CompletionStatus status, std::string_view cause = {}) noexcept;
+  void count_receiver_not_ready(std::uint64_t sends) noexcept { counters_.receiver_not_ready += sends; }
+
+  /// Calls `visit(bytes, registration)` for each contiguous piece of a range of a send's or write's data. The
+  /// registration is a null pointer for inline data. Returns false if the memory has been deregistered.
+  template <typename Visit>
+  bool for_each_source(const Request& request, std::uint32_t offset, std::uint32_t length,
+                       Visit&& visit) const {
+    if (request.is(SendFlags::inlined)) {
+      visit(std::span(request.inline_data() + offset, length), static_cast<const Registration*>(nullptr));
+      return true;
+    }
+    return keys_->for_each_piece(request.elements(), offset, length, Access::none,
+                                 [&](std::span<const std::byte> piece, const Registration& registration) {
+                                   visit(piece, &registration);
+                                 });
+  }
+  /// Copies a range of a send's or write's data out. Returns false if the memory has been deregistered.
+  bool gather(const Request& request, std::uint32_t offset, std::span<std::byte> to) const noexcept {
+    return for_each_source(request, offset, static_cast<std::uint32_t>(to.size()),
+                           [next = to.data()](std::span<const std::byte> piece, const Registration*) mutable {
+                             copy_bytes(next, piece.data(), piece.size());
+                             next += piece.size();
+                           });
+  }
+  /// Copies into the elements of a receive, read or atomic. Returns false if they may not be written.
+  [[nodiscard]] bool scatter(std::span<const detail::Sge> elements, std::uint32_t offset,
+                             std::span<const std::byte> from) const noexcept {
+    return keys_->for_each_piece(
+        elements, offset, from.size(), Access::local_write,
+        [next = from.data()](std::span<std::byte> piece, const Registration&) mutable {
+          copy_bytes(piece.data(), next, piece.size());
+          next += piece.size();
+        });
+  }
+
+  // The receive queue, for a link.
+
+  [[nodiscard]] bool shares_receives() const noexcept { return shared_ != nullptr; }
+  /// How many receives have ever been posted to the queue pair's own queue.
+  [[nodiscard]] Position receives_posted() const noexcept { return receives_.posted; }
+  /// The receive for the next message: the same one until it is completed or failed. If there is none,
+  /// Link::on_receives_posted() follows when there may be.
+  const Receive* claim_receive() noexcept {
+    if (shared_ != nullptr) [[unlikely]] {
+      return claim_shared_receive();
+    }
+    return receives_.available() != 0 ? &receives_.front() : nullptr;
+  }
+  /// Reports the claimed receive.
+  [[gnu::always_inline]] void complete_receive(const Arrival& arrival) noexcept {
+    counters_.bytes_received += arrival.length;
+    if (is_ready() && !report_receive(CompletionStatus::success, arrival)) [[unlikely]] {
+      fail_for_overflow();
+    }
+  }
+  /// Fails the queue pair. The claimed receive gets `status`, and all else is flushed.
+  void fail_receive(CompletionStatus status, std::string_view cause = {}) noexcept;
+
+  /// Fails the queue pair for something that no request of its own is to blame for, and flushes it.
+  void fail(const Error& error) noexcept;
+
+  /// May be null.
+  void set_flush_guard(FlushGuard* guard) noexcept { flush_guard_ = guard; }
+
+  // For the connection.
+
+  PostResult post_sends(const detail::SendWr* chain) noexcept;
+  PostResult post_receives(const detail::ReceiveWr* chain) noexcept;
+  void start(const Capabilities& capabilities, std::uint32_t initiator_depth) noexcept;
+  /// The connection is over. If that is an error, the oldest request fails as one does whose peer is silent.
+  void end(const std::optional<Error>& error) noexcept;
+  void close() noexcept;
+  void trim() noexcept;
+
+  [[nodiscard]] const std::optional<Error>& error() const noexcept { return error_; }
+  [[nodiscard]] QueuePairCounters counters() const noexcept;
+  [[nodiscard]] std::uint32_t free_send_slots() const noexcept { return limits_.sends - sends_.in_use(); }
+  [[nodiscard]] CompletionQueue& send_completions() const noexcept { return *send_completions_; }
+  [[nodiscard]] CompletionQueue& receive_completions() const noexcept { return *receive_completions_; }
+
+ private:
+  friend class ReceiveRun;
+  friend class SendRun;
+
+  bool may_start(const Request& request) noexcept;
+  const Receive* claim_shared_receive() noexcept;
+  void count_posted(std::uint32_t requests, std::uint64_t bytes) noexcept {
+    counters_.sends_posted += requests;
+    counters_.bytes_sent += bytes;
+  }
+  bool report_send(CompletionStatus status) noexcept;
+  /// Reports the request before done().
+  [[gnu::always_inline]] bool report_done(std::uint64_t id, detail::SendOpcode opcode, std::uint32_t length,
+                                          CompletionStatus status) noexcept {
+    return send_completions_->push({.id = id,
+                                    .released = &sends_.released,
+                                    .position = sends_.done,
+                                    .length = length,
+                                    .immediate = 0,
+                                    .queue_pair_number = number_,
+                                    .status = static_cast<std::uint8_t>(status),
+                                    .opcode = static_cast<std::uint8_t>(provider::completion_opcode(opcode)),
+                                    .flags = 0,
+                                    .solicited = false});
+  }
+  [[gnu::always_inline]] bool report_receive(CompletionStatus status, const Arrival& arrival) noexcept {
+    const bool shared = shared_ != nullptr;
+    const std::uint64_t id = shared ? std::exchange(shared_claim_, nullptr)->id : receives_.front().id;
+    receives_.taken += shared ? 0 : 1;
+    return receive_completions_->push(
+        {.id = id,
+         .released = shared ? nullptr : &receives_.released,
+         .position = receives_.taken,
+         .length = arrival.length,
+         .immediate = arrival.immediate,
+         .queue_pair_number = number_,
+         .status = static_cast<std::uint8_t>(status),
+         .opcode = static_cast<std::uint8_t>(arrival.opcode),
+         .flags = static_cast<std::uint8_t>(arrival.has_immediate ? detail::completion_has_immediate : 0),
+         .solicited = arrival.solicited});
+  }
+  [[gnu::cold]] void fail_for_overflow() noexcept;
+  template <typename MakeError>
+  void enter_error_state(MakeError make_error) noexcept;
+  [[gnu::noinline]] void flush() noexcept;
+
+  std::atomic<QueuePairState> state_ = QueuePairState::connecting;
+  Capabilities capabilities_;
+  std::uint32_t forced_flags_;
+  std::uint32_t number_;
+  std::uint32_t initiator_depth_ = 0;
+  std::uint32_t responses_outstanding_ = 0;
+  std::uint32_t signaled_outstanding_ = 0;
+  QueuePairLimits limits_;
+  const KeyTable* keys_;
+  CompletionQueue* send_completions_;
+  CompletionQueue* receive_completions_;
+  SharedReceiveQueue* shared_;
+  const Receive* shared_claim_ = nullptr;
+  SendQueue sends_;
+  ReceiveQueue receives_;
+  QueuePairCounters counters_;
+
+  provider::QueuePairSetup setup_;  // Keeps alive what the pointers above point to.
+  std::unique_ptr<SharedReceiveQueue::Member> shared_member_;
+  FlushGuard* flush_guard_ = nullptr;
+  std::string peer_;
+  std::optional<Error> error_;
+};
+
+/// Runs a fetch-and-add or compare-and-swap on an aligned word, and returns its old value. It is atomic with
+/// those of every link and process.
+inline std::uint64_t apply_atomic(std::byte* target, detail::SendOpcode opcode, std::uint64_t compare_or_add,
+                                  std::uint64_t swap) noexcept {
+  const std::atomic_ref word(*reinterpret_cast<std::uint64_t*>(target));
+  if (opcode == detail::SendOpcode::fetch_add) {
+    return word.fetch_add(compare_or_add);
+  }
+  word.compare_exchange_strong(compare_or_add, swap);
+  return compare_or_add;
+}
+
+}  // namespace verbena::software

@@ -1,0 +1,99 @@
+#pragma once
+
+#include <algorithm>
+
+#include "provider/internals.hpp"
+#include "provider/software/queue_pair/engine.hpp"
+
+namespace verbena::software {
+
+/// A link's shortcut for messages that arrive whole: it uses consecutive receives, and reports them straight
+/// to the thread that polls. It keeps its counts in registers, and gives them to the engine in finish().
+///
+/// It lives within one hold of the connection's lock, while the engine is ready.
+class ReceiveRun {
+ public:
+  /// It has room for at most `most` messages, and for none if a report could overtake an earlier one.
+  [[gnu::always_inline]] ReceiveRun(Engine& engine, Outlet& outlet, std::uint32_t most) noexcept
+      : engine_(engine), outlet_(outlet), completion_(outlet.completions + outlet.count) {
+    if (outlet.queue != engine.receive_completions_ || outlet.count == outlet.capacity ||
+        !outlet.queue->is_drained()) [[unlikely]] {
+      return;
+    }
+    if (engine.shared_ != nullptr) [[unlikely]] {
+      receive_ = engine.claim_shared_receive();
+      room_ = receive_ != nullptr ? 1 : 0;
+    } else if (engine.receives_.available() != 0) [[likely]] {
+      receive_ = &engine.receives_.front();
+      room_ = most == 1
+                  ? 1
+                  : std::min({most, outlet.capacity - outlet.count, engine.receives_.available_in_a_row()});
+    }
+  }
+
+  [[nodiscard]] bool has_room() const noexcept { return count_ != room_; }
+  [[nodiscard]] std::uint32_t count() const noexcept { return count_; }
+
+  /// Whether the next receive surely takes a send of `length` bytes, at `address`.
+  [[gnu::always_inline]] bool takes_send(std::uint32_t length, std::uint64_t& address) noexcept {
+    if (receive_->element_count != 1) [[unlikely]] {
+      return false;
+    }
+    const detail::Sge& element = receive_->only;
+    address = element.address;
+    return length <= element.length && opens(element, Access::local_write);
+  }
+  /// Whether the key of `range` grants `needed` over it. `needed` is the same throughout a run.
+  [[gnu::always_inline]] bool opens(const detail::Sge& range, Access needed) noexcept {
+    // A registration that has been found stays for as long as the lock is held.
+    if (range.key != latest_->key) {
+      const Registration* found = engine_.keys().find(range.key);
+      if (found == nullptr || !has(found->access, needed)) [[unlikely]] {
+        return false;
+      }
+      latest_ = found;
+    }
+    return latest_->covers(range.address, range.length);
+  }
+
+  /// What opens() last found.
+  [[nodiscard]] const Registration& latest_registration() const noexcept { return *latest_; }
+
+  [[gnu::always_inline]] void report(const Arrival& arrival) noexcept {
+    detail::Wc& native = detail::Internals::native(*completion_++);
+    native.id = receive_++->id;
+    native.status = static_cast<std::uint32_t>(CompletionStatus::success);
+    native.opcode = static_cast<std::uint32_t>(arrival.opcode);
+    native.vendor_error = 0;
+    native.length = arrival.length;
+    native.immediate = arrival.immediate;
+    native.queue_pair_number = engine_.number_;
+    native.flags = arrival.has_immediate ? detail::completion_has_immediate : 0;
+    bytes_ += arrival.length;
+    ++count_;
+  }
+  /// Ends a run that has reported something.
+  [[gnu::always_inline]] void finish() noexcept {
+    outlet_.count += count_;
+    engine_.counters_.bytes_received += bytes_;
+    if (engine_.shared_ != nullptr) [[unlikely]] {
+      engine_.shared_claim_ = nullptr;
+    } else {
+      engine_.receives_.released.store(engine_.receives_.taken += count_, std::memory_order_relaxed);
+    }
+  }
+
+ private:
+  static constexpr Registration nothing{};  // It covers no byte.
+
+  Engine& engine_;
+  Outlet& outlet_;
+  WorkCompletion* completion_;
+  const Receive* receive_ = nullptr;
+  const Registration* latest_ = &nothing;
+  std::uint32_t room_ = 0;
+  std::uint32_t count_ = 0;
+  std::uint64_t bytes_ = 0;
+};
+
+}  // namespace verbena::software

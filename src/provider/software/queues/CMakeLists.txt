@@ -1,0 +1,1 @@
+verbena_sources(verbena_objects completion_channel.cpp completion_queue.cpp shared_receive_queue.cpp sleeper.cpp)

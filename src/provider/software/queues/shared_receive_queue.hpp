@@ -1,0 +1,56 @@
+#pragma once
+
+#include <array>
+#include <list>
+#include <memory>
+
+#include "base/biased_lock.hpp"
+#include "provider/software/queues/receive_queue.hpp"
+
+namespace verbena::software {
+
+class Driver;
+
+class SharedReceiveQueue final : public provider::SharedReceiveQueue {
+ public:
+  /// One queue pair's standing with the queue.
+  class Member {
+   public:
+    explicit Member(std::weak_ptr<Driver> driver) { unqueued_.push_back({std::move(driver), this}); }
+
+   private:
+    friend class SharedReceiveQueue;
+    struct Waiter {
+      std::weak_ptr<Driver> driver;
+      Member* member;
+    };
+
+    // The one node moves between this list and the queue's, so that waiting allocates nothing.
+    std::list<Waiter> unqueued_;
+    std::list<Waiter>::iterator node_;
+    Receive taken_{};
+    std::array<detail::Sge, max_elements> taken_elements_{};
+  };
+
+  SharedReceiveQueue(std::shared_ptr<provider::ProtectionDomain> domain, SharedReceiveQueueLimits limits)
+      : provider::SharedReceiveQueue(std::move(domain), limits),
+        receives_(limits.receives, limits.elements) {}
+
+  detail::PostEntry<detail::ReceiveWr> receive_entry(std::uint32_t longest) noexcept override;
+  void arm_low_water(std::uint32_t level) override;
+
+  /// Moves the oldest receive into `member`. If there is none, the member's driver is told of the next post.
+  const Receive* take(Member& member) noexcept;
+  void stop_waiting(Member& member) noexcept;
+
+ private:
+  PostResult post(const detail::ReceiveWr* chain) noexcept;
+  void serve_waiters() noexcept;
+
+  base::BiasedLock<base::LockLevel::leaf> lock_;
+  ReceiveQueue receives_;
+  std::list<Member::Waiter> waiters_;  // First come, first served.
+  std::uint32_t low_water_level_ = 0;
+};
+
+}  // namespace verbena::software
