@@ -11,6 +11,7 @@ verbena_sources(
   peer.cpp
   resources.cpp
   scale.cpp
+  slow_relay.cpp
   target.cpp)
 # An object of its own, so that a fuzzer, which brings another main(), can use the rest.
 set_source_files_properties(main.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
