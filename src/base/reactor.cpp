@@ -1,51 +1,64 @@
 #include "base/reactor.hpp"
 
+#include <sys/timerfd.h>
+
 #include <algorithm>
-#include <climits>
 
 #include "base/epoll.hpp"
+#include "base/logging.hpp"
 #include "base/thread.hpp"
 
 namespace verbena::base {
-namespace {
 
-/// Clients count from 1.
-constexpr std::uint64_t timers_changed_id = 0;
-
-}  // namespace
-
-Reactor::Reactor(std::string thread_name) : epoll_(open_epoll("create an epoll set")) {
-  add_to_epoll(epoll_, timers_changed_.descriptor(), EPOLLIN, {.u64 = timers_changed_id});
+Reactor::Reactor(std::string thread_name)
+    : epoll_(open_epoll("create an epoll set")), timerfd_(Descriptor::open("create a timerfd", [] {
+        return ::timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC);
+      })) {
+  add_to_epoll(epoll_, timerfd_.get(), EPOLLIN, {.u64 = 0});
   start_thread(std::move(thread_name), [this] { run(); }).detach();
 }
 
-void Reactor::add(Client& client) {
-  Entry entry{.client = client.shared_from_this()};
+void Reactor::add(Client& client, std::shared_ptr<Client> owner) {
+  Entry entry{.client = client.weak_from_this(), .owner = std::move(owner)};
   for (Slot& slot : entry.timers) {
     Alarms one{Alarm{}};
     slot.idle = one.extract(one.begin());
   }
   const std::scoped_lock lock(mutex_);
-  client.id_ = ++latest_id_;
-  clients_.emplace(client.id_, std::move(entry));
+  client.key_ = ++latest_key_;
+  clients_.emplace(client.key_, std::move(entry));
 }
 
-void Reactor::remove(Client& client) noexcept {
+void Reactor::remove(const Client& client) noexcept {
+  decltype(clients_)::node_type removed;  // Destroyed outside the lock.
   const std::scoped_lock lock(mutex_);
-  if (const auto found = clients_.find(client.id_); found != clients_.end()) {
-    for (Slot& slot : found->second.timers) {
+  removed = clients_.extract(client.key_);
+  if (removed) {
+    for (Slot& slot : removed.mapped().timers) {
       cancel(slot);
     }
-    clients_.erase(found);
   }
 }
 
+std::shared_ptr<Reactor::Client> Reactor::find(Key key) noexcept {
+  const std::scoped_lock lock(mutex_);
+  const auto found = clients_.find(key);
+  return found != clients_.end() ? found->second.client.lock() : nullptr;
+}
+
+std::vector<Reactor::Key> Reactor::keys() {
+  const std::scoped_lock lock(mutex_);
+  std::vector<Key> keys(clients_.size());
+  std::ranges::transform(clients_, keys.begin(), [](const auto& entry) { return entry.first; });
+  return keys;
+}
+
 void Reactor::watch(const Client& client, int descriptor, std::uint32_t events) {
-  add_to_epoll(epoll_, descriptor, events, {.u64 = client.id_});
+  add_to_epoll(epoll_, descriptor, events, {.u64 = client.key_});
 }
 
 void Reactor::change(const Client& client, int descriptor, std::uint32_t events) noexcept {
-  control_epoll(epoll_, EPOLL_CTL_MOD, descriptor, events, {.u64 = client.id_});
+  control_epoll(epoll_, EPOLL_CTL_MOD, descriptor, events, {.u64 = client.key_});
 }
 
 void Reactor::unwatch(int descriptor) noexcept { control_epoll(epoll_, EPOLL_CTL_DEL, descriptor); }
@@ -56,72 +69,82 @@ void Reactor::cancel(Slot& slot) noexcept {
   }
 }
 
-void Reactor::set_timer(const Client& client, Timer timer, Deadline deadline) noexcept {
-  std::unique_lock lock(mutex_);
-  const auto found = clients_.find(client.id_);
+void Reactor::set_timer(Key key, Timer timer, Deadline deadline) noexcept {
+  const std::scoped_lock lock(mutex_);
+  const auto found = clients_.find(key);
   if (found == clients_.end()) {
     return;
   }
-  Slot& slot = found->second.timers[static_cast<std::size_t>(timer)];
+  Slot& slot = found->second.timers.at(timer.index);
   cancel(slot);
   if (deadline == Deadline::max()) {
     return;
   }
-  slot.idle.value() = {.deadline = deadline, .client = client.id_, .timer = timer};
+  slot.idle.value() = {.deadline = deadline, .client = key, .timer = timer};
   slot.pending = alarms_.insert(std::move(slot.idle)).position;
   slot.idle = {};
-  if (deadline < asleep_until_) {
-    asleep_until_ = Deadline::min();
-    lock.unlock();
-    timers_changed_.raise();
+  if (asleep_ && deadline < armed_for_) {
+    arm(deadline);
   }
 }
 
-int Reactor::timeout_in_milliseconds() noexcept {
-  const std::scoped_lock lock(mutex_);
-  asleep_until_ = alarms_.empty() ? Deadline::max() : alarms_.begin()->deadline;
-  if (alarms_.empty()) {
-    return -1;
+// Setting a timerfd also clears it, so it is never read.
+void Reactor::arm(Deadline deadline) noexcept {
+  itimerspec setting{};  // Zero disarms.
+  if (deadline != Deadline::max()) {
+    const auto time = std::max(deadline.time_since_epoch(), std::chrono::nanoseconds(1)).count();
+    setting.it_value = {.tv_sec = time / std::nano::den, .tv_nsec = time % std::nano::den};
   }
-  const Deadline now = Clock::now();
-  const auto left = std::chrono::ceil<std::chrono::milliseconds>(std::max(asleep_until_, now) - now);
-  return static_cast<int>(std::min<std::int64_t>(left.count(), INT_MAX));
+  ::timerfd_settime(timerfd_.get(), TFD_TIMER_ABSTIME, &setting, nullptr);
+  armed_for_ = deadline;
 }
 
-std::shared_ptr<Reactor::Client> Reactor::find(std::uint64_t id) noexcept {
+bool Reactor::prepare_to_sleep() noexcept {
   const std::scoped_lock lock(mutex_);
-  asleep_until_ = Deadline::min();
-  const auto found = clients_.find(id);
-  return found != clients_.end() ? found->second.client : nullptr;
+  const Deadline next = alarms_.empty() ? Deadline::max() : alarms_.begin()->deadline;
+  asleep_ = next > Clock::now();
+  if (asleep_ && next != armed_for_) {
+    arm(next);
+  }
+  return asleep_;
+}
+
+template <typename Call>
+void Reactor::dispatch(Key key, Call call) noexcept {
+  try {
+    if (const auto client = find(key)) {
+      call(*client);
+    }
+  } catch (const std::exception& error) {
+    log(LogLevel::error, "a background thread goes on after: {}", error.what());
+    std::this_thread::sleep_for(std::chrono::milliseconds(2));  // The descriptor may still be ready.
+  }
 }
 
 void Reactor::fire_timers() noexcept {
   // A timer that is set again for the present waits for the next round, so that descriptors get their turn.
   const Deadline now = Clock::now();
   std::unique_lock lock(mutex_);
-  asleep_until_ = Deadline::min();
   while (!alarms_.empty() && alarms_.begin()->deadline < now) {
     const Alarm alarm = *alarms_.begin();
-    Entry& entry = clients_.find(alarm.client)->second;
-    cancel(entry.timers[static_cast<std::size_t>(alarm.timer)]);
-    std::shared_ptr<Client> client = entry.client;
+    cancel(clients_.find(alarm.client)->second.timers[alarm.timer.index]);
     lock.unlock();
-    client->on_timer(alarm.timer);
-    client.reset();
+    dispatch(alarm.client, [&](Client& client) { client.on_timer(alarm.timer); });
     lock.lock();
   }
 }
 
 void Reactor::run() noexcept {
   constexpr int batch = 64;
-  std::array<epoll_event, batch> events{};
+  std::array<epoll_event, batch> storage{};
   while (true) {
-    for (const epoll_event& event : take_events(epoll_, events, timeout_in_milliseconds())) {
-      if (event.data.u64 == timers_changed_id) {
-        timers_changed_.clear();
-      } else if (const auto client = find(event.data.u64)) {
-        client->on_ready();
-      }
+    const auto events = take_events(epoll_, storage, prepare_to_sleep() ? -1 : 0);
+    {
+      const std::scoped_lock lock(mutex_);
+      asleep_ = false;
+    }
+    for (const epoll_event& event : events) {
+      dispatch(event.data.u64, [](Client& client) { client.on_ready(); });
     }
     fire_timers();
   }

@@ -6,20 +6,34 @@
 #include <mutex>
 #include <set>
 #include <string>
+#include <type_traits>
 #include <unordered_map>
+#include <vector>
 
 #include "base/descriptor.hpp"
 
 namespace verbena::base {
 
-/// A background thread: asleep in epoll, with no timeout unless a timer is set. Thread-safe.
+/// A background thread that serves descriptors and timers. With nothing due it sleeps. Thread-safe.
 class Reactor {
  public:
-  /// Each client has one timer of each kind.
-  enum class Timer : std::uint8_t { deadline, link, lease, resume, trim };
+  /// Names a client. It is never 0 and never used again, so a late event finds nobody.
+  using Key = std::uint64_t;
+
+  /// One of a client's timers: a value of the client's own enum, which counts from 0 and stays below `limit`.
+  struct Timer {
+    static constexpr std::size_t limit = 6;
+
+    template <typename Name>
+      requires std::is_enum_v<Name>
+    constexpr Timer(Name name) noexcept : index(static_cast<std::uint8_t>(name)) {}
+    auto operator<=>(const Timer&) const = default;
+
+    std::uint8_t index;
+  };
 
   /// Its calls come on the background thread, with no lock held. One that is already on its way may still
-  /// come after the descriptor or timer was withdrawn.
+  /// come after the descriptor or timer was withdrawn. What they throw is logged.
   class Client : public std::enable_shared_from_this<Client> {
    public:
     Client() = default;
@@ -27,34 +41,49 @@ class Reactor {
     Client& operator=(const Client&) = delete;
     virtual ~Client() = default;
 
-    virtual void on_ready() noexcept = 0;
-    virtual void on_timer(Timer timer) noexcept = 0;
+    /// One of its descriptors is ready. To tell them apart, give each a client.
+    virtual void on_ready() {}
+    virtual void on_timer(Timer /*timer*/) {}
+
+    /// 0 until it is added.
+    [[nodiscard]] Key key() const noexcept { return key_; }
 
    private:
     friend class Reactor;
 
-    std::uint64_t id_ = 0;
+    Key key_ = 0;
   };
 
   /// Starts the thread. A reactor is never destroyed: make it with per_process().
   explicit Reactor(std::string thread_name);
 
-  /// Keeps `client` alive until remove(). Whoever calls that must hold a reference of its own.
-  void add(Client& client);
-  void remove(Client& client) noexcept;
+  /// Keeps `client` alive until remove().
+  void add(Client& client) { add(client, client.shared_from_this()); }
+  /// For a client that removes itself when it is destroyed.
+  void add_unowned(Client& client) { add(client, nullptr); }
+  /// Cancels its timers, and may destroy it.
+  void remove(const Client& client) noexcept;
+
+  /// Null for a client that is gone.
+  [[nodiscard]] std::shared_ptr<Client> find(Key key) noexcept;
+  [[nodiscard]] std::vector<Key> keys();
 
   void watch(const Client& client, int descriptor, std::uint32_t events);
   void change(const Client& client, int descriptor, std::uint32_t events) noexcept;
   void unwatch(int descriptor) noexcept;
 
-  /// `Deadline::max()` cancels. It allocates nothing, and does nothing for a client that has been removed.
-  void set_timer(const Client& client, Timer timer, Deadline deadline) noexcept;
+  /// Replaces an earlier setting, and `Deadline::max()` cancels. It allocates nothing, and does nothing for a
+  /// client that has been removed.
+  void set_timer(Key key, Timer timer, Deadline deadline) noexcept;
+  void set_timer(const Client& client, Timer timer, Deadline deadline) noexcept {
+    set_timer(client.key_, timer, deadline);
+  }
 
  private:
   struct Alarm {
-    Deadline deadline;
-    std::uint64_t client;
-    Timer timer;
+    Deadline deadline{};
+    Key client = 0;
+    Timer timer = std::byte{};
 
     auto operator<=>(const Alarm&) const = default;
   };
@@ -66,24 +95,30 @@ class Reactor {
     Alarms::iterator pending;
   };
   struct Entry {
-    std::shared_ptr<Client> client;
-    std::array<Slot, 5> timers{};
+    std::weak_ptr<Client> client;
+    std::shared_ptr<Client> owner;
+    std::array<Slot, Timer::limit> timers{};
   };
 
+  void add(Client& client, std::shared_ptr<Client> owner);
   [[noreturn]] void run() noexcept;
-  int timeout_in_milliseconds() noexcept;
+  template <typename Call>
+  void dispatch(Key key, Call call) noexcept;
+  /// Returns false if a timer is due already.
+  bool prepare_to_sleep() noexcept;
+  void arm(Deadline deadline) noexcept;
   void fire_timers() noexcept;
-  std::shared_ptr<Client> find(std::uint64_t id) noexcept;
   void cancel(Slot& slot) noexcept;
 
   Descriptor epoll_;
-  Signal timers_changed_;
+  Descriptor timerfd_;
 
-  std::mutex mutex_;
-  std::unordered_map<std::uint64_t, Entry> clients_;
+  std::mutex mutex_;  // Guards all below. Nothing else is locked while it is held.
+  std::unordered_map<Key, Entry> clients_;
   Alarms alarms_;
-  std::uint64_t latest_id_ = 0;
-  Deadline asleep_until_ = Deadline::min();
+  Key latest_key_ = 0;
+  Deadline armed_for_ = Deadline::max();
+  bool asleep_ = false;
 };
 
 }  // namespace verbena::base

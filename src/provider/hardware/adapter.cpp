@@ -236,9 +236,8 @@ void Adapter::dispatch(ibv_async_event& event) {
       break;
     case IBV_EVENT_PORT_ERR:
     case IBV_EVENT_PORT_ACTIVE:
-      EventThread::instance().broadcast(
-          *this, type == IBV_EVENT_PORT_ERR ? EventType::port_down : EventType::port_up,
-          acknowledged(static_cast<std::uint8_t>(event.element.port_num)));
+      EventThread::broadcast(*this, type == IBV_EVENT_PORT_ERR ? EventType::port_down : EventType::port_up,
+                             acknowledged(static_cast<std::uint8_t>(event.element.port_num)));
       break;
     case IBV_EVENT_DEVICE_FATAL:
       mark_removed();

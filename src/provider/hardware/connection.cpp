@@ -12,11 +12,10 @@ namespace verbena::hardware {
 
 std::shared_ptr<Connection> Connection::client(const SocketAddress& source, const SocketAddress& destination,
                                                const ConnectionOptions& options) {
-  EventThread& events = EventThread::instance();
-  auto connection = base::make_owned<Connection>(events.create_id(), options);
+  auto connection = base::make_owned<Connection>(EventThread::instance().create_id(), options);
   connection->local_ = source;
   connection->remote_ = destination;
-  connection->key_ = events.watch(*connection->id_, connection);
+  connection->watch(*connection->id_);
   return connection;
 }
 
@@ -28,7 +27,7 @@ std::shared_ptr<Connection> Connection::requested(CmEvent& request, const Connec
   connection->peer_asks_resources_ = request.responder_resources;
   connection->remote_ = SocketAddress::from_native(*rdma_get_peer_addr(connection->id_.get()));
   connection->bind_to_adapter();
-  connection->key_ = EventThread::instance().watch(*connection->id_, connection);
+  connection->watch(*connection->id_);
   return connection;
 }
 
@@ -36,8 +35,6 @@ Connection::Connection(Native<rdma_cm_id> id, const ConnectionOptions& options)
     : options_(options), id_(std::move(id)) {
   apply_options(*id_, options_);
 }
-
-Connection::~Connection() { EventThread::instance().forget(key_); }
 
 void Connection::bind_to_adapter() {
   adapter_ = Adapter::of(*id_);
@@ -53,7 +50,7 @@ std::string Connection::operation() const {
 
 void Connection::set_deadline(Deadline deadline) noexcept {
   deadline_ = deadline;
-  EventThread::instance().set_alarm(key_, deadline);
+  EventThread::reactor().set_timer(*this, WatcherTimer::deadline, deadline);
 }
 
 void Connection::resolve(Deadline deadline, provider::EventHandler handler) {
@@ -98,7 +95,7 @@ rdma_cm_id* Connection::native_handle() const noexcept {
 
 std::shared_ptr<provider::QueuePair> Connection::create_queue_pair(provider::QueuePairSetup setup) {
   const std::scoped_lock lock(mutex_);
-  queue_pair_ = QueuePair::create(std::move(setup), key_, remote_.to_string());
+  queue_pair_ = QueuePair::create(std::move(setup), key(), remote_.to_string());
   if (stage_ == Stage::ended) {
     queue_pair_->flush();
     return queue_pair_;
@@ -134,7 +131,8 @@ void Connection::connect(const ConnectionParameters& parameters, Deadline deadli
 
 // siw makes its TCP connection inside rdma_connect(), which takes minutes if the peer is silent.
 void Connection::connect_in_background() {
-  base::start_thread("verbena-connect", [self = shared_from_this(), id = id_, parameters = parameters_,
+  base::start_thread("verbena-connect", [self = std::static_pointer_cast<Connection>(shared_from_this()),
+                                         id = id_, parameters = parameters_,
                                          queue_pair = queue_pair_]() mutable {
     rdma_conn_param native = native_parameters(parameters, *queue_pair->native_handle());
     if (library().rdma_connect(id.get(), &native) != 0) {

@@ -14,15 +14,12 @@ namespace verbena::hardware {
 
 /// An `rdma_cm_id` and its queue pair. The two are not tied together in librdmacm, so that the queue pair can
 /// outlive the id and belong to the Adapter's own context.
-class Connection final : public provider::Connection,
-                         public Watcher,
-                         public std::enable_shared_from_this<Connection> {
+class Connection final : public provider::Connection, public Watcher {
  public:
   static std::shared_ptr<Connection> client(const SocketAddress& source, const SocketAddress& destination,
                                             const ConnectionOptions& options);
   static std::shared_ptr<Connection> requested(CmEvent& request, const ConnectionOptions& options);
   Connection(Native<rdma_cm_id> id, const ConnectionOptions& options);
-  ~Connection() override;
 
   void resolve(Deadline deadline, provider::EventHandler handler) override;
   void adopt(provider::EventHandler handler) override;
@@ -37,7 +34,7 @@ class Connection final : public provider::Connection,
   Errc close() noexcept override;
 
   void on_cm_event(CmEvent event) override;
-  void on_alarm() override;
+  void on_timer(base::Reactor::Timer timer) override;
   void on_adapter_event(const Adapter& adapter, EventType type, std::uint8_t port) override;
 
  private:
@@ -77,7 +74,6 @@ class Connection final : public provider::Connection,
   [[nodiscard]] bool is_iwarp() const noexcept { return adapter_->description().kind == DeviceKind::iwarp; }
 
   const ConnectionOptions options_;
-  WatcherKey key_ = WatcherKey::none;
 
   mutable std::mutex mutex_;  // Guards all below.
   std::shared_ptr<rdma_cm_id> id_;

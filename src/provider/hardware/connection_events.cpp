@@ -162,7 +162,7 @@ void Connection::break_off(const Error& error) {
   release_id();  // Which tells the peer.
 }
 
-void Connection::on_alarm() {
+void Connection::on_timer(base::Reactor::Timer /*timer*/) {
   const std::scoped_lock lock(mutex_);
   if (stage_ == Stage::accepting && queue_pair_->take_early_data()) {
     library().rdma_notify(id_.get(), IBV_EVENT_COMM_EST);

@@ -18,8 +18,6 @@ Listener::Listener(const SocketAddress& address, const ConnectionOptions& option
   }
 }
 
-Listener::~Listener() { EventThread::instance().forget(key_); }
-
 rdma_cm_id& Listener::add_id(const SocketAddress& address) {
   rdma_cm_id& id = *ids_.emplace_back(EventThread::instance().create_id());
   apply_options(id, options_);
@@ -31,11 +29,9 @@ rdma_cm_id& Listener::add_id(const SocketAddress& address) {
 void Listener::listen(std::uint32_t /*backlog*/, provider::RequestHandler handler) {
   const std::scoped_lock lock(mutex_);
   handler_ = std::move(handler);
-  EventThread::instance().forget(key_);
-  key_ = EventThread::instance().watch(*ids_.front(), weak_from_this());
   const std::string operation = "listen on " + address_.to_string();
   for (const auto& id : ids_) {
-    id->context = ids_.front()->context;
+    watch(*id);
     // The layer above keeps the backlog, and answers those that do not fit. Zero asks for the kernel's
     // largest.
     base::check_call(library().rdma_listen(id.get(), 0), operation);

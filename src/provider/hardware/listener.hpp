@@ -9,12 +9,9 @@
 namespace verbena::hardware {
 
 /// A bound `rdma_cm_id`. On a wildcard it has no adapter: each request brings its own.
-class Listener final : public provider::Listener,
-                       public Watcher,
-                       public std::enable_shared_from_this<Listener> {
+class Listener final : public provider::Listener, public Watcher {
  public:
   Listener(const SocketAddress& address, const ConnectionOptions& options);
-  ~Listener() override;
 
   [[nodiscard]] SocketAddress address() const override { return address_; }
   void listen(std::uint32_t backlog, provider::RequestHandler handler) override;
@@ -28,7 +25,6 @@ class Listener final : public provider::Listener,
   const ConnectionOptions options_;
   SocketAddress address_;
   std::weak_ptr<Adapter> adapter_;
-  WatcherKey key_ = WatcherKey::none;
 
   std::mutex mutex_;                     // Guards all below.
   std::vector<Native<rdma_cm_id>> ids_;  // One for each IP version.

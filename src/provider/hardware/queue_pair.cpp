@@ -69,7 +69,7 @@ bool is_for_send_queue_only(CompletionStatus status) noexcept {
 
 }  // namespace
 
-std::shared_ptr<QueuePair> QueuePair::create(provider::QueuePairSetup setup, WatcherKey connection,
+std::shared_ptr<QueuePair> QueuePair::create(provider::QueuePairSetup setup, base::Reactor::Key connection,
                                              std::string peer) {
   auto native = create_native_queue_pair(setup);
   if (setup.shared_receives) {
@@ -82,7 +82,7 @@ std::shared_ptr<QueuePair> QueuePair::create(provider::QueuePairSetup setup, Wat
   return created;
 }
 
-QueuePair::QueuePair(provider::QueuePairSetup granted, Native<ibv_qp> native, WatcherKey connection,
+QueuePair::QueuePair(provider::QueuePairSetup granted, Native<ibv_qp> native, base::Reactor::Key connection,
                      std::string peer)
     : provider::QueuePair(std::move(granted), native->qp_num),
       SendPath(*native, setup()),
@@ -153,7 +153,7 @@ void QueuePair::fail(std::optional<Error> error) noexcept {
     }
   }
   if (advance(QueuePairState::error) || is_news) {
-    EventThread::instance().set_alarm(connection_, Deadline());
+    EventThread::reactor().set_timer(connection_, WatcherTimer::attention, Deadline());
   }
 }
 
@@ -166,7 +166,7 @@ void QueuePair::lose_peer() noexcept {
 void QueuePair::on_async_event(ibv_event_type type) {
   if (type == IBV_EVENT_COMM_EST) {
     early_data_.store(true);
-    EventThread::instance().set_alarm(connection_, Deadline());
+    EventThread::reactor().set_timer(connection_, WatcherTimer::attention, Deadline());
     return;
   }
   collect();  // A failed completion names the request, so it makes the better first error.

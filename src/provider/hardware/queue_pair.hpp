@@ -37,7 +37,7 @@ class SendPath {
 
 /// An `ibv_qp`, which its connection takes through the states.
 ///
-/// When it fails, whoever notices only marks it and rings the connection's alarm. The event thread then calls
+/// When it fails, whoever notices only marks it and sets the connection's timer. The event thread then calls
 /// flush(), which stops the device and reports what is left in the ledgers. The device's own flush
 /// completions are dropped, because drivers lose some.
 ///
@@ -46,9 +46,10 @@ class QueuePair final : public provider::QueuePair,
                         public std::enable_shared_from_this<QueuePair>,
                         private SendPath {
  public:
-  static std::shared_ptr<QueuePair> create(provider::QueuePairSetup setup, WatcherKey connection,
+  static std::shared_ptr<QueuePair> create(provider::QueuePairSetup setup, base::Reactor::Key connection,
                                            std::string peer);
-  QueuePair(provider::QueuePairSetup granted, Native<ibv_qp> native, WatcherKey connection, std::string peer);
+  QueuePair(provider::QueuePairSetup granted, Native<ibv_qp> native, base::Reactor::Key connection,
+            std::string peer);
   ~QueuePair() override;
   static QueuePair& of(const ibv_qp& native) noexcept {
     return static_cast<QueuePair&>(*static_cast<SendPath*>(native.qp_context));
@@ -129,7 +130,7 @@ class QueuePair final : public provider::QueuePair,
 
   Native<ibv_qp> native_;
   const Capabilities capabilities_;
-  const WatcherKey connection_;
+  const base::Reactor::Key connection_;
   const std::string peer_;
   std::atomic<QueuePairState> state_ = QueuePairState::connecting;
 

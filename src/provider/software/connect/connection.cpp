@@ -178,7 +178,7 @@ void Connection::start_handshake(const ConnectionParameters& parameters) {
     role_ == Role::client ? link_->connect(*engine_, parameters) : link_->accept(*engine_, parameters);
   });
   if (phase_ == Phase::handshaking) {
-    reactor_.set_timer(*this, base::Reactor::Timer::deadline, handshake_deadline_);
+    reactor_.set_timer(*this, DeviceTimer::deadline, handshake_deadline_);
   }
   settle();
 }
@@ -223,7 +223,7 @@ void Connection::reject(const PrivateData& private_data) noexcept {
 
 void Connection::shut_down() noexcept {
   if (std::exchange(phase_, Phase::ended) != Phase::ended && link_) {
-    reactor_.set_timer(*this, base::Reactor::Timer::deadline, Deadline::max());
+    reactor_.set_timer(*this, DeviceTimer::deadline, Deadline::max());
     guard([this] { link_->shut_down(); });
   }
   stop_running();
@@ -287,7 +287,7 @@ void Connection::on_ready() noexcept {
 }
 
 void Connection::on_timer(base::Reactor::Timer timer) noexcept {
-  if (timer != base::Reactor::Timer::deadline) {
+  if (timer != DeviceTimer::deadline) {
     Driver::on_timer(timer);
     tell_listener();
     return;
@@ -318,7 +318,7 @@ void Connection::on_established(Agreement agreement) {
   if (phase_ != Phase::handshaking) {
     return;
   }
-  reactor_.set_timer(*this, base::Reactor::Timer::deadline, Deadline::max());
+  reactor_.set_timer(*this, DeviceTimer::deadline, Deadline::max());
   phase_ = Phase::established;
   capabilities_ = link_->capabilities();
   engine_->start(capabilities_, agreement.initiator_depth);

@@ -67,7 +67,7 @@ class Connection final : public provider::Connection, public Driver, private Lin
   [[nodiscard]] bool has_started_over() const noexcept override { return started_over_; }
   void on_finished() noexcept override { finish_link(); }
   void set_timer(Deadline deadline) noexcept override {
-    reactor_.set_timer(*this, base::Reactor::Timer::link, deadline);
+    reactor_.set_timer(*this, DeviceTimer::link, deadline);
   }
 
   void on_engine_error(const Error& error) override;

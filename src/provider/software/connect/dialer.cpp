@@ -49,7 +49,7 @@ void Dialer::start(Deadline deadline, Handler handler) {
     if (dial()) {
       return true;
     }
-    reactor_.set_timer(*this, base::Reactor::Timer::deadline, deadline);
+    reactor_.set_timer(*this, DeviceTimer::deadline, deadline);
     return false;
   });
 }
@@ -98,7 +98,7 @@ bool Dialer::dial() {
     if (++knocks_ >= most_knocks && allowed_.contains(Transport::tcp)) {
       return dial_tcp("the listener's shm socket stays busy");
     }
-    reactor_.set_timer(*this, base::Reactor::Timer::resume, Clock::now() + pause);
+    reactor_.set_timer(*this, DeviceTimer::resume, Clock::now() + pause);
     return false;
   }
   const bool stranger = knock == shm::Knock::stranger;
@@ -160,7 +160,7 @@ void Dialer::on_ready() noexcept {
 
 void Dialer::on_timer(base::Reactor::Timer timer) noexcept {
   advance([&] {
-    if (timer == base::Reactor::Timer::deadline) {
+    if (timer == DeviceTimer::deadline) {
       throw Error(Errc::timed_out, operation_, "timed out: the peer did not answer");
     }
     return dial();

@@ -148,7 +148,7 @@ void Listener::pause_until(Deadline deadline) noexcept {
       reactor_.change(*this, door.socket.get(), pause ? 0U : EPOLLIN);
     }
   }
-  reactor_.set_timer(*this, base::Reactor::Timer::resume, deadline);
+  reactor_.set_timer(*this, DeviceTimer::resume, deadline);
 }
 
 void Listener::serve() noexcept {
@@ -168,7 +168,7 @@ void Listener::serve() noexcept {
     base::log(LogLevel::warning, "{}", error.what());
     pause_until(Clock::now() + accept_retry_pause);
   }
-  reactor_.set_timer(*this, base::Reactor::Timer::deadline,
+  reactor_.set_timer(*this, DeviceTimer::deadline,
                      pending_.empty() ? Deadline::max() : pending_.front().until);
 }
 
@@ -265,7 +265,7 @@ void Listener::on_greeted(Connection& connection, std::optional<PrivateData> req
   const std::shared_ptr<Connection> greeted = std::move(found->connection);
   pending_.erase(found);
   if (pending_.empty()) {
-    reactor_.set_timer(*this, base::Reactor::Timer::deadline, Deadline::max());
+    reactor_.set_timer(*this, DeviceTimer::deadline, Deadline::max());
   }
   if (paused_) {
     pause_until(Deadline::max());

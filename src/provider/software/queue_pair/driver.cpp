@@ -196,14 +196,14 @@ void Driver::on_ready() noexcept {
 }
 
 void Driver::on_timer(base::Reactor::Timer timer) noexcept {
-  if (timer == base::Reactor::Timer::lease) {
+  if (timer == DeviceTimer::lease) {
     check_lease();
     return;
   }
   const base::Held lock(lock_);
-  if (timer == base::Reactor::Timer::trim) {
+  if (timer == DeviceTimer::trim) {
     trim_if_idle();
-  } else if (timer == base::Reactor::Timer::link && link_) {
+  } else if (timer == DeviceTimer::link && link_) {
     guard([this] { link_->on_timer(); });
   }
   settle();
@@ -239,7 +239,7 @@ void Driver::leave_polled_sets() noexcept {
 void Driver::start_lease() noexcept {
   used_since_trim_check_ = true;
   if (!lease_is_endless() && !std::exchange(lease_running_, true)) {
-    reactor_.set_timer(*this, base::Reactor::Timer::lease, next_lease_check(Clock::now(), lease_period));
+    reactor_.set_timer(*this, DeviceTimer::lease, next_lease_check(Clock::now(), lease_period));
   }
 }
 
@@ -254,7 +254,7 @@ void Driver::check_lease() noexcept {
   if (lease_renewed_.exchange(false, std::memory_order_relaxed) && !in_the_way) {
     renewals_ = std::min(renewals_ + 1, renewals_before_trust);
     const milliseconds period = renewals_ == renewals_before_trust ? trusted_lease_period : lease_period;
-    reactor_.set_timer(*this, base::Reactor::Timer::lease, next_lease_check(now, period));
+    reactor_.set_timer(*this, DeviceTimer::lease, next_lease_check(now, period));
     return;
   }
   renewals_ = 0;
@@ -347,7 +347,7 @@ void Driver::arm_link() {
         return;
       }
     } else if (turn >= turns_before_arming) {
-      reactor_.set_timer(*this, base::Reactor::Timer::resume, Clock::now());
+      reactor_.set_timer(*this, DeviceTimer::resume, Clock::now());
       return;
     } else if (link_->progress()) {
       note_traffic(true);
@@ -395,7 +395,7 @@ void Driver::settle() noexcept {
   steady_ = polled_ && sleepers_ == 0 && engine_->is_ready();
   if (running_ && !polled_ && used_since_trim_check_ && !std::exchange(trim_scheduled_, true)) {
     used_since_trim_check_ = false;
-    reactor_.set_timer(*this, base::Reactor::Timer::trim, Clock::now() + idle_before_trimming);
+    reactor_.set_timer(*this, DeviceTimer::trim, Clock::now() + idle_before_trimming);
   }
 }
 
