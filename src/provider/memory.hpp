@@ -13,10 +13,6 @@
 
 struct ibv_pd;
 
-namespace verbena {
-struct SharedReceiveQueueLimits;
-}
-
 namespace verbena::provider {
 
 /// What every provider object is: not copyable, and aware of fork. Make them with base::make_owned().
@@ -85,8 +81,6 @@ class ProtectionDomain : public Object, public std::enable_shared_from_this<Prot
 
   virtual std::shared_ptr<MemoryRegion> register_memory(std::span<std::byte> memory, Access access) = 0;
   virtual std::shared_ptr<MemoryRegion> allocate(std::size_t size, const AllocateOptions& options) = 0;
-  virtual std::shared_ptr<SharedReceiveQueue> create_shared_receive_queue(
-      const SharedReceiveQueueLimits& limits) = 0;
   [[nodiscard]] virtual ibv_pd* native_handle() const noexcept { return nullptr; }
 
  private:

@@ -15,7 +15,7 @@ namespace {
 std::shared_ptr<provider::SharedReceiveQueue> create_shared_queue(provider::ProtectionDomain& domain,
                                                                   const SharedReceiveQueueLimits& asked) {
   constexpr std::string_view operation = "create a shared receive queue";
-  const provider::Device& device = *domain.device();
+  provider::Device& device = *domain.device();
   const DeviceLimits& limits = device.description().limits;
   if (limits.max_shared_receives == 0) {
     base::fail(Errc::unsupported, operation, "they are unsupported on device {}", device.description().name);
@@ -23,7 +23,8 @@ std::shared_ptr<provider::SharedReceiveQueue> create_shared_queue(provider::Prot
   verbs::check_limit(operation, "receive slots", asked.receives, limits.max_shared_receives, device);
   verbs::check_limit(operation, "scatter/gather elements", asked.elements,
                      std::min(limits.max_elements, max_elements), device);
-  return domain.create_shared_receive_queue(
+  return device.create_shared_receive_queue(
+      domain.shared_from_this(),
       {.receives = std::max(asked.receives, 1U), .elements = std::max(asked.elements, 1U)});
 }
 

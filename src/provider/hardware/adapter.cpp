@@ -186,6 +186,11 @@ std::shared_ptr<provider::CompletionQueue> Adapter::create_completion_queue(
   return base::make_owned<CompletionQueue>(shared_from_this(), std::move(setup));
 }
 
+std::shared_ptr<provider::SharedReceiveQueue> Adapter::create_shared_receive_queue(
+    std::shared_ptr<provider::ProtectionDomain> domain, const SharedReceiveQueueLimits& limits) {
+  return SharedReceiveQueue::create(std::move(domain), limits);
+}
+
 void Adapter::mark_removed() noexcept {
   removed_.store(true);
   EventThread::instance().wake();

@@ -8,7 +8,6 @@
 
 #include "base/errors.hpp"
 #include "provider/device.hpp"
-#include "provider/hardware/shared_receive_queue.hpp"
 
 namespace verbena::hardware {
 namespace {
@@ -81,11 +80,6 @@ std::shared_ptr<provider::MemoryRegion> Domain::allocate(std::size_t size, const
     ::madvise(start, size, MADV_HUGEPAGE);
   }
   return make_region(*this, {static_cast<std::byte*>(start), size}, options.access, std::move(pages));
-}
-
-std::shared_ptr<provider::SharedReceiveQueue> Domain::create_shared_receive_queue(
-    const SharedReceiveQueueLimits& limits) {
-  return SharedReceiveQueue::create(shared_from_this(), limits);
 }
 
 }  // namespace verbena::hardware

@@ -2,7 +2,7 @@
 
 #include <cerrno>
 
-#include "provider/software/queues/shared_receive_queue.hpp"
+#include "base/pages.hpp"
 
 namespace verbena::software {
 
@@ -67,11 +67,6 @@ std::shared_ptr<provider::MemoryRegion> Domain::register_memory(std::span<std::b
 std::shared_ptr<provider::MemoryRegion> Domain::allocate(std::size_t size, const AllocateOptions& options) {
   Allocation& allocation = allocator_.allocate(size, options);
   return add_region(allocation.bytes().first(size), options.access, &allocation);
-}
-
-std::shared_ptr<provider::SharedReceiveQueue> Domain::create_shared_receive_queue(
-    const SharedReceiveQueueLimits& limits) {
-  return base::make_owned<SharedReceiveQueue>(shared_from_this(), limits);
 }
 
 }  // namespace verbena::software

@@ -13,8 +13,6 @@ class Domain final : public provider::ProtectionDomain {
   std::shared_ptr<provider::MemoryRegion> register_memory(std::span<std::byte> memory,
                                                           Access access) override;
   std::shared_ptr<provider::MemoryRegion> allocate(std::size_t size, const AllocateOptions& options) override;
-  std::shared_ptr<provider::SharedReceiveQueue> create_shared_receive_queue(
-      const SharedReceiveQueueLimits& limits) override;
 
   [[nodiscard]] const KeyTable& keys() const noexcept { return keys_; }
 
