@@ -14,13 +14,21 @@ struct ForkState {
   std::recursive_mutex mutex;
   std::array<void (*)() noexcept, 8> child_actions{};  // Each table of the library's adds one, once.
   std::size_t child_action_count = 0;
+  void (*before)() noexcept = []() noexcept {};
+  void (*after_in_parent)() noexcept = []() noexcept {};
 };
 
 ForkState& fork_state();
 
-void before_fork() { fork_state().mutex.lock(); }
+void before_fork() {
+  fork_state().mutex.lock();
+  fork_state().before();
+}
 
-void after_fork_in_parent() { fork_state().mutex.unlock(); }
+void after_fork_in_parent() {
+  fork_state().after_in_parent();
+  fork_state().mutex.unlock();
+}
 
 void after_fork_in_child() {
   ForkState& state = fork_state();
@@ -49,6 +57,12 @@ std::uint32_t watch_forks() noexcept {
 }
 
 std::unique_lock<std::recursive_mutex> block_forks() noexcept { return std::unique_lock(fork_state().mutex); }
+
+void on_fork_in_parent(void (*before)() noexcept, void (*after)() noexcept) noexcept {
+  const auto no_forks = block_forks();
+  fork_state().before = before;
+  fork_state().after_in_parent = after;
+}
 
 void on_fork_in_child(void (*action)() noexcept) noexcept {
   const auto no_forks = block_forks();

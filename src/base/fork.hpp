@@ -24,6 +24,9 @@ std::uint32_t watch_forks() noexcept;
 /// Has `action` run in every child, before fork() returns there.
 void on_fork_in_child(void (*action)() noexcept) noexcept;
 
+/// Has `before` and `after` run around every fork, under block_forks(). There is room for one such pair.
+void on_fork_in_parent(void (*before)() noexcept, void (*after)() noexcept) noexcept;
+
 /// Remembers which process made an object.
 class ProcessStamp {
  public:
