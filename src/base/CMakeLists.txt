@@ -3,6 +3,7 @@ verbena_sources(
   address.cpp
   barriers.cpp
   biased_lock.cpp
+  copy_on_fork.cpp
   descriptor.cpp
   errors.cpp
   fork.cpp

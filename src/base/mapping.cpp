@@ -25,8 +25,8 @@ Descriptor create_shared_file(const char* name, std::size_t size) {
   return file;
 }
 
-Mapping::Mapping(int file, std::size_t size, int protection, int flags) {
-  void* start = ::mmap(nullptr, size, protection, MAP_SHARED | flags, file, 0);
+Mapping::Mapping(int file, std::size_t size, int protection, int flags) : has_file_(file >= 0) {
+  void* start = ::mmap(nullptr, size, protection, flags, file, 0);
   if (start == MAP_FAILED && errno == EAGAIN) {
     throw Error(
         Errc::limit_reached, "map shared memory",
@@ -52,24 +52,25 @@ Mapping Mapping::of_file(const Descriptor& file, std::size_t size, bool writable
       static_cast<std::size_t>(status.st_size) < size) {
     throw Error(Errc::protocol_error, "map shared memory", "the peer's file is too short, or is not sealed");
   }
-  return {file.get(), size, writable ? PROT_READ | PROT_WRITE : PROT_READ, 0};
+  return {file.get(), size, writable ? PROT_READ | PROT_WRITE : PROT_READ, MAP_SHARED};
 }
 
 Mapping Mapping::without_file(std::size_t size) {
-  return {-1, size, PROT_READ | PROT_WRITE, MAP_ANONYMOUS | MAP_NORESERVE};
+  return {-1, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE};
 }
 
 void Mapping::hide_from_children() const noexcept { ::madvise(bytes_.data(), bytes_.size(), MADV_DONTFORK); }
 
-void release_pages(std::span<std::byte> bytes) noexcept {
-  const auto start = reinterpret_cast<std::uintptr_t>(bytes.data());
-  const std::size_t head = std::min(round_up(start, page_size()) - start, bytes.size());
-  const std::size_t tail = (bytes.size() - head) % page_size();
-  if (advise_pages(bytes.data(), bytes.size(), MADV_REMOVE)) {
-    std::ranges::fill(bytes.first(head), std::byte{0});
-    std::ranges::fill(bytes.last(tail), std::byte{0});
+void Mapping::release_pages(std::size_t offset, std::size_t size) const noexcept {
+  const std::span<std::byte> part = bytes_.subspan(offset, size);
+  const auto start = reinterpret_cast<std::uintptr_t>(part.data());
+  const std::size_t head = std::min(round_up(start, page_size()) - start, size);
+  const std::size_t tail = (size - head) % page_size();
+  if (advise_pages(part.data(), size, has_file_ ? MADV_REMOVE : MADV_DONTNEED)) {
+    std::ranges::fill(part.first(head), std::byte{0});
+    std::ranges::fill(part.last(tail), std::byte{0});
   } else {
-    std::ranges::fill(bytes, std::byte{0});  // The pages are locked.
+    std::ranges::fill(part, std::byte{0});  // The pages are locked.
   }
 }
 

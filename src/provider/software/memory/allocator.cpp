@@ -106,7 +106,7 @@ void Allocator::free(Allocation& allocation) noexcept {
   allocation.revoke();
   const bool in_use = allocation.has_writer_in_mid_copy();
   if (!in_use) {
-    base::release_pages(allocation.bytes());
+    allocation.arena_->zero(allocation.block_);
   }
   const std::scoped_lock lock(mutex_);
   if (in_use) {
@@ -122,7 +122,7 @@ void Allocator::recycle_what_is_safe() noexcept {
     if (allocation->has_writer_in_mid_copy()) {
       return false;
     }
-    base::release_pages(allocation->bytes());
+    allocation->arena_->zero(allocation->block_);
     recycle(*allocation);
     return true;
   });

@@ -29,6 +29,9 @@ Arena::Arena(std::size_t capacity, bool peers_may_write)
   }
   mapping_ = file_ ? base::Mapping::of_file(file_, directory + capacity_, true)
                    : base::Mapping::without_file(directory + capacity_);
+  if (file_) {
+    copy_on_fork_.emplace(file_, bytes());
+  }
   add_gap(directory, capacity_);
   cell(0).store(id_);
 }

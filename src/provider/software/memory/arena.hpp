@@ -7,6 +7,7 @@
 #include <set>
 #include <vector>
 
+#include "base/copy_on_fork.hpp"
 #include "base/mapping.hpp"
 
 namespace verbena::software {
@@ -43,6 +44,8 @@ class Arena {
   }
 
   std::optional<Block> take(std::size_t size, std::size_t alignment);
+  /// Gives its pages back to the system. Thread-safe.
+  void zero(const Block& block) const noexcept { mapping_.release_pages(block.offset, block.size); }
   /// The caller has zeroed it.
   void give_back(const Block& block);
 
@@ -56,6 +59,7 @@ class Arena {
   std::uint32_t cell_count_;
   base::Descriptor file_;
   base::Mapping mapping_;
+  std::optional<base::CopyOnFork> copy_on_fork_;
 
   std::map<std::size_t, std::size_t> gaps_by_offset_;
   std::set<std::pair<std::size_t, std::size_t>> gaps_by_size_;
