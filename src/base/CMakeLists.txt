@@ -1,6 +1,7 @@
 verbena_sources(
   verbena_objects
   address.cpp
+  address_space.cpp
   barriers.cpp
   biased_lock.cpp
   copy_on_fork.cpp

@@ -6,6 +6,7 @@
 #include <cerrno>
 #include <stdexcept>
 
+#include "base/address_space.hpp"
 #include "base/fork.hpp"
 #include "base/immortal.hpp"
 
@@ -111,6 +112,22 @@ Errc errc_for_errno(int number) noexcept {
   return Errc::system_failure;
 }
 
+// The kernel has one answer for all of these.
+std::string remedy_for_memory() {
+  if (const auto limit = base::exhausted_mapping_limit()) {
+    return fmt::format("the limit on a process's mappings (vm.max_map_count) is {}: raise it with sysctl",
+                       *limit);
+  }
+  std::string remedy = "free some memory";
+  for (const auto& [resource, name] : {std::pair(RLIMIT_AS, "address space limit (ulimit -v)"),
+                                       std::pair(RLIMIT_DATA, "data limit (ulimit -d)")}) {
+    if (const std::string limit = base::soft_limit(resource); limit != "unlimited") {
+      remedy += fmt::format("; the {} in bytes is {}", name, limit);
+    }
+  }
+  return remedy;
+}
+
 std::string remedy_for_errno(int number) {
   switch (number) {
     case EMFILE:
@@ -119,8 +136,7 @@ std::string remedy_for_errno(int number) {
     case ENFILE:
       return "the system's descriptor limit (fs.file-max) is reached";
     case ENOMEM:
-      return fmt::format("free some memory; the address space limit (ulimit -v) in bytes is {}",
-                         base::soft_limit(RLIMIT_AS));
+      return remedy_for_memory();
     case EFBIG:
       return fmt::format("shared memory counts against the file size limit (ulimit -f), which in bytes is {}",
                          base::soft_limit(RLIMIT_FSIZE));
@@ -133,7 +149,7 @@ std::string remedy_for_errno(int number) {
 
 struct SpareError {
   Error error{Errc::limit_reached, "allocate memory", "the process is out of memory",
-              "free some, or raise the address space limit (ulimit -v)"};
+              "free some, or raise the limit on address space (ulimit -v) or on mappings (vm.max_map_count)"};
 };
 
 }  // namespace

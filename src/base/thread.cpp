@@ -9,6 +9,7 @@
 #include <list>
 #include <optional>
 
+#include "base/address_space.hpp"
 #include "base/errors.hpp"
 #include "base/fork.hpp"
 #include "verbena/base/threads.hpp"
@@ -108,6 +109,9 @@ std::thread base::start_thread(std::string name, std::function<void()> body,
   } catch (const std::system_error& error) {
     if (error.code().value() != EAGAIN) {
       throw errno_error(error.code().value(), operation);
+    }
+    if (exhausted_mapping_limit()) {
+      throw errno_error(ENOMEM, operation);
     }
     throw Error(
         Errc::limit_reached, operation, "there is no room for another thread",

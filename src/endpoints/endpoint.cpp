@@ -56,7 +56,7 @@ Buffer Endpoint::allocate(std::size_t size, const AllocateOptions& options) cons
   return core_->group().allocate(size, options);
 }
 
-Buffer Endpoint::register_memory(std::span<std::byte> memory, const RegisterOptions& options) const {
+Buffer Endpoint::register_memory(MemorySpan memory, const RegisterOptions& options) const {
   if (is_closed()) {
     throw Error(Errc::closed, "register memory", "the endpoint is closed");
   }

@@ -25,7 +25,7 @@ Buffer EndpointGroupBase::allocate(std::size_t size, const AllocateOptions& opti
   return core_->live().allocate(size, options);
 }
 
-Buffer EndpointGroupBase::register_memory(std::span<std::byte> memory, const RegisterOptions& options) {
+Buffer EndpointGroupBase::register_memory(MemorySpan memory, const RegisterOptions& options) {
   if (is_closed()) {
     throw Error(Errc::closed, "register memory", "the group is closed");
   }

@@ -42,17 +42,19 @@ struct Internals {
     return object != nullptr && !object->is_inherited() ? object : nullptr;
   }
 
-  static Slice buffer_slice(std::uint64_t address, std::uint64_t size, BufferState& buffer) noexcept {
-    return {address, size, 0, &buffer};
+  static Slice make_slice(std::span<const std::byte> bytes, std::uint32_t key, MemoryId source) noexcept {
+    return {reinterpret_cast<std::uintptr_t>(bytes.data()), bytes.size(), key, source};
   }
-  static BufferState* buffer_of(const Slice& slice) noexcept { return slice.buffer_; }
+  static MemoryId source_of(const Slice& slice) noexcept {
+    return {.record = slice.record_, .stamp = slice.stamp_};
+  }
   static std::uint32_t key_of(const Slice& slice) noexcept { return slice.key_; }
 
   static Wc& native(WorkCompletion& completion) noexcept { return completion.native_; }
 
   template <typename Method, typename Wr>
-  static Method make_method(PreparedChain<Wr> chain) noexcept {
-    return Method(std::move(chain));
+  static Method make_method(PreparedChain<Wr>& chain) noexcept {
+    return Method(chain);
   }
 };
 

@@ -3,13 +3,17 @@
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
+#include <map>
 #include <memory>
+#include <mutex>
 #include <span>
 #include <utility>
 
 #include "base/fork.hpp"
 #include "verbena/detail/handle.hpp"
 #include "verbena/verbs/memory_options.hpp"
+#include "verbena/verbs/slice.hpp"
 
 struct ibv_pd;
 
@@ -50,21 +54,20 @@ class MemoryRegion : public Object {
   [[nodiscard]] bool is_registered() const noexcept { return registered_.load(std::memory_order_acquire); }
 
   /// Returns false if it had been done. A second caller waits until the first has finished.
-  bool deregister() noexcept {
-    const std::scoped_lock lock(deregistering_);
-    if (!registered_.exchange(false, std::memory_order_acq_rel)) {
-      return false;
-    }
-    release();
-    return true;
-  }
+  bool deregister() noexcept;
+
+  // The verbs layer sets these before it shares the region.
+  detail::MemoryId id;
+  std::function<void()> on_deregister;  // Runs before the memory goes.
 
  protected:
   /// Ends the registration and frees allocated memory. Called once.
   virtual void release() noexcept = 0;
 
  private:
-  std::shared_ptr<ProtectionDomain> domain_;
+  friend class ProtectionDomain;
+
+  std::shared_ptr<ProtectionDomain> domain_;  // Owns nothing once the domain has adopted the region.
   std::span<std::byte> bytes_;
   Access access_;
   Keys keys_;
@@ -73,18 +76,62 @@ class MemoryRegion : public Object {
 };
 
 /// The caller has checked rights, alignment and sizes against the device's limits. A size may be zero.
+/// The destructor of a subclass calls deregister_adopted().
 class ProtectionDomain : public Object, public std::enable_shared_from_this<ProtectionDomain> {
  public:
   explicit ProtectionDomain(std::shared_ptr<Device> device) : device_(std::move(device)) {}
 
   [[nodiscard]] const std::shared_ptr<Device>& device() const noexcept { return device_; }
+  /// Unlike its address, this is never another domain's. It is not zero.
+  [[nodiscard]] std::uint64_t serial_number() const noexcept { return serial_number_; }
+
+  /// Has a new region of this domain end with it, and not keep it alive.
+  void adopt(const std::shared_ptr<MemoryRegion>& region) {
+    const std::scoped_lock lock(adopting_);
+    adopted_.emplace(region.get(), region);
+    region->domain_ = {std::shared_ptr<void>(), this};
+  }
 
   virtual std::shared_ptr<MemoryRegion> register_memory(std::span<std::byte> memory, Access access) = 0;
   virtual std::shared_ptr<MemoryRegion> allocate(std::size_t size, const AllocateOptions& options) = 0;
   [[nodiscard]] virtual ibv_pd* native_handle() const noexcept { return nullptr; }
 
+ protected:
+  void deregister_adopted() noexcept {
+    std::unique_lock lock(adopting_);
+    const auto regions = std::exchange(adopted_, {});
+    lock.unlock();
+    for (const auto& entry : regions) {
+      entry.second->deregister();
+    }
+  }
+
  private:
+  friend class MemoryRegion;
+
+  static inline std::atomic<std::uint64_t> domains_made = 0;
+
   std::shared_ptr<Device> device_;
+  std::uint64_t serial_number_ = ++domains_made;
+  std::mutex adopting_;
+  std::map<const MemoryRegion*, std::shared_ptr<MemoryRegion>> adopted_;
 };
+
+inline bool MemoryRegion::deregister() noexcept {
+  const std::scoped_lock lock(deregistering_);
+  if (!registered_.exchange(false, std::memory_order_acq_rel)) {
+    return false;
+  }
+  if (on_deregister) {
+    on_deregister();
+  }
+  release();
+  // Last, since a domain that is being destroyed waits only for the regions that it finds here.
+  if (domain_.use_count() == 0) {
+    const std::scoped_lock adopting(domain_->adopting_);
+    domain_->adopted_.erase(this);
+  }
+  return true;
+}
 
 }  // namespace verbena::provider

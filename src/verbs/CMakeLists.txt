@@ -4,9 +4,11 @@ verbena_sources(
   completion_channel.cpp
   completion_queue.cpp
   device.cpp
+  memory_record.cpp
   memory_region.cpp
   post_error.cpp
   posting.cpp
+  prepared_chain.cpp
   protection_domain.cpp
   queue_pair.cpp
   remote_buffer.cpp

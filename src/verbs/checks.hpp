@@ -31,4 +31,27 @@ inline void check_access(std::string_view operation, Access access) {
   }
 }
 
+/// The rights that `memory` is to be registered with. Throws for those that it cannot have.
+inline Access rights_for(MemorySpan memory, const RegisterOptions& options) {
+  check_access("register memory", options.access);
+  if (!memory.is_const() || !has(options.access, Access::local_write)) {
+    return options.access;
+  }
+  if (options.access != RegisterOptions().access) {
+    throw Error(Errc::invalid_argument, "register memory",
+                "it is const, and the rights would let it be written",
+                "ask for Access::none or Access::remote_read");
+  }
+  return Access::none;
+}
+
+/// A provider writes only where the rights allow it.
+inline std::span<std::byte> bytes_of(MemorySpan memory) noexcept {
+  return {const_cast<std::byte*>(memory.bytes().data()), memory.bytes().size()};
+}
+
+/// ProtectionDomain::allocate(), but with no record yet.
+std::shared_ptr<provider::MemoryRegion> allocate_region(provider::ProtectionDomain& domain, std::size_t size,
+                                                        const AllocateOptions& options);
+
 }  // namespace verbena::verbs

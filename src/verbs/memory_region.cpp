@@ -20,8 +20,13 @@ Access MemoryRegion::access() const { return object().access(); }
 std::uint32_t MemoryRegion::local_key() const { return object().keys().local; }
 std::uint32_t MemoryRegion::remote_key() const { return object().keys().remote; }
 
+Slice MemoryRegion::slice() const {
+  const provider::MemoryRegion& region = object();
+  return Internals::make_slice(region.bytes(), region.keys().local, region.id);
+}
+
 ProtectionDomain MemoryRegion::protection_domain() const {
-  return Internals::wrap<ProtectionDomain>(object().domain());
+  return Internals::wrap<ProtectionDomain>(object().domain()->shared_from_this());
 }
 
 void MemoryRegion::deregister() const noexcept {

@@ -1,11 +1,14 @@
 #include "verbs/posting.hpp"
 
+#include <algorithm>
 #include <array>
+#include <iterator>
 #include <vector>
 
 #include "provider/device.hpp"
 #include "provider/internals.hpp"
 #include "verbs/buffer_state.hpp"
+#include "verbs/prepared_chain.hpp"
 
 namespace verbena {
 
@@ -15,20 +18,7 @@ using detail::SendOpcode;
 using detail::SendWr;
 using detail::Sge;
 
-class detail::ChainStorage {
- public:
-  std::shared_ptr<provider::WorkQueue> queue;
-  std::vector<Sge> elements;
-  std::vector<std::uint32_t> element_counts;
-};
-
 namespace {
-
-template <typename Wr>
-struct TypedChainStorage : detail::ChainStorage {
-  std::vector<Wr> requests;
-  provider::LoneRequest<Wr> lone{};  // Used in place of `requests` and `elements` where it can be.
-};
 
 /// Why a request has no native form. The text is a literal, so that a one-shot post allocates nothing.
 struct Flaw {
@@ -94,6 +84,16 @@ void describe(const SendRequest& request, SendWr& native) noexcept {
   }
 }
 
+/// Throws if a Buffer cannot be registered. The key of memory that is gone is still to be struck out.
+[[gnu::always_inline]] inline Sge resolve_element(provider::ProtectionDomain& domain, const Slice& slice) {
+  const detail::MemoryId source = Internals::source_of(slice);
+  return {.address = slice.address(),
+          .length = static_cast<std::uint32_t>(slice.size()),
+          .key = (source.stamp & detail::MemoryRecord::of_buffer) != 0
+                     ? detail::BufferState::local_key(source, domain)
+                     : Internals::key_of(slice)};
+}
+
 /// Returns the end of the elements that it used. Throws if a Buffer cannot be registered.
 template <typename Request, typename Wr>
 Sge* translate(const Request& request, provider::ProtectionDomain& domain, Wr& native, Sge* elements) {
@@ -102,7 +102,13 @@ Sge* translate(const Request& request, provider::ProtectionDomain& domain, Wr& n
   native.elements = elements;
   native.element_count = static_cast<std::int32_t>(request.local.slices().size());
   for (const Slice& slice : request.local.slices()) {
-    *elements++ = detail::resolve_element(domain, slice);
+    Sge& element = *elements++ = resolve_element(domain, slice);
+    if (const detail::MemoryId source = Internals::source_of(slice); verbs::is_gone(source)) [[unlikely]] {
+      element.key = verbs::no_key;
+      if (verbs::is_freed(source, element)) {
+        verbs::clear_inline(native);
+      }
+    }
   }
   return elements;
 }
@@ -197,16 +203,19 @@ detail::PreparedChain<Wr> prepare_chain(const std::shared_ptr<provider::WorkQueu
   if (requests.empty()) {
     throw Error(Errc::invalid_argument, "prepare a post", "there is no request");
   }
-  auto storage = std::make_shared<TypedChainStorage<Wr>>();
+  auto storage = std::make_shared<verbs::TypedChainStorage<Wr>>();
   storage->queue = queue;
-  std::size_t element_count = 0;
+  storage->prepared.reserve(requests.size());
   for (const Request& request : requests) {
     if (const Flaw flaw = find_flaw(request); flaw.code != Errc::none) {
-      throw_unfit(storage->element_counts.size(), flaw.code, flaw.cause);
+      throw_unfit(storage->prepared.size(), flaw.code, flaw.cause);
     }
-    storage->element_counts.push_back(static_cast<std::uint32_t>(request.local.slices().size()));
-    element_count += request.local.slices().size();
+    storage->prepared.push_back({.first_element = static_cast<std::uint32_t>(storage->sources.size()),
+                                 .element_count = static_cast<std::uint8_t>(request.local.slices().size())});
+    std::ranges::transform(request.local.slices(), std::back_inserter(storage->sources),
+                           Internals::source_of);
   }
+  const std::size_t element_count = storage->sources.size();
   Wr* first = &storage->lone.request;
   Sge* unused = &storage->lone.element;
   if (requests.size() != 1 || element_count != 1) {
@@ -218,14 +227,21 @@ detail::PreparedChain<Wr> prepare_chain(const std::shared_ptr<provider::WorkQueu
   for (std::size_t index = 0; index < requests.size(); ++index) {
     Wr& native = first[index];
     unused = translate(requests[index], *queue->domain(), native, unused);
+    describe(requests[index], native);  // With its own flags, even if its memory is gone.
     native.next = index + 1 < requests.size() ? &native + 1 : nullptr;
   }
   return {.entry = entry,
           .requests = first,
-          .element_counts = storage->element_counts.data(),
-          .domain = queue->domain().get(),
+          .prepared = storage->prepared.data(),
+          .sources = storage->sources.data(),
           .size = static_cast<std::uint32_t>(requests.size()),
           .storage = std::move(storage)};
+}
+
+template <typename Method, typename Wr>
+Method make_method(detail::PreparedChain<Wr>& chain) {
+  static_cast<verbs::TypedChainStorage<Wr>&>(*chain.storage).watch(chain);
+  return Internals::make_method<Method>(chain);
 }
 
 template <typename Request>
@@ -235,18 +251,16 @@ std::uint32_t length_of(std::span<const Request> requests) noexcept {
 
 }  // namespace
 
-bool detail::is_open(const ChainStorage& storage) noexcept {
-  return !storage.queue->is_inherited() && !storage.queue->is_closed();
-}
-
-Sge detail::resolve_element(provider::ProtectionDomain& domain, const Slice& slice) {
+void detail::set_element(ChainStorage& storage, Sge& element, MemoryId& source, const Slice& slice) {
   if (slice.size() > provider::max_message_size) [[unlikely]] {
     throw_error(Errc::message_too_large, "use a slice of more than 2 GiB in one request");
   }
-  BufferState* buffer = Internals::buffer_of(slice);
-  return {.address = slice.address(),
-          .length = static_cast<std::uint32_t>(slice.size()),
-          .key = buffer != nullptr ? buffer->region_in(domain)->keys().local : Internals::key_of(slice)};
+  const Sge resolved = resolve_element(*storage.queue->domain(), slice);
+  if (const MemoryId named = Internals::source_of(slice); named != source) {
+    storage.watch_also(named);
+    source = named;
+  }
+  element = resolved;
 }
 
 PostResult verbs::post_once(provider::QueuePair* queue, std::span<const SendRequest> requests) noexcept {
@@ -274,7 +288,7 @@ PostSendMethod verbs::prepare_sends(const std::shared_ptr<provider::QueuePair>& 
     check_fit(index, chain.requests[index], queue->limits(), capabilities);
   }
   chain.entry = queue->prepared_send_entry({chain.requests, chain.size});
-  return Internals::make_method<PostSendMethod>(std::move(chain));
+  return make_method<PostSendMethod>(chain);
 }
 
 PostReceiveMethod verbs::prepare_receives(const std::shared_ptr<provider::WorkQueue>& queue,
@@ -282,11 +296,11 @@ PostReceiveMethod verbs::prepare_receives(const std::shared_ptr<provider::WorkQu
                                           std::span<const ReceiveRequest> requests) {
   auto chain = prepare_chain(queue, queue->receive_entry(length_of(requests)), requests);
   for (std::size_t index = 0; index < chain.size; ++index) {
-    if (chain.element_counts[index] > granted_elements) {
+    if (chain.prepared[index].element_count > granted_elements) {
       throw_too_many_elements(index, chain.requests[index].element_count, granted_elements);
     }
   }
-  return Internals::make_method<PostReceiveMethod>(std::move(chain));
+  return make_method<PostReceiveMethod>(chain);
 }
 
 }  // namespace verbena

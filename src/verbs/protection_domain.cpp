@@ -24,45 +24,58 @@ void check_region(std::string_view operation, const provider::ProtectionDomain& 
 ProtectionDomain::ProtectionDomain(const Device& device)
     : Handle(Internals::live(device).create_protection_domain()) {}
 
-MemoryRegion ProtectionDomain::register_memory(std::span<std::byte> memory,
-                                               const RegisterOptions& options) const {
+MemoryRegion ProtectionDomain::register_memory(MemorySpan memory, const RegisterOptions& options) const {
   auto& domain = Internals::live(*this);
-  check_region("register memory", domain, memory.size(), options.access);
-  return Internals::wrap<MemoryRegion>(domain.register_memory(memory, options.access));
+  const Access access = verbs::rights_for(memory, options);
+  check_region("register memory", domain, memory.bytes().size(), access);
+  auto region = domain.register_memory(verbs::bytes_of(memory), access);
+  verbs::add_record(*region, false);
+  return Internals::wrap<MemoryRegion>(std::move(region));
 }
 
-MemoryRegion ProtectionDomain::allocate(std::size_t size, const AllocateOptions& options) const {
+std::shared_ptr<provider::MemoryRegion> verbs::allocate_region(provider::ProtectionDomain& domain,
+                                                               std::size_t size,
+                                                               const AllocateOptions& options) {
   constexpr std::size_t largest_alignment = std::size_t{1} << 30U;
-  auto& domain = Internals::live(*this);
   check_region("allocate memory", domain, size, options.access);
   if (!std::has_single_bit(options.alignment) || options.alignment > largest_alignment) {
     base::fail(Errc::invalid_argument, "allocate memory",
                "the alignment {} is not a power of two up to 1 GiB", options.alignment);
   }
-  return Internals::wrap<MemoryRegion>(domain.allocate(size, options));
+  return domain.allocate(size, options);
+}
+
+MemoryRegion ProtectionDomain::allocate(std::size_t size, const AllocateOptions& options) const {
+  auto region = verbs::allocate_region(Internals::live(*this), size, options);
+  verbs::add_record(*region, true);
+  return Internals::wrap<MemoryRegion>(std::move(region));
 }
 
 RemoteBuffer ProtectionDomain::remote(const Slice& slice) const {
-  detail::BufferState* buffer = Internals::buffer_of(slice);
-  if (buffer == nullptr) {
+  const detail::MemoryId source = Internals::source_of(slice);
+  if ((source.stamp & detail::MemoryRecord::of_buffer) == 0) {
     throw Error(Errc::invalid_argument, "describe memory to a peer", "the slice does not come from a Buffer",
                 "use MemoryRegion::remote() for a region");
+  }
+  const auto buffer = verbs::MemoryTable::of_process().find_buffer(source);
+  const auto region = buffer ? buffer->region_in(Internals::live(*this)) : nullptr;
+  if (!region) {
+    throw Error(Errc::closed, "describe memory to a peer", "the buffer has been deregistered or dropped");
   }
   if (without(buffer->access(), Access::local_write) == Access::none) {
     throw Error(Errc::invalid_argument, "describe memory to a peer", "the buffer grants no remote access",
                 "give it Access::remote_read, remote_write or remote_atomic in its options");
   }
-  return {.address = slice.address(),
-          .key = buffer->region_in(Internals::live(*this))->keys().remote,
-          .length = slice.size()};
+  return {.address = slice.address(), .key = region->keys().remote, .length = slice.size()};
 }
 
 Device ProtectionDomain::device() const { return Internals::wrap<Device>(object().device()); }
 ibv_pd* ProtectionDomain::native_handle() const { return object().native_handle(); }
 
-RegisterMemoryMethod ProtectionDomain::prepare_register_memory(std::span<std::byte> memory,
+RegisterMemoryMethod ProtectionDomain::prepare_register_memory(MemorySpan memory,
                                                                const RegisterOptions& options) const {
-  check_region("register memory", Internals::live(*this), memory.size(), options.access);
+  check_region("register memory", Internals::live(*this), memory.bytes().size(),
+               verbs::rights_for(memory, options));
   RegisterMemoryMethod method;
   method.domain_ = Internals::unwrap(*this);
   method.memory_ = memory;

@@ -33,10 +33,10 @@ const std::vector<Deviation>& known_deviations() {
   constexpr const char* first_error =
       "@(Failures.TheQueuePairRemembersItsFirstError|Transferring.AFailedRequestIsRemembered*)";
   static const std::vector<Deviation> table{
-      {"rxe*", "Failures.*", "it flushes a send or write whose local key is bad",
+      {"rxe*", "@(Failures|Lifetimes).*", "it flushes a send or write whose local key is bad",
        OtherStatus{Status::local_protection_error, Status::flushed}},
       {"rxe*", first_error, "it flushes a write whose local key is bad, and so names no request"},
-      {"rxe*", "Failures.AReceive*", "it has one status for every receive that fails",
+      {"rxe*", "@(Failures|Lifetimes).AReceive*", "it has one status for every receive that fails",
        OtherStatus{Status::local_protection_error, Status::local_operation_error}},
       {"rxe*", "@(Failures.AShortReceive*|SharedReceives.Outlive*)",
        "it has one status for every receive that fails",
@@ -46,10 +46,10 @@ const std::vector<Deviation>& known_deviations() {
       {"rxe*", "Atomics.AMisalignedOne*", "its library refuses to post a misaligned atomic",
        OtherStatus{Status::remote_invalid_request, Status::flushed}},
       {"rxe*", "Completions.AFailureCountsAsSolicited", "a failure raises no solicited event"},
-      {"siw*", "Failures.*", "it calls a bad local key an operation error",
+      {"siw*", "@(Failures|Lifetimes).*", "it calls a bad local key an operation error",
        OtherStatus{Status::local_protection_error, Status::local_operation_error}},
       {"siw*", first_error, "it calls a bad local key an operation error"},
-      {"siw*", "Failures.AReceive*", "it calls a receive with a bad key a general error",
+      {"siw*", "@(Failures|Lifetimes).AReceive*", "it calls a receive with a bad key a general error",
        OtherStatus{Status::local_protection_error, Status::general_error}},
       {"siw*", "Failures.*", cut_short,
        OtherStatus{Status::remote_access_error, Status::local_operation_error}},

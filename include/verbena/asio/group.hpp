@@ -169,7 +169,7 @@ class AsioGroup {
     return group_.allocate(size, options);
   }
   /// EndpointGroupBase::register_memory().
-  [[nodiscard]] Buffer register_memory(std::span<std::byte> memory, const RegisterOptions& options = {}) {
+  [[nodiscard]] Buffer register_memory(MemorySpan memory, const RegisterOptions& options = {}) {
     return group_.register_memory(memory, options);
   }
 

@@ -106,8 +106,7 @@ class VERBENA_API Endpoint : public std::enable_shared_from_this<Endpoint> {
   /// EndpointGroupBase::allocate(), for hooks and others that have only the endpoint.
   [[nodiscard]] Buffer allocate(std::size_t size, const AllocateOptions& options = {}) const;
   /// EndpointGroupBase::register_memory(), which also registers at once in this endpoint's domain, if known.
-  [[nodiscard]] Buffer register_memory(std::span<std::byte> memory,
-                                       const RegisterOptions& options = {}) const;
+  [[nodiscard]] Buffer register_memory(MemorySpan memory, const RegisterOptions& options = {}) const;
   /// Buffer::deregister(), which holds for every endpoint.
   void deregister_memory(const Buffer& buffer) const noexcept;
   /// What this endpoint's peer needs to reach a slice of a Buffer.

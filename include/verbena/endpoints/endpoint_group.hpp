@@ -41,7 +41,7 @@ class VERBENA_API EndpointGroupBase {
   /// over `shm` it is reached with one copy. Throws as ProtectionDomain::allocate() does, and Errc::closed.
   [[nodiscard]] Buffer allocate(std::size_t size, const AllocateOptions& options = {});
   /// The same for the caller's memory, which must stay valid until the buffer is deregistered.
-  [[nodiscard]] Buffer register_memory(std::span<std::byte> memory, const RegisterOptions& options = {});
+  [[nodiscard]] Buffer register_memory(MemorySpan memory, const RegisterOptions& options = {});
   /// The one domain that the group's endpoints on `device` share. Throws Errc::closed.
   [[nodiscard]] ProtectionDomain protection_domain(const Device& device);
 

@@ -9,9 +9,14 @@
 
 namespace verbena {
 
+namespace detail {
+class BufferState;
+}
+
 /// Memory that works in any ProtectionDomain, on any device. It is registered once in each domain, when a
 /// request first names it there. A shared handle; thread-safe. The last copy ends every registration.
-/// Slices and requests do not count as copies: keep one until they have completed.
+/// Slices and requests do not count as copies, and end in a local protection error once it is gone. It keeps
+/// no domain alive but the one that it was allocated in.
 ///
 /// An endpoint group makes these for its endpoints. The errors are those of ProtectionDomain.
 class VERBENA_API Buffer : public detail::Handle<detail::BufferState> {
@@ -22,7 +27,7 @@ class VERBENA_API Buffer : public detail::Handle<detail::BufferState> {
   /// Allocates the memory in `home`, which so gets the speed of ProtectionDomain::allocate().
   static Buffer allocate(const ProtectionDomain& home, std::size_t size, const AllocateOptions& options = {});
   /// Uses the caller's memory, which must stay valid until the buffer is deregistered.
-  static Buffer wrap(std::span<std::byte> memory, const RegisterOptions& options = {});
+  static Buffer wrap(MemorySpan memory, const RegisterOptions& options = {});
 
   /// The memory, for the CPU. Empty once deregistered.
   [[nodiscard]] std::span<std::byte> bytes() const;
@@ -45,7 +50,8 @@ class VERBENA_API Buffer : public detail::Handle<detail::BufferState> {
     return slice().slice(offset, length);
   }
 
-  /// Its registration in `domain`, made now if there is none. Throws Errc::closed once deregistered.
+  /// Its registration in `domain`, made now if there is none. Deregistering the one that it was
+  /// allocated with deregisters the buffer. Throws Errc::closed once deregistered.
   MemoryRegion region_in(const ProtectionDomain& domain) const;  // NOLINT(modernize-use-nodiscard)
   /// MemoryRegion::deregister() in every domain. Idempotent.
   void deregister() const noexcept;

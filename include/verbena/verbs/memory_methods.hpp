@@ -26,7 +26,7 @@ class VERBENA_API RegisterMemoryMethod {
   /// Makes a new registration, which replaces memory_region().
   Result execute() noexcept;
   /// Changes what later runs register.
-  void set_memory(std::span<std::byte> memory) noexcept { memory_ = memory; }
+  void set_memory(MemorySpan memory) noexcept { memory_ = memory; }
   /// The region of the latest run; empty if that failed. A copy outlives the method and its later runs.
   [[nodiscard]] const MemoryRegion& memory_region() const noexcept { return region_; }
   /// Why the latest run failed, in full.
@@ -43,7 +43,7 @@ class VERBENA_API RegisterMemoryMethod {
   friend class ProtectionDomain;
 
   std::shared_ptr<provider::ProtectionDomain> domain_;
-  std::span<std::byte> memory_;
+  MemorySpan memory_;
   RegisterOptions options_;
   MemoryRegion region_;
   std::optional<Error> error_;

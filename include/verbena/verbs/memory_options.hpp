@@ -2,6 +2,9 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <span>
+#include <type_traits>
+#include <utility>
 
 #include "verbena/base/flags.hpp"
 
@@ -20,6 +23,45 @@ enum class Access : std::uint32_t {
 /// Access values combine with `|`.
 template <>
 inline constexpr bool is_flag_set<Access> = true;
+
+/// The caller's memory, as an argument: whatever converts to a `std::span` of bytes, but no temporary
+/// container.
+///
+/// Const bytes are registered for reading alone. The default rights then mean Access::none,
+/// Access::remote_read may be asked for, and the registration's `bytes()` are not for writing.
+class MemorySpan {
+ public:
+  /// No bytes.
+  constexpr MemorySpan() noexcept = default;
+  /// Bytes that may be written.
+  template <typename Range>
+    requires std::is_convertible_v<Range, std::span<std::byte>>
+  constexpr MemorySpan(Range&& memory)  // NOLINT(bugprone-forwarding-reference-overload): it is constrained.
+      : bytes_(std::span<std::byte>(std::forward<Range>(memory))) {}
+  /// Const bytes.
+  template <typename Range>
+    requires(!std::is_convertible_v<Range, std::span<std::byte>> &&
+             std::is_convertible_v<Range, std::span<const std::byte>> &&
+             (std::is_lvalue_reference_v<Range> ||
+              std::ranges::enable_borrowed_range<std::remove_cv_t<Range>>))
+  constexpr MemorySpan(Range&& memory)  // NOLINT(bugprone-forwarding-reference-overload): it is constrained.
+      : bytes_(std::forward<Range>(memory)), is_const_(true) {}
+  /// `size` bytes from `first` on.
+  template <typename Iterator>
+  constexpr MemorySpan(Iterator first, std::size_t size) : MemorySpan(std::span(first, size)) {}
+  /// The bytes from `first` up to `last`.
+  template <typename Iterator>
+  constexpr MemorySpan(Iterator first, Iterator last) : MemorySpan(std::span(first, last)) {}
+
+  /// The bytes.
+  [[nodiscard]] constexpr std::span<const std::byte> bytes() const noexcept { return bytes_; }
+  /// Whether they were given as const.
+  [[nodiscard]] constexpr bool is_const() const noexcept { return is_const_; }
+
+ private:
+  std::span<const std::byte> bytes_;
+  bool is_const_ = false;
+};
 
 /// How to register memory that the caller owns.
 struct RegisterOptions {

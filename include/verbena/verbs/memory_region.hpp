@@ -43,7 +43,7 @@ class VERBENA_API MemoryRegion : public detail::Handle<provider::MemoryRegion> {
   [[nodiscard]] ProtectionDomain protection_domain() const;
 
   /// All of it, for a work request.
-  [[nodiscard]] Slice slice() const { return Slice::raw(address(), size(), local_key()); }
+  [[nodiscard]] Slice slice() const;
   /// A part of it, for a work request. Throws `std::out_of_range` if that does not fit.
   [[nodiscard]] Slice slice(std::uint64_t offset, std::uint64_t length) const {
     return slice().slice(offset, length);

@@ -5,6 +5,7 @@
 #include <memory>
 #include <utility>
 
+#include "verbena/detail/handle.hpp"
 #include "verbena/verbs/request_editors.hpp"
 #include "verbena/verbs/stateful_method.hpp"
 
@@ -18,8 +19,12 @@ struct PostEntry {
   void* queue;
 };
 
-/// Owns a prepared chain, and keeps its queue alive.
-class ChainStorage;
+/// What is kept about each request of a prepared chain.
+struct PreparedRequest {
+  std::uint32_t first_element = 0;  // Among those of the whole chain.
+  std::uint8_t element_count = 0;
+  bool was_inline = false;  // Set during a post that had to clear the flag.
+};
 
 /// Whether the queue of a prepared chain still takes work.
 VERBENA_API bool is_open(const ChainStorage& storage) noexcept;
@@ -34,26 +39,35 @@ struct PreparedChain {
 
   PostEntry<Wr> entry{&refuse, nullptr};
   Wr* requests = nullptr;
-  const std::uint32_t* element_counts = nullptr;
-  provider::ProtectionDomain* domain = nullptr;
+  const PreparedRequest* prepared = nullptr;
+  MemoryId* sources = nullptr;
   std::uint32_t size = 0;
   PostResult latest = Errc::invalid_state;
   std::shared_ptr<ChainStorage> storage{};
 };
+
+/// Moves a chain into the place of a freed one. Its storage has to know where it is, to change its entry.
+VERBENA_API void move_chain(PreparedChain<SendWr>& from, PreparedChain<SendWr>& to) noexcept;
+/// The same for receives.
+VERBENA_API void move_chain(PreparedChain<ReceiveWr>& from, PreparedChain<ReceiveWr>& to) noexcept;
 }  // namespace detail
 
 /// A chain of requests, prepared once and posted many times. A StatefulMethod: executing it allocates and
-/// translates nothing. It does not keep the requests' memory alive.
+/// translates nothing. It does not keep the requests' memory alive: one whose memory is gone ends in a local
+/// protection error.
 template <typename Wr, typename Editor>
 class PostMethod {
  public:
   /// A freed method.
   PostMethod() noexcept = default;
   /// Takes over `other`, and leaves it freed. Editors stay valid.
-  PostMethod(PostMethod&& other) noexcept : chain_(std::exchange(other.chain_, {})) {}
+  PostMethod(PostMethod&& other) noexcept { detail::move_chain(other.chain_, chain_); }
   /// Frees this method and takes over `other`.
   PostMethod& operator=(PostMethod&& other) noexcept {
-    chain_ = std::exchange(other.chain_, {});
+    if (this != &other) {
+      free();
+      detail::move_chain(other.chain_, chain_);
+    }
     return *this;
   }
   PostMethod(const PostMethod&) = delete;
@@ -83,7 +97,9 @@ class PostMethod {
     if (index >= chain_.size) [[unlikely]] {
       detail::throw_out_of_range("work request", index, chain_.size);
     }
-    return Editor({chain_.requests + index, chain_.domain, chain_.element_counts[index]});
+    const detail::PreparedRequest& prepared = chain_.prepared[index];
+    return Editor({chain_.requests + index, chain_.storage.get(), chain_.sources + prepared.first_element,
+                   prepared.element_count});
   }
   /// The number of requests; 0 once freed.
   [[nodiscard]] std::size_t size() const noexcept { return chain_.size; }
@@ -93,12 +109,15 @@ class PostMethod {
   /// False once the method is freed or its queue is closed.
   [[nodiscard]] bool is_valid() const noexcept { return chain_.storage && detail::is_open(*chain_.storage); }
   /// Releases the chain. What was posted goes on.
-  void free() noexcept { chain_ = {}; }
+  void free() noexcept {
+    chain_.storage.reset();  // Until then another thread may change the entry.
+    chain_ = {};
+  }
 
  private:
   friend struct detail::Internals;
 
-  explicit PostMethod(detail::PreparedChain<Wr> chain) noexcept : chain_(std::move(chain)) {}
+  explicit PostMethod(detail::PreparedChain<Wr>& chain) noexcept { detail::move_chain(chain, chain_); }
 
   detail::PreparedChain<Wr> chain_;
 };

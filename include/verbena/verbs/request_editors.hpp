@@ -3,7 +3,6 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "verbena/detail/handle.hpp"
 #include "verbena/detail/layout.hpp"
 #include "verbena/verbs/work_request.hpp"
 
@@ -13,14 +12,18 @@
 namespace verbena {
 
 namespace detail {
-/// `slice` as an element for `domain`. Throws if a Buffer cannot be registered there, or if it is too long.
-VERBENA_API Sge resolve_element(provider::ProtectionDomain& domain, const Slice& slice);
+/// Owns a prepared chain, and keeps its queue alive.
+class ChainStorage;
+
+/// Points an element at `slice`. Throws if a Buffer cannot be registered, or if it is too long.
+VERBENA_API void set_element(ChainStorage& storage, Sge& element, MemoryId& source, const Slice& slice);
 
 /// What editors need besides the request itself.
 template <typename Wr>
 struct EditedRequest {
   Wr* request;
-  provider::ProtectionDomain* domain;
+  ChainStorage* storage;
+  MemoryId* sources;  // One for each element.
   std::uint32_t prepared_elements;
 };
 }  // namespace detail
@@ -39,20 +42,24 @@ class StatefulSge {
   void set_address(std::uint64_t address) const noexcept { element_->address = address; }
   /// Resizes it.
   void set_length(std::uint32_t length) const noexcept { element_->length = length; }
-  /// Changes its key.
-  void set_local_key(std::uint32_t key) const noexcept { element_->key = key; }
+  /// Changes its key. It is then like Slice::raw(), of which only the device knows whether it is valid.
+  void set_local_key(std::uint32_t key) const noexcept {
+    element_->key = key;
+    source_->record = nullptr;
+  }
   /// Sets all three from `slice`. Throws as preparing does.
-  void set(const Slice& slice) const { *element_ = detail::resolve_element(*domain_, slice); }
+  void set(const Slice& slice) const { detail::set_element(*storage_, *element_, *source_, slice); }
 
  private:
   template <typename Wr>
   friend class StatefulRequest;
 
-  StatefulSge(detail::Sge& element, provider::ProtectionDomain* domain) noexcept
-      : element_(&element), domain_(domain) {}
+  StatefulSge(detail::Sge& element, detail::MemoryId& source, detail::ChainStorage* storage) noexcept
+      : element_(&element), source_(&source), storage_(storage) {}
 
   detail::Sge* element_;
-  provider::ProtectionDomain* domain_;
+  detail::MemoryId* source_;
+  detail::ChainStorage* storage_;
 };
 
 /// Edits the remote side of a prepared write, read or atomic.
@@ -138,7 +145,7 @@ class StatefulRequest {
     if (index >= edited_.prepared_elements) [[unlikely]] {
       detail::throw_out_of_range("scatter/gather element", index, edited_.prepared_elements);
     }
-    return {request().elements[index], edited_.domain};
+    return {request().elements[index], edited_.sources[index], edited_.storage};
   }
 
  protected:

@@ -10,8 +10,16 @@
 namespace verbena {
 
 namespace detail {
-class BufferState;
 struct Internals;
+struct MemoryRecord;
+
+/// Names one region or buffer, and no other even after that has gone.
+struct MemoryId {
+  MemoryRecord* record = nullptr;  // Null for memory that the library does not know.
+  std::uint32_t stamp = 0;
+
+  bool operator==(const MemoryId&) const = default;
+};
 
 /// Throws `std::out_of_range` unless the range lies within `size` bytes.
 inline void check_range(std::uint64_t offset, std::uint64_t length, std::uint64_t size) {
@@ -21,8 +29,9 @@ inline void check_range(std::uint64_t offset, std::uint64_t length, std::uint64_
 }
 }  // namespace detail
 
-/// A range of local registered memory, taken from a MemoryRegion or a Buffer. Like `std::span` it owns
-/// nothing, and must not outlive its source. It does not promise that the CPU can address the range.
+/// A range of local registered memory, taken from a MemoryRegion or a Buffer. A plain value, which keeps
+/// nothing alive: once its source is gone, a request that names it ends in a local protection error. It does
+/// not promise that the CPU can address the range.
 class Slice {
  public:
   /// No bytes.
@@ -30,7 +39,7 @@ class Slice {
 
   /// For experts: a range and the local key that covers it.
   static constexpr Slice raw(std::uint64_t address, std::uint64_t size, std::uint32_t local_key) noexcept {
-    return {address, size, local_key, nullptr};
+    return {address, size, local_key, {}};
   }
   /// Memory that is not registered, which only an inline request can carry.
   static Slice unregistered(std::span<const std::byte> bytes) noexcept {
@@ -44,20 +53,21 @@ class Slice {
   /// A part of it. Throws `std::out_of_range` if that does not fit.
   [[nodiscard]] Slice slice(std::uint64_t offset, std::uint64_t length) const {
     detail::check_range(offset, length, size_);
-    return {address_ + offset, length, key_, buffer_};
+    return {address_ + offset, length, key_, {.record = record_, .stamp = stamp_}};
   }
 
  private:
   friend struct detail::Internals;
 
   constexpr Slice(std::uint64_t address, std::uint64_t size, std::uint32_t key,
-                  detail::BufferState* buffer) noexcept
-      : address_(address), size_(size), buffer_(buffer), key_(key) {}
+                  detail::MemoryId source) noexcept
+      : address_(address), size_(size), record_(source.record), stamp_(source.stamp), key_(key) {}
 
   std::uint64_t address_ = 0;
   std::uint64_t size_ = 0;
-  detail::BufferState* buffer_ = nullptr;  // If set, the key depends on the domain and is found on posting.
-  std::uint32_t key_ = 0;
+  detail::MemoryRecord* record_ = nullptr;
+  std::uint32_t stamp_ = 0;
+  std::uint32_t key_ = 0;  // A Buffer's depends on the domain, and is found on posting.
 };
 
 /// A range of a peer's memory, and the key that opens it. The owner makes one and sends it to the peer.

@@ -46,7 +46,7 @@ inline std::error_code make_error_code(CompletionStatus status) noexcept {
 }
 
 /// The report of one request. A plain value. If it failed, adapters vouch only for the id, the status, the
-/// queue pair number and the vendor error.
+/// queue pair number and the vendor error. One that no poll has filled has CompletionStatus::general_error.
 class VERBENA_API WorkCompletion {
  public:
   /// The id that the request was posted with.
@@ -85,7 +85,11 @@ class VERBENA_API WorkCompletion {
 
   [[noreturn]] void throw_failure() const;
 
-  detail::Wc native_{};
+  detail::Wc native_ = [] {
+    detail::Wc none{};
+    none.status = static_cast<std::uint32_t>(CompletionStatus::general_error);
+    return none;
+  }();
 };
 
 }  // namespace verbena

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <limits>
 
+#include "base/address_space.hpp"
 #include "base/errors.hpp"
 #include "provider/device.hpp"
 
@@ -58,7 +59,13 @@ Domain::Domain(const std::shared_ptr<provider::Device>& adapter)
       native_(own(library().ibv_alloc_pd(adapter->native_handle()), "create a protection domain")) {}
 
 std::shared_ptr<provider::MemoryRegion> Domain::register_memory(std::span<std::byte> memory, Access access) {
-  return make_region(*this, memory, access, {});
+  try {
+    return make_region(*this, memory, access, {});
+  } catch (const Error&) {
+    // Only afterwards, to name the cause: an adapter may take memory that the CPU cannot reach.
+    base::check_accessible("register memory", memory, has(access, Access::local_write));
+    throw;
+  }
 }
 
 // Registering pins every page, so `prefault` has nothing to add.

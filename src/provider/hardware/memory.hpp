@@ -8,6 +8,7 @@ namespace verbena::hardware {
 class Domain final : public provider::ProtectionDomain {
  public:
   explicit Domain(const std::shared_ptr<provider::Device>& adapter);
+  ~Domain() override { deregister_adopted(); }
 
   std::shared_ptr<provider::MemoryRegion> register_memory(std::span<std::byte> memory,
                                                           Access access) override;

@@ -1,8 +1,6 @@
 #include "provider/software/memory/domain.hpp"
 
-#include <cerrno>
-
-#include "base/pages.hpp"
+#include "base/address_space.hpp"
 
 namespace verbena::software {
 
@@ -54,13 +52,7 @@ void Domain::remove_region(const Registration& registration) noexcept {
 
 std::shared_ptr<provider::MemoryRegion> Domain::register_memory(std::span<std::byte> memory, Access access) {
   // An adapter would fail to pin such a range. We would fault on it later, in some other thread.
-  const auto start = reinterpret_cast<std::uintptr_t>(memory.data());
-  const std::size_t into_page = start % base::page_size();
-  if (!memory.empty() && ::msync(to_pointer(start - into_page), into_page + memory.size(), MS_ASYNC) != 0 &&
-      errno == ENOMEM) {
-    base::fail(Errc::invalid_argument, "register memory", "part of the {} bytes at {:#x} is not mapped",
-               memory.size(), start);
-  }
+  base::check_accessible("register memory", memory, has(access, Access::local_write));
   return add_region(memory, access, nullptr);
 }
 

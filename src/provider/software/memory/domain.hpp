@@ -9,6 +9,7 @@ namespace verbena::software {
 class Domain final : public provider::ProtectionDomain {
  public:
   using provider::ProtectionDomain::ProtectionDomain;
+  ~Domain() override { deregister_adopted(); }
 
   std::shared_ptr<provider::MemoryRegion> register_memory(std::span<std::byte> memory,
                                                           Access access) override;
