@@ -1,7 +1,6 @@
 verbena_sources(
   verbena_objects
-  carrier.cpp
-  conduit.cpp
+  connection.cpp
   listener.cpp
   options.cpp
   receive_window.cpp
@@ -15,4 +14,5 @@ verbena_sources(
   stream_close.cpp
   stream_connect.cpp
   stream_io.cpp
-  wire.cpp)
+  wire.cpp
+  work_queues.cpp)

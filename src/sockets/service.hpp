@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "base/descriptor.hpp"
-#include "sockets/carrier.hpp"
+#include "sockets/work_queues.hpp"
 #include "verbena/cm/connection_event.hpp"
 
 namespace verbena::sockets {

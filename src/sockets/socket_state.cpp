@@ -168,7 +168,7 @@ Interest SocketState::poll(Interest wanted) noexcept {
 Interest SocketState::park(const Watcher& watcher, Interest wanted) noexcept {
   const Lock lock(mutex_);
   if (wanted != Interest::none) {
-    hand_over();
+    hand_to_service();
   }
   const Interest ready = readiness() & wanted;
   if (const auto found = std::ranges::find(watches_, &watcher, &Watch::watcher); found != watches_.end()) {

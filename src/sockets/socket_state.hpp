@@ -67,7 +67,7 @@ class SocketState : public Service::Member, public std::enable_shared_from_this<
   /// Does what can be done without waiting.
   virtual void drive() noexcept {}
   /// Has the service drive it from now on.
-  virtual void hand_over() noexcept {}
+  virtual void hand_to_service() noexcept {}
 
   void require_open(std::string_view operation) const;
   /// Makes id_ a new id, whose events come here, bound to the first of `local` that works.

@@ -6,8 +6,8 @@
 #include <optional>
 #include <vector>
 
-#include "sockets/conduit.hpp"
-#include "sockets/remainder.hpp"
+#include "sockets/buffer_cursor.hpp"
+#include "sockets/connection.hpp"
 #include "sockets/socket_state.hpp"
 
 namespace verbena::sockets {
@@ -78,7 +78,7 @@ class Stream final : public SocketState {
   void on_option_changed() noexcept override;
   [[nodiscard]] Interest readiness() const noexcept override;
   [[gnu::noinline]] void drive() noexcept override;
-  void hand_over() noexcept override;
+  void hand_to_service() noexcept override;
 
   void on_connection_event(const ConnectionEvent& event) override;
   void on_completion_event() override;
@@ -88,7 +88,7 @@ class Stream final : public SocketState {
   // Connecting.
   void try_next_address();
   void continue_connecting(const ConnectionEvent& event);
-  void make_conduit();
+  void make_connection();
   void fail_to_connect(const Error& error);
   bool await_connection(Lock& lock, Deadline deadline);
 
@@ -100,10 +100,10 @@ class Stream final : public SocketState {
   [[nodiscard, gnu::noinline]] Errc error_code() const noexcept;
   [[nodiscard, gnu::noinline]] Errc why_unconnected() const noexcept;
   /// What a read that finds nothing, or any write, fails with; Errc::none if it may wait.
-  [[nodiscard]] Errc read_obstacle() const noexcept;
-  [[nodiscard]] Errc write_obstacle() const noexcept;
-  IoResult read_into(Remainder<std::byte> rest, Timeout timeout, Amount amount) noexcept;
-  [[gnu::noinline]] IoResult write_from(Lock& lock, Remainder<const std::byte> rest, Timeout timeout,
+  [[nodiscard]] Errc read_error() const noexcept;
+  [[nodiscard]] Errc write_error() const noexcept;
+  IoResult read_into(BufferCursor<std::byte> rest, Timeout timeout, Amount amount) noexcept;
+  [[gnu::noinline]] IoResult write_from(Lock& lock, BufferCursor<const std::byte> rest, Timeout timeout,
                                         Amount amount) noexcept;
   /// Copies out unread bytes, and returns how many.
   std::size_t take(std::span<std::byte> buffer) noexcept;
@@ -112,7 +112,7 @@ class Stream final : public SocketState {
   void lead(Lock& lock, Timeout timeout) noexcept;
   /// Follows every change: sends what is due, notices the end, and wakes waiters. Returns whether it woke
   /// any.
-  bool settle() noexcept;
+  bool advance() noexcept;
   void note_polling() noexcept;
   [[gnu::noinline]] void plan_trimming() noexcept;
   /// Has on_timer() called at `deadline`, or sooner if a silent client must be given up on.
@@ -125,7 +125,7 @@ class Stream final : public SocketState {
   void take_link_down() noexcept;
   [[nodiscard]] Errc delivery() const noexcept;
   void begin_closing() noexcept;
-  void break_off() noexcept;
+  void abort() noexcept;
   void finish_closing(Lock& lock) noexcept;
 
   Phase phase_ = Phase::fresh;
@@ -141,7 +141,7 @@ class Stream final : public SocketState {
   bool breaking_off_ = false;
   bool connect_reported_ = false;
   Errc close_result_ = Errc::none;
-  std::unique_ptr<Conduit> conduit_;
+  std::unique_ptr<Connection> connection_;
 
   std::optional<Error> error_;
   std::optional<Route> route_;

@@ -21,33 +21,33 @@ void Stream::shutdown(Shutdown which) {
   }
   if (which != Shutdown::write) {
     input_shut_ = true;
-    conduit_->discard_input();
+    connection_->discard_input();
   }
   if (which != Shutdown::read) {
     output_shut_ = true;
-    conduit_->say(Conduit::Farewell::shutdown);
+    connection_->queue_fin(Connection::Fin::shutdown);
   }
   if (has_leader_) {
-    conduit_->completions().interrupt();
+    connection_->completions().interrupt();
   }
-  settle();
+  advance();
 }
 
 bool Stream::is_over() const noexcept {
-  if (link_down_ || breaking_off_ || conduit_->has_failed()) [[unlikely]] {
+  if (link_down_ || breaking_off_ || connection_->has_failed()) [[unlikely]] {
     return true;
   }
-  const bool confirms = conduit_->confirms_by_disconnecting();
-  if (conduit_->protocol().peer_closed()) [[unlikely]] {
+  const bool confirms = connection_->confirms_by_disconnecting();
+  if (connection_->protocol().peer_closed()) [[unlikely]] {
     return confirms || !is_open();
   }
-  return conduit_->has_said_disconnect() && !confirms;
+  return connection_->has_sent_disconnect() && !confirms;
 }
 
 // Where data can still be on its way, closing the id waits for that, and this may be the service's thread or
 // a call that must not block. So the id is only disconnected, and is closed by a timer or a blocking close().
 void Stream::take_link_down() noexcept {
-  if (conduit_->completes_early()) {
+  if (connection_->completes_early()) {
     id_.disconnect();
     service_->set_timer(token_, Clock::now() + time_to_wind_down);
   } else {
@@ -57,9 +57,9 @@ void Stream::take_link_down() noexcept {
 
 void Stream::note_why_it_ended() {
   const std::string operation = "exchange data with " + route_.value().remote.to_string();
-  const std::optional<Error> error = conduit_->own_error(operation);
-  const bool confirmed = conduit_->has_said_disconnect() && !error && !breaking_off_;
-  if (!conduit_->protocol().peer_closed() && !confirmed) {
+  const std::optional<Error> error = connection_->own_error(operation);
+  const bool confirmed = connection_->has_sent_disconnect() && !error && !breaking_off_;
+  if (!connection_->protocol().peer_closed() && !confirmed) {
     error_ = breaking_off_
                  ? Error(Errc::timed_out, operation, "the linger time ran out before the peer had the data")
                  : error.value_or(Error(Errc::connection_reset, operation,
@@ -69,17 +69,17 @@ void Stream::note_why_it_ended() {
 
 void Stream::end_connection() noexcept {
   if (has_leader_) {
-    conduit_->completions().interrupt();  // It comes here itself.
+    connection_->completions().interrupt();  // It comes here itself.
     return;
   }
-  conduit_->drain();
+  connection_->drain();
   take_link_down();
-  conduit_->drain();  // With the link down, this is the last.
+  connection_->drain();  // With the link down, this is the last.
   phase_ = Phase::ended;
   try {
     note_why_it_ended();
   } catch (const std::bad_alloc&) {
-    if (!conduit_->protocol().peer_closed()) {
+    if (!connection_->protocol().peer_closed()) {
       error_ = base::out_of_memory_error();
     }
   }
@@ -91,22 +91,22 @@ void Stream::end_connection() noexcept {
     base::log(LogLevel::warning, "closed a socket before its peer had all data: {}",
               error_ ? error_->what() : "the peer had closed");
   }
-  conduit_.reset();
+  connection_.reset();
   phase_ = Phase::released;
 }
 
 /// Whether the peer of an ended connection got all that was written.
 Errc Stream::delivery() const noexcept {
-  if (conduit_->protocol().peer_closed()) {
-    return conduit_->has_unsent() ? Errc::disconnected : Errc::none;
+  if (connection_->protocol().peer_closed()) {
+    return connection_->has_unsent() ? Errc::disconnected : Errc::none;
   }
-  if (!error_ || conduit_->has_written_nothing()) {
+  if (!error_ || connection_->has_written_nothing()) {
     return Errc::none;
   }
   // rdma-core says no more once both sides have shut down, and it cannot confirm anything on iWARP.
-  const bool completions_tell = !conduit_->confirms_by_disconnecting() ||
-                                (conduit_->protocol().peer_finished() && output_shut_ && !breaking_off_);
-  return completions_tell && conduit_->is_flushed() ? Errc::none : error_code();
+  const bool completions_tell = !connection_->confirms_by_disconnecting() ||
+                                (connection_->protocol().peer_finished() && output_shut_ && !breaking_off_);
+  return completions_tell && connection_->is_flushed() ? Errc::none : error_code();
 }
 
 void Stream::begin_closing() noexcept {
@@ -117,20 +117,20 @@ void Stream::begin_closing() noexcept {
     } else {
       close_id();
     }
-    conduit_.reset();
+    connection_.reset();
     phase_ = Phase::released;
     return;
   }
   // The peer may be closing too, and waiting for room for its own data.
-  conduit_->discard_input();
-  conduit_->completions().interrupt();
+  connection_->discard_input();
+  connection_->completions().interrupt();
 }
 
-void Stream::break_off() noexcept {
+void Stream::abort() noexcept {
   if (phase_ == Phase::connected) {
     breaking_off_ = true;
-    conduit_->abandon();
-    settle();
+    connection_->prepare_abort();
+    advance();
   }
 }
 
@@ -141,16 +141,16 @@ Result Stream::close() noexcept {
     const Timeout linger = options_[socket_option::linger];
     deadline_ = linger.deadline();
     if (linger.is_zero()) {
-      break_off();
+      abort();
     } else if (phase_ == Phase::connected) {
-      conduit_->say(Conduit::Farewell::disconnect);
-      settle();
+      connection_->queue_fin(Connection::Fin::disconnect);
+      advance();
     }
   }
   if (!is_blocking()) {
     if (phase_ == Phase::connected) {
       set_timer(deadline_);
-      hand_over();
+      hand_to_service();
     }
     return close_result_;
   }
@@ -161,7 +161,7 @@ Result Stream::close() noexcept {
 void Stream::finish_closing(Lock& lock) noexcept {
   for (Wait wait{deadline_}; phase_ == Phase::connected && await_change(lock, wait);) {
   }
-  break_off();
+  abort();
   while (phase_ == Phase::connected) {
     sleep_until(lock, Deadline::max());  // For the leader, which has been interrupted.
   }
@@ -177,7 +177,7 @@ void Stream::reset() noexcept {
   const Lock lock(mutex_);
   if (is_open()) {
     begin_closing();
-    break_off();
+    abort();
   }
 }
 

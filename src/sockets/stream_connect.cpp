@@ -56,7 +56,7 @@ void Stream::connect(const Address& address, Timeout timeout) {
 void Stream::try_next_address() {
   if (phase_ != Phase::bound) {
     close_id();
-    conduit_.reset();
+    connection_.reset();
     open_id(source_);
   }
   phase_ = Phase::connecting;
@@ -95,12 +95,12 @@ void Stream::answer(const ConnectionEvent& event, OutcomeHandler on_outcome) {
   connect_reported_ = true;
   phase_ = Phase::connecting;
   adopt_id(event.id);
-  make_conduit();
-  id_.accept(conduit_->parameters());
+  make_connection();
+  id_.accept(connection_->parameters());
 }
 
-void Stream::make_conduit() {
-  conduit_ = std::make_unique<Conduit>(id_, service_->share_for(id_.device()), options_);
+void Stream::make_connection() {
+  connection_ = std::make_unique<Connection>(id_, service_->share_for(id_.device()), options_);
 }
 
 void Stream::on_connection_event(const ConnectionEvent& event) {
@@ -118,8 +118,8 @@ void Stream::on_connection_event(const ConnectionEvent& event) {
              (event.type == EventType::disconnected || event.type == EventType::queue_pair_error ||
               event.type == EventType::device_removed)) {
     link_down_ = true;
-    conduit_->completions().interrupt();
-    settle();
+    connection_->completions().interrupt();
+    advance();
   }
   if (phase_ != Phase::connecting && on_outcome_) {
     const OutcomeHandler on_outcome = std::exchange(on_outcome_, nullptr);
@@ -135,17 +135,17 @@ void Stream::continue_connecting(const ConnectionEvent& event) {
       id_.resolve_route();
       return;
     case EventType::route_resolved:
-      make_conduit();
-      id_.connect(deadline_, conduit_->parameters());
+      make_connection();
+      id_.connect(deadline_, connection_->parameters());
       return;
     case EventType::established:
-      conduit_->start(client_greeting_ ? *client_greeting_ : Greeting::decode(event.private_data.bytes()),
-                      client_greeting_.has_value());
+      connection_->start(client_greeting_ ? *client_greeting_ : Greeting::decode(event.private_data.bytes()),
+                         client_greeting_.has_value());
       set_timer(Deadline::max());
       local_ = id_.local_address();
       route_ = {id_.remote_address().value(), id_.transport().value(), id_.transport_reason()};
       phase_ = Phase::connected;
-      hand_over();
+      hand_to_service();
       announce();
       return;
     case EventType::port_down:
@@ -166,7 +166,7 @@ void Stream::continue_connecting(const ConnectionEvent& event) {
 
 void Stream::fail_to_connect(const Error& error) {
   close_id();
-  conduit_.reset();
+  connection_.reset();
   phase_ = Phase::failed;
   announce();
   error_ = base::error_from([&] {

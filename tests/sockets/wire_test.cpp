@@ -112,7 +112,7 @@ TEST_P(Wire, ABackgroundCloseReachesASilentClient) {
   server.set_blocking(false);
   EXPECT_OK(server.close());
   EXPECT_TRUE(raw.side.next_receive().is_success());  // The first grant.
-  EXPECT_TRUE(raw.side.next_receive().is_success());  // The farewell.
+  EXPECT_TRUE(raw.side.next_receive().is_success());  // The disconnect.
   raw.side.await_end();
 }
 

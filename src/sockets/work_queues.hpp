@@ -17,7 +17,7 @@ struct DeviceShare {
 
 /// Carries rsocket messages over a queue pair: as the immediates of writes or, on iWARP, as sends of their
 /// own. It keeps count of both queues. Not thread-safe.
-class Carrier {
+class WorkQueues {
  public:
   /// What a receive brought. The message counts only if there is no violation.
   struct Arrival {
@@ -29,7 +29,7 @@ class Carrier {
   static std::uint32_t inbox_size(const ConnectionId& id, const Options& options);
 
   /// Makes the queues of `id`, and posts every receive. `inbox` has a local key.
-  Carrier(const ConnectionId& id, const DeviceShare& share, const Options& options, Area inbox);
+  WorkQueues(const ConnectionId& id, const DeviceShare& share, const Options& options, Area inbox);
 
   [[nodiscard]] const CompletionQueue& completions() const noexcept { return completions_; }
   [[nodiscard]] const QueuePair& queue_pair() const noexcept { return queue_pair_; }

@@ -7,10 +7,10 @@ namespace verbena::sockets {
 
 /// The part of a list of buffers that a call has yet to fill or send.
 template <typename Byte>
-class Remainder {
+class BufferCursor {
  public:
-  explicit Remainder(std::span<const std::span<Byte>> buffers) noexcept : rest_(buffers) { skip_empty(); }
-  explicit Remainder(std::span<Byte> buffer) noexcept : front_(buffer) {}
+  explicit BufferCursor(std::span<const std::span<Byte>> buffers) noexcept : rest_(buffers) { skip_empty(); }
+  explicit BufferCursor(std::span<Byte> buffer) noexcept : front_(buffer) {}
 
   [[nodiscard]] bool empty() const noexcept { return front_.empty(); }
   [[nodiscard]] std::size_t front_size() const noexcept { return front_.size(); }

@@ -1,4 +1,4 @@
-#include "sockets/conduit.hpp"
+#include "sockets/connection.hpp"
 
 #include <bit>
 
@@ -32,13 +32,13 @@ Area area_of(const MemoryRegion& region, std::uint32_t key) {
 }  // namespace
 
 /// Offsets in the one region that every connection has.
-struct Conduit::Layout {
+struct Connection::Layout {
   Layout(const ConnectionId& id, const Options& options)
       : send_limit(static_cast<std::uint32_t>(options[socket_option::send_buffer_size])),
         receive_limit(static_cast<std::uint32_t>(options[socket_option::receive_buffer_size])),
         receive_size(std::min(receive_limit, small_receive_ring)),
         send_size(std::min(send_limit, small_send_ring)),
-        inbox_size(Carrier::inbox_size(id, options)) {}
+        inbox_size(WorkQueues::inbox_size(id, options)) {}
 
   std::uint32_t send_limit;
   std::uint32_t receive_limit;
@@ -51,47 +51,47 @@ struct Conduit::Layout {
   std::uint32_t end = inbox + inbox_size;
 };
 
-Conduit::Conduit(const ConnectionId& id, const DeviceShare& share, const Options& options)
-    : Conduit(id, share, options, Layout(id, options)) {}
+Connection::Connection(const ConnectionId& id, const DeviceShare& share, const Options& options)
+    : Connection(id, share, options, Layout(id, options)) {}
 
-Conduit::Conduit(const ConnectionId& id, const DeviceShare& share, const Options& options,
-                 const Layout& layout)
+Connection::Connection(const ConnectionId& id, const DeviceShare& share, const Options& options,
+                       const Layout& layout)
     : domain_(share.domain),
       memory_(domain_.allocate(layout.end, {.access = peer_writes})),
       small_send_ring_{memory_.data() + layout.send_ring, layout.send_size, memory_.local_key()},
       send_limit_(layout.send_limit),
       receive_limit_(layout.receive_limit),
-      carrier_(id, share, options, {memory_.data() + layout.inbox, layout.inbox_size, memory_.local_key()}),
+      queues_(id, share, options, {memory_.data() + layout.inbox, layout.inbox_size, memory_.local_key()}),
       protocol_({memory_.data() + layout.receive_ring, layout.receive_size, memory_.remote_key()},
-                carrier_.credits()),
+                queues_.credits()),
       ring_(small_send_ring_),
       no_delay_(options[socket_option::no_delay]) {}
 
-ConnectionParameters Conduit::parameters() const {
+ConnectionParameters Connection::parameters() const {
   const Greeting greeting{.big_endian = host_is_big_endian,
                           .extended = true,
-                          .credits = carrier_.credits(),
+                          .credits = queues_.credits(),
                           .table = {memory_.address(), memory_.remote_key(), slot_count},
                           .first_buffer = protocol_.incoming.first_buffer()};
-  const std::uint8_t reads = carrier_.is_iwarp() ? 1 : 0;  // iWARP may open and close with an empty read.
+  const std::uint8_t reads = queues_.is_iwarp() ? 1 : 0;  // iWARP may open and close with an empty read.
   return {.private_data = greeting.encode(), .initiator_depth = reads, .responder_resources = reads};
 }
 
-void Conduit::start(const Greeting& peer, bool is_server) noexcept {
+void Connection::start(const Greeting& peer, bool is_server) noexcept {
   if (peer.extended) {
-    carrier_.allow_placing();
+    queues_.allow_placing();
   }
-  awaits_client_ = is_server && carrier_.is_iwarp();
-  protocol_.start(peer, *reinterpret_cast<SlotTable*>(memory_.data()), !carrier_.is_iwarp());
+  awaits_client_ = is_server && queues_.is_iwarp();
+  protocol_.start(peer, *reinterpret_cast<SlotTable*>(memory_.data()), !queues_.is_iwarp());
 }
 
-void Conduit::check(Result result) noexcept {
+void Connection::check(Result result) noexcept {
   if (!result && !has_failed()) [[unlikely]] {
     failure_ = result.code();
   }
 }
 
-void Conduit::apply(PollResult polled) noexcept {
+void Connection::apply(PollResult polled) noexcept {
   if (polled.code() != Errc::timed_out && polled.code() != Errc::interrupted) {
     check(polled.code());
   }
@@ -105,11 +105,11 @@ void Conduit::apply(PollResult polled) noexcept {
       return;
     }
     if (!completion.is_receive()) [[unlikely]] {
-      ring_.free_until(carrier_.on_sent(completion));
+      ring_.free_until(queues_.on_sent(completion));
       continue;
     }
     stop_awaiting_client();
-    const Carrier::Arrival arrival = carrier_.on_received(completion);
+    const WorkQueues::Arrival arrival = queues_.on_received(completion);
     violation_ = arrival.violation != nullptr ? arrival.violation : protocol_.on_message(arrival.message);
     if (violation_ != nullptr) [[unlikely]] {
       failure_ = Errc::protocol_error;
@@ -118,7 +118,7 @@ void Conduit::apply(PollResult polled) noexcept {
 }
 
 // It ends however fast the peer sends, since receives are posted again only by transmit().
-bool Conduit::drain() noexcept {
+bool Connection::drain() noexcept {
   for (bool any = false;; any = true) {
     const PollResult polled = completions().poll(batch_);
     apply(polled);
@@ -128,53 +128,53 @@ bool Conduit::drain() noexcept {
   }
 }
 
-Conduit::Taken Conduit::take(std::span<std::byte> buffer) noexcept {
+Connection::Taken Connection::take(std::span<std::byte> buffer) noexcept {
   const std::span<const std::byte> front = protocol_.incoming.front();
   const std::size_t count = std::min(front.size(), buffer.size());
   base::copy_bytes(buffer.data(), front.data(), count);
   return {.count = count, .freed_buffer = protocol_.incoming.consume(count)};
 }
 
-std::size_t Conduit::put(std::span<const std::byte> bytes, bool more_follows) noexcept {
+std::size_t Connection::put(std::span<const std::byte> bytes, bool more_follows) noexcept {
   has_written_ = true;
-  const bool places = carrier_.can_place() && !carrier_.fits_inline(bytes.size()) &&
+  const bool places = queues_.can_place() && !queues_.fits_inline(bytes.size()) &&
                       (!more_follows || bytes.size() >= small_write);
   const std::size_t placed = places ? place(bytes) : 0;
-  return placed != 0 ? placed : keep(bytes);
+  return placed != 0 ? placed : enqueue(bytes);
 }
 
-bool Conduit::send_inline(std::span<const std::byte> bytes) noexcept {
+bool Connection::send_inline(std::span<const std::byte> bytes) noexcept {
   const auto size = static_cast<std::uint32_t>(bytes.size());
-  if (bytes.empty() || !carrier_.fits_inline(bytes.size()) || has_unsent() || message_room(size) < size)
+  if (bytes.empty() || !queues_.fits_inline(bytes.size()) || has_unsent() || message_room(size) < size)
       [[unlikely]] {
     return false;
   }
   SendWindow& window = *protocol_.outgoing;
-  check(carrier_.send(bytes, 0, window.next(), Message::of(Operation::data, size), false, ring_.sent()));
+  check(queues_.send(bytes, 0, window.next(), Message::of(Operation::data, size), false, ring_.sent()));
   window.take(size);  // Afterwards, while the message is on its way.
   has_written_ = true;
   return true;
 }
 
 /// Copies straight to the peer's buffers, for as long as it has room. That spares the copy to the send ring.
-std::size_t Conduit::place(std::span<const std::byte> bytes) noexcept {
+std::size_t Connection::place(std::span<const std::byte> bytes) noexcept {
   SendWindow& window = *protocol_.outgoing;
   send_data();
   std::size_t count = 0;
   while (count < bytes.size() && !has_unsent()) {
     const std::size_t left = bytes.size() - count;
     const auto size = static_cast<std::uint32_t>(std::min<std::size_t>(left, message_room(left)));
-    if (size == 0 || !carrier_.try_place(bytes.subspan(count, size), window.next())) {
+    if (size == 0 || !queues_.try_place(bytes.subspan(count, size), window.next())) {
       break;
     }
-    check(carrier_.send({}, 0, window.take(size), Message::of(Operation::data, size), false, ring_.sent()));
+    check(queues_.send({}, 0, window.take(size), Message::of(Operation::data, size), false, ring_.sent()));
     count += size;
   }
   return count;
 }
 
 /// Copies to the send ring.
-std::size_t Conduit::keep(std::span<const std::byte> bytes) noexcept {
+std::size_t Connection::enqueue(std::span<const std::byte> bytes) noexcept {
   if (bytes.size() > ring_.space() && can_grow()) [[unlikely]] {
     large_send_ring_ = try_allocate(send_limit_, Access::none);
     if (large_send_ring_) {
@@ -191,19 +191,19 @@ std::size_t Conduit::keep(std::span<const std::byte> bytes) noexcept {
   return count;
 }
 
-MemoryRegion Conduit::try_allocate(std::uint32_t size, Access access) noexcept {
+MemoryRegion Connection::try_allocate(std::uint32_t size, Access access) noexcept {
   try {
     return domain_.allocate(size, {.access = access});
   } catch (const std::exception& error) {
     base::log(LogLevel::warning, "a socket goes on with small buffers: {}", error.what());
-    starved_ = true;
+    out_of_memory_ = true;
     return {};
   }
 }
 
-void Conduit::grow_receive_ring() noexcept {
-  if (receive_limit_ > small_receive_ring && !starved_) {
-    const bool may_stream = carrier_.can_place() && receive_limit_ >= usual_receive_ring;
+void Connection::grow_receive_ring() noexcept {
+  if (receive_limit_ > small_receive_ring && !out_of_memory_) {
+    const bool may_stream = queues_.can_place() && receive_limit_ >= usual_receive_ring;
     large_receive_ring_ =
         try_allocate(std::max(receive_limit_, may_stream ? streaming_receive_ring : 0), peer_writes);
     if (large_receive_ring_) {
@@ -213,12 +213,12 @@ void Conduit::grow_receive_ring() noexcept {
   }
 }
 
-void Conduit::do_duties() noexcept {
+void Connection::transmit_pending() noexcept {
   ReceiveWindow& incoming = protocol_.incoming;
   while (discarding_ && incoming.unread() != 0) [[unlikely]] {
     incoming.consume(incoming.front().size());
   }
-  if (carrier_.is_repost_due()) {
+  if (queues_.is_repost_due()) {
     repost();
   }
   if (!can_send()) [[unlikely]] {
@@ -231,29 +231,29 @@ void Conduit::do_duties() noexcept {
   if (incoming.is_grant_due()) [[unlikely]] {
     send_grants();
   }
-  if (to_say_ != said_ && !has_unsent() && carrier_.can_send_control()) [[unlikely]] {
-    said_ = to_say_;
-    send_control(said_ == Farewell::shutdown ? Control::shutdown : Control::disconnect);
+  if (fin_queued_ != fin_sent_ && !has_unsent() && queues_.can_send_control()) [[unlikely]] {
+    fin_sent_ = fin_queued_;
+    send_control(fin_sent_ == Fin::shutdown ? Control::shutdown : Control::disconnect);
   }
 }
 
-void Conduit::repost() noexcept {
+void Connection::repost() noexcept {
   if (!has_failed()) {
-    check(carrier_.repost());
+    check(queues_.repost());
   }
 }
 
-std::uint32_t Conduit::message_room(std::size_t waiting) const noexcept {
+std::uint32_t Connection::message_room(std::size_t waiting) const noexcept {
   const SendWindow& window = *protocol_.outgoing;
-  const bool holds_back = window.is_short_of_credits() && !no_delay_ && to_say_ == Farewell::none &&
+  const bool holds_back = window.is_short_of_credits() && !no_delay_ && fin_queued_ == Fin::none &&
                           waiting < std::min(small_write, ring_.capacity() / 2);
-  if (!can_send() || !carrier_.can_send_data() || holds_back) [[unlikely]] {
+  if (!can_send() || !queues_.can_send_data() || holds_back) [[unlikely]] {
     return 0;
   }
   return std::min(window.room(), largest_message);
 }
 
-void Conduit::send_data() noexcept {
+void Connection::send_data() noexcept {
   while (has_unsent()) {
     const std::uint32_t room = message_room(ring_.unsent());
     if (room == 0) {
@@ -262,42 +262,42 @@ void Conduit::send_data() noexcept {
     const bool first_in_flight = ring_.in_flight() == 0;
     const Area payload = ring_.take(room);
     // Inline bytes are free once posted, so they need no completion unless others hold the ring before them.
-    const bool freed_at_once = first_in_flight && carrier_.fits_inline(payload.size);
-    check(carrier_.send({payload.data, payload.size}, payload.key, protocol_.outgoing->take(payload.size),
-                        Message::of(Operation::data, payload.size), !freed_at_once, ring_.sent()));
+    const bool freed_at_once = first_in_flight && queues_.fits_inline(payload.size);
+    check(queues_.send({payload.data, payload.size}, payload.key, protocol_.outgoing->take(payload.size),
+                       Message::of(Operation::data, payload.size), !freed_at_once, ring_.sent()));
     if (freed_at_once) {
       ring_.free_until(ring_.sent());
     }
   }
 }
 
-void Conduit::send_grants() noexcept {
+void Connection::send_grants() noexcept {
   const Greeting& peer = protocol_.peer();
   repost();
-  while (protocol_.incoming.is_grant_due() && carrier_.can_send_control() && can_send()) {
+  while (protocol_.incoming.is_grant_due() && queues_.can_send_control() && can_send()) {
     const ReceiveWindow::Grant grant = protocol_.incoming.next_grant();
     const Slot slot = grant.slot.value_or(Slot()).in_byte_order(peer.big_endian);
     const auto payload = std::as_bytes(std::span(&slot, grant.slot ? 1 : 0));
     const Slot target{.address = peer.table.address + (grant.sequence % peer.table.length * sizeof slot),
                       .key = peer.table.key};
-    check(carrier_.send(payload, 0, target, Message::of(Operation::grant, grant.limit), false, ring_.sent()));
+    check(queues_.send(payload, 0, target, Message::of(Operation::grant, grant.limit), false, ring_.sent()));
   }
 }
 
-void Conduit::send_control(Control control) noexcept {
-  check(carrier_.send({}, 0, protocol_.peer().table, Message::of(control), true, ring_.sent()));
+void Connection::send_control(Control control) noexcept {
+  check(queues_.send({}, 0, protocol_.peer().table, Message::of(control), true, ring_.sent()));
 }
 
 // A disconnect of the connection alone may not wake rdma-core's blocking read. To verbena it means a reset.
-void Conduit::abandon() noexcept {
+void Connection::prepare_abort() noexcept {
   stop_awaiting_client();
-  if (!protocol_.peer().extended && can_send() && carrier_.can_send_control()) {
-    said_ = Farewell::disconnect;
+  if (!protocol_.peer().extended && can_send() && queues_.can_send_control()) {
+    fin_sent_ = Fin::disconnect;
     send_control(Control::disconnect);
   }
 }
 
-std::optional<Error> Conduit::own_error(std::string_view operation) const {
+std::optional<Error> Connection::own_error(std::string_view operation) const {
   if (violation_ != nullptr) {
     return Error(Errc::protocol_error, operation,
                  fmt::format("the peer broke the rsocket protocol: {}", violation_));
@@ -305,7 +305,7 @@ std::optional<Error> Conduit::own_error(std::string_view operation) const {
   if (has_failed() && failure_ != Errc::connection_reset && failure_ != Errc::closed) {
     return Error(failure_, operation);
   }
-  const std::optional<Error> error = carrier_.queue_pair().error();
+  const std::optional<Error> error = queues_.queue_pair().error();
   if (!error) {
     return std::nullopt;
   }
@@ -314,16 +314,17 @@ std::optional<Error> Conduit::own_error(std::string_view operation) const {
                error->remedy());
 }
 
-bool Conduit::can_trim() const noexcept {
+bool Connection::can_trim() const noexcept {
   const bool peer_could =
       protocol_.peer().extended && protocol_.outgoing->holds_larger(small_receive_ring / 2);
   const bool spare_send_ring = large_send_ring_ && ring_.space() == ring_.capacity();
   const bool spare_receive_ring = large_receive_ring_ && !protocol_.incoming.uses_large_ring();
-  return starved_ || spare_send_ring || spare_receive_ring || (peer_could && can_send() && !has_unsent());
+  return out_of_memory_ || spare_send_ring || spare_receive_ring ||
+         (peer_could && can_send() && !has_unsent());
 }
 
-void Conduit::trim() noexcept {
-  starved_ = false;
+void Connection::trim() noexcept {
+  out_of_memory_ = false;
   if (large_send_ring_ && ring_.space() == ring_.capacity()) {
     ring_.move_to(small_send_ring_);
     large_send_ring_ = {};
@@ -333,7 +334,7 @@ void Conduit::trim() noexcept {
     large_receive_ring_ = {};
   }
   // Only the sender can give back a buffer that it has been offered.
-  while (protocol_.peer().extended && can_send() && !has_unsent() && carrier_.can_send_control() &&
+  while (protocol_.peer().extended && can_send() && !has_unsent() && queues_.can_send_control() &&
          protocol_.outgoing->release_if_larger(small_receive_ring / 2)) {
     send_control(Control::release);
   }

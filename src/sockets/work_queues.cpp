@@ -1,4 +1,4 @@
-#include "sockets/carrier.hpp"
+#include "sockets/work_queues.hpp"
 
 #include <algorithm>
 #include <cstring>
@@ -46,16 +46,16 @@ QueuePair create_queue_pair(const ConnectionId& id, const ProtectionDomain& doma
 
 }  // namespace
 
-std::uint32_t Carrier::credits_for(const ConnectionId& id, const Options& options) {
+std::uint32_t WorkQueues::credits_for(const ConnectionId& id, const Options& options) {
   return fit_queue(options[socket_option::receive_queue_size], deepest_queue(id) - spare_receives);
 }
 
-std::uint32_t Carrier::inbox_size(const ConnectionId& id, const Options& options) {
+std::uint32_t WorkQueues::inbox_size(const ConnectionId& id, const Options& options) {
   constexpr std::uint32_t message_size = sizeof(Message);
   return id.capabilities().iwarp_framing ? (credits_for(id, options) + spare_receives) * message_size : 0;
 }
 
-Carrier::Carrier(const ConnectionId& id, const DeviceShare& share, const Options& options, Area inbox)
+WorkQueues::WorkQueues(const ConnectionId& id, const DeviceShare& share, const Options& options, Area inbox)
     : iwarp_(id.capabilities().iwarp_framing),
       credits_(static_cast<std::uint16_t>(credits_for(id, options))),
       send_slots_(fit_queue(options[socket_option::send_queue_size], deepest_queue(id))),
@@ -80,7 +80,7 @@ Carrier::Carrier(const ConnectionId& id, const DeviceShare& share, const Options
   repost().throw_if_failed();
 }
 
-void Carrier::prepare_methods() {
+void WorkQueues::prepare_methods() {
   const SendRequest write_payload = write(Slice(), {});
   const ReceiveRequest take_message =
       iwarp_ ? receive(Slice::raw(0, sizeof(Message), inbox_.key)) : receive();
@@ -91,17 +91,17 @@ void Carrier::prepare_methods() {
   receive_ = queue_pair_.prepare_post_receive(std::vector(repost_batch, take_message));
 }
 
-void Carrier::allow_placing() noexcept {
+void WorkQueues::allow_placing() noexcept {
   peer_may_place_ = true;
   places_ = !iwarp_ && verbs::try_write(queue_pair_, {}, 0, 0);
 }
 
-bool Carrier::try_place(std::span<const std::byte> bytes, const Slot& target) const noexcept {
+bool WorkQueues::try_place(std::span<const std::byte> bytes, const Slot& target) const noexcept {
   return verbs::try_write(queue_pair_, bytes, target.address, target.key);
 }
 
-Result Carrier::send(std::span<const std::byte> payload, std::uint32_t key, const Slot& target,
-                     Message message, bool signaled, std::uint32_t tag) noexcept {
+Result WorkQueues::send(std::span<const std::byte> payload, std::uint32_t key, const Slot& target,
+                        Message message, bool signaled, std::uint32_t tag) noexcept {
   posted_ += iwarp_ && !payload.empty() ? 2U : 1U;
   if (message.operation() == Operation::data) {
     data_end_ = posted_;
@@ -132,8 +132,8 @@ Result Carrier::send(std::span<const std::byte> payload, std::uint32_t key, cons
   return send_.execute().code();
 }
 
-Result Carrier::send_behind_write(Message message, SendFlags flags, std::uint64_t id,
-                                  bool has_payload) noexcept {
+Result WorkQueues::send_behind_write(Message message, SendFlags flags, std::uint64_t id,
+                                     bool has_payload) noexcept {
   const StatefulWorkRequest second = send_.work_request(1);
   second.sge(0).set_address(reinterpret_cast<std::uintptr_t>(&message.word));  // In this host's byte order.
   second.set_flags(SendFlags::inlined | flags);
@@ -141,12 +141,12 @@ Result Carrier::send_behind_write(Message message, SendFlags flags, std::uint64_
   return (has_payload ? send_.execute() : send_.execute(1, 1)).code();
 }
 
-std::uint32_t Carrier::on_sent(const WorkCompletion& completion) noexcept {
+std::uint32_t WorkQueues::on_sent(const WorkCompletion& completion) noexcept {
   completed_ = static_cast<std::uint32_t>(completion.id() >> count_shift);
   return static_cast<std::uint32_t>(completion.id());
 }
 
-Carrier::Arrival Carrier::on_received(const WorkCompletion& completion) noexcept {
+WorkQueues::Arrival WorkQueues::on_received(const WorkCompletion& completion) noexcept {
   ++unposted_;
   Message message{};
   if (iwarp_) [[unlikely]] {
@@ -167,7 +167,7 @@ Carrier::Arrival Carrier::on_received(const WorkCompletion& completion) noexcept
   return {.message = message};
 }
 
-Result Carrier::repost() noexcept {
+Result WorkQueues::repost() noexcept {
   while (unposted_ != 0) {
     const std::uint32_t count = std::min(unposted_, repost_batch);
     // Receives complete in order, so the inbox is a ring.

@@ -4,26 +4,26 @@
 #include <optional>
 #include <span>
 
-#include "sockets/carrier.hpp"
 #include "sockets/protocol.hpp"
 #include "sockets/send_ring.hpp"
+#include "sockets/work_queues.hpp"
 
 namespace verbena::sockets {
 
-/// A connection's memory and protocol, over its Carrier. It never waits. Not thread-safe.
+/// A connection's memory and protocol, over its WorkQueues. It never waits. Not thread-safe.
 ///
 /// Both rings start small. The large ones come with bulk data, and go again with trim().
-class Conduit {
+class Connection {
  public:
   /// What this side has said, or is to say after its data.
-  enum class Farewell : std::uint8_t { none, shutdown, disconnect };
+  enum class Fin : std::uint8_t { none, shutdown, disconnect };
 
   struct Taken {
     std::size_t count;
     bool freed_buffer;  // Then transmit() must follow.
   };
 
-  Conduit(const ConnectionId& id, const DeviceShare& share, const Options& options);
+  Connection(const ConnectionId& id, const DeviceShare& share, const Options& options);
 
   /// For the connect or the accept.
   [[nodiscard]] ConnectionParameters parameters() const;
@@ -34,7 +34,7 @@ class Conduit {
   [[nodiscard]] bool awaits_client() const noexcept { return awaits_client_; }
   void stop_awaiting_client() noexcept { awaits_client_ = false; }
 
-  [[nodiscard]] const CompletionQueue& completions() const noexcept { return carrier_.completions(); }
+  [[nodiscard]] const CompletionQueue& completions() const noexcept { return queues_.completions(); }
   /// Room for the completions of whoever polls or waits; there is one such thread at a time.
   [[nodiscard]] std::span<WorkCompletion> batch() noexcept { return batch_; }
   /// Acts on what a poll or wait put in batch().
@@ -44,14 +44,14 @@ class Conduit {
   /// Posts whatever is due and allowed.
   void transmit() noexcept {
     const ReceiveWindow& incoming = protocol_.incoming;
-    if (has_unsent() || carrier_.is_repost_due() || incoming.is_grant_due() || incoming.wants_large_ring() ||
-        to_say_ != said_ || discarding_) [[unlikely]] {
-      do_duties();
+    if (has_unsent() || queues_.is_repost_due() || incoming.is_grant_due() || incoming.wants_large_ring() ||
+        fin_queued_ != fin_sent_ || discarding_) [[unlikely]] {
+      transmit_pending();
     }
   }
   /// Does ahead of time what would otherwise delay a message. For a call that is about to wait.
-  void use_idle_moment() noexcept {
-    if (carrier_.is_repost_worthwhile()) {
+  void repost_early() noexcept {
+    if (queues_.is_repost_worthwhile()) {
       repost();
     }
   }
@@ -67,7 +67,7 @@ class Conduit {
 
   [[nodiscard]] std::size_t space() const noexcept { return ring_.space(); }
   /// Whether `size` bytes would have to wait for the peer or for a completion.
-  [[nodiscard]] bool would_hold_up(std::size_t size) const noexcept {
+  [[nodiscard]] bool would_block(std::size_t size) const noexcept {
     return size > std::min(ring_.space(), protocol_.outgoing->room());
   }
   [[nodiscard]] bool has_unsent() const noexcept { return ring_.unsent() != 0; }
@@ -79,9 +79,9 @@ class Conduit {
   void set_no_delay(bool no_delay) noexcept { no_delay_ = no_delay; }
   /// Drops what is unread, and all that comes.
   void discard_input() noexcept { discarding_ = true; }
-  void say(Farewell farewell) noexcept { to_say_ = std::max(to_say_, farewell); }
+  void queue_fin(Fin fin) noexcept { fin_queued_ = std::max(fin_queued_, fin); }
   /// For a connection that is about to be broken off.
-  void abandon() noexcept;
+  void prepare_abort() noexcept;
 
   [[nodiscard]] const Protocol& protocol() const noexcept { return protocol_; }
   /// Whether it sends no more, because a request failed or the peer broke the protocol.
@@ -89,17 +89,17 @@ class Conduit {
   /// Why it failed, where that is more than the peer going away.
   [[nodiscard]] std::optional<Error> own_error(std::string_view operation) const;
   /// Whether the completions show that all that was written has left, or on an adapter has arrived.
-  [[nodiscard]] bool is_flushed() const noexcept { return !has_unsent() && carrier_.is_data_drained(); }
+  [[nodiscard]] bool is_flushed() const noexcept { return !has_unsent() && queues_.is_data_drained(); }
   [[nodiscard]] bool has_written_nothing() const noexcept { return !has_written_; }
   /// Whether a completion can come before the peer has the data.
-  [[nodiscard]] bool completes_early() const noexcept { return carrier_.is_iwarp(); }
-  [[nodiscard]] bool has_said_disconnect() const noexcept {
-    return said_ == Farewell::disconnect && carrier_.is_drained();
+  [[nodiscard]] bool completes_early() const noexcept { return queues_.is_iwarp(); }
+  [[nodiscard]] bool has_sent_disconnect() const noexcept {
+    return fin_sent_ == Fin::disconnect && queues_.is_drained();
   }
   /// Whether a disconnect of the connection stands for "I have all your data". On iWARP a completion does
   /// not.
   [[nodiscard]] bool confirms_by_disconnecting() const noexcept {
-    return carrier_.is_iwarp() && protocol_.peer().extended;
+    return queues_.is_iwarp() && protocol_.peer().extended;
   }
 
   /// Whether trim() could give anything back.
@@ -109,18 +109,18 @@ class Conduit {
 
  private:
   struct Layout;
-  Conduit(const ConnectionId& id, const DeviceShare& share, const Options& options, const Layout& layout);
+  Connection(const ConnectionId& id, const DeviceShare& share, const Options& options, const Layout& layout);
 
   [[nodiscard]] bool can_send() const noexcept {
-    return !awaits_client_ && !has_failed() && !protocol_.peer_closed() && said_ != Farewell::disconnect;
+    return !awaits_client_ && !has_failed() && !protocol_.peer_closed() && fin_sent_ != Fin::disconnect;
   }
-  [[nodiscard]] bool can_grow() const noexcept { return ring_.capacity() < send_limit_ && !starved_; }
+  [[nodiscard]] bool can_grow() const noexcept { return ring_.capacity() < send_limit_ && !out_of_memory_; }
   /// The most that the next data message may carry, if `waiting` bytes are to be sent; 0 if it must wait.
   [[nodiscard]] std::uint32_t message_room(std::size_t waiting) const noexcept;
-  [[gnu::noinline]] void do_duties() noexcept;
+  [[gnu::noinline]] void transmit_pending() noexcept;
   [[gnu::noinline]] void repost() noexcept;
   [[gnu::noinline]] std::size_t place(std::span<const std::byte> bytes) noexcept;
-  [[gnu::noinline]] std::size_t keep(std::span<const std::byte> bytes) noexcept;
+  [[gnu::noinline]] std::size_t enqueue(std::span<const std::byte> bytes) noexcept;
   MemoryRegion try_allocate(std::uint32_t size, Access access) noexcept;
   void grow_receive_ring() noexcept;
   void check(Result result) noexcept;
@@ -136,16 +136,16 @@ class Conduit {
   std::uint32_t send_limit_;
   std::uint32_t receive_limit_;
 
-  Carrier carrier_;
+  WorkQueues queues_;
   Protocol protocol_;
   SendRing ring_;
-  Farewell to_say_ = Farewell::none;
-  Farewell said_ = Farewell::none;
+  Fin fin_queued_ = Fin::none;
+  Fin fin_sent_ = Fin::none;
   bool no_delay_;
   bool awaits_client_ = false;
   bool has_written_ = false;
   bool discarding_ = false;
-  bool starved_ = false;  // A large ring could not be had. The small ones do until the next trim().
+  bool out_of_memory_ = false;  // A large ring could not be had. The small ones do until the next trim().
   Errc failure_ = Errc::none;
   Violation violation_ = nullptr;
   std::array<WorkCompletion, 16> batch_{};
