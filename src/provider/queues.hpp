@@ -91,7 +91,7 @@ class QueuePair : public WorkQueue {
     return send_entry(static_cast<std::uint32_t>(chain.size()));
   }
 
-  /// See verbs::try_write().
+  /// See verbena::QueuePair::try_write().
   virtual bool try_write(std::span<const std::byte> /*bytes*/, std::uint64_t /*address*/,
                          std::uint32_t /*key*/) noexcept {
     return false;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <span>
 
@@ -17,11 +18,20 @@ class BufferCursor {
   [[nodiscard]] std::size_t done() const noexcept { return done_; }
   [[nodiscard]] bool is_at_last_buffer() const noexcept { return rest_.empty(); }
 
-  /// Offers each buffer to `move`, until that takes only a part of one.
+  /// A long call goes in slices. Returns whether one has ended, and then begins the next.
+  bool next_slice() noexcept {
+    if (done_ != slice_end_) [[likely]] {
+      return false;
+    }
+    slice_end_ += slice_size;
+    return true;
+  }
+
+  /// Offers each buffer to `move`, until that takes only a part of one, or the slice ends.
   template <typename Move>
   void feed(Move move) noexcept {
-    while (!empty()) {
-      const std::size_t moved = move(front_);
+    while (!empty() && done_ != slice_end_) {
+      const std::size_t moved = move(front_.first(std::min(front_.size(), slice_end_ - done_)));
       done_ += moved;
       front_ = front_.subspan(moved);
       if (!front_.empty()) {
@@ -32,6 +42,8 @@ class BufferCursor {
   }
 
  private:
+  static constexpr std::size_t slice_size = 1 << 20;
+
   void skip_empty() noexcept {
     for (; front_.empty() && !rest_.empty(); rest_ = rest_.subspan(1)) {
       front_ = rest_.front();
@@ -41,6 +53,7 @@ class BufferCursor {
   std::span<const std::span<Byte>> rest_;
   std::span<Byte> front_;
   std::size_t done_ = 0;
+  std::size_t slice_end_ = slice_size;
 };
 
 }  // namespace verbena::sockets

@@ -1,6 +1,7 @@
 #include "sockets/connection.hpp"
 
 #include <bit>
+#include <utility>
 
 #include "base/copy.hpp"
 #include "base/errors.hpp"
@@ -77,10 +78,8 @@ ConnectionParameters Connection::parameters() const {
   return {.private_data = greeting.encode(), .initiator_depth = reads, .responder_resources = reads};
 }
 
-void Connection::start(const Greeting& peer, bool is_server) noexcept {
-  if (peer.extended) {
-    queues_.allow_placing();
-  }
+void Connection::start(const Greeting& peer, const Capabilities& capabilities, bool is_server) noexcept {
+  queues_.start(peer, capabilities);
   awaits_client_ = is_server && queues_.is_iwarp();
   protocol_.start(peer, *reinterpret_cast<SlotTable*>(memory_.data()), !queues_.is_iwarp());
 }
@@ -129,10 +128,45 @@ bool Connection::drain() noexcept {
 }
 
 Connection::Taken Connection::take(std::span<std::byte> buffer) noexcept {
+  if (overflow_unread_ != 0) [[unlikely]] {
+    return {.count = take_overflow(buffer), .freed_buffer = false};
+  }
   const std::span<const std::byte> front = protocol_.incoming.front();
   const std::size_t count = std::min(front.size(), buffer.size());
   base::copy_bytes(buffer.data(), front.data(), count);
   return {.count = count, .freed_buffer = protocol_.incoming.consume(count)};
+}
+
+std::size_t Connection::take_overflow(std::span<std::byte> buffer) noexcept {
+  const std::size_t count = std::min(overflow_unread_, buffer.size());
+  std::copy_n(std::span(overflow_).last(overflow_unread_).begin(), count, buffer.begin());
+  overflow_unread_ -= count;
+  if (overflow_unread_ == 0) {
+    overflow_ = std::vector<std::byte>();
+  }
+  return count;
+}
+
+/// Empties a full receive ring, so that a peer that is closing need not wait for this side's application.
+/// That ends once there is room for a send buffer as large as the receive buffer. A receive buffer that was
+/// set below the usual size is a strict limit.
+void Connection::move_to_overflow() noexcept {
+  ReceiveWindow& incoming = protocol_.incoming;
+  if (!incoming.is_full() || receive_limit_ < usual_receive_ring || overflow_total_ >= receive_limit_) {
+    return;
+  }
+  try {
+    overflow_.reserve(overflow_.size() + incoming.unread());
+  } catch (const std::bad_alloc&) {
+    return;  // The peer waits for reads.
+  }
+  overflow_unread_ += incoming.unread();
+  overflow_total_ += incoming.unread();
+  while (incoming.unread() != 0) {
+    const std::span<const std::byte> front = incoming.front();
+    overflow_.insert(overflow_.end(), front.begin(), front.end());
+    incoming.consume(front.size());
+  }
 }
 
 std::size_t Connection::put(std::span<const std::byte> bytes, bool more_follows) noexcept {
@@ -228,13 +262,53 @@ void Connection::transmit_pending() noexcept {
   if (incoming.wants_large_ring()) [[unlikely]] {
     grow_receive_ring();
   }
+  if (protocol_.peer_closing()) [[unlikely]] {
+    move_to_overflow();
+  }
   if (incoming.is_grant_due()) [[unlikely]] {
     send_grants();
   }
-  if (fin_queued_ != fin_sent_ && !has_unsent() && queues_.can_send_control()) [[unlikely]] {
+  if (ending_) [[unlikely]] {
+    send_endings();
+  }
+}
+
+void Connection::send_endings() noexcept {
+  if (closing_ && queues_.can_send_control()) {
+    send_control(*std::exchange(closing_, std::nullopt));
+  }
+  if (fin_queued_ != fin_sent_ && (!has_unsent() || protocol_.peer_closing()) && queues_.can_send_control()) {
     fin_sent_ = fin_queued_;
     send_control(fin_sent_ == Fin::shutdown ? Control::shutdown : Control::disconnect);
   }
+  if (fence_ == Fence::queued && fin_queued_ == fin_sent_ &&
+      static_cast<std::int32_t>(ring_.sent() - fence_position_) >= 0 && queues_.can_send_control()) {
+    fence_ = Fence::sent;
+    check(queues_.send_fence(protocol_.peer().table, ring_.sent()));
+  }
+}
+
+void Connection::queue_closing() noexcept {
+  if (protocol_.peer().extended) {
+    closing_ = Control{static_cast<std::uint32_t>(Control::closing) | protocol_.incoming.received()};
+    ending_ = true;
+  }
+}
+
+bool Connection::flush() noexcept {
+  if (!has_written_ || protocol_.peer_closing() ||
+      (confirms_delivery() && is_flushed() && fin_queued_ == fin_sent_)) {
+    return true;
+  }
+  if (fence_ == Fence::none) {
+    fence_ = Fence::queued;
+    fence_position_ = ring_.sent() + ring_.unsent();
+    ending_ = true;
+    if (has_unsent()) {
+      queue_closing();
+    }
+  }
+  return fence_ == Fence::sent && queues_.has_fence_completed();
 }
 
 void Connection::repost() noexcept {

@@ -3,6 +3,7 @@
 #include <array>
 #include <optional>
 #include <span>
+#include <vector>
 
 #include "sockets/protocol.hpp"
 #include "sockets/send_ring.hpp"
@@ -15,7 +16,7 @@ namespace verbena::sockets {
 /// Both rings start small. The large ones come with bulk data, and go again with trim().
 class Connection {
  public:
-  /// What this side has said, or is to say after its data.
+  /// The control message that ends this side's stream, after its data.
   enum class Fin : std::uint8_t { none, shutdown, disconnect };
 
   struct Taken {
@@ -28,7 +29,7 @@ class Connection {
   /// For the connect or the accept.
   [[nodiscard]] ConnectionParameters parameters() const;
   /// The connection is established.
-  void start(const Greeting& peer, bool is_server) noexcept;
+  void start(const Greeting& peer, const Capabilities& capabilities, bool is_server) noexcept;
   /// On iWARP a server sends nothing until it has heard the client (RFC 5044, 7.1.2): siw fails a connect if
   /// it finds bytes behind the Reply.
   [[nodiscard]] bool awaits_client() const noexcept { return awaits_client_; }
@@ -45,7 +46,7 @@ class Connection {
   void transmit() noexcept {
     const ReceiveWindow& incoming = protocol_.incoming;
     if (has_unsent() || queues_.is_repost_due() || incoming.is_grant_due() || incoming.wants_large_ring() ||
-        fin_queued_ != fin_sent_ || discarding_) [[unlikely]] {
+        ending_ || protocol_.peer_closing()) [[unlikely]] {
       transmit_pending();
     }
   }
@@ -56,7 +57,7 @@ class Connection {
     }
   }
 
-  [[nodiscard]] std::size_t unread() const noexcept { return protocol_.incoming.unread(); }
+  [[nodiscard]] std::size_t unread() const noexcept { return protocol_.incoming.unread() + overflow_unread_; }
   /// Copies out unread bytes, as far as they lie together.
   Taken take(std::span<std::byte> buffer) noexcept;
   /// Sends all of `bytes` within their request if it can, and else nothing. transmit() must follow.
@@ -78,9 +79,19 @@ class Connection {
 
   void set_no_delay(bool no_delay) noexcept { no_delay_ = no_delay; }
   /// Drops what is unread, and all that comes.
-  void discard_input() noexcept { discarding_ = true; }
-  void queue_fin(Fin fin) noexcept { fin_queued_ = std::max(fin_queued_, fin); }
-  /// For a connection that is about to be broken off.
+  void discard_input() noexcept { discarding_ = ending_ = true; }
+  [[nodiscard]] bool discards_input() const noexcept { return discarding_; }
+  void queue_fin(Fin fin) noexcept {
+    fin_queued_ = std::max(fin_queued_, fin);
+    ending_ = true;
+  }
+  [[nodiscard]] bool has_queued_fin() const noexcept { return fin_queued_ != Fin::none; }
+  /// Tells a verbena peer that nothing more is read here. That one then makes room for what is unsent.
+  void queue_closing() noexcept;
+  /// For the end of the process: has the peer confirm what was written before the first call, and leaves the
+  /// stream open. Returns whether that is done, or never will be. transmit() must follow.
+  bool flush() noexcept;
+  /// For a connection that is about to be reset.
   void prepare_abort() noexcept;
 
   [[nodiscard]] const Protocol& protocol() const noexcept { return protocol_; }
@@ -91,13 +102,12 @@ class Connection {
   /// Whether the completions show that all that was written has left, or on an adapter has arrived.
   [[nodiscard]] bool is_flushed() const noexcept { return !has_unsent() && queues_.is_data_drained(); }
   [[nodiscard]] bool has_written_nothing() const noexcept { return !has_written_; }
-  /// Whether a completion can come before the peer has the data.
-  [[nodiscard]] bool completes_early() const noexcept { return queues_.is_iwarp(); }
+  [[nodiscard]] bool is_iwarp() const noexcept { return queues_.is_iwarp(); }
+  [[nodiscard]] bool confirms_delivery() const noexcept { return queues_.confirms_delivery(); }
   [[nodiscard]] bool has_sent_disconnect() const noexcept {
     return fin_sent_ == Fin::disconnect && queues_.is_drained();
   }
-  /// Whether a disconnect of the connection stands for "I have all your data". On iWARP a completion does
-  /// not.
+  /// Whether a disconnect of the connection stands for "I have all your data". On iWARP a completion may not.
   [[nodiscard]] bool confirms_by_disconnecting() const noexcept {
     return queues_.is_iwarp() && protocol_.peer().extended;
   }
@@ -108,6 +118,7 @@ class Connection {
   void trim() noexcept;
 
  private:
+  enum class Fence : std::uint8_t { none, queued, sent };
   struct Layout;
   Connection(const ConnectionId& id, const DeviceShare& share, const Options& options, const Layout& layout);
 
@@ -123,6 +134,9 @@ class Connection {
   [[gnu::noinline]] std::size_t enqueue(std::span<const std::byte> bytes) noexcept;
   MemoryRegion try_allocate(std::uint32_t size, Access access) noexcept;
   void grow_receive_ring() noexcept;
+  void move_to_overflow() noexcept;
+  [[gnu::noinline]] std::size_t take_overflow(std::span<std::byte> buffer) noexcept;
+  void send_endings() noexcept;
   void check(Result result) noexcept;
   void send_grants() noexcept;
   void send_data() noexcept;
@@ -141,6 +155,10 @@ class Connection {
   SendRing ring_;
   Fin fin_queued_ = Fin::none;
   Fin fin_sent_ = Fin::none;
+  std::optional<Control> closing_;  // Until it is sent.
+  Fence fence_ = Fence::none;
+  std::uint32_t fence_position_ = 0;  // In the send ring.
+  bool ending_ = false;               // Spares transmit() a look at each of the above, and at discarding_.
   bool no_delay_;
   bool awaits_client_ = false;
   bool has_written_ = false;
@@ -148,6 +166,9 @@ class Connection {
   bool out_of_memory_ = false;  // A large ring could not be had. The small ones do until the next trim().
   Errc failure_ = Errc::none;
   Violation violation_ = nullptr;
+  std::size_t overflow_unread_ = 0;  // At the end of overflow_. They come before those in the receive ring.
+  std::size_t overflow_total_ = 0;
+  std::vector<std::byte> overflow_;
   std::array<WorkCompletion, 16> batch_{};
 };
 

@@ -88,10 +88,10 @@ void Listener::answer(const ConnectionEvent& request) {
   std::shared_ptr<Stream> stream;
   try {
     stream = base::make_owned<Stream>(family_, transports_, options_);
-    stream->answer(request, [self = std::static_pointer_cast<Listener>(shared_from_this())](
-                                const std::shared_ptr<Stream>& answered, bool established) {
-      self->on_outcome(answered, established);
-    });
+    stream->answer(request,
+                   [self = shared<Listener>()](const std::shared_ptr<Stream>& answered, bool established) {
+                     self->on_outcome(answered, established);
+                   });
     ++answered_;
   } catch (...) {
     const Error error = base::current_error(accepting);

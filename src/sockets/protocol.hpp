@@ -28,7 +28,7 @@ class Protocol {
       case Operation::grant:
         return outgoing->on_grant(message.value());
       case Operation::control:
-        return on_control(Control{message.value()});
+        return on_control(message.value());
     }
     return "it sent a message of a kind that is unknown, or was not agreed";
   }
@@ -36,17 +36,29 @@ class Protocol {
   [[nodiscard]] const Greeting& peer() const noexcept { return peer_; }
   /// Whether the peer has ended its stream in good order.
   [[nodiscard]] bool peer_finished() const noexcept { return peer_finished_; }
-  /// Whether it also reads no more.
+  /// Whether it reads no more. Its data may still be coming.
+  [[nodiscard]] bool peer_closing() const noexcept { return peer_closing_; }
+  /// Whether it has sent its last message, too.
   [[nodiscard]] bool peer_closed() const noexcept { return peer_closed_; }
+  /// Whether it has told that data crossed its close.
+  [[nodiscard]] bool peer_missed_data() const noexcept { return peer_missed_data_; }
 
   ReceiveWindow incoming;
   std::optional<SendWindow> outgoing;
 
  private:
-  Violation on_control(Control control) noexcept {
-    switch (control) {
+  Violation on_control(std::uint32_t value) noexcept {
+    const auto count = static_cast<std::uint16_t>(value);
+    switch (Control{value == count ? value : value - count}) {
+      case Control::closing:
+        if (peer_.extended) {
+          peer_closing_ = true;
+          peer_missed_data_ = count != outgoing->sent();
+          outgoing->close();
+        }
+        return nullptr;
       case Control::disconnect:
-        peer_closed_ = true;
+        peer_closing_ = peer_closed_ = true;
         [[fallthrough]];
       case Control::shutdown:
         peer_finished_ = true;
@@ -59,7 +71,9 @@ class Protocol {
 
   Greeting peer_;
   bool peer_finished_ = false;
+  bool peer_closing_ = false;
   bool peer_closed_ = false;
+  bool peer_missed_data_ = false;
 };
 
 }  // namespace verbena::sockets

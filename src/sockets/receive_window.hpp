@@ -37,6 +37,11 @@ class ReceiveWindow {
   [[nodiscard]] Slot first_buffer() const noexcept { return buffers_[0].area.slot(); }
   [[nodiscard]] std::uint16_t credits() const noexcept { return credits_; }
 
+  /// The count of data messages, which wraps.
+  [[nodiscard]] std::uint16_t received() const noexcept { return received_; }
+  /// Whether the peer can send nothing until something is read.
+  [[nodiscard]] bool is_full() const noexcept { return filled_ == offered_ && !can_offer(); }
+
   [[nodiscard]] Violation on_data(std::uint32_t length) noexcept;
   [[nodiscard, gnu::noinline]] Violation on_release() noexcept;
 

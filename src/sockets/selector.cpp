@@ -14,7 +14,7 @@ SelectionKey add_channel(const Selector& selector, const BasicSocket& channel, I
   constexpr std::string_view operation = "add a channel to a selector";
   auto& socket = sockets::Internals::live<sockets::SocketState>(channel, operation);
   return sockets::Internals::live<SelectorState>(selector, operation)
-      .add(socket.shared_from_this(), possible, interests, std::move(attachment));
+      .add(socket.shared(), possible, interests, std::move(attachment));
 }
 
 }  // namespace

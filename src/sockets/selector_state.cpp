@@ -22,6 +22,10 @@ void check_interests(Interest interests, Interest possible, std::string_view ope
   }
 }
 
+std::uint32_t events_of(Interest interests) noexcept {
+  return (has(interests, Interest::read) ? EPOLLIN : 0U) | (has(interests, Interest::write) ? EPOLLOUT : 0U);
+}
+
 Interest interests_of(std::uint32_t events) noexcept {
   constexpr std::uint32_t trouble = EPOLLERR | EPOLLHUP;
   return ((events & (EPOLLIN | trouble)) != 0 ? Interest::read : Interest::none) |
@@ -123,8 +127,18 @@ SelectionKey SelectorState::add(int descriptor, Interest interests, std::any att
       base::make_owned<KeyState>(shared_from_this(), descriptor_interests, std::move(attachment));
   key->descriptor = descriptor;
   key->interests = interests;
+  std::shared_ptr<KeyState> stale;  // Its attachment is destroyed without the lock.
   const Lock lock(mutex_);
   require_open(operation);
+  // epoll has forgotten a descriptor that was closed, and the number may now be another file's.
+  if (const auto old = descriptors_.find(descriptor);
+      old != descriptors_.end() && old->second->interests != Interest::none &&
+      base::control_epoll(epoll_, EPOLL_CTL_MOD, descriptor, events_of(old->second->interests),
+                          {.fd = descriptor}) != 0) {
+    stale = std::move(old->second);
+    stale->cancelled = true;
+    descriptors_.erase(old);
+  }
   if (!descriptors_.emplace(descriptor, key).second) {
     throw Error(Errc::invalid_state, operation, "it is there already", "change the interests of its key");
   }
@@ -143,11 +157,9 @@ void SelectorState::watch_descriptor(const KeyState& key, Interest before, Inter
   if (before == after) {
     return;
   }
-  const std::uint32_t events =
-      (has(after, Interest::read) ? EPOLLIN : 0U) | (has(after, Interest::write) ? EPOLLOUT : 0U);
   const int change =
       before == Interest::none ? EPOLL_CTL_ADD : (after == Interest::none ? EPOLL_CTL_DEL : EPOLL_CTL_MOD);
-  if (base::control_epoll(epoll_, change, key.descriptor, events, {.fd = key.descriptor}) == 0 ||
+  if (base::control_epoll(epoll_, change, key.descriptor, events_of(after), {.fd = key.descriptor}) == 0 ||
       change == EPOLL_CTL_DEL) {
     return;
   }

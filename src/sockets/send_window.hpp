@@ -24,6 +24,11 @@ class SendWindow {
   /// Whether so many credits are spent that the peer is bound to send a grant.
   [[nodiscard]] bool is_short_of_credits() const noexcept { return credits_left() < peer_credits_ / 4; }
 
+  /// The count of data messages, which wraps.
+  [[nodiscard]] std::uint16_t sent() const noexcept { return sent_; }
+  /// Leaves no room() for good.
+  void close() noexcept { withheld_ = UINT16_MAX; }
+
   /// Where the next bytes go.
   [[nodiscard]] const Slot& next() const noexcept { return slots_[current_]; }
   /// Spends a credit on `length` bytes, at most room(), and returns where they go.

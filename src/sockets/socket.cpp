@@ -146,6 +146,11 @@ bool SocketChannel::is_blocking() const noexcept { return ask(*this, &SocketStat
 bool SocketChannel::finish_connect(Timeout timeout) {
   return Inside::live<Stream>(*this, "finish connecting").finish_connect(timeout);
 }
+void SocketChannel::cancel_connect() noexcept {
+  if (auto* stream = Inside::live_or_null<Stream>(*this)) {
+    stream->cancel_connect();
+  }
+}
 
 std::span<const SocketOptionId> BasicServerSocket::supported_options() noexcept {
   return sockets::server_options();

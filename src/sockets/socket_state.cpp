@@ -111,18 +111,18 @@ void SocketState::open_id(std::span<const SocketAddress> local) {
 }
 
 void SocketState::adopt_id(ConnectionId id) {
-  close_id();  // With a new token, events of an earlier id are no longer delivered.
-  service_ = &Service::get();
-  token_ = service_->join(shared_from_this());
+  close_id();  // With a new key, events of an earlier id are no longer delivered.
+  Service::reactor().add(*this);
+  id_context_ = key();
   id_ = std::move(id);
-  id_.set_context(token_);
+  id_.set_context(key());
   local_ = id_.local_address();
 }
 
 void SocketState::close_id() noexcept {
-  if (token_ != 0) {
+  if (id_context_.exchange(0) != 0) {
     std::exchange(id_, {}).close();
-    service_->leave(std::exchange(token_, 0));
+    Service::reactor().remove(*this);
   }
 }
 

@@ -29,15 +29,16 @@ class Watcher {
 };
 
 /// What streams and listeners share: options, the connection id, and the way to selectors. Thread-safe.
-class SocketState : public Service::Member, public std::enable_shared_from_this<SocketState> {
+class SocketState : public Service::Member {
  public:
   /// With no `family`, it takes addresses of both.
   SocketState(std::optional<AddressFamily> family, TransportSet transports, const Options& options)
       : family_(family), transports_(transports), options_(options) {}
-  SocketState(const SocketState&) = delete;
-  SocketState& operator=(const SocketState&) = delete;
-  virtual ~SocketState() = default;
 
+  template <typename State = SocketState>
+  std::shared_ptr<State> shared() {
+    return std::static_pointer_cast<State>(shared_from_this());
+  }
   [[nodiscard]] bool is_inherited() const noexcept { return stamp_.is_inherited(); }
   [[nodiscard]] bool is_open() const noexcept { return open_.load(std::memory_order_relaxed); }
   virtual Result close() noexcept = 0;
@@ -94,8 +95,8 @@ class SocketState : public Service::Member, public std::enable_shared_from_this<
   mutable Mutex mutex_;
   Options options_;
   ConnectionId id_;
-  Service* service_ = nullptr;
-  Service::Token token_ = 0;
+  // key() while there is an id. Ticks read it without the lock.
+  std::atomic<base::Reactor::Key> id_context_ = 0;
   std::optional<SocketAddress> local_;
 
  private:

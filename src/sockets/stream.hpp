@@ -4,6 +4,7 @@
 #include <functional>
 #include <memory>
 #include <optional>
+#include <thread>
 #include <vector>
 
 #include "sockets/buffer_cursor.hpp"
@@ -36,6 +37,7 @@ class Stream final : public SocketState {
   void bind(const Address& address);
   void connect(const Address& address, Timeout timeout);
   bool finish_connect(Timeout timeout);
+  void cancel_connect() noexcept;
   /// Accepts the request of `event`.
   void answer(const ConnectionEvent& event, OutcomeHandler on_outcome);
 
@@ -67,6 +69,14 @@ class Stream final : public SocketState {
     released,
   };
 
+  /// Who waits on the completion queue. It cannot be armed for the service and waited on at once.
+  enum class Waiter : std::uint8_t { nobody, leader, service };
+  /// Why a connection must end, apart from what its messages and completions say.
+  enum class Ending : std::uint8_t { none, link_down, aborted };
+  /// Whether the trim timer is set, and whether anything has happened since.
+  enum class Trim : std::uint8_t { unplanned, idle, active };
+  enum class TimerName : std::uint8_t { tick, trim, first_message, linger };
+
   /// The state of one call's waiting. The clock is read only once there is something to wait for.
   struct Wait {
     Timeout timeout;
@@ -82,11 +92,12 @@ class Stream final : public SocketState {
 
   void on_connection_event(const ConnectionEvent& event) override;
   void on_completion_event() override;
-  bool on_tick() override;
-  void on_timer() override;
+  void on_timer(base::Reactor::Timer timer) override;
+  bool is_ready_for_exit(Deadline began) noexcept override;
 
   // Connecting.
   void try_next_address();
+  [[nodiscard]] Deadline attempt_deadline() const noexcept;
   void continue_connecting(const ConnectionEvent& event);
   void make_connection();
   void fail_to_connect(const Error& error);
@@ -96,7 +107,9 @@ class Stream final : public SocketState {
   [[nodiscard]] bool has_connected() const noexcept {
     return phase_ == Phase::connected || phase_ == Phase::ended;
   }
-  [[nodiscard]] bool can_poll() const noexcept { return phase_ == Phase::connected && !has_leader_; }
+  [[nodiscard]] bool can_poll() const noexcept {
+    return phase_ == Phase::connected && waiter_ != Waiter::leader;
+  }
   [[nodiscard, gnu::noinline]] Errc error_code() const noexcept;
   [[nodiscard, gnu::noinline]] Errc why_unconnected() const noexcept;
   /// What a read that finds nothing, or any write, fails with; Errc::none if it may wait.
@@ -109,37 +122,39 @@ class Stream final : public SocketState {
   std::size_t take(std::span<std::byte> buffer) noexcept;
   /// Waits for something to change. Returns false if the time is up.
   bool await_change(Lock& lock, Wait& wait) noexcept;
+  /// Between the slices of a long call, which has moved `done` bytes: lets other threads in. Returns false if
+  /// the time is up.
+  [[gnu::noinline]] bool yield(Wait& wait, std::size_t done) noexcept;
   void lead(Lock& lock, Timeout timeout) noexcept;
   /// Follows every change: sends what is due, notices the end, and wakes waiters. Returns whether it woke
   /// any.
   bool advance() noexcept;
   void note_polling() noexcept;
   [[gnu::noinline]] void plan_trimming() noexcept;
-  /// Has on_timer() called at `deadline`, or sooner if a silent client must be given up on.
-  void set_timer(Deadline deadline) noexcept;
+  [[gnu::noinline]] void schedule_tick() noexcept;
+  void set_timer(TimerName name, Deadline deadline) noexcept;
 
   // Ending.
   [[nodiscard]] bool is_over() const noexcept;
   [[gnu::noinline]] void end_connection() noexcept;
   void note_why_it_ended();
-  void take_link_down() noexcept;
+  void close_id_in_background() noexcept;
+  void on_id_closed(Result result) noexcept;
   [[nodiscard]] Errc delivery() const noexcept;
-  void begin_closing() noexcept;
+
+  void release() noexcept;
+  void begin_closing(Timeout linger) noexcept;
   void abort() noexcept;
   void finish_closing(Lock& lock) noexcept;
 
   Phase phase_ = Phase::fresh;
-  bool has_leader_ = false;
-  bool armed_ = false;  // Never with a leader: a queue cannot be armed and waited on at once.
+  Waiter waiter_ = Waiter::nobody;
+  Ending ending_ = Ending::none;
+  Trim trim_ = Trim::unplanned;
   bool ticking_ = false;
   std::atomic<bool> polled_ = false;  // Since the last tick. A hint, which the tick reads without the lock.
-  bool idle_ = false;                 // Nothing has happened since the trim timer was set.
-  bool trim_planned_ = false;
-  bool input_shut_ = false;
-  bool output_shut_ = false;
-  bool link_down_ = false;
-  bool breaking_off_ = false;
   bool connect_reported_ = false;
+  std::thread::id leader_;
   Errc close_result_ = Errc::none;
   std::unique_ptr<Connection> connection_;
 

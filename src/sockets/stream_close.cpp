@@ -2,15 +2,10 @@
 
 #include "base/errors.hpp"
 #include "base/logging.hpp"
+#include "base/thread.hpp"
 #include "sockets/stream.hpp"
 
 namespace verbena::sockets {
-namespace {
-
-/// This long after a disconnect, closing a connection id no longer waits for anything.
-constexpr std::chrono::milliseconds time_to_wind_down{300};
-
-}  // namespace
 
 void Stream::shutdown(Shutdown which) {
   constexpr std::string_view operation = "shut a socket down";
@@ -20,21 +15,19 @@ void Stream::shutdown(Shutdown which) {
     throw Error(Errc::not_connected, operation);
   }
   if (which != Shutdown::write) {
-    input_shut_ = true;
     connection_->discard_input();
   }
   if (which != Shutdown::read) {
-    output_shut_ = true;
     connection_->queue_fin(Connection::Fin::shutdown);
   }
-  if (has_leader_) {
+  if (waiter_ == Waiter::leader) {
     connection_->completions().interrupt();
   }
   advance();
 }
 
 bool Stream::is_over() const noexcept {
-  if (link_down_ || breaking_off_ || connection_->has_failed()) [[unlikely]] {
+  if (ending_ != Ending::none || connection_->has_failed()) [[unlikely]] {
     return true;
   }
   const bool confirms = connection_->confirms_by_disconnecting();
@@ -44,23 +37,38 @@ bool Stream::is_over() const noexcept {
   return connection_->has_sent_disconnect() && !confirms;
 }
 
-// Where data can still be on its way, closing the id waits for that, and this may be the service's thread or
-// a call that must not block. So the id is only disconnected, and is closed by a timer or a blocking close().
-void Stream::take_link_down() noexcept {
-  if (connection_->completes_early()) {
-    id_.disconnect();
-    service_->set_timer(token_, Clock::now() + time_to_wind_down);
-  } else {
-    close_id();
+// Unless completions confirm delivery, closing an id waits for the peer. Neither the service, nor a call that
+// must not block, nor one that is bound by the linger time can wait with it.
+void Stream::close_id_in_background() noexcept {
+  try {
+    base::start_thread("verbena-close", [self = shared<Stream>(), id = id_] {
+      const Result result = id.close();
+      const Lock lock(self->mutex_);
+      if (self->id_ == id) {
+        self->on_id_closed(result);
+      }
+    }).detach();
+  } catch (const std::exception&) {
+    on_id_closed(id_.close());
   }
+}
+
+void Stream::on_id_closed(Result result) noexcept {
+  if (close_result_ == Errc::unconfirmed && result.code() != Errc::unconfirmed) {
+    close_result_ = Errc::none;
+  }
+  close_id();
+  release();
+  announce();
 }
 
 void Stream::note_why_it_ended() {
   const std::string operation = "exchange data with " + route_.value().remote.to_string();
   const std::optional<Error> error = connection_->own_error(operation);
-  const bool confirmed = connection_->has_sent_disconnect() && !error && !breaking_off_;
+  const bool aborted = ending_ == Ending::aborted;
+  const bool confirmed = connection_->has_sent_disconnect() && !error && !aborted;
   if (!connection_->protocol().peer_closed() && !confirmed) {
-    error_ = breaking_off_
+    error_ = aborted
                  ? Error(Errc::timed_out, operation, "the linger time ran out before the peer had the data")
                  : error.value_or(Error(Errc::connection_reset, operation,
                                         "the peer went away without closing its socket"));
@@ -68,12 +76,21 @@ void Stream::note_why_it_ended() {
 }
 
 void Stream::end_connection() noexcept {
-  if (has_leader_) {
+  if (waiter_ == Waiter::leader) {
     connection_->completions().interrupt();  // It comes here itself.
     return;
   }
   connection_->drain();
-  take_link_down();
+  // A stock peer on iWARP confirms nothing, which leaves that to the close of the id.
+  const bool id_confirms = !connection_->confirms_delivery() && !connection_->protocol().peer().extended &&
+                           ending_ == Ending::none && connection_->has_sent_disconnect() &&
+                           !connection_->protocol().peer_closed() && !connection_->has_written_nothing();
+  // On iWARP, the close of an id that is aborted may wait for the data that it has left.
+  if (connection_->confirms_delivery() && (ending_ != Ending::aborted || !connection_->is_iwarp())) {
+    close_id();
+  } else if (!id_confirms) {
+    id_.disconnect();
+  }
   connection_->drain();  // With the link down, this is the last.
   phase_ = Phase::ended;
   try {
@@ -83,33 +100,48 @@ void Stream::end_connection() noexcept {
       error_ = base::out_of_memory_error();
     }
   }
-  if (is_open()) {
+  if (!is_open()) {
+    close_result_ = id_confirms ? Errc::unconfirmed : delivery();
+  }
+  if (id_) {
+    close_id_in_background();
+  } else {
+    release();
+  }
+}
+
+/// Whether the peer of an ended connection got all that was written.
+Errc Stream::delivery() const noexcept {
+  const Protocol& protocol = connection_->protocol();
+  if (protocol.peer_closing()) {
+    return connection_->has_unsent() || protocol.peer_missed_data() ? Errc::disconnected : Errc::none;
+  }
+  if (!error_ || connection_->has_written_nothing()) {
+    return Errc::none;
+  }
+  // rdma-core says no more once both sides have shut down.
+  const bool completions_tell =
+      connection_->confirms_delivery() || (!protocol.peer().extended && protocol.peer_finished() &&
+                                           connection_->has_queued_fin() && ending_ != Ending::aborted);
+  return completions_tell && connection_->is_flushed() ? Errc::none : error_code();
+}
+
+/// Frees the buffers, once both the socket and its id are closed.
+void Stream::release() noexcept {
+  if (is_open() || id_) {
     return;
   }
-  close_result_ = delivery();
   if (close_result_ != Errc::none) {
     base::log(LogLevel::warning, "closed a socket before its peer had all data: {}",
-              error_ ? error_->what() : "the peer had closed");
+              error_ ? std::string_view(error_->what()) : to_string(close_result_));
   }
   connection_.reset();
   phase_ = Phase::released;
 }
 
-/// Whether the peer of an ended connection got all that was written.
-Errc Stream::delivery() const noexcept {
-  if (connection_->protocol().peer_closed()) {
-    return connection_->has_unsent() ? Errc::disconnected : Errc::none;
-  }
-  if (!error_ || connection_->has_written_nothing()) {
-    return Errc::none;
-  }
-  // rdma-core says no more once both sides have shut down, and it cannot confirm anything on iWARP.
-  const bool completions_tell = !connection_->confirms_by_disconnecting() ||
-                                (connection_->protocol().peer_finished() && output_shut_ && !breaking_off_);
-  return completions_tell && connection_->is_flushed() ? Errc::none : error_code();
-}
-
-void Stream::begin_closing() noexcept {
+void Stream::begin_closing(Timeout linger) noexcept {
+  deadline_ = linger.deadline();
+  drive();  // What has arrived by now did not cross the close.
   mark_closed();
   if (phase_ != Phase::connected) {
     if (phase_ == Phase::ended) {
@@ -117,18 +149,24 @@ void Stream::begin_closing() noexcept {
     } else {
       close_id();
     }
-    connection_.reset();
-    phase_ = Phase::released;
+    release();
     return;
   }
   // The peer may be closing too, and waiting for room for its own data.
   connection_->discard_input();
   connection_->completions().interrupt();
+  if (linger.is_zero()) {
+    abort();
+    return;
+  }
+  connection_->queue_closing();
+  connection_->queue_fin(Connection::Fin::disconnect);
+  advance();
 }
 
 void Stream::abort() noexcept {
   if (phase_ == Phase::connected) {
-    breaking_off_ = true;
+    ending_ = Ending::aborted;
     connection_->prepare_abort();
     advance();
   }
@@ -137,24 +175,18 @@ void Stream::abort() noexcept {
 Result Stream::close() noexcept {
   Lock lock(mutex_);
   if (is_open()) {
-    begin_closing();
-    const Timeout linger = options_[socket_option::linger];
-    deadline_ = linger.deadline();
-    if (linger.is_zero()) {
-      abort();
-    } else if (phase_ == Phase::connected) {
-      connection_->queue_fin(Connection::Fin::disconnect);
-      advance();
-    }
+    begin_closing(options_[socket_option::linger]);
   }
-  if (!is_blocking()) {
-    if (phase_ == Phase::connected) {
-      set_timer(deadline_);
-      hand_to_service();
-    }
-    return close_result_;
+  const bool blocking = is_blocking();
+  if (blocking) {
+    finish_closing(lock);
+  } else if (phase_ == Phase::connected) {
+    set_timer(TimerName::linger, deadline_);
+    hand_to_service();
   }
-  finish_closing(lock);
+  if (close_result_ == Errc::unconfirmed && id_) {
+    return blocking ? Errc::timed_out : Errc::none;
+  }
   return close_result_;
 }
 
@@ -165,20 +197,35 @@ void Stream::finish_closing(Lock& lock) noexcept {
   while (phase_ == Phase::connected) {
     sleep_until(lock, Deadline::max());  // For the leader, which has been interrupted.
   }
-  // Without the lock, since the service would wait at it, and all other sockets behind the service.
-  const ConnectionId id = id_;
-  lock.unlock();
-  id.close();
-  lock.lock();
-  close_id();
+  while (phase_ == Phase::ended && sleep_until(lock, deadline_)) {
+  }
 }
 
 void Stream::reset() noexcept {
   const Lock lock(mutex_);
   if (is_open()) {
-    begin_closing();
-    abort();
+    begin_closing(Clock::duration::zero());
   }
+}
+
+// An open socket stays open, since other threads may be in its calls and would not expect them to fail.
+bool Stream::is_ready_for_exit(Deadline began) noexcept {
+  // If a signal handler has called exit(), the call that it interrupted never lets go of the lock or the
+  // queue.
+  const Lock lock(mutex_, std::chrono::seconds(1));
+  if (!lock || (waiter_ == Waiter::leader && leader_ == std::this_thread::get_id())) {
+    return true;
+  }
+  drive();
+  if (!is_open()) {
+    return phase_ == Phase::released || Clock::now() >= deadline_;
+  }
+  if (phase_ != Phase::connected || connection_->flush()) {
+    return true;
+  }
+  advance();
+  return std::chrono::floor<std::chrono::milliseconds>(Clock::now() - began) >=
+         options_[socket_option::linger];
 }
 
 }  // namespace verbena::sockets

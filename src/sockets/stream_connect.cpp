@@ -7,6 +7,9 @@
 
 namespace verbena::sockets {
 
+/// How long a server waits for the client to speak first. rdma-core's is silent until its first call.
+constexpr std::chrono::milliseconds first_message_timeout{500};
+
 std::span<const SocketOptionId> Stream::supported_options() const noexcept { return client_options(); }
 
 Progress Stream::progress() const noexcept {
@@ -54,7 +57,7 @@ void Stream::connect(const Address& address, Timeout timeout) {
 }
 
 void Stream::try_next_address() {
-  if (phase_ != Phase::bound) {
+  if (phase_ != Phase::bound || !id_) {
     close_id();
     connection_.reset();
     open_id(source_);
@@ -62,7 +65,36 @@ void Stream::try_next_address() {
   phase_ = Phase::connecting;
   const SocketAddress destination = untried_.back();
   untried_.pop_back();
-  id_.resolve_address(destination, deadline_);
+  id_.resolve_address(destination, attempt_deadline());
+}
+
+/// Each address gets an equal share of the time left, so that a silent one cannot use it all up.
+Deadline Stream::attempt_deadline() const noexcept {
+  const Deadline now = Clock::now();
+  if (untried_.empty() || deadline_ <= now) {
+    return deadline_;
+  }
+  return now +
+         std::min<Clock::duration>((deadline_ - now) / (std::ssize(untried_) + 1), default_connect_timeout);
+}
+
+void Stream::cancel_connect() noexcept {
+  const Lock lock(mutex_);
+  if (!is_open() || phase_ < Phase::connecting || connect_reported_ || waiter_ == Waiter::leader ||
+      (connection_ && !connection_->has_written_nothing())) {
+    return;
+  }
+  close_id();
+  connection_.reset();
+  phase_ = source_.empty() ? Phase::fresh : Phase::bound;
+  waiter_ = Waiter::nobody;
+  ending_ = Ending::none;
+  trim_ = Trim::unplanned;
+  ticking_ = false;
+  error_.reset();
+  route_.reset();
+  local_ = source_.empty() ? std::nullopt : std::optional(source_.front());
+  announce();
 }
 
 bool Stream::finish_connect(Timeout timeout) {
@@ -85,6 +117,9 @@ bool Stream::await_connection(Lock& lock, Deadline deadline) {
   if (phase_ == Phase::failed) {
     throw Error(error_.value());
   }
+  if (!has_connected()) {
+    throw Error(Errc::not_connected, connect_operation_, "the attempt was cancelled");
+  }
   return connect_reported_ = true;
 }
 
@@ -100,7 +135,7 @@ void Stream::answer(const ConnectionEvent& event, OutcomeHandler on_outcome) {
 }
 
 void Stream::make_connection() {
-  connection_ = std::make_unique<Connection>(id_, service_->share_for(id_.device()), options_);
+  connection_ = std::make_unique<Connection>(id_, Service::get().share_for(id_.device()), options_);
 }
 
 void Stream::on_connection_event(const ConnectionEvent& event) {
@@ -117,7 +152,7 @@ void Stream::on_connection_event(const ConnectionEvent& event) {
   } else if (phase_ == Phase::connected &&
              (event.type == EventType::disconnected || event.type == EventType::queue_pair_error ||
               event.type == EventType::device_removed)) {
-    link_down_ = true;
+    ending_ = std::max(ending_, Ending::link_down);
     connection_->completions().interrupt();
     advance();
   }
@@ -125,7 +160,7 @@ void Stream::on_connection_event(const ConnectionEvent& event) {
     const OutcomeHandler on_outcome = std::exchange(on_outcome_, nullptr);
     const bool established = has_connected();
     lock.unlock();
-    on_outcome(std::static_pointer_cast<Stream>(shared_from_this()), established);
+    on_outcome(shared<Stream>(), established);
   }
 }
 
@@ -136,12 +171,14 @@ void Stream::continue_connecting(const ConnectionEvent& event) {
       return;
     case EventType::route_resolved:
       make_connection();
-      id_.connect(deadline_, connection_->parameters());
+      id_.connect(attempt_deadline(), connection_->parameters());
       return;
     case EventType::established:
       connection_->start(client_greeting_ ? *client_greeting_ : Greeting::decode(event.private_data.bytes()),
-                         client_greeting_.has_value());
-      set_timer(Deadline::max());
+                         id_.capabilities(), client_greeting_.has_value());
+      if (connection_->awaits_client()) {
+        set_timer(TimerName::first_message, Clock::now() + first_message_timeout);
+      }
       local_ = id_.local_address();
       route_ = {id_.remote_address().value(), id_.transport().value(), id_.transport_reason()};
       phase_ = Phase::connected;

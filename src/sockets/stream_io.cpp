@@ -9,8 +9,8 @@ namespace {
 
 /// How long a connection is idle before it gives its large rings back.
 constexpr std::chrono::milliseconds idle_before_trimming{500};
-/// How long a server waits for the client to speak first. rdma-core's is silent until its first call.
-constexpr std::chrono::milliseconds first_message_timeout{500};
+/// A connection is left to the service once a whole tick has passed in which nobody polled it.
+constexpr std::chrono::milliseconds tick_interval{2};
 
 }  // namespace
 
@@ -27,7 +27,7 @@ Errc Stream::read_error() const noexcept {
   if (!is_open() || !has_connected()) [[unlikely]] {
     return why_unconnected();
   }
-  if (input_shut_ || connection_->protocol().peer_finished()) [[unlikely]] {
+  if (connection_->discards_input() || connection_->protocol().peer_finished()) [[unlikely]] {
     return Errc::disconnected;
   }
   return phase_ == Phase::ended ? error_code() : Errc::none;
@@ -37,10 +37,10 @@ Errc Stream::write_error() const noexcept {
   if (!is_open() || !has_connected()) [[unlikely]] {
     return why_unconnected();
   }
-  if (output_shut_) [[unlikely]] {
+  if (connection_->has_queued_fin()) [[unlikely]] {
     return Errc::closed;
   }
-  if (connection_->protocol().peer_closed()) [[unlikely]] {
+  if (connection_->protocol().peer_closing()) [[unlikely]] {
     return Errc::disconnected;
   }
   return phase_ == Phase::ended ? error_code() : Errc::none;
@@ -72,20 +72,26 @@ IoResult Stream::read_into(BufferCursor<std::byte> rest, Timeout timeout, Amount
   Wait wait{blocking ? timeout : Clock::duration::zero()};
   Lock lock(mutex_);
   while (is_open() && has_connected()) {
-    if (connection_->unread() != 0 && !input_shut_) {
+    if (connection_->unread() != 0 && !connection_->discards_input()) {
       rest.feed([&](std::span<std::byte> buffer) { return take(buffer); });
     }
-    if (rest.empty() || (amount == Amount::some && rest.done() != 0)) {
+    if (rest.empty()) {
       return {Errc::none, rest.done()};
     }
-    if (read_error() != Errc::none) {
+    if (rest.next_slice()) [[unlikely]] {
+      if (!yield(wait, rest.done())) {
+        return {amount == Amount::all ? Errc::timed_out : Errc::none, rest.done()};
+      }
+      continue;
+    }
+    if ((amount == Amount::some && rest.done() != 0) || read_error() != Errc::none) {
       break;
     }
     if (!await_change(lock, wait)) {
       return {blocking || amount == Amount::all ? Errc::timed_out : Errc::none, rest.done()};
     }
   }
-  return {read_error(), rest.done()};
+  return {amount == Amount::some && rest.done() != 0 ? Errc::none : read_error(), rest.done()};
 }
 
 IoResult Stream::write(std::span<const std::byte> bytes, Timeout timeout, Amount amount) noexcept {
@@ -124,7 +130,10 @@ IoResult Stream::write_from(Lock& lock, BufferCursor<const std::byte> rest, Time
     if (rest.empty() || (amount == Amount::some && rest.done() != 0)) {
       return {Errc::none, rest.done()};
     }
-    if (write_error() == Errc::none && connection_->space() == 0 && !await_change(lock, wait)) {
+    const bool in_time = rest.next_slice() ? yield(wait, rest.done())
+                                           : write_error() != Errc::none || connection_->space() != 0 ||
+                                                 await_change(lock, wait);
+    if (!in_time) {
       return {blocking || amount == Amount::all ? Errc::timed_out : Errc::none, rest.done()};
     }
   }
@@ -133,7 +142,7 @@ IoResult Stream::write_from(Lock& lock, BufferCursor<const std::byte> rest, Time
 std::size_t Stream::available() noexcept {
   const Lock lock(mutex_);
   drive();
-  return is_open() && has_connected() && !input_shut_ ? connection_->unread() : 0;
+  return is_open() && has_connected() && !connection_->discards_input() ? connection_->unread() : 0;
 }
 
 Interest Stream::readiness() const noexcept {
@@ -172,7 +181,7 @@ bool Stream::await_change(Lock& lock, Wait& wait) noexcept {
   if (!first && deadline != Deadline::max() && Clock::now() >= deadline) {
     return false;
   }
-  if (can_poll() && !armed_) [[likely]] {
+  if (phase_ == Phase::connected && waiter_ == Waiter::nobody) [[likely]] {
     lead(lock, deadline);
     return true;
   }
@@ -183,6 +192,18 @@ bool Stream::await_change(Lock& lock, Wait& wait) noexcept {
   return sleep_until(lock, deadline);
 }
 
+bool Stream::yield(Wait& wait, std::size_t done) noexcept {
+  const bool never_waits = wait.timeout.is_zero();
+  if (!never_waits) {
+    wait.timeout = wait.timeout.deadline();
+  }
+  mutex_.yield();
+  // A call that does not wait moves what the buffers hold, and does not race a peer that keeps up.
+  const int buffers =
+      options_[socket_option::send_buffer_size] + options_[socket_option::receive_buffer_size];
+  return never_waits ? done <= static_cast<std::size_t>(buffers) : Clock::now() < wait.timeout.deadline();
+}
+
 void Stream::lead(Lock& lock, Timeout timeout) noexcept {
   Connection& connection = *connection_;  // It is not released while there is a leader.
   connection.repost_early();
@@ -190,11 +211,12 @@ void Stream::lead(Lock& lock, Timeout timeout) noexcept {
     advance();
     return;
   }
-  has_leader_ = true;
+  waiter_ = Waiter::leader;
+  leader_ = std::this_thread::get_id();
   lock.unlock();
   const PollResult polled = connection.completions().wait(connection.batch(), timeout);
   lock.lock();
-  has_leader_ = false;
+  waiter_ = Waiter::nobody;
   note_polling();
   connection.apply(polled);
   advance();
@@ -210,12 +232,12 @@ void Stream::drive() noexcept {
 }
 
 bool Stream::advance() noexcept {
-  idle_ = false;
+  trim_ = trim_ == Trim::idle ? Trim::active : trim_;
   if (phase_ == Phase::connected) [[likely]] {
     connection_->transmit();
     if (is_over()) [[unlikely]] {
       end_connection();
-    } else if (!ticking_ && !trim_planned_) [[unlikely]] {
+    } else if (!ticking_ && trim_ == Trim::unplanned) [[unlikely]] {
       plan_trimming();
     }
   }
@@ -224,17 +246,19 @@ bool Stream::advance() noexcept {
 
 void Stream::note_polling() noexcept {
   polled_.store(true, std::memory_order_relaxed);
-  if (!ticking_ && !armed_) [[unlikely]] {
+  if (!ticking_ && waiter_ != Waiter::service) [[unlikely]] {
     ticking_ = true;
-    service_->start_ticks(token_);
+    schedule_tick();
   }
 }
 
 void Stream::hand_to_service() noexcept {
-  if (can_poll() && !armed_) {
-    armed_ = true;
+  if (phase_ == Phase::connected && waiter_ == Waiter::nobody) {
+    waiter_ = Waiter::service;
     polled_.store(false, std::memory_order_relaxed);
-    link_down_ = link_down_ || !connection_->completions().request_notify();
+    if (!connection_->completions().request_notify()) {
+      ending_ = std::max(ending_, Ending::link_down);
+    }
     connection_->drain();
     advance();
   }
@@ -242,10 +266,10 @@ void Stream::hand_to_service() noexcept {
 
 void Stream::on_completion_event() {
   const Lock lock(mutex_);
-  armed_ = false;
   if (!can_poll()) {
     return;
   }
+  waiter_ = Waiter::nobody;
   connection_->drain();
   const bool woke = advance();
   // If a call is about to take over, arming again would put this thread in its way. But a selector that is
@@ -257,54 +281,52 @@ void Stream::on_completion_event() {
   }
 }
 
-bool Stream::on_tick() {
-  // A busy connection never meets this thread at its lock.
-  if (polled_.exchange(false, std::memory_order_relaxed)) {
-    return true;
-  }
-  const Lock lock(mutex_);
-  ticking_ = false;  // A leader that is asleep starts the ticks again when it wakes.
-  hand_to_service();
-  plan_trimming();
-  return false;
-}
-
 void Stream::plan_trimming() noexcept {
-  if (!trim_planned_ && is_open() && phase_ == Phase::connected && connection_->can_trim()) {
-    trim_planned_ = true;
-    idle_ = true;
-    set_timer(Clock::now() + idle_before_trimming);
+  if (trim_ == Trim::unplanned && is_open() && phase_ == Phase::connected && connection_->can_trim()) {
+    trim_ = Trim::idle;
+    set_timer(TimerName::trim, Clock::now() + idle_before_trimming);
   }
 }
 
-void Stream::set_timer(Deadline deadline) noexcept {
-  if (connection_->awaits_client()) {
-    deadline = std::min(deadline, Clock::now() + first_message_timeout);
-  }
-  service_->set_timer(token_, deadline);
+// All sockets tick at the same instants, so that the service wakes once for them.
+void Stream::schedule_tick() noexcept {
+  const Deadline now = Clock::now();
+  set_timer(TimerName::tick, now - now.time_since_epoch() % tick_interval + tick_interval);
 }
 
-void Stream::on_timer() {
+void Stream::set_timer(TimerName name, Deadline deadline) noexcept {
+  Service::reactor().set_timer(id_context_, name, deadline);
+}
+
+void Stream::on_timer(base::Reactor::Timer timer) {
+  // A busy connection never meets this thread at its lock.
+  if (timer == TimerName::tick && polled_.exchange(false, std::memory_order_relaxed)) {
+    schedule_tick();
+    return;
+  }
   const Lock lock(mutex_);
-  if (phase_ == Phase::connected && connection_->awaits_client()) {
-    connection_->stop_awaiting_client();
-    advance();
-  }
   if (phase_ != Phase::connected) {
-    close_id();  // end_connection() left it open.
     return;
   }
-  if (!is_open()) {
-    if (Clock::now() >= deadline_) {
+  switch (TimerName{timer.index}) {
+    case TimerName::tick:
+      ticking_ = false;  // A leader that is asleep starts the ticks again when it wakes.
+      hand_to_service();
+      break;
+    case TimerName::trim:
+      if (std::exchange(trim_, Trim::unplanned) == Trim::idle && is_open()) {
+        connection_->trim();
+      }
+      break;
+    case TimerName::first_message:
+      if (connection_->awaits_client()) {
+        connection_->stop_awaiting_client();
+        advance();
+      }
+      break;
+    case TimerName::linger:
       abort();
-    } else {
-      set_timer(deadline_);
-    }
-    return;
-  }
-  trim_planned_ = false;
-  if (idle_) {
-    connection_->trim();
+      break;
   }
   plan_trimming();
 }

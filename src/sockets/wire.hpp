@@ -30,8 +30,9 @@ struct Greeting {
   static constexpr std::size_t encoded_size = 40;
 
   bool big_endian = false;
-  /// The peer is verbena: it takes Control::release, and data whose bytes were placed ahead of the message.
-  /// On iWARP it answers Control::disconnect by disconnecting. The flag is one that rdma-core ignores.
+  /// The peer is verbena: it takes the extended controls, and data whose bytes were placed ahead of the
+  /// message. On iWARP it answers Control::disconnect by disconnecting. The flag is one that rdma-core
+  /// ignores.
   bool extended = false;
   std::uint16_t credits = 0;
   Slot table{};  // Its length counts slots.
@@ -53,6 +54,9 @@ enum class Control : std::uint32_t {
   disconnect = 0,
   shutdown = 2,
   release = 0x100,  // Extended: the sender gives the rest of its current buffer back.
+  // Extended, and ahead of any data that waits: the sender reads no more, and has at most its send buffer
+  // left to send. The low 16 bits count the data messages that it has received. Release 0.1.0 ignores it.
+  closing = 0x10000,
 };
 
 /// An immediate, or on iWARP a send of four bytes.

@@ -5,7 +5,6 @@
 #include <vector>
 
 #include "base/errors.hpp"
-#include "verbs/try_write.hpp"
 
 namespace verbena::sockets {
 namespace {
@@ -91,13 +90,14 @@ void WorkQueues::prepare_methods() {
   receive_ = queue_pair_.prepare_post_receive(std::vector(repost_batch, take_message));
 }
 
-void WorkQueues::allow_placing() noexcept {
-  peer_may_place_ = true;
-  places_ = !iwarp_ && verbs::try_write(queue_pair_, {}, 0, 0);
+void WorkQueues::start(const Greeting& peer, const Capabilities& capabilities) noexcept {
+  peer_may_place_ = peer.extended;
+  places_ = peer.extended && !iwarp_ && capabilities.direct_write;
+  confirms_delivery_ = capabilities.confirms_delivery;
 }
 
 bool WorkQueues::try_place(std::span<const std::byte> bytes, const Slot& target) const noexcept {
-  return verbs::try_write(queue_pair_, bytes, target.address, target.key);
+  return queue_pair_.try_write(bytes, {target.address, target.key, target.length});
 }
 
 Result WorkQueues::send(std::span<const std::byte> payload, std::uint32_t key, const Slot& target,
@@ -139,6 +139,14 @@ Result WorkQueues::send_behind_write(Message message, SendFlags flags, std::uint
   second.set_flags(SendFlags::inlined | flags);
   second.set_id(id);
   return (has_payload ? send_.execute() : send_.execute(1, 1)).code();
+}
+
+Result WorkQueues::send_fence(const Slot& target, std::uint32_t tag) noexcept {
+  fence_end_ = signaled_ = ++posted_;
+  const RemoteBuffer nothing{target.address, target.key, 0};
+  const SendRequest request = confirms_delivery_ ? write({}, nothing) : read({}, nothing);
+  return queue_pair_.post_send(request.with_id((std::uint64_t{posted_} << count_shift) | tag).signaled())
+      .code();
 }
 
 std::uint32_t WorkQueues::on_sent(const WorkCompletion& completion) noexcept {

@@ -15,8 +15,8 @@ struct DeviceShare {
   CompletionChannel channel;
 };
 
-/// Carries rsocket messages over a queue pair: as the immediates of writes or, on iWARP, as sends of their
-/// own. It keeps count of both queues. Not thread-safe.
+/// A connection's send and receive queue, and the count of both. An rsocket message is the immediate of a
+/// write or, on iWARP, a send of its own. Not thread-safe.
 class WorkQueues {
  public:
   /// What a receive brought. The message counts only if there is no violation.
@@ -44,12 +44,13 @@ class WorkQueues {
   /// Whether all that was sent is known to have completed.
   [[nodiscard]] bool is_drained() const noexcept { return posted_ == completed_; }
   /// The same, of the data messages alone.
-  [[nodiscard]] bool is_data_drained() const noexcept {
-    return data_end_ - completed_ - 1 >= posted_ - completed_;
-  }
+  [[nodiscard]] bool is_data_drained() const noexcept { return has_completed(data_end_); }
+  /// Whether a completion means that the peer has the message.
+  [[nodiscard]] bool confirms_delivery() const noexcept { return confirms_delivery_; }
 
-  /// The peer is verbena, so the bytes of a data message may be placed ahead of it, in both directions.
-  void allow_placing() noexcept;
+  /// The connection is established. Between verbena peers, the bytes of a data message may be placed ahead of
+  /// it.
+  void start(const Greeting& peer, const Capabilities& capabilities) noexcept;
   /// Whether try_place() can ever succeed.
   [[nodiscard]] bool can_place() const noexcept { return places_; }
   /// Copies `bytes` to `target` now, if the connection can. A data message with no payload must follow.
@@ -59,6 +60,9 @@ class WorkQueues {
   /// inline needs no `key`. If it is `signaled`, and now and then if not, `tag` is reported on completion.
   Result send(std::span<const std::byte> payload, std::uint32_t key, const Slot& target, Message message,
               bool signaled, std::uint32_t tag) noexcept;
+  /// Posts an empty request that completes only once the peer has all that came before it.
+  Result send_fence(const Slot& target, std::uint32_t tag) noexcept;
+  [[nodiscard]] bool has_fence_completed() const noexcept { return has_completed(fence_end_); }
   /// Accounts for a successful send, and returns its tag.
   std::uint32_t on_sent(const WorkCompletion& completion) noexcept;
   /// Accounts for a successful receive.
@@ -78,6 +82,9 @@ class WorkQueues {
 
   static std::uint32_t credits_for(const ConnectionId& id, const Options& options);
   [[nodiscard]] std::uint32_t free_slots() const noexcept { return send_slots_ - (posted_ - completed_); }
+  [[nodiscard]] bool has_completed(std::uint32_t count) const noexcept {
+    return count - completed_ - 1 >= posted_ - completed_;
+  }
   void prepare_methods();
   [[gnu::noinline]] Result send_behind_write(Message message, SendFlags flags, std::uint64_t id,
                                              bool has_payload) noexcept;
@@ -85,6 +92,7 @@ class WorkQueues {
   bool iwarp_;
   bool peer_may_place_ = false;
   bool places_ = false;
+  bool confirms_delivery_ = false;
   std::uint16_t credits_;
   std::uint32_t send_slots_;
   std::uint32_t receive_slots_;
@@ -94,6 +102,7 @@ class WorkQueues {
   std::uint32_t signaled_ = 0;
   std::uint32_t completed_ = 0;
   std::uint32_t data_end_ = 0;  // Through the latest data message.
+  std::uint32_t fence_end_ = 0;
   std::uint32_t unposted_;
   std::uint32_t next_receive_ = 0;
   Area inbox_;

@@ -5,7 +5,6 @@
 #include "provider/internals.hpp"
 #include "verbs/checks.hpp"
 #include "verbs/posting.hpp"
-#include "verbs/try_write.hpp"
 
 namespace verbena {
 
@@ -59,10 +58,10 @@ PostResult QueuePair::post_receive(Chain<ReceiveRequest> requests) const noexcep
   return verbs::post_once(object_or_null(), requests);
 }
 
-bool verbs::try_write(const QueuePair& queue_pair, std::span<const std::byte> bytes, std::uint64_t address,
-                      std::uint32_t key) noexcept {
-  auto* queue = Internals::live_or_null(queue_pair);
-  return queue != nullptr && queue->try_write(bytes, address, key);
+bool QueuePair::try_write(std::span<const std::byte> bytes, const RemoteBuffer& target) const noexcept {
+  auto* queue = Internals::live_or_null(*this);
+  return queue != nullptr && bytes.size() <= target.length &&
+         queue->try_write(bytes, target.address, target.key);
 }
 
 PostSendMethod QueuePair::prepare_post_send(Chain<SendRequest> requests) const {

@@ -28,7 +28,7 @@ src/verbs/                       fmt/|base/|verbena/(base|detail|verbs)/|$seam|$
 src/cm/                          fmt/|base/|$public|$seam|$entry_points|verbs/|cm/
 src/endpoints/                   fmt/|base/|$public|verbena/endpoints/|endpoints/
 src/messages/                    fmt/|base/|$public|verbena/(endpoints|messages)/|messages/
-src/sockets/                     fmt/|base/|$public|verbena/(endpoints|sockets)/|sockets/|verbs/try_write.hpp
+src/sockets/                     fmt/|base/|$public|verbena/(endpoints|sockets)/|sockets/
 cli/                             $api|fmt/|CLI/|nlohmann/|isa-l|$within_cli
 examples/                        $api|asio|[^/]+$
 EOF

@@ -1,5 +1,6 @@
 #include <fcntl.h>
 #include <sys/epoll.h>
+#include <sys/eventfd.h>
 #include <sys/timerfd.h>
 #include <unistd.h>
 
@@ -254,6 +255,22 @@ TEST_P(Selecting, ItsDescriptorWorksInTheCallersEpoll) {
   const itimerspec soon{.it_interval = {}, .it_value = {.tv_sec = 0, .tv_nsec = 1}};
   ASSERT_EQ(::timerfd_settime(timer.number, 0, &soon, nullptr), 0);
   EXPECT_EQ(reported(patience), timer.number);
+}
+
+TEST(Selectors, ADescriptorThatWasClosedUncancelledFreesItsNumber) {
+  Selector selector = open_selector();
+  const int number = ::eventfd(0, EFD_CLOEXEC);
+  const SelectionKey stale = selector.add(number, Interest::read);
+  const int other = ::eventfd(1, EFD_CLOEXEC);
+  ASSERT_EQ(::dup2(other, number), number);
+  const SelectionKey key = selector.add(number, Interest::read);
+  EXPECT_FALSE(stale.is_valid());
+  stale.cancel();
+  EXPECT_EQ(selector.select(patience).size(), 1U);
+  EXPECT_TRUE(key.is_ready(Interest::read));
+  EXPECT_ERROR(selector.add(number, Interest::read), Errc::invalid_state);
+  ::close(number);
+  ::close(other);
 }
 
 }  // namespace

@@ -159,7 +159,7 @@ struct AsioChannel {
 };
 
 /// Calls `attempt(channel, values...)` until it returns an outcome, and waits for `interest` in between. Then
-/// completes with that outcome and the values.
+/// completes with that outcome and the values. An attempt that leaves work under way has an `undo(channel)`.
 template <typename Channel, typename Attempt, typename... Values>
 class RetryOperation {
  public:
@@ -196,6 +196,11 @@ class RetryOperation {
         outcome = attempt_(state->channel, values...);
       } catch (const Error& error) {
         outcome = error.code();
+      }
+    }
+    if constexpr (requires { attempt_.undo(state->channel); }) {
+      if (outcome == std::error_code(asio::error::operation_aborted)) {
+        attempt_.undo(state->channel);
       }
     }
     if (outcome) {

@@ -16,8 +16,8 @@ namespace verbena {
 /// `asio::ssl::stream` work over it. It moves, and its destructor closes it. As with Asio's own sockets, use
 /// one from one strand at a time, and destroy it before its execution context.
 ///
-/// Operations take any completion token, and can be cancelled one by one. Their errors are
-/// `asio::error::eof`, `broken_pipe` and `operation_aborted`, or else an Errc.
+/// Operations take any completion token, and can be cancelled one by one, which leaves no effect. Their
+/// errors are `asio::error::eof`, `broken_pipe` and `operation_aborted`, or else an Errc.
 class AsioSocket : public detail::AsioChannelOwner<SocketChannel> {
  public:
   /// For `asio::ssl::stream`.
@@ -38,16 +38,12 @@ class AsioSocket : public detail::AsioChannelOwner<SocketChannel> {
   /// This object.
   [[nodiscard]] const lowest_layer_type& lowest_layer() const noexcept { return *this; }
 
-  /// Connects, and completes with `void(std::error_code)`. Looking a name up blocks the executor.
+  /// Connects, and completes with `void(std::error_code)`. Looking a name up blocks the executor. If it is
+  /// cancelled, the socket can connect again.
   template <typename Token>
   auto async_connect(Address address, Timeout timeout, Token&& token) {
-    auto attempt = [address = std::move(address), timeout, begun = false](SocketChannel& socket) mutable {
-      if (!std::exchange(begun, true)) {
-        socket.connect(address, timeout);
-      }
-      return socket.finish_connect() ? Outcome(std::error_code()) : std::nullopt;
-    };
-    return retry<>(Interest::connect, std::move(attempt), std::forward<Token>(token));
+    return retry<>(Interest::connect, ConnectAttempt{std::move(address), timeout},
+                   std::forward<Token>(token));
   }
 
   /// Reads at least one byte, and completes with `void(std::error_code, std::size_t)`.
@@ -75,6 +71,25 @@ class AsioSocket : public detail::AsioChannelOwner<SocketChannel> {
  private:
   using Outcome = std::optional<std::error_code>;
   static constexpr std::size_t most_buffers = 16;
+
+  struct ConnectAttempt {
+    Outcome operator()(SocketChannel& socket) {
+      if (!begun) {
+        socket.connect(address, timeout);
+        begun = true;
+      }
+      return socket.finish_connect() ? Outcome(std::error_code()) : std::nullopt;
+    }
+    void undo(SocketChannel& socket) const noexcept {
+      if (begun) {
+        socket.cancel_connect();
+      }
+    }
+
+    Address address;
+    Timeout timeout;
+    bool begun = false;
+  };
 
   template <typename Byte, typename Buffers>
   static std::array<std::span<Byte>, most_buffers> spans_of(const Buffers& buffers) {

@@ -49,10 +49,10 @@ class VERBENA_API BasicSocket {
 
   /// Closes it, and makes every blocked call fail with Errc::closed. Idempotent.
   ///
-  /// A connection first waits until the peer has all that was written, so the process may exit right after.
-  /// If socket_option::linger runs out, the connection is reset and the result is Errc::timed_out. If the
-  /// peer went before it had everything, the result says how. A non-blocking channel returns at once and
-  /// finishes in the background.
+  /// A connection waits until the peer has all that was written. If socket_option::linger runs out, the
+  /// connection is reset and the result is Errc::timed_out. If the peer went before it had everything, the
+  /// result says how, and Errc::unconfirmed if that is not known. A non-blocking channel returns at once and
+  /// finishes in the background, for which a normal exit of the process waits.
   CloseResult close() noexcept;
 
  protected:

@@ -81,9 +81,9 @@ class VERBENA_API Selector {
   SelectionKey add(SocketChannel& channel, Interest interests, std::any attachment = {});
   /// Adds a listening channel, for accept. Throws as the other does.
   SelectionKey add(ServerSocketChannel& channel, Interest interests, std::any attachment = {});
-  /// Adds a descriptor, which stays the caller's, for read or write. Cancel the key before closing it. Throws
-  /// Errc::closed, Errc::invalid_argument for another interest or a descriptor that epoll does not take, or
-  /// Errc::invalid_state if it is here already.
+  /// Adds a descriptor, which stays the caller's, for read or write. Its key lasts until it is cancelled, or
+  /// the number is added again for another file. Throws Errc::closed, Errc::invalid_argument for another
+  /// interest or a descriptor that epoll does not take, or Errc::invalid_state if it is here already.
   SelectionKey add(int descriptor, Interest interests, std::any attachment = {});
 
   /// The keys that are ready; none if the time is up or wake_up() was called. The span is good until the next

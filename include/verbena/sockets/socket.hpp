@@ -41,10 +41,10 @@ class VERBENA_API Socket : public BasicSocket {
   /// Errc::address_in_use, Errc::address_unavailable, Errc::closed, or Errc::invalid_state after bind() or
   /// connect().
   void bind(const Address& address);
-  /// Connects, trying each address of a name in turn. The server need not be in accept(). Throws
-  /// Errc::invalid_argument for an address of the other family, Errc::refused, Errc::rejected if the backlog
-  /// is full, Errc::unreachable, Errc::timed_out or Errc::closed. A socket connects once, even if that fails:
-  /// a second call throws Errc::invalid_state.
+  /// Connects, trying each address of a name in turn, for its share of the time. The server need not be in
+  /// accept(). Throws Errc::invalid_argument for an address of the other family, Errc::refused,
+  /// Errc::rejected if the backlog is full, Errc::unreachable, Errc::timed_out or Errc::closed. A socket
+  /// connects once, even if that fails: a second call throws Errc::invalid_state.
   void connect(const Address& address, Timeout timeout = default_connect_timeout);
 
   /// Reads at least one byte, unless `buffer` is empty.
@@ -119,6 +119,9 @@ class VERBENA_API SocketChannel : public Socket {
   /// the outcome; a `timeout` cancels nothing. If connecting failed, it throws that error, every time. Throws
   /// Errc::closed, or Errc::invalid_state before connect().
   bool finish_connect(Timeout timeout = forever);
+  /// Gives up connecting, so that connect() may be called anew. A server that had answered sees a reset. Does
+  /// nothing once the connection is in use, or finish_connect() has returned true.
+  void cancel_connect() noexcept;
 };
 
 /// A new socket for addresses of `family`, or with none given, of either. Empty `transports` mean

@@ -52,8 +52,8 @@ inline constexpr SocketOption<bool> no_delay{SocketOptionId::no_delay};
 /// How long the peer may be silent before it is probed, so that a vanished host is noticed: 10 s. Zero is for
 /// never. Set it before bind() and connect().
 inline constexpr SocketOption<std::chrono::milliseconds> keepalive{SocketOptionId::keepalive};
-/// How long closing waits for the peer to have the data: 10 s. With zero, closing resets the connection.
-/// May be changed at any time.
+/// How long closing, or the exit of the process, waits for the peer to have the data: 10 s. With zero,
+/// closing resets the connection. May be changed at any time.
 inline constexpr SocketOption<std::chrono::milliseconds> linger{SocketOptionId::linger};
 
 }  // namespace socket_option

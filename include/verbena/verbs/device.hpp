@@ -50,6 +50,7 @@ struct Capabilities {
   bool iwarp_framing = false;             ///< The wire protocol is iWARP.
   bool read_needs_remote_write = false;   ///< The local buffer of a read needs Access::remote_write.
   bool confirms_delivery = false;         ///< A send or write completes only once the peer has it.
+  bool direct_write = false;              ///< QueuePair::try_write() can succeed.
 
   /// Whether all fields agree.
   bool operator==(const Capabilities&) const = default;

@@ -86,6 +86,11 @@ class VERBENA_API QueuePair : public detail::Handle<provider::QueuePair> {
   /// Posts receives once. Fails as post_send() does, and with Errc::invalid_state if the queue pair uses a
   /// SharedReceiveQueue.
   PostResult post_receive(Chain<ReceiveRequest> requests) const noexcept;
+  /// Copies `bytes`, which need not be registered, to the start of `target` now. It is no request and has no
+  /// completion: it may overtake earlier requests, and comes before all that are posted later. Returns false,
+  /// with nothing done, without Capabilities::direct_write, or if this memory or this many bytes cannot be
+  /// reached that way. A posted write then works, or says what is wrong.
+  [[nodiscard]] bool try_write(std::span<const std::byte> bytes, const RemoteBuffer& target) const noexcept;
   /// Copies `requests` into a method. For one that this queue pair could never take, it throws
   /// Errc::invalid_argument, Errc::too_many_elements, Errc::inline_too_large, Errc::message_too_large or
   /// Errc::unsupported, naming the request and the limit.

@@ -30,7 +30,8 @@ class SoftwareDevice final : public provider::Device {
                           .capabilities = {.atomics = true,
                                            .immediate_data = true,
                                            .receiver_not_ready_retry = true,
-                                           .confirms_delivery = true}}) {
+                                           .confirms_delivery = true,
+                                           .direct_write = true}}) {
     base::register_for_remote_fences();
   }
 

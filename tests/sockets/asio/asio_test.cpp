@@ -3,14 +3,19 @@
 
 #include <asio/bind_cancellation_slot.hpp>
 #include <asio/cancellation_signal.hpp>
+#include <asio/co_spawn.hpp>
+#include <asio/experimental/awaitable_operators.hpp>
 #include <asio/io_context.hpp>
 #include <asio/read.hpp>
 #include <asio/read_until.hpp>
 #include <asio/ssl/stream.hpp>
+#include <asio/use_awaitable.hpp>
 #include <asio/write.hpp>
+#include <thread>
 
 #include "sockets/fixture.hpp"
 #include "verbena/asio/socket.hpp"
+#include "verbena/cm/connection_id.hpp"
 
 namespace verbena::test {
 namespace {
@@ -92,6 +97,98 @@ TEST_P(AsioSockets, EveryWayOfCancellingEndsAWaitAndLosesNothing) {
   run();
   EXPECT_EQ(sink.front(), 'k');
   expect_aborted_by([&] { server = {}; });
+}
+
+/// Starts `operation` against a short timer, again and again until it wins, and returns its value.
+template <typename Value, typename Operation>
+asio::awaitable<Value> race(Operation operation) {
+  using asio::experimental::awaitable_operators::operator||;
+  asio::steady_timer timer(co_await asio::this_coro::executor);
+  for (unsigned round = 0;; ++round) {
+    timer.expires_after(std::chrono::microseconds(round * 20));
+    auto winner = co_await (timer.async_wait(asio::use_awaitable) || operation());
+    if (winner.index() == 1) {
+      co_return std::get<1>(std::move(winner));
+    }
+  }
+}
+
+void rethrow(const std::exception_ptr& failure) {
+  if (failure) {
+    std::rethrow_exception(failure);
+  }
+}
+
+asio::awaitable<void> write_in_races(AsioSocket& socket, std::span<const std::byte> bytes) {
+  while (!bytes.empty()) {
+    const auto piece = asio::buffer(bytes.data(), std::min<std::size_t>(bytes.size(), 700));
+    bytes = bytes.subspan(
+        co_await race<std::size_t>([&] { return socket.async_write_some(piece, asio::use_awaitable); }));
+  }
+  socket.close();
+}
+
+asio::awaitable<void> read_in_races(AsioSocket& socket, std::span<std::byte> bytes) {
+  while (!bytes.empty()) {
+    const auto piece = asio::buffer(bytes.data(), bytes.size());
+    bytes = bytes.subspan(
+        co_await race<std::size_t>([&] { return socket.async_read_some(piece, asio::use_awaitable); }));
+  }
+}
+
+TEST_P(AsioSockets, AReadOrWriteThatLosesToATimerHasMovedNothing) {
+  connect();
+  const std::vector<std::byte> sent = make_pattern(scaled(1'000'000), 1);
+  std::vector<std::byte> received(sent.size());
+  asio::co_spawn(context, write_in_races(client, sent), rethrow);
+  asio::co_spawn(context, read_in_races(server, received), rethrow);
+  run();
+  EXPECT_TRUE(same_bytes(received, sent));
+}
+
+asio::awaitable<void> accept_in_races(AsioSocketAcceptor& acceptor, std::size_t count) {
+  for (std::size_t index = 0; index < count; ++index) {
+    auto socket = co_await race<AsioSocket>([&] { return acceptor.async_accept(asio::use_awaitable); });
+    EXPECT_OK(socket.channel().write_all("k"));
+  }
+}
+
+TEST_P(AsioSockets, AnAcceptThatLosesToATimerHasTakenNoClient) {
+  constexpr std::size_t count = 50;
+  AsioSocketAcceptor acceptor(context.get_executor(), listen_on(target()));
+  const std::jthread clients([address = address_of(acceptor.channel())] {
+    for (std::size_t index = 0; index < count; ++index) {
+      auto socket = dial(target(), address);
+      ASSERT_EQ(read_text(socket, 1), "k");
+    }
+  });
+  asio::co_spawn(context, accept_in_races(acceptor, count), rethrow);
+  run();
+}
+
+TEST_P(AsioSockets, ACancelledConnectLeavesTheSocketUnconnected) {
+  const ConnectionId silent(EventChannel::create(), {.transports = target().server});
+  silent.bind(target().address());
+  silent.listen();
+  auto listener = listen_on(target());
+  client = AsioSocket(context.get_executor(), new_client(target()));
+  const auto start_connect = [&](const SocketAddress& address) {
+    client.async_connect(
+        address, patience,
+        asio::bind_cancellation_slot(signal.slot(), [this](std::error_code error) { outcome = error; }));
+    context.restart();
+    context.poll_one();
+  };
+  start_connect(silent.local_address().value());
+  signal.emit(asio::cancellation_type::total);
+  run();
+  EXPECT_EQ(outcome, std::error_code(asio::error::operation_aborted));
+  EXPECT_EQ(next_read(client.channel()), Errc::not_connected);
+
+  start_connect(address_of(listener));
+  run();
+  ASSERT_EQ(outcome, std::error_code());
+  EXPECT_EQ(listener.accept(patience)->remote_address(), client.channel().local_address());
 }
 
 TEST_P(AsioSockets, RefusalsAndResetsAreErrors) {

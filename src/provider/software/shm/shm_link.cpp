@@ -40,8 +40,11 @@ class ShmLink final : public Link {
   [[nodiscard]] int descriptor() const noexcept override { return socket_.get(); }
   [[nodiscard]] Interest interest() const noexcept override { return {}; }
   [[nodiscard]] Capabilities capabilities() const noexcept override {
-    return {
-        .atomics = true, .immediate_data = true, .receiver_not_ready_retry = true, .confirms_delivery = true};
+    return {.atomics = true,
+            .immediate_data = true,
+            .receiver_not_ready_retry = true,
+            .confirms_delivery = true,
+            .direct_write = true};
   }
 
   void connect(Engine& engine, const ConnectionParameters& parameters) override {
