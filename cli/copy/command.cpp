@@ -19,7 +19,7 @@ class CopyCommand final : public Command {
     arguments.option("--to", "ADDRESS", "Send FILE to that listener",
                      [this](const auto& text) { to_ = text; });
     arguments.option("--timeout", "SECONDS", "Give up when the peer is silent for this long (default: 120)",
-                     [this](const auto& text) { patience_ = parse_seconds(text); });
+                     [this](const auto& text) { timeout_ = parse_seconds(text); });
     arguments.footer(
         "Example:\n"
         "  verbena copy --listen :7471 copy.iso      # on one host\n"
@@ -31,12 +31,12 @@ class CopyCommand final : public Command {
       throw UsageError("give --listen ADDRESS to receive, or --to ADDRESS to send");
     }
     if (to_) {
-      print_line(send_file(copy::InputFile(file_), {*to_, connection, patience_}));
+      print_line(send_file(copy::InputFile(file_), {*to_, connection, timeout_}));
       return;
     }
     std::signal(SIGPIPE, SIG_IGN);  // A closed pipe is then an error, which the sender can be told.
     copy::OutputFile file(file_);
-    const std::string summary = receive_file(file, {*listen_, connection, patience_});
+    const std::string summary = receive_file(file, {*listen_, connection, timeout_});
     if (!file.is_in_place()) {  // Otherwise stdout may be that very file.
       print_line(summary);
     }
@@ -46,7 +46,7 @@ class CopyCommand final : public Command {
   std::string file_;
   std::optional<Address> listen_;
   std::optional<Address> to_;
-  std::chrono::milliseconds patience_ = std::chrono::seconds(120);
+  std::chrono::milliseconds timeout_ = std::chrono::seconds(120);
 };
 
 }  // namespace

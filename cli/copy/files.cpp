@@ -2,12 +2,17 @@
 
 #include <fcntl.h>
 #include <fmt/core.h>
+#include <linux/limits.h>
 #include <poll.h>
+#include <sys/xattr.h>
 #include <unistd.h>
 
 #include <cerrno>
 #include <cstdio>
 #include <random>
+#include <tuple>
+#include <utility>
+#include <vector>
 
 #include "console.hpp"
 
@@ -21,6 +26,17 @@ std::filesystem::path hidden_name_beside(const std::filesystem::path& target) {
   return target.parent_path() / fmt::format(".verbena-{:08x}{:08x}", random(), random());
 }
 
+// Above the standard descriptors, where a message to one that is closed cannot land in the file.
+int duplicate(int descriptor) { return fcntl(descriptor, F_DUPFD_CLOEXEC, STDERR_FILENO + 1); }
+
+int open_file(const std::filesystem::path& path, int flags, mode_t mode = 0) {
+  int descriptor = open(path.c_str(), flags | O_CLOEXEC, mode);
+  if (descriptor >= 0 && descriptor <= STDERR_FILENO) {
+    close(std::exchange(descriptor, duplicate(descriptor)));
+  }
+  return descriptor;
+}
+
 }  // namespace
 
 File::~File() {
@@ -30,8 +46,7 @@ File::~File() {
 }
 
 InputFile::InputFile(const std::string& name) : File(name) {
-  descriptor =
-      name == "-" ? fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0) : open(name.c_str(), O_RDONLY | O_CLOEXEC);
+  descriptor = name == "-" ? duplicate(STDIN_FILENO) : open_file(name, O_RDONLY);
   if (descriptor < 0 || fstat(descriptor, &opened_) != 0) {
     throw_errno("open", given_name);
   }
@@ -42,6 +57,13 @@ InputFile::InputFile(const std::string& name) : File(name) {
 
 std::uint64_t InputFile::expected_size() const {
   return S_ISREG(opened_.st_mode) ? static_cast<std::uint64_t>(opened_.st_size) : 0;
+}
+
+std::optional<std::uint16_t> InputFile::mode() const {
+  if (!S_ISREG(opened_.st_mode)) {
+    return std::nullopt;
+  }
+  return static_cast<std::uint16_t>(opened_.st_mode & ACCESSPERMS);
 }
 
 bool InputFile::is_ready(std::chrono::milliseconds timeout) const {
@@ -76,18 +98,14 @@ OutputFile::OutputFile(const std::string& name) : File(name) {
     throw std::runtime_error(given_name + " is a directory; name the file to make in it");
   }
   if (exists && !S_ISREG(old.st_mode)) {
-    descriptor =
-        name == "-" ? fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 0) : open(name.c_str(), O_WRONLY | O_CLOEXEC);
+    descriptor = name == "-" ? duplicate(STDOUT_FILENO) : open_file(name, O_WRONLY);
   } else if (!exists || access(name.c_str(), W_OK) == 0) {
     // A symbolic link stays, and what it leads to is replaced.
     target_ = exists ? std::filesystem::canonical(name) : std::filesystem::absolute(name);
-    create_beside_target();
+    create_beside_target(S_IRUSR | S_IWUSR);
   }
   if (descriptor < 0) {
     throw_errno(exists ? "write" : "create", given_name);
-  }
-  if (S_ISREG(old.st_mode)) {
-    fchmod(descriptor, old.st_mode & ACCESSPERMS);  // It fails only where the file system has no modes.
   }
 }
 
@@ -97,12 +115,51 @@ OutputFile::~OutputFile() {
   }
 }
 
-void OutputFile::create_beside_target() {
-  descriptor = open(target_.parent_path().c_str(), O_TMPFILE | O_WRONLY | O_CLOEXEC, DEFFILEMODE);
+void OutputFile::create_beside_target(mode_t mode) {
+  descriptor = open_file(target_.parent_path(), O_TMPFILE | O_WRONLY, mode);
   if (descriptor < 0 && errno == EOPNOTSUPP) {
     temporary_ = hidden_name_beside(target_);
-    descriptor = open(temporary_.c_str(), O_CREAT | O_EXCL | O_WRONLY | O_CLOEXEC, DEFFILEMODE);
+    descriptor = open_file(temporary_, O_CREAT | O_EXCL | O_WRONLY, mode);
   }
+}
+
+void OutputFile::set_source_mode(mode_t mode) {
+  source_mode_ = mode & ACCESSPERMS;
+  if (is_in_place() || access(target_.c_str(), F_OK) == 0) {
+    return;
+  }
+  // Made anew, since only then does the kernel apply the umask or the directory's default ACL.
+  close(descriptor);
+  if (!temporary_.empty()) {
+    unlink(temporary_.c_str());
+  }
+  create_beside_target(source_mode_);
+  if (descriptor < 0) {
+    throw_errno("create", given_name);
+  }
+}
+
+// These calls fail where the file system has no such thing, or the user may not give a file away.
+void OutputFile::inherit_permissions(const struct stat& old) {
+  constexpr const char* acl_name = "system.posix_acl_access";
+  std::vector<char> acl(XATTR_SIZE_MAX);
+  const ssize_t acl_size = getxattr(target_.c_str(), acl_name, acl.data(), acl.size());
+  const bool same_group = fchown(descriptor, static_cast<uid_t>(-1), old.st_gid) == 0;
+  mode_t mode = old.st_mode & ACCESSPERMS;
+  fremovexattr(descriptor, acl_name);
+  if (acl_size > 0) {
+    if (!same_group ||
+        fsetxattr(descriptor, acl_name, acl.data(), static_cast<std::size_t>(acl_size), 0) != 0) {
+      mode &= S_IRWXU;
+    }
+  } else if (!same_group) {
+    const mode_t common = mode & (mode >> 3U) & S_IRWXO;
+    mode = (mode & S_IRWXU) | (common << 3U) | common;
+  }
+  mode &= (source_mode_ & S_IRGRP) != 0 ? ACCESSPERMS : S_IRWXU | S_IRWXO;
+  mode &= (source_mode_ & S_IROTH) != 0 ? ACCESSPERMS : S_IRWXU | S_IRWXG;
+  fchmod(descriptor, mode);
+  std::ignore = fchown(descriptor, old.st_uid, static_cast<gid_t>(-1));
 }
 
 void OutputFile::write(std::span<const std::byte> data) {
@@ -140,6 +197,9 @@ void OutputFile::commit() {
   }
   if (temporary_.empty()) {
     name_temporarily();
+  }
+  if (struct stat old{}; stat(target_.c_str(), &old) == 0) {
+    inherit_permissions(old);
   }
   if (std::rename(temporary_.c_str(), target_.c_str()) != 0) {
     throw_errno("create", given_name);

@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
+#include <optional>
 #include <span>
 #include <string>
 
@@ -32,6 +33,8 @@ class InputFile : public File {
 
   /// 0 if it is not known.
   [[nodiscard]] std::uint64_t expected_size() const;
+  /// The permissions of a regular file.
+  [[nodiscard]] std::optional<std::uint16_t> mode() const;
   /// Whether read() would return at once, or does so within `timeout`.
   [[nodiscard]] bool is_ready(std::chrono::milliseconds timeout) const;
   /// Returns how many bytes it read, which is 0 only at the end.
@@ -56,16 +59,21 @@ class OutputFile : public File {
   ~OutputFile();
 
   [[nodiscard]] bool is_in_place() const { return target_.empty(); }
+  /// Call it before write(). A new file gets this mode, as by cp, and a replaced one is closed to whoever may
+  /// not read the source. Without it, a new file is private.
+  void set_source_mode(mode_t mode);
   void write(std::span<const std::byte> data);
   /// Waits until the data is on disk, and then names the file.
   void commit();
 
  private:
-  void create_beside_target();
+  void create_beside_target(mode_t mode);
+  void inherit_permissions(const struct stat& old);
   void name_temporarily();
 
   std::filesystem::path target_;
   std::filesystem::path temporary_;
+  mode_t source_mode_ = ACCESSPERMS;
   std::uint64_t unflushed_ = 0;
 };
 

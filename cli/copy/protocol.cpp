@@ -5,7 +5,12 @@
 namespace verbena::cli::copy {
 namespace {
 
-void write_fields(WireWriter& writer, const Offer& offer) { writer.number(offer.expected_size); }
+void write_fields(WireWriter& writer, const Offer& offer) {
+  writer.number(offer.expected_size);
+  if (offer.mode) {
+    writer.number(*offer.mode);
+  }
+}
 void write_fields(WireWriter& writer, const Grant& grant) { writer.bytes(grant.window.encode()); }
 void write_fields(WireWriter& writer, const Chunk& chunk) { writer.number(chunk.length); }
 void write_fields(WireWriter& /*writer*/, const Credit& /*credit*/) {}
@@ -15,6 +20,14 @@ void write_fields(WireWriter& writer, const End& end) {
 void write_fields(WireWriter& /*writer*/, const Stored& /*stored*/) {}
 void write_fields(WireWriter& writer, const Failure& failure) {
   writer.text(failure.cause.substr(0, max_failure_size));
+}
+
+Offer read_offer(WireReader& reader) {
+  Offer offer{reader.number<std::uint64_t>()};
+  if (reader.remaining() > 0) {
+    offer.mode = reader.number<std::uint16_t>();
+  }
+  return offer;
 }
 
 Grant read_grant(WireReader& reader) {
@@ -36,7 +49,7 @@ Chunk read_chunk(WireReader& reader) {
 Message read_message(WireReader& reader) {
   switch (reader.number<std::uint8_t>()) {
     case 0:
-      return Offer{reader.number<std::uint64_t>()};
+      return read_offer(reader);
     case 1:
       return read_grant(reader);
     case 2:

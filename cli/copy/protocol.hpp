@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <stdexcept>
 #include <string>
@@ -27,6 +28,8 @@
 namespace verbena::cli::copy {
 
 inline constexpr std::string_view greeting = "verbena copy/1";
+/// The receiver's private data. One that does not give it takes an Offer with a mode for nonsense.
+inline constexpr std::string_view wants_mode = "mode";
 inline constexpr std::size_t slots = 8;
 inline constexpr std::size_t slot_size = 256 << 10;
 inline constexpr std::size_t window_size = slots * slot_size;
@@ -42,7 +45,8 @@ struct Tally {
 };
 
 struct Offer {
-  std::uint64_t expected_size = 0;  ///< Only for showing progress; 0 if unknown.
+  std::uint64_t expected_size = 0;      ///< Only for showing progress; 0 if unknown.
+  std::optional<std::uint16_t> mode{};  ///< A regular file's permissions, for a receiver that `wants_mode`.
 };
 struct Grant {
   RemoteBuffer window{};

@@ -12,7 +12,7 @@ namespace {
 
 // Each chunk is a write and a message, and the end or a failure comes on top.
 constexpr std::uint32_t mailbox_depth = 2 * slots + 2;
-constexpr std::chrono::seconds farewell_patience{2};
+constexpr std::chrono::seconds last_message_timeout{2};
 
 static_assert(max_failure_size < Mailbox::message_size);
 
@@ -24,11 +24,11 @@ EndpointGroup<Mailbox> make_group(const TransferOptions& options) {
 std::size_t slot_offset(std::uint64_t chunk) { return chunk % slots * slot_size; }
 
 // Disconnecting could flush the message, so that is left to the peer, once it has read it.
-void say_last(Mailbox& peer, const Message& message) {
+void send_last(Mailbox& peer, const Message& message) {
   try {
-    peer.set_patience(farewell_patience);
+    peer.set_patience(last_message_timeout);
     peer.send(encode(message));
-    static_cast<void>(peer.wait_for_disconnect(farewell_patience));
+    static_cast<void>(peer.wait_for_disconnect(last_message_timeout));
   } catch (const Error&) {
     peer.close();
   }
@@ -36,8 +36,8 @@ void say_last(Mailbox& peer, const Message& message) {
 
 // Runs one side's part, and tells the peer if that fails here.
 template <typename Part>
-std::string converse(Mailbox& peer, const TransferOptions& options, Part part) {
-  peer.set_patience(options.patience);
+std::string run_reporting_failure(Mailbox& peer, const TransferOptions& options, Part part) {
+  peer.set_patience(options.timeout);
   try {
     return part();
   } catch (const PeerFailure&) {
@@ -46,10 +46,10 @@ std::string converse(Mailbox& peer, const TransferOptions& options, Part part) {
     if (error.code() == Errc::timed_out) {
       throw Error(error.code(), error.operation(), error.cause(), "a slow peer needs a longer --timeout");
     }
-    say_last(peer, Failure{error.what()});
+    send_last(peer, Failure{error.what()});
     throw;
   } catch (const std::exception& error) {
-    say_last(peer, Failure{error.what()});
+    send_last(peer, Failure{error.what()});
     throw;
   }
 }
@@ -60,7 +60,8 @@ class Sender {
       : receiver_(receiver), file_(file), slots_(receiver.allocate(window_size)) {}
 
   std::string run() {
-    receiver_.send(encode(Offer{file_.expected_size()}));
+    const bool takes_mode = receiver_.peer_private_data().text() == wants_mode;
+    receiver_.send(encode(Offer{file_.expected_size(), takes_mode ? file_.mode() : std::nullopt}));
     window_ = expect<Grant>(decode(receiver_.receive())).window;
     Progress progress(file_.expected_size());
     while (send_chunk()) {
@@ -119,6 +120,9 @@ class Sender {
 };
 
 std::string store(Mailbox& sender, const Buffer& window, const Offer& offer, OutputFile& file) {
+  if (offer.mode) {
+    file.set_source_mode(*offer.mode);
+  }
   sender.send(encode(Grant{sender.remote(window)}));
   Progress progress(offer.expected_size);
   Tally tally;
@@ -152,13 +156,16 @@ std::string send_file(const InputFile& file, const TransferOptions& options) {
   connect_with_greeting(*receiver, options.address,
                         {.connection = options.connection, .parameters = {.private_data = greeting}});
   Sender sender(*receiver, file);
-  return converse(*receiver, options, [&] { return sender.run(); });
+  return run_reporting_failure(*receiver, options, [&] { return sender.run(); });
 }
 
 std::string receive_file(OutputFile& file, const TransferOptions& options) {
   EndpointGroup<Mailbox> group = make_group(options);
   const auto listener = group.create_server_endpoint();
-  listener->bind(options.address, {.connection = options.connection, .backlog = 64, .screen = screen_sender});
+  listener->bind(options.address, {.connection = options.connection,
+                                   .parameters = {.private_data = wants_mode},
+                                   .backlog = 64,
+                                   .screen = screen_sender});
   announce_listener(options.address, listener->local_address());
 
   Offer offer;
@@ -167,8 +174,9 @@ std::string receive_file(OutputFile& file, const TransferOptions& options) {
   listener->close();
   // It outlives a failure here, or the sender's next write would end the connection before it hears why.
   const Buffer window = sender->allocate(window_size, {.access = Access::local_write | Access::remote_write});
-  std::string summary = converse(*sender, options, [&] { return store(*sender, window, offer, file); });
-  say_last(*sender, Stored{});
+  std::string summary =
+      run_reporting_failure(*sender, options, [&] { return store(*sender, window, offer, file); });
+  send_last(*sender, Stored{});
   return summary;
 }
 

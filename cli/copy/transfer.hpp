@@ -12,7 +12,7 @@ namespace verbena::cli::copy {
 struct TransferOptions {
   Address address;
   ConnectionOptions connection;
-  std::chrono::milliseconds patience;  ///< How long the peer may be silent once the transfer has begun.
+  std::chrono::milliseconds timeout;  ///< How long the peer may be silent once the transfer has begun.
 };
 
 /// Returns, with a line for the user, once the receiver has stored all of `file`.

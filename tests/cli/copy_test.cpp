@@ -1,11 +1,15 @@
 #include <fcntl.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
+#include <sys/xattr.h>
+#include <unistd.h>
 
 #include <array>
 #include <cstdlib>
 
 #include "cli/command.hpp"
 #include "copy/protocol.hpp"
+#include "mailbox.hpp"
 
 namespace verbena::test {
 namespace {
@@ -18,6 +22,22 @@ class Copy : public CommandTest {
     Listening receiver(copy_receiver(to, options));
     EXPECT_TRUE(succeeded(run_command(copy_sender(receiver.address, from, options))));
     EXPECT_TRUE(succeeded(receiver.process.finish()));
+  }
+
+  static struct stat status_of(const std::string& path) {
+    struct stat status{};
+    EXPECT_EQ(::stat(path.c_str(), &status), 0) << path;
+    return status;
+  }
+
+  // Copies a file of that mode to `out`, under umask 022, and returns the mode that `out` has then.
+  mode_t mode_after_copying(mode_t mode) {
+    fs::remove(inputs.path("in"));
+    fs::permissions(inputs.write("in", "new"), fs::perms{mode});
+    const mode_t before = ::umask(022);
+    transfer(inputs.path("in"), outputs.path("out"));
+    ::umask(before);
+    return status_of(outputs.path("out")).st_mode & ALLPERMS;
   }
 };
 VERBENA_ON_EVERY_TARGET(Copy);
@@ -48,6 +68,71 @@ TEST_P(Copy, AReplacedFileKeepsItsModeAndItsSymbolicLink) {
   EXPECT_EQ(outputs.read("real"), "new");
   EXPECT_TRUE(fs::is_symlink(outputs.path("link")));
   EXPECT_EQ(fs::status(outputs.path("real")).permissions(), mode);
+}
+
+TEST_P(Copy, ANewFileHasTheModeOfItsSourceLessTheUmask) {
+  for (const mode_t mode : {0600U, 0400U, 0666U, 04750U}) {
+    EXPECT_EQ(mode_after_copying(mode), mode & 0755U);
+    fs::remove(outputs.path("out"));
+  }
+}
+
+TEST_P(Copy, AReplacedFileIsNoMoreReadableThanItWasOrThanItsSource) {
+  fs::permissions(outputs.write("out", "old"), fs::perms{0664});
+  EXPECT_EQ(mode_after_copying(0644), 0664U);
+  EXPECT_EQ(mode_after_copying(0640), 0660U);
+  EXPECT_EQ(mode_after_copying(0600), 0600U);
+  EXPECT_EQ(mode_after_copying(0644), 0600U);
+}
+
+TEST_P(Copy, AReplacedFileKeepsItsOwnerAndGroup) {
+  fs::permissions(outputs.write("out", "old"), fs::perms{0640});
+  if (::chown(outputs.path("out").c_str(), 4001, 4002) != 0) {
+    GTEST_SKIP() << "this process may not give a file away";
+  }
+  EXPECT_EQ(mode_after_copying(0644), 0640U);
+  EXPECT_EQ(status_of(outputs.path("out")).st_uid, 4001U);
+  EXPECT_EQ(status_of(outputs.path("out")).st_gid, 4002U);
+}
+
+TEST_P(Copy, AReplacedFileKeepsItsAccessControlList) {
+  // The version, and then the tag, rights and id of: the owner, user 4001, the group, the mask and others.
+  using List = std::array<std::uint16_t, 22>;
+  constexpr std::uint16_t no = 0xFFFF;
+  const List list{2, 0, 1, 6, no, no, 2, 4, 4001, 0, 4, 0, no, no, 16, 4, no, no, 32, 0, no, no};
+  const char* const name = "system.posix_acl_access";
+  if (::setxattr(outputs.write("out", "old").c_str(), name, list.data(), sizeof list, 0) != 0) {
+    GTEST_SKIP() << "this file system has no such lists";
+  }
+  EXPECT_EQ(mode_after_copying(0644), 0640U);
+  List kept{};
+  ::getxattr(outputs.path("out").c_str(), name, kept.data(), sizeof kept);
+  EXPECT_EQ(kept, list);
+}
+
+TEST_P(Copy, WhatComesWithNoModeIsPrivate) {
+  Listening receiver(copy_receiver(outputs.path("out")));
+  EXPECT_TRUE(succeeded(run_command(copy_sender(receiver.address, "-"))));
+  EXPECT_TRUE(succeeded(receiver.process.finish()));
+  EXPECT_EQ(status_of(outputs.path("out")).st_mode & ALLPERMS, 0600U);
+}
+
+TEST_P(Copy, AReceiverThatDoesNotAskForTheModeGetsTheShortOffer) {
+  EndpointGroup<cli::Mailbox> group({.transports = target().server});
+  const auto listener = group.create_server_endpoint();
+  listener->bind(target().address());
+  const ChildProcess sender =
+      ChildProcess::command(copy_sender(listener->local_address(), inputs.write("in", "new")));
+  const auto receiver = listener->accept(patience);
+  ASSERT_TRUE(receiver->has_mail(patience));
+  EXPECT_EQ(receiver->receive().size(), 1 + sizeof(std::uint64_t));
+}
+
+TEST_P(Copy, NoMessageLandsInTheFileWhenStandardOutputIsClosed) {
+  Listening receiver(Words{"sh", "-c", R"(exec "$@" >&-)", "sh"} + copy_receiver(outputs.path("out")));
+  EXPECT_TRUE(succeeded(run_command(copy_sender(receiver.address, inputs.write("in", "new")))));
+  receiver.process.finish();
+  EXPECT_EQ(outputs.read("out"), "new");
 }
 
 TEST_P(Copy, AFileCanReplaceItself) {

@@ -11,7 +11,7 @@ namespace verbena::fuzz {
 using namespace cli::copy;
 
 std::vector<std::vector<std::byte>> seeds() {
-  return {encode(Offer{5ULL << 30U}),
+  return {encode(Offer{5ULL << 30U, 0644}),
           encode(Grant{{.address = 4096, .key = 7, .length = window_size}}),
           encode(Chunk{slot_size}),
           encode(Credit{}),
