@@ -11,6 +11,7 @@
 #include <future>
 #include <ostream>
 
+#include "base/cancellation.hpp"
 #include "base/errors.hpp"
 #include "base/text.hpp"
 #include "base/thread.hpp"
@@ -23,6 +24,7 @@ constexpr std::size_t ipv6_size = 16;
 
 /// Returns 0 or the EAI_ code of getaddrinfo().
 int look_up(const std::string& host, std::uint16_t port, int flags, std::vector<SocketAddress>& found) {
+  const base::CancellationGuard no_cancel;
   addrinfo hints{};
   hints.ai_flags = flags;
   hints.ai_socktype = SOCK_STREAM;
@@ -236,6 +238,7 @@ std::vector<SocketAddress> Address::resolve(Timeout timeout) const {
   auto task = std::make_shared<std::packaged_task<Answer()>>(
       [host = host_, port = port_, operation] { return look_up_name(host, port, operation); });
   std::future<Answer> pending = task->get_future();
+  const base::CancellationGuard no_cancel;
   std::thread thread = base::start_thread("verbena-lookup", [task] { (*task)(); });
   if (pending.wait_until(timeout.deadline()) != std::future_status::ready) {
     thread.detach();

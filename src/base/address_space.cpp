@@ -11,6 +11,7 @@
 #include <cinttypes>
 #include <cstdio>
 
+#include "base/cancellation.hpp"
 #include "base/errors.hpp"
 #include "base/pages.hpp"
 
@@ -60,6 +61,7 @@ class ProcFile {
   }
 
  private:
+  CancellationGuard no_cancel_;
   int number_;
   std::size_t next_ = 0;
   std::size_t end_ = 0;

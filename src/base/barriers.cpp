@@ -7,6 +7,7 @@
 #include <chrono>
 #include <thread>
 
+#include "base/cancellation.hpp"
 #include "base/logging.hpp"
 
 namespace verbena::base {
@@ -25,6 +26,7 @@ void remote_fence(membarrier_cmd command, std::atomic<bool>& registered) noexcep
     if (registered.exchange(false)) {
       log(LogLevel::warning, "membarrier has been forbidden; using plain fences from now on");
     }
+    const CancellationGuard no_cancel;
     std::this_thread::sleep_for(std::chrono::milliseconds(1));
   }
   full_fence();

@@ -4,6 +4,7 @@
 #include <chrono>
 #include <thread>
 
+#include "base/cancellation.hpp"
 #include "base/fork.hpp"
 #include "base/spinner.hpp"
 #include "base/thread_exit.hpp"
@@ -75,6 +76,7 @@ void wait_for_thread(const void* record, Busy busy) noexcept {
     } else if (round < spins + yields) {
       std::this_thread::yield();
     } else {
+      const CancellationGuard no_cancel;
       std::this_thread::sleep_for(std::chrono::microseconds(20));
     }
   }

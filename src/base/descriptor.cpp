@@ -1,5 +1,6 @@
 #include "base/descriptor.hpp"
 
+#include <fcntl.h>
 #include <sys/eventfd.h>
 #include <unistd.h>
 
@@ -7,6 +8,8 @@
 #include <cerrno>
 #include <thread>
 #include <vector>
+
+#include "base/cancellation.hpp"
 
 namespace verbena::base {
 namespace {
@@ -31,7 +34,35 @@ std::vector<bool>& owned_descriptors() {
 
 }  // namespace
 
+OpeningScope::OpeningScope() noexcept {
+  std::array<pollfd, 3> standard{{{STDIN_FILENO, 0, 0}, {STDOUT_FILENO, 0, 0}, {STDERR_FILENO, 0, 0}}};
+  ::poll(standard.data(), standard.size(), 0);
+  for (const pollfd& entry : standard) {
+    // Reading or writing such a placeholder fails with EBADF, as if the number were still closed.
+    const int placeholder = (entry.revents & POLLNVAL) != 0 ? ::open("/", O_PATH | O_CLOEXEC) : -1;
+    if (placeholder > STDERR_FILENO) {
+      ::close(placeholder);
+    } else if (placeholder >= 0) {
+      filled_.at(static_cast<std::size_t>(placeholder)) = true;
+    }
+  }
+}
+
+OpeningScope::~OpeningScope() {
+  const int failure = errno;
+  for (int number = 0; const bool filled : filled_) {
+    if (filled && (::fcntl(number, F_GETFL) & O_PATH) != 0) {  // Unless dup2() has put a file there.
+      ::close(number);
+    }
+    ++number;
+  }
+  errno = failure;
+}
+
 Descriptor::Descriptor(int number) {
+  if (number >= 0 && number <= STDERR_FILENO) {  // It was opened outside a scope, as by recvmsg().
+    ::close(std::exchange(number, ::fcntl(number, F_DUPFD_CLOEXEC, STDERR_FILENO + 1)));
+  }
   if (number < 0) {
     return;
   }
@@ -66,18 +97,22 @@ void Descriptor::reset() noexcept {
   ::close(number);
 }
 
-Signal::Signal()
-    : descriptor_(
-          Descriptor::open("create an eventfd", [] { return ::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK); })) {}
+// A sleep may make one, so it saves the system call of an OpeningScope, and is moved if need be.
+Signal::Signal() {
+  const auto no_forks = block_forks();
+  descriptor_ = Descriptor(::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
+  check_call(descriptor(), "create an eventfd");
+}
 
-void Signal::raise() const noexcept { ::eventfd_write(descriptor(), 1); }
+void Signal::raise() const noexcept { uncancelled(::eventfd_write, descriptor(), 1U); }
 
 bool Signal::clear() const noexcept {
   eventfd_t count = 0;
-  return ::eventfd_read(descriptor(), &count) == 0;
+  return uncancelled(::eventfd_read, descriptor(), &count) == 0;
 }
 
 bool poll_until(std::span<pollfd> descriptors, Deadline deadline) noexcept {
+  const CancellationGuard no_cancel;
   while (true) {
     timespec left{};
     if (const Deadline now = Clock::now(); deadline > now) {

@@ -2,6 +2,7 @@
 
 #include <poll.h>
 
+#include <array>
 #include <span>
 #include <string_view>
 #include <utility>
@@ -12,8 +13,23 @@
 
 namespace verbena::base {
 
-/// Owns a file descriptor. A forked child closes its copy at once: a living child that held a socket open
-/// would hide its parent's death from the peer.
+/// Surrounds a call that may open descriptors. It holds fork() off, and fills whichever of the numbers 0, 1
+/// and 2 are closed: a program that still logs to one would write into the library's memory or sockets.
+class OpeningScope {
+ public:
+  OpeningScope() noexcept;
+  OpeningScope(const OpeningScope&) = delete;
+  OpeningScope& operator=(const OpeningScope&) = delete;
+  /// Keeps `errno`.
+  ~OpeningScope();
+
+ private:
+  ForkBlock no_forks_ = block_forks();
+  std::array<bool, 3> filled_{};
+};
+
+/// Owns a file descriptor, whose number is above 2. A forked child closes its copy at once: a living child
+/// that held a socket open would hide its parent's death from the peer.
 class Descriptor {
  public:
   Descriptor() noexcept = default;
@@ -23,11 +39,11 @@ class Descriptor {
   Descriptor& operator=(const Descriptor&) = delete;
   ~Descriptor() { reset(); }
 
-  /// Runs `call`, which returns a close-on-exec descriptor or -1, with no fork in between.
+  /// Runs `call`, which returns a close-on-exec descriptor or -1, in an OpeningScope.
   /// On failure the result is empty and `errno` is as the call left it.
   template <typename Call>
   static Descriptor try_open(Call&& call) {
-    const auto no_forks = block_forks();
+    const OpeningScope scope;
     return Descriptor(std::forward<Call>(call)());
   }
 
@@ -44,6 +60,8 @@ class Descriptor {
   void reset() noexcept;
 
  private:
+  friend class Signal;
+
   explicit Descriptor(int number);
 
   int number_ = -1;

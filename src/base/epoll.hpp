@@ -8,6 +8,7 @@
 #include <span>
 #include <string_view>
 
+#include "base/cancellation.hpp"
 #include "base/descriptor.hpp"
 
 namespace verbena::base {
@@ -32,6 +33,7 @@ inline void add_to_epoll(const Descriptor& epoll, int descriptor, std::uint32_t 
 /// The part of `storage` that epoll_wait() filled: none of it after a signal.
 inline std::span<const epoll_event> take_events(const Descriptor& epoll, std::span<epoll_event> storage,
                                                 int milliseconds = 0) noexcept {
+  const CancellationGuard no_cancel;
   const int count = ::epoll_wait(epoll.get(), storage.data(), static_cast<int>(storage.size()), milliseconds);
   return storage.first(static_cast<std::size_t>(std::max(count, 0)));
 }

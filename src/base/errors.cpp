@@ -159,10 +159,7 @@ std::string_view to_string(Errc code) noexcept {
   return info != nullptr ? info->name : "unknown";
 }
 
-const std::error_category& error_category() noexcept {
-  static const base::Immortal<ErrcCategory> category;
-  return category.object;
-}
+const std::error_category& error_category() noexcept { return base::immortal<ErrcCategory>(); }
 
 struct Error::Text {
   std::string operation;

@@ -9,6 +9,8 @@
 // A forked child has the parent's objects but none of its threads, and any lock may be held for ever. So the
 // child never touches an inherited object: calls on one fail as closed, and its destructor does not run.
 
+#include "base/cancellation.hpp"
+
 namespace verbena::base {
 
 /// How many forks lie between the first process and this one. Written only in a child that has one thread.
@@ -18,8 +20,14 @@ namespace verbena::base {
 /// Starts to count forks, and returns fork_generation.
 std::uint32_t watch_forks() noexcept;
 
-/// Holds fork() off. It guards the few process-wide tables that a child goes on using, and may be nested.
-[[nodiscard]] std::unique_lock<std::recursive_mutex> block_forks() noexcept;
+struct ForkBlock {
+  CancellationGuard no_cancel;
+  std::scoped_lock<std::recursive_mutex> lock;
+};
+
+/// Holds fork() and cancellation off. It guards the few process-wide tables that a child goes on using, and
+/// may be nested.
+[[nodiscard]] ForkBlock block_forks() noexcept;
 
 /// Has `action` run in every child, before fork() returns there.
 void on_fork_in_child(void (*action)() noexcept) noexcept;

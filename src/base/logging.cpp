@@ -6,6 +6,7 @@
 #include <cstdlib>
 #include <memory>
 
+#include "base/cancellation.hpp"
 #include "base/fork.hpp"
 #include "base/immortal.hpp"
 #include "base/text.hpp"
@@ -36,10 +37,7 @@ struct LogState {
   std::shared_ptr<const LogHandler> handler;  // Guarded by block_forks().
 };
 
-LogState& log_state() {
-  static base::Immortal<LogState> state;
-  return state.object;
-}
+LogState& log_state() { return base::immortal<LogState>(); }
 
 }  // namespace
 
@@ -55,6 +53,7 @@ bool base::is_logged(LogLevel level) noexcept {
 }
 
 void base::write_log(LogLevel level, std::string_view format, fmt::format_args args) noexcept {
+  const CancellationGuard no_cancel;
   try {
     const std::string message = fmt::vformat(format, args);
     const auto handler = [] {

@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include "base/cancellation.hpp"
 #include "base/errors.hpp"
 
 namespace verbena::base {
@@ -9,6 +10,7 @@ namespace verbena::base {
 /// Unpredictable, and never zero.
 template <typename Integer>
 Integer random_nonzero() {
+  const CancellationGuard no_cancel;
   Integer value = 0;
   while (value == 0) {
     check_call(::getentropy(&value, sizeof value), "draw a random key");

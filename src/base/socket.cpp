@@ -1,9 +1,13 @@
 #include "base/socket.hpp"
 
+#include <linux/rtnetlink.h>
 #include <netinet/in.h>
 #include <sys/socket.h>
 
 #include <cerrno>
+#include <cstring>
+
+#include "base/cancellation.hpp"
 
 namespace verbena::base {
 
@@ -27,6 +31,7 @@ void bind_socket(const Descriptor& socket, const SocketAddress& address, std::st
 int connect_socket(const Descriptor& socket, const SocketAddress& address) noexcept {
   sockaddr_storage storage{};
   const socklen_t length = address.to_native(storage);
+  const CancellationGuard no_cancel;
   return ::connect(socket.get(), reinterpret_cast<const sockaddr*>(&storage), length) == 0 ? 0 : errno;
 }
 
@@ -45,6 +50,41 @@ SocketAddress route_source(const SocketAddress& destination) {
     throw Error(Errc::unreachable, operation, std::generic_category().message(failure));
   }
   return local_address_of(probe);
+}
+
+// Trying to bind would not tell: with ip_nonlocal_bind, any address can be bound.
+bool has_local_route(const SocketAddress& address) noexcept {
+  struct {
+    nlmsghdr header{.nlmsg_len = 0,
+                    .nlmsg_type = RTM_GETROUTE,
+                    .nlmsg_flags = NLM_F_REQUEST,
+                    .nlmsg_seq = 0,
+                    .nlmsg_pid = 0};
+    rtmsg route{};
+    rtattr interface_header{.rta_len = RTA_LENGTH(sizeof(std::uint32_t)), .rta_type = RTA_OIF};
+    std::uint32_t interface = 0;
+    rtattr destination_header{.rta_len = RTA_LENGTH(sizeof(in6_addr)), .rta_type = RTA_DST};
+    in6_addr destination{};
+  } message;
+  message.header.nlmsg_len = sizeof message;
+  sockaddr_storage native{};
+  address.to_native(native);
+  message.route.rtm_family = static_cast<unsigned char>(native.ss_family);
+  if (const auto* ipv6 = reinterpret_cast<const sockaddr_in6*>(&native); native.ss_family == AF_INET6) {
+    message.interface = ipv6->sin6_scope_id;
+    message.destination = ipv6->sin6_addr;
+  } else {
+    std::memcpy(&message.destination, &reinterpret_cast<const sockaddr_in*>(&native)->sin_addr,
+                sizeof(in_addr));
+    message.destination_header.rta_len = RTA_LENGTH(sizeof(in_addr));
+    message.header.nlmsg_len -= sizeof(in6_addr) - sizeof(in_addr);
+  }
+  const CancellationGuard no_cancel;
+  const auto kernel = Descriptor::try_open(
+      [] { return ::socket(AF_NETLINK, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, NETLINK_ROUTE); });
+  return kernel && ::send(kernel.get(), &message, message.header.nlmsg_len, 0) > 0 &&
+         ::recv(kernel.get(), &message, sizeof message, 0) > 0 && message.header.nlmsg_type == RTM_NEWROUTE &&
+         message.route.rtm_type == RTN_LOCAL;
 }
 
 }  // namespace verbena::base

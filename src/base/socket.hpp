@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cerrno>
 #include <string_view>
 
 #include "base/descriptor.hpp"
@@ -21,5 +22,13 @@ SocketAddress local_address_of(const Descriptor& socket);
 /// The address from which the kernel would reach `destination`, with a port that was free. It sends nothing.
 /// Throws Errc::unreachable if there is no route.
 SocketAddress route_source(const SocketAddress& destination);
+
+/// Whether a send or receive that failed with this `errno` has left the connection as it was.
+constexpr bool is_transient(int number) noexcept {
+  return number == EINTR || number == ENOMEM || number == ENOBUFS;
+}
+
+/// Whether the kernel's route to `address` ends in this network namespace. False if it cannot be asked.
+bool has_local_route(const SocketAddress& address) noexcept;
 
 }  // namespace verbena::base

@@ -17,10 +17,10 @@ constexpr microseconds spin_before_sleeping{50};
 /// How many yields go by between two looks at whether they let another thread run.
 constexpr std::uint32_t yields_per_look = 8;
 /// A yield that lasts this long lost the core to a thread that does not give it back.
-constexpr microseconds yield_to_stranger{500};
+constexpr microseconds long_yield{500};
 constexpr std::uint32_t waits_without_yielding = 64;
 
-struct Neighbourhood {
+struct CoreSharing {
   bool shares_core = false;
   std::uint32_t sleeps_owed = 0;
   std::uint32_t yields = 0;
@@ -37,7 +37,7 @@ struct Neighbourhood {
   }
 };
 
-[[gnu::tls_model("initial-exec")]] constinit thread_local Neighbourhood neighbourhood;
+[[gnu::tls_model("initial-exec")]] constinit thread_local CoreSharing core_sharing;
 
 }  // namespace
 
@@ -50,7 +50,7 @@ Deadline Spinner::deadline() noexcept {
 }
 
 bool Spinner::keep_spinning() noexcept {
-  Neighbourhood& seen = neighbourhood;
+  CoreSharing& seen = core_sharing;
   if (timeout_.is_zero()) {
     return false;
   }
@@ -71,7 +71,7 @@ bool Spinner::keep_spinning() noexcept {
     return false;
   }
   ::sched_yield();
-  seen.sleeps_owed = Clock::now() - now >= yield_to_stranger ? waits_without_yielding : 0;
+  seen.sleeps_owed = Clock::now() - now >= long_yield ? waits_without_yielding : 0;
   seen.count_yield();
   return true;
 }

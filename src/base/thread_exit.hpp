@@ -8,8 +8,7 @@
 
 namespace verbena::base {
 
-/// Something that threads do as they end. Make it `static constinit`: a child forked while a guarded static
-/// is being initialised would wait for that for ever.
+/// Something that threads do as they end. Make it `static constinit`.
 class ThreadExitAction {
  public:
   constexpr explicit ThreadExitAction(void (*action)(void*)) noexcept : action_(action) {}

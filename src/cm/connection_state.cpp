@@ -22,7 +22,7 @@ void check_private_data(std::string_view operation, const PrivateData& data, std
 std::shared_ptr<ConnectionState> ConnectionState::create(const std::shared_ptr<EventQueue>& queue,
                                                          const ConnectionOptions& options) {
   auto state = base::make_owned<ConnectionState>(options);
-  state->mailbox_ = std::make_shared<Mailbox>(queue, state);
+  state->sink_ = std::make_shared<EventSink>(queue, state);
   return state;
 }
 
@@ -69,12 +69,12 @@ void ConnectionState::listen(std::uint32_t backlog) {
   backlog = std::max(backlog, 1U);
   const auto waiting = std::make_shared<std::atomic<std::uint32_t>>(0);
   binding_.value().listen(
-      backlog, [mailbox = mailbox_, options = options_, waiting, backlog](
+      backlog, [sink = sink_, options = options_, waiting, backlog](
                    std::shared_ptr<provider::Connection> connection, PrivateData private_data) {
         const bool fits = waiting->fetch_add(1) < backlog;
         BacklogPlace place(waiting.get(), [waiting](const void*) { waiting->fetch_sub(1); });
         if (fits) {
-          take_request(*mailbox, options, std::move(place), std::move(connection), std::move(private_data));
+          take_request(*sink, options, std::move(place), std::move(connection), std::move(private_data));
           return;
         }
         base::log(LogLevel::warning, "rejected {}: the backlog of {} is full",
@@ -86,11 +86,11 @@ void ConnectionState::listen(std::uint32_t backlog) {
   stage_ = Stage::listening;
 }
 
-void ConnectionState::take_request(Mailbox& listener, const ConnectionOptions& options, BacklogPlace place,
+void ConnectionState::take_request(EventSink& listener, const ConnectionOptions& options, BacklogPlace place,
                                    std::shared_ptr<provider::Connection> connection,
                                    PrivateData private_data) {
   auto request = create(listener.queue(), options);
-  connection->adopt(request->mailbox_->handler());
+  connection->adopt(request->sink_->handler());
   request->connection_ = std::move(connection);
   request->stage_ = Stage::requested;
   request->backlog_place_ = std::move(place);
@@ -118,11 +118,11 @@ void ConnectionState::resolve_address(const Address& destination, Deadline deadl
 }
 
 void ConnectionState::look_up(const Address& name) {
-  base::start_thread("verbena-resolve", [name, deadline = resolve_deadline_, mailbox = mailbox_] {
+  base::start_thread("verbena-resolve", [name, deadline = resolve_deadline_, sink = sink_] {
     try {
-      mailbox->deliver({.looked_up = name.resolve(deadline)});
+      sink->deliver({.looked_up = name.resolve(deadline)});
     } catch (...) {
-      mailbox->deliver(
+      sink->deliver(
           {.event = {.type = EventType::address_error, .error = base::current_error("look up a name")}});
     }
   }).detach();
@@ -141,9 +141,9 @@ void ConnectionState::try_next_address() {
   untried_.pop_back();
   try {
     connection_ = cm::open_connection(facts_.bound, destination, options_);
-    connection_->resolve(deadline, mailbox_->handler());
+    connection_->resolve(deadline, sink_->handler());
   } catch (...) {
-    mailbox_->deliver(
+    sink_->deliver(
         {.event = {.type = EventType::address_error, .error = base::current_error("resolve an address")}});
   }
 }
@@ -177,7 +177,7 @@ std::optional<provider::Event> ConnectionState::continue_resolving(QueuedEvent& 
 void ConnectionState::resolve_route() {
   const std::scoped_lock lock(mutex_);
   require("resolve a route", {Stage::address_resolved});
-  mailbox_->deliver({.event = {.type = EventType::route_resolved}});
+  sink_->deliver({.event = {.type = EventType::route_resolved}});
   stage_ = Stage::route_resolved;
 }
 
@@ -246,7 +246,7 @@ void ConnectionState::reject(const PrivateData& private_data) {
 
 void ConnectionState::disconnect() {
   const std::scoped_lock lock(mutex_);
-  if (stage_ == Stage::connecting && mailbox_->saw_established()) {
+  if (stage_ == Stage::connecting && sink_->saw_established()) {
     connection_->disconnect();
     stage_ = Stage::ended;
   }
@@ -257,8 +257,8 @@ Errc ConnectionState::close() noexcept {
   const Stage before = std::exchange(stage_, Stage::closed);
   binding_.reset();
   backlog_place_.reset();
-  if (mailbox_) {
-    mailbox_->close();
+  if (sink_) {
+    sink_->close();
   }
   if (const auto connection = std::exchange(connection_, nullptr)) {
     if (before == Stage::requested) {
@@ -306,6 +306,9 @@ std::optional<ConnectionEvent> ConnectionState::handle(QueuedEvent queued) {
     event = std::move(queued.event);
     stage_ = event->type == EventType::disconnected ? Stage::ended : stage_;
     try {
+      if (event->type == EventType::established) {
+        facts_.path->local = connection_->path().local;  // A client may have had to dial again.
+      }
       annotate(*event);
     } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): the event matters more than its log.
     }

@@ -55,7 +55,7 @@ class ConnectionState final : public provider::Object, public std::enable_shared
     address_resolved,
     route_resolved,
     requested,
-    connecting,  // Or connected: the mailbox knows which.
+    connecting,  // Or connected: the sink knows which.
     ended,
     closed,
   };
@@ -66,7 +66,7 @@ class ConnectionState final : public provider::Object, public std::enable_shared
   void require(std::string_view operation, std::initializer_list<Stage> allowed) const;
   void prepare_handshake(std::string_view operation, ConnectionParameters& parameters,
                          std::size_t most_data) const;
-  static void take_request(Mailbox& listener, const ConnectionOptions& options, BacklogPlace place,
+  static void take_request(EventSink& listener, const ConnectionOptions& options, BacklogPlace place,
                            std::shared_ptr<provider::Connection> connection, PrivateData private_data);
   void look_up(const Address& name);
   void try_next_address();
@@ -75,7 +75,7 @@ class ConnectionState final : public provider::Object, public std::enable_shared
   void annotate(provider::Event& event) const;
 
   const ConnectionOptions options_;
-  std::shared_ptr<Mailbox> mailbox_;
+  std::shared_ptr<EventSink> sink_;
   std::atomic<std::uint64_t> context_ = 0;
 
   mutable std::mutex mutex_;  // Guards all below, and so makes calls to the provider one at a time.

@@ -53,7 +53,7 @@ std::optional<ConnectionEvent> EventChannel::get_event(Timeout timeout) const {
   const Deadline deadline = timeout.deadline();
   do {
     while (auto queued = queue.take()) {
-      const auto owner = queued->mailbox->owner();
+      const auto owner = queued->sink->owner();
       if (auto event = owner ? owner->handle(std::move(*queued)) : std::nullopt) {
         return event;
       }

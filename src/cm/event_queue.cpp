@@ -9,10 +9,10 @@ namespace verbena::detail {
 
 QueuedEvent EventQueue::extract(std::list<QueuedEvent>::iterator position) noexcept {
   QueuedEvent event = std::exchange(*position, {});
-  Mailbox& mailbox = *event.mailbox;
-  --mailbox.queued_;
-  if (mailbox.free_places_.size() < Mailbox::reserved_places) {
-    mailbox.free_places_.splice(mailbox.free_places_.end(), events_, position);
+  EventSink& sink = *event.sink;
+  --sink.queued_;
+  if (sink.free_places_.size() < EventSink::reserved_places) {
+    sink.free_places_.splice(sink.free_places_.end(), events_, position);
   } else {
     events_.erase(position);
   }
@@ -45,11 +45,11 @@ void EventQueue::close() noexcept {
   }
 }
 
-void Mailbox::deliver(QueuedEvent event) {
+void EventSink::deliver(QueuedEvent event) {
   if (event.event.type == EventType::established) {
     established_.store(true, std::memory_order_release);
   }
-  event.mailbox = shared_from_this();
+  event.sink = shared_from_this();
   const std::scoped_lock lock(queue_->mutex_);
   if (closed_ || queue_->closed_) {
     return;
@@ -65,18 +65,16 @@ void Mailbox::deliver(QueuedEvent event) {
   }
 }
 
-provider::EventHandler Mailbox::handler() {
-  return [mailbox = shared_from_this()](provider::Event event) {
-    mailbox->deliver({.event = std::move(event)});
-  };
+provider::EventHandler EventSink::handler() {
+  return [sink = shared_from_this()](provider::Event event) { sink->deliver({.event = std::move(event)}); };
 }
 
-void Mailbox::close() noexcept {
+void EventSink::close() noexcept {
   std::unique_lock lock(queue_->mutex_);
   closed_ = true;
   while (queued_ > 0) {
     QueuedEvent dropped = queue_->extract(std::ranges::find_if(
-        queue_->events_, [this](const auto& event) { return event.mailbox.get() == this; }));
+        queue_->events_, [this](const auto& event) { return event.sink.get() == this; }));
     lock.unlock();
     dropped = {};
     lock.lock();

@@ -14,7 +14,7 @@
 namespace verbena::detail {
 
 class ConnectionState;
-class Mailbox;
+class EventSink;
 
 /// An event as it was raised. The thread that takes it turns it into a ConnectionEvent, so a provider's
 /// thread never runs an id's state machine, and never holds what could be the last reference to one.
@@ -22,7 +22,7 @@ struct QueuedEvent {
   provider::Event event{};
   std::vector<SocketAddress> looked_up{};      // The answer to a name look-up; `event` is then unused.
   std::shared_ptr<ConnectionState> request{};  // The new id of a `connect_request`.
-  std::shared_ptr<Mailbox> mailbox{};
+  std::shared_ptr<EventSink> sink{};
 };
 
 /// What an EventChannel refers to. Thread-safe.
@@ -36,7 +36,7 @@ class EventQueue final : public provider::Object {
   void close() noexcept;
 
  private:
-  friend class Mailbox;
+  friend class EventSink;
 
   QueuedEvent extract(std::list<QueuedEvent>::iterator position) noexcept;
 
@@ -47,9 +47,9 @@ class EventQueue final : public provider::Object {
 };
 
 /// One id's way into its queue. Thread-safe.
-class Mailbox : public std::enable_shared_from_this<Mailbox> {
+class EventSink : public std::enable_shared_from_this<EventSink> {
  public:
-  Mailbox(std::shared_ptr<EventQueue> queue, std::weak_ptr<ConnectionState> owner)
+  EventSink(std::shared_ptr<EventQueue> queue, std::weak_ptr<ConnectionState> owner)
       : queue_(std::move(queue)), owner_(std::move(owner)) {}
 
   [[nodiscard]] const std::shared_ptr<EventQueue>& queue() const noexcept { return queue_; }

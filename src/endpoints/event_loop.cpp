@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "base/cancellation.hpp"
 #include "base/epoll.hpp"
 #include "base/thread.hpp"
 
@@ -176,6 +177,7 @@ void EventLoop::join() noexcept {
   }
 
   // After stop() no thread is added. A second caller waits here until the first has joined them all.
+  const base::CancellationGuard no_cancel;
   const std::scoped_lock joining(joining_);
   for (std::thread& thread : std::exchange(threads_, {})) {
     if (thread.get_id() == std::this_thread::get_id()) {
@@ -187,6 +189,7 @@ void EventLoop::join() noexcept {
 }
 
 std::size_t EventLoop::take_turn(Deadline deadline) {
+  const base::CancellationGuard no_cancel;
   std::unique_lock lock(mutex_);
   if (!changed_.wait_until(lock, deadline, [this] { return turn_holder_ == std::thread::id(); })) {
     return 0;
@@ -321,6 +324,7 @@ bool EventLoop::wait_until(std::string_view operation, Deadline deadline, const 
 void EventLoop::sleep(std::uint64_t seen, Deadline deadline) {
   std::unique_lock lock(mutex_);
   const auto may_watch = [this] { return outside_ && !outside_->has_sleeper; };
+  const base::CancellationGuard no_cancel;
   changed_.wait_until(lock, deadline, [&] { return generation_ != seen || may_watch(); });
   if (generation_ != seen || !may_watch()) {
     return;

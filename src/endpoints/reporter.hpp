@@ -4,6 +4,7 @@
 #include <string_view>
 #include <utility>
 
+#include "base/cancellation.hpp"
 #include "base/errors.hpp"
 #include "base/logging.hpp"
 
@@ -18,7 +19,7 @@ class Reporter {
     base::log(LogLevel::error, "{}", error.what());
     try {
       if (handler_) {
-        handler_(error);
+        base::uncancelled(handler_, error);
       }
     } catch (...) {
       base::log(LogLevel::error, "{}", base::current_error("run on_error").what());

@@ -6,6 +6,8 @@
 #include <functional>
 #include <thread>
 
+#include "base/cancellation.hpp"
+
 namespace verbena::sockets {
 namespace {
 
@@ -52,6 +54,7 @@ class ChannelReader final : public Service::Member {
   if (service == nullptr || service->is_inherited()) {
     return;
   }
+  const base::CancellationGuard no_cancel;
   const Deadline began = Clock::now();
   try {
     for (auto keys = Service::reactor().keys();; std::this_thread::sleep_for(std::chrono::milliseconds(1))) {

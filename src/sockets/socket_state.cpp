@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "base/cancellation.hpp"
+
 namespace verbena::sockets {
 namespace {
 
@@ -196,6 +198,7 @@ bool SocketState::sleep_until(Lock& lock, Deadline deadline) noexcept {
     return false;
   }
   ++sleepers_;
+  const base::CancellationGuard no_cancel;
   changed_.wait_until(lock, deadline);
   --sleepers_;
   return true;

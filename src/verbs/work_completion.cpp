@@ -84,10 +84,7 @@ std::string_view to_string(Opcode opcode) noexcept {
   return "unknown";
 }
 
-const std::error_category& completion_category() noexcept {
-  static const base::Immortal<CompletionCategory> category;
-  return category.object;
-}
+const std::error_category& completion_category() noexcept { return base::immortal<CompletionCategory>(); }
 
 Error provider::request_error(CompletionStatus status, std::optional<Opcode> opcode, std::uint64_t id,
                               std::string_view peer, std::string_view cause) {

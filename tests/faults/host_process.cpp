@@ -1,6 +1,7 @@
-// The library is a good guest in its process: with signals, exec, fork and a sandbox.
+// The library is a good guest in its process: with signals, cancellation, exec, fork and a sandbox.
 
 #include <fcntl.h>
+#include <pthread.h>
 #include <sys/time.h>
 #include <unistd.h>
 
@@ -11,6 +12,7 @@
 
 #include "faults/puppet.hpp"
 #include "faults/restrictions.hpp"
+#include "verbena/base/log.hpp"
 #include "verbena/messages/message_channel.hpp"
 #include "verbena/sockets/selector.hpp"
 #include "verbena/sockets/server_socket.hpp"
@@ -33,17 +35,19 @@ struct EveryLayer {
     reader = socket_listener.accept(patience);
   }
 
-  void expect_to_carry(std::size_t size, std::uint64_t seed) {
+  void send_pattern(std::size_t size, std::uint64_t seed) {
     const std::vector<std::byte> data = make_pattern(size, seed);
     const MemoryRegion source = verbs.client.domain.allocate(size);
-    const MemoryRegion inbox = verbs.server.domain.allocate(size);
     fill_pattern(source.bytes(), seed);
-    const std::jthread other_end([&] {
-      verbs.client.run(send(source));
-      EXPECT_OK(sender->send(data, patience));
-      EXPECT_OK(sender->flush(patience));
-      EXPECT_OK(writer.write_all(data, patience));
-    });
+    verbs.client.run(send(source));
+    EXPECT_OK(sender->send(data, patience));
+    EXPECT_OK(sender->flush(patience));
+    EXPECT_OK(writer.write_all(data, patience));
+  }
+
+  void expect_pattern(std::size_t size, std::uint64_t seed) {
+    const std::vector<std::byte> data = make_pattern(size, seed);
+    const MemoryRegion inbox = verbs.server.domain.allocate(size);
     verbs.server.post(receive(inbox));
     EXPECT_EQ(next_completion(verbs.server.receives, WaitMode::sleep), succeeded(0));
     EXPECT_TRUE(has_pattern(inbox.bytes(), seed));
@@ -51,6 +55,32 @@ struct EveryLayer {
     std::vector<std::byte> streamed(size);
     EXPECT_OK(reader.read_exactly(streamed, patience));
     EXPECT_TRUE(same_bytes(streamed, data));
+  }
+
+  void expect_to_carry(std::size_t size, std::uint64_t seed) {
+    const std::jthread other_end([&] { send_pattern(size, seed); });
+    expect_pattern(size, seed);
+  }
+
+  void expect_every_wait_to_time_out() {
+    constexpr auto time = 20ms;
+    std::array<std::byte, 1> byte{};
+    WorkCompletion completion;
+    const Side& side = verbs.server;
+    const std::vector<std::function<void()>> waits{
+        [&] { EXPECT_EQ(side.receives.wait({&completion, 1}, time).code(), Errc::timed_out); },
+        [&] { EXPECT_FALSE(side.channel.get_event(time)); },
+        [&] { EXPECT_FALSE(side.events.get_event(time)); },
+        [&] { EXPECT_ERROR(listener->accept(time), Errc::timed_out); },
+        [&] { EXPECT_EQ(receiver->receive(time).code(), Errc::timed_out); },
+        [&] { EXPECT_ERROR(socket_listener.accept(time), Errc::timed_out); },
+        [&] { EXPECT_EQ(reader.read(byte, time).code(), Errc::timed_out); },
+        [&] { EXPECT_TRUE(selector.select(time).empty()); }};
+    for (const auto& wait : waits) {
+      const Deadline earliest = Clock::now() + time;
+      wait();
+      EXPECT_GE(Clock::now(), earliest) << "wait " << &wait - waits.data();
+    }
   }
 
   Pair verbs;
@@ -96,28 +126,79 @@ VERBENA_PEER(wait_in_a_signal_storm) {
   EveryLayer layers(Target::parse(arguments.at(0)));
   layers.expect_to_carry(1, 1);
   start_signal_storm();
-  constexpr auto time = 20ms;
-  std::array<std::byte, 1> byte{};
-  WorkCompletion completion;
-  const Side& side = layers.verbs.server;
-  const std::vector<std::function<void()>> waits{
-      [&] { EXPECT_EQ(side.receives.wait({&completion, 1}, time).code(), Errc::timed_out); },
-      [&] { EXPECT_FALSE(side.channel.get_event(time)); },
-      [&] { EXPECT_FALSE(side.events.get_event(time)); },
-      [&] { EXPECT_ERROR(layers.listener->accept(time), Errc::timed_out); },
-      [&] { EXPECT_EQ(layers.receiver->receive(time).code(), Errc::timed_out); },
-      [&] { EXPECT_ERROR(layers.socket_listener.accept(time), Errc::timed_out); },
-      [&] { EXPECT_EQ(layers.reader.read(byte, time).code(), Errc::timed_out); },
-      [&] { EXPECT_TRUE(layers.selector.select(time).empty()); }};
-  for (const auto& wait : waits) {
-    const Deadline earliest = Clock::now() + time;
-    wait();
-    EXPECT_GE(Clock::now(), earliest) << "wait " << &wait - waits.data();
-  }
+  layers.expect_every_wait_to_time_out();
   EXPECT_GT(signals_taken, 0U);
 }
 
 TEST_P(HostProcess, SignalsNeitherCutAWaitShortNorProlongIt) { expect_to_pass("wait_in_a_signal_storm"); }
+
+// Runs `body` on a thread that is cancelled from the start, and so ends at its first cancellation point.
+class CancelledThread {
+ public:
+  explicit CancelledThread(std::function<void()> body)
+      : thread_([this, body = std::move(body)] {
+          ::pthread_cancel(::pthread_self());
+          body();
+          returned_ = true;
+          if (!under_sanitizer()) {  // They lose track of a stack that is unwound this way.
+            ::pthread_testcancel();
+            ADD_FAILURE() << "the cancellation was lost";
+          }
+        }) {}
+  CancelledThread(const CancelledThread&) = delete;
+  CancelledThread& operator=(const CancelledThread&) = delete;
+  ~CancelledThread() {
+    thread_.join();
+    EXPECT_TRUE(returned_);
+  }
+
+ private:
+  bool returned_ = false;
+  std::thread thread_;
+};
+
+VERBENA_PEER(use_every_layer_while_cancelled) {
+  const Target target = Target::parse(arguments.at(0));
+  set_log(LogLevel::debug, [](LogLevel, std::string_view) { ::pthread_testcancel(); });
+  std::optional<EveryLayer> layers;
+  CancelledThread([&] { layers.emplace(target); });
+  for (const std::size_t size : {std::size_t{1}, mib}) {
+    const CancelledThread sending([&] { layers->send_pattern(size, size); });
+    const CancelledThread receiving([&] { layers->expect_pattern(size, size); });
+  }
+  CancelledThread([&] { layers->expect_every_wait_to_time_out(); });
+  layers->expect_to_carry(mib, 1);
+  CancelledThread([&] {
+    std::vector<std::byte> own(mib);
+    static_cast<void>(layers->verbs.client.domain.register_memory(own));
+    EXPECT_FALSE(Address("localhost", 1).resolve(patience).empty());
+    layers.reset();
+  });
+}
+
+TEST_P(HostProcess, NoCallIsACancellationPoint) { expect_to_pass("use_every_layer_while_cancelled"); }
+
+class CancellableEndpoint : public Endpoint {
+ protected:
+  void on_set_up() override { ::pthread_testcancel(); }
+  void on_connected() override { ::pthread_testcancel(); }
+  void on_disconnected() override { ::pthread_testcancel(); }
+};
+
+VERBENA_PEER(run_hooks_while_cancelled) {
+  const Target target = Target::parse(arguments.at(0));
+  EndpointGroup servers({.transports = target.server});
+  const auto listener = servers.create_server_endpoint();
+  listener->bind(target.address());
+  const CancelledThread client([&] {
+    EndpointGroup<CancellableEndpoint> group({.transports = target.client, .threadless = true});
+    const auto endpoint = group.create_endpoint();
+    endpoint->connect(listener->local_address(), patience);
+    endpoint->close();
+  });
+}
+
+TEST_P(HostProcess, NoHookIsACancellationPoint) { expect_to_pass("run_hooks_while_cancelled"); }
 
 std::vector<void (*)(int)> signal_handlers() {
   std::vector<void (*)(int)> handlers;
@@ -175,6 +256,30 @@ VERBENA_PEER(open_every_kind_of_descriptor) {
 }
 
 TEST_P(HostProcess, NoDescriptorSurvivesExecOrFork) { expect_to_pass("open_every_kind_of_descriptor"); }
+
+// As a daemon whose logger has not heard that the standard descriptors are closed.
+VERBENA_PEER(work_without_standard_descriptors) {
+  const Target target = Target::parse(arguments.at(0));
+  std::array<int, 3> saved{};
+  for (int number = 0; int& copy : saved) {
+    copy = ::fcntl(number, F_DUPFD_CLOEXEC, 3);
+    ::close(number++);
+  }
+  EveryLayer layers(target);
+  layers.expect_to_carry(mib, 1);
+  const int lowest = *open_descriptors().begin();
+  const std::string lines(200 * kib, '\n');
+  const ssize_t written =
+      std::max(::write(1, lines.data(), lines.size()), ::write(2, lines.data(), lines.size()));
+  layers.expect_to_carry(mib, 2);
+  for (int number = 0; lowest > 2 && number < 3; ++number) {
+    ::dup2(saved.at(static_cast<std::size_t>(number)), number);
+  }
+  EXPECT_GT(lowest, 2);
+  EXPECT_EQ(written, -1);
+}
+
+TEST_P(HostProcess, NoDescriptorTakesAStandardNumber) { expect_to_pass("work_without_standard_descriptors"); }
 
 // The fork finds the parent's threads anywhere, with any lock held.
 TEST_P(HostProcess, AChildOpensItsOwnConnectionsWhileTheParentsAreBusy) {

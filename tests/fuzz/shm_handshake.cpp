@@ -126,7 +126,8 @@ void run_to_the_end(const World& world, const Side& side, Liar& liar) {
 
 void lie_to_server(const World& world, Script& script) {
   base::Descriptor socket;
-  require(shm::knock(world.listener.id.local_address().value(), socket) == shm::Knock::answered);
+  require(shm::connect_by_name(world.listener.id.local_address().value(), socket) ==
+          shm::ConnectResult::connected);
   Liar liar(std::move(socket), script);
   liar.send_next();
   if (!liar.causes_event(world.listener.events)) {

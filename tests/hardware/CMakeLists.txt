@@ -1,3 +1,3 @@
 # These run anywhere, and link neither of rdma-core's libraries.
-verbena_test(verbena_hardware_tests INTERNAL absence.cpp ledger.cpp)
+verbena_test(verbena_hardware_tests INTERNAL absence.cpp shadow_queue.cpp)
 add_subdirectory(guest)

@@ -14,6 +14,7 @@ endfunction()
 
 verbena_project_test(includes_point_down)
 verbena_project_test(library_exports_only_its_api)
+verbena_project_test(plugin_survives_dlclose)
 verbena_project_test(headers_compile_alone LABELS slow PROCESSORS 2)
 verbena_project_test(code_in_docs_compiles LABELS slow PROCESSORS 2)
 verbena_project_test(reference_builds_without_warnings LABELS slow)

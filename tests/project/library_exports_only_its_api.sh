@@ -24,3 +24,6 @@ nm --print-file-name "$build_dir/lib/libverbena.a" >symbols
 if grep _GLOBAL__sub_I symbols; then
   fail "these objects run constructors at load time"
 fi
+if grep __cxa_guard_acquire symbols; then
+  fail "these objects have a guarded static, for which a forked child could wait for ever: use base::immortal()"
+fi

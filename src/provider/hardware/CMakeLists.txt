@@ -10,7 +10,7 @@ verbena_sources(
   hardware.cpp
   keepalive.cpp
   layout.cpp
-  ledger.cpp
+  shadow_queue.cpp
   library.cpp
   listener.cpp
   memory.cpp

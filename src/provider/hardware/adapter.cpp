@@ -7,6 +7,7 @@
 #include <climits>
 #include <optional>
 
+#include "base/cancellation.hpp"
 #include "base/logging.hpp"
 #include "provider/hardware/completion_queue.hpp"
 #include "provider/hardware/event_thread.hpp"
@@ -108,7 +109,7 @@ std::vector<std::shared_ptr<Adapter>> Adapter::list() {
   if (Clock::now() < opening.none_until) {
     throw_no_device();
   }
-  const auto no_forks = base::block_forks();
+  const base::OpeningScope scope;
   int count = 0;
   const Native<ibv_device*> devices(verbs.ibv_get_device_list(&count));
   if (!devices || count == 0) {
@@ -134,6 +135,7 @@ std::vector<std::shared_ptr<Adapter>> Adapter::list() {
 
 std::shared_ptr<Adapter> Adapter::of(const rdma_cm_id& id) {
   const std::scoped_lock lock(base::per_process<AdapterOpening>().mutex);
+  const base::OpeningScope scope;
   return find_or_open(*id.verbs->device);
 }
 
@@ -141,6 +143,7 @@ Adapter::Adapter(Native<ibv_context> context)
     : Device(describe_adapter(*context)), context_(std::move(context)) {
   make_non_blocking(context_->async_fd);
   const Driver driver = driver_of(*context_);
+  guard_doorbell(*context_, driver);
   // siw's library takes the offset 0x90000 (SIW_INVAL_UOBJ_KEY) for a failure, though the kernel may map a
   // queue there. This one covers that offset.
   if (driver == Driver::siw) {
@@ -208,7 +211,7 @@ void Adapter::dispatch_events() {
 
 bool Adapter::has_lost_its_file() const {
   std::array<char, sizeof(inotify_event) + NAME_MAX + 1> unread{};
-  return deletions_ && ::read(deletions_.get(), unread.data(), unread.size()) > 0 &&
+  return deletions_ && base::uncancelled(::read, deletions_.get(), unread.data(), unread.size()) > 0 &&
          ::access(fmt::format("{}/{}", device_files, std::data(context_->device->dev_name)).c_str(), F_OK) !=
              0;
 }

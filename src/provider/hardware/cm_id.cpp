@@ -63,7 +63,7 @@ std::uint16_t free_tcp_port(const SocketAddress& address, std::string_view opera
 int bind_id(rdma_cm_id& id, const SocketAddress& address) {
   sockaddr_storage native{};
   address.to_native(native);
-  const auto no_forks = base::block_forks();
+  const base::OpeningScope scope;
   return library().rdma_bind_addr(&id, reinterpret_cast<sockaddr*>(&native)) == 0 ? 0 : errno;
 }
 

@@ -11,8 +11,9 @@ constexpr std::string_view creating_channel = "create a completion channel";
 
 }  // namespace
 
-Interrupts::Interrupts(ibv_context* context)
-    : native_(own(library().ibv_create_comp_channel(context), creating_channel)) {
+Interrupts::Interrupts(ibv_context* context) {
+  const base::OpeningScope scope;
+  native_ = own(library().ibv_create_comp_channel(context), creating_channel);
   make_non_blocking(native_->fd);
 }
 

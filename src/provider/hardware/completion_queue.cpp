@@ -4,6 +4,7 @@
 #include <array>
 #include <limits>
 
+#include "base/cancellation.hpp"
 #include "provider/device.hpp"
 #include "provider/hardware/queue_pair.hpp"
 
@@ -107,6 +108,7 @@ bool CompletionQueue::collect() noexcept {
 
 Result CompletionQueue::arm(Notify which) noexcept {
   interrupt_due_.store(true);
+  const base::CancellationGuard no_cancel;
   return ibv_req_notify_cq(native_.get(), which == Notify::solicited && !misses_solicited_ ? 1 : 0) == 0
              ? Errc::none
              : Errc::device_failure;
@@ -156,6 +158,7 @@ void CompletionQueue::on_overflow() noexcept {
 Result CompletionQueue::sleep(Deadline deadline) noexcept {
   std::unique_lock lock(sleepers_mutex_);
   if (has_first_sleeper_) {
+    const base::CancellationGuard no_cancel;
     first_sleeper_left_.wait_until(lock, deadline);
     return {};
   }

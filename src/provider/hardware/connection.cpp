@@ -179,7 +179,7 @@ void Connection::reject(const PrivateData& private_data) noexcept {
 }
 
 void Connection::disconnect() noexcept {
-  constexpr std::chrono::seconds patience_for_answer(1);
+  constexpr std::chrono::seconds answer_timeout(1);
   const std::scoped_lock lock(mutex_);
   if (stage_ != Stage::established) {
     return;
@@ -190,7 +190,7 @@ void Connection::disconnect() noexcept {
     queue_pair_->flush();
   }
   const bool asked = library().rdma_disconnect(id_.get()) == 0;
-  set_deadline(asked ? Clock::now() + patience_for_answer : Deadline());
+  set_deadline(asked ? Clock::now() + answer_timeout : Deadline());
 }
 
 Errc Connection::close() noexcept {

@@ -20,8 +20,8 @@ struct Acknowledger {
 
 /// Takes and acknowledges the next event, and says whose it is. Returns false if there is none.
 bool take_cm_event(rdma_event_channel& channel, base::Reactor::Key& key, CmEvent& event) {
-  // librdmacm takes a global lock in here, which a child must not inherit locked.
-  const auto no_forks = base::block_forks();
+  // librdmacm may open a device in here, under a global lock that a child must not inherit locked.
+  const base::OpeningScope scope;
   rdma_cm_event* native = nullptr;
   if (library().rdma_get_cm_event(&channel, &native) != 0) {
     return false;
@@ -79,6 +79,7 @@ EventThread::EventThread() {
         : Error(Errc::unsupported, error.operation(), error.cause(),
                 "load the rdma_ucm module, and give this user access to /dev/infiniband/rdma_cm");
   }
+  channel_->fd = channel_descriptor_.get();
   make_non_blocking(channel_->fd);
   reactor().add_unowned(*reader_);
   reactor().watch(*reader_, channel_->fd, EPOLLIN);
@@ -86,7 +87,7 @@ EventThread::EventThread() {
 
 Native<rdma_cm_id> EventThread::create_id() {
   rdma_cm_id* id = nullptr;
-  const auto no_forks = base::block_forks();
+  const base::OpeningScope scope;
   base::check_call(library().rdma_create_id(channel_, &id, nullptr, RDMA_PS_TCP),
                    "create an RDMA connection id");
   return Native<rdma_cm_id>(id);
@@ -146,7 +147,7 @@ void EventThread::drop_removed_adapters() {
     base::log(LogLevel::error, "device {} has been removed", adapter->description().name);
     broadcast(*adapter, EventType::device_removed, 0);
     // librdmacm closes its own handle on a device only when it lists them, and the kernel may be waiting.
-    if (const auto no_forks = base::block_forks(); ibv_context** list = library().rdma_get_devices(nullptr)) {
+    if (const base::OpeningScope scope; ibv_context** list = library().rdma_get_devices(nullptr)) {
       library().rdma_free_devices(list);
     }
     for (const int descriptor : adapter->descriptors()) {

@@ -45,7 +45,10 @@ std::shared_ptr<provider::Device> device_with_address(const SocketAddress& local
 std::vector<SocketAddress> addresses_outside_tcp() {
   Adapter::list();
   ifaddrs* first = nullptr;
-  base::check_call(::getifaddrs(&first), "list this host's addresses");
+  {
+    const base::OpeningScope scope;
+    base::check_call(::getifaddrs(&first), "list this host's addresses");
+  }
   const std::unique_ptr<ifaddrs, decltype(&::freeifaddrs)> owner(first, &::freeifaddrs);
   std::vector<SocketAddress> addresses;
   for (const ifaddrs* entry = first; entry != nullptr; entry = entry->ifa_next) {

@@ -4,9 +4,11 @@
 #include <fcntl.h>
 #include <sys/resource.h>
 
+#include <atomic>
 #include <variant>
 
 #include "base/errors.hpp"
+#include "base/immortal.hpp"
 
 namespace verbena::hardware {
 namespace {
@@ -27,7 +29,8 @@ std::variant<Library, Error> load_library() {
     void* handle = check_loaded(::dlopen("librdmacm.so.1", RTLD_NOW | RTLD_LOCAL));
     Library loaded;
 #define VERBENA_RESOLVE(name, version) \
-  loaded.name = reinterpret_cast<decltype(loaded.name)>(check_loaded(::dlvsym(handle, #name, version)));
+  loaded.name.function =               \
+      reinterpret_cast<decltype(loaded.name.function)>(check_loaded(::dlvsym(handle, #name, version)));
     VERBENA_RDMA_FUNCTIONS(VERBENA_RESOLVE)
 #undef VERBENA_RESOLVE
     return loaded;
@@ -36,11 +39,22 @@ std::variant<Library, Error> load_library() {
   }
 }
 
+template <Driver driver>
+void wrap_post_send(ibv_context& context) noexcept {
+  static constinit std::atomic<decltype(context.ops.post_send)> original = nullptr;
+  original = context.ops.post_send;
+  context.ops.post_send = [](ibv_qp* queue_pair, ibv_send_wr* first, ibv_send_wr** refused) {
+    return base::uncancelled(original.load(), queue_pair, first, refused);
+  };
+}
+
 }  // namespace
 
 const Library& library() {
-  // Never destroyed: the event thread runs on while the process exits.
-  static const auto& outcome = *new auto(load_library());
+  struct Loaded {
+    std::variant<Library, Error> outcome = load_library();
+  };
+  const auto& outcome = base::immortal<Loaded>().outcome;
   if (const auto* error = std::get_if<Error>(&outcome)) {
     throw *error;
   }
@@ -71,6 +85,14 @@ Driver driver_of(ibv_context& context) noexcept {
     return Driver::rxe;
   }
   return attributes.vendor_id == siw_vendor ? Driver::siw : Driver::other;
+}
+
+void guard_doorbell(ibv_context& context, Driver driver) noexcept {
+  if (driver == Driver::rxe) {
+    wrap_post_send<Driver::rxe>(context);
+  } else if (driver == Driver::siw) {
+    wrap_post_send<Driver::siw>(context);
+  }
 }
 
 void make_non_blocking(int descriptor) {

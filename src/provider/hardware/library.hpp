@@ -7,6 +7,7 @@
 #include <memory>
 #include <string_view>
 
+#include "base/cancellation.hpp"
 #include "verbena/base/error.hpp"
 
 namespace verbena::hardware {
@@ -64,11 +65,22 @@ namespace verbena::hardware {
 #undef ibv_query_port
 #undef ibv_reg_mr
 
+/// A function of rdma-core's. Most of them write() to the kernel, which is a cancellation point.
+template <typename Pointer>
+struct LoadedFunction;
+
+template <typename Result, typename... Args>
+struct LoadedFunction<Result (*)(Args...)> {
+  Result operator()(Args... args) const { return base::uncancelled(function, args...); }
+
+  Result (*function)(Args...) = nullptr;
+};
+
 /// rdma-core, loaded at run time. An `ibv_` call returns an error number, or null with `errno` set. The
 /// `rdma_` calls, and the two that get events, return -1 with `errno` set.
 struct Library {
 #define VERBENA_DECLARE(name, version) \
-  decltype(&::name) name = nullptr;  // NOLINT(bugprone-macro-parentheses)
+  LoadedFunction<decltype(&::name)> name;  // NOLINT(bugprone-macro-parentheses)
   VERBENA_RDMA_FUNCTIONS(VERBENA_DECLARE)
 #undef VERBENA_DECLARE
 };
@@ -83,6 +95,10 @@ Error verb_error(int number, std::string_view operation);
 enum class Driver : std::uint8_t { other, rxe, siw };
 
 Driver driver_of(ibv_context& context) noexcept;
+
+/// rxe and siw ring their doorbell with write(). This has it done with cancellation disabled, at no cost to
+/// the adapters, which post without a system call.
+void guard_doorbell(ibv_context& context, Driver driver) noexcept;
 
 /// rdma-core opens its descriptors blocking.
 void make_non_blocking(int descriptor);

@@ -4,6 +4,7 @@
 #include <thread>
 #include <unordered_set>
 
+#include "base/cancellation.hpp"
 #include "base/fork.hpp"
 #include "base/spinner.hpp"
 
@@ -41,6 +42,7 @@ void PostLock::lock() noexcept {
   while (state_.load(std::memory_order_relaxed) != available || !try_lock()) {
     if (!spinner.keep_spinning()) {
       // The holder has lost its core, maybe to this thread.
+      const base::CancellationGuard no_cancel;
       std::this_thread::sleep_for(std::chrono::microseconds(50));
     }
   }

@@ -13,7 +13,7 @@ using detail::SendWr;
 
 namespace {
 
-Ledger::Entry entry_for(const SendWr& request, std::uint32_t added_flags = 0) noexcept {
+ShadowQueue::Entry entry_for(const SendWr& request, std::uint32_t added_flags = 0) noexcept {
   return {.length = static_cast<std::uint32_t>(provider::total_length(request)),
           .id = request.id,
           .element_count = request.element_count,
@@ -48,8 +48,8 @@ detail::PostEntry<ReceiveWr> QueuePair::receive_entry(std::uint32_t /*longest*/)
 }
 
 // The common case, with every instruction counted by a test. The request's shape was checked when it was
-// prepared, and the driver refuses an edit that makes it too long to go inline. The ledger's allowance is
-// zero unless the queue pair is ready and has a free slot.
+// prepared, and the driver refuses an edit that makes it too long to go inline. The shadow queue's allowance
+// is zero unless the queue pair is ready and has a free slot.
 PostResult QueuePair::post_lone_send(void* queue, SendWr* request, std::uint32_t count) noexcept {
   auto* const native = static_cast<ibv_qp*>(queue);
   SendPath& path = *static_cast<SendPath*>(native->qp_context);
@@ -169,7 +169,7 @@ void QueuePair::probe(detail::SendOpcode opcode) noexcept {
   request.flags = IBV_SEND_SIGNALED;
   request.rdma = {.key = 1};  // It goes unchecked, but some adapters take none that is zero.
   probing_.store(true);
-  if (submit_sends({&request, 1}, Ledger::probe)) {
+  if (submit_sends({&request, 1}, ShadowQueue::probe)) {
     ++probes_posted_;
   } else {
     probing_.store(false);
@@ -229,15 +229,16 @@ PostResult QueuePair::submit_receives(std::span<ReceiveWr> chain) noexcept {
                 count_of(chain));
 }
 
-// Unless the queue was full, a refusal fails the queue pair. The requests stay in the ledger, to be flushed.
-PostResult QueuePair::settle(Ledger& ledger, DriverAnswer answer, std::uint32_t offered) noexcept {
+// Unless the queue was full, a refusal fails the queue pair. The requests stay in the shadow queue, to be
+// flushed.
+PostResult QueuePair::settle(ShadowQueue& shadow, DriverAnswer answer, std::uint32_t offered) noexcept {
   if (answer.error == 0) [[likely]] {
     return {Errc::none, offered};
   }
   if (answer.taken == offered) {
     fail(std::nullopt);  // Only the doorbell failed, as it does once the connection has ended.
   } else if (answer.error == ENOMEM) {
-    ledger.unpush(offered - answer.taken);
+    shadow.unpush(offered - answer.taken);
     return {Errc::queue_full, answer.taken};
   } else {
     fail(Error(CompletionStatus::local_operation_error, "post to " + peer_,

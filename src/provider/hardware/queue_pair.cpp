@@ -196,7 +196,7 @@ void QueuePair::stop_device() noexcept {
   move_to(IBV_QPS_ERR);
   collect();
   // The error state winds work down in the background, and a reset waits for that. It may also discard
-  // completions, which no ledger could replace for a shared receive. iWARP has no such step.
+  // completions, which no shadow queue could replace for a shared receive. iWARP has no such step.
   if (!capabilities_.iwarp_framing && !setup().shared_receives) {
     move_to(IBV_QPS_RESET);
     collect();
@@ -219,15 +219,15 @@ void QueuePair::flush() noexcept {
   const std::lock_guard sending(send_lock_);
   const std::lock_guard receiving(receive_mutex_);
   send_completions().add([this](std::deque<WorkCompletion>& completions) {
-    sends_.for_each([&](const Ledger::Entry& entry) {
-      if ((entry.flags & Ledger::probe) == 0) {
+    sends_.for_each([&](const ShadowQueue::Entry& entry) {
+      if ((entry.flags & ShadowQueue::probe) == 0) {
         completions.push_back(flushed_completion(entry.id, provider::completion_opcode(entry.opcode)));
       }
     });
     sends_flushed_.store(true);
   });
   receive_completions().add([this](std::deque<WorkCompletion>& completions) {
-    receives_.for_each([&](const Ledger::Entry& entry) {
+    receives_.for_each([&](const ShadowQueue::Entry& entry) {
       completions.push_back(flushed_completion(entry.id, Opcode::receive));
     });
     receives_flushed_.store(true);
@@ -268,7 +268,7 @@ bool QueuePair::account_for_success(const WorkCompletion& completion) noexcept {
     return true;
   }
   const auto entry = sends_.retire(completion.id(), false);
-  if (entry && (entry->flags & Ledger::probe) != 0) [[unlikely]] {
+  if (entry && (entry->flags & ShadowQueue::probe) != 0) [[unlikely]] {
     probing_.store(false);
     return false;
   }
@@ -279,7 +279,7 @@ bool QueuePair::account_for_success(const WorkCompletion& completion) noexcept {
   return !sends_flushed_.load(std::memory_order_relaxed);
 }
 
-// A failed completion does not say which queue it is from, so the ledgers are searched for its id.
+// A failed completion does not say which queue it is from, so the shadow queues are searched for its id.
 bool QueuePair::account_for_failure(WorkCompletion& completion, const CompletionQueue& source) noexcept {
   const bool has_shared_receives = setup().shared_receives != nullptr;
   if (completion.status() == CompletionStatus::flushed && !has_shared_receives) {
@@ -294,7 +294,7 @@ bool QueuePair::account_for_failure(WorkCompletion& completion, const Completion
   }
   if (const auto entry =
           &source == &send_completions() ? sends_.retire(completion.id(), true) : std::nullopt) {
-    if ((entry->flags & Ledger::probe) != 0) {
+    if ((entry->flags & ShadowQueue::probe) != 0) {
       probing_.store(false);
       completion.status() == CompletionStatus::flushed ? fail(std::nullopt) : lose_peer();
       return false;

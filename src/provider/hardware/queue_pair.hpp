@@ -7,9 +7,9 @@
 #include <string>
 
 #include "provider/hardware/event_thread.hpp"
-#include "provider/hardware/ledger.hpp"
 #include "provider/hardware/post_chain.hpp"
 #include "provider/hardware/post_lock.hpp"
+#include "provider/hardware/shadow_queue.hpp"
 #include "provider/queues.hpp"
 
 namespace verbena::hardware {
@@ -29,8 +29,8 @@ class SendPath {
  private:
   friend class QueuePair;
 
-  mutable PostLock send_lock_;  // Guards the rest, so that the ledger has the device's order.
-  Ledger sends_;
+  mutable PostLock send_lock_;  // Guards the rest, so that the shadow queue has the device's order.
+  ShadowQueue sends_;
   decltype(ibv_context_ops::post_send) device_post_send_;  // What ibv_post_send() looks up each time.
   ibv_send_wr* refused_send_ = nullptr;
 };
@@ -38,7 +38,7 @@ class SendPath {
 /// An `ibv_qp`, which its connection takes through the states.
 ///
 /// When it fails, whoever notices only marks it and sets the connection's timer. The event thread then calls
-/// flush(), which stops the device and reports what is left in the ledgers. The device's own flush
+/// flush(), which stops the device and reports what is left in the shadow queues. The device's own flush
 /// completions are dropped, because drivers lose some.
 ///
 /// Locks are taken in this order: the connection's, a posting lock, a completion queue's, `error_mutex_`.
@@ -113,7 +113,7 @@ class QueuePair final : public provider::QueuePair,
   PostResult submit_sends(std::span<detail::SendWr> chain, std::uint32_t entry_flags) noexcept;
   PostResult admit_receives(std::span<const detail::ReceiveWr> chain) const noexcept;
   PostResult submit_receives(std::span<detail::ReceiveWr> chain) noexcept;
-  PostResult settle(Ledger& ledger, DriverAnswer answer, std::uint32_t offered) noexcept;
+  PostResult settle(ShadowQueue& shadow, DriverAnswer answer, std::uint32_t offered) noexcept;
   template <typename Wr>
   PostResult flush_at_once(CompletionQueue& queue, std::span<Wr> chain) noexcept;
   [[nodiscard]] WorkCompletion flushed_completion(std::uint64_t id, Opcode opcode) const noexcept;
@@ -140,7 +140,7 @@ class QueuePair final : public provider::QueuePair,
   std::uint64_t bytes_flushed_at_once_ = 0;
 
   mutable std::mutex receive_mutex_;  // Guards this group.
-  Ledger receives_;
+  ShadowQueue receives_;
   std::uint64_t receives_flushed_at_once_ = 0;
 
   // Each is set with its posting lock and its completion queue's lock held.

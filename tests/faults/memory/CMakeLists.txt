@@ -1,1 +1,1 @@
-verbena_test(verbena_memory_fault_tests failing_heap.cpp no_memory.cpp)
+verbena_test(verbena_memory_fault_tests failing_heap.cpp no_kernel_memory.cpp no_memory.cpp)

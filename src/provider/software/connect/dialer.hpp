@@ -34,6 +34,9 @@ class Dialer final : public base::Reactor::Client {
   template <typename Step>
   void advance(Step step) noexcept;
   bool dial();
+  void take_shm_address();
+  [[nodiscard]] base::Descriptor open_tcp_socket() const;
+  [[nodiscard]] Error address_conflict() const;
   bool dial_tcp(std::string reason);
   bool finish_tcp(int failure);
   void withdraw() noexcept;
@@ -47,7 +50,8 @@ class Dialer final : public base::Reactor::Client {
   std::mutex mutex_;
   Handler handler_;
   Outcome outcome_;
-  int knocks_ = 0;
+  base::Descriptor reservation_;  // Holds the TCP port of an shm client that bound one, until cancel().
+  int shm_attempts_ = 0;
   bool watching_ = false;
 };
 

@@ -19,7 +19,7 @@ namespace {
 
 using std::chrono::milliseconds;
 
-/// A client gets at least this long before a newcomer pushes it out. Newcomers wait in the kernel meanwhile.
+/// A client gets at least this long before a new one pushes it out. New ones wait in the kernel meanwhile.
 constexpr milliseconds handshake_grace{100};
 /// After running out of descriptors or memory.
 constexpr milliseconds accept_retry_pause{50};
@@ -33,10 +33,11 @@ std::size_t most_pending_handshakes(const ConnectionOptions& options) noexcept {
 }
 
 /// On failure the result is empty, and `errno` says why.
-base::Descriptor accept_client(const base::Descriptor& door, sockaddr_storage& remote) {
+base::Descriptor accept_client(const base::Descriptor& listening, sockaddr_storage& remote) {
   socklen_t size = sizeof remote;
   return base::Descriptor::try_open([&] {
-    return ::accept4(door.get(), reinterpret_cast<sockaddr*>(&remote), &size, SOCK_NONBLOCK | SOCK_CLOEXEC);
+    return ::accept4(listening.get(), reinterpret_cast<sockaddr*>(&remote), &size,
+                     SOCK_NONBLOCK | SOCK_CLOEXEC);
   });
 }
 
@@ -49,13 +50,13 @@ Listener::Listener(const SocketAddress& address, const ConnectionOptions& option
   }
   const bool serves_tcp = options.transports.contains(Transport::tcp);
   if (serves_tcp) {
-    doors_.push_back({Transport::tcp, std::move(reservation_)});
+    sockets_.push_back({Transport::tcp, std::move(reservation_)});
   }
   if (!options.transports.contains(Transport::shm) || (serves_tcp && why_shm_is_unavailable())) {
     return;
   }
   try {
-    doors_.push_back({Transport::shm, shm::bind_name(address_, options.ipv6_only)});
+    sockets_.push_back({Transport::shm, shm::bind_name(address_, options.ipv6_only)});
   } catch (const Error& error) {
     if (!serves_tcp || error.code() != Errc::address_in_use) {
       throw;
@@ -87,20 +88,20 @@ void Listener::reserve_port(const SocketAddress& address) {
 void Listener::listen(std::uint32_t /*backlog*/, provider::RequestHandler handler) {
   const std::string operation = "listen on " + address_.to_string();
   const std::scoped_lock lock(mutex_);
-  for (const Door& door : doors_) {
+  for (const ListeningSocket& listening : sockets_) {
     // The application's backlog counts requests, and is kept above us.
-    base::check_call(::listen(door.socket.get(), SOMAXCONN), operation);
-    if (door.transport == Transport::tcp) {
+    base::check_call(::listen(listening.socket.get(), SOMAXCONN), operation);
+    if (listening.transport == Transport::tcp) {
       // Connections inherit this, so that they do not keep the next listener off the port.
-      base::set_socket_option(door.socket, SOL_SOCKET, SO_REUSEADDR, 1, operation);
+      base::set_socket_option(listening.socket, SOL_SOCKET, SO_REUSEADDR, 1, operation);
     }
   }
   handler_ = std::make_shared<const provider::RequestHandler>(std::move(handler));
   keep_a_spare();
   reactor_.add(*this);
   try {
-    for (const Door& door : doors_) {
-      reactor_.watch(*this, door.socket.get(), EPOLLIN);
+    for (const ListeningSocket& listening : sockets_) {
+      reactor_.watch(*this, listening.socket.get(), EPOLLIN);
     }
   } catch (...) {
     stop_watching();
@@ -109,14 +110,14 @@ void Listener::listen(std::uint32_t /*backlog*/, provider::RequestHandler handle
 }
 
 void Listener::stop_watching() noexcept {
-  for (const Door& door : doors_) {
-    reactor_.unwatch(door.socket.get());
+  for (const ListeningSocket& listening : sockets_) {
+    reactor_.unwatch(listening.socket.get());
   }
   reactor_.remove(*this);
 }
 
 void Listener::keep_a_spare() noexcept {
-  if (!spare_ && !doors_.empty()) {
+  if (!spare_ && !sockets_.empty()) {
     spare_ = base::Descriptor::try_open([] { return ::eventfd(0, EFD_CLOEXEC); });
   }
 }
@@ -124,7 +125,7 @@ void Listener::keep_a_spare() noexcept {
 void Listener::close() noexcept {
   const std::scoped_lock lock(mutex_);
   stop_watching();
-  doors_.clear();
+  sockets_.clear();
   reservation_.reset();
   spare_.reset();
   handler_.reset();
@@ -144,8 +145,8 @@ void Listener::drop_oldest(std::string_view why) noexcept {
 void Listener::pause_until(Deadline deadline) noexcept {
   const bool pause = deadline != Deadline::max();
   if (std::exchange(paused_, pause) != pause) {
-    for (const Door& door : doors_) {
-      reactor_.change(*this, door.socket.get(), pause ? 0U : EPOLLIN);
+    for (const ListeningSocket& listening : sockets_) {
+      reactor_.change(*this, listening.socket.get(), pause ? 0U : EPOLLIN);
     }
   }
   reactor_.set_timer(*this, DeviceTimer::resume, deadline);
@@ -160,8 +161,8 @@ void Listener::serve() noexcept {
   keep_a_spare();
   try {
     const std::size_t most_pending = most_pending_handshakes(options_);
-    for (const Door& door : doors_) {
-      for (int turn = 0; turn < accepts_per_turn && accept_from(door, most_pending); ++turn) {
+    for (const ListeningSocket& listening : sockets_) {
+      for (int turn = 0; turn < accepts_per_turn && accept_from(listening, most_pending); ++turn) {
       }
     }
   } catch (const std::exception& error) {
@@ -172,34 +173,35 @@ void Listener::serve() noexcept {
                      pending_.empty() ? Deadline::max() : pending_.front().until);
 }
 
-bool Listener::accept_from(const Door& door, std::size_t most_pending) {
-  const bool crowded = pending_.size() >= most_pending;
-  if (crowded && Clock::now() < pending_.front().since + handshake_grace) {
+bool Listener::accept_from(const ListeningSocket& listening, std::size_t most_pending) {
+  const bool at_limit = pending_.size() >= most_pending;
+  if (at_limit && Clock::now() < pending_.front().since + handshake_grace) {
     pause_until(pending_.front().since + handshake_grace);
     return false;
   }
   sockaddr_storage remote{};
-  base::Descriptor socket = accept_client(door.socket, remote);
+  base::Descriptor socket = accept_client(listening.socket, remote);
   if (!socket) {
-    return errno != EAGAIN && recover_from(errno, door);
+    return errno != EAGAIN && recover_from(errno, listening);
   }
-  if (door.transport == Transport::shm && !shm::is_same_user(socket)) {
+  if (listening.transport == Transport::shm && !shm::is_same_user(socket)) {
     // A client sees the user that called listen(). If this process has since become another, this tells the
     // next client, which then takes tcp.
-    ::listen(door.socket.get(), SOMAXCONN);
+    ::listen(listening.socket.get(), SOMAXCONN);
     base::log(LogLevel::info, "turned another user away from the shm link of {}", address_.to_string());
     return true;
   }
-  if (crowded) {
+  if (at_limit) {
     drop_oldest("too many handshakes are pending");
   }
-  admit(door.transport, std::move(socket),
-        door.transport == Transport::tcp ? SocketAddress::from_native(reinterpret_cast<sockaddr&>(remote))
-                                         : address_.with_port(0));
+  admit(listening.transport, std::move(socket),
+        listening.transport == Transport::tcp
+            ? SocketAddress::from_native(reinterpret_cast<sockaddr&>(remote))
+            : address_.with_port(0));
   return true;
 }
 
-bool Listener::recover_from(int failure, const Door& door) {
+bool Listener::recover_from(int failure, const ListeningSocket& listening) {
   if (failure == ECONNABORTED) {
     return true;
   }
@@ -210,7 +212,7 @@ bool Listener::recover_from(int failure, const Door& door) {
     throw error();  // The client may still be queued, so trying again at once could spin.
   }
   // With the table full, accept() fails even when nobody is waiting.
-  if (!base::wait_readable(door.socket.get(), Deadline::min())) {
+  if (!base::wait_readable(listening.socket.get(), Deadline::min())) {
     return false;
   }
   if (!pending_.empty() && Clock::now() >= pending_.front().since + handshake_grace) {
@@ -220,7 +222,7 @@ bool Listener::recover_from(int failure, const Door& door) {
   // Left in the kernel's queue, the client would hear nothing until its time was up.
   spare_.reset();
   sockaddr_storage remote{};
-  const bool turned_away = static_cast<bool>(accept_client(door.socket, remote));
+  const bool turned_away = static_cast<bool>(accept_client(listening.socket, remote));
   keep_a_spare();
   if (!turned_away) {
     throw error();

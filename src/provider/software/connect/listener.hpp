@@ -22,7 +22,7 @@ class Listener final : public provider::Listener, public base::Reactor::Client {
   void on_timer(base::Reactor::Timer /*timer*/) noexcept override { serve(); }
 
  private:
-  struct Door {
+  struct ListeningSocket {
     Transport transport;
     base::Descriptor socket;
   };
@@ -37,8 +37,8 @@ class Listener final : public provider::Listener, public base::Reactor::Client {
   void stop_watching() noexcept;
   void keep_a_spare() noexcept;
   // These two return whether there may be another client to take. They throw to have the listener pause.
-  bool accept_from(const Door& door, std::size_t most_pending);
-  bool recover_from(int failure, const Door& door);
+  bool accept_from(const ListeningSocket& listening, std::size_t most_pending);
+  bool recover_from(int failure, const ListeningSocket& listening);
   void admit(Transport transport, base::Descriptor socket, const SocketAddress& remote);
   void drop_oldest(std::string_view why) noexcept;
   void pause_until(Deadline deadline) noexcept;
@@ -51,7 +51,7 @@ class Listener final : public provider::Listener, public base::Reactor::Client {
   std::mutex mutex_;              // Comes before a connection's lock.
   base::Descriptor reservation_;  // The TCP socket, if it only holds the port.
   base::Descriptor spare_;        // Given up for a moment to turn a client away, when there is no other.
-  std::vector<Door> doors_;
+  std::vector<ListeningSocket> sockets_;
   std::shared_ptr<const provider::RequestHandler> handler_;  // Set while listening.
   std::deque<Pending> pending_;                              // Oldest first.
   bool paused_ = false;

@@ -6,6 +6,9 @@
 #include <cerrno>
 #include <cstring>
 
+#include "base/cancellation.hpp"
+#include "base/socket.hpp"
+
 namespace verbena::software::iwarp {
 
 Input::Read Input::read(std::size_t size) noexcept {
@@ -14,6 +17,7 @@ Input::Read Input::read(std::size_t size) noexcept {
   if (kept != 0 && pending_.data() != front) {
     std::memmove(front, pending_.data(), kept);
   }
+  const base::CancellationGuard no_cancel;
   const std::size_t received = note_result(::recv(socket_, front + kept, size, 0));
   pending_ = {front, kept + received};
   return {.buffered = received};
@@ -28,6 +32,7 @@ Input::Read Input::read(std::span<iovec> pieces, std::size_t size) noexcept {
   msghdr message{};
   message.msg_iov = pieces.data();
   message.msg_iovlen = pieces.size();
+  const base::CancellationGuard no_cancel;
   const std::size_t received = note_result(::recvmsg(socket_, &message, 0));
   const std::size_t placed = std::min(received, direct);
   pending_ = {&bytes_[0], received - placed};
@@ -36,6 +41,7 @@ Input::Read Input::read(std::span<iovec> pieces, std::size_t size) noexcept {
 
 bool Input::discard() noexcept {
   pending_ = {};
+  const base::CancellationGuard no_cancel;
   return note_result(::recv(socket_, &bytes_[0], capacity, MSG_TRUNC)) != 0;
 }
 
@@ -51,7 +57,7 @@ std::size_t Input::note_result(std::ptrdiff_t result) noexcept {
   }
   if (result == 0) {
     ended_ = true;
-  } else if (errno != EAGAIN && errno != EINTR) {
+  } else if (errno != EAGAIN && !base::is_transient(errno)) {
     ended_ = true;
     error_ = errno;
   }

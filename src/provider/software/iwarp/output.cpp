@@ -8,6 +8,9 @@
 #include <cerrno>
 #include <utility>
 
+#include "base/cancellation.hpp"
+#include "base/socket.hpp"
+
 namespace verbena::software::iwarp {
 
 void Output::roll_back() noexcept {
@@ -27,7 +30,7 @@ bool Output::flush() noexcept {
     return false;
   }
   const std::ptrdiff_t sent = error_ == 0 ? send_batch() : 0;
-  if (sent < 0 && errno != EAGAIN && errno != EINTR && errno != ENOBUFS) {
+  if (sent < 0 && errno != EAGAIN && !base::is_transient(errno)) {
     error_ = errno;
     // Not every error breaks the socket: an unreadable source does not. This ends the input too.
     ::shutdown(socket_, SHUT_RDWR);
@@ -57,10 +60,12 @@ void Output::trim() noexcept {
 
 bool Output::is_writable() const noexcept {
   pollfd socket{.fd = socket_, .events = POLLOUT, .revents = 0};
+  const base::CancellationGuard no_cancel;
   return ::poll(&socket, 1, 0) > 0;
 }
 
 std::ptrdiff_t Output::send_batch() const noexcept {
+  const base::CancellationGuard no_cancel;
   const int flags = MSG_NOSIGNAL | extra_flags_;
   std::byte* next = &bytes_[begin_];
   if (hole_count_ == 0) {

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cstdlib>
 
+#include "base/immortal.hpp"
 #include "base/logging.hpp"
 
 namespace verbena::software {
@@ -25,11 +26,11 @@ constexpr int turns_before_arming = 4;
 
 /// Tests set VERBENA_POLLING_LEASE=forever, so that no timer can hide a lost wake-up.
 bool lease_is_endless() noexcept {
-  static const bool endless = [] {
+  struct Lease {
     const char* setting = std::getenv("VERBENA_POLLING_LEASE");  // NOLINT(concurrency-mt-unsafe): read once.
-    return setting != nullptr && std::string_view(setting) == "forever";
-  }();
-  return endless;
+    bool endless = setting != nullptr && std::string_view(setting) == "forever";
+  };
+  return base::immortal<Lease>().endless;
 }
 
 /// On whole periods, so that the leases of all connections share one wake-up.

@@ -1,5 +1,7 @@
 #include "provider/software/queues/sleeper.hpp"
 
+#include "base/cancellation.hpp"
+
 namespace verbena::software {
 
 // The descriptor lasts for one sleep, so that a thread that has once waited keeps nothing.
@@ -16,6 +18,7 @@ Sleeper::Sleeper(bool watches_links) noexcept {
 void Sleeper::sleep(std::span<pollfd> descriptors, Deadline deadline) noexcept {
   std::unique_lock lock(mutex_);
   if (!signal_) {
+    const base::CancellationGuard no_cancel;
     changed_.wait_until(lock, deadline, [this] { return woken_; });
   } else if (!woken_) {
     asleep_ = true;

@@ -1,11 +1,14 @@
 #include "provider/software/shm/messages.hpp"
 
 #include <sys/socket.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cerrno>
 #include <cstring>
 
+#include "base/cancellation.hpp"
+#include "base/socket.hpp"
 #include "provider/software/shm/layout.hpp"
 
 namespace verbena::software::shm {
@@ -74,6 +77,8 @@ int send_packet(const base::Descriptor& socket, std::span<const std::byte> packe
   header.msg_iov = &data;
   header.msg_iovlen = 1;
   if (file >= 0) {
+    // It may arrive as the peer's standard output, for a moment. At the end of a sealed file, writes fail.
+    ::lseek(file, 0, SEEK_END);
     header.msg_control = attachment.bytes.data();
     header.msg_controllen = attachment.bytes.size();
     cmsghdr* control = CMSG_FIRSTHDR(&header);
@@ -82,12 +87,14 @@ int send_packet(const base::Descriptor& socket, std::span<const std::byte> packe
     control->cmsg_len = CMSG_LEN(sizeof file);
     std::memcpy(CMSG_DATA(control), &file, sizeof file);
   }
+  const base::CancellationGuard no_cancel;
   return ::sendmsg(socket.get(), &header, MSG_NOSIGNAL | MSG_DONTWAIT) < 0 ? errno : 0;
 }
 
 void send_wake_up(const base::Descriptor& socket) noexcept {
   constexpr std::array<std::byte, 1 + sizeof(WakeUp)> packet{};
   static_assert(Message(WakeUp()).index() == 0);
+  const base::CancellationGuard no_cancel;
   ::send(socket.get(), packet.data(), packet.size(), MSG_NOSIGNAL | MSG_DONTWAIT);
 }
 
@@ -101,13 +108,17 @@ Received receive_message(const base::Descriptor& socket) {
   header.msg_control = attachment.bytes.data();
   header.msg_controllen = CMSG_LEN(sizeof(int));
 
+  const base::CancellationGuard no_cancel;
   ssize_t size = ::recvmsg(socket.get(), &header, MSG_CMSG_CLOEXEC | MSG_DONTWAIT);
   if (size < 0 && errno == ECONNRESET) {
     // This only says that the peer left something of ours unread. What it sent is still there.
     size = ::recvmsg(socket.get(), &header, MSG_CMSG_CLOEXEC | MSG_DONTWAIT);
   }
   if (size < 0) {
-    return {.kind = errno == EAGAIN ? Received::Kind::nothing : Received::Kind::hang_up};
+    if (errno != EAGAIN && !base::is_transient(errno)) {
+      throw base::errno_error(errno, "read from the peer's socket");
+    }
+    return {};  // What waits is still there, and keeps the socket readable.
   }
   Received received{.kind = size == 0 ? Received::Kind::hang_up : Received::Kind::message};
   const cmsghdr* control = CMSG_FIRSTHDR(&header);

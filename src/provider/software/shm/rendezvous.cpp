@@ -8,6 +8,7 @@
 #include <cerrno>
 #include <cstddef>
 
+#include "base/cancellation.hpp"
 #include "provider/software/shm/layout.hpp"
 
 namespace verbena::software::shm {
@@ -35,11 +36,9 @@ class AbstractName {
 
 std::string both_families(std::uint16_t port) { return fmt::format("*:{}", port); }
 
-base::Descriptor open_unix_socket() {
-  return base::Descriptor::open("open a Unix socket", [] {
-    return ::socket(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-  });
-}
+int unix_socket() noexcept { return ::socket(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC, 0); }
+
+base::Descriptor open_unix_socket() { return base::Descriptor::open("open a Unix socket", unix_socket); }
 
 /// A user namespace shows all the users that it does not map as one, `nobody`. Only the first maps them all.
 bool names_one_user(uid_t user) noexcept {
@@ -60,8 +59,9 @@ base::Descriptor bind_name(const SocketAddress& address, bool ipv6_only) {
   return socket;
 }
 
-Knock knock(const SocketAddress& destination, base::Descriptor& socket) {
-  Knock result = Knock::nobody;
+ConnectResult connect_by_name(const SocketAddress& destination, base::Descriptor& socket) {
+  const base::CancellationGuard no_cancel;
+  ConnectResult result = ConnectResult::no_listener;
   for (const std::string& address :
        {destination.to_string(),
         SocketAddress::wildcard(destination.family(), destination.port()).to_string(),
@@ -70,16 +70,27 @@ Knock knock(const SocketAddress& destination, base::Descriptor& socket) {
     base::Descriptor candidate = open_unix_socket();
     if (::connect(candidate.get(), name.native(), name.size()) != 0) {
       if (errno == EAGAIN) {
-        return Knock::busy;
+        return ConnectResult::backlog_full;
       }
     } else if (is_same_user(candidate)) {
       socket = std::move(candidate);
-      return Knock::answered;
+      return ConnectResult::connected;
     } else {
-      result = Knock::stranger;
+      result = ConnectResult::other_user;
     }
   }
   return result;
+}
+
+bool claim_addresses(const base::Descriptor& socket, const SocketAddress& local,
+                     const SocketAddress& remote) {
+  // The local host comes last, since a very long name is cut short.
+  const AbstractName name(fmt::format("{}/{}/{}", local.port(), remote.to_string(), local.host()));
+  return ::bind(socket.get(), name.native(), name.size()) == 0 || errno != EADDRINUSE;
+}
+
+bool are_claimed(const SocketAddress& local, const SocketAddress& remote) {
+  return !claim_addresses(base::Descriptor::try_open(unix_socket), local, remote);
 }
 
 bool is_same_user(const base::Descriptor& socket) noexcept {

@@ -13,15 +13,15 @@ namespace verbena::software::shm {
 /// Throws Errc::address_in_use if the name is taken.
 base::Descriptor bind_name(const SocketAddress& address, bool ipv6_only);
 
-enum class Knock : std::uint8_t {
-  answered,  ///< Connected to a listener of the same user.
-  busy,      ///< Its backlog is full.
-  stranger,  ///< The name belongs to another user.
-  nobody,
-};
+enum class ConnectResult : std::uint8_t { connected, backlog_full, other_user, no_listener };
 
 /// Tries the exact name of a local address, then those of the wildcards that cover it.
-Knock knock(const SocketAddress& destination, base::Descriptor& socket);
+ConnectResult connect_by_name(const SocketAddress& destination, base::Descriptor& socket);
+
+/// Names a client's socket after both its addresses, so that while it is open no other client has the same
+/// pair. Returns false if one has.
+bool claim_addresses(const base::Descriptor& socket, const SocketAddress& local, const SocketAddress& remote);
+bool are_claimed(const SocketAddress& local, const SocketAddress& remote);
 
 bool is_same_user(const base::Descriptor& socket) noexcept;
 

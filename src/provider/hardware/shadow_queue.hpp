@@ -14,10 +14,10 @@ namespace verbena::hardware {
 /// The requests that a send or receive queue has accepted and not yet reported, oldest first.
 ///
 /// Verbs cannot say how full a queue is, nor which queue a failed completion is from. And a device that is
-/// removed, or given work after it has failed, may never report it. The ledger answers all three.
+/// removed, or given work after it has failed, may never report it. The shadow queue answers all three.
 ///
 /// One thread at a time writes at the tail, and one at a time retires at the head.
-class Ledger {
+class ShadowQueue {
  public:
   /// Flags of an entry, beside its SendFlags.
   static constexpr std::uint32_t probe = 1U << 30U;     // The library's own request.
@@ -37,7 +37,7 @@ class Ledger {
   using LoneSend = provider::LoneRequest<detail::SendWr>;
 
   /// With `signal_all`, every request has a completion of its own, whatever its flags.
-  explicit Ledger(std::uint32_t capacity, bool signal_all = false)
+  explicit ShadowQueue(std::uint32_t capacity, bool signal_all = false)
       : ring_(capacity + 1), tail_(ring_.data()), head_(ring_.data()), signal_all_(signal_all) {}
 
   [[nodiscard]] std::uint32_t size() const noexcept;

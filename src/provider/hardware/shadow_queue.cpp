@@ -1,4 +1,4 @@
-#include "provider/hardware/ledger.hpp"
+#include "provider/hardware/shadow_queue.hpp"
 
 #include <algorithm>
 
@@ -7,23 +7,23 @@
 namespace verbena::hardware {
 namespace {
 
-std::uint32_t bytes_of(const Ledger::Entry& entry) noexcept {
+std::uint32_t bytes_of(const ShadowQueue::Entry& entry) noexcept {
   return entry.element_count > 0 ? entry.length : 0;
 }
 
 }  // namespace
 
-std::uint32_t Ledger::size() const noexcept {
+std::uint32_t ShadowQueue::size() const noexcept {
   const std::ptrdiff_t distance = tail() - head_.load(std::memory_order_acquire);
   return static_cast<std::uint32_t>(distance < 0 ? distance + std::ssize(ring_) : distance);
 }
 
-std::uint64_t Ledger::total() const noexcept {
+std::uint64_t ShadowQueue::total() const noexcept {
   return (laps_ * ring_.size()) +
          static_cast<std::uint64_t>(tail_.load(std::memory_order_relaxed) - ring_.data());
 }
 
-std::uint64_t Ledger::total_bytes() const noexcept {
+std::uint64_t ShadowQueue::total_bytes() const noexcept {
   std::uint64_t bytes = retired_bytes_;
   const Entry* const end = tail();
   for (Entry* entry = head_.load(std::memory_order_relaxed); entry != end; entry = wrapped(entry + 1)) {
@@ -32,7 +32,7 @@ std::uint64_t Ledger::total_bytes() const noexcept {
   return bytes;
 }
 
-void Ledger::push(const Entry& entry) noexcept {
+void ShadowQueue::push(const Entry& entry) noexcept {
   Entry* const place = tail();
   if (place != tail_.load(std::memory_order_relaxed)) {
     ++laps_;
@@ -42,32 +42,32 @@ void Ledger::push(const Entry& entry) noexcept {
   tail_.store(place + 1, std::memory_order_release);
 }
 
-void Ledger::unpush(std::uint32_t count) noexcept {
+void ShadowQueue::unpush(std::uint32_t count) noexcept {
   const std::uint64_t remaining = total() - count;
   laps_ = remaining / ring_.size();
   allowed_end_ = ring_.data();
   tail_.store(&ring_[remaining % ring_.size()], std::memory_order_release);
 }
 
-void Ledger::allow(std::uint32_t count) noexcept {
+void ShadowQueue::allow(std::uint32_t count) noexcept {
   Entry* const place = tail_.load(std::memory_order_relaxed);
   allowed_end_ = place + std::min<std::ptrdiff_t>(count, ring_.data() + ring_.size() - place);
 }
 
-std::optional<Ledger::Entry> Ledger::oldest() const noexcept {
+std::optional<ShadowQueue::Entry> ShadowQueue::oldest() const noexcept {
   const Entry* const head = head_.load(std::memory_order_relaxed);
   return head != tail() ? std::optional(*head) : std::nullopt;
 }
 
-void Ledger::drop_oldest() noexcept {
+void ShadowQueue::drop_oldest() noexcept {
   head_.store(wrapped(head_.load(std::memory_order_relaxed) + 1), std::memory_order_release);
 }
 
-bool Ledger::is_awaited(const Entry& entry) const noexcept {
+bool ShadowQueue::is_awaited(const Entry& entry) const noexcept {
   return (entry.flags & reported) == 0 && (signal_all_ || has(SendFlags{entry.flags}, SendFlags::signaled));
 }
 
-std::optional<Ledger::Entry> Ledger::retire(std::uint64_t id, bool failed) noexcept {
+std::optional<ShadowQueue::Entry> ShadowQueue::retire(std::uint64_t id, bool failed) noexcept {
   const auto matches = [&](const Entry& entry) {
     return entry.id == id && (failed ? (entry.flags & reported) == 0 : is_awaited(entry));
   };
