@@ -184,7 +184,8 @@ bool Connection::send_inline(std::span<const std::byte> bytes) noexcept {
     return false;
   }
   SendWindow& window = *protocol_.outgoing;
-  check(queues_.send(bytes, 0, window.next(), Message::of(Operation::data, size), false, ring_.sent()));
+  check(queues_.send(bytes, 0, window.next(), Message::of(Operation::data, size), SendFlags::none,
+                     ring_.sent()));
   window.take(size);  // Afterwards, while the message is on its way.
   has_written_ = true;
   return true;
@@ -201,7 +202,8 @@ std::size_t Connection::place(std::span<const std::byte> bytes) noexcept {
     if (size == 0 || !queues_.try_place(bytes.subspan(count, size), window.next())) {
       break;
     }
-    check(queues_.send({}, 0, window.take(size), Message::of(Operation::data, size), false, ring_.sent()));
+    check(queues_.send({}, 0, window.take(size), Message::of(Operation::data, size), SendFlags::none,
+                       ring_.sent()));
     count += size;
   }
   return count;
@@ -288,6 +290,23 @@ void Connection::send_endings() noexcept {
   }
 }
 
+bool Connection::report_blocked() noexcept {
+  if (has_unsent() && !protocol_.peer_closing() && can_signal() &&
+      !std::exchange(protocol_.flow.sent_blocked, true)) {
+    send_control(Control::blocked);
+  }
+  return queues_.can_send_control();
+}
+
+void Connection::wake_peer(bool wants_more) noexcept {
+  if (should_wake_peer() ||
+      (wants_more && protocol_.flow.peer_blocked && !protocol_.incoming.is_full() && can_signal())) {
+    protocol_.flow.awaits_grant |= needs_grant();
+    protocol_.flow.peer_blocked = false;
+    send_control(Control::wake);
+  }
+}
+
 void Connection::queue_closing() noexcept {
   if (protocol_.peer().extended) {
     closing_ = Control{static_cast<std::uint32_t>(Control::closing) | protocol_.incoming.received()};
@@ -338,7 +357,8 @@ void Connection::send_data() noexcept {
     // Inline bytes are free once posted, so they need no completion unless others hold the ring before them.
     const bool freed_at_once = first_in_flight && queues_.fits_inline(payload.size);
     check(queues_.send({payload.data, payload.size}, payload.key, protocol_.outgoing->take(payload.size),
-                       Message::of(Operation::data, payload.size), !freed_at_once, ring_.sent()));
+                       Message::of(Operation::data, payload.size),
+                       freed_at_once ? SendFlags::none : SendFlags::signaled, ring_.sent()));
     if (freed_at_once) {
       ring_.free_until(ring_.sent());
     }
@@ -354,12 +374,17 @@ void Connection::send_grants() noexcept {
     const auto payload = std::as_bytes(std::span(&slot, grant.slot ? 1 : 0));
     const Slot target{.address = peer.table.address + (grant.sequence % peer.table.length * sizeof slot),
                       .key = peer.table.key};
-    check(queues_.send(payload, 0, target, Message::of(Operation::grant, grant.limit), false, ring_.sent()));
+    check(queues_.send(payload, 0, target, Message::of(Operation::grant, grant.limit), SendFlags::none,
+                       ring_.sent()));
   }
 }
 
 void Connection::send_control(Control control) noexcept {
-  check(queues_.send({}, 0, protocol_.peer().table, Message::of(control), true, ring_.sent()));
+  const bool solicits =
+      protocol_.peer().extended &&
+      (control == Control::disconnect || control == Control::wake || control >= Control::closing);
+  const SendFlags flags = SendFlags::signaled | (solicits ? SendFlags::solicited : SendFlags::none);
+  check(queues_.send({}, 0, protocol_.peer().table, Message::of(control), flags, ring_.sent()));
 }
 
 // A disconnect of the connection alone may not wake rdma-core's blocking read. To verbena it means a reset.
@@ -408,8 +433,7 @@ void Connection::trim() noexcept {
     large_receive_ring_ = {};
   }
   // Only the sender can give back a buffer that it has been offered.
-  while (protocol_.peer().extended && can_send() && !has_unsent() && queues_.can_send_control() &&
-         protocol_.outgoing->release_if_larger(small_receive_ring / 2)) {
+  while (can_signal() && !has_unsent() && protocol_.outgoing->release_if_larger(small_receive_ring / 2)) {
     send_control(Control::release);
   }
 }

@@ -77,6 +77,20 @@ class Connection {
     return can_grow() || ring_.space() >= ring_.capacity() / 4;
   }
 
+  /// Whether data or a message waits, on either side, for a completion to be acted on.
+  [[nodiscard]] bool is_stalled() const noexcept {
+    return has_unsent() || protocol_.flow.peer_blocked || !queues_.can_send_control();
+  }
+  /// Lets the peer know to wake this side for the unsent data. Returns false if the send queue is too full
+  /// for that, or for whatever else is due.
+  bool report_blocked() noexcept;
+  /// Whether a wait might be for the peer's library, to which no call may be attending.
+  [[nodiscard]] bool should_wake_peer() const noexcept {
+    return is_stalled() && (needs_grant() || (protocol_.flow.peer_blocked && unread() == 0)) && can_signal();
+  }
+  /// Does so, if it should. For a caller that `wants_more` than is unread, it should whenever there is room.
+  [[gnu::noinline]] void wake_peer(bool wants_more = false) noexcept;
+
   void set_no_delay(bool no_delay) noexcept { no_delay_ = no_delay; }
   /// Drops what is unread, and all that comes.
   void discard_input() noexcept { discarding_ = ending_ = true; }
@@ -124,6 +138,12 @@ class Connection {
 
   [[nodiscard]] bool can_send() const noexcept {
     return !awaits_client_ && !has_failed() && !protocol_.peer_closed() && fin_sent_ != Fin::disconnect;
+  }
+  [[nodiscard]] bool can_signal() const noexcept {
+    return protocol_.peer().extended && can_send() && queues_.can_send_control();
+  }
+  [[nodiscard]] bool needs_grant() const noexcept {
+    return has_unsent() && queues_.can_send_data() && !protocol_.flow.awaits_grant;
   }
   [[nodiscard]] bool can_grow() const noexcept { return ring_.capacity() < send_limit_ && !out_of_memory_; }
   /// The most that the next data message may carry, if `waiting` bytes are to be sent; 0 if it must wait.

@@ -26,6 +26,7 @@ class Protocol {
       [[likely]] case Operation::data:
         return incoming.on_data(message.value());  // rdma-core may still send some after its shutdown.
       case Operation::grant:
+        flow.awaits_grant = false;
         return outgoing->on_grant(message.value());
       case Operation::control:
         return on_control(message.value());
@@ -43,6 +44,14 @@ class Protocol {
   /// Whether it has told that data crossed its close.
   [[nodiscard]] bool peer_missed_data() const noexcept { return peer_missed_data_; }
 
+  /// Control::blocked and Control::wake cost no credit, so each is sent once until it has been answered.
+  struct Flow {
+    bool sent_blocked = false;
+    bool peer_blocked = false;
+    bool awaits_grant = false;  // Control::wake has asked for one.
+  };
+
+  Flow flow;
   ReceiveWindow incoming;
   std::optional<SendWindow> outgoing;
 
@@ -62,6 +71,12 @@ class Protocol {
         [[fallthrough]];
       case Control::shutdown:
         peer_finished_ = true;
+        return nullptr;
+      case Control::blocked:
+        flow.peer_blocked = true;
+        return nullptr;
+      case Control::wake:
+        flow.sent_blocked = false;
         return nullptr;
       case Control::release:
         return peer_.extended ? incoming.on_release() : nullptr;

@@ -20,6 +20,8 @@ namespace verbena::sockets {
 ///   queue to it, and sleep until it announces a change.
 /// - Between calls the service ticks. When a tick finds that nobody has polled, it arms the queue, and drives
 ///   the connection on each event until a call comes again.
+/// - Until then the queue is armed for solicited messages, which a verbena peer sends when it waits for this
+///   side. So only other peers ever wait for a tick.
 class Stream final : public SocketState {
  public:
   /// How much a read or write must move before it returns.
@@ -69,7 +71,7 @@ class Stream final : public SocketState {
     released,
   };
 
-  /// Who waits on the completion queue. It cannot be armed for the service and waited on at once.
+  /// Who waits on the completion queue. It cannot be armed for all completions and waited on at once.
   enum class Waiter : std::uint8_t { nobody, leader, service };
   /// Why a connection must end, apart from what its messages and completions say.
   enum class Ending : std::uint8_t { none, link_down, aborted };
@@ -129,6 +131,10 @@ class Stream final : public SocketState {
   /// Follows every change: sends what is due, notices the end, and wakes waiters. Returns whether it woke
   /// any.
   bool advance() noexcept;
+  [[gnu::noinline]] void resolve_stall() noexcept;
+  /// For a call that is about to wait, or to say that it would have to.
+  void wake_peer() noexcept;
+  [[gnu::noinline]] void arm(Notify which) noexcept;
   void note_polling() noexcept;
   [[gnu::noinline]] void plan_trimming() noexcept;
   [[gnu::noinline]] void schedule_tick() noexcept;
@@ -153,6 +159,7 @@ class Stream final : public SocketState {
   Trim trim_ = Trim::unplanned;
   bool ticking_ = false;
   std::atomic<bool> polled_ = false;  // Since the last tick. A hint, which the tick reads without the lock.
+  bool must_rearm_ = false;           // An event came while there was a leader.
   bool connect_reported_ = false;
   std::thread::id leader_;
   Errc close_result_ = Errc::none;

@@ -217,6 +217,7 @@ bool Stream::is_ready_for_exit(Deadline began) noexcept {
     return true;
   }
   drive();
+  wake_peer();
   if (!is_open()) {
     return phase_ == Phase::released || Clock::now() >= deadline_;
   }

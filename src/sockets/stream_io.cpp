@@ -1,6 +1,7 @@
 // How a Stream moves data, and who drives it.
 
 #include <algorithm>
+#include <cstdlib>
 
 #include "sockets/stream.hpp"
 
@@ -11,6 +12,17 @@ namespace {
 constexpr std::chrono::milliseconds idle_before_trimming{500};
 /// A connection is left to the service once a whole tick has passed in which nobody polled it.
 constexpr std::chrono::milliseconds tick_interval{2};
+/// A peer that is in its calls answers sooner than this, and waking its service would only slow it.
+constexpr std::chrono::microseconds wait_before_waking_peer{100};
+
+/// Tests turn the ticks off, so that none can hide a lost wake-up.
+bool has_ticks() noexcept {
+  static const bool ticks = [] {
+    const char* setting = std::getenv("VERBENA_POLLING_LEASE");  // NOLINT(concurrency-mt-unsafe): read once.
+    return setting == nullptr || !std::string_view(setting).starts_with("forever");
+  }();
+  return ticks;
+}
 
 }  // namespace
 
@@ -142,6 +154,9 @@ IoResult Stream::write_from(Lock& lock, BufferCursor<const std::byte> rest, Time
 std::size_t Stream::available() noexcept {
   const Lock lock(mutex_);
   drive();
+  if (phase_ == Phase::connected) {
+    connection_->wake_peer(true);
+  }
   return is_open() && has_connected() && !connection_->discards_input() ? connection_->unread() : 0;
 }
 
@@ -173,6 +188,8 @@ bool Stream::await_change(Lock& lock, Wait& wait) noexcept {
   if (wait.timeout.is_zero()) {
     if (first) {
       drive();
+    } else {
+      wake_peer();
     }
     return first;
   }
@@ -189,6 +206,7 @@ bool Stream::await_change(Lock& lock, Wait& wait) noexcept {
     drive();  // The service may not have got to what is there.
     return true;
   }
+  wake_peer();
   return sleep_until(lock, deadline);
 }
 
@@ -211,6 +229,9 @@ void Stream::lead(Lock& lock, Timeout timeout) noexcept {
     advance();
     return;
   }
+  if (connection.should_wake_peer()) [[unlikely]] {
+    timeout = std::min(timeout.deadline(), Clock::now() + wait_before_waking_peer);
+  }
   waiter_ = Waiter::leader;
   leader_ = std::this_thread::get_id();
   lock.unlock();
@@ -219,7 +240,14 @@ void Stream::lead(Lock& lock, Timeout timeout) noexcept {
   waiter_ = Waiter::nobody;
   note_polling();
   connection.apply(polled);
-  advance();
+  if (polled.code() == Errc::timed_out) [[unlikely]] {
+    connection.wake_peer();
+  }
+  if (must_rearm_) [[unlikely]] {
+    arm(Notify::solicited);
+  } else {
+    advance();
+  }
 }
 
 void Stream::drive() noexcept {
@@ -237,11 +265,38 @@ bool Stream::advance() noexcept {
     connection_->transmit();
     if (is_over()) [[unlikely]] {
       end_connection();
-    } else if (!ticking_ && trim_ == Trim::unplanned) [[unlikely]] {
+    } else if (connection_->is_stalled()) [[unlikely]] {
+      resolve_stall();
+    }
+    if (!ticking_ && trim_ == Trim::unplanned) [[unlikely]] {
       plan_trimming();
     }
   }
   return announce();
+}
+
+void Stream::resolve_stall() noexcept {
+  if (waiter_ == Waiter::service) {
+    connection_->wake_peer();
+  } else if (!connection_->report_blocked()) {
+    hand_to_service();
+  }
+}
+
+void Stream::wake_peer() noexcept {
+  if (phase_ == Phase::connected) {
+    connection_->wake_peer();
+  }
+}
+
+void Stream::arm(Notify which) noexcept {
+  must_rearm_ = false;
+  if ((which == Notify::all || connection_->protocol().peer().extended) &&
+      !connection_->completions().request_notify(which)) {
+    ending_ = std::max(ending_, Ending::link_down);
+  }
+  connection_->drain();
+  advance();
 }
 
 void Stream::note_polling() noexcept {
@@ -256,26 +311,30 @@ void Stream::hand_to_service() noexcept {
   if (phase_ == Phase::connected && waiter_ == Waiter::nobody) {
     waiter_ = Waiter::service;
     polled_.store(false, std::memory_order_relaxed);
-    if (!connection_->completions().request_notify()) {
-      ending_ = std::max(ending_, Ending::link_down);
-    }
-    connection_->drain();
-    advance();
+    arm(Notify::all);
   }
+  wake_peer();
 }
 
 void Stream::on_completion_event() {
   const Lock lock(mutex_);
   if (!can_poll()) {
+    must_rearm_ = true;
     return;
   }
-  waiter_ = Waiter::nobody;
+  if (waiter_ == Waiter::nobody) {
+    arm(Notify::solicited);
+    return;
+  }
   connection_->drain();
   const bool woke = advance();
-  // If a call is about to take over, arming again would put this thread in its way. But a selector that is
+  waiter_ = Waiter::nobody;
+  // If a call is about to take over, arming for all would put this thread in its way. But a selector that is
   // still parked polls no more, and would hear nothing until the ticks ran out.
-  if (phase_ == Phase::connected && !is_parked() && (woke || polled_.load(std::memory_order_relaxed))) {
+  if (phase_ == Phase::connected && !is_parked() &&
+      (woke || (is_open() && polled_.load(std::memory_order_relaxed)))) {
     note_polling();
+    arm(Notify::solicited);
   } else {
     hand_to_service();
   }
@@ -290,8 +349,10 @@ void Stream::plan_trimming() noexcept {
 
 // All sockets tick at the same instants, so that the service wakes once for them.
 void Stream::schedule_tick() noexcept {
-  const Deadline now = Clock::now();
-  set_timer(TimerName::tick, now - now.time_since_epoch() % tick_interval + tick_interval);
+  if (has_ticks()) {
+    const Deadline now = Clock::now();
+    set_timer(TimerName::tick, now - now.time_since_epoch() % tick_interval + tick_interval);
+  }
 }
 
 void Stream::set_timer(TimerName name, Deadline deadline) noexcept {

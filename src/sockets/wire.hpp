@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <span>
 
-// The formats of rdma-core's rsocket protocol, and verbena's one extension to it.
+// The formats of rdma-core's rsocket protocol, and verbena's extensions to it.
 
 namespace verbena::sockets {
 
@@ -54,6 +54,10 @@ enum class Control : std::uint32_t {
   disconnect = 0,
   shutdown = 2,
   release = 0x100,  // Extended: the sender gives the rest of its current buffer back.
+  // Extended: data waits in the sender's buffer. If the receiver comes to wait for it, it sends `wake`.
+  blocked = 0x101,
+  // Extended: the sender waits for data or a grant. It is solicited, and so wakes the receiver's service.
+  wake = 0x102,
   // Extended, and ahead of any data that waits: the sender reads no more, and has at most its send buffer
   // left to send. The low 16 bits count the data messages that it has received. Release 0.1.0 ignores it.
   closing = 0x10000,

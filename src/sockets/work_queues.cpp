@@ -101,15 +101,14 @@ bool WorkQueues::try_place(std::span<const std::byte> bytes, const Slot& target)
 }
 
 Result WorkQueues::send(std::span<const std::byte> payload, std::uint32_t key, const Slot& target,
-                        Message message, bool signaled, std::uint32_t tag) noexcept {
+                        Message message, SendFlags flags, std::uint32_t tag) noexcept {
   posted_ += iwarp_ && !payload.empty() ? 2U : 1U;
   if (message.operation() == Operation::data) {
     data_end_ = posted_;
   }
-  SendFlags last_flags = SendFlags::none;
-  if (signaled || posted_ - signaled_ >= send_slots_ / 4) {
+  if (has(flags, SendFlags::signaled) || posted_ - signaled_ >= send_slots_ / 4) {
     signaled_ = posted_;
-    last_flags = SendFlags::signaled;
+    flags |= SendFlags::signaled;
   }
   const std::uint64_t id = (std::uint64_t{posted_} << count_shift) | tag;
   const SendFlags payload_flags = fits_inline(payload.size()) ? SendFlags::inlined : SendFlags::none;
@@ -123,10 +122,10 @@ Result WorkQueues::send(std::span<const std::byte> payload, std::uint32_t key, c
   first.rdma().set_remote_key(target.key);
   if (iwarp_) [[unlikely]] {
     first.set_flags(payload_flags);
-    return send_behind_write(message, last_flags, id, !payload.empty());
+    return send_behind_write(message, flags, id, !payload.empty());
   }
   first.set_element_count(payload.empty() ? 0 : 1);
-  first.set_flags(payload_flags | last_flags);
+  first.set_flags(payload_flags | flags);
   first.set_immediate(message.word);
   first.set_id(id);
   return send_.execute().code();

@@ -57,9 +57,9 @@ class WorkQueues {
   [[nodiscard]] bool try_place(std::span<const std::byte> bytes, const Slot& target) const noexcept;
 
   /// Writes `payload`, which may be empty, to `target`, and then delivers `message`. A payload that fits
-  /// inline needs no `key`. If it is `signaled`, and now and then if not, `tag` is reported on completion.
+  /// inline needs no `key`. If it is signaled, and now and then if not, `tag` is reported on completion.
   Result send(std::span<const std::byte> payload, std::uint32_t key, const Slot& target, Message message,
-              bool signaled, std::uint32_t tag) noexcept;
+              SendFlags flags, std::uint32_t tag) noexcept;
   /// Posts an empty request that completes only once the peer has all that came before it.
   Result send_fence(const Slot& target, std::uint32_t tag) noexcept;
   [[nodiscard]] bool has_fence_completed() const noexcept { return has_completed(fence_end_); }

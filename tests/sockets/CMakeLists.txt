@@ -5,6 +5,7 @@ verbena_test(
   delivery_test.cpp
   model_test.cpp
   options_test.cpp
+  progress_test.cpp
   rstream_test.cpp
   scale_test.cpp
   selector_test.cpp

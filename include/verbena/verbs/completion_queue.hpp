@@ -43,7 +43,7 @@ class VERBENA_API CompletionQueue : public detail::Handle<provider::CompletionQu
   /// Errc::queue_overflow if completions were lost.
   PollResult poll(std::span<WorkCompletion> completions) const noexcept;
   /// Takes at least one completion, or fails with Errc::timed_out, Errc::interrupted or, once the queue is
-  /// closed and empty, Errc::closed. Do not use it on a queue that is armed with request_notify().
+  /// closed and empty, Errc::closed. Do not use it on a queue that is armed for Notify::all.
   PollResult wait(std::span<WorkCompletion> completions, Timeout timeout,
                   WaitMode mode = WaitMode::spin_then_sleep) const noexcept;
   /// Makes one wait, now or else the next that finds nothing, fail with Errc::interrupted.

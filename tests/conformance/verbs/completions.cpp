@@ -190,6 +190,19 @@ TEST_P(Completions, AWriteWithImmediateCanBeSolicited) {
   EXPECT_TRUE(is_notified());
 }
 
+TEST_P(Completions, ASolicitedMessageRaisesItsEventThoughTheQueueIsPolled) {
+  ASSERT_OK(server.receives.request_notify(Notify::solicited));
+  for (int round = 0; round < 20; ++round) {
+    server.post(receive());
+    client.post(send({}));
+    EXPECT_TRUE(server.next_receive().is_success());
+  }
+  server.post(receive());
+  client.post(send({}).solicited());
+  EXPECT_TRUE(server.next_receive().is_success());
+  EXPECT_TRUE(is_notified());
+}
+
 TEST_P(Completions, AFailureCountsAsSolicited) {
   ASSERT_OK(server.receives.request_notify(Notify::solicited));
   server.post(receive());

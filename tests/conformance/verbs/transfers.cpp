@@ -80,6 +80,20 @@ TEST_P(Transfers, SendsOfEverySizeArriveIntact) {
   });
 }
 
+TEST_P(Transfers, TryWriteMovesAllOrNothing) {
+  connect();
+  const MemoryRegion to = server.memory(64 * kib);
+  const std::vector<std::byte> bytes = make_pattern(to.size(), 1);
+  client.run(write(client.memory(to.size()), to.remote()));  // The first write may open the direct way.
+  client.run(read(client.memory(1), to.remote()));           // It has landed.
+  fill_pattern(to.bytes(), 2);
+  EXPECT_FALSE(client.queue.try_write(bytes, to.remote().slice(0, 8)));
+  EXPECT_TRUE(has_pattern(to.bytes(), 2));
+  const bool written = client.queue.try_write(bytes, to.remote());
+  EXPECT_EQ(written, client.queue.capabilities().direct_write);
+  EXPECT_TRUE(has_pattern(to.bytes(), written ? 1 : 2));
+}
+
 TEST_P(Transfers, WritesOfEverySizeArriveIntact) {
   with_every_placement([&] {
     move_every_size(client, server, [&](const Slice& from, const auto&, const auto&, const RemoteBuffer& to) {

@@ -105,7 +105,7 @@ void CompletionQueue::overflow() noexcept {
 }
 
 void CompletionQueue::update_awaited() noexcept {
-  awaited_.store(armed_ != Armed::no || sleepers_ != nullptr);
+  awaited_.store(sleepers_ != nullptr ? Armed::for_all : armed_);
 }
 
 void CompletionQueue::announce(bool urgent) noexcept {

@@ -56,7 +56,7 @@ class CompletionQueue final : public provider::CompletionQueue {
     }
     entries_[(head_ + size) & mask_] = completion;
     size_.store(size + 1, std::memory_order_relaxed);
-    if (awaited_.load(std::memory_order_relaxed)) [[unlikely]] {
+    if (awaited_.load(std::memory_order_relaxed) != Armed::no) [[unlikely]] {
       announce(completion.solicited || completion.status != 0);
     }
     return true;
@@ -71,8 +71,8 @@ class CompletionQueue final : public provider::CompletionQueue {
   void forget(const std::atomic<Position>& released) noexcept;
 
   [[nodiscard]] PolledSet& polled_set() noexcept { return polled_set_; }
-  /// Whether it is armed, or has a sleeper. Its connections must then be ready to wake somebody.
-  [[nodiscard]] bool is_awaited() const noexcept { return awaited_.load(); }
+  /// Whether it is armed for all completions, or has a sleeper. No poller may then take its connections.
+  [[nodiscard]] bool is_awaited() const noexcept { return awaited_.load() == Armed::for_all; }
 
  private:
   enum class Armed : std::uint8_t { no, for_solicited, for_all };
@@ -93,7 +93,7 @@ class CompletionQueue final : public provider::CompletionQueue {
   std::uint32_t room_;  // The capacity, or 0 once overflowed.
   std::uint32_t head_ = 0;
   std::atomic<std::uint32_t> size_ = 0;
-  std::atomic<bool> awaited_ = false;
+  std::atomic<Armed> awaited_ = Armed::no;  // A sleeper counts as for_all.
   std::atomic<bool> overflowed_ = false;
   Armed armed_ = Armed::no;
   Sleeper* sleepers_ = nullptr;

@@ -45,8 +45,10 @@ template <SendOpcode opcode, Carriage carriage, Run extent>
       break;
     }
     const std::uint32_t length = load_once(frame->length);
+    const std::uint8_t flags = load_once(frame->flags);
     std::uint64_t target = 0;
-    if (!find_target<opcode, carriage>(run, *frame, length, target) ||
+    if ((flags & Frame::solicited) != 0 ||  // It may have to raise an event.
+        !find_target<opcode, carriage>(run, *frame, length, target) ||
         !requests_.unload_whole<carriage>(*frame, {to_pointer(target), length})) [[unlikely]] {
       break;
     }
@@ -54,7 +56,7 @@ template <SendOpcode opcode, Carriage carriage, Run extent>
                 .opcode = detail::is_send(opcode) ? Opcode::receive : Opcode::receive_write_immediate,
                 .has_immediate = detail::has_immediate(opcode),
                 .immediate = detail::has_immediate(opcode) ? load_once(frame->immediate) : 0});
-    all_flags |= load_once(frame->flags);
+    all_flags |= flags;
     ++frame;
   } while (extent == Run::many && run.has_room() && is_ready(*frame, first + run.count()) &&
            !(carriage == Carriage::bulk && requests_.owes_bulk_receipt()));
