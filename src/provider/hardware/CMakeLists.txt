@@ -6,15 +6,16 @@ verbena_sources(
   completion_queue.cpp
   connection.cpp
   connection_events.cpp
+  delivery_check.cpp
   event_thread.cpp
   hardware.cpp
   keepalive.cpp
   layout.cpp
-  shadow_queue.cpp
   library.cpp
   listener.cpp
   memory.cpp
   post_lock.cpp
   posting.cpp
   queue_pair.cpp
+  shadow_queue.cpp
   shared_receive_queue.cpp)

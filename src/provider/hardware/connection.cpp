@@ -1,8 +1,10 @@
 // The calls on a connection. What the kernel and the clock do to it is in connection_events.cpp.
 
 #include "provider/hardware/connection.hpp"
+#include "base/cancellation.hpp"
 
 #include <algorithm>
+#include <thread>
 
 #include "base/logging.hpp"
 #include "base/thread.hpp"
@@ -178,14 +180,34 @@ void Connection::reject(const PrivateData& private_data) noexcept {
   }
 }
 
+bool Connection::can_read() const noexcept {
+  return std::min({parameters_.initiator_depth, peer_allows_depth_, peer_asks_resources_}) > 0;
+}
+
 void Connection::disconnect() noexcept {
-  constexpr std::chrono::seconds answer_timeout(1);
   const std::scoped_lock lock(mutex_);
-  if (stage_ != Stage::established) {
+  start_confirming();
+}
+
+void Connection::start_confirming() noexcept {
+  if (stage_ == Stage::established) {
+    stage_ = Stage::confirming;
+    delivery_check_.emplace(*queue_pair_, can_read());
+    continue_confirming();
+  }
+}
+
+void Connection::continue_confirming() noexcept {
+  constexpr std::chrono::seconds answer_timeout(1);
+  // NOLINTNEXTLINE(bugprone-unchecked-optional-access): this stage has one.
+  const DeliveryCheck::Outcome outcome = delivery_check_->poll(*queue_pair_);
+  if (outcome == DeliveryCheck::Outcome::pending) {
+    set_deadline(Clock::now() + DeliveryCheck::poll_interval);
     return;
   }
+  is_unconfirmed_ = outcome == DeliveryCheck::Outcome::unconfirmed;
   stage_ = Stage::disconnecting;
-  // On iWARP, what has completed may still be on its way, and flushing first would reset the connection.
+  // On iWARP, flushing first would reset the connection.
   if (!is_iwarp()) {
     queue_pair_->flush();
   }
@@ -194,16 +216,24 @@ void Connection::disconnect() noexcept {
 }
 
 Errc Connection::close() noexcept {
-  const std::scoped_lock lock(mutex_);
-  if (std::exchange(stage_, Stage::ended) == Stage::established) {
-    library().rdma_disconnect(id_.get());
+  std::unique_lock lock(mutex_);
+  start_confirming();
+  while (stage_ == Stage::confirming) {
+    lock.unlock();
+    const base::CancellationGuard no_cancel;
+    std::this_thread::sleep_for(DeliveryCheck::poll_interval);
+    lock.lock();
+    if (stage_ == Stage::confirming) {
+      continue_confirming();
+    }
   }
+  stage_ = Stage::ended;
   if (queue_pair_) {
     queue_pair_->close();
   }
   release_id();
   queue_pair_.reset();
-  return Errc::none;
+  return is_unconfirmed_ ? Errc::unconfirmed : Errc::none;
 }
 
 void Connection::release_id() noexcept {

@@ -6,6 +6,7 @@
 
 #include "provider/connection.hpp"
 #include "provider/hardware/adapter.hpp"
+#include "provider/hardware/delivery_check.hpp"
 #include "provider/hardware/event_thread.hpp"
 #include "provider/hardware/keepalive.hpp"
 #include "provider/hardware/queue_pair.hpp"
@@ -46,6 +47,7 @@ class Connection final : public provider::Connection, public Watcher {
     requested,
     accepting,
     established,
+    confirming,  // That the peer has what has completed, before disconnecting.
     disconnecting,
     ended,
   };
@@ -60,6 +62,9 @@ class Connection final : public provider::Connection, public Watcher {
   void connect_in_background();
   void refuse(const CmEvent& event);
   void establish(PrivateData private_data);
+  void start_confirming() noexcept;
+  /// Asks the kernel to disconnect once the check has its outcome, and until then sets the timer.
+  void continue_confirming() noexcept;
   void finish_disconnect();
   void explain_queue_pair_failure();
   void report_queue_pair_error();
@@ -70,6 +75,7 @@ class Connection final : public provider::Connection, public Watcher {
   void release_id() noexcept;
   void set_deadline(Deadline deadline) noexcept;
   [[nodiscard]] std::string operation() const;
+  [[nodiscard]] bool can_read() const noexcept;
   [[nodiscard]] bool is_siw() const noexcept { return driver_of(*adapter_->native_handle()) == Driver::siw; }
   [[nodiscard]] bool is_iwarp() const noexcept { return adapter_->description().kind == DeviceKind::iwarp; }
 
@@ -89,6 +95,8 @@ class Connection final : public provider::Connection, public Watcher {
   std::uint8_t peer_asks_resources_ = 0;
   std::shared_ptr<QueuePair> queue_pair_;
   std::optional<Keepalive> keepalive_;
+  std::optional<DeliveryCheck> delivery_check_;
+  bool is_unconfirmed_ = false;
   bool is_server_ = false;
   bool kernel_is_connecting_ = false;
   bool reported_queue_pair_error_ = false;

@@ -1,7 +1,5 @@
 // What the kernel and the clock do to a connection.
 
-#include <algorithm>
-
 #include "provider/hardware/cm_id.hpp"
 #include "provider/hardware/connection.hpp"
 
@@ -118,9 +116,8 @@ void Connection::on_accepting_event(const CmEvent& event) {
 }
 
 void Connection::establish(PrivateData private_data) {
-  const bool can_read = std::min({parameters_.initiator_depth, peer_allows_depth_, peer_asks_resources_}) > 0;
   keepalive_.emplace(options_.keepalive,
-                     is_iwarp() && can_read ? detail::SendOpcode::read : detail::SendOpcode::write);
+                     is_iwarp() && can_read() ? detail::SendOpcode::read : detail::SendOpcode::write);
   stage_ = Stage::established;
   queue_pair_->mark_ready();
   set_deadline(keepalive_->next_check());
@@ -137,10 +134,14 @@ void Connection::finish_disconnect() {
   }
   queue_pair_->flush();
   report_queue_pair_error();
-  if (stage_ == Stage::established) {
+  if (stage_ != Stage::disconnecting) {
     library().rdma_disconnect(id_.get());  // The answer to the peer's request.
   }
-  end(EventType::disconnected, queue_pair_->error());
+  std::optional<Error> error = queue_pair_->error();
+  if (!error && is_unconfirmed_) {
+    error = Error(Errc::unconfirmed, "disconnect from " + remote_.to_string());
+  }
+  end(EventType::disconnected, std::move(error));
 }
 
 void Connection::end(EventType type, std::optional<Error> error, PrivateData private_data) {
@@ -184,6 +185,8 @@ void Connection::on_deadline() {
     deadline_ = keepalive_.value().next_check();
   } else if (stage_ == Stage::accepting && awaits_reply_read_) {
     establish({});
+  } else if (stage_ == Stage::confirming) {
+    continue_confirming();
   } else if (stage_ == Stage::disconnecting) {
     finish_disconnect();
   } else if (stage_ == Stage::connecting) {

@@ -4,7 +4,7 @@ namespace verbena::hardware {
 
 void Keepalive::check(QueuePair& queue_pair) noexcept {
   // However short the interval, TCP gets time to send a lost segment again.
-  constexpr std::chrono::seconds least_patience(1);
+  constexpr std::chrono::seconds shortest_timeout(1);
 
   queue_pair.collect();
   const Deadline now = Clock::now();
@@ -14,7 +14,7 @@ void Keepalive::check(QueuePair& queue_pair) noexcept {
   const bool queue_moved = std::exchange(sends_retired_, retired) != retired;
   if (heard || queue_moved || !queue_pair.is_probing()) {
     last_progress_ = now;
-  } else if (probe_ == detail::SendOpcode::read && now - last_progress_ >= least_patience) {
+  } else if (probe_ == detail::SendOpcode::read && now - last_progress_ >= shortest_timeout) {
     queue_pair.lose_peer();
   }
   if (!heard) {

@@ -168,6 +168,10 @@ void QueuePair::probe(detail::SendOpcode opcode) noexcept {
   request.opcode = opcode;
   request.flags = IBV_SEND_SIGNALED;
   request.rdma = {.key = 1};  // It goes unchecked, but some adapters take none that is zero.
+  // An empty write proves nothing of what came before it, but needs no proof itself.
+  if (opcode == detail::SendOpcode::read || sends_confirmed() == sends_.total()) {
+    probe_confirms_.store(sends_.total() + 1);
+  }
   probing_.store(true);
   if (submit_sends({&request, 1}, ShadowQueue::probe)) {
     ++probes_posted_;

@@ -269,6 +269,7 @@ bool QueuePair::account_for_success(const WorkCompletion& completion) noexcept {
   }
   const auto entry = sends_.retire(completion.id(), false);
   if (entry && (entry->flags & ShadowQueue::probe) != 0) [[unlikely]] {
+    sends_confirmed_.store(probe_confirms_.load());
     probing_.store(false);
     return false;
   }

@@ -86,6 +86,8 @@ class QueuePair final : public provider::QueuePair,
   [[nodiscard]] bool is_probing() const noexcept { return probing_.load(); }
   /// How many requests have left the send queue.
   [[nodiscard]] std::uint64_t sends_retired() const noexcept;
+  /// How many of those the peer is known to have, from its answer to a probe.
+  [[nodiscard]] std::uint64_t sends_confirmed() const noexcept { return sends_confirmed_.load(); }
   /// Whether it failed because a probe did.
   [[nodiscard]] bool has_lost_peer() const noexcept { return lost_peer_.load(); }
 
@@ -150,6 +152,8 @@ class QueuePair final : public provider::QueuePair,
   std::atomic<std::uint64_t> bytes_received_ = 0;
   std::atomic<std::uint64_t> refused_as_full_ = 0;
   std::atomic<std::uint64_t> receiver_not_ready_ = 0;
+  std::atomic<std::uint64_t> sends_confirmed_ = 0;
+  std::atomic<std::uint64_t> probe_confirms_ = 0;  // What that becomes when the probe succeeds.
   std::atomic<bool> heard_ = false;
   std::atomic<bool> probing_ = false;
   std::atomic<bool> lost_peer_ = false;

@@ -138,6 +138,25 @@ TEST_P(DeviceEvents, AnIdleConnectionNoticesAHostThatHasVanished) {
   EXPECT_TRUE(stays_empty(client.sends));
 }
 
+TEST_P(DeviceEvents, ACloseSaysWhetherWhatCompletedHasArrived) {
+  for (const bool vanishes : {false, true}) {
+    connect_across({.keepalive = 0ms}, {.keepalive = 0ms});
+    const MemoryRegion place = server.memory(kib);
+    client.run(write(client.pattern(kib, 1), place.remote()));
+    if (vanishes) {
+      administer({"ip", "address", "delete", far.host + "/24", "dev", wire});
+    }
+    // Only iWARP completes a write that has not arrived.
+    if (vanishes && on_iwarp()) {
+      client.run(write(client.pattern(kib, 1), place.remote()));
+      EXPECT_EQ(client.id.close().code(), Errc::unconfirmed);
+    } else {
+      EXPECT_OK(client.id.close());
+      EXPECT_TRUE(has_pattern(place.bytes(), 1));
+    }
+  }
+}
+
 TEST_P(DeviceEvents, ProbesStayOutOfSight) {
   connect_across({.keepalive = 5ms}, {.keepalive = 5ms});
   server.post(receive().with_id(1));
