@@ -18,6 +18,7 @@ void write_fields(WireWriter& writer, const End& end) {
   writer.number(end.tally.bytes).number(end.tally.checksum);
 }
 void write_fields(WireWriter& /*writer*/, const Stored& /*stored*/) {}
+void write_fields(WireWriter& /*writer*/, const Heartbeat& /*heartbeat*/) {}
 void write_fields(WireWriter& writer, const Failure& failure) {
   writer.text(failure.cause.substr(0, max_failure_size));
 }
@@ -62,6 +63,8 @@ Message read_message(WireReader& reader) {
       return Stored{};
     case 6:
       return Failure{std::string(reader.text(std::min(reader.remaining(), max_failure_size)))};
+    case 7:
+      return Heartbeat{};
     default:
       throw ProtocolError("the peer sent a message of an unknown kind");
   }

@@ -28,8 +28,9 @@
 namespace verbena::cli::copy {
 
 inline constexpr std::string_view greeting = "verbena copy/1";
-/// The receiver's private data. One that does not give it takes an Offer with a mode for nonsense.
-inline constexpr std::string_view wants_mode = "mode";
+/// The receiver's private data. One that does not give it understands neither a Heartbeat nor an Offer's
+/// mode.
+inline constexpr std::string_view revision = "revision 2";
 inline constexpr std::size_t slots = 8;
 inline constexpr std::size_t slot_size = 256 << 10;
 inline constexpr std::size_t window_size = slots * slot_size;
@@ -46,7 +47,7 @@ struct Tally {
 
 struct Offer {
   std::uint64_t expected_size = 0;      ///< Only for showing progress; 0 if unknown.
-  std::optional<std::uint16_t> mode{};  ///< A regular file's permissions, for a receiver that `wants_mode`.
+  std::optional<std::uint16_t> mode{};  ///< A regular file's permissions.
 };
 struct Grant {
   RemoteBuffer window{};
@@ -62,9 +63,11 @@ struct Stored {};
 struct Failure {
   std::string cause;
 };
+/// The sender waits for input. It takes a slot and is answered, as an empty Chunk would be.
+struct Heartbeat {};
 
 /// On the wire: the index of the alternative, in one byte, and then its fields.
-using Message = std::variant<Offer, Grant, Chunk, Credit, End, Stored, Failure>;
+using Message = std::variant<Offer, Grant, Chunk, Credit, End, Stored, Failure, Heartbeat>;
 
 std::vector<std::byte> encode(const Message& message);
 

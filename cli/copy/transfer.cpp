@@ -60,8 +60,7 @@ class Sender {
       : receiver_(receiver), file_(file), slots_(receiver.allocate(window_size)) {}
 
   std::string run() {
-    const bool takes_mode = receiver_.peer_private_data().text() == wants_mode;
-    receiver_.send(encode(Offer{file_.expected_size(), takes_mode ? file_.mode() : std::nullopt}));
+    receiver_.send(encode(Offer{file_.expected_size(), has_revision_ ? file_.mode() : std::nullopt}));
     window_ = expect<Grant>(decode(receiver_.receive())).window;
     Progress progress(file_.expected_size());
     while (send_chunk()) {
@@ -94,11 +93,15 @@ class Sender {
     return true;
   }
 
-  // A pipe may be quiet for long, and must not hide the receiver's failure or death.
+  // A pipe may be quiet for long, and must neither hide the receiver's death nor pass for ours.
   void wait_for_input() {
     while (!file_.is_ready(std::chrono::milliseconds(100))) {
       while (receiver_.has_mail(Clock::duration::zero())) {
         take_credit();
+      }
+      if (has_revision_ && credits_ == chunks_) {
+        receiver_.send(encode(Heartbeat{}));
+        ++chunks_;
       }
     }
   }
@@ -112,6 +115,7 @@ class Sender {
 
   Mailbox& receiver_;
   const InputFile& file_;
+  const bool has_revision_ = receiver_.peer_private_data().text() == revision;
   Buffer slots_;
   RemoteBuffer window_;
   Tally tally_;
@@ -128,7 +132,8 @@ std::string store(Mailbox& sender, const Buffer& window, const Offer& offer, Out
   Tally tally;
   Message message = decode(sender.receive());
   for (std::uint64_t chunk = 0; !std::holds_alternative<End>(message); ++chunk) {
-    const auto data = window.bytes().subspan(slot_offset(chunk), expect<Chunk>(message).length);
+    const std::size_t length = std::holds_alternative<Heartbeat>(message) ? 0 : expect<Chunk>(message).length;
+    const auto data = window.bytes().subspan(slot_offset(chunk), length);
     tally.add(data);
     file.write(data);
     sender.send(encode(Credit{}));
@@ -163,7 +168,7 @@ std::string receive_file(OutputFile& file, const TransferOptions& options) {
   EndpointGroup<Mailbox> group = make_group(options);
   const auto listener = group.create_server_endpoint();
   listener->bind(options.address, {.connection = options.connection,
-                                   .parameters = {.private_data = wants_mode},
+                                   .parameters = {.private_data = revision},
                                    .backlog = 64,
                                    .screen = screen_sender});
   announce_listener(options.address, listener->local_address());

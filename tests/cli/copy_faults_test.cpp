@@ -1,5 +1,7 @@
 #include <fstream>
 
+#include <thread>
+
 #include "cli/command.hpp"
 #include "copy/protocol.hpp"
 #include "mailbox.hpp"
@@ -117,6 +119,16 @@ TEST_P(CopyFaults, ASenderThatFallsSilentIsGivenUpOn) {
   sender->send(copy::encode(copy::Offer{}));
   EXPECT_TRUE(failed_with(receiver.process.finish(), "--timeout"));
   EXPECT_EQ(outputs.names(), Words{});
+}
+
+TEST_P(CopyFaults, ASenderThatWaitsForInputIsNotSilent) {
+  Listening receiver(copy_receiver(outputs.path("out"), {"--timeout", "2"}));
+  ChildProcess sender = sender_in_mid_transfer(receiver);
+  std::this_thread::sleep_for(2500ms);
+  sender.write("end");
+  EXPECT_TRUE(succeeded(sender.finish()));
+  EXPECT_TRUE(succeeded(receiver.process.finish()));
+  EXPECT_TRUE(outputs.read("out") == std::string(copy::window_size, 'x') + "end");
 }
 
 TEST_P(CopyFaults, ASecondSenderIsRefusedAndTheFirstCarriesOn) {

@@ -13,8 +13,8 @@ namespace copy = cli::copy;
 TEST(CopyExchange, EveryMessageRoundTripsAndNoOtherLengthPasses) {
   for (const copy::Message& message : std::vector<copy::Message>{
            copy::Offer{5ULL << 30U}, copy::Grant{{.address = 1, .key = 2, .length = copy::window_size}},
-           copy::Chunk{copy::slot_size}, copy::Credit{}, copy::End{{5ULL << 30U, UINT64_MAX}},
-           copy::Stored{}}) {
+           copy::Chunk{copy::slot_size}, copy::Credit{}, copy::End{{5ULL << 30U, UINT64_MAX}}, copy::Stored{},
+           copy::Heartbeat{}}) {
     std::vector<std::byte> bytes = encode(message);
     EXPECT_EQ(copy::decode(bytes).index(), message.index());
     EXPECT_EQ(encode(copy::decode(bytes)), bytes);
