@@ -22,7 +22,7 @@ constexpr std::uint32_t waits_without_yielding = 64;
 
 struct CoreSharing {
   bool shares_core = false;
-  std::uint32_t sleeps_owed = 0;
+  std::uint32_t yields_to_skip = 0;
   std::uint32_t yields = 0;
   long switches = 0;
 
@@ -66,12 +66,12 @@ bool Spinner::keep_spinning() noexcept {
     relax_cpu();
     return true;
   }
-  if (seen.sleeps_owed > 0) {
-    --seen.sleeps_owed;
+  if (seen.yields_to_skip > 0) {
+    --seen.yields_to_skip;
     return false;
   }
   ::sched_yield();
-  seen.sleeps_owed = Clock::now() - now >= long_yield ? waits_without_yielding : 0;
+  seen.yields_to_skip = Clock::now() - now >= long_yield ? waits_without_yielding : 0;
   seen.count_yield();
   return true;
 }

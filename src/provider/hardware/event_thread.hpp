@@ -24,7 +24,7 @@ struct CmEvent {
   Native<rdma_cm_id> request{};  // The new id of a connect request.
 };
 
-enum class WatcherTimer : std::uint8_t { deadline, attention };
+enum class WatcherTimer : std::uint8_t { deadline, wake_up };
 
 /// A listener or a connection, as the event thread sees it. It is called with no lock held.
 class Watcher : public base::Reactor::Client {
@@ -57,7 +57,7 @@ class EventThread {
   void add(const std::shared_ptr<Adapter>& adapter);
   [[nodiscard]] std::vector<std::shared_ptr<Adapter>> adapters() const;
   /// Has the thread look at the adapters again.
-  void wake() noexcept { reactor().set_timer(*reader_, WatcherTimer::attention, Deadline()); }
+  void wake() noexcept { reactor().set_timer(*reader_, WatcherTimer::wake_up, Deadline()); }
   /// Tells every watcher. Only for the event thread itself.
   static void broadcast(const Adapter& adapter, EventType type, std::uint8_t port);
 

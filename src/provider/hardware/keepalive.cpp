@@ -8,7 +8,7 @@ void Keepalive::check(QueuePair& queue_pair) noexcept {
 
   queue_pair.collect();
   const Deadline now = Clock::now();
-  const bool heard = queue_pair.take_sign_of_life();
+  const bool heard = queue_pair.take_peer_activity();
   const std::uint64_t retired = queue_pair.sends_retired();
   // A probe may be waiting its turn behind a long transfer.
   const bool queue_moved = std::exchange(sends_retired_, retired) != retired;

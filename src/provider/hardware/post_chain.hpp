@@ -41,16 +41,16 @@ std::span<const detail::Sge> elements_of(const Wr& request) noexcept {
 /// siw takes no receive and no read without elements, and crashes the kernel on an empty element among
 /// others.
 template <typename Wr>
-bool troubles_siw(const Wr& request) noexcept {
+bool is_unsafe_for_siw(const Wr& request) noexcept {
   return request.element_count != 1 &&
          (request.element_count == 0 || std::ranges::any_of(elements_of(request), is_empty_element));
 }
 
-/// call_driver(), except that on iWARP a chain that would trouble siw goes request by request. Each then has
+/// call_driver(), except that on iWARP a chain that is unsafe for siw goes request by request. Each then has
 /// only its elements that hold bytes or, failing those, one empty element.
 template <typename NativeWr, typename Wr, typename Verb>
 DriverAnswer post_chain(std::span<Wr> chain, bool is_iwarp, Verb verb) noexcept {
-  if (!is_iwarp || std::ranges::none_of(chain, troubles_siw<Wr>)) [[likely]] {
+  if (!is_iwarp || std::ranges::none_of(chain, is_unsafe_for_siw<Wr>)) [[likely]] {
     return call_driver<NativeWr>(chain, verb);
   }
   DriverAnswer total;

@@ -153,7 +153,7 @@ void QueuePair::fail(std::optional<Error> error) noexcept {
     }
   }
   if (advance(QueuePairState::error) || is_news) {
-    EventThread::reactor().set_timer(connection_, WatcherTimer::attention, Deadline());
+    EventThread::reactor().set_timer(connection_, WatcherTimer::wake_up, Deadline());
   }
 }
 
@@ -166,7 +166,7 @@ void QueuePair::lose_peer() noexcept {
 void QueuePair::on_async_event(ibv_event_type type) {
   if (type == IBV_EVENT_COMM_EST) {
     early_data_.store(true);
-    EventThread::reactor().set_timer(connection_, WatcherTimer::attention, Deadline());
+    EventThread::reactor().set_timer(connection_, WatcherTimer::wake_up, Deadline());
     return;
   }
   collect();  // A failed completion names the request, so it makes the better first error.

@@ -80,7 +80,7 @@ class QueuePair final : public provider::QueuePair,
   /// Whether data has arrived ahead of the end of the handshake, since the last call.
   bool take_early_data() noexcept { return early_data_.exchange(false); }
   /// Whether the peer has shown itself alive since the last call.
-  bool take_sign_of_life() noexcept { return heard_.exchange(false, std::memory_order_relaxed); }
+  bool take_peer_activity() noexcept { return heard_.exchange(false, std::memory_order_relaxed); }
   /// Posts an empty read or write that the application never sees, unless one is under way.
   void probe(detail::SendOpcode opcode) noexcept;
   [[nodiscard]] bool is_probing() const noexcept { return probing_.load(); }
