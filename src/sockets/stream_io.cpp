@@ -24,6 +24,11 @@ bool has_ticks() noexcept {
   return ticks;
 }
 
+IoResult out_of_time(Stream::Amount amount, bool blocking, std::size_t done) noexcept {
+  const bool failed = amount == Stream::Amount::all || (blocking && done == 0);
+  return {failed ? Errc::timed_out : Errc::none, done};
+}
+
 }  // namespace
 
 Errc Stream::error_code() const noexcept {
@@ -92,7 +97,7 @@ IoResult Stream::read_into(BufferCursor<std::byte> rest, Timeout timeout, Amount
     }
     if (rest.next_slice()) [[unlikely]] {
       if (!yield(wait, rest.done())) {
-        return {amount == Amount::all ? Errc::timed_out : Errc::none, rest.done()};
+        return out_of_time(amount, blocking, rest.done());
       }
       continue;
     }
@@ -100,7 +105,7 @@ IoResult Stream::read_into(BufferCursor<std::byte> rest, Timeout timeout, Amount
       break;
     }
     if (!await_change(lock, wait)) {
-      return {blocking || amount == Amount::all ? Errc::timed_out : Errc::none, rest.done()};
+      return out_of_time(amount, blocking, rest.done());
     }
   }
   return {amount == Amount::some && rest.done() != 0 ? Errc::none : read_error(), rest.done()};
@@ -146,7 +151,7 @@ IoResult Stream::write_from(Lock& lock, BufferCursor<const std::byte> rest, Time
                                            : write_error() != Errc::none || connection_->space() != 0 ||
                                                  await_change(lock, wait);
     if (!in_time) {
-      return {blocking || amount == Amount::all ? Errc::timed_out : Errc::none, rest.done()};
+      return out_of_time(amount, blocking, rest.done());
     }
   }
 }

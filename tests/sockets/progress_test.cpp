@@ -19,6 +19,7 @@ void exchange_a_few(Sockets& ends) {
     EXPECT_OK(ends.client.write_all("x", patience));
     EXPECT_EQ(read_text(ends.client, 1), "x");
   }
+  echo.get();
 }
 
 void read_from_an_absent_writer(Sockets& ends) {
