@@ -83,13 +83,13 @@ void wait_for_thread(const void* record, Busy busy) noexcept {
 }
 
 bool holds_connection_lock(const ThreadRecord& record) noexcept {
-  return record.held[static_cast<std::size_t>(LockLevel::connection)].load(std::memory_order_acquire) !=
+  return record.held[static_cast<std::size_t>(LockLevel::queue_pair)].load(std::memory_order_acquire) !=
          nullptr;
 }
 
 }  // namespace
 
-void wait_for_connection_locks() noexcept {
+void wait_for_queue_pair_locks() noexcept {
   full_fence();
   if (thread_list.any_bias.load()) {
     fence_own_threads();
@@ -104,7 +104,7 @@ void wait_for_connection_locks() noexcept {
         if (std::less()(done, record) && (next == nullptr || std::less()(record, next)) &&
             holds_connection_lock(*record)) {
           next = record;
-          unlocks = record->connection_unlocks.load(std::memory_order_acquire);
+          unlocks = record->queue_pair_unlocks.load(std::memory_order_acquire);
         }
       }
     }
@@ -113,7 +113,7 @@ void wait_for_connection_locks() noexcept {
     }
     wait_for_thread(next, [unlocks](const ThreadRecord& record) {
       return holds_connection_lock(record) &&
-             record.connection_unlocks.load(std::memory_order_acquire) == unlocks;
+             record.queue_pair_unlocks.load(std::memory_order_acquire) == unlocks;
     });
     done = next;
   }
@@ -153,8 +153,8 @@ void BiasedLockBase::lock_slowly(LockLevel level) noexcept {
     thread_list.any_bias.store(true);
     owner_.store(&me, std::memory_order_relaxed);
   }
-  if (level == LockLevel::connection) {
-    full_fence();  // Pairs with wait_for_connection_locks(): it sees `held`, or we see what it unpublished.
+  if (level == LockLevel::queue_pair) {
+    full_fence();  // Pairs with wait_for_queue_pair_locks(): it sees `held`, or we see what it unpublished.
   }
 }
 

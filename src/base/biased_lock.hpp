@@ -11,8 +11,8 @@ namespace verbena::base {
 
 /// Locks are taken in this order, and a thread holds at most one of each level.
 enum class LockLevel : std::uint8_t {
-  polled_set,  ///< The connections that a completion queue drives.
-  connection,  ///< A connection's engine and link. Registered memory is touched only under it.
+  poll_set,    ///< The queue pairs that a completion queue drives.
+  queue_pair,  ///< A queue pair's engine and link. Registered memory is touched only under it.
   leaf,        ///< A completion queue's entries, or a shared receive queue.
 };
 
@@ -20,15 +20,15 @@ enum class LockLevel : std::uint8_t {
 struct ThreadRecord {
   ThreadRecord* self = nullptr;  // Null unless the thread is listed, so that it then matches no lock's owner.
   std::array<std::atomic<const void*>, 3> held{};
-  std::atomic<std::uint64_t> connection_unlocks = 0;
+  std::atomic<std::uint64_t> queue_pair_unlocks = 0;
   ThreadRecord* next = nullptr;
 };
 
 [[gnu::tls_model("initial-exec")]] inline constinit thread_local ThreadRecord this_thread_record;
 
-/// Returns once every thread that held a connection's lock at the call has let go of it. What was unpublished
+/// Returns once every thread that held a queue pair's lock at the call has let go of it. What was unpublished
 /// before the call is then out of every link's reach. The caller must hold no such lock.
-void wait_for_connection_locks() noexcept;
+void wait_for_queue_pair_locks() noexcept;
 
 /// The part of BiasedLock that does not depend on the level.
 class BiasedLockBase {
@@ -93,8 +93,8 @@ class BiasedLock : BiasedLockBase {
     return owner_.load(std::memory_order_acquire) == this_thread_record.self;
   }
   [[gnu::always_inline]] static void withdraw() noexcept {
-    if constexpr (level == LockLevel::connection) {
-      auto& unlocks = this_thread_record.connection_unlocks;
+    if constexpr (level == LockLevel::queue_pair) {
+      auto& unlocks = this_thread_record.queue_pair_unlocks;
       unlocks.store(unlocks.load(std::memory_order_relaxed) + 1, std::memory_order_release);
     }
     announcement().store(nullptr, std::memory_order_release);

@@ -97,12 +97,9 @@ void Descriptor::reset() noexcept {
   ::close(number);
 }
 
-// A sleep may make one, so it saves the system call of an OpeningScope, and is moved if need be.
-Signal::Signal() {
-  const auto no_forks = block_forks();
-  descriptor_ = Descriptor(::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
-  check_call(descriptor(), "create an eventfd");
-}
+Signal::Signal()
+    : descriptor_(
+          Descriptor::open("create an eventfd", [] { return ::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK); })) {}
 
 void Signal::raise() const noexcept { uncancelled(::eventfd_write, descriptor(), 1U); }
 

@@ -60,8 +60,6 @@ class Descriptor {
   void reset() noexcept;
 
  private:
-  friend class Signal;
-
   explicit Descriptor(int number);
 
   int number_ = -1;

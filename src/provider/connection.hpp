@@ -5,6 +5,7 @@
 #include <optional>
 #include <string>
 
+#include "base/logging.hpp"
 #include "provider/device.hpp"
 #include "provider/queues.hpp"
 #include "verbena/base/address.hpp"
@@ -27,6 +28,17 @@ struct Event {
 /// Takes one connection's events, in order. It may be called on any thread, also from inside a call to the
 /// connection and with the provider's locks held: it only queues, and never calls or destroys the connection.
 using EventHandler = std::function<void(Event event)>;
+
+/// Passes `event` to `handler`, if there is one. A handler has room for the events that end a connection.
+inline void deliver(const EventHandler& handler, Event event) noexcept {
+  try {
+    if (handler) {
+      handler(std::move(event));
+    }
+  } catch (const std::bad_alloc&) {
+    base::log(LogLevel::error, "there was no memory left to report a connection's event");
+  }
+}
 
 /// What is fixed once a connection is resolved or requested.
 struct Path {

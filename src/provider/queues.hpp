@@ -9,6 +9,7 @@
 
 #include "provider/completions.hpp"
 #include "provider/memory.hpp"
+#include "provider/opcodes.hpp"
 #include "verbena/verbs/queue_pair.hpp"
 
 namespace verbena::provider {
@@ -125,6 +126,14 @@ std::uint64_t total_length(const Wr& request) noexcept {
 /// The longest request on any device, as in InfiniBand.
 inline constexpr std::uint32_t max_message_size = 1U << 31U;
 
+constexpr Errc check_inline(detail::SendOpcode opcode, std::uint64_t length,
+                            const QueuePairLimits& limits) noexcept {
+  if (traits(opcode).has_response()) {
+    return Errc::invalid_argument;
+  }
+  return length > limits.inline_bytes ? Errc::inline_too_large : Errc::none;
+}
+
 /// Why such a queue pair cannot take `request`, whose elements add up to `length`, or Errc::none.
 inline Errc check_request(const detail::SendWr& request, std::uint64_t length, const QueuePairLimits& limits,
                           const Capabilities& capabilities) noexcept {
@@ -137,11 +146,8 @@ inline Errc check_request(const detail::SendWr& request, std::uint64_t length, c
     return Errc::message_too_large;
   }
   if (has(SendFlags{request.flags}, SendFlags::inlined)) {
-    if (detail::has_response(request.opcode)) {
-      return Errc::invalid_argument;
-    }
-    if (length > limits.inline_bytes) {
-      return Errc::inline_too_large;
+    if (const Errc refusal = check_inline(request.opcode, length, limits); refusal != Errc::none) {
+      return refusal;
     }
   }
   if (detail::is_atomic(request.opcode)) {
@@ -153,13 +159,6 @@ inline Errc check_request(const detail::SendWr& request, std::uint64_t length, c
   }
   return detail::has_immediate(request.opcode) && !capabilities.immediate_data ? Errc::unsupported
                                                                                : Errc::none;
-}
-
-/// What a completion calls the operation.
-inline Opcode completion_opcode(detail::SendOpcode opcode) noexcept {
-  static constexpr std::array opcodes{Opcode::write, Opcode::write,        Opcode::send,     Opcode::send,
-                                      Opcode::read,  Opcode::compare_swap, Opcode::fetch_add};
-  return opcodes[static_cast<std::size_t>(opcode)];
 }
 
 /// The Error for a failed request: "write (request id 7) with 10.0.0.2:7471: cause". `opcode` is empty if the

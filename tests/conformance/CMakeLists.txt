@@ -3,5 +3,10 @@ verbena_test(verbena_conformance_tests address_space.cpp devices.cpp lifetimes.c
 add_subdirectory(cm)
 add_subdirectory(verbs)
 
+# The shortcuts of the shm link must change nothing but speed.
+add_test(NAME verbena_conformance_tests.without_shortcuts COMMAND verbena_conformance_tests --gtest_filter=*/shm)
+set_tests_properties(verbena_conformance_tests.without_shortcuts PROPERTIES ENVIRONMENT VERBENA_SHORTCUTS=off
+                                                                            FAIL_REGULAR_EXPRESSION "Running 0 tests")
+
 # On its own, since it replaces malloc.
 add_subdirectory(allocation)

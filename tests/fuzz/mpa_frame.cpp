@@ -7,13 +7,13 @@ namespace verbena::fuzz {
 
 using namespace software::iwarp;
 
-constexpr Wishes wishes{.inbound_reads = 16, .outbound_reads = 16};
+constexpr Preferences preferences{.inbound_reads = 16, .outbound_reads = 16};
 
 std::vector<std::vector<std::byte>> seeds() {
   const std::vector<std::byte> data(40, std::byte{'x'});
   std::vector<std::vector<std::byte>> all;
-  for (const MpaFrame& request : {make_request(wishes, 1), make_request({.private_data = data}, 2)}) {
-    all.insert(all.end(), {request.encode(), make_reply(request, wishes).encode(),
+  for (const MpaFrame& request : {make_request(preferences, 1), make_request({.private_data = data}, 2)}) {
+    all.insert(all.end(), {request.encode(), make_reply(request, preferences).encode(),
                            make_rejection(request, data).encode()});
   }
   return all;
@@ -24,15 +24,17 @@ void try_input(Bytes input) {
     const MpaFrame& request = *parse.frame;
     require(parse.size <= input.size() &&
             parse_mpa_frame(Side::initiator, request.encode()).frame == request);
-    const MpaFrame reply = make_reply(request, wishes);
+    const MpaFrame reply = make_reply(request, preferences);
     require(parse_mpa_frame(Side::responder, reply.encode()).frame == reply);
-    require(settle(Side::responder, wishes, request, reply).outbound_reads <= wishes.outbound_reads);
+    require(settle(Side::responder, preferences, request, reply).outbound_reads <=
+            preferences.outbound_reads);
   }
   if (const MpaParse parse = parse_mpa_frame(Side::responder, input); parse.frame) {
-    const MpaFrame request = make_request(wishes, 2);
+    const MpaFrame request = make_request(preferences, 2);
     if (check_reply(request, *parse.frame) == Fault::none) {
-      const Terms terms = settle(Side::initiator, wishes, request, *parse.frame);
-      require(terms.crc && terms.ready != MessageType::send && terms.outbound_reads <= wishes.outbound_reads);
+      const Terms terms = settle(Side::initiator, preferences, request, *parse.frame);
+      require(terms.crc && terms.ready != MessageType::send &&
+              terms.outbound_reads <= preferences.outbound_reads);
     }
   }
 }

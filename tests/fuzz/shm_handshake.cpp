@@ -173,11 +173,11 @@ void append_packet(std::vector<std::byte>& seed, const shm::Message& message, At
 }  // namespace
 
 std::vector<std::vector<std::byte>> seeds() {
-  shm::Introduction introduction = shm::introduce("hello");
-  introduction.responder_resources = 16;
-  shm::Hello hello{.introduction = introduction};
-  hello.source.sin6_family = AF_INET;
-  hello.destination.sin6_family = AF_INET6;
+  shm::Parameters parameters = shm::parameters_with("hello");
+  parameters.responder_resources = 16;
+  shm::ConnectRequest request{.parameters = parameters};
+  request.source.sin6_family = AF_INET;
+  request.destination.sin6_family = AF_INET6;
   // A fresh file is all zeros, so those are the id and the token that stay valid.
   const shm::Offer offer{.arena_size = 2 * offered.length,
                          .address = offered.address,
@@ -189,9 +189,9 @@ std::vector<std::vector<std::byte>> seeds() {
                          .writable = 1};
 
   std::vector<std::vector<std::byte>> all{{std::byte{0}}, {std::byte{1}}, {std::byte{1}}};
-  append_packet(all[0], hello, Attachment::good);
-  append_packet(all[1], shm::Welcome{introduction}, Attachment::none);
-  append_packet(all[2], shm::Refusal{introduction}, Attachment::none);
+  append_packet(all[0], request, Attachment::good);
+  append_packet(all[1], shm::ConnectReply{parameters}, Attachment::none);
+  append_packet(all[2], shm::ConnectReject{parameters}, Attachment::none);
   for (std::vector<std::byte>& seed : std::span(all).first(2)) {
     append_packet(seed, offer, Attachment::good);
     append_packet(seed, shm::WakeUp{}, Attachment::none);

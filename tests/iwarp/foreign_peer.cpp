@@ -142,7 +142,7 @@ MpaFrame ForeignTest::exchange(const MpaFrame& request, const SideOptions& optio
 }
 
 void ForeignTest::connect() {
-  exchange(make_request(foreign_wishes, 2));
+  exchange(make_request(foreign_preferences, 2));
   peer.put(write_frame(iwarp::blank_key, 0, {}));
   server.await(EventType::established);
 }

@@ -64,7 +64,8 @@ class ForeignListener {
 };
 
 /// What a plain revision 2 peer brings to a handshake.
-inline constexpr iwarp::Wishes foreign_wishes{.extension = false, .inbound_reads = 16, .outbound_reads = 16};
+inline constexpr iwarp::Preferences foreign_preferences{
+    .extension = false, .inbound_reads = 16, .outbound_reads = 16};
 
 /// A verbena server with a foreign client.
 class ForeignTest : public ::testing::Test {

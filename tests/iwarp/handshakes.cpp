@@ -7,7 +7,7 @@ namespace {
 using ForeignInitiator = ForeignTest;
 
 TEST_F(ForeignInitiator, RevisionOneIsAnsweredInKindWithPrivateData) {
-  MpaFrame request = make_request(foreign_wishes, 1);
+  MpaFrame request = make_request(foreign_preferences, 1);
   request.private_data = make_pattern(512, 1);
   peer = ForeignPeer::dial(listener.port());
   peer.put(request);
@@ -27,7 +27,7 @@ TEST_F(ForeignInitiator, RevisionOneIsAnsweredInKindWithPrivateData) {
 }
 
 TEST_F(ForeignInitiator, AServerThatGreetsIsHeardEvenWithoutAReadyMessage) {
-  exchange(make_request(foreign_wishes, 1));
+  exchange(make_request(foreign_preferences, 1));
   server.await(EventType::established);
   server.run(send(server.pattern(5, 1)));
   EXPECT_TRUE(same_bytes(peer.take().payload, make_pattern(5, 1)));
@@ -40,7 +40,7 @@ TEST_F(ForeignInitiator, EachKindOfReadyMessageIsTakenAndHidden) {
       {{.send = true}, send_frame(1, {})},
   }};
   for (const auto& [offered, ready] : kinds) {
-    MpaFrame request = make_request(foreign_wishes, 2);
+    MpaFrame request = make_request(foreign_preferences, 2);
     request.enhanced->ready = offered;
     EXPECT_EQ(exchange(request).enhanced.value().ready, offered);
     server.post(receive(server.memory(8)));
@@ -55,16 +55,16 @@ TEST_F(ForeignInitiator, EachKindOfReadyMessageIsTakenAndHidden) {
 }
 
 TEST_F(ForeignInitiator, CrcIsOffOnlyIfBothDecline) {
-  iwarp::Wishes declining = foreign_wishes;
+  iwarp::Preferences declining = foreign_preferences;
   declining.crc = false;
   EXPECT_TRUE(exchange(make_request(declining, 1)).crc);
   listener = Listener(tcp_target(), {.crc = false});
-  EXPECT_TRUE(exchange(make_request(foreign_wishes, 1)).crc);
+  EXPECT_TRUE(exchange(make_request(foreign_preferences, 1)).crc);
   EXPECT_FALSE(exchange(make_request(declining, 1)).crc);
 }
 
 TEST_F(ForeignInitiator, ARequestForMarkersIsRejectedAndTheListenerLives) {
-  MpaFrame request = make_request(foreign_wishes, 2);
+  MpaFrame request = make_request(foreign_preferences, 2);
   request.markers = true;
   peer = ForeignPeer::dial(listener.port());
   peer.put(request);
@@ -77,7 +77,7 @@ TEST_F(ForeignInitiator, ARequestForMarkersIsRejectedAndTheListenerLives) {
 TEST_F(ForeignInitiator, WhatIsNoRequestIsHungUpOnAndTheListenerLives) {
   // The key, the revision, and the high byte of the length.
   for (const std::size_t damaged : {0U, 17U, 18U}) {
-    std::vector<std::byte> bytes = make_request(foreign_wishes, 2).encode();
+    std::vector<std::byte> bytes = make_request(foreign_preferences, 2).encode();
     bytes[damaged] = std::byte{9};
     peer = ForeignPeer::dial(listener.port());
     peer.put(iwarp::Bytes(bytes));
@@ -97,7 +97,7 @@ TEST_F(ForeignInitiator, SilentClientsRunOutOfTimeOrArePushedOut) {
 }
 
 TEST_F(ForeignInitiator, AnOfferWithoutAHelloLeavesTheExtensionOff) {
-  MpaFrame request = make_request(foreign_wishes, 2);
+  MpaFrame request = make_request(foreign_preferences, 2);
   request.extension_offered = true;
   exchange(request);
   peer.put(write_frame(1, 0, {}));
@@ -124,7 +124,7 @@ class ForeignResponder : public ::testing::Test {
     client.id.connect(patience);
     peer = listener.accept();
     request = peer.take_handshake(iwarp::Side::initiator);
-    reply = make_reply(request, foreign_wishes);
+    reply = make_reply(request, foreign_preferences);
   }
 
   ForeignListener listener;
@@ -152,7 +152,7 @@ TEST_F(ForeignResponder, AHangUpOnRevisionTwoIsFollowedByRevisionOne) {
   request = peer.take_handshake(iwarp::Side::initiator);
   EXPECT_EQ(request.revision, 1);
   EXPECT_FALSE(request.enhanced);
-  peer.put(make_reply(request, foreign_wishes));
+  peer.put(make_reply(request, foreign_preferences));
   client.await(EventType::established);
   client.run(send(client.pattern(3, 1)));
   EXPECT_TRUE(same_bytes(peer.take().payload, make_pattern(3, 1)));

@@ -27,7 +27,7 @@ TEST_F(ForeignStreams, EarlySendsWaitForTheirReceivesWithoutHoldingUpReads) {
 }
 
 TEST_F(ForeignStreams, AnEarlySendWaitsOnlyAsLongAsTheRetrySettingAllows) {
-  exchange(make_request(foreign_wishes, 1), {.parameters = {.receiver_not_ready_retries = 2}});
+  exchange(make_request(foreign_preferences, 1), {.parameters = {.receiver_not_ready_retries = 2}});
   server.await(EventType::established);
   peer.put(send_frame(1, {}));
   expect_terminate(Fault::no_receive);
@@ -108,9 +108,9 @@ ForeignPeer connect_to_deaf_peer(SocketChannel& channel, const ForeignListener& 
   EXPECT_EQ(::setsockopt(peer.descriptor(), SOL_SOCKET, SO_RCVBUF, &smallest, sizeof smallest), 0);
   const auto greeting =
       sockets::Greeting{.credits = 100, .table = {1, 1, 2}, .first_buffer = {1, 1, mib}}.encode();
-  iwarp::Wishes wishes = foreign_wishes;
-  wishes.private_data = greeting;
-  peer.put(make_reply(peer.take_handshake(iwarp::Side::initiator), wishes));
+  iwarp::Preferences preferences = foreign_preferences;
+  preferences.private_data = greeting;
+  peer.put(make_reply(peer.take_handshake(iwarp::Side::initiator), preferences));
   channel.set_blocking(true);
   EXPECT_TRUE(channel.finish_connect(patience));
   channel.set_blocking(false);

@@ -9,6 +9,8 @@ public='verbena/(base|detail|verbs|cm)/'
 api='verbena/(base|verbs|cm|endpoints|messages|sockets)/|verbena/[^/]+$'
 seam='provider/[^/]+$'
 entry_points='provider/hardware/hardware.hpp|provider/software/software.hpp'
+soft=provider/software
+below="fmt/|base/|$public|$seam"
 rdma_core='infiniband/|rdma/'
 within_cli="($(find "$source_dir/cli" -mindepth 1 -type d -printf '%P/|')cli/)?[^/]+$"
 cat >rules <<EOF
@@ -22,7 +24,12 @@ include/verbena/asio(/|.hpp)     verbena/|asio
 include/verbena/verbena.hpp      $public|verbena/(endpoints|messages|sockets)/
 src/base/                        fmt/|base/|verbena/base/
 src/provider/hardware/           fmt/|base/|$public|$seam|provider/hardware/|$rdma_core
-src/provider/software/           fmt/|base/|$public|$seam|provider/software/|isa-l|sanitizer/
+src/$soft/memory/     $below|$soft/memory/
+src/$soft/queues/     $below|$soft/(memory|queues)/
+src/$soft/queue_pair/ $below|$soft/(memory|queues|queue_pair)/
+src/$soft/shm/        $below|$soft/(memory|queues|queue_pair|shm)/|sanitizer/
+src/$soft/iwarp/      $below|$soft/(memory|queues|queue_pair|iwarp)/|isa-l
+src/$soft/(connect/|[^/]+$) $below|$soft/
 src/$seam                        fmt/|base/|$public|$seam
 src/verbs/                       fmt/|base/|verbena/(base|detail|verbs)/|$seam|$entry_points|verbs/
 src/cm/                          fmt/|base/|$public|$seam|$entry_points|verbs/|cm/
@@ -47,14 +54,15 @@ violations() (
 )
 
 # First, that the check can fail.
-mkdir -p planted/{include/verbena/base,src/{base,sockets,new},cli,examples}
+mkdir -p planted/{include/verbena/base,src/{base,sockets,new,$soft/queues},cli,examples}
 echo '#include <fmt/core.h>' >planted/include/verbena/base/a.hpp
 echo '#include "verbena/verbs/device.hpp"' >planted/src/base/a.cpp
 echo '#include "provider/device.hpp"' >planted/src/sockets/a.cpp
 echo '#include "base/../provider/device.hpp"' >planted/src/sockets/b.cpp
 echo '#include "base/errors.hpp"' >planted/src/new/a.cpp
 echo '#include <base/errors.hpp>' >planted/cli/a.cpp
-[[ $(violations planted | wc -l) == 6 ]] || fail "the check misses planted faults; it found: $(violations planted)"
+echo '#include "provider/software/queue_pair/driver.hpp"' >planted/src/$soft/queues/a.cpp
+[[ $(violations planted | wc -l) == 7 ]] || fail "the check misses planted faults; it found: $(violations planted)"
 
 found=$(violations "$source_dir")
 [[ -z $found ]] || fail "these break the layers in docs/architecture.md:"$'\n'"$found"

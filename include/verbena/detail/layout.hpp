@@ -34,13 +34,6 @@ enum class SendOpcode : std::uint32_t {
 
 constexpr bool is_atomic(SendOpcode opcode) noexcept { return opcode >= SendOpcode::compare_swap; }
 
-/// Whether the peer answers with data: a read or an atomic.
-constexpr bool has_response(SendOpcode opcode) noexcept { return opcode >= SendOpcode::read; }
-
-constexpr bool is_send(SendOpcode opcode) noexcept {
-  return opcode == SendOpcode::send || opcode == SendOpcode::send_with_immediate;
-}
-
 constexpr bool has_immediate(SendOpcode opcode) noexcept {
   return opcode == SendOpcode::send_with_immediate || opcode == SendOpcode::write_with_immediate;
 }

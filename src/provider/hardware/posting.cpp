@@ -21,7 +21,7 @@ ShadowQueue::Entry entry_for(const SendWr& request, std::uint32_t added_flags = 
           .flags = request.flags | added_flags};
 }
 
-Opcode reported_opcode(const SendWr& request) noexcept { return provider::completion_opcode(request.opcode); }
+Opcode reported_opcode(const SendWr& request) noexcept { return provider::traits(request.opcode).completion; }
 Opcode reported_opcode(const ReceiveWr& /*request*/) noexcept { return Opcode::receive; }
 
 template <typename Wr>
@@ -39,7 +39,8 @@ detail::PostEntry<SendWr> QueuePair::prepared_send_entry(std::span<const SendWr>
   if (chain.size() != 1 || chain.front().element_count != 1) {
     return send_entry(count_of(chain));
   }
-  return {.post = detail::has_response(chain.front().opcode) ? &post_lone_read_or_atomic : &post_lone_send,
+  return {.post = provider::traits(chain.front().opcode).has_response() ? &post_lone_read_or_atomic
+                                                                        : &post_lone_send,
           .queue = native_.get()};
 }
 

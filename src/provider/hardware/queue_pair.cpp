@@ -221,7 +221,7 @@ void QueuePair::flush() noexcept {
   send_completions().add([this](std::deque<WorkCompletion>& completions) {
     sends_.for_each([&](const ShadowQueue::Entry& entry) {
       if ((entry.flags & ShadowQueue::probe) == 0) {
-        completions.push_back(flushed_completion(entry.id, provider::completion_opcode(entry.opcode)));
+        completions.push_back(flushed_completion(entry.id, provider::traits(entry.opcode).completion));
       }
     });
     sends_flushed_.store(true);
@@ -300,7 +300,7 @@ bool QueuePair::account_for_failure(WorkCompletion& completion, const Completion
       completion.status() == CompletionStatus::flushed ? fail(std::nullopt) : lose_peer();
       return false;
     }
-    note_failure(completion, provider::completion_opcode(entry->opcode));
+    note_failure(completion, provider::traits(entry->opcode).completion);
     return !sends_flushed_.load();
   }
   note_failure(completion, Opcode::receive);

@@ -3,6 +3,7 @@
 #include "base/barriers.hpp"
 #include "provider/software/connect/listener.hpp"
 #include "provider/software/memory/domain.hpp"
+#include "provider/software/queue_pair/polling_queue.hpp"
 #include "provider/software/queues/shared_receive_queue.hpp"
 
 namespace verbena::software {
@@ -49,7 +50,7 @@ class SoftwareDevice final : public provider::Device {
   }
   std::shared_ptr<provider::CompletionQueue> create_completion_queue(
       provider::CompletionQueueSetup setup) override {
-    return base::make_owned<CompletionQueue>(shared_from_this(), std::move(setup));
+    return base::make_owned<PollingQueue>(shared_from_this(), std::move(setup));
   }
   std::shared_ptr<provider::SharedReceiveQueue> create_shared_receive_queue(
       std::shared_ptr<provider::ProtectionDomain> domain, const SharedReceiveQueueLimits& limits) override {

@@ -73,7 +73,7 @@ Transcript transcribe_in_pieces(Bytes stream, bool crc) {
                     [&sizes, next = std::size_t{0}]() mutable { return sizes[next++ % sizes.size()]; });
 }
 
-Wishes any_wishes() {
+Preferences any_wishes() {
   return {.crc = any_flag(),
           .extension = any_flag(),
           .inbound_reads = static_cast<std::uint16_t>(below(256)),
@@ -137,10 +137,10 @@ TEST(Properties, FixedPayloadsRoundTrip) {
 TEST(Properties, HandshakeFramesRoundTripAndNoPrefixIsTakenForOne) {
   check_property([] {
     const std::vector<std::byte> data = test::make_pattern(below(509), 1);
-    Wishes wishes = any_wishes();
-    wishes.private_data = data;
-    const MpaFrame request = make_request(wishes, any_flag() ? 1 : 2);
-    for (const MpaFrame& frame : {request, make_reply(request, wishes), make_rejection(request, data)}) {
+    Preferences preferences = any_wishes();
+    preferences.private_data = data;
+    const MpaFrame request = make_request(preferences, any_flag() ? 1 : 2);
+    for (const MpaFrame& frame : {request, make_reply(request, preferences), make_rejection(request, data)}) {
       const std::vector<std::byte> bytes = frame.encode();
       const MpaParse whole = parse_mpa_frame(frame.sender, bytes);
       require(whole.frame == frame && whole.size == bytes.size());
@@ -152,8 +152,8 @@ TEST(Properties, HandshakeFramesRoundTripAndNoPrefixIsTakenForOne) {
 
 TEST(Properties, BothSidesSettleOnTheSameTerms) {
   check_property([] {
-    const Wishes client = any_wishes();
-    const Wishes server = any_wishes();
+    const Preferences client = any_wishes();
+    const Preferences server = any_wishes();
     const MpaFrame request = make_request(client, 2);
     const MpaFrame reply = make_reply(request, server);
     const Terms ours = settle(Side::initiator, client, request, reply);

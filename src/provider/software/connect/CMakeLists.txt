@@ -1,1 +1,1 @@
-verbena_sources(verbena_objects connection.cpp dialer.cpp links.cpp listener.cpp)
+verbena_sources(verbena_objects connection.cpp dialer.cpp listener.cpp shm_handshake.cpp tcp_handshake.cpp)

@@ -1,8 +1,9 @@
 #include "provider/software/connect/connection.hpp"
 
+#include <sys/epoll.h>
+
 #include "base/logging.hpp"
-#include "provider/software/connect/links.hpp"
-#include "provider/software/queue_pair/queue_pair.hpp"
+#include "provider/software/shm/shm_link.hpp"
 #include "provider/software/software.hpp"
 
 namespace verbena::software {
@@ -16,48 +17,42 @@ Connection::Connection(const std::optional<SocketAddress>& source, const SocketA
       path_{.device = device(), .remote = destination} {}
 
 Connection::Connection(provider::Path path, const ConnectionOptions& options)
-    : options_(options), role_(Role::server), phase_(Phase::greeting), path_(std::move(path)) {}
+    : options_(options), role_(Role::server), phase_(Phase::awaiting_request), path_(std::move(path)) {}
 
 std::string Connection::operation() const {
-  return (role_ == Role::client ? "connect to " : "accept a connection from ") + peer_name();
+  return (role_ == Role::client ? "connect to " : "accept a connection from ") + path_.remote.to_string();
 }
 
-Error Connection::as_own(const Error& error) const {
-  return base::error_from([&] { return base::restate(error, operation()); });
-}
-
-void Connection::emit(provider::Event event) {
-  if (handler_) {
-    handler_(std::move(event));
+void Connection::open_handshake(base::Descriptor socket) {
+  auto handshake = path_.transport == Transport::shm
+                       ? make_shm_handshake(role_, std::move(socket), path_)
+                       : make_tcp_handshake(role_, std::move(socket), options_, downgraded_);
+  reactor_.add(*this);
+  handshake_ = std::move(handshake);
+  try {
+    reactor_.watch(*this, handshake_->descriptor(), EPOLLIN);
+  } catch (...) {
+    close_handshake();
+    throw;
   }
 }
 
-void Connection::attach(Role role, base::Descriptor socket) {
-  install_link(make_link(role, std::move(socket), path_, *this));
-  capabilities_ = link_->capabilities();
+std::unique_ptr<Handshake> Connection::close_handshake() noexcept {
+  if (handshake_) {
+    reactor_.unwatch(handshake_->descriptor());
+    reactor_.remove(*this);
+  }
+  return std::move(handshake_);
 }
 
-void Connection::greet(base::Descriptor socket, Greeter greeter) {
-  const base::Held lock(lock_);
-  greeter_ = std::move(greeter);
-  attach(Role::server, std::move(socket));
-}
-
-void Connection::tell_listener() noexcept {
-  if (!greeter_) {
-    return;
-  }
-  std::unique_lock lock(lock_);
-  if (phase_ == Phase::greeting) {
-    return;
-  }
-  std::optional<PrivateData> request = phase_ == Phase::requested ? std::move(request_) : std::nullopt;
-  lock.unlock();
-  std::exchange(greeter_, nullptr)(*this, std::move(request));
+void Connection::await_request(base::Descriptor socket, RequestHandler handler) {
+  const std::scoped_lock lock(mutex_);
+  request_handler_ = std::move(handler);
+  open_handshake(std::move(socket));
 }
 
 void Connection::adopt(provider::EventHandler handler) {
-  const base::Held lock(lock_);
+  const std::scoped_lock lock(mutex_);
   handler_ = std::move(handler);
 }
 
@@ -69,7 +64,7 @@ void Connection::resolve(Deadline deadline, provider::EventHandler handler) {
 void Connection::dial(TransportSet allowed, Deadline deadline) {
   const auto dialer = base::make_owned<Dialer>(source_, path().remote, allowed);
   {
-    const base::Held lock(lock_);
+    const std::scoped_lock lock(mutex_);
     dialer_ = dialer;
   }
   dialer->start(deadline, [weak = weak_from_this()](Dialer::Outcome outcome) {
@@ -79,43 +74,23 @@ void Connection::dial(TransportSet allowed, Deadline deadline) {
   });
 }
 
-void Connection::start_over(const ConnectionParameters& parameters) {
-  after_dialing_ = parameters;
-  started_over_ = must_dial_again_ = true;
-}
-
-void Connection::dial_again_if_asked() noexcept {
-  std::unique_lock lock(lock_);
-  if (!std::exchange(must_dial_again_, false) || phase_ != Phase::handshaking) {
-    return;
-  }
-  const Deadline deadline = handshake_deadline_;
-  lock.unlock();
-  try {
-    dial(Transport::tcp, deadline);
-  } catch (...) {
-    lock.lock();
-    guard([this] { on_ended(base::current_error("connect"), {}); });
-  }
-}
-
 void Connection::on_dialed(Dialer::Outcome outcome) {
-  const base::Held lock(lock_);
+  const std::scoped_lock lock(mutex_);
   if (phase_ == Phase::ended) {
     return;
   }
   if (phase_ == Phase::resolving) {
     path_.transport = outcome.path.transport;
     path_.reason = std::move(outcome.path.reason);
-    capabilities_ = {.iwarp_framing = path_.transport == Transport::tcp};
   }
   path_.local = outcome.path.local;
   try {
     if (!outcome.error) {
-      attach(Role::client, std::move(outcome.socket));
+      open_handshake(std::move(outcome.socket));
     }
   } catch (...) {
-    outcome.error = as_own(base::current_error("connect"));
+    outcome.error =
+        base::error_from([&] { return base::restate(base::current_error("connect"), operation()); });
   }
 
   const std::error_code code = outcome.error ? outcome.error->code() : Errc::none;
@@ -123,80 +98,119 @@ void Connection::on_dialed(Dialer::Outcome outcome) {
     const bool usable = !outcome.error || code == Errc::refused;
     const bool had_address = code == Errc::timed_out || outcome.socket;
     phase_ = usable ? Phase::resolved : Phase::ended;
-    emit({.type = usable ? EventType::route_resolved
-                         : (had_address ? EventType::route_error : EventType::address_error),
-          .error = std::move(outcome.error)});
-  } else if (code == Errc::refused && started_over_) {
-    on_ended(std::nullopt, {});  // It hung up because it was going away.
+    provider::deliver(handler_,
+                      {.type = usable ? EventType::route_resolved
+                                      : (had_address ? EventType::route_error : EventType::address_error),
+                       .error = std::move(outcome.error)});
+  } else if (code == Errc::refused && downgraded_) {
+    fail(EventType::connect_error, base::error_from(handshake_hang_up));  // It was going away.
   } else if (outcome.error) {
     const bool silent = code == Errc::timed_out || code == Errc::unreachable;
-    end_handshake(code == Errc::refused ? EventType::rejected
-                                        : (silent ? EventType::unreachable : EventType::connect_error),
-                  *outcome.error);
+    fail(code == Errc::refused ? EventType::rejected
+                               : (silent ? EventType::unreachable : EventType::connect_error),
+         *outcome.error);
   } else {
-    start_handshake(std::exchange(after_dialing_, std::nullopt).value());
+    propose();
   }
 }
 
 provider::Path Connection::path() const {
-  const base::Held lock(lock_);
+  const std::scoped_lock lock(mutex_);
   return path_;
 }
 
 Capabilities Connection::capabilities() const {
-  const base::Held lock(lock_);
-  return capabilities_;
-}
-
-QueuePairCounters Connection::counters() const noexcept {
-  const base::Held lock(lock_);
-  if (phase_ == Phase::established) {
-    link_->update_counters();
-  }
-  return engine_->counters();
+  const std::scoped_lock lock(mutex_);
+  return path_.transport == Transport::shm ? shm::capabilities : Capabilities{.iwarp_framing = true};
 }
 
 std::shared_ptr<provider::QueuePair> Connection::create_queue_pair(provider::QueuePairSetup setup) {
-  constexpr std::uint32_t most_inline_bytes = 1024;
-  if (setup.limits.inline_bytes > most_inline_bytes) {
-    base::fail(Errc::invalid_argument, "create a queue pair",
-               "{} inline bytes were asked for, but device software allows at most {}",
-               setup.limits.inline_bytes, most_inline_bytes);
-  }
-  const auto self = std::static_pointer_cast<Connection>(shared_from_this());
-  auto queue_pair = base::make_owned<QueuePair>(std::move(setup), self);
-  auto engine =
-      std::make_unique<Engine>(queue_pair->setup(), queue_pair->number(), path().remote.to_string(), self);
-  const base::Held lock(lock_);
-  install_engine(std::move(engine));
-  return queue_pair;
+  static constinit std::atomic<std::uint32_t> latest_number = 0;
+  auto queue_pair = QueuePair::create(std::move(setup), ++latest_number);
+  queue_pair->expect(capabilities());
+  const std::scoped_lock lock(mutex_);
+  own_.queue_pair_number = queue_pair->number();
+  own_.shares_receives = queue_pair->setup().shared_receives != nullptr;
+  return queue_pair_ = std::move(queue_pair);
 }
 
-void Connection::start_handshake(const ConnectionParameters& parameters) {
-  phase_ = Phase::handshaking;
-  guard([&] {
-    role_ == Role::client ? link_->connect(*engine_, parameters) : link_->accept(*engine_, parameters);
-  });
-  if (phase_ == Phase::handshaking) {
-    reactor_.set_timer(*this, DeviceTimer::deadline, handshake_deadline_);
+template <typename Call>
+void Connection::run(Call call) noexcept {
+  try {
+    Handshake::Step step = call();
+    if (auto* request = std::get_if<Handshake::Request>(&step)) {
+      take(*request);
+    } else if (auto* established = std::get_if<Handshake::Established>(&step)) {
+      take(*established);
+    } else if (auto* rejected = std::get_if<Handshake::Rejected>(&step)) {
+      fail(EventType::rejected, Error(Errc::rejected, "connect", rejected->cause),
+           std::move(rejected->private_data));
+    } else if (std::holds_alternative<Handshake::Downgrade>(step)) {
+      close_handshake();
+      downgraded_ = true;
+      phase_ = Phase::redialing;
+    }
+  } catch (...) {
+    if (phase_ == Phase::resolved) {
+      close_handshake();  // The listener has given up on us, so connect() dials again.
+    } else {
+      fail(EventType::connect_error, base::current_error("shake hands"));
+    }
   }
-  settle();
+}
+
+void Connection::propose() noexcept {
+  phase_ = Phase::handshaking;
+  reactor_.set_timer(*this, DeviceTimer::deadline, deadline_);
+  run([this] { return handshake_->propose(own_); });
+}
+
+void Connection::take(Handshake::Request& request) {
+  peer_ = std::move(request.client);
+  path_.local = request.local.value_or(path_.local);
+  path_.remote = request.remote.value_or(path_.remote);
+  phase_ = Phase::requested;
+}
+
+// The link comes last, so that its events follow `established`. Requests wait for it meanwhile.
+void Connection::take(Handshake::Established& established) {
+  QueuePair::Attachment attachment{.peer_name = path_.remote.to_string(), .handler = handler_};
+  const std::unique_ptr<Handshake> handshake = close_handshake();
+  phase_ = Phase::established;
+  queue_pair_->start(established.terms);
+  provider::deliver(handler_, {.type = EventType::established,
+                               .private_data = std::move(established.server.parameters.private_data)});
+  queue_pair_->attach([&](LinkHost& host) { return handshake->make_link(host); }, std::move(attachment));
+}
+
+void Connection::fail(EventType type, const Error& error, PrivateData private_data) noexcept {
+  close_handshake();
+  failure_ = base::error_from([&] { return base::restate(error, operation()); });
+  if (queue_pair_) {
+    queue_pair_->flush(failure_);
+  }
+  if (!handler_) {
+    base::log(LogLevel::warning, "{}", failure_->what());
+  }
+  const bool was_established = std::exchange(phase_, Phase::ended) == Phase::established;
+  provider::deliver(handler_, {.type = was_established ? EventType::disconnected : type,
+                               .error = failure_,
+                               .private_data = std::move(private_data)});
 }
 
 void Connection::connect(const ConnectionParameters& parameters, Deadline deadline) {
-  std::unique_lock lock(lock_);
-  handshake_deadline_ = deadline;
-  if (link_) {
-    guard([this] { link_->on_ready(); });  // Notices if the listener has given up on us meanwhile.
-    settle();
+  std::unique_lock lock(mutex_);
+  own_.parameters = parameters;
+  deadline_ = deadline;
+  if (handshake_) {
+    run([this] { return handshake_->advance(); });
   }
-  if (link_) {
-    start_handshake(parameters);
+  if (handshake_) {
+    propose();
     return;
   }
   // Nothing listened, or the set-up took longer than the listener would wait. The transport stays as
   // reported.
-  after_dialing_ = parameters;
   phase_ = Phase::handshaking;
   const Transport transport = path_.transport;
   lock.unlock();
@@ -204,161 +218,83 @@ void Connection::connect(const ConnectionParameters& parameters, Deadline deadli
 }
 
 void Connection::accept(const ConnectionParameters& parameters) {
-  const base::Held lock(lock_);
+  const std::scoped_lock lock(mutex_);
   if (phase_ == Phase::requested) {
-    handshake_deadline_ = Timeout(options_.handshake_timeout).deadline();
-    start_handshake(parameters);
+    own_.parameters = parameters;
+    deadline_ = Timeout(options_.handshake_timeout).deadline();
+    propose();
   } else {
-    engine_->end(failure_);
+    queue_pair_->flush(failure_);
   }
 }
 
 void Connection::reject(const PrivateData& private_data) noexcept {
-  const base::Held lock(lock_);
-  if (phase_ == Phase::requested) {
-    guard([&] { link_->reject(private_data); });
+  const std::scoped_lock lock(mutex_);
+  try {
+    if (phase_ == Phase::requested) {
+      handshake_->reject(private_data);
+    }
+  } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): the hang-up tells the client too.
   }
-  shut_down();
+  abandon();
 }
 
-void Connection::shut_down() noexcept {
-  if (std::exchange(phase_, Phase::ended) != Phase::ended && link_) {
-    reactor_.set_timer(*this, DeviceTimer::deadline, Deadline::max());
-    guard([this] { link_->shut_down(); });
+void Connection::abandon() noexcept {
+  phase_ = Phase::ended;
+  close_handshake();
+  if (queue_pair_) {
+    queue_pair_->disconnect();
   }
-  stop_running();
-  if (engine_) {
-    engine_->end(std::nullopt);
-  }
-  settle();
 }
 
 void Connection::disconnect() noexcept {
-  const base::Held lock(lock_);
-  if (phase_ == Phase::established) {
-    shut_down();
-    guard([this] { emit({.type = EventType::disconnected}); });
-  }
+  const std::scoped_lock lock(mutex_);
+  abandon();
 }
 
 Errc Connection::close() noexcept {
-  std::shared_ptr<Dialer> dialer;
-  {
-    const base::Held lock(lock_);
-    dialer = dialer_;
-    handler_ = nullptr;
-    shut_down();
-    if (engine_) {
-      engine_->close();
-    }
-  }
+  std::unique_lock lock(mutex_);
+  phase_ = Phase::ended;
+  handler_ = nullptr;
+  close_handshake();
+  const auto dialer = std::move(dialer_);
+  const auto queue_pair = std::move(queue_pair_);
+  lock.unlock();
   if (dialer) {
     dialer->cancel();
   }
-  leave_polled_sets();
-  return wait_until_settled();
-}
-
-Errc Connection::wait_until_settled() noexcept {
-  constexpr std::chrono::milliseconds longest_wait{250};
-  constexpr std::chrono::microseconds pause{200};  // A peer that leaves a copy does not announce it.
-  const Deadline deadline = Clock::now() + longest_wait;
-  std::unique_lock lock(lock_);
-  while (link_ && link_->unsettled() != Link::Unsettled::nothing) {
-    const Deadline now = Clock::now();
-    if (now >= deadline) {
-      return link_->unsettled() == Link::Unsettled::peer_copying ? Errc::peer_stalled : Errc::none;
-    }
-    const int descriptor = link_->interest().input ? link_->descriptor() : -1;
-    lock.unlock();
-    base::wait_readable(descriptor, now + pause);
-    Driver::on_ready();
-    lock.lock();
-  }
-  return Errc::none;
+  return queue_pair ? queue_pair->close() : Errc::none;
 }
 
 void Connection::on_ready() noexcept {
-  Driver::on_ready();
-  tell_listener();
-  if (role_ == Role::client) {
-    dial_again_if_asked();
+  std::unique_lock lock(mutex_);
+  if (handshake_) {
+    run([this] { return handshake_->advance(); });
+  }
+  if (request_handler_ && phase_ != Phase::awaiting_request) {
+    auto request =
+        phase_ == Phase::requested ? std::optional(std::move(peer_.parameters.private_data)) : std::nullopt;
+    lock.unlock();
+    std::exchange(request_handler_, nullptr)(*this, std::move(request));
+  } else if (phase_ == Phase::redialing) {
+    phase_ = Phase::handshaking;
+    const Deadline deadline = deadline_;
+    lock.unlock();
+    try {
+      dial(Transport::tcp, deadline);
+    } catch (...) {
+      on_dialed({.error = base::current_error("connect")});
+    }
   }
 }
 
-void Connection::on_timer(base::Reactor::Timer timer) noexcept {
-  if (timer != DeviceTimer::deadline) {
-    Driver::on_timer(timer);
-    tell_listener();
-    return;
-  }
-  const base::Held lock(lock_);
+void Connection::on_timer(base::Reactor::Timer /*timer*/) noexcept {
+  const std::scoped_lock lock(mutex_);
   if (phase_ == Phase::handshaking) {
-    guard([this] {
-      end_handshake(role_ == Role::client ? EventType::unreachable : EventType::connect_error,
-                    Error(Errc::timed_out, operation(), "timed out: the peer did not answer"));
-    });
-    finish_link();
-    settle();
+    fail(role_ == Role::client ? EventType::unreachable : EventType::connect_error, base::error_from([] {
+           return Error(Errc::timed_out, "shake hands", "timed out: the peer did not answer");
+         }));
   }
-}
-
-void Connection::on_request(PrivateData private_data) {
-  request_ = std::move(private_data);
-  capabilities_ = link_->capabilities();
-  phase_ = Phase::requested;
-}
-
-void Connection::on_addresses(const SocketAddress& local, const SocketAddress& remote) {
-  path_.local = local;
-  path_.remote = remote;
-}
-
-void Connection::on_established(Agreement agreement) {
-  if (phase_ != Phase::handshaking) {
-    return;
-  }
-  reactor_.set_timer(*this, DeviceTimer::deadline, Deadline::max());
-  phase_ = Phase::established;
-  capabilities_ = link_->capabilities();
-  engine_->start(capabilities_, agreement.initiator_depth);
-  start_running();
-  emit({.type = EventType::established, .private_data = std::move(agreement.private_data)});
-}
-
-void Connection::end_handshake(EventType type, const Error& error, PrivateData private_data) {
-  phase_ = Phase::ended;
-  failure_ = error;
-  if (engine_) {
-    engine_->end(error);
-  }
-  if (handler_) {
-    emit({.type = type, .error = error, .private_data = std::move(private_data)});
-  } else {
-    base::log(LogLevel::warning, "{}", error.what());
-  }
-}
-
-void Connection::on_ended(std::optional<Error> error, PrivateData private_data) {
-  if (phase_ == Phase::resolved) {
-    finish_link();  // connect() dials again.
-  } else if (phase_ == Phase::established) {
-    report_engine_failure();
-    phase_ = Phase::ended;
-    stop_running();
-    engine_->end(error);
-    emit({.type = EventType::disconnected, .error = std::move(error)});
-  } else if (phase_ != Phase::ended) {
-    const Error failure = as_own(error ? *error : base::error_from([] {
-      return Error(Errc::connection_reset, "shake hands", "the peer hung up during the handshake");
-    }));
-    end_handshake(failure.code() == Errc::rejected ? EventType::rejected : EventType::connect_error, failure,
-                  std::move(private_data));
-  }
-}
-
-void Connection::on_engine_error(const Error& error) {
-  emit({.type = EventType::queue_pair_error, .error = error});
 }
 
 }  // namespace verbena::software

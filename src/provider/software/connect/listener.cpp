@@ -245,26 +245,26 @@ void Listener::admit(Transport transport, base::Descriptor socket, const SocketA
                       .since = Clock::now(),
                       .until = Timeout(options_.handshake_timeout).deadline()});
   try {
-    connection->greet(std::move(socket),
-                      [weak = weak_from_this()](Connection& greeted, std::optional<PrivateData> request) {
-                        if (const auto self = weak.lock()) {
-                          static_cast<Listener&>(*self).on_greeted(greeted, std::move(request));
-                        }
-                      });
+    connection->await_request(
+        std::move(socket), [weak = weak_from_this()](Connection& client, std::optional<PrivateData> request) {
+          if (const auto self = weak.lock()) {
+            static_cast<Listener&>(*self).on_request(client, std::move(request));
+          }
+        });
   } catch (...) {
     pending_.pop_back();
     throw;
   }
 }
 
-void Listener::on_greeted(Connection& connection, std::optional<PrivateData> request) noexcept {
+void Listener::on_request(Connection& connection, std::optional<PrivateData> request) noexcept {
   std::unique_lock lock(mutex_);
   const auto found =
       std::ranges::find(pending_, &connection, [](const Pending& entry) { return entry.connection.get(); });
   if (found == pending_.end()) {
     return;  // It has been dropped, and closed.
   }
-  const std::shared_ptr<Connection> greeted = std::move(found->connection);
+  const std::shared_ptr<Connection> client = std::move(found->connection);
   pending_.erase(found);
   if (pending_.empty()) {
     reactor_.set_timer(*this, DeviceTimer::deadline, Deadline::max());
@@ -276,13 +276,13 @@ void Listener::on_greeted(Connection& connection, std::optional<PrivateData> req
   lock.unlock();
   try {
     if (request) {
-      (*handler)(greeted, std::move(*request));
+      (*handler)(client, std::move(*request));
       return;
     }
   } catch (const std::exception& error) {
     base::log(LogLevel::warning, "dropped a connection request: {}", error.what());
   }
-  greeted->close();
+  client->close();
 }
 
 }  // namespace verbena::software

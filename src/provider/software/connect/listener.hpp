@@ -42,13 +42,13 @@ class Listener final : public provider::Listener, public base::Reactor::Client {
   void admit(Transport transport, base::Descriptor socket, const SocketAddress& remote);
   void drop_oldest(std::string_view why) noexcept;
   void pause_until(Deadline deadline) noexcept;
-  void on_greeted(Connection& connection, std::optional<PrivateData> request) noexcept;
+  void on_request(Connection& connection, std::optional<PrivateData> request) noexcept;
 
   const ConnectionOptions options_;
   SocketAddress address_;
   base::Reactor& reactor_ = device_thread();
 
-  std::mutex mutex_;              // Comes before a connection's lock.
+  std::mutex mutex_;              // Comes before a queue pair's lock.
   base::Descriptor reservation_;  // The TCP socket, if it only holds the port.
   base::Descriptor spare_;        // Given up for a moment to turn a client away, when there is no other.
   std::vector<ListeningSocket> sockets_;

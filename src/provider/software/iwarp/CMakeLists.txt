@@ -1,6 +1,5 @@
 verbena_sources(
   verbena_objects
-  handshake.cpp
   input.cpp
   messages.cpp
   mpa.cpp
@@ -12,4 +11,5 @@ verbena_sources(
   sender.cpp
   tcp_link.cpp
   tcp_socket.cpp
+  teardown.cpp
   terminate.cpp)

@@ -18,7 +18,7 @@ constexpr bool is_ahead(std::uint32_t total, std::uint32_t other) noexcept {
 class SendCredit {
  public:
   [[nodiscard]] bool is_available() const noexcept { return is_ahead(limit_, used_); }
-  /// Whether the waiting request has used up the peer's patience.
+  /// Whether the waiting request has used up its retries.
   [[nodiscard]] bool has_expired() const noexcept { return wait_ == Wait::expired; }
   void use() noexcept { ++used_; }
 

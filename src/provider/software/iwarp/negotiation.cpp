@@ -29,11 +29,11 @@ std::optional<MessageType> ready_message_of(const MpaFrame& reply) noexcept {
   return ready.send ? std::optional(MessageType::send) : std::nullopt;
 }
 
-EnhancedHeader answer_enhanced(const EnhancedHeader& asked, const Wishes& wishes) noexcept {
+EnhancedHeader answer_enhanced(const EnhancedHeader& asked, const Preferences& preferences) noexcept {
   EnhancedHeader answer{.peer_to_peer = asked.peer_to_peer,
                         .ready = asked.peer_to_peer ? choose_ready_message(asked.ready) : ReadyMessages{},
-                        .inbound_reads = std::min(wishes.inbound_reads, max_inbound_reads),
-                        .outbound_reads = std::min(wishes.outbound_reads, asked.inbound_reads)};
+                        .inbound_reads = std::min(preferences.inbound_reads, max_inbound_reads),
+                        .outbound_reads = std::min(preferences.outbound_reads, asked.inbound_reads)};
   if (answer.ready.read) {
     answer.inbound_reads = std::max<std::uint16_t>(answer.inbound_reads, 1);
   }
@@ -48,30 +48,31 @@ EnhancedHeader answer_enhanced(const EnhancedHeader& asked, const Wishes& wishes
 
 }  // namespace
 
-MpaFrame make_request(const Wishes& wishes, std::uint8_t revision) {
+MpaFrame make_request(const Preferences& preferences, std::uint8_t revision) {
   MpaFrame request{.sender = Side::initiator,
                    .revision = revision,
-                   .crc = wishes.crc,
-                   .extension_offered = wishes.extension,
-                   .private_data = {wishes.private_data.begin(), wishes.private_data.end()}};
+                   .crc = preferences.crc,
+                   .extension_offered = preferences.extension,
+                   .private_data = {preferences.private_data.begin(), preferences.private_data.end()}};
   if (revision == 2) {
     request.enhanced = {.peer_to_peer = true,
-                        .ready = {.write = true, .read = wishes.outbound_reads > 0},
-                        .inbound_reads = std::min(wishes.inbound_reads, max_inbound_reads),
-                        .outbound_reads = std::min(wishes.outbound_reads, max_inbound_reads)};
+                        .ready = {.write = true, .read = preferences.outbound_reads > 0},
+                        .inbound_reads = std::min(preferences.inbound_reads, max_inbound_reads),
+                        .outbound_reads = std::min(preferences.outbound_reads, max_inbound_reads)};
   }
   return request;
 }
 
-MpaFrame make_reply(const MpaFrame& request, const Wishes& wishes) {
+MpaFrame make_reply(const MpaFrame& request, const Preferences& preferences) {
   // siw looks only at the Reply's CRC flag, so a wish for it is repeated.
   MpaFrame reply{.sender = Side::responder,
                  .revision = request.revision,
-                 .crc = wishes.crc || request.crc,
-                 .private_data = {wishes.private_data.begin(), wishes.private_data.end()}};
+                 .crc = preferences.crc || request.crc,
+                 .private_data = {preferences.private_data.begin(), preferences.private_data.end()}};
   if (request.enhanced) {
-    reply.enhanced = answer_enhanced(*request.enhanced, wishes);
-    reply.extension_accepted = wishes.extension && request.extension_offered && reply.enhanced->ready.write;
+    reply.enhanced = answer_enhanced(*request.enhanced, preferences);
+    reply.extension_accepted =
+        preferences.extension && request.extension_offered && reply.enhanced->ready.write;
   }
   return reply;
 }
@@ -100,10 +101,11 @@ Fault check_reply(const MpaFrame& request, const MpaFrame& reply) noexcept {
   return Fault::none;
 }
 
-Terms settle(Side side, const Wishes& wishes, const MpaFrame& request, const MpaFrame& reply) noexcept {
+Terms settle(Side side, const Preferences& preferences, const MpaFrame& request,
+             const MpaFrame& reply) noexcept {
   Terms terms{.crc = request.crc || reply.crc,
               .ready = ready_message_of(reply),
-              .outbound_reads = std::min(wishes.outbound_reads, max_inbound_reads)};
+              .outbound_reads = std::min(preferences.outbound_reads, max_inbound_reads)};
   terms.extension = request.extension_offered && reply.extension_accepted && !reply.extension_offered &&
                     terms.ready == MessageType::write;
   if (!request.enhanced || !reply.enhanced) {

@@ -16,7 +16,7 @@ namespace verbena::software::iwarp {
 inline constexpr std::uint16_t max_inbound_reads = 128;
 
 /// What one side brings to a handshake.
-struct Wishes {
+struct Preferences {
   bool crc = true;
   bool extension = true;
   std::uint16_t inbound_reads = 0;
@@ -37,17 +37,18 @@ struct Terms {
 };
 
 /// Revision 1 is for a responder that has hung up on revision 2.
-MpaFrame make_request(const Wishes& wishes, std::uint8_t revision);
+MpaFrame make_request(const Preferences& preferences, std::uint8_t revision);
 
 /// The Reply that accepts `request`, which asks for no markers.
-MpaFrame make_reply(const MpaFrame& request, const Wishes& wishes);
+MpaFrame make_reply(const MpaFrame& request, const Preferences& preferences);
 
 MpaFrame make_rejection(const MpaFrame& request, Bytes private_data);
 
 /// Why an initiator cannot go on after a Reply that accepts its Request, or Fault::none.
 Fault check_reply(const MpaFrame& request, const MpaFrame& reply) noexcept;
 
-/// The terms for `side`, which had `wishes`.
-Terms settle(Side side, const Wishes& wishes, const MpaFrame& request, const MpaFrame& reply) noexcept;
+/// The terms for `side`, which had `preferences`.
+Terms settle(Side side, const Preferences& preferences, const MpaFrame& request,
+             const MpaFrame& reply) noexcept;
 
 }  // namespace verbena::software::iwarp

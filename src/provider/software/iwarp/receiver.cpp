@@ -7,7 +7,7 @@
 namespace verbena::software::iwarp {
 namespace {
 
-/// Bounds the time for which one call holds the connection's lock.
+/// Bounds the time for which one call holds the queue pair's lock.
 constexpr unsigned max_reads = 16;
 
 /// DDP and RDMAP have different codes for the same mistakes.
@@ -60,8 +60,8 @@ std::optional<CompletionStatus> status_of(const Terminate& terminate) noexcept {
   }
 }
 
-std::uint64_t run_atomic(const AtomicRequest& atomic) noexcept {
-  const std::atomic_ref word(*reinterpret_cast<std::uint64_t*>(to_pointer(atomic.offset)));
+std::uint64_t run_atomic(const AtomicRequest& atomic, std::byte* target) noexcept {
+  const std::atomic_ref word(*reinterpret_cast<std::uint64_t*>(target));
   std::uint64_t original = word.load();
   while (!word.compare_exchange_weak(original, atomic.apply(original))) {
   }
@@ -71,7 +71,10 @@ std::uint64_t run_atomic(const AtomicRequest& atomic) noexcept {
 }  // namespace
 
 bool Receiver::pump() {
-  bool moved = false;
+  bool moved = !heard_ && !input_.pending().empty();
+  if (moved) [[unlikely]] {
+    consume();  // What the handshake has read.
+  }
   for (unsigned reads = 0; reads < max_reads && is_listening(); ++reads) {
     const bool may_have_more = parser_.payload_left() != 0 ? read_into_place(moved) : read_once(moved);
     if (!input_.pending().empty()) {
@@ -181,11 +184,7 @@ void Receiver::on_notice(const Notice& notice) {
     case Notice::Kind::not_ready:
       if (session_.send_credit.on_not_ready()) {
         session_.engine.count_receiver_not_ready(1);
-        if (session_.peer_retries == 0) {
-          session_.send_credit.on_time_up();
-        } else {
-          session_.start_patience(session_.peer_retries);
-        }
+        session_.start_retry_timer(session_.engine.terms().receiver_not_ready_retries);
       }
       return;
     case Notice::Kind::immediate:
@@ -212,17 +211,15 @@ void Receiver::on_read_request(const ReadRequest& read) {
 
 void Receiver::on_atomic_request(const std::optional<AtomicRequest>& atomic) {
   constexpr std::size_t word = sizeof(std::uint64_t);
-  Fault fault = Fault::bad_opcode;
-  if (atomic) {
-    fault =
-        atomic->offset % word == 0 && sender_.can_owe()
-            ? check_access(session_.engine.keys(), atomic->key, atomic->offset, word, Access::remote_atomic)
-            : Fault::broken_stream;
-  }
-  if (fault == Fault::none) {
-    sender_.owe(AtomicResponse{.id = atomic->id, .original = run_atomic(*atomic)});
+  const KeyTable& keys = session_.engine.keys();
+  if (!atomic || atomic->offset % word != 0 || !sender_.can_owe()) {
+    refuse(atomic ? Fault::broken_stream : Fault::bad_opcode);
+  } else if (const Registration* target =
+                 keys.find(atomic->key, atomic->offset, word, Access::remote_atomic)) {
+    sender_.owe(
+        AtomicResponse{.id = atomic->id, .original = run_atomic(*atomic, target->at(atomic->offset))});
   } else {
-    refuse(fault);
+    refuse(check_access(keys, atomic->key, atomic->offset, word, Access::remote_atomic));
   }
 }
 
@@ -256,10 +253,10 @@ void Receiver::on_immediate(const ImmediateData& data) {
 
 void Receiver::on_terminate(const Terminate& terminate) {
   Engine& engine = session_.engine;
-  session_.last_words.reset();
+  session_.terminate.reset();
   const std::string cause = "the peer terminated the connection: " + describe(terminate);
   const std::optional<CompletionStatus> status = status_of(terminate);
-  const std::string operation = "talk to " + session_.host.peer_name();
+  const std::string operation = "talk to " + session_.engine.peer_name();
   if (const std::optional<Position> culprit = sender_.blame(terminate)) {
     engine.fail_request(*culprit, status.value_or(CompletionStatus::remote_aborted), cause);
   } else if (status) {
@@ -300,9 +297,9 @@ bool Receiver::admit_read_response() {
   if (fits && segment().key == blank_key) {
     return true;
   }
-  session_.last_words = {.fault = fits ? Fault::invalid_target_key : Fault::target_out_of_bounds,
-                         .segment = segment()};
-  engine.fail_request(read_, CompletionStatus::bad_response, describe(*session_.last_words));
+  session_.terminate = {.fault = fits ? Fault::invalid_target_key : Fault::target_out_of_bounds,
+                        .segment = segment()};
+  engine.fail_request(read_, CompletionStatus::bad_response, describe(*session_.terminate));
   return false;
 }
 
@@ -328,10 +325,11 @@ bool Receiver::for_each_target(std::uint32_t size, Visit visit) {
         [&](std::span<std::byte> piece, const Registration&) { visit(piece); });
   };
   if (segment().type == MessageType::write) {
-    if (engine.keys().find(segment().key, offset, size, Access::remote_write) == nullptr) {
+    const Registration* target = engine.keys().find(segment().key, offset, size, Access::remote_write);
+    if (target == nullptr) {
       return refuse(Fault::invalid_target_key);
     }
-    visit(std::span(to_pointer(offset), size));
+    visit(std::span(target->at(offset), size));
     return true;
   }
   if (segment().type == MessageType::read_response) {
@@ -395,17 +393,17 @@ void Receiver::deliver_early_sends() {
   while (const EarlySends::Message* message = early_.deliverable()) {
     const Receive* receive = engine.claim_receive();
     if (receive == nullptr) {
-      if (session_.patience_ends == Deadline::max()) {
-        session_.start_patience(session_.own_retries);
+      if (session_.retry_deadline == Deadline::max()) {
+        session_.start_retry_timer(session_.own_retries);
       }
       return;
     }
-    session_.patience_ends = Deadline::max();
+    session_.retry_deadline = Deadline::max();
     if (message->data.size() > receive->capacity) {
-      session_.last_words = {.fault = Fault::message_too_long};
+      session_.terminate = {.fault = Fault::message_too_long};
       engine.fail_receive(CompletionStatus::local_length_error);
     } else if (!engine.scatter(receive->elements(), 0, message->data)) {
-      session_.last_words = {.fault = Fault::placement_failure};
+      session_.terminate = {.fault = Fault::placement_failure};
       engine.fail_receive(CompletionStatus::local_protection_error);
     } else {
       engine.complete_receive(message->arrival);
@@ -420,7 +418,7 @@ bool Receiver::refuse(Fault fault) {
 }
 
 bool Receiver::fail_receive(Fault fault, CompletionStatus status) {
-  session_.last_words = {.fault = fault, .segment = segment()};
+  session_.terminate = {.fault = fault, .segment = segment()};
   session_.engine.fail_receive(status);
   return false;
 }

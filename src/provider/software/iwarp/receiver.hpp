@@ -20,8 +20,6 @@ class Receiver {
 
   /// Reads the socket for a bounded time. Returns whether anything came.
   bool pump();
-  /// Acts on the bytes that have been read.
-  void consume();
   void deliver_early_sends();
 
   [[nodiscard]] bool has_heard_peer() const noexcept { return heard_; }
@@ -33,6 +31,8 @@ class Receiver {
  private:
   [[nodiscard]] bool is_listening() const noexcept { return session_.engine.is_ready() && !goodbye_; }
   [[nodiscard]] const Segment& segment() const noexcept { return parser_.segment(); }
+  /// Acts on the bytes that have been read.
+  void consume();
   /// Returns whether the socket may have more.
   bool read_once(bool& moved);
   bool read_into_place(bool& moved);

@@ -9,13 +9,11 @@ using detail::SendOpcode;
 
 /// Up to here, copying a payload costs less than two more entries in the kernel's gather list.
 constexpr std::uint32_t max_copied_payload = 2048;
-/// Bounds the time for which one call holds the connection's lock.
+/// Bounds the time for which one call holds the queue pair's lock.
 constexpr unsigned max_batches = 4;
 
-constexpr bool is_write(SendOpcode opcode) noexcept { return opcode <= SendOpcode::write_with_immediate; }
-
 Segment data_segment(const Request& request, std::uint32_t offset, std::uint32_t sequence) noexcept {
-  if (detail::is_send(request.opcode())) {
+  if (traits(request.opcode()).is_send()) {
     return {.type = request.is(SendFlags::solicited) ? MessageType::send_solicited : MessageType::send,
             .sequence = sequence,
             .offset = offset};
@@ -77,7 +75,7 @@ void Sender::fill() {
     }
     const Request& request = engine.request(engine.sent());
     // Some kernels' siw misreads an untagged header that a TCP segment ends in, so there each begins one.
-    if (!session_.terms.extension && !is_write(request.opcode()) && !output_.is_empty()) {
+    if (!session_.terms.extension && !traits(request.opcode()).is_write() && !output_.is_empty()) {
       return;
     }
     put_request(request);
@@ -100,7 +98,7 @@ bool Sender::start_message() {
 const Request* Sender::startable_request() {
   Engine& engine = session_.engine;
   const Request* request = held_ ? nullptr : engine.next_request();
-  if (request == nullptr || !session_.terms.extension || !needs_receive(request->opcode())) {
+  if (request == nullptr || !session_.terms.extension || !traits(request->opcode()).uses_receive) {
     return request;
   }
   SendCredit& credit = session_.send_credit;
@@ -135,7 +133,7 @@ void Sender::put_credit(bool rides_along) {
 }
 
 void Sender::put_request(const Request& request) {
-  if (detail::has_response(request.opcode())) {
+  if (traits(request.opcode()).has_response()) {
     put_read(request);
   } else {
     put_data(request);
@@ -200,7 +198,7 @@ void Sender::put_data(const Request& request) {
                         ImmediateData{.value = immediate, .write_length = request.length}.encode(),
                         session_.terms.crc);
   }
-  next_send_ += needs_receive(opcode) ? 1U : 0U;
+  next_send_ += traits(opcode).uses_receive ? 1U : 0U;
   engine.mark_sent(request);
   end_message();
 }
@@ -243,15 +241,16 @@ void Sender::put_read_response(const OwedRead& owed) {
                         .key = read.sink_key,
                         .offset = read.sink_offset + offset_,
                         .payload_size = size};
-  const std::uint64_t source = read.source_offset + offset_;
-  if (size != 0 &&
-      session_.engine.keys().find(read.source_key, source, size, Access::remote_read) == nullptr) {
+  const std::uint64_t address = read.source_offset + offset_;
+  const Registration* source =
+      session_.engine.keys().find(read.source_key, address, size, Access::remote_read);
+  if (size != 0 && source == nullptr) {
     session_.refuse({.fault = Fault::invalid_source_key, .segment = owed.request, .read = read});
     return;
   }
   // The owner of the memory knows nothing of the read, and may be changing it.
   put_segment(segment, false, [&](auto&& visit) {
-    visit(Bytes(to_pointer(source), size));
+    visit(size != 0 ? Bytes(source->at(address), size) : Bytes());
     return true;
   });
   offset_ += size;
@@ -283,7 +282,7 @@ void Sender::complete_taken() noexcept {
 std::optional<Position> Sender::oldest_unanswered() const noexcept {
   const Engine& engine = session_.engine;
   for (Position position = engine.done(); position != engine.sent(); ++position) {
-    if (detail::has_response(engine.request(position).opcode())) {
+    if (traits(engine.request(position).opcode()).has_response()) {
       return position;
     }
   }
@@ -311,17 +310,17 @@ std::optional<Position> Sender::blame(const Terminate& terminate) const noexcept
     const Request& request = engine.request(--position);
     const SendOpcode opcode = request.opcode();
     if (position != engine.sent()) {
-      send -= needs_receive(opcode) ? 1U : 0U;
-      read -= detail::has_response(opcode) ? 1U : 0U;
+      send -= traits(opcode).uses_receive ? 1U : 0U;
+      read -= traits(opcode).has_response() ? 1U : 0U;
     }
     bool matches = false;
     if (segment.type == MessageType::write) {
-      matches = is_write(opcode) && segment.key == request.remote_key &&
+      matches = traits(opcode).is_write() && segment.key == request.remote_key &&
                 segment.offset - request.remote_address < request.length;
     } else if (queue_of(segment.type) == Queue::requests) {
-      matches = detail::has_response(opcode) && segment.sequence == read;
+      matches = traits(opcode).has_response() && segment.sequence == read;
     } else if (!is_tagged(segment.type) && queue_of(segment.type) == Queue::sends) {
-      matches = needs_receive(opcode) && segment.sequence == send;
+      matches = traits(opcode).uses_receive && segment.sequence == send;
     }
     culprit = matches ? position : culprit;
   }

@@ -23,7 +23,8 @@ class Sender {
   };
   using Owed = std::variant<OwedRead, AtomicResponse>;
 
-  Sender(Session& session, Output& output) : session_(session), output_(output) {}
+  Sender(Session& session, Output& output)
+      : session_(session), output_(output), taken_(session.engine.sent()) {}
 
   /// Sends for a bounded time, and completes what TCP has taken. Returns whether anything left.
   bool pump();
@@ -35,7 +36,7 @@ class Sender {
   void skip_read() noexcept { ++next_read_; }
 
   [[nodiscard]] bool can_owe() const noexcept { return owed_.size() < max_inbound_reads; }
-  /// Queues an answer. pump() must follow before the connection's lock is released.
+  /// Queues an answer. pump() must follow before the queue pair's lock is released.
   void owe(const Owed& answer);
 
   /// The read or atomic that the next response must be for.
@@ -71,7 +72,7 @@ class Sender {
   bool held_ = false;
   bool has_more_ = false;
   std::uint32_t offset_ = 0;  // Within the message that is being sent.
-  Position taken_ = 0;        // TCP has all the requests before this.
+  Position taken_;            // TCP has all the requests before this.
   std::uint32_t unanswered_ = 0;
   std::uint32_t next_send_ = 1;
   std::uint32_t next_read_ = 1;

@@ -16,35 +16,26 @@ struct Session {
   LinkHost& host;
   Terms terms;
   std::uint32_t max_payload = max_sent_payload;
-  /// How often the peer lets a Send of ours be tried again.
-  std::uint8_t peer_retries = retry_forever;
-  /// How often this side lets a Send of the peer's be.
+  /// How often this side lets a Send of the peer's be tried again.
   std::uint8_t own_retries = retry_forever;
   /// When a Send has waited too long for a receive: one of ours with the extension, and else the peer's.
-  Deadline patience_ends = Deadline::max();
+  Deadline retry_deadline = Deadline::max();
   SendCredit send_credit{};
   ReceiveCredit receive_credit{};
   /// What to tell the peer if the engine fails. Empty once the peer has terminated the stream itself.
-  std::optional<Terminate> last_words = Terminate{};
+  std::optional<Terminate> terminate = Terminate{};
 
-  /// Sets patience_ends, and the timer for it.
-  void start_patience(std::uint8_t retries) noexcept {
-    if (retries < retry_forever) {
-      patience_ends = Clock::now() + retries * receiver_not_ready_interval;
-      host.set_timer(patience_ends);
-    }
+  /// Sets retry_deadline, and the timer for it.
+  void start_retry_timer(std::uint8_t retries) noexcept {
+    retry_deadline = receiver_not_ready_deadline(retries);
+    host.wake_by(retry_deadline);
   }
 
   /// Fails the queue pair for something that the peer sent or asked for.
-  void refuse(const Terminate& terminate) {
-    last_words = terminate;
-    engine.fail(Error(Errc::protocol_error, "serve " + host.peer_name(), describe(terminate)));
+  void refuse(const Terminate& reason) {
+    terminate = reason;
+    engine.fail(Error(Errc::protocol_error, "serve " + engine.peer_name(), describe(reason)));
   }
 };
-
-/// Whether a request uses up one of the peer's receives.
-constexpr bool needs_receive(detail::SendOpcode opcode) noexcept {
-  return detail::is_send(opcode) || detail::has_immediate(opcode);
-}
 
 }  // namespace verbena::software::iwarp

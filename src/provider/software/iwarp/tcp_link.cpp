@@ -5,10 +5,9 @@
 #include <cerrno>
 #include <system_error>
 
-#include "provider/software/iwarp/handshake.hpp"
 #include "provider/software/iwarp/receiver.hpp"
 #include "provider/software/iwarp/sender.hpp"
-#include "provider/software/iwarp/tcp_socket.hpp"
+#include "provider/software/iwarp/teardown.hpp"
 
 namespace verbena::software::iwarp {
 namespace {
@@ -19,304 +18,167 @@ using namespace std::chrono_literals;
 /// none, and would wait for ever for a server that greets; by this time it has long dealt with the Reply.
 constexpr auto responder_silence = 500ms;
 /// siw sends its Reply before it listens, so a prompt first FPDU may lie unread until more bytes come.
-constexpr auto first_nudge = 50ms;
-constexpr auto last_nudge = 3200ms;
-/// How long a closed connection waits for a peer that neither takes data nor closes too.
-constexpr auto linger = 10s;
-/// How much of that close() waits for. It counts from the disconnect, so a close() long after one is prompt.
-constexpr auto closing_grace = 250ms;
+constexpr auto first_probe_interval = 50ms;
+constexpr auto last_probe_interval = 3200ms;
 
-/// The data path, which exists from the end of the handshake until the connection ends.
-struct Stream {
-  Stream(const Session& agreed, Input& input, Output& output, std::optional<MessageType> ignored)
-      : session(agreed), sender(session, output), receiver(session, input, sender, ignored) {}
-
-  Session session;
-  Sender sender;
-  Receiver receiver;
-};
-
-/// A connection's life: the handshake, the stream, and a close that loses nothing. Closing a socket with
-/// unread input resets it, and drops what is still in flight. So the link sends its last bytes and a FIN,
-/// and reads on until the peer's FIN shows that it has taken them all.
 class TcpLink final : public Link {
  public:
-  TcpLink(Role role, base::Descriptor socket, LinkHost& host)
-      : host_(host),
-        socket_(std::move(socket)),
-        input_(socket_.get()),
-        output_(socket_.get()),
-        handshake_(role, host, input_, output_) {
-    configure_socket(socket_, host.options());
+  TcpLink(Setup setup, LinkHost& host)
+      : socket_(std::move(setup.socket)),
+        side_(setup.side),
+        session_{.engine = host.engine(),
+                 .host = host,
+                 .terms = setup.terms,
+                 .max_payload =
+                     setup.terms.extension ? max_sent_payload : payload_per_tcp_segment(socket_->descriptor),
+                 .own_retries = setup.own_retries},
+        sender_(session_, socket_->output),
+        receiver_(session_, socket_->input, sender_, setup.ignored) {
+    if (setup.terms.crc) {
+      socket_->output.keep_batches_in_cache();
+    }
+    if (!setup.terms.extension) {
+      prepare_for_foreign_peer();
+    }
   }
 
-  [[nodiscard]] int descriptor() const noexcept override { return socket_.get(); }
-
-  [[nodiscard]] Interest interest() const noexcept override {
-    return {.input = !input_.has_ended(),
-            .output = output_.is_blocked() || (stream_ && stream_->sender.has_more())};
+  [[nodiscard]] pollfd interest() const noexcept override {
+    const bool writes = socket_->output.is_blocked() || (!teardown_ && sender_.has_more());
+    return {.fd = socket_->descriptor.get(),
+            .events = static_cast<short>((socket_->input.has_ended() ? 0 : POLLIN) | (writes ? POLLOUT : 0)),
+            .revents = 0};
   }
+  [[nodiscard]] bool polls_socket() const noexcept override { return true; }
 
-  [[nodiscard]] Capabilities capabilities() const noexcept override {
-    const bool extension = stream_ && stream_->session.terms.extension;
-    return {.atomics = extension,
-            .immediate_data = extension,
-            .receiver_not_ready_retry = extension,
-            .iwarp_framing = true};
-  }
-
-  void connect(Engine& engine, const ConnectionParameters& parameters) override {
-    engine_ = &engine;
-    handshake_.connect(parameters);
-    follow_handshake();
-  }
-
-  void accept(Engine& engine, const ConnectionParameters& parameters) override {
-    engine_ = &engine;
-    handshake_.accept(parameters);
-    follow_handshake();
-  }
-
-  void reject(const PrivateData& private_data) override { handshake_.reject(private_data); }
-
-  void transmit() override { stream_->sender.pump(); }
+  void transmit() override { sender_.pump(); }
 
   void on_receives_posted() override {
-    stream_->receiver.deliver_early_sends();
-    if (stream_->session.receive_credit.is_demanded()) {
-      stream_->sender.pump();
+    receiver_.deliver_early_sends();
+    if (session_.receive_credit.is_demanded()) {
+      sender_.pump();
     }
   }
 
-  bool progress() override { return answer(stream_->receiver.pump()); }
-
-  // All that can be waited for is the socket's or the timer's to report.
-  bool arm() override { return true; }
-  void disarm() noexcept override {}
-
-  void on_engine_failed() override {
-    const Session& session = stream_->session;
-    if (session.last_words) {
-      output_.flush();
-      output_.append_fpdu({.type = MessageType::terminate, .sequence = 1}, session.last_words->encode(),
-                          session.terms.crc);
+  bool progress() override {
+    const bool heard = receiver_.pump();
+    if (heard && receiver_.has_heard_peer()) {
+      sender_.hold(false);
     }
-    end(engine_->error().value_or(Error(Errc::connection_reset, operation())));
-  }
-
-  void trim() noexcept override {
-    input_.trim();
-    output_.trim();
-  }
-
-  bool on_ready() override {
-    if (stream_) {
-      return progress();
+    if ((receiver_.has_heard_goodbye() || socket_->input.has_ended()) && session_.engine.is_ready())
+        [[unlikely]] {
+      session_.host.on_link_lost(why_the_peer_left());
+      return true;
     }
-    if (closing_) {
-      return wind_down();
-    }
-    const bool moved = handshake_.advance();
-    follow_handshake();
-    return moved;
+    return sender_.pump() || heard;
   }
 
   void on_timer() override {
-    if (closing_) {
-      on_linger_timer();
-    } else if (stream_) {
-      on_stream_timer();
+    progress();  // What the timer waited for may be in the socket.
+    const Deadline now = Clock::now();
+    if (now >= session_.retry_deadline) {
+      session_.retry_deadline = Deadline::max();
+      session_.terms.extension ? session_.send_credit.on_time_up()
+                               : session_.refuse({.fault = Fault::no_receive});
     }
+    if (now >= start_deadline_) {
+      help_foreign_peer_to_start(now);
+    }
+    sender_.pump();
+    session_.host.wake_by(std::min(session_.retry_deadline, start_deadline_));
   }
 
-  void shut_down() override {
-    if (stream_ && stream_->session.terms.extension) {
-      output_.append_fpdu(Notice{.kind = Notice::Kind::goodbye}.encode(), {}, stream_->session.terms.crc);
+  // All that can be waited for is the socket's or the timer's to report.
+  bool arm() override {
+    if (!session_.engine.is_ready()) {
+      session_.host.on_link_lost(session_.engine.error());  // iWARP has no stream without a queue pair.
     }
-    start_closing();
+    return true;
   }
 
-  [[nodiscard]] Unsettled unsettled() const noexcept override {
-    const bool delivered =
-        output_.is_empty() && unacknowledged_bytes(socket_) <= 1;  // The FIN counts as one.
-    return delivered || Clock::now() >= grace_ends_ ? Unsettled::nothing : Unsettled::data_in_flight;
+  void trim() noexcept override {
+    socket_->input.trim();
+    socket_->output.trim();
   }
+
+  void stop(Ending ending) noexcept override {
+    Output& output = socket_->output;
+    output.flush();  // Lets go of the application's memory.
+    if (!session_.engine.is_ready() && session_.terminate) {
+      std::array<std::byte, Terminate::max_size> bytes{};
+      output.append_fpdu({.type = MessageType::terminate, .sequence = 1}, session_.terminate->encode(bytes),
+                         session_.terms.crc);
+    } else if (ending == Ending::closed && session_.terms.extension) {
+      output.append_fpdu(Notice{.kind = Notice::Kind::goodbye}.encode(), {}, session_.terms.crc);
+    }
+    teardown_.emplace(*socket_);
+  }
+  Closing wind_down() noexcept override { return teardown_ ? teardown_->advance() : Closing(); }
 
  private:
-  [[nodiscard]] std::string operation() const { return "talk to " + host_.peer_name(); }
-
-  void follow_handshake() {
-    if (handshake_.state() == Handshake::State::done) {
-      establish();
-    } else if (handshake_.state() == Handshake::State::failed) {
-      start_closing();
-    } else {
-      output_.flush();
+  void prepare_for_foreign_peer() {
+    socket_->output.keep_batches_apart();
+    if (side_ == Side::responder && !session_.terms.ready) {
+      sender_.hold(true);
+      start_deadline_ = Clock::now() + responder_silence;
+    } else if (side_ == Side::initiator && session_.terms.ready == MessageType::read_request) {
+      sender_.skip_read();
+    } else if (side_ == Side::initiator) {
+      start_deadline_ = Clock::now() + probe_interval_;
     }
+    session_.host.wake_by(start_deadline_);
   }
 
-  void establish() {
-    const Handshake::Outcome& outcome = handshake_.outcome();
-    const Terms& terms = outcome.terms;
-    stream_.emplace(
-        Session{.engine = *engine_,
-                .host = host_,
-                .terms = terms,
-                .max_payload = terms.extension ? max_sent_payload : payload_per_tcp_segment(socket_),
-                .peer_retries = outcome.peer_retries,
-                .own_retries = handshake_.parameters().receiver_not_ready_retries},
-        input_, output_, outcome.ignored);
-    if (terms.crc) {
-      output_.keep_batches_in_cache();
+  void help_foreign_peer_to_start(Deadline now) {
+    start_deadline_ = Deadline::max();
+    if (side_ == Side::responder) {
+      sender_.hold(false);
+    } else if (!receiver_.has_heard_peer() && socket_->output.is_empty() && !sender_.has_more()) {
+      socket_->output.append_fpdu({.type = MessageType::write, .key = blank_key}, {}, session_.terms.crc);
+      probe_interval_ *= 4;
+      start_deadline_ = probe_interval_ <= last_probe_interval ? now + probe_interval_ : Deadline::max();
     }
-    if (!terms.extension) {
-      prepare_for_foreign_peer(terms);
-    }
-    host_.on_established({.private_data = outcome.private_data, .initiator_depth = terms.outbound_reads});
-    stream_->receiver.consume();
-    answer(true);
-  }
-
-  void prepare_for_foreign_peer(const Terms& terms) {
-    output_.keep_batches_apart();
-    if (handshake_.side() == Side::responder) {
-      if (!terms.ready) {
-        stream_->sender.hold(true);
-        host_.set_timer(Clock::now() + responder_silence);
-      }
-    } else if (terms.ready == MessageType::read_request) {
-      stream_->sender.skip_read();
-    } else {
-      host_.set_timer(Clock::now() + nudge_);
-    }
-  }
-
-  /// Sends what the input has made possible or necessary, and notices the end of the stream.
-  bool answer(bool heard) {
-    Stream& stream = *stream_;
-    if (heard && stream.receiver.has_heard_peer()) {
-      stream.sender.hold(false);
-    }
-    const bool leaving = stream.receiver.has_heard_goodbye() || input_.has_ended();
-    if (leaving && engine_->is_ready()) [[unlikely]] {
-      end(why_the_peer_left());
-      return true;
-    }
-    return stream.sender.pump() || heard;
   }
 
   [[nodiscard]] std::optional<Error> why_the_peer_left() const {
-    if (stream_->receiver.has_heard_goodbye()) {
+    if (receiver_.has_heard_goodbye()) {
       return std::nullopt;
     }
-    const int number = input_.error() != 0 ? input_.error() : output_.error();
-    if (number == EFAULT || number == ENOMEM) {
-      return Error(Errc::connection_reset, operation(),
-                   "the kernel could not copy a message: " + std::generic_category().message(number));
+    const auto reset = [this](std::string_view cause) {
+      return Error(Errc::connection_reset, "talk to " + session_.engine.peer_name(), cause);
+    };
+    const int number = socket_->input.error() != 0 ? socket_->input.error() : socket_->output.error();
+    if (number == EFAULT) {
+      return reset("the kernel could not copy a message: " + std::generic_category().message(number));
     }
     if (number != 0 && number != ECONNRESET && number != EPIPE) {
-      return Error(Errc::connection_reset, operation(),
-                   "the peer's host no longer answers: " + std::generic_category().message(number));
+      return reset("the peer's host no longer answers: " + std::generic_category().message(number));
     }
-    if (stream_->session.terms.extension) {
-      return Error(Errc::connection_reset, operation(), "the peer died, or broke the connection off");
+    if (session_.terms.extension) {
+      return reset("the peer died, or broke the connection off");
     }
-    if (!stream_->receiver.is_between_messages()) {
-      return Error(Errc::connection_reset, operation(), "the peer hung up in the middle of a message");
+    if (!receiver_.is_between_messages()) {
+      return reset("the peer hung up in the middle of a message");
     }
-    if (input_.error() == ECONNRESET) {
-      return Error(Errc::connection_reset, operation(), "the peer reset the connection");
+    if (socket_->input.error() == ECONNRESET) {
+      return reset("the peer reset the connection");
     }
     return std::nullopt;  // Plain iWARP has no other way to say goodbye.
   }
 
-  void on_stream_timer() {
-    progress();  // What the timer waited for may be in the socket.
-    if (!stream_) {
-      return;
-    }
-    Stream& stream = *stream_;
-    const bool out_of_patience = Clock::now() >= stream.session.patience_ends;
-    if (stream.session.terms.extension) {
-      if (out_of_patience) {
-        stream.session.send_credit.on_time_up();
-      }
-    } else if (out_of_patience) {
-      stream.session.refuse({.fault = Fault::no_receive});
-    } else if (handshake_.side() == Side::responder) {
-      stream.sender.hold(false);
-    } else if (!stream.receiver.has_heard_peer() && output_.is_empty() && !stream.sender.has_more()) {
-      output_.append_fpdu({.type = MessageType::write, .key = blank_key}, {}, stream.session.terms.crc);
-      nudge_ *= 4;
-      host_.set_timer(nudge_ <= last_nudge ? Clock::now() + nudge_ : Deadline::max());
-    }
-    stream.sender.pump();
-  }
-
-  void end(std::optional<Error> error) {
-    output_.flush();  // Lets go of the application's memory.
-    host_.on_ended(std::move(error));
-    start_closing();
-  }
-
-  void start_closing() {
-    stream_.reset();
-    closing_ = true;
-    grace_ends_ = Clock::now() + closing_grace;
-    wind_down();
-    start_lingering();
-    // A handshake that broke down has no data to protect, and its peer must not tie up a descriptor.
-    if (handshake_.state() != Handshake::State::done) {
-      host_.on_finished();
-    }
-  }
-
-  void start_lingering() {
-    lingering_bytes_ = unacknowledged_bytes(socket_);
-    linger_deadline_ = Clock::now() + linger;
-    host_.set_timer(linger_deadline_);
-  }
-
-  void on_linger_timer() {
-    if (Clock::now() < linger_deadline_) {
-      host_.set_timer(linger_deadline_);  // This was the stream's timer, which had already fired.
-    } else if (unacknowledged_bytes(socket_) != lingering_bytes_) {
-      start_lingering();  // The path is slow, but it moves.
-    } else {
-      host_.on_finished();
-    }
-  }
-
-  bool wind_down() {
-    if (output_.flush() && !std::exchange(sent_fin_, true)) {
-      ::shutdown(socket_.get(), SHUT_WR);
-    }
-    const bool moved = !input_.has_ended() && input_.discard();
-    if (input_.has_ended() && output_.is_empty()) {
-      host_.on_finished();
-    }
-    return moved;
-  }
-
-  LinkHost& host_;
-  Engine* engine_ = nullptr;
-  base::Descriptor socket_;
-  Input input_;
-  Output output_;
-  std::optional<Stream> stream_;
-  Handshake handshake_;
-  std::chrono::milliseconds nudge_ = first_nudge;
-  Deadline grace_ends_ = Deadline::max();
-  Deadline linger_deadline_;
-  int lingering_bytes_ = 0;
-  bool closing_ = false;
-  bool sent_fin_ = false;
+  std::unique_ptr<Socket> socket_;
+  Side side_;
+  Session session_;
+  Sender sender_;
+  Receiver receiver_;
+  Deadline start_deadline_ = Deadline::max();
+  std::chrono::milliseconds probe_interval_ = first_probe_interval;
+  std::optional<Teardown> teardown_;
 };
 
 }  // namespace
 
-std::unique_ptr<Link> make_link(Role role, base::Descriptor socket, LinkHost& host) {
-  return std::make_unique<TcpLink>(role, std::move(socket), host);
+std::unique_ptr<Link> make_link(Setup setup, LinkHost& host) {
+  return std::make_unique<TcpLink>(std::move(setup), host);
 }
 
 }  // namespace verbena::software::iwarp

@@ -3,9 +3,21 @@
 #include <cstdint>
 
 #include "base/descriptor.hpp"
+#include "provider/software/iwarp/input.hpp"
+#include "provider/software/iwarp/output.hpp"
 #include "verbena/cm/connection_options.hpp"
 
 namespace verbena::software::iwarp {
+
+/// A connected socket with its buffers, which a handshake hands on to its link.
+struct Socket {
+  explicit Socket(base::Descriptor connected)
+      : descriptor(std::move(connected)), input(descriptor.get()), output(descriptor.get()) {}
+
+  base::Descriptor descriptor;
+  Input input;
+  Output output;
+};
 
 /// Sets what a connection's socket needs: no delay, the traffic class, and the watch for a vanished host.
 void configure_socket(const base::Descriptor& socket, const ConnectionOptions& options);

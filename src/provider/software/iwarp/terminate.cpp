@@ -99,8 +99,7 @@ std::optional<Segment> take_segment(Bytes& rest, bool length_omits_header) noexc
 
 }  // namespace
 
-std::vector<std::byte> Terminate::encode() const {
-  std::vector<std::byte> bytes(min_size + untagged_header_size + ReadRequest::size);
+Bytes Terminate::encode(std::span<std::byte, max_size> bytes) const noexcept {
   std::byte* end = bytes.data() + min_size;
   unsigned attached = 0;
   if (segment) {
@@ -113,8 +112,8 @@ std::vector<std::byte> Terminate::encode() const {
   }
   store(bytes.data(), static_cast<std::uint16_t>(fault));
   bytes[2] = static_cast<std::byte>(attached);
-  bytes.resize(static_cast<std::size_t>(end - bytes.data()));
-  return bytes;
+  bytes[3] = {};
+  return {bytes.data(), end};
 }
 
 Terminate Terminate::decode(Bytes payload) noexcept {

@@ -13,6 +13,9 @@ class Domain final : public provider::ProtectionDomain {
 
   std::shared_ptr<provider::MemoryRegion> register_memory(std::span<std::byte> memory,
                                                           Access access) override;
+  /// Requests call the first byte of this region `address`.
+  std::shared_ptr<provider::MemoryRegion> register_at(std::uint64_t address, std::span<std::byte> memory,
+                                                      Access access);
   std::shared_ptr<provider::MemoryRegion> allocate(std::size_t size, const AllocateOptions& options) override;
 
   [[nodiscard]] const KeyTable& keys() const noexcept { return keys_; }
@@ -21,8 +24,8 @@ class Domain final : public provider::ProtectionDomain {
   class Region;
 
   /// Takes over `allocation`, if there is one, even when it throws.
-  std::shared_ptr<provider::MemoryRegion> add_region(std::span<std::byte> memory, Access access,
-                                                     Allocation* allocation);
+  std::shared_ptr<provider::MemoryRegion> add_region(std::span<std::byte> memory, std::uint64_t address,
+                                                     Access access, Allocation* allocation);
   void remove_region(const Registration& registration) noexcept;
 
   KeyTable keys_;

@@ -45,7 +45,7 @@ void KeyTable::remove(const Registration& registration) noexcept {
     slots.entries[registration.key & slots.mask].store(nullptr, std::memory_order_release);
     --count_;
   }
-  base::wait_for_connection_locks();
+  base::wait_for_queue_pair_locks();
 }
 
 }  // namespace verbena::software

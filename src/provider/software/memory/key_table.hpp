@@ -19,8 +19,9 @@ class Allocation;
 struct Registration {
   std::uint32_t key = 0;
   Access access = Access::none;
-  std::uint64_t address = 0;
+  std::uint64_t address = 0;  // What requests call its first byte.
   std::uint64_t length = 0;
+  std::byte* memory = nullptr;       // Where that byte is in this process.
   Allocation* allocation = nullptr;  // Null for the caller's own memory.
 
   [[nodiscard]] bool covers(std::uint64_t start, std::uint64_t size) const noexcept {
@@ -30,12 +31,17 @@ struct Registration {
     }
     return size <= rest;
   }
+  [[nodiscard]] bool grants(Access needed, std::uint64_t start, std::uint64_t size) const noexcept {
+    return has(access, needed) && covers(start, size);
+  }
+  /// Where a covered address is.
+  [[nodiscard]] std::byte* at(std::uint64_t start) const noexcept { return memory + (start - address); }
 };
 
 /// The keys of one protection domain. Each is 32 random bits, drawn until it falls on a free slot, so a
 /// look-up is one probe; and keys that differ in their low bits still do when the table doubles.
 ///
-/// Looking up takes no lock of the table's, but must be done under a connection's lock. What it finds, and
+/// Looking up takes no lock of the table's, but must be done under a queue pair's lock. What it finds, and
 /// the memory behind that, is valid only until that lock is released: look again each time.
 class KeyTable {
  public:
@@ -58,7 +64,7 @@ class KeyTable {
   [[nodiscard]] const Registration* find(std::uint32_t key, std::uint64_t address, std::uint64_t length,
                                          Access needed) const noexcept {
     const Registration* found = find(key);
-    return found != nullptr && has(found->access, needed) && found->covers(address, length) ? found : nullptr;
+    return found != nullptr && found->grants(needed, address, length) ? found : nullptr;
   }
 
   /// Calls `visit(bytes, registration)` for each contiguous piece of `length` bytes at `offset` in a list
@@ -79,7 +85,7 @@ class KeyTable {
         return false;
       }
       const std::uint64_t size = std::min(length, element.length - offset);
-      visit(std::span(to_pointer(element.address + offset), size), *registration);
+      visit(std::span(registration->at(element.address + offset), size), *registration);
       length -= size;
       offset = 0;
     }

@@ -3,46 +3,39 @@
 #include <sys/epoll.h>
 
 #include <algorithm>
-#include <cstdlib>
 
-#include "base/immortal.hpp"
-#include "base/logging.hpp"
+#include "provider/software/queue_pair/polling_queue.hpp"
+#include "provider/software/queue_pair/test_settings.hpp"
 
 namespace verbena::software {
 namespace {
 
 using std::chrono::milliseconds;
 
-constexpr milliseconds lease_period{1};
-/// Each check may take the poller's core, so a thread that has polled through this many is checked less
-/// often.
-constexpr std::uint32_t renewals_before_trust = 16;
-constexpr milliseconds trusted_lease_period{4};
-/// A polled connection that has been silent for this long makes way for the others of its queue.
-constexpr milliseconds idle_before_unseating{10};
+constexpr milliseconds lease_period{4};
+/// A polled queue pair that has been silent for this long makes way for the others of its queue.
+constexpr milliseconds idle_before_unlisting{10};
 constexpr milliseconds idle_before_trimming{250};
 /// A link that keeps finding work gets this many turns before the others have theirs.
 constexpr int turns_before_arming = 4;
 
-/// Tests set VERBENA_POLLING_LEASE=forever, so that no timer can hide a lost wake-up.
-bool lease_is_endless() noexcept {
-  struct Lease {
-    const char* setting = std::getenv("VERBENA_POLLING_LEASE");  // NOLINT(concurrency-mt-unsafe): read once.
-    bool endless = setting != nullptr && std::string_view(setting) == "forever";
-  };
-  return base::immortal<Lease>().endless;
+/// On whole periods, so that the leases of all queue pairs share one wake-up.
+Deadline next_lease_check(Deadline now) noexcept {
+  return Deadline((now.time_since_epoch() + lease_period / 2) / lease_period * lease_period + lease_period);
 }
 
-/// On whole periods, so that the leases of all connections share one wake-up.
-Deadline next_lease_check(Deadline now, milliseconds period) noexcept {
-  return Deadline((now.time_since_epoch() + period / 2) / period * period + period);
-}
-
-auto in_a_set(std::array<PolledSet::Seat, 2>& seats) noexcept {
-  return std::span(seats).first(seats[0].set == nullptr ? 0 : (seats[1].set == nullptr ? 1 : 2));
+PollSet* poll_set_of(CompletionQueue& queue) noexcept {
+  return &static_cast<PollingQueue&>(queue).poll_set();
 }
 
 }  // namespace
+
+Driver::Driver(const provider::QueuePairSetup& setup, std::uint32_t number) : engine_(setup, number) {
+  entries_[0] = {.driver = this, .set = poll_set_of(engine_.send_completions())};
+  if (setup.receive_completions != setup.send_completions) {
+    entries_[1] = {.driver = this, .set = poll_set_of(engine_.receive_completions())};
+  }
+}
 
 [[gnu::flatten]] PostResult Driver::post_sends(const detail::SendWr* chain, std::uint32_t count) noexcept {
   if (stamp_.is_inherited()) [[unlikely]] {
@@ -50,11 +43,11 @@ auto in_a_set(std::array<PolledSet::Seat, 2>& seats) noexcept {
   }
   const auto post = [this](const detail::SendWr* requests, std::uint32_t all) -> PostResult {
     note_traffic(true);
-    if (!steady_) [[unlikely]] {
+    if (mode_ != Mode::polled) [[unlikely]] {
       return queue_sends(requests, 0);
     }
     const detail::SendWr* const rest = link_->take_shortcut(requests);
-    if (rest != nullptr || !engine_->is_ready()) [[unlikely]] {
+    if (rest != nullptr || !engine_.is_ready()) [[unlikely]] {
       return post_the_rest(rest, all);
     }
     return {Errc::none, all};
@@ -67,22 +60,22 @@ PostResult Driver::post_the_rest(const detail::SendWr* rest, std::uint32_t all) 
   for (const detail::SendWr* request = rest; request != nullptr; request = request->next) {
     --accepted;
   }
-  for (bool moved = accepted != 0; moved && rest != nullptr && engine_->is_ready();) {
+  for (bool moved = accepted != 0; moved && rest != nullptr && engine_.is_ready();) {
     const detail::SendWr* const left = link_->take_shortcut(rest);
     for (moved = rest != left; rest != left; rest = rest->next) {
       ++accepted;
     }
   }
-  return rest == nullptr && engine_->is_ready() ? PostResult(Errc::none, all) : queue_sends(rest, accepted);
+  return rest == nullptr && engine_.is_ready() ? PostResult(Errc::none, all) : queue_sends(rest, accepted);
 }
 
 PostResult Driver::queue_sends(const detail::SendWr* chain, std::uint32_t accepted) noexcept {
-  const PostResult result = engine_->post_sends(chain);
-  if (engine_->is_ready()) [[likely]] {
+  const PostResult result = engine_.post_sends(chain);
+  if (is_running()) [[likely]] {
     guard([this] { link_->transmit(); });
   }
-  if (!steady_ || !engine_->is_ready()) [[unlikely]] {
-    take_seats();
+  if (mode_ != Mode::polled || !engine_.is_ready()) [[unlikely]] {
+    on_traffic(true);
     settle();
   }
   return {result.code(), accepted + result.accepted()};
@@ -93,105 +86,87 @@ PostResult Driver::queue_sends(const detail::SendWr* chain, std::uint32_t accept
     return Errc::closed;
   }
   const base::Held lock(lock_);
-  const PostResult result = engine_->post_receives(chain);
-  if (engine_->is_ready()) [[likely]] {
+  const PostResult result = engine_.post_receives(chain);
+  if (is_running()) [[likely]] {
     guard([this] { link_->on_receives_posted(); });
-    settle_unless_steady();
+    settle_unless_polled();
   }
   return result;
 }
 
 void Driver::on_shared_receives_posted() noexcept {
   const base::Held lock(lock_);
-  if (engine_->is_ready()) {
-    // Run the link now, so that the connections that have waited longest get the receives.
+  if (is_running()) {
+    // Run the link now, so that the queue pairs that have waited longest get the receives.
     guard([this] {
       link_->on_receives_posted();
-      note_traffic(running_ && link_->progress());
+      note_traffic(link_->progress());
     });
     settle();
   }
 }
 
-bool Driver::poll_slowly(PolledSet::Seat& seat) noexcept {
-  if (!seated_) {
-    seat.linked = false;
+bool Driver::poll_slowly(PollSet::Entry& entry) noexcept {
+  if (mode_ < Mode::listed) {
+    entry.linked = false;
     return false;
   }
-  if (!polled_) {
-    if (engine_->send_completions().is_awaited() || engine_->receive_completions().is_awaited()) {
+  if (mode_ == Mode::listed) {
+    if (engine_.send_completions().is_awaited() || engine_.receive_completions().is_awaited()) {
       return true;
     }
-    polled_ = true;
     note_traffic(true);
-    if (sleepers_ == 0) {
-      link_->disarm();
-    }
-    start_lease();
+    enter(Mode::polled);
   }
-  lease_renewed_.store(true, std::memory_order_relaxed);
   guard([this] { note_traffic(link_->progress()); });
   settle();
   return true;
 }
 
-bool Driver::stop_polling(PolledSet::Seat& seat) noexcept {
+bool Driver::stop_polling(PollSet::Entry& entry) noexcept {
   const base::Held lock(lock_);
-  if (polled_) {
-    polled_ = false;
+  if (mode_ >= Mode::listed) {
+    enter(Mode::watched);
     settle();
   }
-  give_up_seats();
-  seat.linked = false;
-  return false;
+  // Settling may have found traffic, and listed it again.
+  entry.linked = mode_ >= Mode::listed;
+  return entry.linked;
 }
 
 std::shared_ptr<Driver> Driver::begin_sleep(pollfd& descriptor) noexcept {
   const base::Held lock(lock_);
-  if (!polled_) {
+  if (mode_ < Mode::polled) {
     return nullptr;
   }
-  ++sleepers_;
-  sleeper_watches_output_ = true;
+  enter(Mode::slept_on);
+  sleeper_events_ = POLLIN | POLLOUT;
   settle();
-  const Link::Interest interest = running_ ? link_->interest() : Link::Interest{.input = false};
-  sleeper_watches_output_ = interest.output;
-  descriptor = {.fd = running_ ? link_->descriptor() : -1,
-                .events = static_cast<short>((interest.input ? POLLIN : 0) | (interest.output ? POLLOUT : 0)),
-                .revents = 0};
-  return std::static_pointer_cast<Driver>(shared_from_this());
+  auto self = mode_ == Mode::slept_on ? weak_from_this().lock() : nullptr;
+  if (self) {
+    ++sleepers_;
+    descriptor = link_->interest();
+    sleeper_events_ = descriptor.events;
+  }
+  return std::static_pointer_cast<Driver>(std::move(self));
 }
 
 void Driver::end_sleep(const pollfd& descriptor) noexcept {
   const base::Held lock(lock_);
-  --sleepers_;
-  sleeper_watches_output_ = false;
-  if (polled_) {
-    if (sleepers_ == 0) {
-      link_->disarm();
-    }
-    lease_renewed_.store(true, std::memory_order_relaxed);
-    start_lease();
+  sleeper_events_ = POLLIN;
+  if (--sleepers_ == 0 && mode_ == Mode::slept_on) {
+    enter(Mode::polled);
   }
-  if (descriptor.revents != 0 && running_) {
-    serve_descriptor();
+  if (descriptor.revents != 0 && link_) {
+    guard([this] { on_traffic(link_->on_ready()); });
   }
   settle();
-}
-
-void Driver::serve_descriptor() noexcept {
-  guard([this] {
-    if (link_->on_ready()) {
-      note_traffic(true);
-      take_seats();
-    }
-  });
 }
 
 void Driver::on_ready() noexcept {
   const base::Held lock(lock_);
   if (link_) {
-    serve_descriptor();
+    guard([this] { on_traffic(link_->on_ready()); });
     settle();
   }
 }
@@ -203,44 +178,69 @@ void Driver::on_timer(base::Reactor::Timer timer) noexcept {
   }
   const base::Held lock(lock_);
   if (timer == DeviceTimer::trim) {
-    trim_if_idle();
+    check_use();
   } else if (timer == DeviceTimer::link && link_) {
+    link_timer_ = Deadline::max();
     guard([this] { link_->on_timer(); });
   }
   settle();
 }
 
-void Driver::take_seats() noexcept {
-  used_since_trim_check_ = true;
-  const auto has_room = [](const PolledSet::Seat& seat) { return seat.set->size() < PolledSet::capacity; };
-  if (running_ && !seated_ && std::ranges::all_of(in_a_set(seats_), has_room)) {
-    seated_ = true;
-    for (PolledSet::Seat& seat : in_a_set(seats_)) {
-      seat.set->join(seat);
+void Driver::wake_by(Deadline deadline) noexcept {
+  if (deadline < link_timer_) {
+    link_timer_ = deadline;
+    reactor_.set_timer(*this, DeviceTimer::link, deadline);
+  }
+}
+
+void Driver::on_link_lost(std::optional<Error> error) noexcept {
+  if (mode_ != Mode::lost) {
+    if (mode_ != Mode::failed && !engine_.is_ready()) {
+      on_engine_failed();
+    }
+    enter(Mode::lost);
+    loss_ = std::move(error);
+  }
+}
+
+void Driver::lose_link_to_exception() noexcept { on_link_lost(base::current_error("run a connection")); }
+
+void Driver::on_traffic(bool moved) noexcept {
+  if (!moved || mode_ < Mode::watched) {
+    return;
+  }
+  note_traffic(true);
+  if (std::exchange(use_, Use::recent) == Use::none) {
+    reactor_.set_timer(*this, DeviceTimer::trim, Clock::now() + idle_before_trimming);
+  }
+  const auto has_room = [](const PollSet::Entry& entry) { return entry.set->size() < PollSet::capacity; };
+  if (mode_ == Mode::watched && std::ranges::all_of(entries(), has_room)) {
+    enter(Mode::listed);
+  }
+}
+
+void Driver::enter(Mode mode) noexcept {
+  const Mode before = std::exchange(mode_, mode);
+  if ((before >= Mode::listed) != (mode >= Mode::listed)) {
+    for (PollSet::Entry& entry : entries()) {
+      mode >= Mode::listed ? entry.set->join(entry) : entry.set->announce_leaving();
     }
   }
-}
-
-void Driver::give_up_seats() noexcept {
-  polled_ = false;
-  steady_ = false;
-  if (std::exchange(seated_, false)) {
-    for (const PolledSet::Seat& seat : in_a_set(seats_)) {
-      seat.set->announce_leaving();
+  if (mode == Mode::polled) {
+    link_->disarm();
+    lease_renewed_.store(true, std::memory_order_relaxed);
+    if (!test_settings().lease_is_endless && !std::exchange(lease_timer_runs_, true)) {
+      reactor_.set_timer(*this, DeviceTimer::lease, next_lease_check(Clock::now()));
     }
   }
-}
-
-void Driver::leave_polled_sets() noexcept {
-  for (PolledSet::Seat& mine : in_a_set(seats_)) {
-    mine.set->for_each([&](PolledSet::Seat& seat) { return &seat != &mine || stop_polling(seat); });
+  if (before >= Mode::polled && mode >= Mode::watched && std::exchange(use_, Use::recent) == Use::none) {
+    reactor_.set_timer(*this, DeviceTimer::trim, Clock::now() + idle_before_trimming);
   }
 }
 
-void Driver::start_lease() noexcept {
-  used_since_trim_check_ = true;
-  if (!lease_is_endless() && !std::exchange(lease_running_, true)) {
-    reactor_.set_timer(*this, DeviceTimer::lease, next_lease_check(Clock::now(), lease_period));
+void Driver::leave_poll_sets() noexcept {
+  for (PollSet::Entry& mine : entries()) {
+    mine.set->for_each([&](PollSet::Entry& entry) { return &entry != &mine || stop_polling(entry); });
   }
 }
 
@@ -250,134 +250,92 @@ void Driver::check_lease() noexcept {
     latest_traffic_ = now;
   }
   const bool in_the_way =
-      now - latest_traffic_ > idle_before_unseating &&
-      std::ranges::any_of(in_a_set(seats_), [](const PolledSet::Seat& seat) { return seat.set->size() > 1; });
+      now - latest_traffic_ > idle_before_unlisting &&
+      std::ranges::any_of(entries(), [](const PollSet::Entry& entry) { return entry.set->size() > 1; });
   if (lease_renewed_.exchange(false, std::memory_order_relaxed) && !in_the_way) {
-    renewals_ = std::min(renewals_ + 1, renewals_before_trust);
-    const milliseconds period = renewals_ == renewals_before_trust ? trusted_lease_period : lease_period;
-    reactor_.set_timer(*this, DeviceTimer::lease, next_lease_check(now, period));
+    reactor_.set_timer(*this, DeviceTimer::lease, next_lease_check(now));
     return;
   }
-  renewals_ = 0;
   const base::Held lock(lock_);
-  lease_running_ = false;
-  if (in_the_way) {
-    give_up_seats();
-  } else if (sleepers_ == 0) {
-    polled_ = false;  // Otherwise the sleeper holds the lease, and starts this timer again when it wakes.
+  lease_timer_runs_ = false;  // A sleeper keeps the lease, and starts this timer again when it wakes.
+  if (mode_ == Mode::polled || (mode_ == Mode::slept_on && in_the_way)) {
+    enter(in_the_way ? Mode::watched : Mode::listed);
+    settle();
   }
-  settle();
 }
 
-void Driver::trim_if_idle() noexcept {
-  trim_scheduled_ = false;
-  if (running_ && !polled_ && !used_since_trim_check_) {
-    give_up_seats();
-    engine_->trim();
+void Driver::check_use() noexcept {
+  const bool may_be_idle = mode_ == Mode::watched || mode_ == Mode::listed;
+  if (may_be_idle && use_ == Use::recent) {
+    use_ = Use::stale;
+    reactor_.set_timer(*this, DeviceTimer::trim, Clock::now() + idle_before_trimming);
+    return;
+  }
+  use_ = Use::none;  // The end of a lease starts this timer again.
+  if (may_be_idle) {
+    enter(Mode::watched);
+    engine_.trim();
     link_->trim();
   }
 }
 
-void Driver::install_engine(std::unique_ptr<Engine> engine) noexcept {
-  engine_ = std::move(engine);
-  seats_[0] = {.driver = this, .set = &engine_->send_completions().polled_set()};
-  if (&engine_->receive_completions() != &engine_->send_completions()) {
-    seats_[1] = {.driver = this, .set = &engine_->receive_completions().polled_set()};
-  }
-}
-
 void Driver::install_link(std::unique_ptr<Link> link) {
-  reactor_.add(*this);
+  link_ = std::move(link);
+  epoll_events_ = EPOLLIN | EPOLLRDHUP;
   try {
-    reactor_.watch(*this, link->descriptor(), EPOLLIN | EPOLLRDHUP);
+    reactor_.watch(*this, link_->interest().fd, epoll_events_);
   } catch (...) {
-    reactor_.remove(*this);
+    std::exchange(link_, nullptr)->stop(Link::Ending::lost);
     throw;
   }
-  epoll_events_ = EPOLLIN | EPOLLRDHUP;
-  link_ = std::move(link);
-  link_finished_ = false;
+  enter(Mode::watched);
+  // The first queue pair of a queue is about to be used. One of thousands may never be.
+  on_traffic(entries_[0].set->size() == 0);
 }
 
-void Driver::start_running() noexcept {
-  running_ = true;
-  // The first connection of a queue is about to be used. One of thousands may never be.
-  if (seats_[0].set->size() == 0) {
-    take_seats();
+std::unique_ptr<Link> Driver::release_link() noexcept {
+  enter(Mode::detached);
+  link_timer_ = Deadline::max();
+  reactor_.set_timer(*this, DeviceTimer::link, link_timer_);
+  if (sleepers_ > 0) {
+    // Their poll() holds the socket open, which would keep the hang-up from the peer.
+    engine_.send_completions().wake();
+    engine_.receive_completions().wake();
   }
-}
-
-void Driver::stop_running() noexcept {
-  running_ = false;
-  give_up_seats();
-}
-
-void Driver::finish_link() noexcept {
-  link_finished_ = true;
-  steady_ = false;
-}
-
-void Driver::abandon_link() noexcept {
-  try {
-    on_link_error(base::current_error("run a connection"));
-  } catch (...) {
-    base::log(LogLevel::error, "a connection ended, and there was no memory left to report it");
-  }
-  stop_running();
-  if (engine_) {
-    engine_->end(std::nullopt);
-  }
-  if (!link_ || !link_->outlives_error()) {
-    finish_link();
-  }
-}
-
-void Driver::report_engine_failure() {
-  if (running_ && engine_->state() == QueuePairState::error && !std::exchange(failure_reported_, true)) {
-    on_engine_error(engine_->error() ? *engine_->error() : base::out_of_memory_error());
-  }
+  return std::move(link_);
 }
 
 void Driver::arm_link() {
-  for (int turn = 0; running_; ++turn) {
-    if (!failure_reported_ && engine_->state() == QueuePairState::error) {
-      report_engine_failure();
-      link_->on_engine_failed();
-    } else if ((polled_ && sleepers_ == 0) || link_->arm()) {
-      if (failure_reported_ || engine_->state() != QueuePairState::error) {
+  for (int turn = 0; mode_ != Mode::lost; ++turn) {
+    if (mode_ != Mode::failed && !engine_.is_ready()) {
+      enter(Mode::failed);
+      on_engine_failed();
+    }
+    if (mode_ == Mode::polled || link_->arm()) {
+      if (mode_ <= Mode::failed || engine_.is_ready()) {
         return;
       }
     } else if (turn >= turns_before_arming) {
       reactor_.set_timer(*this, DeviceTimer::resume, Clock::now());
       return;
-    } else if (link_->progress()) {
-      note_traffic(true);
-      take_seats();
+    } else {
+      on_traffic(link_->progress());
     }
   }
 }
 
 void Driver::update_epoll() noexcept {
-  const Link::Interest interest = link_->interest();
-  // Even while it is polled, the background thread is the one to see the peer hang up.
-  std::uint32_t events = interest.input ? EPOLLRDHUP | (polled_ ? 0U : EPOLLIN) : 0U;
-  if (interest.output && (!polled_ || (sleepers_ > 0 && !sleeper_watches_output_))) {
-    events |= EPOLLOUT;
+  static_assert(POLLIN == EPOLLIN && POLLOUT == EPOLLOUT);
+  const pollfd interest = link_->interest();
+  std::uint32_t others = 0;  // What a poller or sleeper sees to. The hang-up is never among that.
+  if (mode_ == Mode::slept_on) {
+    others = static_cast<std::uint32_t>(sleeper_events_);
+  } else if (mode_ == Mode::polled && link_->polls_socket()) {
+    others = EPOLLIN | EPOLLOUT;
   }
+  const std::uint32_t events = (static_cast<std::uint32_t>(interest.events) & ~others) | EPOLLRDHUP;
   if (std::exchange(epoll_events_, events) != events) {
-    reactor_.change(*this, link_->descriptor(), events);
-  }
-}
-
-void Driver::drop_link() noexcept {
-  stop_running();
-  reactor_.unwatch(link_->descriptor());
-  link_.reset();
-  reactor_.remove(*this);
-  if (sleepers_ > 0) {
-    // Their poll() holds the socket open, which would keep the hang-up from the peer.
-    engine_->send_completions().wake();
-    engine_->receive_completions().wake();
+    reactor_.change(*this, interest.fd, events);
   }
 }
 
@@ -385,18 +343,11 @@ void Driver::settle() noexcept {
   if (!link_) {
     return;
   }
-  if (!link_finished_) {
-    guard([this] { arm_link(); });
-  }
-  if (link_finished_) {
-    drop_link();
-    return;
-  }
-  update_epoll();
-  steady_ = polled_ && sleepers_ == 0 && engine_->is_ready();
-  if (running_ && !polled_ && used_since_trim_check_ && !std::exchange(trim_scheduled_, true)) {
-    used_since_trim_check_ = false;
-    reactor_.set_timer(*this, DeviceTimer::trim, Clock::now() + idle_before_trimming);
+  guard([this] { arm_link(); });
+  if (mode_ == Mode::lost) {
+    retire_lost_link(std::exchange(loss_, std::nullopt));
+  } else {
+    update_epoll();
   }
 }
 

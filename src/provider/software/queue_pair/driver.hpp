@@ -3,133 +3,130 @@
 #include <array>
 #include <atomic>
 #include <memory>
-#include <mutex>
 
 #include "provider/software/queue_pair/device_thread.hpp"
 #include "provider/software/queue_pair/link.hpp"
+#include "provider/software/queue_pair/poll_set.hpp"
 
 namespace verbena::software {
 
-/// Decides which thread runs a connection's link, so that it always makes progress and nobody spins for it.
-///
-/// - Watched: the link is armed, and the background thread has its descriptor in epoll. This is the default.
-/// - Polled: a thread that polls a completion queue has taken it over. The link is disarmed, and the
-///   background thread only checks that the polls go on, which is the lease. If they stop, it is watched
-///   again.
-/// - Polled with sleepers: a waiting thread has armed the link and sleeps on its descriptor itself.
-///
-/// Traffic gives a connection a seat in its queues' polled sets, where the next poll finds it. It loses the
-/// seat when it goes idle or when a queue is armed.
-class Driver : public base::Reactor::Client {
+/// Decides which thread runs a queue pair's link, so that it always makes progress and nobody spins for it.
+class Driver : public base::Reactor::Client, public SharedReceiveQueue::Listener, protected LinkHost {
  public:
   PostResult post_sends(const detail::SendWr* chain, std::uint32_t count) noexcept;
   PostResult post_receives(const detail::ReceiveWr* chain) noexcept;
-  void on_shared_receives_posted() noexcept;
-  bool try_write(std::span<const std::byte> bytes, std::uint64_t address, std::uint32_t key) noexcept {
-    const base::Held lock(lock_);
-    return engine_->is_ready() && link_->try_write(bytes, address, key);
-  }
+  void on_shared_receives_posted() noexcept final;
 
-  // For a completion queue that visits its polled set. They return whether the seat is kept.
-  bool poll(PolledSet::Seat& seat, Outlet& outlet) noexcept {
+  // For a completion queue that visits its poll set. They return whether the entry stays.
+  bool poll(PollSet::Entry& entry, PollArray& array) noexcept {
     const base::Held lock(lock_);
-    if (!steady_) [[unlikely]] {
-      return poll_slowly(seat);
+    if (mode_ != Mode::polled) [[unlikely]] {
+      return poll_slowly(entry);
     }
     lease_renewed_.store(true, std::memory_order_relaxed);
-    guard([&] { note_traffic(link_->poll(outlet)); });
-    settle_unless_steady();
+    guard([&] { note_traffic(link_->poll(array)); });
+    settle_unless_polled();
     return true;
   }
-  bool stop_polling(PolledSet::Seat& seat) noexcept;
+  bool stop_polling(PollSet::Entry& entry) noexcept;
 
-  /// Arms the link and fills in what to sleep on. Null if the background thread has the connection.
+  /// Arms the link and fills in what to sleep on. Null if the background thread has the link.
   std::shared_ptr<Driver> begin_sleep(pollfd& descriptor) noexcept;
   void end_sleep(const pollfd& descriptor) noexcept;
 
-  void on_ready() noexcept override;
-  void on_timer(base::Reactor::Timer timer) noexcept override;
+  void on_ready() noexcept final;
+  void on_timer(base::Reactor::Timer timer) noexcept final;
 
  protected:
+  Driver(const provider::QueuePairSetup& setup, std::uint32_t number);
+
   // All of these need lock_.
 
-  void install_engine(std::unique_ptr<Engine> engine) noexcept;
   void install_link(std::unique_ptr<Link> link);
-  /// The link's data path starts, or stops for good.
-  void start_running() noexcept;
-  void stop_running() noexcept;
-  /// Has the link destroyed once the current call into it has returned.
-  void finish_link() noexcept;
+  /// The reactor goes on watching its socket.
+  std::unique_ptr<Link> release_link() noexcept;
   /// Brings arming, epoll and timers in line with the state. It follows every call into the link.
   [[gnu::noinline]] void settle() noexcept;
-  void report_engine_failure();
 
-  /// Runs `call`, which calls the link. An exception ends the connection.
+  /// Runs `call`, which calls the link.
   template <typename Call>
   void guard(Call&& call) noexcept {
     try {
       std::forward<Call>(call)();
     } catch (...) {
-      abandon_link();
+      lose_link_to_exception();
     }
   }
 
-  virtual void on_engine_error(const Error& error) = 0;
-  virtual void on_link_error(const Error& error) = 0;
+  /// Called once for each link, at most.
+  virtual void on_engine_failed() noexcept = 0;
+  /// It must release the link.
+  virtual void retire_lost_link(std::optional<Error> error) noexcept = 0;
 
-  /// After this no completion queue refers to the connection. It must not be running; call it without lock_.
-  void leave_polled_sets() noexcept;
+  /// After this no completion queue refers to the driver. There is no link; call it without lock_.
+  void leave_poll_sets() noexcept;
 
-  base::Reactor& reactor_ = device_thread();
-  mutable base::BiasedLock<base::LockLevel::connection> lock_;
-  std::unique_ptr<Engine> engine_;
+  mutable base::BiasedLock<base::LockLevel::queue_pair> lock_;
   std::unique_ptr<Link> link_;
+  base::Reactor& reactor_ = device_thread();
+  Engine engine_;
 
  private:
+  enum class Mode : std::uint8_t {
+    detached,
+    lost,      ///< The link goes once the current call into it has returned.
+    failed,    ///< The engine has. The background thread sees the link out.
+    watched,   ///< The link is armed, and the background thread has its socket in epoll.
+    listed,    ///< The same, and traffic has put it in the poll sets, where the next poll finds it.
+    polled,    ///< A thread that polls has the lease, for as long as it goes on. The link is disarmed.
+    slept_on,  ///< That thread has armed the link, and sleeps on its socket.
+  };
+  enum class Use : std::uint8_t { none, stale, recent };  // Since the latest check for trimming.
+
+  Engine& engine() noexcept final { return engine_; }
+  void wake_by(Deadline deadline) noexcept final;
+  void on_link_lost(std::optional<Error> error) noexcept final;
+
   void note_traffic(bool moved) noexcept {
     if (moved) {
       had_traffic_.store(true, std::memory_order_relaxed);
     }
   }
-  void settle_unless_steady() noexcept {
-    if (!steady_ || !engine_->is_ready()) [[unlikely]] {
+  void settle_unless_polled() noexcept {
+    if (mode_ != Mode::polled || !engine_.is_ready()) [[unlikely]] {
       settle();
     }
   }
-  [[gnu::noinline]] bool poll_slowly(PolledSet::Seat& seat) noexcept;
+  [[nodiscard]] bool is_running() const noexcept { return mode_ >= Mode::watched && engine_.is_ready(); }
+  [[nodiscard]] std::span<PollSet::Entry> entries() noexcept {
+    return std::span(entries_).first(entries_[1].set == nullptr ? 1 : 2);
+  }
+  [[gnu::noinline]] bool poll_slowly(PollSet::Entry& entry) noexcept;
   [[gnu::noinline]] PostResult post_the_rest(const detail::SendWr* rest, std::uint32_t all) noexcept;
   [[gnu::noinline]] PostResult queue_sends(const detail::SendWr* chain, std::uint32_t accepted) noexcept;
-  void serve_descriptor() noexcept;
-  void take_seats() noexcept;
-  void give_up_seats() noexcept;
-  void start_lease() noexcept;
+  [[gnu::cold]] void lose_link_to_exception() noexcept;
+  void on_traffic(bool moved) noexcept;
+  void enter(Mode mode) noexcept;
   void check_lease() noexcept;
-  void trim_if_idle() noexcept;
+  void check_use() noexcept;
   void arm_link();
   void update_epoll() noexcept;
-  void drop_link() noexcept;
-  [[gnu::cold]] void abandon_link() noexcept;
 
   base::ProcessStamp stamp_;
-  bool steady_ = false;  // Running and polled, with no sleeper: nothing but the link needs attention.
-  bool running_ = false;
-  bool polled_ = false;
-  bool seated_ = false;
-  bool link_finished_ = false;
-  bool failure_reported_ = false;
-  bool lease_running_ = false;
-  bool sleeper_watches_output_ = false;
-  bool used_since_trim_check_ = false;
-  bool trim_scheduled_ = false;
+  Mode mode_ = Mode::detached;
+  Use use_ = Use::none;
+  bool lease_timer_runs_ = false;
   std::uint32_t sleepers_ = 0;
   std::uint32_t epoll_events_ = 0;
-  std::array<PolledSet::Seat, 2> seats_{};  // The second has no set if both queues report to one.
+  short sleeper_events_ = 0;
+  Deadline link_timer_ = Deadline::max();
+  std::array<PollSet::Entry, 2> entries_{};  // The second has no set if both queues report to one.
+  std::optional<Error> loss_;
 
   // The lease is checked without the lock, since taking that would take its bias from the poller.
   std::atomic<bool> lease_renewed_ = false;
   std::atomic<bool> had_traffic_ = false;
-  Deadline latest_traffic_;  // These two are the background thread's.
-  std::uint32_t renewals_ = 0;
+  Deadline latest_traffic_;  // The background thread's.
 };
 
 }  // namespace verbena::software

@@ -4,8 +4,7 @@
 
 namespace verbena::software {
 
-Engine::Engine(const provider::QueuePairSetup& setup, std::uint32_t number, std::string peer,
-               std::weak_ptr<Driver> driver)
+Engine::Engine(const provider::QueuePairSetup& setup, std::uint32_t number)
     : forced_flags_(setup.signal_all ? static_cast<std::uint32_t>(SendFlags::signaled) : 0),
       number_(number),
       limits_(setup.limits),
@@ -14,16 +13,18 @@ Engine::Engine(const provider::QueuePairSetup& setup, std::uint32_t number, std:
       receive_completions_(static_cast<CompletionQueue*>(setup.receive_completions.get())),
       shared_(static_cast<SharedReceiveQueue*>(setup.shared_receives.get())),
       sends_(limits_),
-      receives_(limits_.receives, limits_.receive_elements),
-      setup_(setup),
-      shared_member_(shared_ != nullptr ? std::make_unique<SharedReceiveQueue::Member>(std::move(driver))
-                                        : nullptr),
-      peer_(std::move(peer)) {}
+      receives_(limits_.receives, limits_.receive_elements) {}
+
+void Engine::listen_to_shared_receives(std::weak_ptr<SharedReceiveQueue::Listener> listener) {
+  if (shared_ != nullptr) {
+    shared_member_ = std::make_unique<SharedReceiveQueue::Member>(std::move(listener));
+  }
+}
 
 Engine::~Engine() {
   send_completions_->forget(sends_.released);
   receive_completions_->forget(receives_.released);
-  if (shared_ != nullptr) {
+  if (shared_member_) {
     shared_->stop_waiting(*shared_member_);
   }
 }
@@ -39,7 +40,7 @@ PostResult Engine::post_sends(const detail::SendWr* chain) noexcept {
   for (const detail::SendWr* source = chain; source != nullptr; source = source->next, ++accepted) {
     const std::uint64_t length =
         source->element_count == 1 ? source->elements->length : provider::total_length(*source);
-    refusal = provider::check_request(*source, length, limits_, capabilities_);
+    refusal = provider::check_request(*source, length, limits_, terms_.capabilities);
     if (refusal != Errc::none) [[unlikely]] {
       break;
     }
@@ -75,17 +76,16 @@ PostResult Engine::post_receives(const detail::ReceiveWr* chain) noexcept {
 }
 
 bool Engine::may_start(const Request& request) noexcept {
-  const bool responds = detail::has_response(request.opcode());
+  const bool responds = traits(request.opcode()).has_response();
   if (responses_outstanding_ > 0 &&
-      (request.is(SendFlags::fenced) || (responds && responses_outstanding_ >= initiator_depth_))) {
+      (request.is(SendFlags::fenced) || (responds && responses_outstanding_ >= terms_.initiator_depth))) {
     return false;
   }
-  const bool may_respond = !responds || initiator_depth_ > 0;
   const bool keys_fit =
       request.is(SendFlags::inlined) ||
-      keys_->for_each_piece(request.elements(), 0, request.length,
-                            responds ? Access::local_write : Access::none, [](auto, const auto&) {});
-  if (may_respond && keys_fit) [[likely]] {
+      keys_->for_each_piece(request.elements(), 0, request.length, traits(request.opcode()).local_access,
+                            [](auto, const auto&) {});
+  if (may_issue(request.opcode()) && keys_fit) [[likely]] {
     return true;
   }
   if (sends_.done == sends_.sent && !keys_fit) {
@@ -114,7 +114,7 @@ void Engine::complete_until(Position end) noexcept {
       continue;
     }
     const Request& request = sends_.at(sends_.done);
-    responses_outstanding_ -= detail::has_response(request.opcode()) ? 1U : 0U;
+    responses_outstanding_ -= traits(request.opcode()).has_response() ? 1U : 0U;
     if (!request.is(SendFlags::signaled)) {
       ++sends_.done;
       continue;
@@ -142,7 +142,8 @@ void Engine::enter_error_state(MakeError make_error) noexcept {
   }
   try {
     error_ = make_error();
-  } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): the completions still tell.
+  } catch (const std::bad_alloc&) {
+    error_ = base::out_of_memory_error();
   }
 }
 
@@ -164,8 +165,7 @@ void Engine::fail_request(Position position, CompletionStatus status, std::strin
   }
   const Request& failed = sends_.at(position);
   enter_error_state([&] {
-    return provider::request_error(status, provider::completion_opcode(failed.opcode()), failed.id, peer_,
-                                   cause);
+    return provider::request_error(status, traits(failed.opcode()).completion, failed.id, peer_, cause);
   });
   while (sends_.done != position) {
     report_send(CompletionStatus::flushed);
@@ -199,11 +199,17 @@ void Engine::fail_for_overflow() noexcept {
   flush();
 }
 
-void Engine::start(const Capabilities& capabilities, std::uint32_t initiator_depth) noexcept {
-  capabilities_ = capabilities;
-  initiator_depth_ = initiator_depth;
+void Engine::start() noexcept {
   if (state() == QueuePairState::connecting) {
     state_.store(QueuePairState::ready, std::memory_order_relaxed);
+  }
+}
+
+void Engine::prepare_for_link(std::string peer_name) noexcept {
+  peer_ = std::move(peer_name);
+  first_receive_ = receives_.taken;
+  if (sends_.done != sends_.sent) {
+    fail_request(sends_.done, CompletionStatus::retry_exceeded, "the link that had it in flight was lost");
   }
 }
 

@@ -10,6 +10,7 @@
 #include "provider/software/memory/key_table.hpp"
 #include "provider/software/queues/completion_queue.hpp"
 #include "provider/software/queues/shared_receive_queue.hpp"
+#include "verbena/cm/connection_options.hpp"
 
 namespace verbena::software {
 
@@ -20,6 +21,14 @@ struct Arrival {
   bool solicited = false;
   bool has_immediate = false;
   std::uint32_t immediate = 0;  // In network order.
+};
+
+/// What a queue pair must know before it can send.
+struct SendTerms {
+  Capabilities capabilities{};
+  std::uint32_t initiator_depth = 0;
+  /// How often a send that finds no receive is tried again.
+  std::uint8_t receiver_not_ready_retries = retry_forever;
 };
 
 /// For a link whose peer reads this side's memory by itself, and so must be stopped before a flush gives that
@@ -38,14 +47,13 @@ class FlushGuard {
 /// The verbs semantics of one queue pair: what may be posted, what runs next, what is reported, and what
 /// happens after a failure. A link only moves the bytes.
 ///
-/// Everything here runs under the connection's lock. Any call from a link may fail the queue pair, which
-/// flushes both queues; the calls stay harmless after that, but a Request or Receive from before is stale,
-/// and its memory is the application's again. So a link checks is_ready() before it touches one that it has
-/// kept.
+/// The queue pair's setup keeps the domain and the queues alive. Everything here runs under the queue pair's
+/// lock. Any call from a link may fail the queue pair, which flushes both queues; the calls stay harmless
+/// after that, but a Request or Receive from before is stale, and its memory is the application's again. So a
+/// link checks is_ready() before it touches one that it has kept.
 class Engine {
  public:
-  Engine(const provider::QueuePairSetup& setup, std::uint32_t number, std::string peer,
-         std::weak_ptr<Driver> driver);
+  Engine(const provider::QueuePairSetup& setup, std::uint32_t number);
   Engine(const Engine&) = delete;
   Engine& operator=(const Engine&) = delete;
   ~Engine();
@@ -55,6 +63,8 @@ class Engine {
   [[nodiscard]] bool is_ready() const noexcept { return state() == QueuePairState::ready; }
   [[nodiscard]] const KeyTable& keys() const noexcept { return *keys_; }
   [[nodiscard]] const QueuePairLimits& limits() const noexcept { return limits_; }
+  [[nodiscard]] const SendTerms& terms() const noexcept { return terms_; }
+  [[nodiscard]] const std::string& peer_name() const noexcept { return peer_; }
 
   // The send queue, for a link. Requests from done() to sent() are on their way, and those up to posted()
   // wait.
@@ -79,7 +89,7 @@ class Engine {
   }
   /// Moves past the request that next_request() gave.
   void mark_sent(const Request& request) noexcept {
-    responses_outstanding_ += detail::has_response(request.opcode()) ? 1U : 0U;
+    responses_outstanding_ += traits(request.opcode()).has_response() ? 1U : 0U;
     ++sends_.sent;
   }
   /// The latest request that was sent has succeeded already, though earlier ones have not.
@@ -127,8 +137,8 @@ class Engine {
   // The receive queue, for a link.
 
   [[nodiscard]] bool shares_receives() const noexcept { return shared_ != nullptr; }
-  /// How many receives have ever been posted to the queue pair's own queue.
-  [[nodiscard]] Position receives_posted() const noexcept { return receives_.posted; }
+  /// How many receives the link has had the use of, from the queue pair's own queue.
+  [[nodiscard]] Position receives_posted() const noexcept { return receives_.posted - first_receive_; }
   /// The receive for the next message: the same one until it is completed or failed. If there is none,
   /// Link::on_receives_posted() follows when there may be.
   const Receive* claim_receive() noexcept {
@@ -153,11 +163,15 @@ class Engine {
   /// May be null.
   void set_flush_guard(FlushGuard* guard) noexcept { flush_guard_ = guard; }
 
-  // For the connection.
+  // For the queue pair.
 
   PostResult post_sends(const detail::SendWr* chain) noexcept;
   PostResult post_receives(const detail::ReceiveWr* chain) noexcept;
-  void start(const Capabilities& capabilities, std::uint32_t initiator_depth) noexcept;
+  void listen_to_shared_receives(std::weak_ptr<SharedReceiveQueue::Listener> listener);
+  void set_terms(const SendTerms& terms) noexcept { terms_ = terms; }
+  void start() noexcept;
+  /// A new link starts with the oldest receive, and the oldest request that has not been sent.
+  void prepare_for_link(std::string peer_name) noexcept;
   /// The connection is over. If that is an error, the oldest request fails as one does whose peer is silent.
   void end(const std::optional<Error>& error) noexcept;
   void close() noexcept;
@@ -173,6 +187,9 @@ class Engine {
   friend class ReceiveRun;
   friend class SendRun;
 
+  [[nodiscard]] bool may_issue(detail::SendOpcode opcode) const noexcept {
+    return !traits(opcode).has_response() || terms_.initiator_depth > 0;
+  }
   bool may_start(const Request& request) noexcept;
   const Receive* claim_shared_receive() noexcept;
   void count_posted(std::uint32_t requests, std::uint64_t bytes) noexcept {
@@ -190,7 +207,7 @@ class Engine {
                                     .immediate = 0,
                                     .queue_pair_number = number_,
                                     .status = static_cast<std::uint8_t>(status),
-                                    .opcode = static_cast<std::uint8_t>(provider::completion_opcode(opcode)),
+                                    .opcode = static_cast<std::uint8_t>(traits(opcode).completion),
                                     .flags = 0,
                                     .solicited = false});
   }
@@ -199,16 +216,21 @@ class Engine {
     const std::uint64_t id = shared ? std::exchange(shared_claim_, nullptr)->id : receives_.front().id;
     receives_.taken += shared ? 0 : 1;
     return receive_completions_->push(
-        {.id = id,
-         .released = shared ? nullptr : &receives_.released,
-         .position = receives_.taken,
-         .length = arrival.length,
-         .immediate = arrival.immediate,
-         .queue_pair_number = number_,
-         .status = static_cast<std::uint8_t>(status),
-         .opcode = static_cast<std::uint8_t>(arrival.opcode),
-         .flags = static_cast<std::uint8_t>(arrival.has_immediate ? detail::completion_has_immediate : 0),
-         .solicited = arrival.solicited});
+        completion_of(id, status, arrival, shared ? nullptr : &receives_.released));
+  }
+  [[gnu::always_inline]] Completion completion_of(std::uint64_t id, CompletionStatus status,
+                                                  const Arrival& arrival,
+                                                  std::atomic<Position>* released) const noexcept {
+    return {.id = id,
+            .released = released,
+            .position = receives_.taken,
+            .length = arrival.length,
+            .immediate = arrival.immediate,
+            .queue_pair_number = number_,
+            .status = static_cast<std::uint8_t>(status),
+            .opcode = static_cast<std::uint8_t>(arrival.opcode),
+            .flags = static_cast<std::uint8_t>(arrival.has_immediate ? detail::completion_has_immediate : 0),
+            .solicited = arrival.solicited};
   }
   [[gnu::cold]] void fail_for_overflow() noexcept;
   template <typename MakeError>
@@ -216,10 +238,10 @@ class Engine {
   [[gnu::noinline]] void flush() noexcept;
 
   std::atomic<QueuePairState> state_ = QueuePairState::connecting;
-  Capabilities capabilities_;
+  SendTerms terms_;
   std::uint32_t forced_flags_;
   std::uint32_t number_;
-  std::uint32_t initiator_depth_ = 0;
+  Position first_receive_ = 0;
   std::uint32_t responses_outstanding_ = 0;
   std::uint32_t signaled_outstanding_ = 0;
   QueuePairLimits limits_;
@@ -232,7 +254,6 @@ class Engine {
   ReceiveQueue receives_;
   QueuePairCounters counters_;
 
-  provider::QueuePairSetup setup_;  // Keeps alive what the pointers above point to.
   std::unique_ptr<SharedReceiveQueue::Member> shared_member_;
   FlushGuard* flush_guard_ = nullptr;
   std::string peer_;

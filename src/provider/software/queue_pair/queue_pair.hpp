@@ -1,52 +1,73 @@
 #pragma once
 
-#include <atomic>
+#include <functional>
 #include <memory>
+#include <vector>
 
-#include "provider/software/connect/connection.hpp"
+#include "provider/software/queue_pair/driver.hpp"
+#include "provider/software/queue_pair/linger.hpp"
 
 namespace verbena::software {
 
-/// The application's view of a connection's engine.
-class QueuePair final : public provider::QueuePair {
+/// A reliable queue pair. It takes receives from the start, and sends once it is started. It has at most one
+/// link at a time, and knows nothing of how that came to be. With none, its requests wait. Thread-safe.
+class QueuePair final : public provider::QueuePair, public Driver {
  public:
-  QueuePair(provider::QueuePairSetup setup, std::shared_ptr<Connection> connection)
-      : provider::QueuePair(std::move(setup), next_number()), connection_(std::move(connection)) {}
+  static constexpr std::uint32_t max_inline_bytes = 1024;
 
-  detail::PostEntry<detail::SendWr> send_entry(std::uint32_t /*longest*/) noexcept override {
-    return {[](void* driver, detail::SendWr* chain, std::uint32_t count) noexcept {
-              return static_cast<Driver*>(driver)->post_sends(chain, count);
-            },
-            static_cast<Driver*>(connection_.get())};
-  }
-  detail::PostEntry<detail::ReceiveWr> receive_entry(std::uint32_t /*longest*/) noexcept override {
-    return {[](void* driver, detail::ReceiveWr* chain, std::uint32_t /*count*/) noexcept {
-              return static_cast<Driver*>(driver)->post_receives(chain);
-            },
-            static_cast<Driver*>(connection_.get())};
-  }
+  /// Called under the queue pair's lock.
+  using LinkFactory = std::function<std::unique_ptr<Link>(LinkHost& host)>;
+
+  enum class OnLoss : std::uint8_t {
+    flush,
+    stay_ready,  ///< As detach() does.
+  };
+  struct Attachment {
+    std::string peer_name{};
+    OnLoss on_loss = OnLoss::flush;
+    /// Gets `queue_pair_error`, and `disconnected` when the link is lost, under the queue pair's lock.
+    provider::EventHandler handler{};
+  };
+
+  static std::shared_ptr<QueuePair> create(provider::QueuePairSetup setup, std::uint32_t number);
+  QueuePair(provider::QueuePairSetup setup, std::uint32_t number);
+  ~QueuePair() override;
+
+  /// What capabilities() says until start().
+  void expect(const Capabilities& capabilities) noexcept;
+  /// Makes it ready, or changes the terms.
+  void start(const SendTerms& terms) noexcept;
+  /// It has been started, and has no link.
+  void attach(const LinkFactory& make_link, Attachment attachment);
+  /// Closes the link in good order, with no event. The queue pair stays ready, unless a request that owes a
+  /// completion was in flight. One that owes none fails it at the next attach().
+  void detach() noexcept;
+  /// Closes the link in good order, and flushes. If there was a link, `disconnected` follows.
+  void disconnect() noexcept;
+  /// Flushes, and keeps the link. With an `error`, the oldest request fails as if the peer were silent.
+  void flush(const std::optional<Error>& error) noexcept;
+  /// As ConnectionId::close().
+  Errc close() noexcept;
+
+  detail::PostEntry<detail::SendWr> send_entry(std::uint32_t longest) noexcept override;
+  detail::PostEntry<detail::ReceiveWr> receive_entry(std::uint32_t longest) noexcept override;
   bool try_write(std::span<const std::byte> bytes, std::uint64_t address,
-                 std::uint32_t key) noexcept override {
-    return connection_->try_write(bytes, address, key);
-  }
-
-  [[nodiscard]] QueuePairState state() const noexcept override { return connection_->queue_pair_state(); }
-  [[nodiscard]] std::uint32_t free_send_slots() const noexcept override {
-    return connection_->inspect([](const Engine& engine) { return engine.free_send_slots(); });
-  }
-  [[nodiscard]] Capabilities capabilities() const noexcept override { return connection_->capabilities(); }
-  [[nodiscard]] QueuePairCounters counters() const noexcept override { return connection_->counters(); }
-  [[nodiscard]] std::optional<Error> error() const override {
-    return connection_->inspect([](const Engine& engine) { return engine.error(); });
-  }
+                 std::uint32_t key) noexcept override;
+  [[nodiscard]] QueuePairState state() const noexcept override { return engine_.state(); }
+  [[nodiscard]] std::uint32_t free_send_slots() const noexcept override;
+  [[nodiscard]] Capabilities capabilities() const noexcept override;
+  [[nodiscard]] QueuePairCounters counters() const noexcept override;
+  [[nodiscard]] std::optional<Error> error() const override;
 
  private:
-  static std::uint32_t next_number() noexcept {
-    static constinit std::atomic<std::uint32_t> latest = 0;
-    return ++latest;
-  }
+  void on_engine_failed() noexcept override;
+  void retire_lost_link(std::optional<Error> error) noexcept override;
+  /// Returns whether there was a link.
+  bool retire_link(Link::Ending ending) noexcept;
+  void fail_what_was_in_flight() noexcept;
 
-  std::shared_ptr<Connection> connection_;
+  Attachment attachment_;
+  std::vector<std::shared_ptr<Linger>> lingers_;  // The last is for the current link.
 };
 
 }  // namespace verbena::software

@@ -2,22 +2,21 @@
 
 #include <algorithm>
 
-#include "provider/internals.hpp"
-#include "provider/software/queue_pair/engine.hpp"
+#include "provider/software/queue_pair/link.hpp"
 
 namespace verbena::software {
 
 /// A link's shortcut for messages that arrive whole: it uses consecutive receives, and reports them straight
 /// to the thread that polls. It keeps its counts in registers, and gives them to the engine in finish().
 ///
-/// It lives within one hold of the connection's lock, while the engine is ready.
+/// It lives within one hold of the queue pair's lock, while the engine is ready.
 class ReceiveRun {
  public:
   /// It has room for at most `most` messages, and for none if a report could overtake an earlier one.
-  [[gnu::always_inline]] ReceiveRun(Engine& engine, Outlet& outlet, std::uint32_t most) noexcept
-      : engine_(engine), outlet_(outlet), completion_(outlet.completions + outlet.count) {
-    if (outlet.queue != engine.receive_completions_ || outlet.count == outlet.capacity ||
-        !outlet.queue->is_drained()) [[unlikely]] {
+  [[gnu::always_inline]] ReceiveRun(Engine& engine, PollArray& array, std::uint32_t most) noexcept
+      : engine_(engine), array_(array), completion_(array.completions + array.count) {
+    if (array.queue != engine.receive_completions_ || array.count == array.capacity ||
+        !array.queue->is_drained()) [[unlikely]] {
       return;
     }
     if (engine.shared_ != nullptr) [[unlikely]] {
@@ -27,24 +26,20 @@ class ReceiveRun {
       receive_ = &engine.receives_.front();
       room_ = most == 1
                   ? 1
-                  : std::min({most, outlet.capacity - outlet.count, engine.receives_.available_in_a_row()});
+                  : std::min({most, array.capacity - array.count, engine.receives_.available_in_a_row()});
     }
   }
 
   [[nodiscard]] bool has_room() const noexcept { return count_ != room_; }
   [[nodiscard]] std::uint32_t count() const noexcept { return count_; }
 
-  /// Whether the next receive surely takes a send of `length` bytes, at `address`.
-  [[gnu::always_inline]] bool takes_send(std::uint32_t length, std::uint64_t& address) noexcept {
-    if (receive_->element_count != 1) [[unlikely]] {
-      return false;
-    }
-    const detail::Sge& element = receive_->only;
-    address = element.address;
-    return length <= element.length && opens(element, Access::local_write);
+  /// Whether the next receive surely takes a send of `length` bytes, at `target`.
+  [[gnu::always_inline]] bool takes_send(std::uint32_t length, std::byte*& target) noexcept {
+    return receive_->element_count == 1 && length <= receive_->only.length &&
+           opens(receive_->only, Access::local_write, target);
   }
-  /// Whether the key of `range` grants `needed` over it. `needed` is the same throughout a run.
-  [[gnu::always_inline]] bool opens(const detail::Sge& range, Access needed) noexcept {
+  /// Whether the key of `range` grants `needed` over it, at `target`. `needed` is the same throughout a run.
+  [[gnu::always_inline]] bool opens(const detail::Sge& range, Access needed, std::byte*& target) noexcept {
     // A registration that has been found stays for as long as the lock is held.
     if (range.key != latest_->key) {
       const Registration* found = engine_.keys().find(range.key);
@@ -53,28 +48,25 @@ class ReceiveRun {
       }
       latest_ = found;
     }
-    return latest_->covers(range.address, range.length);
+    if (!latest_->covers(range.address, range.length)) [[unlikely]] {
+      return false;
+    }
+    target = latest_->at(range.address);
+    return true;
   }
 
   /// What opens() last found.
   [[nodiscard]] const Registration& latest_registration() const noexcept { return *latest_; }
 
   [[gnu::always_inline]] void report(const Arrival& arrival) noexcept {
-    detail::Wc& native = detail::Internals::native(*completion_++);
-    native.id = receive_++->id;
-    native.status = static_cast<std::uint32_t>(CompletionStatus::success);
-    native.opcode = static_cast<std::uint32_t>(arrival.opcode);
-    native.vendor_error = 0;
-    native.length = arrival.length;
-    native.immediate = arrival.immediate;
-    native.queue_pair_number = engine_.number_;
-    native.flags = arrival.has_immediate ? detail::completion_has_immediate : 0;
+    engine_.completion_of(receive_++->id, CompletionStatus::success, arrival, nullptr)
+        .write_to(*completion_++);
     bytes_ += arrival.length;
     ++count_;
   }
   /// Ends a run that has reported something.
   [[gnu::always_inline]] void finish() noexcept {
-    outlet_.count += count_;
+    array_.count += count_;
     engine_.counters_.bytes_received += bytes_;
     if (engine_.shared_ != nullptr) [[unlikely]] {
       engine_.shared_claim_ = nullptr;
@@ -87,7 +79,7 @@ class ReceiveRun {
   static constexpr Registration nothing{};  // It covers no byte.
 
   Engine& engine_;
-  Outlet& outlet_;
+  PollArray& array_;
   WorkCompletion* completion_;
   const Receive* receive_ = nullptr;
   const Registration* latest_ = &nothing;

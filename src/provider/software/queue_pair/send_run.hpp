@@ -7,7 +7,7 @@ namespace verbena::software {
 /// A link's shortcut for requests of one element that can be carried out while they are being posted, and so
 /// are only accounted for. It keeps its counts in registers, and gives them to the engine in finish().
 ///
-/// It lives within one hold of the connection's lock, while the engine is ready.
+/// It lives within one hold of the queue pair's lock, while the engine is ready.
 class SendRun {
  public:
   explicit SendRun(Engine& engine) noexcept
@@ -24,23 +24,23 @@ class SendRun {
   [[nodiscard]] SendFlags flags_of(const detail::SendWr& request) const noexcept {
     return SendFlags{request.flags | engine_.forced_flags_};
   }
-  /// Whether `request` has one element, which may be used, and nothing holds it back. Whatever is unusual or
-  /// wrong is left to the queue, which knows how to report it.
+  /// Where the one element of `request` is, if that may be used and nothing holds the request back. Whatever
+  /// is unusual or wrong gives null, and is left to the queue, which knows how to report it.
   template <detail::SendOpcode opcode>
-  [[nodiscard, gnu::always_inline]] bool allows(const detail::SendWr& request) const noexcept {
-    constexpr bool responds = detail::has_response(opcode);
+  [[nodiscard, gnu::always_inline]] std::byte* admit(const detail::SendWr& request) const noexcept {
     const SendFlags flags{request.flags};
-    if (request.opcode != opcode || request.element_count != 1 || has(flags, SendFlags::fenced))
-        [[unlikely]] {
-      return false;
+    if (request.opcode != opcode || request.element_count != 1 || has(flags, SendFlags::fenced) ||
+        !engine_.may_issue(opcode)) [[unlikely]] {
+      return nullptr;
     }
     const detail::Sge& element = *request.elements;
     if (has(flags, SendFlags::inlined)) {
-      return !responds && element.length <= engine_.limits_.inline_bytes;
+      const bool fits = provider::check_inline(opcode, element.length, engine_.limits_) == Errc::none;
+      return fits ? const_cast<std::byte*>(inline_source(element)) : nullptr;  // It is only read.
     }
-    return (!responds || engine_.initiator_depth_ > 0) &&
-           engine_.keys().find(element.key, element.address, element.length,
-                               responds ? Access::local_write : Access::none) != nullptr;
+    const Registration* found =
+        engine_.keys().find(element.key, element.address, element.length, traits(opcode).local_access);
+    return found != nullptr ? found->at(element.address) : nullptr;
   }
 
   /// The request is on its way, and gets no response.

@@ -2,10 +2,10 @@
 
 #include <atomic>
 #include <cstdint>
-#include <mutex>
 
+#include "base/biased_lock.hpp"
+#include "provider/internals.hpp"
 #include "provider/software/queues/completion_channel.hpp"
-#include "provider/software/queues/polled_set.hpp"
 #include "provider/software/queues/send_queue.hpp"
 
 namespace verbena::software {
@@ -24,27 +24,27 @@ struct Completion {
   std::uint8_t opcode;
   std::uint8_t flags;
   bool solicited;
+
+  [[gnu::always_inline]] void write_to(WorkCompletion& completion) const noexcept {
+    detail::Wc& native = detail::Internals::native(completion);
+    native.id = id;
+    native.status = status;
+    native.opcode = opcode;
+    native.vendor_error = 0;
+    native.length = length;
+    native.immediate = immediate;
+    native.queue_pair_number = queue_pair_number;
+    native.flags = flags;
+  }
 };
 
-class CompletionQueue;
-
-/// A polling thread's array. A link that fills it directly spares the way through the queue.
-struct Outlet {
-  const CompletionQueue* queue;
-  WorkCompletion* completions;
-  std::uint32_t capacity;
-  std::uint32_t count;
-};
-
-class CompletionQueue final : public provider::CompletionQueue {
+/// The entries of a completion queue, and who waits for them. PollingQueue adds the polling.
+class CompletionQueue : public provider::CompletionQueue {
  public:
   CompletionQueue(std::shared_ptr<provider::Device> device, provider::CompletionQueueSetup setup);
   ~CompletionQueue() override;
 
-  PollResult poll(std::span<WorkCompletion> completions) noexcept override;
-  Result request_notify(Notify which) noexcept override;
-  Result sleep(Deadline deadline) noexcept override;
-  void wake() noexcept override;
+  void wake() noexcept final;
 
   /// Returns false if the completion is lost because the queue has overflowed.
   [[gnu::always_inline]] bool push(const Completion& completion) noexcept {
@@ -62,7 +62,7 @@ class CompletionQueue final : public provider::CompletionQueue {
     return true;
   }
 
-  /// Whether a completion that goes straight to an Outlet overtakes none. It acquires what pop() released.
+  /// Whether a completion that goes straight to a PollArray overtakes none. It acquires what pop() released.
   [[nodiscard]] bool is_drained() const noexcept {
     return size_.load(std::memory_order_acquire) == 0 && !overflowed_.load(std::memory_order_relaxed);
   }
@@ -70,21 +70,43 @@ class CompletionQueue final : public provider::CompletionQueue {
   /// Keeps polling from writing to a counter that is going.
   void forget(const std::atomic<Position>& released) noexcept;
 
-  [[nodiscard]] PolledSet& polled_set() noexcept { return polled_set_; }
-  /// Whether it is armed for all completions, or has a sleeper. No poller may then take its connections.
+  /// Whether it is armed for all completions, or has a sleeper. Its queue pairs must then be ready to wake
+  /// somebody.
   [[nodiscard]] bool is_awaited() const noexcept { return awaited_.load() == Armed::for_all; }
+
+ protected:
+  [[nodiscard]] bool has_entries() const noexcept { return size_.load(std::memory_order_relaxed) != 0; }
+  [[nodiscard]] bool has_overflowed() const noexcept { return overflowed_.load(std::memory_order_relaxed); }
+  [[gnu::always_inline]] std::uint32_t pop(WorkCompletion* completions, std::size_t room) noexcept {
+    return lock_.hold_for([this](WorkCompletion* to, std::size_t most) { return move_out(to, most); },
+                          completions, room);
+  }
+  void arm(Notify which) noexcept;
+  /// Returns false, having added nothing, if there is no reason to sleep.
+  bool add_sleeper(Sleeper& sleeper) noexcept;
+  void remove_sleeper(Sleeper& sleeper) noexcept;
 
  private:
   enum class Armed : std::uint8_t { no, for_solicited, for_all };
 
+  [[gnu::always_inline]] std::uint32_t move_out(WorkCompletion* completions, std::size_t room) noexcept {
+    const std::uint32_t size = size_.load(std::memory_order_relaxed);
+    std::uint32_t count = 0;
+    for (; count != size && count != room; ++count) {
+      const Completion& entry = entries_[(head_ + count) & mask_];
+      entry.write_to(completions[count]);
+      if (entry.released != nullptr) {
+        entry.released->store(entry.position, std::memory_order_relaxed);
+      }
+    }
+    head_ = count == size ? 0 : head_ + count;  // A queue that is never deep stays within its first page.
+    size_.store(size - count, std::memory_order_release);
+    return count;
+  }
   [[nodiscard]] CompletionChannel* channel() const noexcept;
-  PollResult drive_and_pop(std::span<WorkCompletion> completions) noexcept;
-  std::uint32_t pop(WorkCompletion* completions, std::size_t room) noexcept;
-  std::uint32_t move_out(WorkCompletion* completions, std::size_t room) noexcept;
   [[gnu::cold]] void overflow() noexcept;
   [[gnu::cold]] void announce(bool urgent) noexcept;
   void update_awaited() noexcept;
-  void sleep_as(Sleeper& sleeper, Deadline deadline) noexcept;
 
   base::BiasedLock<base::LockLevel::leaf>
       lock_;  // Guards all down to sleepers_. The atomics are also read without it.
@@ -98,11 +120,6 @@ class CompletionQueue final : public provider::CompletionQueue {
   Armed armed_ = Armed::no;
   Sleeper* sleepers_ = nullptr;
 
-  // Hints, so races between pollers do no harm.
-  std::atomic<std::uint32_t> polls_ = 0;
-  std::atomic<std::uint32_t> polls_before_driving_ = 0;
-
-  PolledSet polled_set_;
   CompletionChannel::Source events_{*this};
 };
 

@@ -12,6 +12,8 @@
 
 namespace verbena::software {
 
+using provider::traits;
+
 /// Counts the requests of one queue from its first. It wraps, so compare by subtracting.
 using Position = std::uint32_t;
 
@@ -128,7 +130,7 @@ class SendQueue {
     if (request.is(SendFlags::inlined)) {
       std::byte* to = length <= Request::embedded_bytes ? request.bytes_.data() : spill(request, slot);
       for (const detail::Sge& element : elements) {
-        copy_bytes(to, to_pointer(element.address), element.length);
+        copy_bytes(to, inline_source(element), element.length);
         to += element.length;
       }
     } else if (elements.size() == 1) {

@@ -1,7 +1,5 @@
 #include "provider/software/queues/shared_receive_queue.hpp"
 
-#include "provider/software/queue_pair/driver.hpp"
-
 namespace verbena::software {
 
 detail::PostEntry<detail::ReceiveWr> SharedReceiveQueue::receive_entry(std::uint32_t /*longest*/) noexcept {
@@ -26,18 +24,18 @@ PostResult SharedReceiveQueue::post(const detail::ReceiveWr* chain) noexcept {
 
 void SharedReceiveQueue::serve_waiters() noexcept {
   while (true) {
-    std::shared_ptr<Driver> driver;
+    std::shared_ptr<Listener> listener;
     {
       const base::Held lock(lock_);
       if (waiters_.empty() || receives_.available() == 0) {
         return;
       }
-      driver = waiters_.front().driver.lock();
+      listener = waiters_.front().listener.lock();
       auto& home = waiters_.front().member->unqueued_;
       home.splice(home.end(), waiters_, waiters_.begin());
     }
-    if (driver) {
-      driver->on_shared_receives_posted();
+    if (listener) {
+      listener->on_shared_receives_posted();
     }
   }
 }

@@ -9,19 +9,29 @@
 
 namespace verbena::software {
 
-class Driver;
-
 class SharedReceiveQueue final : public provider::SharedReceiveQueue {
  public:
+  /// Who is told, with no lock held, that there are receives again.
+  class Listener {
+   public:
+    virtual void on_shared_receives_posted() noexcept = 0;
+
+   protected:
+    Listener() = default;
+    Listener(const Listener&) = default;
+    Listener& operator=(const Listener&) = default;
+    ~Listener() = default;
+  };
+
   /// One queue pair's standing with the queue.
   class Member {
    public:
-    explicit Member(std::weak_ptr<Driver> driver) { unqueued_.push_back({std::move(driver), this}); }
+    explicit Member(std::weak_ptr<Listener> listener) { unqueued_.push_back({std::move(listener), this}); }
 
    private:
     friend class SharedReceiveQueue;
     struct Waiter {
-      std::weak_ptr<Driver> driver;
+      std::weak_ptr<Listener> listener;
       Member* member;
     };
 
@@ -39,7 +49,8 @@ class SharedReceiveQueue final : public provider::SharedReceiveQueue {
   detail::PostEntry<detail::ReceiveWr> receive_entry(std::uint32_t longest) noexcept override;
   void arm_low_water(std::uint32_t level) override;
 
-  /// Moves the oldest receive into `member`. If there is none, the member's driver is told of the next post.
+  /// Moves the oldest receive into `member`. If there is none, the member's listener is told of the next
+  /// post.
   const Receive* take(Member& member) noexcept;
   void stop_waiting(Member& member) noexcept;
 

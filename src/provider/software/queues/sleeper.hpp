@@ -2,7 +2,6 @@
 
 #include <condition_variable>
 #include <mutex>
-#include <optional>
 
 #include "base/descriptor.hpp"
 
@@ -15,7 +14,7 @@ class Sleeper {
   explicit Sleeper(bool watches_links) noexcept;
 
   /// Whether sleep() can be given descriptors.
-  [[nodiscard]] bool can_watch() const noexcept { return signal_.has_value(); }
+  [[nodiscard]] bool can_watch() const noexcept { return signal_ != nullptr; }
   /// The first of `descriptors` is filled in here.
   void sleep(std::span<pollfd> descriptors, Deadline deadline) noexcept;
   /// Called under the queue's lock, which keeps the sleeper from leaving meanwhile.
@@ -24,7 +23,7 @@ class Sleeper {
   Sleeper* next = nullptr;  // Guarded by the queue's lock.
 
  private:
-  std::optional<base::Signal> signal_;
+  const base::Signal* signal_;
   std::mutex mutex_;
   std::condition_variable changed_;
   bool woken_ = false;

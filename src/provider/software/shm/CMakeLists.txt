@@ -8,5 +8,4 @@ verbena_sources(
   requester_shortcuts.cpp
   responder.cpp
   responder_shortcuts.cpp
-  session.cpp
   shm_link.cpp)

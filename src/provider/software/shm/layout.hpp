@@ -15,18 +15,18 @@
 namespace verbena::software::shm {
 
 /// Part of the listener's socket name, so that peers whose layouts differ do not meet, and use tcp.
-inline constexpr int layout_version = 1;
+inline constexpr int layout_version = 2;
 
 /// Words that change at different times are this far apart, since cores fetch cache lines in pairs.
 inline constexpr std::size_t apart = 2 * base::cache_line;
 
 /// Where the bytes of a frame are.
-enum class Carriage : std::uint8_t {
+enum class Payload : std::uint8_t {
   embedded,  ///< In the frame.
   bulk,      ///< In the ring's bulk area.
   pulled,    ///< In an arena of the sender's, from which the receiver copies them.
   placed,    ///< At their target already. The frame only brings a write's immediate data.
-  nudge,     ///< Nowhere: the frame is no request, and only asks for a receipt.
+  none,      ///< Nowhere: the frame is no request, and only asks for a receipt.
 };
 
 /// Where a pulled piece is.
@@ -61,7 +61,7 @@ struct alignas(base::cache_line) Frame {
 
   std::uint32_t mark;  // Stored last; see ready_mark().
   std::uint8_t opcode;
-  Carriage carriage;
+  Payload payload;
   std::uint8_t flags;
   std::uint8_t embedded_size;
   std::uint32_t position;  // Of the request in its send queue.
@@ -90,13 +90,12 @@ struct alignas(apart) Receipt {
 
 enum class EndState : std::uint32_t { running, failed, closed };
 
-/// What rarely changes. `edition` is stored last, so a poll looks at that alone.
+/// What rarely changes. `generation` is stored last, so a poll looks at that alone.
 struct alignas(apart) Status {
-  std::atomic<std::uint32_t> edition;
+  std::atomic<std::uint32_t> generation;
   std::atomic<EndState> state;
   std::atomic<std::uint32_t> refusal;  // The CompletionStatus of the peer's request at `refused_position`.
   std::atomic<std::uint32_t> refused_position;
-  std::atomic<std::uint32_t> messages_sent;  // Over the socket, which a polling peer does not look at.
 };
 
 /// What one end tells the other.
@@ -108,6 +107,7 @@ struct EndControl {
   alignas(apart) CopyMarker copies;
   alignas(apart) std::atomic<std::uint32_t> receives_posted;
   alignas(apart) std::atomic<std::uint32_t> receiver_not_ready;
+  std::atomic<std::uint32_t> retries;  // How often this end's sends are tried again. Stored before they are.
 };
 
 inline constexpr std::uint32_t request_frames = 1024;
@@ -126,7 +126,7 @@ struct Segment {
 static_assert(offsetof(Segment, requests) == 4096);
 
 /// Throws Errc::protocol_error.
-[[noreturn]] inline void throw_nonsense(std::string_view what) {
+[[noreturn]] inline void throw_protocol_error(std::string_view what) {
   base::fail(Errc::protocol_error, "read from the shm link", "the peer sent {}", what);
 }
 

@@ -22,14 +22,14 @@ struct alignas(cmsghdr) FileAttachment {
 template <std::size_t index = 0>
 Message decode_body(std::size_t type, std::span<const std::byte> body) {
   if constexpr (index == std::variant_size_v<Message>) {
-    throw_nonsense("a message of an unknown type");
+    throw_protocol_error("a message of an unknown type");
   } else {
     if (type != index) {
       return decode_body<index + 1>(type, body);
     }
     std::variant_alternative_t<index, Message> message;
     if (body.size() != sizeof message) {
-      throw_nonsense("a message of the wrong size");
+      throw_protocol_error("a message of the wrong size");
     }
     std::ranges::copy(body, reinterpret_cast<std::byte*>(&message));
     return message;
@@ -40,22 +40,22 @@ Message decode_body(std::size_t type, std::span<const std::byte> body) {
 
 Message decode(std::span<const std::byte> packet) {
   if (packet.empty()) {
-    throw_nonsense("an empty message");
+    throw_protocol_error("an empty message");
   }
   return decode_body(std::to_integer<std::size_t>(packet.front()), packet.subspan(1));
 }
 
-Introduction introduce(const PrivateData& private_data) {
-  Introduction introduction{.private_data_size = static_cast<std::uint8_t>(private_data.size())};
-  std::ranges::copy(private_data.bytes(), introduction.private_data.begin());
-  return introduction;
+Parameters parameters_with(const PrivateData& private_data) {
+  Parameters parameters{.private_data_size = static_cast<std::uint16_t>(private_data.size())};
+  std::ranges::copy(private_data.bytes(), parameters.private_data.begin());
+  return parameters;
 }
 
-PrivateData private_data_of(const Introduction& introduction, std::size_t most) {
-  if (introduction.private_data_size > most) {
-    throw_nonsense("too much private data");
+PrivateData private_data_of(const Parameters& parameters, std::size_t most) {
+  if (parameters.private_data_size > most) {
+    throw_protocol_error("too much private data");
   }
-  return std::span(introduction.private_data).first(introduction.private_data_size);
+  return std::span(parameters.private_data).first(parameters.private_data_size);
 }
 
 int send_message(const base::Descriptor& socket, const Message& message, int file) noexcept {

@@ -17,29 +17,33 @@
 namespace verbena::software::shm {
 
 /// What each end says of itself in the handshake.
-struct Introduction {
+struct Parameters {
+  std::uint32_t queue_pair_number = 0;
   std::uint8_t can_fence = 0;  // It is registered for fence_all_processes().
   std::uint8_t shares_receives = 0;
+  std::uint8_t initiator_depth = 0;
   std::uint8_t responder_resources = 0;
-  std::uint8_t private_data_size = 0;
+  std::uint8_t retry_count = 0;
+  std::uint8_t receiver_not_ready_retries = 0;
+  std::uint16_t private_data_size = 0;
   std::array<std::byte, max_accept_private_data> private_data{};
 };
 
 struct WakeUp {};
 
 /// From the client, with the Segment's file.
-struct Hello {
-  Introduction introduction;
+struct ConnectRequest {
+  Parameters parameters;
   sockaddr_in6 source{};  // Either may hold a sockaddr_in.
   sockaddr_in6 destination{};
 };
 
-struct Welcome {
-  Introduction introduction;
+struct ConnectReply {
+  Parameters parameters;
 };
 
-struct Refusal {
-  Introduction introduction;
+struct ConnectReject {
+  Parameters parameters;
 };
 
 /// Comes with an arena's file, and invites the peer to map it. If `key` is not 0, it also tells where that
@@ -62,13 +66,13 @@ struct Mapped {
   std::uint64_t arena = 0;
 };
 
-using Message = std::variant<WakeUp, Hello, Welcome, Refusal, Offer, Mapped>;
+using Message = std::variant<WakeUp, ConnectRequest, ConnectReply, ConnectReject, Offer, Mapped>;
 
 /// Throws Errc::protocol_error.
 Message decode(std::span<const std::byte> packet);
-Introduction introduce(const PrivateData& private_data);
+Parameters parameters_with(const PrivateData& private_data);
 /// Throws Errc::protocol_error if there are more than `most` bytes.
-PrivateData private_data_of(const Introduction& introduction, std::size_t most);
+PrivateData private_data_of(const Parameters& parameters, std::size_t most);
 
 /// Returns 0 or the `errno`. `file` goes with it unless it is negative.
 int send_message(const base::Descriptor& socket, const Message& message, int file = -1) noexcept;

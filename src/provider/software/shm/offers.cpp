@@ -10,9 +10,8 @@ void Offers::note_mapped(std::uint64_t arena) {
   mapped_.insert(mapped_.begin(), arena);
 }
 
-std::uint32_t Offers::send(const base::Descriptor& socket, const KeyTable& keys,
-                           const std::shared_ptr<const CopyMarker>& marker) {
-  std::uint32_t sent = 0;
+void Offers::send(const base::Descriptor& socket, const KeyTable& keys,
+                  const std::shared_ptr<const CopyMarker>& marker) {
   for (Suggestion& suggestion : recent_) {
     const Registration* registration =
         std::exchange(suggestion.pending, false) ? keys.find(suggestion.key) : nullptr;
@@ -37,9 +36,8 @@ std::uint32_t Offers::send(const base::Descriptor& socket, const KeyTable& keys,
         continue;
       }
     }
-    sent += send_message(socket, offer, arena.file().get()) == 0 ? 1U : 0U;
+    send_message(socket, offer, arena.file().get());
   }
-  return sent;
 }
 
 }  // namespace verbena::software::shm

@@ -44,9 +44,9 @@ class Offers {
   }
   void note_mapped(std::uint64_t arena);
 
-  /// Returns how many messages it sent. `marker` is the peer's.
-  std::uint32_t send(const base::Descriptor& socket, const KeyTable& keys,
-                     const std::shared_ptr<const CopyMarker>& marker);
+  /// `marker` is the peer's.
+  void send(const base::Descriptor& socket, const KeyTable& keys,
+            const std::shared_ptr<const CopyMarker>& marker);
 
  private:
   struct Suggestion {

@@ -59,7 +59,7 @@ void PeerMemory::forget_what_is_gone() {
 
 bool PeerMemory::take_offer(const Offer& offer, const base::Descriptor& file) {
   if (offer.arena_size < sizeof(Cell)) {
-    throw_nonsense("an empty arena");
+    throw_protocol_error("an empty arena");
   }
   if (const auto known = find_arena(arenas_, offer.arena); known != arenas_.end()) {
     add_grant(offer, std::shared_ptr(*known));
@@ -89,7 +89,7 @@ void PeerMemory::add_grant(const Offer& offer, const std::shared_ptr<const Mappe
   const Cell* cell = arena->cell(offer.cell);
   if (cell == nullptr || !arena->contains(offer.offset, offer.length) ||
       (offer.address - offer.offset) % sizeof(std::uint64_t) != 0) {
-    throw_nonsense("a block that does not lie in its arena");
+    throw_protocol_error("a block that does not lie in its arena");
   }
   if (grants_.size() >= grants_before_tidying_) {
     forget_what_is_gone();
@@ -100,13 +100,14 @@ void PeerMemory::add_grant(const Offer& offer, const std::shared_ptr<const Mappe
     grants_.erase(grants_.begin(), std::next(grants_.begin(), most_grants / 2));
   }
   const Access usable = arena->writable ? Access::all : Access::remote_read;
-  grants_[offer.key] = {
-      .registration = {.key = offer.key,
-                       .access = Access{offer.access} & usable,
-                       .address = offer.address,
-                       .length = offer.length},
-      .block = {.start = arena->mapping.bytes().data() + offer.offset, .cell = cell, .token = offer.token},
-      .arena = arena};
+  std::byte* const start = arena->mapping.bytes().data() + offer.offset;
+  grants_[offer.key] = {.registration = {.key = offer.key,
+                                         .access = Access{offer.access} & usable,
+                                         .address = offer.address,
+                                         .length = offer.length,
+                                         .memory = start},
+                        .block = {.start = start, .cell = cell, .token = offer.token},
+                        .arena = arena};
 }
 
 PeerBlock PeerMemory::locate(const Pull& pull) const {
@@ -116,7 +117,7 @@ PeerBlock PeerMemory::locate(const Pull& pull) const {
   }
   const MappedArena& arena = **found;
   if (arena.cell(pull.cell) == nullptr || !arena.contains(pull.offset, pull.size)) {
-    throw_nonsense("a piece that does not lie in its arena");
+    throw_protocol_error("a piece that does not lie in its arena");
   }
   return {.start = arena.mapping.bytes().data() + pull.offset,
           .cell = arena.cell(pull.cell),

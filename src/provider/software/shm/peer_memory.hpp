@@ -5,19 +5,12 @@
 #include <vector>
 
 #include "base/barriers.hpp"
+#include "provider/opcodes.hpp"
 #include "provider/software/memory/key_table.hpp"
 #include "provider/software/shm/layout.hpp"
 #include "provider/software/shm/messages.hpp"
 
 namespace verbena::software::shm {
-
-/// The right that a one-sided operation needs.
-constexpr Access access_for(detail::SendOpcode opcode) noexcept {
-  if (detail::is_atomic(opcode)) {
-    return Access::remote_atomic;
-  }
-  return opcode == detail::SendOpcode::read ? Access::remote_read : Access::remote_write;
-}
 
 /// One of a peer's arenas. All the connections of a process share one mapping of it.
 struct MappedArena {
@@ -49,11 +42,6 @@ struct Grant {
   Registration registration;
   PeerBlock block;
   std::shared_ptr<const MappedArena> arena;
-
-  /// Where the peer's `address` is in this process.
-  [[nodiscard]] std::byte* at(std::uint64_t address) const noexcept {
-    return block.start + (address - registration.address);
-  }
 };
 
 /// The peer's allocated memory, as far as it has been offered and mapped.
@@ -71,10 +59,10 @@ class PeerMemory {
     if ((latest_ == nullptr || latest_->registration.key != key) && !look_up(key)) [[unlikely]] {
       return nullptr;
     }
-    const bool usable = has(latest_->registration.access, access_for(opcode)) &&
-                        latest_->registration.covers(address, length) &&
-                        (!detail::is_atomic(opcode) ||
-                         (address % sizeof(std::uint64_t) == 0 && length == sizeof(std::uint64_t)));
+    const bool usable =
+        latest_->registration.grants(provider::traits(opcode).remote_access, address, length) &&
+        (!detail::is_atomic(opcode) ||
+         (address % sizeof(std::uint64_t) == 0 && length == sizeof(std::uint64_t)));
     return usable ? latest_ : nullptr;
   }
 

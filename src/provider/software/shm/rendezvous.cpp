@@ -93,6 +93,23 @@ bool are_claimed(const SocketAddress& local, const SocketAddress& remote) {
   return !claim_addresses(base::Descriptor::try_open(unix_socket), local, remote);
 }
 
+base::Descriptor connect_to_self() {
+  constexpr std::string_view operation = "connect a queue pair to itself";
+  base::Descriptor socket = base::Descriptor::open(
+      operation, [] { return ::socket(AF_UNIX, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0); });
+  sockaddr_un name{.sun_family = AF_UNIX, .sun_path = {}};
+  auto* const native = reinterpret_cast<sockaddr*>(&name);
+  socklen_t size = sizeof name;
+  base::check_call(::bind(socket.get(), native, sizeof name.sun_family),
+                   operation);  // The kernel picks a name.
+  base::check_call(::getsockname(socket.get(), native, &size), operation);
+  base::check_call(base::uncancelled(::connect, socket.get(), native, size), operation);
+  // Whoever knew the name could send to it until now.
+  while (base::uncancelled(::recv, socket.get(), nullptr, 0U, 0) >= 0) {
+  }
+  return socket;
+}
+
 bool is_same_user(const base::Descriptor& socket) noexcept {
   ucred peer{};
   socklen_t size = sizeof peer;

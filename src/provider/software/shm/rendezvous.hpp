@@ -23,6 +23,9 @@ ConnectResult connect_by_name(const SocketAddress& destination, base::Descriptor
 bool claim_addresses(const base::Descriptor& socket, const SocketAddress& local, const SocketAddress& remote);
 bool are_claimed(const SocketAddress& local, const SocketAddress& remote);
 
+/// A socket that receives what it sends, and nothing else.
+base::Descriptor connect_to_self();
+
 bool is_same_user(const base::Descriptor& socket) noexcept;
 
 }  // namespace verbena::software::shm

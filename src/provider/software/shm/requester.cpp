@@ -7,7 +7,7 @@ using detail::SendOpcode;
 
 /// Up to this size, a second copy costs less than waiting for the sends in front.
 constexpr std::uint32_t largest_queued_copy = 4096;
-/// How much one call copies directly, before it lets go of the connection's lock.
+/// How much one call copies directly, before it lets go of the queue pair's lock.
 constexpr std::uint32_t direct_bytes_per_turn = 8 * largest_direct_piece;
 
 bool is_within(Position position, Position first, Position last) noexcept {
@@ -21,9 +21,11 @@ Requester::Requester(Wire& wire, bool peer_shares_receives) noexcept
       engine_(wire.engine),
       requests_(wire.segment.requests[wire.me], wire.segment.request_bulk[wire.me],
                 wire.theirs.request_receipt),
-      responses_(wire.segment.responses[wire.peer()], wire.segment.response_bulk[wire.peer()],
+      responses_(wire.segment.responses[wire.peer], wire.segment.response_bulk[wire.peer],
                  wire.mine.response_receipt),
-      peer_shares_receives_(peer_shares_receives) {}
+      peer_shares_receives_(peer_shares_receives),
+      ring_end_(engine_.sent()),
+      barrier_end_(ring_end_) {}
 
 inline Frame* Requester::claim_frame() noexcept {
   Frame* frame = requests_.claim();
@@ -49,8 +51,8 @@ inline void Requester::finish_in_ring(const Request& request) noexcept {
   engine_.mark_sent(request);
   ring_end_ = engine_.sent();
   ring_is_idle_ = false;
-  nudged_ = false;
-  latest_uses_receive_ = uses_receive(request.opcode());
+  receipt_requested_ = false;
+  latest_uses_receive_ = traits(request.opcode()).uses_receive;
   receives_used_ += latest_uses_receive_ ? 1 : 0;
 }
 
@@ -66,7 +68,7 @@ bool Requester::load_pull(const Request& request, Frame& frame, std::uint32_t& m
           const Allocation& allocation = *source->allocation;
           found = wire_.offers.is_mapped(allocation.arena());
           if (found && before == 0) {
-            frame.carriage = Carriage::pulled;
+            frame.payload = Payload::pulled;
             frame.pull = {
                 .arena = allocation.arena().id(),
                 .token = allocation.token(),
@@ -76,7 +78,7 @@ bool Requester::load_pull(const Request& request, Frame& frame, std::uint32_t& m
                     static_cast<std::uint32_t>(std::min<std::size_t>(piece.size(), largest_direct_piece))};
             offset_ += std::min(static_cast<std::uint32_t>(piece.size()), largest_direct_piece);
           } else if (!found && wire_.offers.suggest_arena(*source)) {
-            wire_.wake_by(Clock::now());
+            wire_.host.wake_by(Clock::now());
           }
         }
         before += found ? 0 : static_cast<std::uint32_t>(piece.size());
@@ -87,7 +89,7 @@ bool Requester::load_pull(const Request& request, Frame& frame, std::uint32_t& m
 
 inline bool Requester::load_piece(const Request& request, Frame& frame) {
   std::uint32_t most = request.length - offset_;
-  if (most >= smallest_pull && detail::is_send(request.opcode()) && load_pull(request, frame, most)) {
+  if (most >= smallest_pull && traits(request.opcode()).is_send() && load_pull(request, frame, most)) {
     return true;
   }
   const std::span<std::byte> room = requests_.make_room(frame, most);
@@ -104,12 +106,12 @@ inline bool Requester::load_piece(const Request& request, Frame& frame) {
 }
 
 inline bool Requester::send_through_ring(const Request& request) {
-  if (detail::has_response(request.opcode())) {
+  if (traits(request.opcode()).has_response()) {
     Frame* frame = claim_frame();
     if (frame == nullptr) {
       return false;
     }
-    frame->carriage = Carriage::embedded;
+    frame->payload = Payload::embedded;
     if (detail::is_atomic(request.opcode())) {
       frame->operands = {.compare_or_add = request.compare_or_add(), .swap = request.swap()};
     }
@@ -135,7 +137,7 @@ inline bool Requester::send_through_ring(const Request& request) {
 bool Requester::may_overtake(const Request& request) noexcept {
   // A write may pass immediate data that carries no bytes and is sure of a receive: that cannot fail, and
   // nothing can tell the order. This is what lets a stream of writes with immediate run without pauses.
-  if (detail::has_response(request.opcode()) || peer_shares_receives_ ||
+  if (traits(request.opcode()).has_response() || peer_shares_receives_ ||
       is_within(barrier_end_ - 1, engine_.done(), engine_.sent() - 1)) {
     return false;
   }
@@ -173,30 +175,16 @@ inline Requester::Route Requester::choose_route(const Request& request) {
   return Route::undecided;
 }
 
-inline void Requester::copy_directly(const Request& request, std::byte* target, std::uint32_t size) noexcept {
-  // Engine::next_request() has checked the local keys under this same hold of the lock, and the
-  // deregistration of one waits for that to end. So the elements need no second look-up.
-  if (request.is(SendFlags::inlined)) {
-    copy_bytes(target, request.inline_data(), size);
-    return;
-  }
+// Engine::next_request() has checked the local keys under this same hold of the lock, but one may have been
+// unpublished since.
+inline bool Requester::copy_directly(const Request& request, std::byte* target, std::uint32_t size) noexcept {
   if (detail::is_atomic(request.opcode())) {
     const std::uint64_t old =
         apply_atomic(target, request.opcode(), request.compare_or_add(), request.swap());
-    std::memcpy(to_pointer(request.elements().front().address), &old, sizeof old);
-    return;
+    return engine_.scatter(request.elements(), 0, std::as_bytes(std::span(&old, 1)));
   }
-  std::uint32_t skip = offset_;
-  for (const detail::Sge& element : request.elements()) {
-    const std::uint32_t skipped = std::min(skip, element.length);
-    const std::uint32_t piece = std::min(size, element.length - skipped);
-    std::byte* const local = to_pointer(element.address + skipped);
-    request.opcode() == SendOpcode::read ? copy_bytes(local, target, piece)
-                                         : copy_bytes(target, local, piece);
-    skip -= skipped;
-    target += piece;
-    size -= piece;
-  }
+  return request.opcode() == SendOpcode::read ? engine_.scatter(request.elements(), offset_, {target, size})
+                                              : engine_.gather(request, offset_, {target, size});
 }
 
 inline bool Requester::run_directly(const Request& request) {
@@ -207,10 +195,15 @@ inline bool Requester::run_directly(const Request& request) {
     }
     const Grant* grant = grant_for(request);
     const std::uint32_t size = std::min(request.length - offset_, largest_direct_piece);
+    bool keys_fit = true;
     const bool intact =
         grant != nullptr && wire_.peer_memory.copy(grant->block, request.opcode() == SendOpcode::read, [&] {
-          copy_directly(request, grant->at(request.remote_address + offset_), size);
+          keys_fit = copy_directly(request, grant->registration.at(request.remote_address + offset_), size);
         });
+    if (!keys_fit) [[unlikely]] {
+      engine_.fail_request(engine_.sent(), CompletionStatus::local_protection_error);
+      return false;
+    }
     if (!intact) [[unlikely]] {
       if (!wire_.peer_memory.peer_is_running()) {
         return false;  // Its status says how the request ends.
@@ -228,7 +221,7 @@ inline bool Requester::run_directly(const Request& request) {
     if (frame == nullptr) {
       return false;
     }
-    frame->carriage = Carriage::placed;
+    frame->payload = Payload::placed;
     send_frame(request, *frame);
     finish_in_ring(request);
     return true;
@@ -238,14 +231,14 @@ inline bool Requester::run_directly(const Request& request) {
     engine_.complete_until(engine_.sent());
   } else {
     engine_.mark_ahead();
-    needs_nudge_ |= request.is(SendFlags::signaled);
+    needs_receipt_ |= request.is(SendFlags::signaled);
   }
   return true;
 }
 
 inline bool Requester::start(const Request& request) {
   if (route_ == Route::undecided) {
-    route_ = detail::is_send(request.opcode()) ? Route::ring : choose_route(request);
+    route_ = traits(request.opcode()).is_send() ? Route::ring : choose_route(request);
   }
   if (route_ == Route::undecided ||
       !(route_ == Route::ring ? send_through_ring(request) : run_directly(request))) {
@@ -257,17 +250,17 @@ inline bool Requester::start(const Request& request) {
   return true;
 }
 
-void Requester::nudge() noexcept {
+void Requester::request_receipt() noexcept {
   // The peer puts off the receipt for an unsignaled request. One that is half sent will bring a receipt
   // anyway.
-  if (ring_is_idle_ || nudged_ || (route_ == Route::ring && offset_ != 0)) {
-    needs_nudge_ = false;
+  if (ring_is_idle_ || receipt_requested_ || (route_ == Route::ring && offset_ != 0)) {
+    needs_receipt_ = false;
   } else if (Frame* frame = claim_frame()) {
-    frame->carriage = Carriage::nudge;
+    frame->payload = Payload::none;
     requests_.publish(*frame);
     published_ = true;
-    nudged_ = true;
-    needs_nudge_ = false;
+    receipt_requested_ = true;
+    needs_receipt_ = false;
   }
 }
 
@@ -280,8 +273,8 @@ bool Requester::transmit() {
       break;
     }
   }
-  if ((needs_nudge_ || engine_.sent() != engine_.posted()) && hold_ != Hold::ring_full) [[unlikely]] {
-    nudge();
+  if ((needs_receipt_ || engine_.sent() != engine_.posted()) && hold_ != Hold::ring_full) [[unlikely]] {
+    request_receipt();
   }
   if (std::exchange(published_, false)) {
     wire_.doorbell.ring(Doorbell::frames);
@@ -304,12 +297,12 @@ bool Requester::take_responses() {
     const Frame frame = responses_.read();
     const std::span<const std::byte> bytes = responses_.bytes_of(frame);
     if (frame.position - engine_.done() >= engine_.sent() - engine_.done()) {
-      throw_nonsense("a response to no request");
+      throw_protocol_error("a response to no request");
     }
     const Request& request = engine_.request(frame.position);
-    if (!detail::has_response(request.opcode()) || response_offset_ > request.length ||
+    if (!traits(request.opcode()).has_response() || response_offset_ > request.length ||
         bytes.size() > request.length - response_offset_) {
-      throw_nonsense("a response that does not fit its request");
+      throw_protocol_error("a response that does not fit its request");
     }
     check_that_no_response_is_missing(frame.position);
     if (!engine_.scatter(request.elements(), response_offset_, bytes)) {
@@ -332,8 +325,8 @@ bool Requester::take_responses() {
 
 void Requester::check_that_no_response_is_missing(Position end) const {
   for (Position position = engine_.done(); responses_due_ && position != end; ++position) {
-    if (detail::has_response(engine_.request(position).opcode())) {
-      throw_nonsense("word of a later request before the response to a read or atomic");
+    if (traits(engine_.request(position).opcode()).has_response()) {
+      throw_protocol_error("word of a later request before the response to a read or atomic");
     }
   }
 }
@@ -360,7 +353,7 @@ bool Requester::collect() {
 
 bool Requester::advance() {
   const bool collected = collect();
-  if (engine_.sent() == engine_.posted() && !needs_nudge_) {
+  if (engine_.sent() == engine_.posted() && !needs_receipt_) {
     return collected;
   }
   return transmit() || collected;
@@ -382,7 +375,7 @@ void Requester::take_refusal(Position position, CompletionStatus status) {
     return;
   }
   if (!is_within(position, engine_.done(), engine_.sent()) || position == engine_.posted()) {
-    throw_nonsense("a refusal of no request");
+    throw_protocol_error("a refusal of no request");
   }
   check_that_no_response_is_missing(position);
   engine_.complete_until(position);

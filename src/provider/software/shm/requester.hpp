@@ -42,7 +42,7 @@ class Requester {
   static constexpr std::uint32_t largest_framed_write = 256;
   static constexpr std::uint32_t smallest_pull = 1024;
   /// More frames than this, with no message from the peer between them, are a stream.
-  static constexpr std::uint32_t longest_utterance = 4;
+  static constexpr std::uint32_t longest_burst = 4;
   /// How many frames ahead a stream takes its lines: about as many as are posted during one cache miss.
   static constexpr std::uint32_t prefetch_distance(Run extent) noexcept { return extent == Run::one ? 4 : 8; }
 
@@ -52,7 +52,7 @@ class Requester {
 
   template <detail::SendOpcode opcode>
   const detail::SendWr* frame_at_once(const detail::SendWr* chain) noexcept;
-  template <detail::SendOpcode opcode, Carriage carriage, Run extent>
+  template <detail::SendOpcode opcode, Payload payload, Run extent>
   const detail::SendWr* frame_at_once(const detail::SendWr* chain) noexcept;
   [[nodiscard]] bool suits_bulk(const detail::SendWr& request) const noexcept;
   template <detail::SendOpcode opcode>
@@ -68,14 +68,14 @@ class Requester {
   bool may_overtake(const Request& request) noexcept;
 
   bool run_directly(const Request& request);
-  void copy_directly(const Request& request, std::byte* target, std::uint32_t size) noexcept;
+  bool copy_directly(const Request& request, std::byte* target, std::uint32_t size) noexcept;
   bool send_through_ring(const Request& request);
   bool load_piece(const Request& request, Frame& frame);
   bool load_pull(const Request& request, Frame& frame, std::uint32_t& most);
   Frame* claim_frame() noexcept;
   void send_frame(const Request& request, Frame& frame) noexcept;
   void finish_in_ring(const Request& request) noexcept;
-  void nudge() noexcept;
+  void request_receipt() noexcept;
 
   bool take_responses();
   void check_that_no_response_is_missing(Position end) const;
@@ -91,12 +91,12 @@ class Requester {
   Hold hold_ = Hold::none;
   std::uint8_t extra_flags_ = 0;
   bool published_ = false;
-  bool needs_nudge_ = false;  // A signaled direct write waits for the receipts of what it overtook.
+  bool needs_receipt_ = false;  // A signaled direct write waits for the receipts of what it overtook.
   bool responses_due_ = false;
   const bool peer_shares_receives_;
 
-  Position ring_end_ = 0;      // After the latest request that went through the ring,
-  Position barrier_end_ = 0;   // of those that nothing may overtake,
+  Position ring_end_;          // After the latest request that went through the ring,
+  Position barrier_end_;       // of those that nothing may overtake,
   Position response_end_ = 0;  // and of those that get a response.
   std::uint32_t response_offset_ = 0;
   std::uint32_t heard_at_ = 0;  // How many frames had gone when a message last came.
@@ -104,7 +104,7 @@ class Requester {
   std::uint32_t receives_used_ = 0;
   std::uint32_t receives_known_ = 0;
   bool ring_is_idle_ = true;  // Every request that went through it is done.
-  bool nudged_ = false;
+  bool receipt_requested_ = false;
   bool latest_uses_receive_ = false;
 };
 

@@ -12,7 +12,7 @@ using detail::SendOpcode;
 /// Whether the message is better off in the bulk bytes than on the queue's ways, which spare a copy.
 inline bool Requester::suits_bulk(const detail::SendWr& request) const noexcept {
   const detail::Sge& element = *request.elements;
-  if (!detail::is_send(request.opcode)) {
+  if (!traits(request.opcode).is_send()) {
     return element.length <= largest_framed_write;
   }
   const Registration* source = element.length >= smallest_pull ? engine_.keys().find(element.key) : nullptr;
@@ -20,7 +20,7 @@ inline bool Requester::suits_bulk(const detail::SendWr& request) const noexcept 
 }
 
 /// Sends and writes with immediate that need one frame each go from the caller's memory into the ring.
-template <SendOpcode opcode, Carriage carriage, Run extent>
+template <SendOpcode opcode, Payload payload, Run extent>
 [[gnu::noinline]] const detail::SendWr* Requester::frame_at_once(const detail::SendWr* chain) noexcept {
   SendRun run(engine_);
   if (run.room() == 0 || requests_.room() == 0) [[unlikely]] {
@@ -29,20 +29,19 @@ template <SendOpcode opcode, Carriage carriage, Run extent>
   const std::uint32_t room = extent == Run::one ? 1 : std::min(run.room(), requests_.room());
   const std::uint32_t first = requests_.produced();
   // A stream would otherwise wait for each line in turn. In a dialogue the peer would miss the line.
-  const bool prefetches = first - heard_at_ >= longest_utterance;
-  while (run.allows<opcode>(*chain)) {
+  const bool prefetches = first - heard_at_ >= longest_burst;
+  while (const std::byte* source = run.admit<opcode>(*chain)) {
     const detail::SendWr& request = *chain;
     const std::uint32_t number = first + run.count();
     const std::uint32_t length = request.elements->length;
     const SendFlags flags = run.flags_of(request);
     Frame& frame = requests_.at(number);
-    if ((carriage == Carriage::bulk && !suits_bulk(request)) ||
-        !requests_.load_whole<carriage>(frame, {to_pointer(request.elements->address), length}))
-        [[unlikely]] {
+    if ((payload == Payload::bulk && !suits_bulk(request)) ||
+        !requests_.load_whole<payload>(frame, {source, length})) [[unlikely]] {
       break;
     }
     frame.opcode = static_cast<std::uint8_t>(opcode);
-    frame.carriage = carriage;
+    frame.payload = payload;
     frame.flags = Frame::flags_from(flags);
     frame.position = run.position();
     frame.length = length;
@@ -53,7 +52,7 @@ template <SendOpcode opcode, Carriage carriage, Run extent>
     }
     mark_ready(frame, number);
     run.note_sent(request.id, opcode, length, flags);
-    if (prefetches || run.count() > longest_utterance) {
+    if (prefetches || run.count() > longest_burst) {
       base::prefetch_for_writing(&requests_.at(number + prefetch_distance(extent)));
     }
     chain = extent == Run::one ? nullptr : request.next;
@@ -66,7 +65,7 @@ template <SendOpcode opcode, Carriage carriage, Run extent>
     requests_.advance(run.count());
     barrier_end_ = ring_end_ = run.position();
     ring_is_idle_ = false;
-    nudged_ = false;
+    receipt_requested_ = false;
     latest_uses_receive_ = true;
     receives_used_ += run.count();
     wire_.doorbell.ring(Doorbell::frames);
@@ -78,10 +77,10 @@ template <SendOpcode opcode>
 [[gnu::always_inline]] inline const detail::SendWr* Requester::frame_at_once(
     const detail::SendWr* chain) noexcept {
   if (chain->element_count != 1 || chain->elements->length > Frame::embedded_bytes) {
-    return frame_at_once<opcode, Carriage::bulk, Run::many>(chain);
+    return frame_at_once<opcode, Payload::bulk, Run::many>(chain);
   }
-  return chain->next == nullptr ? frame_at_once<opcode, Carriage::embedded, Run::one>(chain)
-                                : frame_at_once<opcode, Carriage::embedded, Run::many>(chain);
+  return chain->next == nullptr ? frame_at_once<opcode, Payload::embedded, Run::one>(chain)
+                                : frame_at_once<opcode, Payload::embedded, Run::many>(chain);
 }
 
 /// A write, read or atomic on granted memory, with nothing outstanding, is done when this returns.
@@ -89,7 +88,8 @@ template <SendOpcode opcode>
 [[gnu::noinline]] const detail::SendWr* Requester::copy_at_once(const detail::SendWr* request) noexcept {
   constexpr std::uint32_t largest = 64 * 1024;  // Beyond this the queue's cost does not show.
   SendRun run(engine_);
-  if (!ring_is_idle_ || run.room() == 0 || !run.allows<opcode>(*request)) [[unlikely]] {
+  std::byte* const local = run.admit<opcode>(*request);
+  if (!ring_is_idle_ || run.room() == 0 || local == nullptr) [[unlikely]] {
     return request;
   }
   const std::uint32_t length = request->elements->length;
@@ -98,8 +98,7 @@ template <SendOpcode opcode>
   if (grant == nullptr || length > largest) [[unlikely]] {
     return request;
   }
-  std::byte* const local = to_pointer(request->elements->address);
-  std::byte* const remote = grant->at(request->remote_address);
+  std::byte* const remote = grant->registration.at(request->remote_address);
   const bool intact = wire_.peer_memory.copy(grant->block, opcode == SendOpcode::read, [&] {
     if constexpr (detail::is_atomic(opcode)) {
       const std::uint64_t old =

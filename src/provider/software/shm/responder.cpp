@@ -9,14 +9,13 @@ constexpr std::uint64_t bytes_per_turn = 256 * 1024;
 
 }  // namespace
 
-Responder::Responder(Wire& wire, std::uint8_t receiver_not_ready_retries) noexcept
+Responder::Responder(Wire& wire) noexcept
     : wire_(wire),
       engine_(wire.engine),
-      requests_(wire.segment.requests[wire.peer()], wire.segment.request_bulk[wire.peer()],
+      requests_(wire.segment.requests[wire.peer], wire.segment.request_bulk[wire.peer],
                 wire.mine.request_receipt),
       responses_(wire.segment.responses[wire.me], wire.segment.response_bulk[wire.me],
-                 wire.theirs.response_receipt),
-      retries_(receiver_not_ready_retries) {
+                 wire.theirs.response_receipt) {
   on_receives_posted();
 }
 
@@ -50,8 +49,11 @@ bool Responder::refuse_for_receive(const Frame& frame, CompletionStatus status,
 
 bool Responder::refuse_and_fail(const Frame& frame, CompletionStatus status, std::string_view why) {
   refuse(frame.position, status);
-  const std::string_view operation = to_string(provider::completion_opcode(detail::SendOpcode{frame.opcode}));
-  engine_.fail(Error(status, fmt::format("serve a {} from {}", operation, wire_.host.peer_name()),
+  if (wire_.peer == wire_.me) {
+    return false;  // The request is to fail with its own status, and takes the queue pair with it.
+  }
+  const std::string_view operation = to_string(traits(detail::SendOpcode{frame.opcode}).completion);
+  engine_.fail(Error(status, fmt::format("serve a {} from {}", operation, wire_.engine.peer_name()),
                      fmt::format("{} ({} bytes at {:#x})", why, frame.length, frame.address)));
   return false;
 }
@@ -61,30 +63,29 @@ inline const Receive* Responder::receive_for(const Frame& frame) {
     return receive;
   }
   hold_ = Hold::receive;
-  if (std::exchange(starved_, frame.position) != frame.position) {
+  if (std::exchange(unreceived_, frame.position) != frame.position) {
     auto& count = wire_.mine.receiver_not_ready;
     count.store(count.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed);
-    patience_ends_ =
-        retries_ == retry_forever ? Deadline::max() : Clock::now() + retries_ * receiver_not_ready_interval;
+    retry_deadline_ = receiver_not_ready_deadline(wire_.theirs.retries.load(std::memory_order_relaxed));
   }
-  check_patience();
+  check_retry_deadline();
   return nullptr;
 }
 
-void Responder::check_patience() {
-  if (hold_ != Hold::receive || patience_ends_ == Deadline::max()) {
+void Responder::check_retry_deadline() {
+  if (hold_ != Hold::receive || retry_deadline_ == Deadline::max()) {
     return;
   }
-  if (Clock::now() >= patience_ends_) {
-    refuse(starved_.value(), CompletionStatus::receiver_not_ready);
+  if (Clock::now() >= retry_deadline_) {
+    refuse(unreceived_.value(), CompletionStatus::receiver_not_ready);
   } else {
-    wire_.wake_by(patience_ends_);
+    wire_.host.wake_by(retry_deadline_);
   }
 }
 
 inline void Responder::check_piece(const Frame& frame, std::size_t size) const {
   if (offset_ > frame.length || size > frame.length - offset_) [[unlikely]] {
-    throw_nonsense("a piece that goes past the end of its message");
+    throw_protocol_error("a piece that goes past the end of its message");
   }
 }
 
@@ -137,7 +138,7 @@ inline bool Responder::place_send(const Frame& frame) {
         frame, CompletionStatus::local_length_error,
         fmt::format("the message has {} bytes, but the receive holds {}", frame.length, receive->capacity));
   }
-  if (frame.carriage == Carriage::pulled) {
+  if (frame.payload == Payload::pulled) {
     return pull_send(frame, *receive);
   }
   const std::span<const std::byte> bytes = requests_.bytes_of(frame);
@@ -150,8 +151,8 @@ inline bool Responder::place_send(const Frame& frame) {
 
 /// The whole range is checked for every piece: a bad request changes nothing, and a key may go at any time.
 inline std::byte* Responder::target_of(const Frame& frame) {
-  const Registration* registration = engine_.keys().find(frame.key, frame.address, frame.length,
-                                                         access_for(detail::SendOpcode{frame.opcode}));
+  const Registration* registration = engine_.keys().find(
+      frame.key, frame.address, frame.length, traits(detail::SendOpcode{frame.opcode}).remote_access);
   if (registration == nullptr) [[unlikely]] {
     refuse_and_fail(frame, CompletionStatus::remote_access_error,
                     "its key does not grant that access to that range");
@@ -159,9 +160,9 @@ inline std::byte* Responder::target_of(const Frame& frame) {
   }
   if ((frame.flags & Frame::wants_offer) != 0 && registration->allocation != nullptr &&
       wire_.offers.suggest_key(frame.key)) {
-    wire_.wake_by(Clock::now());
+    wire_.host.wake_by(Clock::now());
   }
-  return to_pointer(frame.address);
+  return registration->at(frame.address);
 }
 
 inline bool Responder::place_write(const Frame& frame) {
@@ -170,7 +171,7 @@ inline bool Responder::place_write(const Frame& frame) {
   if (notifies && receive_for(frame) == nullptr) {
     return false;
   }
-  if (frame.carriage == Carriage::placed || frame.length == 0) {
+  if (frame.payload == Payload::placed || frame.length == 0) {
     check_piece(frame, frame.length);
     return finish_piece(frame, frame.length, opcode);
   }
@@ -213,7 +214,7 @@ bool Responder::answer_read(const Frame& frame) {
 
 bool Responder::answer_atomic(const Frame& frame) {
   if (frame.length != sizeof(std::uint64_t) || offset_ != 0) {
-    throw_nonsense("an atomic that is not 8 bytes long");
+    throw_protocol_error("an atomic that is not 8 bytes long");
   }
   if (frame.address % sizeof(std::uint64_t) != 0) {
     return refuse_and_fail(frame, CompletionStatus::remote_invalid_request,
@@ -238,7 +239,7 @@ bool Responder::answer_atomic(const Frame& frame) {
 }
 
 inline bool Responder::carry_out(const Frame& frame) {
-  if (frame.carriage == Carriage::nudge) [[unlikely]] {
+  if (frame.payload == Payload::none) [[unlikely]] {
     return true;
   }
   switch (detail::SendOpcode{frame.opcode}) {
@@ -254,7 +255,7 @@ inline bool Responder::carry_out(const Frame& frame) {
     case detail::SendOpcode::fetch_add:
       return answer_atomic(frame);
   }
-  throw_nonsense("an unknown operation");
+  throw_protocol_error("an unknown operation");
 }
 
 /// Returns whether the turn goes on.
@@ -263,10 +264,10 @@ inline bool Responder::serve_frame() {
   const bool finished = carry_out(frame);
   if (finished) {
     requests_.pop(frame);
-    receipt_is_due_ |= frame.carriage == Carriage::nudge || (frame.flags & Frame::wants_receipt) != 0;
+    receipt_is_due_ |= frame.payload == Payload::none || (frame.flags & Frame::wants_receipt) != 0;
   }
   // After a long copy, a receipt costs little beside making the producer wait for the next one.
-  if (!finished || requests_.owes_bulk_receipt() || (receipt_is_due_ && frame.carriage == Carriage::pulled)) {
+  if (!finished || requests_.owes_bulk_receipt() || (receipt_is_due_ && frame.payload == Payload::pulled)) {
     write_receipt();
   }
   return finished && bytes_this_turn_ < bytes_per_turn;

@@ -8,11 +8,11 @@ namespace verbena::software::shm {
 /// at the head of the ring, and those behind it wait.
 class Responder {
  public:
-  Responder(Wire& wire, std::uint8_t receiver_not_ready_retries) noexcept;
+  explicit Responder(Wire& wire) noexcept;
 
-  /// Delivers whole messages from the head of the ring straight into `outlet`. There is a frame. Returns
+  /// Delivers whole messages from the head of the ring straight into `array`. There is a frame. Returns
   /// false if that is one for progress().
-  bool deliver_at_once(Outlet& outlet) noexcept;
+  bool deliver_at_once(PollArray& array) noexcept;
   /// Returns whether anything moved.
   bool progress() {
     if (has_work()) {
@@ -22,9 +22,9 @@ class Responder {
     return false;
   }
   void note_empty_poll() noexcept {
-    // A receipt that nobody asked for waits for a lull, since writing it may cost a cache miss.
-    constexpr std::uint32_t lull = 128;
-    if (++empty_polls_ == lull) [[unlikely]] {
+    // A receipt that nobody asked for waits for a pause, since writing it may cost a cache miss.
+    constexpr std::uint32_t empty_polls_before_receipt = 128;
+    if (++empty_polls_ == empty_polls_before_receipt) [[unlikely]] {
       write_receipt();
     }
   }
@@ -42,7 +42,7 @@ class Responder {
     }
   }
   /// Gives up on a send whose time to find a receive is over.
-  void check_patience();
+  void check_retry_deadline();
   /// Tells the peer of all that has been carried out.
   [[gnu::noinline]] void write_receipt() noexcept;
   void trim() noexcept { responses_.trim(); }
@@ -54,9 +54,9 @@ class Responder {
   [[gnu::noinline]] bool serve();
   bool serve_frame();
   template <detail::SendOpcode opcode>
-  bool deliver_at_once(Outlet& outlet) noexcept;
-  template <detail::SendOpcode opcode, Carriage carriage, Run extent>
-  bool deliver_at_once(Outlet& outlet) noexcept;
+  bool deliver_at_once(PollArray& array) noexcept;
+  template <detail::SendOpcode opcode, Payload payload, Run extent>
+  bool deliver_at_once(PollArray& array) noexcept;
   void end_turn(bool receipt_is_due) noexcept {
     constexpr std::uint32_t most_unreceipted = request_frames / 8;
     empty_polls_ = 0;
@@ -86,13 +86,12 @@ class Responder {
 
   Hold hold_ = Hold::none;
   bool receipt_is_due_ = false;
-  const std::uint8_t retries_;
   std::uint32_t offset_ = 0;  // Into the request at the head of the ring.
   Position carried_out_ = 0;
   std::uint32_t empty_polls_ = 0;
   std::uint64_t bytes_this_turn_ = 0;
-  std::optional<Position> starved_;  // The latest request that found no receive.
-  Deadline patience_ends_ = Deadline::max();
+  std::optional<Position> unreceived_;  // The latest request that found no receive.
+  Deadline retry_deadline_ = Deadline::max();
 };
 
 }  // namespace verbena::software::shm

@@ -57,7 +57,7 @@ class Producer {
   /// `size` is 0.
   std::span<std::byte> make_room(Frame& frame, std::uint32_t size) noexcept {
     if (size <= Frame::embedded_bytes) {
-      frame.carriage = Carriage::embedded;
+      frame.payload = Payload::embedded;
       frame.embedded_size = static_cast<std::uint8_t>(size);
       return {frame.bytes.data(), size};
     }
@@ -71,9 +71,9 @@ class Producer {
   [[nodiscard]] Frame& at(std::uint32_t number) const noexcept { return frames_[number % frame_count]; }
   void advance(std::uint32_t frames) noexcept { produced_ += frames; }
   /// Makes `frame` carry all of `message`, if it can in this way.
-  template <Carriage carriage>
+  template <Payload payload>
   [[gnu::always_inline]] bool load_whole(Frame& frame, std::span<const std::byte> message) noexcept {
-    if constexpr (carriage == Carriage::embedded) {
+    if constexpr (payload == Payload::embedded) {
       frame.embedded_size = static_cast<std::uint8_t>(message.size());
       return copy_if_small(frame.bytes.data(), message.data(), message.size());
     } else {
@@ -118,7 +118,7 @@ class Producer {
       return {};
     }
     bulk_produced_ = end;
-    frame.carriage = Carriage::bulk;
+    frame.payload = Payload::bulk;
     frame.bulk = {.end = end, .size = size};
     return {bulk_ + ((end - padded) % bulk_bytes), size};
   }
@@ -164,19 +164,19 @@ class Consumer {
 
   /// The bytes of an embedded or bulk frame.
   [[nodiscard]] std::span<const std::byte> bytes_of(const Frame& frame) const {
-    if (frame.carriage == Carriage::embedded && frame.embedded_size <= Frame::embedded_bytes) [[likely]] {
+    if (frame.payload == Payload::embedded && frame.embedded_size <= Frame::embedded_bytes) [[likely]] {
       return {frame.bytes.data(), frame.embedded_size};
     }
-    const std::byte* const bytes = frame.carriage == Carriage::bulk ? find(frame.bulk) : nullptr;
+    const std::byte* const bytes = frame.payload == Payload::bulk ? find(frame.bulk) : nullptr;
     if (bytes == nullptr) {
-      throw_nonsense("a frame whose bytes are out of bounds");
+      throw_protocol_error("a frame whose bytes are out of bounds");
     }
     return {bytes, frame.bulk.size};
   }
 
   void pop(const Frame& frame) noexcept {
     ++consumed_;
-    if (frame.carriage == Carriage::bulk) {
+    if (frame.payload == Payload::bulk) {
       bulk_consumed_ = frame.bulk.end;
     }
   }
@@ -193,9 +193,9 @@ class Consumer {
   }
   void advance(std::uint32_t frames) noexcept { consumed_ += frames; }
   /// Fills `message` from `frame`, if that carries all of it in this way.
-  template <Carriage carriage>
+  template <Payload payload>
   [[gnu::always_inline]] bool unload_whole(const Frame& frame, std::span<std::byte> message) noexcept {
-    if constexpr (carriage == Carriage::embedded) {
+    if constexpr (payload == Payload::embedded) {
       return copy_if_small(message.data(), frame.bytes.data(), message.size());
     } else {
       const Frame::Bulk piece{.end = load_once(frame.bulk.end), .size = load_once(frame.bulk.size)};

@@ -1,11 +1,31 @@
 #pragma once
 
+#include "base/mapping.hpp"
 #include "provider/software/queue_pair/link.hpp"
 
 namespace verbena::software::shm {
 
-/// The link over shared memory. `socket` is a connected Unix socket whose peer is the same user.
-std::unique_ptr<Link> make_link(Role role, base::Descriptor socket, const provider::Path& path,
-                                LinkHost& host);
+/// What a handshake leaves for the link.
+struct Setup {
+  base::Descriptor socket{};  // A Unix socket whose peer is the same user.
+  std::shared_ptr<const base::Mapping> segment{};
+  Role role = Role::client;
+  bool both_can_fence = false;
+  bool peer_shares_receives = false;
+};
+
+inline constexpr Capabilities capabilities{.atomics = true,
+                                           .immediate_data = true,
+                                           .receiver_not_ready_retry = true,
+                                           .confirms_delivery = true,
+                                           .direct_write = true};
+
+/// The link over shared memory.
+std::unique_ptr<Link> make_link(Setup setup, LinkHost& host);
+/// For a queue pair that is its own peer.
+std::unique_ptr<Link> make_loopback_link(LinkHost& host);
+
+base::Descriptor create_segment();
+std::shared_ptr<const base::Mapping> map_segment(const base::Descriptor& file);
 
 }  // namespace verbena::software::shm

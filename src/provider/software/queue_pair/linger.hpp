@@ -1,0 +1,38 @@
+#pragma once
+
+#include <memory>
+#include <mutex>
+
+#include "provider/connection.hpp"
+#include "provider/software/queue_pair/device_thread.hpp"
+#include "provider/software/queue_pair/link.hpp"
+
+namespace verbena::software {
+
+/// Takes a stopped link to its end, on the background thread, whatever becomes of its queue pair. It is made
+/// with the link, so that ending a connection needs no memory. Thread-safe; its mutex comes after a queue
+/// pair's lock.
+class Linger final : public base::Reactor::Client {
+ public:
+  /// The reactor watches the socket of `link` already. `handler`, if there is one, gets `disconnected` once
+  /// it is known whether the peer has everything.
+  void start(std::unique_ptr<Link> link, provider::EventHandler handler) noexcept;
+  /// Waits until the process may exit and its memory be reused, and returns what close() is to report.
+  Errc wait() noexcept;
+  /// Whether wait() would return Errc::none at once.
+  [[nodiscard]] bool has_finished_cleanly() noexcept;
+
+  void on_ready() noexcept override;
+  void on_timer(base::Reactor::Timer /*timer*/) noexcept override { on_ready(); }
+
+ private:
+  void advance() noexcept;
+
+  base::Reactor& reactor_ = device_thread();
+  std::mutex mutex_;
+  std::unique_ptr<Link> link_;
+  provider::EventHandler handler_;
+  Link::Closing closing_;
+};
+
+}  // namespace verbena::software
