@@ -13,7 +13,7 @@ int main() try {
 
   // A message needs a receive that waits for it, so post one before the connection is up.
   const auto listener = group.create_server_endpoint();
-  listener->bind("127.0.0.1:0", {.set_up = [&](verbena::Endpoint& endpoint) {
+  listener->bind("127.0.0.1:0", {.set_up = [inbox](verbena::Endpoint& endpoint) {
                    endpoint.post_receive(verbena::receive(inbox)).throw_if_failed();
                  }});
 

@@ -18,7 +18,7 @@ int main(int argc, char** argv) try {
   const verbena::Buffer board = server_group.allocate(
       4096, {.access = Access::local_write | Access::remote_write | Access::remote_read});
   const auto listener = server_group.create_server_endpoint();
-  listener->bind({argc > 1 ? argv[1] : "127.0.0.1", 0}, {.set_up = [&](verbena::Endpoint& endpoint) {
+  listener->bind({argc > 1 ? argv[1] : "127.0.0.1", 0}, {.set_up = [board](verbena::Endpoint& endpoint) {
                    endpoint.set_private_data(endpoint.remote(board).encode());
                  }});
 

@@ -11,15 +11,16 @@ namespace verbena::base {
 
 /// Locks are taken in this order, and a thread holds at most one of each level.
 enum class LockLevel : std::uint8_t {
-  poll_set,    ///< The queue pairs that a completion queue drives.
-  queue_pair,  ///< A queue pair's engine and link. Registered memory is touched only under it.
-  leaf,        ///< A completion queue's entries, or a shared receive queue.
+  message_channel,  ///< A message channel, which its one user shares with a background thread.
+  poll_set,         ///< The queue pairs that a completion queue drives.
+  queue_pair,       ///< A queue pair's engine and link. Registered memory is touched only under it.
+  leaf,             ///< A completion queue's entries, or a shared receive queue.
 };
 
 /// What other threads may see of a thread's locks.
 struct ThreadRecord {
   ThreadRecord* self = nullptr;  // Null unless the thread is listed, so that it then matches no lock's owner.
-  std::array<std::atomic<const void*>, 3> held{};
+  std::array<std::atomic<const void*>, 4> held{};
   std::atomic<std::uint64_t> queue_pair_unlocks = 0;
   ThreadRecord* next = nullptr;
 };

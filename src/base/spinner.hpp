@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <utility>
 
 #include "verbena/base/timeout.hpp"
 
@@ -15,7 +16,7 @@ inline void relax_cpu() noexcept {
 #endif
 }
 
-/// Paces the spinning at the start of one wait. Call keep_spinning() after each poll that found nothing.
+/// The waiting of one blocking call: it spins for a while, and then sleeps.
 ///
 /// A peer on another core answers soonest if we only spin. A peer on this core cannot answer until we yield.
 /// And beside an unrelated busy thread a yield costs a whole time slice, so it is best to sleep. What
@@ -24,7 +25,29 @@ class Spinner {
  public:
   explicit Spinner(Timeout timeout) noexcept : timeout_(timeout) {}
 
-  /// False once it is time to sleep, or the deadline has passed.
+  /// Calls `poll()` until it returns true, and returns false if the deadline comes first. Whenever a spell of
+  /// spinning is over it calls `sleep(until)`, which may also end the wait by returning true. Where it must
+  /// not block, `until` is `Deadline()`. A second wait has the deadline of the first.
+  template <typename Poll, typename Sleep>
+  [[gnu::always_inline]] bool wait(WaitMode mode, Poll poll, Sleep sleep) {
+    bool spinning = mode != WaitMode::sleep;
+    for (bool is_new_spell = true; !poll();) {
+      if (std::exchange(is_new_spell, false) && rounds_ != 0) {
+        *this = Spinner(deadline());
+      }
+      if (spinning && keep_spinning()) {
+        continue;
+      }
+      const bool is_over = timeout_.is_zero() || Clock::now() >= deadline();
+      is_new_spell = spinning = mode == WaitMode::spin;
+      if (const bool ended = sleep(is_over || spinning ? Deadline() : deadline()); ended || is_over) {
+        return ended;
+      }
+    }
+    return true;
+  }
+
+  /// For after each poll that found nothing. False once it is time to sleep, or the deadline has passed.
   bool keep_spinning() noexcept;
   /// The wait's deadline. The clock is first read here, so that a short wait never reads it.
   Deadline deadline() noexcept;

@@ -4,6 +4,7 @@ verbena_sources(
   completion_result.cpp
   completion_worker.cpp
   endpoint.cpp
+  endpoint_closing.cpp
   endpoint_completions.cpp
   endpoint_core.cpp
   endpoint_group.cpp

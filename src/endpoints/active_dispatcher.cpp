@@ -3,6 +3,7 @@
 #include <unordered_map>
 
 #include "endpoints/completion_worker.hpp"
+#include "endpoints/endpoint_core.hpp"
 
 namespace verbena::detail {
 
@@ -48,6 +49,7 @@ CompletionQueue ActiveDispatcher::reserve(Endpoint& endpoint, const Device& devi
   member->worker = &worker;
   member->endpoint = std::static_pointer_cast<ActiveEndpoint>(endpoint.shared_from_this());
   pool_->members.emplace(&endpoint, member);
+  EndpointCore::of(endpoint).set_worker(std::shared_ptr<CompletionWorker>(pool_, &worker));
   member->reservation = worker.queues().reserve(device, capacity, 0);
   return member->reservation.account->queue;
 }
@@ -83,7 +85,7 @@ void ActiveDispatcher::dispatch(const std::shared_ptr<Endpoint>& endpoint, Event
   if (event == EventType::disconnected || event == EventType::connect_error) {
     pool_->members.erase(found);
   }
-  member->worker->send_event(member, event);
+  member->worker->post_event(member, event);
 }
 
 std::size_t ActiveDispatcher::progress() const {

@@ -3,17 +3,18 @@
 #include <algorithm>
 
 #include "base/spinner.hpp"
+#include "endpoints/endpoint_core.hpp"
 
 namespace verbena::detail {
 
-CompletionWorker::Drain::Drain(const Lane* lane) noexcept
-    : lane_(lane),
-      taken_(lane != nullptr ? lane->taken : 0),
-      empty_polls_(lane != nullptr ? lane->empty_polls : 0) {}
+CompletionWorker::Drain::Drain(const PolledQueue* source) noexcept
+    : source_(source),
+      taken_(source != nullptr ? source->taken : 0),
+      empty_polls_(source != nullptr ? source->empty_polls : 0) {}
 
 bool CompletionWorker::Drain::is_done() const {
-  return lane_ == nullptr || lane_->failed || lane_->empty_polls != empty_polls_ ||
-         lane_->taken - taken_ >= lane_->account->queue.capacity();
+  return source_ == nullptr || source_->failed || source_->empty_polls != empty_polls_ ||
+         source_->taken - taken_ >= source_->account->queue.capacity();
 }
 
 CompletionWorker::CompletionWorker(const ActiveGroupOptions& options, const ActiveDispatcher::Tools& tools)
@@ -43,30 +44,31 @@ void CompletionWorker::attach(const std::shared_ptr<Member>& member, std::uint32
   }
 }
 
-void CompletionWorker::send_event(std::shared_ptr<Member> member, EventType event) {
+void CompletionWorker::post_event(std::shared_ptr<Member> member, EventType event) {
   send({.member = std::move(member), .event = event});
 }
 
-void CompletionWorker::send(Mail mail) {
-  const std::scoped_lock lock(mail_mutex_);
-  mail_.push_back(std::move(mail));
+void CompletionWorker::send(Command command) {
+  const std::scoped_lock lock(commands_mutex_);
+  commands_.push_back(std::move(command));
   wake();
 }
 
 void CompletionWorker::finish() noexcept {
-  const std::scoped_lock lock(mail_mutex_);
-  mail_has_ended_ = true;
+  const std::scoped_lock lock(commands_mutex_);
+  commands_have_ended_ = true;
   wake();
 }
 
 void CompletionWorker::wake() noexcept {
-  if (!has_mail_.exchange(true, std::memory_order_relaxed) && wakeup_) {
+  if (!has_commands_.exchange(true, std::memory_order_relaxed) && wakeup_) {
     wakeup_->raise();
     first_queue_.interrupt();
   }
 }
 
 void CompletionWorker::run() {
+  thread_ = std::this_thread::get_id();
   while (!is_done()) {
     reporter_.guard("deliver completions", [this] {
       if (run_round() == 0) {
@@ -83,93 +85,133 @@ std::size_t CompletionWorker::progress() {
   std::size_t handled = 0;
   do {
     reporter_.guard("deliver completions", [&] { handled += run_round(); });
-  } while (has_mail_.load(std::memory_order_relaxed) || (finishing_ && !is_done()));
+  } while (has_commands_.load(std::memory_order_relaxed) || (finishing_ && !is_done()));
   in_progress_ = false;
   return handled;
 }
 
 std::size_t CompletionWorker::run_round() {
-  std::size_t handled = has_mail_.load(std::memory_order_relaxed) ? read_mail() : 0;
-  for (Lane& lane : lanes_) {
-    if (!lane.failed) {
-      handled += deliver_batch(lane, lane.account->queue.poll(batch_));
+  std::size_t handled = has_commands_.load(std::memory_order_relaxed) ? run_commands() : 0;
+  for (PolledQueue& source : polled_queues_) {
+    if (!source.failed) {
+      handled += deliver_batch(source, source.account->queue.poll(batch_));
     }
   }
   return endings_.empty() ? handled : handled + advance_endings();
 }
 
-std::size_t CompletionWorker::read_mail() {
-  std::vector<Mail> mail;
+std::size_t CompletionWorker::run_commands() {
+  std::vector<Command> commands;
   {
-    const std::scoped_lock lock(mail_mutex_);
-    mail.swap(mail_);
-    finishing_ = mail_has_ended_;
-    has_mail_.store(false, std::memory_order_relaxed);
+    const std::scoped_lock lock(commands_mutex_);
+    commands.swap(commands_);
+    finishing_ = commands_have_ended_;
+    has_commands_.store(false, std::memory_order_relaxed);
     if (wakeup_) {
       wakeup_->clear();
     }
   }
-  for (Mail& letter : mail) {
-    if (letter.event) {
-      take_event(letter.member, *letter.event);
+  for (Command& command : commands) {
+    if (command.event) {
+      take_event(command.member, *command.event);
     } else {
-      add_route(letter);
+      add_route(command);
     }
   }
-  return mail.size() + (finishing_ ? 1 : 0);
+  return commands.size() + (finishing_ ? 1 : 0);
 }
 
-void CompletionWorker::add_route(Mail& mail) {
-  Member& member = *mail.member;
+void CompletionWorker::add_route(Command& command) {
+  Member& member = *command.member;
   const std::uint32_t number = *member.reservation.number;
-  const auto found = std::ranges::find(lanes_, member.reservation.account, &Lane::account);
-  Lane& lane =
-      found != lanes_.end() ? *found : lanes_.emplace_back(Lane{.account = member.reservation.account});
-  if (lanes_.size() == 1) {
-    const std::scoped_lock lock(mail_mutex_);
-    first_queue_ = lane.account->queue;
+  const auto found = std::ranges::find(polled_queues_, member.reservation.account, &PolledQueue::account);
+  PolledQueue& source = found != polled_queues_.end()
+                            ? *found
+                            : polled_queues_.emplace_back(PolledQueue{.account = member.reservation.account});
+  if (polled_queues_.size() == 1) {
+    const std::scoped_lock lock(commands_mutex_);
+    first_queue_ = source.account->queue;
   }
-  for (const Drain drain(&lane); mail.number_is_free && !drain.is_done();) {
-    deliver_batch(lane, lane.account->queue.poll(batch_));
+  for (const Drain drain(&source); command.number_is_free && !drain.is_done();) {
+    deliver_batch(source, source.account->queue.poll(batch_));
   }
-  member.lane = &lane;
-  lane.routes.insert_or_assign(number, mail.member);
-  const auto is_its = [number](const WorkCompletion& stray) { return stray.queue_pair_number() == number; };
-  std::ranges::copy_if(lane.strays, std::back_inserter(member.early), is_its);
-  std::erase_if(lane.strays, is_its);
-  if (lane.failed) {
+  member.source = &source;
+  source.routes.insert_or_assign(number, command.member);
+  const auto is_its = [number](const WorkCompletion& completion) {
+    return completion.queue_pair_number() == number;
+  };
+  std::ranges::copy_if(source.unrouted, std::back_inserter(member.deferred), is_its);
+  std::erase_if(source.unrouted, is_its);
+  if (source.failed) {
     member.endpoint->close();  // It got its room just before the queue failed.
   }
-  if (mail.number_is_free) {
-    mail.number_is_free->set_value();
+  if (command.number_is_free) {
+    command.number_is_free->set_value();
   }
 }
 
 void CompletionWorker::take_event(const std::shared_ptr<Member>& member, EventType event) {
   if (event == EventType::disconnected || event == EventType::connect_error) {
-    endings_.push_back({.member = member, .event = event, .drain = Drain(member->lane)});
+    endings_.push_back({.member = member, .event = event, .drain = Drain(member->source)});
   } else {
     run_hook_(*member->endpoint, event);
   }
   member->started = true;
-  for (const WorkCompletion& completion : std::exchange(member->early, {})) {
-    deliver(*member, completion);
+  deliver_deferred(*member);
+}
+
+// One at a time, since a callback may lead to feed_protocols().
+void CompletionWorker::deliver_deferred(Member& member) {
+  while (!member.deferred.empty()) {
+    const WorkCompletion completion = member.deferred.front();
+    member.deferred.erase(member.deferred.begin());
+    deliver(member, completion);
   }
 }
 
-std::size_t CompletionWorker::deliver_batch(Lane& lane, PollResult polled) {
+void CompletionWorker::feed_protocols() {
+  const auto feed = [](PolledQueue& source, std::span<const WorkCompletion> completions) {
+    for (const WorkCompletion& completion : completions) {
+      const auto route = source.routes.find(completion.queue_pair_number());
+      (route == source.routes.end() ? source.unrouted : route->second->deferred).push_back(completion);
+    }
+  };
+  if (!undelivered_.empty()) {
+    feed(*batch_queue_, std::exchange(undelivered_, {}));
+  }
+  for (PolledQueue& source : polled_queues_) {
+    decltype(batch_) batch;
+    for (const Drain drain(&source); !drain.is_done();) {
+      const std::uint32_t count = source.account->queue.poll(batch).count();
+      source.count(count);
+      feed(source, std::span(batch).first(count));
+    }
+    for (const auto& [number, member] : source.routes) {
+      if (const auto protocol =
+              member->deferred.empty() ? nullptr : EndpointCore::of(*member->endpoint).protocol()) {
+        for (const WorkCompletion& completion : std::exchange(member->deferred, {})) {
+          protocol->take_completion(completion);
+        }
+      }
+    }
+  }
+}
+
+std::size_t CompletionWorker::deliver_batch(PolledQueue& source, PollResult polled) {
   if (!polled) [[unlikely]] {
-    fail_lane(lane, Error(polled.code(), "poll a shared completion queue"));
+    fail_queue(source, Error(polled.code(), "poll a shared completion queue"));
     return 1;
   }
-  lane.taken += polled.count();
-  lane.empty_polls += polled.count() == 0 ? 1U : 0U;
-  for (const WorkCompletion& completion : std::span(batch_).first(polled.count())) {
-    const auto route = lane.routes.find(completion.queue_pair_number());
-    if (route == lane.routes.end()) [[unlikely]] {
-      lane.strays.push_back(completion);
-    } else if (!route->second->started) [[unlikely]] {
-      route->second->early.push_back(completion);
+  source.count(polled.count());
+  batch_queue_ = &source;
+  for (undelivered_ = std::span(batch_).first(polled.count()); !undelivered_.empty();) {
+    const WorkCompletion& completion = undelivered_.front();
+    undelivered_ = undelivered_.subspan(1);
+    const auto route = source.routes.find(completion.queue_pair_number());
+    if (route == source.routes.end()) [[unlikely]] {
+      source.unrouted.push_back(completion);
+    } else if (!route->second->started || !route->second->deferred.empty()) [[unlikely]] {
+      route->second->deferred.push_back(completion);
     } else {
       deliver(*route->second, completion);
     }
@@ -181,11 +223,11 @@ void CompletionWorker::deliver(Member& member, const WorkCompletion& completion)
   reporter_.guard("run on_completion", [&] { member.endpoint->on_completion(completion); });
 }
 
-void CompletionWorker::fail_lane(Lane& lane, const Error& error) {
+void CompletionWorker::fail_queue(PolledQueue& source, const Error& error) {
   reporter_.report(error);
-  lane.failed = true;
-  queues_.retire(*lane.account);
-  for (const auto& [number, member] : lane.routes) {
+  source.failed = true;
+  queues_.retire(*source.account);
+  for (const auto& [number, member] : source.routes) {
     member->endpoint->close();
   }
 }
@@ -203,7 +245,7 @@ std::size_t CompletionWorker::advance_endings() {
       return true;
     }
     ending.member->endpoint->close();
-    ending.drain = Drain(ending.member->lane);
+    ending.drain = Drain(ending.member->source);
     return false;
   });
   return count;
@@ -211,8 +253,9 @@ std::size_t CompletionWorker::advance_endings() {
 
 void CompletionWorker::end(const Ending& ending) {
   Member& member = *ending.member;
-  if (member.lane != nullptr) {
-    auto& routes = member.lane->routes;
+  deliver_deferred(member);
+  if (member.source != nullptr) {
+    auto& routes = member.source->routes;
     const auto route = routes.find(*member.reservation.number);
     if (route != routes.end() && route->second == ending.member) {
       routes.erase(route);
@@ -224,44 +267,41 @@ void CompletionWorker::end(const Ending& ending) {
 }
 
 void CompletionWorker::idle() {
-  if (lanes_.size() == 1 && !lanes_.front().failed) {
+  if (polled_queues_.size() == 1 && !polled_queues_.front().failed) {
     // A queue's own wait is woken by the peer directly, which a channel may not be.
-    const PollResult waited = lanes_.front().account->queue.wait(batch_, forever, wait_mode_);
+    const PollResult waited = polled_queues_.front().account->queue.wait(batch_, forever, wait_mode_);
     if (waited.code() != Errc::interrupted) {
-      deliver_batch(lanes_.front(), waited);
+      deliver_batch(polled_queues_.front(), waited);
     }
     return;
   }
-  if (wait_mode_ != WaitMode::sleep && !lanes_.empty()) {
-    for (base::Spinner spinner(forever); spinner.keep_spinning();) {
-      if (run_round() != 0) {
-        return;
-      }
-    }
-    if (wait_mode_ == WaitMode::spin) {
-      return;
-    }
-  }
-  sleep();
+  base::Spinner(forever).wait(
+      polled_queues_.empty() ? WaitMode::sleep : wait_mode_, [this] { return run_round() != 0; },
+      [this](Deadline until) {
+        if (until != Deadline()) {
+          sleep();
+        }
+        return true;
+      });
 }
 
 void CompletionWorker::sleep() {
   watched_.assign({{.fd = wakeup_->descriptor(), .events = POLLIN, .revents = 0}});
-  for (Lane& lane : lanes_) {
-    if (lane.failed) {
+  for (PolledQueue& source : polled_queues_) {
+    if (source.failed) {
       continue;
     }
     try {
       // Old events are taken before arming: one taken later could be the only word of a new completion.
-      const CompletionChannel channel = lane.account->queue.channel();
+      const CompletionChannel channel = source.account->queue.channel();
       if (std::ranges::find(watched_, channel.descriptor(), &pollfd::fd) == watched_.end()) {
         while (channel.get_event(Clock::duration::zero())) {
         }
         watched_.push_back({.fd = channel.descriptor(), .events = POLLIN, .revents = 0});
       }
-      lane.account->queue.request_notify().throw_if_failed();
+      source.account->queue.request_notify().throw_if_failed();
     } catch (const Error& error) {
-      fail_lane(lane, error);
+      fail_queue(source, error);
     }
   }
   if (run_round() == 0) {

@@ -6,6 +6,7 @@
 #include <future>
 #include <memory>
 #include <mutex>
+#include <thread>
 #include <unordered_map>
 #include <vector>
 
@@ -18,21 +19,21 @@ namespace verbena::detail {
 
 /// Delivers the completions and hooks of some of an active group's endpoints, one at a time.
 ///
-/// The group's loop tells it of endpoints and events by mail. The routes are its own, so it takes no lock to
-/// deliver a completion.
+/// The group's loop tells it of endpoints and events by commands. The routes are its own, so it takes no lock
+/// to deliver a completion.
 class CompletionWorker {
-  struct Lane;
+  struct PolledQueue;
 
  public:
-  /// One endpoint. The loop fills in the first three, and leaves them alone once it has sent mail.
+  /// One endpoint. The loop fills in the first three, and leaves them alone once it has sent a command.
   struct Member {
     CompletionWorker* worker = nullptr;
     std::shared_ptr<ActiveEndpoint> endpoint{};
     WorkerQueues::Reservation reservation{};
 
-    Lane* lane = nullptr;
-    bool started = false;  // Until on_connected() or its end, completions wait in `early`.
-    std::vector<WorkCompletion> early{};
+    PolledQueue* source = nullptr;
+    bool started = false;  // Until on_connected() or its end, completions are deferred.
+    std::vector<WorkCompletion> deferred{};
   };
 
   CompletionWorker(const ActiveGroupOptions& options, const ActiveDispatcher::Tools& tools);
@@ -42,8 +43,8 @@ class CompletionWorker {
   // For the group's loop.
   /// Routes the completions of a queue pair that has none yet.
   void attach(const std::shared_ptr<Member>& member, std::uint32_t queue_pair_number);
-  void send_event(std::shared_ptr<Member> member, EventType event);
-  /// No mail follows.
+  void post_event(std::shared_ptr<Member> member, EventType event);
+  /// No command follows.
   void finish() noexcept;
 
   /// The body of a completion thread. It returns once finish() has been called and all is delivered.
@@ -51,12 +52,22 @@ class CompletionWorker {
   /// One round, for a threadless group; after finish(), all that is left. Returns 0 if there was no work.
   std::size_t progress();
 
+  [[nodiscard]] bool is_this_thread() const noexcept { return thread_ == std::this_thread::get_id(); }
+  /// For when the group or the process is ending, maybe inside a callback: gives each Protocol its
+  /// completions, and keeps the others for their endpoints' last hooks. It runs no callback.
+  void feed_protocols();
+
  private:
   /// A completion queue, as the worker sees it.
-  struct Lane {
+  struct PolledQueue {
+    void count(std::uint32_t polled) noexcept {
+      taken += polled;
+      empty_polls += polled == 0 ? 1U : 0U;
+    }
+
     WorkerQueues::Account* account = nullptr;
     std::unordered_map<std::uint32_t, std::shared_ptr<Member>> routes{};
-    std::vector<WorkCompletion> strays{};  // They overtook the mail that brings their route.
+    std::vector<WorkCompletion> unrouted{};  // They overtook the command that brings their route.
     std::uint64_t taken = 0;
     std::uint64_t empty_polls = 0;
     bool failed = false;
@@ -65,16 +76,16 @@ class CompletionWorker {
   /// Tells when all that was in a queue at one moment has been taken, even if it is never empty again.
   class Drain {
    public:
-    explicit Drain(const Lane* lane) noexcept;
+    explicit Drain(const PolledQueue* source) noexcept;
     [[nodiscard]] bool is_done() const;
 
    private:
-    const Lane* lane_;
+    const PolledQueue* source_;
     std::uint64_t taken_;
     std::uint64_t empty_polls_;
   };
 
-  struct Mail {
+  struct Command {
     std::shared_ptr<Member> member{};
     std::optional<EventType> event{};  // If empty, the member is to be attached.
     std::optional<std::promise<void>> number_is_free{};
@@ -88,15 +99,16 @@ class CompletionWorker {
     bool closed = false;
   };
 
-  void send(Mail mail);
+  void send(Command command);
   void wake() noexcept;
   std::size_t run_round();
-  std::size_t read_mail();
-  void add_route(Mail& mail);
+  std::size_t run_commands();
+  void add_route(Command& command);
   void take_event(const std::shared_ptr<Member>& member, EventType event);
-  std::size_t deliver_batch(Lane& lane, PollResult polled);
+  std::size_t deliver_batch(PolledQueue& source, PollResult polled);
   void deliver(Member& member, const WorkCompletion& completion);
-  void fail_lane(Lane& lane, const Error& error);
+  void deliver_deferred(Member& member);
+  void fail_queue(PolledQueue& source, const Error& error);
   std::size_t advance_endings();
   void end(const Ending& ending);
   void idle();
@@ -108,18 +120,21 @@ class CompletionWorker {
   const WaitMode wait_mode_;
   const std::optional<base::Signal> wakeup_;  // Empty in a threadless group.
   WorkerQueues queues_;
+  std::atomic<std::thread::id> thread_;
 
-  std::mutex mail_mutex_;
-  std::vector<Mail> mail_;
-  bool mail_has_ended_ = false;
+  std::mutex commands_mutex_;
+  std::vector<Command> commands_;
+  bool commands_have_ended_ = false;
   CompletionQueue first_queue_;  // The worker may be inside its wait().
-  std::atomic<bool> has_mail_ = false;
+  std::atomic<bool> has_commands_ = false;
 
   // The worker's own.
-  std::deque<Lane> lanes_;
+  std::deque<PolledQueue> polled_queues_;
   std::vector<Ending> endings_;
   std::vector<pollfd> watched_;
   std::array<WorkCompletion, 32> batch_{};
+  std::span<const WorkCompletion> undelivered_;  // The rest of the batch, while a callback runs.
+  PolledQueue* batch_queue_ = nullptr;
   bool finishing_ = false;
   bool in_progress_ = false;
 };

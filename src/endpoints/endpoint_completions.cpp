@@ -104,22 +104,11 @@ PollResult EndpointCore::wait_in_loop(std::span<WorkCompletion> completions, Tim
     latest.result = poll(latest.completions);
     return !found_nothing(latest.result);
   };
+  const auto sleep = [&](Deadline until) {
+    return group_->loop().wait_until("wait for a completion", until, found);
+  };
   try {
-    for (base::Spinner spinner(timeout);; spinner = base::Spinner(spinner.deadline())) {
-      while (mode != WaitMode::sleep && spinner.keep_spinning()) {
-        if (found()) {
-          return latest.result;
-        }
-      }
-      const Deadline deadline = spinner.deadline();
-      if (group_->loop().wait_until("wait for a completion", mode == WaitMode::spin ? Deadline() : deadline,
-                                    found)) {
-        return latest.result;
-      }
-      if (Clock::now() >= deadline) {
-        return Errc::timed_out;
-      }
-    }
+    return base::Spinner(timeout).wait(mode, found, sleep) ? latest.result : Errc::timed_out;
   } catch (...) {
     return base::current_errc();
   }

@@ -99,8 +99,8 @@ void EndpointCore::handle(const ConnectionEvent& event) {
   } catch (const std::bad_alloc&) {
     // The event does not come again, and somebody may be waiting for it.
     fail(base::out_of_memory_error());
-    if (state() == EndpointState::connected) {
-      close_with_error(base::out_of_memory_error());
+    if (state() == EndpointState::connected || is_close_deferred_) {
+      close_now(base::out_of_memory_error());
     }
   }
 }
@@ -245,21 +245,25 @@ void EndpointCore::on_disconnected(const ConnectionEvent& event) {
     fail(event.error.value_or(
         Error(Errc::connection_reset, operation_, "the peer left during the handshake")));
   }
-  {
-    const auto lock = lock_state();
-    if (state_ != EndpointState::connected) {
-      return;
-    }
-    error_ = first_error();
-    if (!error_) {
-      error_ = event.error;
-    }
-    cause_ = error_ ? errc_of(*error_) : Errc::disconnected;
-    if (cause_ == Errc::timed_out) {
-      cause_ = Errc::connection_reset;  // From a wait, the former would say that it is worth waiting again.
-    }
-    move_to(EndpointState::disconnected);
+  auto lock = lock_state();
+  if (state_ != EndpointState::connected && !is_close_deferred_) {
+    return;
   }
+  error_ = first_error();
+  if (!error_) {
+    error_ = event.error;
+  }
+  if (is_close_deferred_) {
+    lock.unlock();
+    close_now(std::nullopt);
+    return;
+  }
+  cause_ = error_ ? errc_of(*error_) : Errc::disconnected;
+  if (cause_ == Errc::timed_out) {
+    cause_ = Errc::connection_reset;  // From a wait, the former would say that it is worth waiting again.
+  }
+  move_to(EndpointState::disconnected);
+  lock.unlock();
   conclude();
 }
 
@@ -281,42 +285,6 @@ void EndpointCore::give_up(Errc code, std::string_view cause) {
   if (state() == EndpointState::connecting) {
     fail(Error(code, operation_, cause));
   }
-}
-
-void EndpointCore::disconnect() {
-  give_up(Errc::closed, "this side gave up");
-  const auto lock = lock_state();
-  if (state_ == EndpointState::connected) {
-    asked_to_disconnect_ = true;
-    id_.disconnect();
-  }
-}
-
-Errc EndpointCore::close_with_error(const std::optional<Error>& reason) noexcept {
-  if (stamp_.is_inherited()) {
-    return Errc::none;
-  }
-  {
-    const std::scoped_lock lock(mutex_);
-    if (state_ == EndpointState::connecting) {
-      error_ = reason ? *reason : base::error_from([this] {
-        return Error(Errc::closed, operation_, "the endpoint was closed");
-      });
-    } else if (reason) {
-      error_ = first_error().value_or(*reason);
-    }
-    if (cause_ == Errc::none) {
-      cause_ = Errc::closed;
-    }
-    move_to(EndpointState::closed);
-  }
-  // Every caller goes through all of this, so that none returns before the memory is safe.
-  const Errc result = id_.close().code();
-  conclude();
-  if (group_) {
-    group_->remove(key_);
-  }
-  return result;
 }
 
 void EndpointCore::LastHook::operator()() const {
@@ -405,7 +373,7 @@ std::optional<Error> EndpointCore::first_error() const {
   return error_ || !queues_.queue_pair ? error_ : queues_.queue_pair.error();
 }
 
-std::optional<Error> EndpointCore::error() const {
+std::optional<Error> EndpointCore::reported_error() const {
   const auto lock = lock_state();
   return first_error();
 }

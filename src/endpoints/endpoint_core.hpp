@@ -9,8 +9,11 @@
 #include <string>
 
 #include "endpoints/group_core.hpp"
+#include "endpoints/protocol.hpp"
 
 namespace verbena::detail {
+
+class CompletionWorker;
 
 /// The state machine of one connection. Thread-safe.
 ///
@@ -40,11 +43,30 @@ class EndpointCore final : public GroupMember, public std::enable_shared_from_th
   bool finish_connect(Deadline deadline);
   /// Fails an attempt that is still going on.
   void give_up(Errc code, std::string_view cause);
-  void disconnect();
   bool wait_for_disconnect(Deadline deadline);
   void handle(const ConnectionEvent& event) override;
+
+  /// Comes before the endpoint is shared with any other thread.
+  void set_protocol(std::weak_ptr<Protocol> protocol) noexcept { protocol_ = std::move(protocol); }
+  [[nodiscard]] std::shared_ptr<Protocol> protocol() const noexcept { return protocol_.lock(); }
+  /// Runs in the loop, during set-up.
+  void set_worker(std::weak_ptr<CompletionWorker> worker) noexcept { worker_ = std::move(worker); }
+
+  // endpoint_closing.cpp has these.
+  void disconnect();
+  void start_close() noexcept override { start_close(std::nullopt); }
   Errc close() noexcept override { return close_with_error(std::nullopt); }
   Errc close_with_error(const std::optional<Error>& reason) noexcept;
+  /// Waits until the protocol has finished, and runs no callback meanwhile.
+  void finish_lingering(Protocol& protocol) noexcept;
+  /// The first error, as the protocol sees it.
+  [[nodiscard]] std::optional<Error> error() const;
+
+  // For the protocol: these neither wait nor call it.
+  void disconnect_now(const std::optional<Error>& reason) noexcept;
+  /// Closes without lingering. The rest follows in the loop.
+  void abort(const Error& reason) noexcept;
+  [[nodiscard]] std::optional<Error> reported_error() const;
 
   /// Null until set-up.
   [[nodiscard]] const EndpointQueues* queues() const noexcept {
@@ -64,7 +86,6 @@ class EndpointCore final : public GroupMember, public std::enable_shared_from_th
   }
   [[nodiscard]] bool is_server_side() const noexcept { return server_side_; }
   [[nodiscard]] bool was_asked_to_disconnect() const noexcept { return asked_to_disconnect_; }
-  [[nodiscard]] std::optional<Error> error() const;
   /// The id, once it knows its peer. Throws Errc::not_connected before that.
   [[nodiscard]] ConnectionId resolved_id(std::string_view operation) const;
 
@@ -90,6 +111,14 @@ class EndpointCore final : public GroupMember, public std::enable_shared_from_th
   void on_device_event(const ConnectionEvent& event);
   void fail(const Error& error);
   void on_disconnected(const ConnectionEvent& event);
+  /// Returns whether close() may wait for the protocol.
+  bool start_close(const std::optional<Error>& reason) noexcept;
+  bool prepare_to_linger() noexcept;
+  void defer_close(const std::optional<Error>& reason) noexcept;
+  void await_last_completions(Protocol& protocol) const noexcept;
+  Errc close_now(const std::optional<Error>& reason) noexcept;
+  /// Null unless the connection has been up.
+  [[nodiscard]] std::shared_ptr<Protocol> started_protocol() const noexcept;
   void conclude() noexcept;
   void wake_waiters() const noexcept;
 
@@ -109,12 +138,16 @@ class EndpointCore final : public GroupMember, public std::enable_shared_from_th
   std::uint64_t key_ = 0;
   const base::ProcessStamp stamp_;
 
+  std::weak_ptr<Protocol> protocol_;
+  std::weak_ptr<CompletionWorker> worker_;
+
   mutable std::mutex mutex_;  // Guards the rest. The atomics are also read without it.
   std::atomic<EndpointState> state_ = EndpointState::created;
   std::atomic<bool> server_side_ = false;
   std::atomic<bool> announced_ = false;  // `established` has been dispatched.
   std::atomic<bool> asked_to_disconnect_ = false;
-  bool was_connected_ = false;
+  std::atomic<bool> was_connected_ = false;
+  std::atomic<bool> is_close_deferred_ = false;  // It counts as closed, and its connection has yet to end.
   bool setting_up_ = false;
   Errc cause_ = Errc::none;  // What ended_by_ will be.
   ConnectionId id_;

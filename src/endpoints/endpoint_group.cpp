@@ -12,7 +12,7 @@ EndpointGroupBase::EndpointGroupBase(GroupOptions options)
 
 EndpointGroupBase::~EndpointGroupBase() { close_for_destruction(); }
 
-void EndpointGroupBase::close() noexcept { std::shared_ptr(core_)->close(); }
+CloseResult EndpointGroupBase::close() noexcept { return std::shared_ptr(core_)->close(); }
 void EndpointGroupBase::close_for_destruction() noexcept { core_->disown(); }
 bool EndpointGroupBase::is_closed() const noexcept { return core_->is_closed(); }
 bool EndpointGroupBase::is_threadless() const noexcept { return core_->loop().is_threadless(); }
@@ -44,13 +44,16 @@ ProtectionDomain EndpointGroupBase::create_protection_domain(const Device& devic
   return ProtectionDomain(device);
 }
 
-QueueAssignment EndpointGroupBase::create_completion_queue(Endpoint& /*endpoint*/, const Device& device,
+QueueAssignment EndpointGroupBase::create_completion_queue(Endpoint& endpoint, const Device& device,
                                                            std::uint32_t capacity) {
   if (const SharedReceiveQueue shared = core_->shared_receives(device)) {
     capacity += shared.limits().receives;  // One endpoint may use them all.
   }
-  return {.queue = CompletionQueue(device, {.capacity = capacity, .channel = completion_channel(device)}),
-          .use = QueueUse::exclusive};
+  CompletionQueueOptions options{.capacity = capacity, .channel = completion_channel(device)};
+  if (const auto protocol = detail::EndpointCore::of(endpoint).protocol(); protocol && !options.channel) {
+    protocol->watch_queue(device, options);
+  }
+  return {.queue = CompletionQueue(device, options), .use = QueueUse::exclusive};
 }
 
 // NOLINTBEGIN(performance-unnecessary-value-param): overrides change the options.

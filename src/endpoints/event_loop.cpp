@@ -35,18 +35,18 @@ class EventLoop::Inside {
     return std::nullopt;
   }
 
- private:
   static const Inside*& innermost() noexcept {
     static constinit thread_local const Inside* scope = nullptr;
     return scope;
   }
 
+ private:
   const EventLoop& loop_;
   const As role_;
   const Inside* outer_;
 };
 
-EventLoop::Outside::Outside(int inner) : epoll(base::open_epoll(creating_group)) {
+EventLoop::Threadless::Threadless(int inner) : epoll(base::open_epoll(creating_group)) {
   base::add_to_epoll(epoll, inner, EPOLLIN);
   base::add_to_epoll(epoll, taken.descriptor(), EPOLLIN);
 }
@@ -58,11 +58,12 @@ EventLoop::EventLoop(const GroupOptions& options, std::function<std::size_t()> e
       epoll_(base::open_epoll(creating_group)) {
   base::add_to_epoll(epoll_, tasks_ready_.descriptor(), EPOLLIN);
   if (options.threadless) {
-    outside_.emplace(epoll_.get());
+    threadless_.emplace(epoll_.get());
   }
 }
 
 bool EventLoop::is_inside() const noexcept { return Inside::of(*this).has_value(); }
+bool EventLoop::is_inside_any() noexcept { return Inside::innermost() != nullptr; }
 bool EventLoop::is_in_round() const noexcept { return Inside::of(*this) == Inside::As::round; }
 
 void EventLoop::watch(int descriptor, Task handler) {
@@ -91,7 +92,7 @@ void EventLoop::watch_completions(const CompletionChannel& channel) {
     try {
       while (auto queue = channel.get_event(Clock::duration::zero())) {
         const std::scoped_lock lock(mutex_);
-        outside_->fired_queues.push_back(std::move(*queue));
+        threadless_->fired_queues.push_back(std::move(*queue));
       }
     } catch (const Error&) {
       unwatch(channel.descriptor());
@@ -102,13 +103,13 @@ void EventLoop::watch_completions(const CompletionChannel& channel) {
 
 void EventLoop::add_queue(std::uint64_t key, const CompletionQueue& queue) {
   const std::scoped_lock lock(mutex_);
-  outside_->new_queues.emplace(key, queue);
+  threadless_->new_queues.emplace(key, queue);
 }
 
 void EventLoop::forget_queue(std::uint64_t key) noexcept {
-  if (outside_) {
+  if (threadless_) {
     const std::scoped_lock lock(mutex_);
-    outside_->new_queues.erase(key);
+    threadless_->new_queues.erase(key);
   }
 }
 
@@ -129,7 +130,7 @@ void EventLoop::add_thread(std::string name, Task body, const std::vector<unsign
 
 void EventLoop::start(std::shared_ptr<void> keep_alive) {
   const std::scoped_lock lock(mutex_);
-  if (outside_ || has_thread_) {
+  if (threadless_ || has_thread_) {
     return;
   }
   add_thread("verbena-events", [this] { run(); }, {}, std::move(keep_alive));
@@ -207,6 +208,19 @@ std::size_t EventLoop::take_turn(Deadline deadline) {
   return handled;
 }
 
+void EventLoop::run_between_rounds(const Task& task) noexcept {
+  std::unique_lock lock(mutex_);
+  const std::thread::id holder = turn_holder_;
+  if (holder == std::thread::id() || holder == std::this_thread::get_id()) {
+    turn_holder_ = std::this_thread::get_id();
+    lock.unlock();
+    reporter_.guard("deliver completions", task);
+    lock.lock();
+    turn_holder_ = holder;
+    changed_.notify_all();
+  }
+}
+
 std::size_t EventLoop::run_round() noexcept {
   const Inside inside(*this, Inside::As::round);
   std::array<epoll_event, 16> events{};
@@ -219,7 +233,7 @@ std::size_t EventLoop::run_round() noexcept {
     }
   }
   handled += run_tasks();
-  if (outside_ && !drained_) {
+  if (threadless_ && !drained_) {
     reporter_.guard("make progress", [&] { handled += extra_(); });
     drained_ = finished_ && handled == 0;
   }
@@ -244,7 +258,7 @@ std::size_t EventLoop::run_tasks() noexcept {
 }
 
 void EventLoop::require_threadless(std::string_view operation) const {
-  if (!outside_) {
+  if (!threadless_) {
     throw Error(Errc::invalid_state, operation, "the group has a thread of its own",
                 "set GroupOptions::threadless");
   }
@@ -258,18 +272,18 @@ std::size_t EventLoop::progress() {
 bool EventLoop::arm_queues() {
   // Under the lock throughout, so that no thread finds nothing left to arm while a queue is still unarmed.
   const std::scoped_lock lock(mutex_);
-  if (outside_->new_queues.empty() && outside_->fired_queues.empty()) {
+  if (threadless_->new_queues.empty() && threadless_->fired_queues.empty()) {
     return false;
   }
   // Only a closed or failed queue refuses, and its endpoints hear of that through connection events.
-  for (const auto& [key, queue] : outside_->new_queues) {
+  for (const auto& [key, queue] : threadless_->new_queues) {
     static_cast<void>(queue.request_notify());
   }
-  for (const CompletionQueue& queue : outside_->fired_queues) {
+  for (const CompletionQueue& queue : threadless_->fired_queues) {
     static_cast<void>(queue.request_notify());
   }
-  outside_->new_queues.clear();
-  outside_->fired_queues.clear();
+  threadless_->new_queues.clear();
+  threadless_->fired_queues.clear();
   notify_locked();
   return true;
 }
@@ -278,13 +292,13 @@ bool EventLoop::arm() {
   require_threadless("arm a group");
   arm_queues();
   const std::scoped_lock lock(mutex_);
-  const bool taken = std::exchange(outside_->is_taken, false) && outside_->taken.clear();
-  return !std::exchange(outside_->look_again, false) && !taken;
+  const bool taken = std::exchange(threadless_->is_taken, false) && threadless_->taken.clear();
+  return !std::exchange(threadless_->has_news, false) && !taken;
 }
 
 int EventLoop::descriptor() const {
   require_threadless("get a group's descriptor");
-  return outside_->epoll.get();
+  return threadless_->epoll.get();
 }
 
 bool EventLoop::help(Deadline deadline) {
@@ -292,8 +306,8 @@ bool EventLoop::help(Deadline deadline) {
     return false;
   }
   const std::scoped_lock lock(mutex_);
-  if (!std::exchange(outside_->is_taken, true)) {
-    outside_->taken.raise();
+  if (!std::exchange(threadless_->is_taken, true)) {
+    threadless_->taken.raise();
   }
   return true;
 }
@@ -307,7 +321,7 @@ bool EventLoop::wait_until(std::string_view operation, Deadline deadline, const 
       return true;
     }
     const bool inside = is_inside();
-    const bool helped = outside_ && !inside && help(deadline);
+    const bool helped = threadless_ && !inside && help(deadline);
     if (Clock::now() >= deadline) {
       return done();
     }
@@ -323,21 +337,21 @@ bool EventLoop::wait_until(std::string_view operation, Deadline deadline, const 
 
 void EventLoop::sleep(std::uint64_t seen, Deadline deadline) {
   std::unique_lock lock(mutex_);
-  const auto may_watch = [this] { return outside_ && !outside_->has_sleeper; };
+  const auto may_watch = [this] { return threadless_ && !threadless_->has_sleeper; };
   const base::CancellationGuard no_cancel;
   changed_.wait_until(lock, deadline, [&] { return generation_ != seen || may_watch(); });
   if (generation_ != seen || !may_watch()) {
     return;
   }
-  outside_->has_sleeper = true;
+  threadless_->has_sleeper = true;
   lock.unlock();
   std::array watched{pollfd{.fd = epoll_.get(), .events = POLLIN, .revents = 0},
-                     pollfd{.fd = outside_->nudge.descriptor(), .events = POLLIN, .revents = 0}};
+                     pollfd{.fd = threadless_->wakeup.descriptor(), .events = POLLIN, .revents = 0}};
   base::poll_until(watched, deadline);
   lock.lock();
-  outside_->has_sleeper = false;
+  threadless_->has_sleeper = false;
   if (generation_ != seen) {
-    outside_->nudge.clear();
+    threadless_->wakeup.clear();
   }
   changed_.notify_all();
 }
@@ -350,10 +364,10 @@ void EventLoop::notify() noexcept {
 void EventLoop::notify_locked() noexcept {
   ++generation_;
   changed_.notify_all();
-  if (outside_) {
-    outside_->look_again = true;
-    if (outside_->has_sleeper) {
-      outside_->nudge.raise();
+  if (threadless_) {
+    threadless_->has_news = true;
+    if (threadless_->has_sleeper) {
+      threadless_->wakeup.raise();
     }
   }
 }

@@ -30,11 +30,13 @@ class EventLoop {
   /// `extra` ends each round of a threadless loop, and returns how much it did.
   EventLoop(const GroupOptions& options, std::function<std::size_t()> extra);
 
-  [[nodiscard]] bool is_threadless() const noexcept { return outside_.has_value(); }
+  [[nodiscard]] bool is_threadless() const noexcept { return threadless_.has_value(); }
   [[nodiscard]] std::chrono::milliseconds event_timeout() const noexcept { return event_timeout_; }
   [[nodiscard]] const Reporter& reporter() const noexcept { return reporter_; }
   /// Whether the caller is one of its threads, or inside one of its handlers.
   [[nodiscard]] bool is_inside() const noexcept;
+  /// is_inside() for the loop of any group.
+  [[nodiscard]] static bool is_inside_any() noexcept;
   /// Whether the caller is inside one of its handlers, so that no other can run.
   [[nodiscard]] bool is_in_round() const noexcept;
 
@@ -65,6 +67,9 @@ class EventLoop {
   /// After stop(): waits for the last task and for every thread but the caller's.
   void join() noexcept;
 
+  /// Runs `task` unless another thread is in a round, and lets none begin meanwhile.
+  void run_between_rounds(const Task& task) noexcept;
+
   std::size_t progress();
   bool arm();
   [[nodiscard]] int descriptor() const;
@@ -78,15 +83,15 @@ class EventLoop {
   class Inside;
 
   /// What only a threadless loop needs.
-  struct Outside {
-    explicit Outside(int inner);
+  struct Threadless {
+    explicit Threadless(int inner);
 
     base::Descriptor epoll;  // The application's: the inner one, and `taken`.
     base::Signal taken;      // A blocking call has taken events that the application may be waiting for.
-    base::Signal nudge;      // Wakes the one blocking call that sleeps on the inner epoll.
+    base::Signal wakeup;     // Wakes the one blocking call that sleeps on the inner epoll.
     bool is_taken = false;
     bool has_sleeper = false;
-    bool look_again = false;  // Something has happened since the last arm().
+    bool has_news = false;  // Something has happened since the last arm().
     std::unordered_map<std::uint64_t, CompletionQueue> new_queues;
     std::vector<CompletionQueue> fired_queues;
   };
@@ -115,7 +120,7 @@ class EventLoop {
   std::mutex mutex_;  // Guards all down to threads_, and is the last lock that a group takes.
   std::condition_variable changed_;
   std::uint64_t generation_ = 0;  // Counts notifications, so that none is lost between a check and a sleep.
-  std::optional<Outside> outside_;
+  std::optional<Threadless> threadless_;
   std::deque<Task> handlers_;  // The epoll set points at them.
   std::list<Task> tasks_;
   Task last_;

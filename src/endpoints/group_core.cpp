@@ -45,10 +45,12 @@ std::uint64_t GroupCore::add(std::weak_ptr<GroupMember> member) {
   return last_key_;
 }
 
-void GroupCore::remove(std::uint64_t key) noexcept {
+void GroupCore::remove(std::uint64_t key, Errc closed) noexcept {
   loop_.forget_queue(key);
   const std::scoped_lock lock(members_mutex_);
-  members_.erase(key);
+  if (members_.erase(key) != 0 && closed_ && closed != Errc::none && close_result_ != Errc::peer_stalled) {
+    close_result_ = closed;
+  }
 }
 
 std::shared_ptr<GroupMember> GroupCore::find(std::uint64_t key) {
@@ -78,12 +80,13 @@ ConnectionId GroupCore::create_id(std::uint64_t key, ConnectionOptions options) 
 
 void GroupCore::take_events() {
   constexpr int most_in_a_round = 64;  // So that a storm of connections starves nothing else.
-  for (int taken = 0; taken < most_in_a_round && !closed_; ++taken) {
+  for (int taken = 0; taken < most_in_a_round; ++taken) {
     const std::optional<ConnectionEvent> event = events_.get_event(Clock::duration::zero());
     if (!event) {
       return;
     }
-    if (const auto member = find((event->listener ? event->listener : event->id).context())) {
+    if (const auto member = find((event->listener ? event->listener : event->id).context());
+        member && !closed_) {
       member->handle(*event);
     }
   }
@@ -212,25 +215,32 @@ void GroupCore::close_members() noexcept {
     closed_ = true;
   }
   // One at a time, since a list of them would need memory. None can join any more.
-  for (std::unique_lock lock(members_mutex_); !members_.empty(); lock.lock()) {
-    const auto [key, weak] = *members_.begin();
-    lock.unlock();
-    if (const auto member = weak.lock()) {
-      member->close();
+  const auto for_each_member = [this](auto action) {
+    std::unique_lock lock(members_mutex_);
+    for (auto next = members_.begin(); next != members_.end();) {
+      const auto [key, weak] = *next;
+      lock.unlock();
+      if (const auto member = weak.lock()) {
+        action(*member);
+      }
+      lock.lock();
+      next = members_.upper_bound(key);
     }
-    remove(key);
-  }
+  };
+  for_each_member([](GroupMember& member) { member.start_close(); });
+  for_each_member([](GroupMember& member) { member.close(); });
   loop_.stop([this] { owner_.load()->on_close(); });
 }
 
-void GroupCore::close() noexcept {
+Errc GroupCore::close() noexcept {
   if (is_inherited()) {
-    return;
+    return Errc::none;
   }
   close_members();
   if (!loop_.is_inside()) {
     loop_.join();
   }
+  return close_result_;
 }
 
 void GroupCore::disown() noexcept {

@@ -3,9 +3,9 @@
 #include <atomic>
 #include <cstdint>
 #include <deque>
+#include <map>
 #include <memory>
 #include <mutex>
-#include <unordered_map>
 
 #include "endpoints/event_loop.hpp"
 #include "verbena/cm/connection_event.hpp"
@@ -23,7 +23,9 @@ class GroupMember {
 
   /// Runs in the group's loop.
   virtual void handle(const ConnectionEvent& event) = 0;
-  /// By the time it returns, on any thread, the member's last task has been posted.
+  /// Starts what close() would wait for, so that many members can wait at once.
+  virtual void start_close() noexcept {}
+  /// Once the group is closed: by the time it returns, on any thread, the member's last task has been posted.
   virtual Errc close() noexcept = 0;
 };
 
@@ -51,7 +53,8 @@ class GroupCore : public std::enable_shared_from_this<GroupCore> {
 
   /// Returns the member's key, which is also the context of its ConnectionId. Throws Errc::closed.
   std::uint64_t add(std::weak_ptr<GroupMember> member);
-  void remove(std::uint64_t key) noexcept;
+  /// `closed` is the result of its close().
+  void remove(std::uint64_t key, Errc closed = Errc::none) noexcept;
   std::shared_ptr<Endpoint> create_endpoint();
   /// An id whose events go to the member with `key`.
   ConnectionId create_id(std::uint64_t key, ConnectionOptions options);
@@ -65,7 +68,7 @@ class GroupCore : public std::enable_shared_from_this<GroupCore> {
   EndpointQueues create_queues(Endpoint& endpoint, const ConnectionId& id, const QueueSizes& sizes);
   void dispatch(const std::shared_ptr<Endpoint>& endpoint, EventType event) noexcept;
 
-  void close() noexcept;
+  Errc close() noexcept;
   /// close() that waits even inside a callback, and then forgets the owner.
   void disown() noexcept;
 
@@ -93,8 +96,9 @@ class GroupCore : public std::enable_shared_from_this<GroupCore> {
   EventLoop loop_;
 
   std::mutex members_mutex_;
-  std::unordered_map<std::uint64_t, std::weak_ptr<GroupMember>> members_;
+  std::map<std::uint64_t, std::weak_ptr<GroupMember>> members_;
   std::uint64_t last_key_ = 0;
+  std::atomic<Errc> close_result_ = Errc::none;
 
   std::recursive_mutex devices_mutex_;  // Held around create_protection_domain(), which may use the group.
   std::deque<DeviceResources> devices_;

@@ -191,6 +191,9 @@ Errc ServerCore::close() noexcept {
     endpoint->close();
   }
   for (const auto& endpoint : ready) {
+    EndpointCore::of(*endpoint).start_close();
+  }
+  for (const auto& endpoint : ready) {
     endpoint->close();
   }
   group_->remove(key_);

@@ -1,2 +1,10 @@
-verbena_sources(verbena_objects channel_core.cpp message_channel.cpp orphans.cpp receive_ring.cpp region_pool.cpp
-                send_ring.cpp)
+verbena_sources(
+  verbena_objects
+  channel_background.cpp
+  channel_closing.cpp
+  channel_core.cpp
+  message_channel.cpp
+  receive_ring.cpp
+  region_pool.cpp
+  send_ring.cpp
+  service.cpp)

@@ -5,6 +5,7 @@
 #include "base/copy.hpp"
 #include "base/errors.hpp"
 #include "base/logging.hpp"
+#include "messages/service.hpp"
 
 namespace verbena::detail {
 namespace {
@@ -40,37 +41,47 @@ Errc errc_for_calls(const Error& error) noexcept {
 
 }  // namespace
 
-ChannelCore::ChannelCore(Endpoint& endpoint, const MessageOptions& options, Sharing sharing)
-    : endpoint_(endpoint),
+std::shared_ptr<ChannelCore> ChannelCore::create(Endpoint& endpoint, const MessageOptions& options,
+                                                 Kind kind) {
+  auto core = base::make_owned<ChannelCore>(EndpointCore::of(endpoint), options, kind);
+  EndpointCore::of(endpoint).set_protocol(core);
+  return core;
+}
+
+ChannelCore::ChannelCore(EndpointCore& endpoint, const MessageOptions& options, Kind kind)
+    : endpoint_(&endpoint),
       options_(checked(options)),
-      sharing_(sharing),
+      kind_(kind),
       update_threshold_((options.window + messages::window_parts - 1) / messages::window_parts),
       peer_credits_(options.window),
       slots_(options.window + spare_message_receives),
       arrivals_(options.window) {}
 
-void ChannelCore::set_up() {
-  if (endpoint_.is_server_side()) {
+void ChannelCore::set_up(Endpoint& endpoint) {
+  if (endpoint.is_server_side()) {
     static_cast<void>(peer_options());  // Turns a stranger away.
   }
-  if (sharing_ == Sharing::one_thread && endpoint_.queue_use() != QueueUse::exclusive) {
+  if (kind_ == Kind::passive && endpoint.queue_use() != QueueUse::exclusive) {
     throw Error(Errc::unsupported, "set up a message channel", "it would take other endpoints' completions",
                 "give it a completion queue of its own, as QueueUse::exclusive");
   }
   const std::uint32_t max_body = std::max(options_.small_message_size, messages::offer_size);
-  sends_.emplace(endpoint_, options_.window, max_body);
-  receives_.emplace(endpoint_, static_cast<std::uint32_t>(slots_.size()), max_body);
-  endpoint_.set_private_data(messages::encode_greeting(options_));
-  is_set_up_.store(true, std::memory_order_release);
+  sends_.emplace(endpoint, options_.window, max_body);
+  receives_.emplace(endpoint, static_cast<std::uint32_t>(slots_.size()), max_body);
+  endpoint.set_private_data(messages::encode_greeting(options_));
+  join_service();
+  const base::Held held(lock_);
+  queue_ = endpoint.completion_queue();
+  is_parked_ = is_watched_ && queue_.request_notify(Notify::solicited);
 }
 
 MessageOptions ChannelCore::peer_options() const {
   constexpr std::string_view operation = "open a message channel";
-  const EndpointState state = endpoint_.state();
-  if (const auto options = messages::decode_greeting(endpoint_.peer_private_data().bytes())) {
+  const EndpointState state = endpoint_->state();
+  if (const auto options = messages::decode_greeting(endpoint_->peer_private_data().bytes())) {
     return *options;
   }
-  if (endpoint_.is_server_side() || state == EndpointState::connected ||
+  if (endpoint_->is_server_side() || state == EndpointState::connected ||
       state == EndpointState::disconnected) {
     throw Error(Errc::protocol_error, operation, "the peer is not a message channel of this version");
   }
@@ -78,28 +89,31 @@ MessageOptions ChannelCore::peer_options() const {
 }
 
 Errc ChannelCore::start_slowly() noexcept {
-  const EndpointState state = endpoint_.state();
+  const EndpointState state = endpoint_->state();
   if (state < EndpointState::connected || state == EndpointState::failed) {
     return Errc::not_connected;
   }
-  if (is_inherited() || !is_set_up_.load(std::memory_order_acquire)) {
+  if (!queue_) {
     return Errc::closed;
   }
-  if (failure() != Errc::none) {
-    return failure();
+  if (failure_ != Errc::none) {
+    return failure_;
   }
   try {
     peer_ = peer_options();
-    const Access fetch_rights =
-        endpoint_.capabilities().read_needs_remote_write ? Access::remote_write : Access::none;
-    incoming_pool_.emplace(endpoint_.protection_domain(), Access::local_write | fetch_rights);
-    outgoing_pool_.emplace(endpoint_.protection_domain(), Access::remote_read);
+    owes_goodbye_ = messages::announces_goodbye(endpoint_->peer_private_data().bytes());
+    const EndpointQueues& queues = *endpoint_->queues();
+    const Capabilities capabilities = queues.queue_pair.capabilities();
+    sends_->set_confirms_delivery(capabilities.confirms_delivery);
+    const Access fetch_rights = capabilities.read_needs_remote_write ? Access::remote_write : Access::none;
+    incoming_pool_.emplace(queues.domain, Access::local_write | fetch_rights);
+    outgoing_pool_.emplace(queues.domain, Access::remote_read);
   } catch (...) {
     if (state == EndpointState::closed) {
       return Errc::closed;
     }
     fail(base::current_error("open a message channel"));
-    return failure();
+    return failure_;
   }
   credits_ = peer_.window;
   small_size_ = std::min({options_.small_message_size, peer_.small_message_size, peer_.max_message_size});
@@ -107,19 +121,49 @@ Errc ChannelCore::start_slowly() noexcept {
   return Errc::none;
 }
 
-Errc ChannelCore::health() const noexcept {
-  if (failure() != Errc::none) [[unlikely]] {
-    return failure();
+Errc ChannelCore::health() noexcept {
+  const EndpointState state = endpoint_->state();
+  if (state == EndpointState::disconnected) {
+    poll_own_queue();
   }
-  const EndpointState state = endpoint_.state();
-  if (state == EndpointState::connected) [[likely]] {
-    return Errc::none;
+  if (failure_ != Errc::none || state == EndpointState::connected) {
+    return failure_;
   }
   if (state == EndpointState::closed) {
     return Errc::closed;
   }
-  const std::optional<Error> cause = endpoint_.error();
+  // The completions that an active channel has yet to get may hold a goodbye. Its last hook follows.
+  return kind_ == Kind::passive || is_drained_ ? cause_of_end() : Errc::queue_full;
+}
+
+Errc ChannelCore::cause_of_end() const noexcept {
+  const std::optional<Error> cause = judge_end(endpoint_->reported_error());
   return cause ? errc_for_calls(*cause) : Errc::disconnected;
+}
+
+Errc ChannelCore::wait(Deadline until) noexcept {
+  if (failure_ != Errc::none || (stage_ != Stage::open && endpoint_->state() == EndpointState::closed)) {
+    return health();
+  }
+  const std::thread::id outer = std::exchange(waiter_, std::this_thread::get_id());
+  lock_.unlock();
+  const PollResult waited = endpoint_->wait(
+      batch_, until == Deadline() ? Timeout(Clock::duration::zero()) : until, WaitMode::sleep);
+  lock_.lock();
+  waiter_ = outer;
+  note_call();
+  handle(batch().first(waited.count()));
+  switch (waited.code()) {
+    case Errc::none:
+    case Errc::interrupted:
+      return Errc::none;
+    case Errc::disconnected:
+    case Errc::connection_reset:
+    case Errc::unconfirmed:
+      return cause_of_end();
+    default:
+      return failure_ != Errc::none ? failure_ : waited.code();
+  }
 }
 
 Errc ChannelCore::refuse() noexcept {
@@ -136,6 +180,10 @@ bool ChannelCore::take_writable() noexcept { return advanced_ && !broken_ && std
   }
   if (const Errc code = health(); code != Errc::none) {
     return code;
+  }
+  if (refuses_sends_) {
+    // While the process exits, an error would only have its other threads throw.
+    return messages::Service::is_exiting() ? refuse() : Errc::disconnected;
   }
   if (message.size() > peer_.max_message_size) {
     return Errc::message_too_large;
@@ -166,15 +214,20 @@ Errc ChannelCore::send_offer(std::span<const std::byte> message) noexcept {
   }
 }
 
+Errc ChannelCore::confirm_sends() noexcept { return sends_->confirm(std::max(last_message_, last_report_)); }
+
 Errc ChannelCore::try_flush() noexcept {
   if (const Errc code = start(); code != Errc::none) {
     return code;
   }
-  const Errc code = sends_->confirm(flush_point_);
+  const Errc code = confirm_sends();
+  if (peer_said_goodbye_ && has_delivered()) {
+    return Errc::none;
+  }
   if (code == Errc::queue_full || (code == Errc::none && (!offered_.empty() || fetched_ != 0))) {
     return refuse();
   }
-  return code != Errc::none && failure() != Errc::none ? failure() : code;
+  return code != Errc::none && failure_ != Errc::none ? failure_ : code;
 }
 
 void ChannelCore::handle(std::span<const WorkCompletion> completions) noexcept {
@@ -191,12 +244,23 @@ void ChannelCore::handle(std::span<const WorkCompletion> completions) noexcept {
   if (!unfetched_.empty()) [[unlikely]] {
     fetch_offers();
   }
+  if (stage_ == Stage::lingering && !completions.empty()) [[unlikely]] {
+    last_progress_ = Clock::now();
+    linger();
+  }
+}
+
+void ChannelCore::take_completion(const WorkCompletion& completion) noexcept {
+  const base::Held held(lock_);
+  if (start() == Errc::none) {
+    handle({&completion, 1});
+  }
 }
 
 void ChannelCore::on_sent(std::uint64_t id) noexcept {
   const bool is_fetch = (id & SendRing::read_tag) != 0;
   if (!sends_->complete(id) || (is_fetch && fetching_.empty())) [[unlikely]] {
-    has_lost_its_place_ = true;
+    is_out_of_sync_ = true;
     return fail(base::error_from([id] {
       return Error(Errc::invalid_state, "run a message channel",
                    fmt::format("request id {} was posted to its queue pair directly", id),
@@ -207,11 +271,12 @@ void ChannelCore::on_sent(std::uint64_t id) noexcept {
   if (is_fetch) {
     slots_[fetching_.pop()].is_whole = true;
     ++fetched_;
+    --incomplete_;
   }
 }
 
 void ChannelCore::on_frame(std::uint32_t slot, std::uint32_t length) noexcept {
-  if (has_lost_its_place_) [[unlikely]] {
+  if (is_out_of_sync_) [[unlikely]] {
     return;
   }
   const std::span frame(receives_->frame(slot), length);
@@ -222,13 +287,18 @@ void ChannelCore::on_frame(std::uint32_t slot, std::uint32_t length) noexcept {
   if (header->credits > peer_.window - credits_ || header->fetched > offered_.size()) [[unlikely]] {
     return reject("acknowledged more than was sent");
   }
-  credits_ += header->credits;
+  if (header->kind == FrameKind::goodbye) [[unlikely]] {
+    peer_said_goodbye_ = refuses_sends_ = true;
+    peer_has_all_ = credits_ + header->credits == peer_.window;
+  } else {
+    credits_ += header->credits;
+  }
   advanced_ |= header->credits + header->fetched != 0;
   for (std::uint32_t left = header->fetched; left > 0; --left) {
     offered_bytes_ -= offered_.front().size;
-    outgoing_pool_->give_back(offered_.pop().region);
+    give_back(*outgoing_pool_, offered_.pop().region);
   }
-  if (header->kind == FrameKind::update) {
+  if (header->kind == FrameKind::update || header->kind == FrameKind::goodbye) {
     receives_->recycle(slot);
     return repost();  // At once: what the update lets us send may cause the next one.
   }
@@ -257,14 +327,17 @@ void ChannelCore::on_offer(std::uint32_t slot, std::span<const std::byte> body) 
     return reject("made too many offers at once");
   }
   slots_[slot].is_whole = false;
+  ++incomplete_;
   arrivals_.push(slot);
   unfetched_.push({.slot = slot, .source = source});
 }
 
+// What a closing peer has offered is fetched at once, whatever the application does.
 void ChannelCore::fetch_offers() noexcept {
   try {
-    while (!unfetched_.empty() && !broken_ && sends_->has_room() &&
-           is_within_budget(fetched_ahead_, unfetched_.front().source.length)) {
+    while (!unfetched_.empty() && !broken_ && stage_ == Stage::open && sends_->has_room() &&
+           (peer_said_goodbye_ ||
+            (!is_parked_ && is_within_budget(fetched_ahead_, unfetched_.front().source.length)))) {
       const auto [number, source] = unfetched_.pop();
       Slot& slot = slots_[number];
       slot.region = incoming_pool_->take(source.length);
@@ -275,15 +348,18 @@ void ChannelCore::fetch_offers() noexcept {
     }
   } catch (...) {
     broken_ = true;
-    if (endpoint_.is_connected()) {
+    if (endpoint_->state() == EndpointState::connected) {
       fail(base::current_error("fetch a large message"));
     }
   }
 }
 
-// A flush has a cause of its own, which the endpoint will report.
+// A flush has a cause of its own, which the endpoint will report. And a peer may leave after a goodbye.
 void ChannelCore::on_failed(const WorkCompletion& completion) noexcept {
-  if (!std::exchange(broken_, true) && completion.status() != CompletionStatus::flushed) {
+  is_drained_ = true;
+  const bool is_expected = completion.status() == CompletionStatus::flushed || stage_ != Stage::open ||
+                           (peer_said_goodbye_ && incomplete_ == 0);
+  if (!std::exchange(broken_, true) && !is_expected) {
     try {
       completion.throw_if_failed();
     } catch (...) {
@@ -302,35 +378,22 @@ Message ChannelCore::take_message() noexcept {
   return lend(number, slot.bytes);
 }
 
-[[gnu::noinline]] bool ChannelCore::take_back_locked(std::uint32_t slot) noexcept {
-  const std::scoped_lock held(mutex_);
-  return take_back(slot);
-}
-
-[[gnu::noinline]] void ChannelCore::give_region_back(std::uint32_t slot) noexcept {
-  incoming_pool_->give_back(std::move(slots_[slot].region));
-}
-
-bool ChannelCore::has_loans() noexcept {
-  const auto held = lock();
-  return loans_.load(std::memory_order_acquire) != 0;
-}
-
 // Posting is refused only once the endpoint is closed, and that is reported by itself.
 [[gnu::noinline]] void ChannelCore::repost() noexcept {
   broken_ |= receives_->repost() != Errc::none;
-  owed_ += std::exchange(released_, 0);
+  const std::uint32_t returnable = owed_ + std::exchange(released_, 0);
+  owed_ = refuses_sends_ ? 0 : returnable;
 }
 
 [[gnu::noinline]] void ChannelCore::send_update() noexcept {
   if (!broken_ && sends_->has_room()) {
     repost();
-    broken_ = broken_ || send_frame(FrameKind::update, {}) != Errc::none;
+    broken_ = broken_ || (owed_ + fetched_ != 0 && send_frame(FrameKind::update, {}) != Errc::none);
   }
 }
 
 void ChannelCore::reject(const char* what_the_peer_did) noexcept {
-  has_lost_its_place_ = true;
+  is_out_of_sync_ = true;
   fail(base::error_from([=] {
     return Error(Errc::protocol_error, "receive a message", fmt::format("the peer {}", what_the_peer_did));
   }));
@@ -338,10 +401,10 @@ void ChannelCore::reject(const char* what_the_peer_did) noexcept {
 
 void ChannelCore::fail(const Error& error) noexcept {
   broken_ = true;
-  if (failure() == Errc::none) {
+  if (failure_ == Errc::none) {
     base::log(LogLevel::warning, "{}", error.what());
     failure_ = errc_for_calls(error);
-    endpoint_.close_with_error(error);
+    endpoint_->abort(error);
   }
 }
 

@@ -2,41 +2,47 @@
 
 #include <array>
 #include <atomic>
-#include <mutex>
 #include <optional>
+#include <thread>
 #include <vector>
 
+#include "base/biased_lock.hpp"
 #include "base/fifo.hpp"
-#include "base/fork.hpp"
+#include "base/reactor.hpp"
+#include "endpoints/endpoint_core.hpp"
 #include "messages/receive_ring.hpp"
 #include "messages/region_pool.hpp"
 #include "messages/send_ring.hpp"
 
 namespace verbena::detail {
 
-/// The protocol of one message channel, which never waits. Its calls need lock(), except where noted.
+/// The protocol of one message channel. Its calls need lock(), except where noted. From set-up on the service
+/// keeps it, until its channel has gone and its last message is released.
 ///
 /// A message or an offer costs its sender a credit, which comes back once the receiving application has
 /// released the message and its receive is posted again. Credits ride on whatever is sent the other way.
 ///
 /// What lies between a small message's arrival and the post of its answer is inline, at the end of this file.
 /// All else waits until that answer is on its way, or is done before the wait for the next message.
-class ChannelCore {
+class ChannelCore final : public Protocol, public base::Reactor::Client {
  public:
-  enum class Sharing : std::uint8_t { one_thread, any_thread };
+  enum class Kind : std::uint8_t { passive, active };
+  using Lock = base::BiasedLock<base::LockLevel::message_channel>;
 
-  ChannelCore(Endpoint& endpoint, const MessageOptions& options, Sharing sharing);
+  static std::shared_ptr<ChannelCore> create(Endpoint& endpoint, const MessageOptions& options, Kind kind);
+  ChannelCore(EndpointCore& endpoint, const MessageOptions& options, Kind kind);
 
-  /// Holds nothing where the application has promised to use one thread.
-  [[nodiscard]] std::unique_lock<std::mutex> lock() {
-    return sharing_ == Sharing::any_thread && !is_inherited() ? std::unique_lock(mutex_)
-                                                              : std::unique_lock<std::mutex>();
-  }
+  /// Not for a core that is_inherited().
+  [[nodiscard]] Lock& lock() noexcept { return lock_; }
 
-  /// Posts the receives, and greets the peer. It needs no lock, since start() fails until it is done.
-  void set_up();
   /// Succeeds once the connection has been up, and the peer's greeting was good.
-  Errc start() noexcept { return started_ && !is_inherited() ? Errc::none : start_slowly(); }
+  Errc start() noexcept { return started_ ? Errc::none : start_slowly(); }
+  /// Begins each call of a passive channel.
+  void note_call() noexcept {
+    if (!was_called_.load(std::memory_order_relaxed)) [[unlikely]] {
+      unpark();
+    }
+  }
 
   /// These call start(), and fail with Errc::queue_full where only a completion can help.
   Errc try_send(std::span<const std::byte> message) noexcept;
@@ -60,27 +66,37 @@ class ChannelCore {
   [[nodiscard]] bool take_writable() noexcept;
 
   /// Errc::none while the connection is good, and otherwise why it is not.
-  [[nodiscard]] Errc health() const noexcept;
-  /// Why the channel ended the connection, if it did.
-  [[nodiscard]] Errc failure() const noexcept { return failure_; }
-  /// It needs no lock.
-  [[nodiscard]] MessageOptions peer_options() const;
+  [[nodiscard]] Errc health() noexcept;
 
-  /// Room for a passive channel to take completions in.
+  // For a passive channel.
+  [[nodiscard]] const CompletionQueue& queue() const noexcept { return queue_; }
   [[nodiscard]] std::span<WorkCompletion> batch() noexcept { return batch_; }
+  /// Lets go of the lock until completions come, and handles them. It may also succeed with none.
+  Errc wait(Deadline until) noexcept;
 
-  // The calls below need no lock. The first two may run at once, and orphans.cpp says how.
+  // The calls below need no lock.
 
-  /// Takes back a lent message, and returns whether the core was an orphan. It never touches the endpoint.
-  [[nodiscard]] bool release(std::uint32_t slot) noexcept {
-    return sharing_ == Sharing::one_thread ? take_back(slot) : take_back_locked(slot);
-  }
-  void mark_orphaned() noexcept { orphaned_.store(true, std::memory_order_relaxed); }
-  /// Once this is false for an orphan, nothing touches it again.
-  [[nodiscard]] bool has_loans() noexcept;
+  /// Posts the receives, and greets the peer. start() fails until it is done.
+  void set_up(Endpoint& endpoint);
+  [[nodiscard]] MessageOptions peer_options() const;
   [[nodiscard]] bool is_inherited() const noexcept { return stamp_.is_inherited(); }
+  /// Takes back a lent message, which may destroy the core.
+  void release(std::uint32_t slot) noexcept;
+  /// The channel is closed, and about to be destroyed.
+  void detach() noexcept;
+
+  void watch_queue(const Device& device, CompletionQueueOptions& options) override;
+  void take_completion(const WorkCompletion& completion) noexcept override;
+  void start_lingering() noexcept override;
+  void finish_lingering() noexcept;
+  bool has_finished() noexcept override;
+  bool is_delivered() noexcept override;
+  std::optional<Error> final_error(std::optional<Error> reported) override;
 
  private:
+  enum class Stage : std::uint8_t { open, lingering, ended };
+  enum class Timer : std::uint8_t { park, trim, linger };
+
   /// The message that a receive brought, or announced.
   struct Slot {
     std::span<std::byte> bytes{};
@@ -104,9 +120,8 @@ class ChannelCore {
   Errc send_frame(messages::FrameKind kind, std::span<const std::byte> body) noexcept;
 
   Message lend(std::uint32_t slot, std::span<std::byte> bytes) noexcept;
-  bool take_back(std::uint32_t slot) noexcept;
-  bool take_back_locked(std::uint32_t slot) noexcept;
-  void give_region_back(std::uint32_t slot) noexcept;
+  Errc confirm_sends() noexcept;
+  [[nodiscard]] Errc cause_of_end() const noexcept;
 
   void on_sent(std::uint64_t id) noexcept;
   void on_frame(std::uint32_t slot, std::uint32_t length) noexcept;
@@ -119,25 +134,46 @@ class ChannelCore {
   void fail(const Error& error) noexcept;
   void reject(const char* what_the_peer_did) noexcept;
 
-  Endpoint& endpoint_;
+  // channel_closing.cpp
+  [[nodiscard]] bool has_delivered() const noexcept;
+  [[nodiscard]] Clock::duration linger_time() const noexcept;
+  [[nodiscard]] std::optional<Error> judge_end(std::optional<Error> reported) const noexcept;
+  void send_goodbye() noexcept;
+  void linger() noexcept;
+  void on_linger_timer() noexcept;
+  [[gnu::cold]] void leave_service() noexcept;
+
+  // channel_background.cpp
+  void on_ready() override;
+  void on_timer(base::Reactor::Timer timer) override;
+  void join_service();
+  void set_timer(Timer timer, Clock::duration delay) noexcept;
+  [[gnu::cold]] void unpark() noexcept;
+  void serve_parked() noexcept;
+  void poll_own_queue() noexcept;
+  [[gnu::noinline]] void give_back(messages::RegionPool& pool, MemoryRegion region) noexcept;
+
+  EndpointCore* endpoint_;  // Null once detached.
   const MessageOptions options_;
-  const Sharing sharing_;
+  const Kind kind_;
   const std::uint32_t update_threshold_;
   const base::ProcessStamp stamp_;
-  std::mutex mutex_;
+  Lock lock_;
 
-  std::atomic<bool> is_set_up_ = false;  // Publishes the two rings.
   bool started_ = false;
-  bool broken_ = false;              // A request has failed, or the channel has. Nothing more is posted.
-  bool has_lost_its_place_ = false;  // A frame was bad or went astray, so none behind it is delivered.
+  bool broken_ = false;          // A request has failed, or the channel has. Nothing more is posted.
+  bool refuses_sends_ = false;   // Either side is closing.
+  bool is_out_of_sync_ = false;  // A frame was bad or went astray, so none behind it is delivered.
   MessageOptions peer_;
+  CompletionQueue queue_;
   std::optional<messages::SendRing> sends_;
   std::optional<messages::ReceiveRing> receives_;
 
   // Sending.
-  std::uint32_t credits_ = 0;      // None until start() has succeeded.
-  std::uint32_t small_size_ = 0;   // The longest message that goes in a send, and that the peer takes.
-  std::uint64_t flush_point_ = 0;  // The latest request that the peer must not miss.
+  std::uint32_t credits_ = 0;       // None until start() has succeeded.
+  std::uint32_t small_size_ = 0;    // The longest message that goes in a send, and that the peer takes.
+  std::uint64_t last_message_ = 0;  // The numbers of the latest requests that the peer must not miss.
+  std::uint64_t last_report_ = 0;
   bool refused_ = false;
   bool advanced_ = false;  // Since then a request has completed, or the peer has given something back.
   base::Fifo<OutgoingOffer> offered_{messages::max_offers};
@@ -156,9 +192,26 @@ class ChannelCore {
   std::uint64_t fetched_ahead_ = 0;  // The bytes of large messages that the application has yet to take.
   std::optional<messages::RegionPool> incoming_pool_;
 
-  std::atomic<std::uint32_t> loans_ = 0;  // Changed under lock(), so with plain stores.
-  std::atomic<bool> orphaned_ = false;
-  Errc failure_ = Errc::none;
+  std::uint32_t incomplete_ = 0;  // Offers that have come, and have not been fetched.
+  std::uint32_t loans_ = 0;
+
+  // Ending.
+  Stage stage_ = Stage::open;
+  bool owes_goodbye_ = false;  // The peer takes one, and so will send one.
+  bool peer_said_goodbye_ = false;
+  bool peer_has_all_ = false;  // Its goodbye counted every message.
+  bool is_drained_ = false;    // A request has failed, so all that arrived has been handled.
+  Errc failure_ = Errc::none;  // Why the channel ended the connection, if it did.
+  Deadline last_progress_;
+
+  // The background. The atomics are also cleared without the lock.
+  bool is_watched_ = false;  // Its queue reports to the service.
+  bool is_parked_ = false;
+  bool will_trim_ = false;
+  std::atomic<bool> was_called_ = false;
+  std::atomic<bool> pools_were_used_ = false;
+  std::thread::id waiter_;  // Who is in wait().
+
   std::array<WorkCompletion, 16> batch_;
 };
 
@@ -181,20 +234,23 @@ class ChannelCore {
 }
 
 inline Message ChannelCore::lend(std::uint32_t slot, std::span<std::byte> bytes) noexcept {
-  loans_.store(loans_.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed);
+  ++loans_;
   return {*this, bytes, slot};
 }
 
-[[gnu::always_inline]] inline bool ChannelCore::take_back(std::uint32_t slot) noexcept {
+[[gnu::always_inline]] inline void ChannelCore::release(std::uint32_t slot) noexcept {
+  lock_.lock();
   if (slots_[slot].region) [[unlikely]] {
-    give_region_back(slot);
+    give_back(*incoming_pool_, std::move(slots_[slot].region));
   }
   receives_->recycle(slot);
   ++released_;
   update_peer();
-  const bool is_orphaned = orphaned_.load(std::memory_order_relaxed);  // After the next line it may be gone.
-  loans_.store(loans_.load(std::memory_order_relaxed) - 1, std::memory_order_release);
-  return is_orphaned;
+  const bool is_unused = --loans_ == 0 && endpoint_ == nullptr;
+  lock_.unlock();
+  if (is_unused) [[unlikely]] {
+    leave_service();
+  }
 }
 
 inline void ChannelCore::update_peer() noexcept {
@@ -206,8 +262,8 @@ inline void ChannelCore::update_peer() noexcept {
 }
 
 [[gnu::always_inline]] inline Errc ChannelCore::try_send(std::span<const std::byte> message) noexcept {
-  if (!endpoint_.is_connected() || credits_ == 0 || message.size() > small_size_ || !sends_->has_room() ||
-      broken_) [[unlikely]] {
+  if (endpoint_->state() != EndpointState::connected || credits_ == 0 || message.size() > small_size_ ||
+      !sends_->has_room() || broken_ || refuses_sends_) [[unlikely]] {
     return try_send_slowly(message);
   }
   return spend_credit(send_frame(messages::FrameKind::message, message));
@@ -220,8 +276,11 @@ inline void ChannelCore::update_peer() noexcept {
                                         .credits = static_cast<std::uint16_t>(owed_)},
                                        body);
   if (code == Errc::none) [[likely]] {
-    if (kind == messages::FrameKind::message || fetched_ != 0) {
-      flush_point_ = sends_->posted();
+    if (kind == messages::FrameKind::message) {
+      last_message_ = sends_->posted();
+    }
+    if (fetched_ != 0) [[unlikely]] {
+      last_report_ = sends_->posted();
     }
     peer_credits_ += std::exchange(owed_, 0);
     fetched_ = 0;

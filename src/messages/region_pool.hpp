@@ -19,6 +19,11 @@ class RegionPool {
   /// At least `size` bytes. Throws as ProtectionDomain::allocate() does.
   [[nodiscard]] MemoryRegion take(std::uint64_t size);
   void give_back(MemoryRegion region) noexcept;
+  /// Frees all that it keeps.
+  void clear() noexcept {
+    unused_.clear();
+    unused_bytes_ = 0;
+  }
 
  private:
   ProtectionDomain domain_;

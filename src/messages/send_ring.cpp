@@ -26,6 +26,9 @@ bool SendRing::complete(std::uint64_t id) noexcept {
     return false;
   }
   completed_ = std::max(completed_, number);  // SoftiWARP reports a read after the sends behind it.
+  if (confirms_delivery_ || number == probe_) {
+    confirmed_ = std::max(confirmed_, number);
+  }
   return true;
 }
 
@@ -34,11 +37,17 @@ Errc SendRing::post_read(const Slice& target, const RemoteBuffer& source) noexce
 }
 
 Errc SendRing::confirm(std::uint64_t number) noexcept {
-  if (completed_ >= number) {
+  if (is_confirmed(number)) {
     return Errc::none;
   }
-  // A write of no bytes needs no key and no receive. A full queue always has a signaled request in it.
-  const Errc code = signaled_ < number && has_room() ? post_signaled(write({}, {}), send_tag) : Errc::none;
+  // A request of no bytes needs no key and no receive. A full queue always has a signaled request in it.
+  Errc code = Errc::none;
+  if (has_room() && confirms_delivery_ && signaled_ < number) {
+    code = post_signaled(write({}, {}), send_tag);
+  } else if (has_room() && !confirms_delivery_ && is_confirmed(probe_)) {
+    code = post_signaled(read({}, {}), send_tag);
+    probe_ = code == Errc::none ? posted_ : probe_;
+  }
   return code == Errc::none ? Errc::queue_full : code;
 }
 

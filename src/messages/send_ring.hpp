@@ -40,8 +40,15 @@ class SendRing {
     return count(result, has(request_.flags(), SendFlags::signaled));
   }
   Errc post_read(const Slice& target, const RemoteBuffer& source) noexcept;
-  /// Succeeds once request `number` has completed. Until then it sees to it that a completion will tell, and
-  /// fails with Errc::queue_full.
+  /// Has the next frame wake a peer that waits only for solicited ones.
+  void solicit_next_frame() noexcept { request_.set_flags(request_.flags() | SendFlags::solicited); }
+
+  /// Capabilities::confirms_delivery. Without it only a read shows that what went before has arrived.
+  void set_confirms_delivery(bool confirms) noexcept { confirms_delivery_ = confirms; }
+  /// Whether the peer is known to have request `number`.
+  [[nodiscard]] bool is_confirmed(std::uint64_t number) const noexcept { return confirmed_ >= number; }
+  /// Succeeds once is_confirmed(). Until then it sees to it that a completion will come, and fails with
+  /// Errc::queue_full.
   Errc confirm(std::uint64_t number) noexcept;
 
  private:
@@ -67,7 +74,7 @@ class SendRing {
     posted_ += numbers_per_place_ - 1;
     request_.set_id(send_tag | (posted_ + 1));
     element_.set_address(reinterpret_cast<std::uintptr_t>(frame));
-    request_.set_flags(request_.flags() & SendFlags::signaled);
+    request_.set_flags(request_.flags() & (SendFlags::signaled | SendFlags::solicited));
     return frame;
   }
   Errc post_signaled(const SendRequest& request, std::uint64_t tags) noexcept;
@@ -88,6 +95,9 @@ class SendRing {
   std::uint64_t posted_ = 0;
   std::uint64_t signaled_ = 0;
   std::uint64_t completed_ = 0;
+  std::uint64_t confirmed_ = 0;
+  std::uint64_t probe_ = 0;  // The latest empty read.
+  bool confirms_delivery_ = false;
 };
 
 /// The distance between frames whose bodies have up to `max_body` bytes: whole cache lines.

@@ -28,7 +28,8 @@ inline constexpr std::uint32_t window_parts = 4;
 
 // Updates take no credit, so there must be a receive for each that can be unread at once. Each either returns
 // a part of the window, or reports a fetch, or goes to a sender with no credit left. The last kind does not
-// recur until that sender has read it.
+// recur until that sender has read it, and leaves room in the window for one fewer of the first. The goodbye
+// takes the receive that is left.
 static_assert(spare_message_receives == window_parts + max_offers + 1);
 
 constexpr bool is_valid(const MessageOptions& options) noexcept {
@@ -49,13 +50,20 @@ inline std::uint64_t load_word(const std::byte* place) noexcept {
 
 inline constexpr std::size_t greeting_size = 16;
 inline constexpr std::uint32_t greeting_mark = 0x766d7331;  // "vms1"
+/// Follows the greeting of a channel that sends and takes a goodbye. Those of verbena 0.1 do neither.
+inline constexpr std::uint64_t goodbye_mark = 0x676f6f6462796531;  // "goodbye1"
 
 /// The private data of a connect or an accept.
-inline std::array<std::byte, greeting_size> encode_greeting(const MessageOptions& options) noexcept {
-  std::array<std::byte, greeting_size> bytes{};
+inline std::array<std::byte, greeting_size + 8> encode_greeting(const MessageOptions& options) noexcept {
+  std::array<std::byte, greeting_size + 8> bytes{};
   store_word(bytes.data(), std::uint64_t{greeting_mark} << 32U | options.window);
   store_word(bytes.data() + 8, std::uint64_t{options.small_message_size} << 32U | options.max_message_size);
+  store_word(bytes.data() + greeting_size, goodbye_mark);
   return bytes;
+}
+
+inline bool announces_goodbye(std::span<const std::byte> greeting) noexcept {
+  return greeting.size() >= greeting_size + 8 && load_word(&greeting[greeting_size]) == goodbye_mark;
 }
 
 /// Empty unless `bytes` starts with a greeting whose fields are in range.
@@ -75,6 +83,7 @@ enum class FrameKind : std::uint8_t {
   message = 1,  ///< The message follows.
   offer = 2,    ///< A RemoteBuffer follows, from which to read the message.
   update = 3,   ///< Nothing follows.
+  goodbye = 4,  ///< No message follows this frame. Its credits count what has arrived, and cannot be spent.
 };
 
 /// The start of every send.
@@ -116,6 +125,7 @@ inline std::optional<FrameHeader> FrameHeader::decode(std::span<const std::byte>
   const bool fits_kind =
       header.kind == FrameKind::message ||
       (header.kind == FrameKind::offer && frame.size() == size + offer_size) ||
+      (header.kind == FrameKind::goodbye && frame.size() == size) ||
       (header.kind == FrameKind::update && frame.size() == size && header.fetched + header.credits != 0);
   return fits_kind && static_cast<std::uint32_t>(word) == 0 ? std::optional(header) : std::nullopt;
 }

@@ -380,25 +380,27 @@ void SelectorState::forget_selected() noexcept { selected_.clear(); }
 std::span<const SelectionKey> SelectorState::select(Timeout timeout) {
   const Selecting selecting(*this);
   selected_.clear();
-  base::Spinner spinner(timeout);
   // Whoever waits on the descriptor instead relies on every key that is not ready being parked.
-  const bool exported = exported_;
-  bool spinning = !exported;
-  for (std::uint32_t round = 0;; ++round) {
+  Parking parking = exported_ ? Parking::all : Parking::stale;
+  std::uint32_t round = 0;
+  const auto poll = [&] {
     const bool woken = take_news();
-    poll_channels(!spinning ? Parking::all : (round == 0 ? Parking::stale : Parking::none));
-    if (!spinning || round % spins_per_descriptor_poll == 0) {
+    poll_channels(parking);
+    if (round++ % spins_per_descriptor_poll == 0 || parking == Parking::all) {
       poll_descriptors();
     }
-    if (!selected_.empty() || woken || timeout.is_zero()) {
-      break;
-    }
-    if (spinning) {
-      spinning = !hot_.empty() && spinner.keep_spinning();
-    } else if (Clock::now() >= spinner.deadline() || !sleep(spinner.deadline())) {
-      break;
-    }
+    return !selected_.empty() || woken;
+  };
+  if (poll() || timeout.is_zero()) {
+    return selected_;
   }
+  parking = parking == Parking::all || hot_.empty() ? Parking::all : Parking::none;
+  bool has_polled = true;
+  base::Spinner(timeout).wait(
+      parking == Parking::all ? WaitMode::sleep : WaitMode::spin_then_sleep,
+      [&] { return !std::exchange(has_polled, false) && poll(); },
+      // After spinning, one more poll parks the keys.
+      [&](Deadline until) { return std::exchange(parking, Parking::all) == Parking::all && !sleep(until); });
   return selected_;
 }
 

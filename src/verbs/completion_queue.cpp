@@ -60,35 +60,21 @@ bool ends_wait(PollResult polled) noexcept { return !polled || polled.count() !=
 
 PollResult wait_on_empty_queue(provider::CompletionQueue& queue, std::span<WorkCompletion> completions,
                                Timeout timeout, WaitMode mode) noexcept {
-  base::Spinner spinner(timeout);
-  bool spinning = mode != WaitMode::sleep;
-  while (true) {
+  PollResult result;
+  const auto poll = [&] {
     // Read before the poll, so that all that was reported before close() comes out before Errc::closed.
     const bool closed = queue.is_closed();
-    if (const PollResult polled = queue.poll(completions); ends_wait(polled)) {
-      return polled;
+    result = queue.poll(completions);
+    if (!ends_wait(result) && (closed || queue.take_interrupt())) {
+      result = closed ? Errc::closed : Errc::interrupted;
     }
-    if (closed) {
-      return Errc::closed;
-    }
-    if (queue.take_interrupt()) {
-      return Errc::interrupted;
-    }
-    spinning = spinning && spinner.keep_spinning();
-    if (spinning) {
-      continue;
-    }
-    const Deadline deadline = spinner.deadline();
-    if (Clock::now() >= deadline) {
-      return Errc::timed_out;
-    }
-    if (mode == WaitMode::spin) {
-      spinner = base::Spinner(deadline);
-      spinning = true;
-    } else if (const Result slept = queue.sleep(deadline); !slept) {
-      return slept.code();
-    }
-  }
+    return ends_wait(result);
+  };
+  const auto sleep = [&](Deadline until) {
+    result = until == Deadline() ? Errc::none : queue.sleep(until).code();
+    return !result;
+  };
+  return base::Spinner(timeout).wait(mode, poll, sleep) ? result : Errc::timed_out;
 }
 
 }  // namespace

@@ -2,6 +2,7 @@
 #include <asio/executor_work_guard.hpp>
 #include <asio/strand.hpp>
 #include <asio/use_future.hpp>
+#include <cstdlib>
 #include <future>
 #include <thread>
 #include <vector>
@@ -99,6 +100,51 @@ TEST_P(AsioMessages, WhatArrivedComesOutBeforeTheDisconnect) {
   server->async_receive(end.handler());
   EXPECT_EQ(finish(end), Errc::disconnected);
   EXPECT_TRUE(same_bytes(last.value().bytes(), bytes));
+}
+
+TEST_P(AsioMessages, DroppingAChannelDeliversWhatItAccepted) {
+  connect_pair();
+  const auto bytes = make_pattern(50'000, 1);
+  Awaited<> sent;
+  Awaited<Message> never;
+  client->async_receive(never.handler());
+  client->async_send(bytes, sent.handler());
+  client.reset();
+  EXPECT_EQ(finish(sent), success);
+  EXPECT_EQ(finish(never), Errc::closed);
+
+  Awaited<Message> last;
+  Awaited<Message> end;
+  server->async_receive(last.handler());
+  server->async_receive(end.handler());
+  EXPECT_EQ(finish(end), Errc::disconnected);
+  EXPECT_TRUE(same_bytes(last.value().bytes(), bytes));
+}
+
+VERBENA_PEER(send_with_asio_and_exit) {
+  asio::io_context context;
+  AsioGroup<AsioMessageChannel> group(context.get_executor(),
+                                      {.transports = Target::parse(arguments.at(0)).client});
+  const auto bytes = make_pattern(50'000, 1);
+  const auto channel = group.create_endpoint();
+  channel->async_connect(arguments.at(1), patience, Awaited<>().handler());
+  channel->async_send(
+      bytes, [](std::error_code code) { std::exit(code ? 1 : 0); });  // NOLINT(concurrency-mt-unsafe)
+  context.run();
+}
+
+TEST_P(AsioMessages, AnExitFromAHandlerDeliversWhatWasAccepted) {
+  auto acceptor = listen();
+  auto peer = ChildProcess::peer("send_with_asio_and_exit",
+                                 {target().to_string(), acceptor.local_address().to_string()});
+  Awaited<std::shared_ptr<AsioMessageChannel>> accepted;
+  acceptor.async_accept(accepted.handler());
+  ASSERT_EQ(finish(accepted), success);
+  Awaited<Message> received;
+  accepted.value()->async_receive(received.handler());
+  ASSERT_EQ(finish(received), success);
+  EXPECT_TRUE(has_pattern(received.value().bytes(), 1));
+  EXPECT_EQ(peer.wait(), 0);
 }
 
 TEST_P(AsioMessages, AHandlerRunsOnItsOwnExecutor) {

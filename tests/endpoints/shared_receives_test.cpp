@@ -102,6 +102,35 @@ TEST_P(SharedReceives, LowWaterIsReportedEachTime) {
   }
 }
 
+TEST_P(SharedReceives, RefillsDoNotOverflowTheQueueOfAnEndpointThatIsNotPolled) {
+  if (!target().is_software()) {
+    GTEST_SKIP() << "an adapter's completion queue cannot grow";
+  }
+  constexpr std::uint32_t count = 100;
+  Buffer pool;
+  std::uint32_t posted = 8;
+  SharedReceiveOptions options = pool_of(pool, 8, posted);
+  options.low_water = 4;
+  options.on_low_water = [&](const SharedReceiveQueue& queue) {
+    while (posted < count && queue.post_receive(receive_word(pool, posted))) {
+      ++posted;
+    }
+  };
+  EndpointGroup servers({.shared_receives = options});
+  pool = servers.allocate(8 * count);
+  const auto listener = listen(servers, {.queue_sizes = {.sends = 1}});
+  EndpointGroup clients;
+  const auto client = dial(clients, listener->local_address());
+  const auto server = listener->accept(patience);
+  for (std::uint64_t word = 0; word < count; ++word) {
+    send_word(*client, word);
+    ASSERT_TRUE(client->wait_for_completion(patience));
+  }
+  for (std::uint64_t word = 0; word < count; ++word) {
+    ASSERT_EQ(word_at(pool, next_receive(*server).id()), word);
+  }
+}
+
 TEST(Group, RefusesALowWaterMarkAboveThePool) {
   EXPECT_ERROR(
       EndpointGroup({.shared_receives = SharedReceiveOptions{.limits = {.receives = 8}, .low_water = 9}}),

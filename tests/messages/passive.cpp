@@ -282,7 +282,7 @@ TEST_P(Messages, AThreadlessGroupWorksToo) {
   stream(*client, *listener->accept(patience), scaled(200));
 }
 
-VERBENA_PEER(offer_and_linger) {
+VERBENA_PEER(offer_and_wait) {
   EndpointGroup<MessageChannel> group({.transports = Target::parse(arguments.at(0)).client});
   const auto channel = group.create_endpoint();
   channel->connect(arguments.at(1), patience);
@@ -293,14 +293,11 @@ VERBENA_PEER(offer_and_linger) {
 TEST_P(Messages, ThePeersDeathEndsAWait) {
   const auto listener = listen(servers);
   auto peer =
-      ChildProcess::peer("offer_and_linger", {target().to_string(), listener->local_address().to_string()});
+      ChildProcess::peer("offer_and_wait", {target().to_string(), listener->local_address().to_string()});
   const auto server = listener->accept(patience);
   EXPECT_TRUE(is_numbered(next_message(*server), 100'000, 0));
   peer.kill();
-  // An adapter's kernel disconnects for a dead process, in good order.
-  const Errc cause = server->receive(patience).code();
-  EXPECT_TRUE(cause == Errc::connection_reset || cause == Errc::disconnected)
-      << make_error_code(cause).message();
+  EXPECT_EQ(server->receive(patience).code(), Errc::connection_reset);
 }
 
 }  // namespace

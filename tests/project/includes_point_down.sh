@@ -34,7 +34,7 @@ src/$seam                        fmt/|base/|$public|$seam
 src/verbs/                       fmt/|base/|verbena/(base|detail|verbs)/|$seam|$entry_points|verbs/
 src/cm/                          fmt/|base/|$public|$seam|$entry_points|verbs/|cm/
 src/endpoints/                   fmt/|base/|$public|verbena/endpoints/|endpoints/
-src/messages/                    fmt/|base/|$public|verbena/(endpoints|messages)/|messages/
+src/messages/                    fmt/|base/|$public|verbena/(endpoints|messages)/|endpoints/|messages/
 src/sockets/                     fmt/|base/|$public|verbena/(endpoints|sockets)/|sockets/
 cli/                             $api|fmt/|CLI/|nlohmann/|isa-l|$within_cli
 examples/                        $api|asio|[^/]+$

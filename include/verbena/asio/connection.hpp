@@ -84,11 +84,13 @@ class AsioConnection : public Base {
   /// Whether on_connected() has run.
   [[nodiscard]] bool is_up() const noexcept { return is_up_; }
 
-  /// For an operation that cannot be taken back.
+  /// For an operation that cannot be taken back. It holds until the handler runs: whoever cancels before that
+  /// will not look at the result.
   template <typename Value>
   void close_on_terminal_cancellation(detail::AsioOperation<Value>& operation) {
-    operation.on_cancel = [this](asio::cancellation_type_t type) {
-      if ((type & asio::cancellation_type::terminal) != asio::cancellation_type::none) {
+    operation.on_cancel = [this, weak = this->weak_from_this()](asio::cancellation_type_t type) {
+      if (const auto alive = weak.lock();
+          alive && (type & asio::cancellation_type::terminal) != asio::cancellation_type::none) {
         close_because(asio::error::operation_aborted);
       }
     };
@@ -116,15 +118,14 @@ class AsioConnection : public Base {
   void on_disconnected() final { end(); }
 
   // The group closes every endpoint before its last hook, so who ended it shows only earlier.
-  void note_ending() {
-    if (!cause_) {
-      const std::optional<Error> error = this->error();
-      cause_ = error ? error->code() : this->is_closed() ? Errc::closed : Errc::disconnected;
-    }
-  }
+  void note_ending() { was_closed_here_ = this->is_closed(); }
 
   void end() {
     has_ended_ = true;
+    if (!cause_) {
+      const std::optional<Error> error = this->error();
+      cause_ = error ? error->code() : was_closed_here_ ? Errc::closed : Errc::disconnected;
+    }
     if (connecting_) {
       std::exchange(connecting_, nullptr)->complete(cause_);
     }
@@ -135,6 +136,7 @@ class AsioConnection : public Base {
   detail::AsioOperationPointer<std::tuple<>> connecting_;
   std::error_code cause_;
   bool is_up_ = false;
+  bool was_closed_here_ = false;
   bool has_ended_ = false;
 };
 

@@ -31,15 +31,13 @@ class AsioDriver : public std::enable_shared_from_this<AsioDriver> {
   }
 
   /// Closes the group, whose last hooks complete every operation. Idempotent.
-  void close() noexcept {
+  CloseResult close() noexcept {
     const auto held = lock();
     if (is_open()) {
       readiness_->release();  // The descriptor is the group's.
       readiness_.reset();
     }
-    if (group_ != nullptr) {
-      group_->close();
-    }
+    return group_ != nullptr ? group_->close() : CloseResult();
   }
 
   /// close(), for a group that is about to be destroyed.
@@ -65,7 +63,7 @@ class AsioDriver : public std::enable_shared_from_this<AsioDriver> {
   /// Has the executor run a round, even if nothing has happened.
   void schedule() {
     if (is_open() && !std::exchange(is_scheduled_, true)) {
-      asio::post(executor_, [self = shared_from_this()] { self->take_turn(self->is_scheduled_); });
+      asio::post(executor_, [self = shared_from_this()] { self->run_round(self->is_scheduled_); });
     }
   }
 
@@ -73,12 +71,13 @@ class AsioDriver : public std::enable_shared_from_this<AsioDriver> {
   [[nodiscard]] bool is_open() const noexcept { return readiness_.has_value(); }
 
   // One round at a time, so that a busy connection leaves room for the executor's other work.
-  void take_turn(bool& cause) {
+  void run_round(bool& cause) {
     const auto held = lock();
     cause = false;
     const bool found_work = is_open() && group_->progress() != 0;
     if (!is_open()) {
-      return close();  // If a hook closed the group, the last hooks have yet to run.
+      close();  // If a hook closed the group, the last hooks have yet to run.
+      return;
     }
     if (operations_ == 0) {
       return;
@@ -88,7 +87,7 @@ class AsioDriver : public std::enable_shared_from_this<AsioDriver> {
     } else if (!std::exchange(is_waiting_, true)) {
       readiness_->async_wait(
           asio::posix::descriptor_base::wait_read,
-          [self = shared_from_this()](auto /*code*/) { self->take_turn(self->is_waiting_); });
+          [self = shared_from_this()](auto /*code*/) { self->run_round(self->is_waiting_); });
     }
   }
 

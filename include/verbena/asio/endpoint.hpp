@@ -108,7 +108,7 @@ class AsioEndpoint : public AsioConnection<ActiveEndpoint> {
   struct Queue {
     [[nodiscard]] std::uint64_t next_number() const noexcept { return completed + posted.size(); }
 
-    detail::AsioWaitingLine<Outcome, Request> waiting;
+    detail::AsioOperationQueue<Outcome, Request> waiting;
     std::deque<Posted> posted;
     std::uint64_t completed = 0;
     bool has_failed = false;  // What is still posted then waits for the connection to be closed.
@@ -129,7 +129,7 @@ class AsioEndpoint : public AsioConnection<ActiveEndpoint> {
   template <typename Request>
   void post_waiting(Queue<Request>& queue) {
     while (!queue.waiting.empty() && !queue.has_failed) {
-      const Errc code = try_post(queue.waiting.next_request());
+      const Errc code = try_post(queue.waiting.front().request);
       if (code == Errc::queue_full || code == Errc::not_connected || code == Errc::closed) {
         return;  // A completion or a hook follows.
       }

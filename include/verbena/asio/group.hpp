@@ -4,8 +4,10 @@
 #include <asio/execution/context.hpp>
 #include <asio/query.hpp>
 #include <cstddef>
+#include <deque>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <span>
 #include <system_error>
 #include <utility>
@@ -29,23 +31,44 @@ std::shared_ptr<E> close_when_dropped(std::shared_ptr<E> endpoint) {
 /// The accepts that wait on one listener. It needs the driver's lock.
 template <typename E>
 struct AsioAccepts {
+  using Queue = AsioAttemptQueue<std::shared_ptr<E>>;
+
   std::shared_ptr<ServerEndpoint<E>> listener;
-  AsioWaitingLine<std::shared_ptr<E>> waiting{};
+  Queue waiting{};
+  std::deque<std::shared_ptr<E>> taken{};  // From the listener, for accepts whose handlers are about to run.
+
+  std::optional<typename Queue::Outcome> attempt() {
+    if (listener->is_closed()) {
+      return {{.code = Errc::closed}};
+    }
+    if (taken.empty()) {
+      return std::nullopt;
+    }
+    typename Queue::Outcome outcome{.code = {}, .value = std::move(taken.front())};
+    taken.pop_front();
+    return outcome;
+  }
 
   // Connections stay with the listener until they are asked for, so that its backlog holds.
   // Call it only in a round: elsewhere try_accept() would run a round itself.
   void serve() {
-    try {
-      while (!waiting.empty()) {
-        std::shared_ptr<E> endpoint = listener->try_accept();
-        if (!endpoint) {
-          return;
-        }
-        waiting.pop()->complete({}, close_when_dropped(std::move(endpoint)));
-      }
-    } catch (const Error& error) {
-      waiting.fail_all(error.code());
+    if (listener->is_closed()) {
+      return stop();
     }
+    while (taken.size() < waiting.size()) {
+      std::shared_ptr<E> endpoint = listener->try_accept();
+      if (!endpoint) {
+        return;
+      }
+      taken.push_back(close_when_dropped(std::move(endpoint)));
+      waiting.serve();
+    }
+  }
+
+  /// The listener is closed.
+  void stop() {
+    taken.clear();
+    waiting.close();
   }
 };
 
@@ -79,10 +102,7 @@ class AsioAcceptor {
   auto async_accept(Token&& token) {
     return detail::initiate<void(std::error_code, std::shared_ptr<E>), std::shared_ptr<E>, detail::KeepValue>(
         driver_, std::forward<Token>(token), [driver = driver_, accepts = accepts_](auto operation) {
-          if (accepts->listener->is_closed()) {
-            return operation->complete(Errc::closed);
-          }
-          accepts->waiting.push(std::move(operation));
+          accepts->waiting.push(std::move(operation), [accepts] { return accepts->attempt(); });
           driver->schedule();
         });
   }
@@ -92,7 +112,7 @@ class AsioAcceptor {
     if (accepts_) {
       const auto lock = driver_->lock();
       accepts_->listener->close();
-      accepts_->waiting.fail_all(Errc::closed);
+      accepts_->stop();
     }
   }
 
@@ -173,9 +193,9 @@ class AsioGroup {
     return group_.register_memory(memory, options);
   }
 
-  /// Closes every endpoint and listener. Their operations complete with Errc::closed. A callback of the
-  /// options may call it. Idempotent.
-  void close() noexcept { driver_->close(); }
+  /// EndpointGroupBase::close(), which waits while message channels deliver. Operations complete with
+  /// Errc::closed. A callback of the options may call it.
+  CloseResult close() noexcept { return driver_->close(); }
   /// The executor that it was given.
   [[nodiscard]] executor_type get_executor() const noexcept { return driver_->executor(); }
 

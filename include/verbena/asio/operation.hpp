@@ -27,10 +27,23 @@ class AsioOperation {
   AsioOperation& operator=(const AsioOperation&) = delete;
   virtual ~AsioOperation() = default;
 
+  /// What it completes with.
+  struct Outcome {
+    std::error_code code;
+    Value value{};
+  };
+  /// Has the operation's effect, or returns nothing if that must wait.
+  using Attempt = std::function<std::optional<Outcome>()>;
+
   /// Posts the handler. Call it once.
   virtual void complete(std::error_code code, Value value = {}) = 0;
+  /// Runs `attempt` on the handler's executor, unless it has completed by then. The handler follows an
+  /// outcome at once, so that no other handler can come between the effect and the news of it.
+  virtual void complete_in_handler(Attempt attempt) = 0;
 
-  /// Set by whoever will complete the operation, and dropped when it does.
+  /// Whether its handler has a cancellation slot.
+  bool is_cancellable = false;
+  /// Set by whoever will complete the operation. It can run until the handler does.
   std::function<void(asio::cancellation_type_t)> on_cancel;
 };
 
@@ -55,7 +68,9 @@ struct KeepValue {
 
 /// `Select` turns the value into a tuple of the handler's arguments after the error code.
 template <typename Value, typename Select, typename Handler>
-class AsioHandlerOperation final : public AsioOperation<Value> {
+class AsioHandlerOperation final
+    : public AsioOperation<Value>,
+      public std::enable_shared_from_this<AsioHandlerOperation<Value, Select, Handler>> {
  public:
   /// Starts an operation: `begin` runs under the driver's lock, and sees to it that it completes.
   template <typename Begin>
@@ -63,6 +78,7 @@ class AsioHandlerOperation final : public AsioOperation<Value> {
     auto slot = asio::get_associated_cancellation_slot(handler);
     const auto operation = std::make_shared<AsioHandlerOperation>(driver, std::move(handler));
     if (slot.is_connected()) {
+      operation->is_cancellable = true;
       slot.assign([weak = std::weak_ptr(operation)](asio::cancellation_type_t type) {
         if (const auto alive = weak.lock(); alive && type != asio::cancellation_type::none) {
           alive->cancel(type);
@@ -85,14 +101,23 @@ class AsioHandlerOperation final : public AsioOperation<Value> {
         handler_(std::move(handler)) {}
 
   void complete(std::error_code code, Value value) override {
-    this->on_cancel = nullptr;
-    asio::post(*work_, [handler = std::move(*handler_), code, value = std::move(value)]() mutable {
-      asio::get_associated_cancellation_slot(handler).clear();
-      std::apply(std::move(handler), std::tuple_cat(std::tuple(code), Select()(std::move(value))));
+    asio::post(*work_,
+               [self = this->shared_from_this(), handler = std::move(*handler_), code,
+                value = std::move(value)]() mutable { call(std::move(handler), code, std::move(value)); });
+    retire();
+  }
+
+  void complete_in_handler(typename AsioOperation<Value>::Attempt attempt) override {
+    asio::post(*work_, [self = this->shared_from_this(), attempt = std::move(attempt)] {
+      auto lock = self->driver_->lock();
+      if (auto outcome = self->handler_ ? attempt() : std::nullopt) {
+        Handler handler = std::move(*self->handler_);
+        self->on_cancel = nullptr;
+        self->retire();
+        lock.unlock();
+        call(std::move(handler), outcome->code, std::move(outcome->value));
+      }
     });
-    handler_.reset();
-    work_.reset();
-    driver_->end_operation();
   }
 
  private:
@@ -100,9 +125,20 @@ class AsioHandlerOperation final : public AsioOperation<Value> {
       std::decay_t<typename asio::prefer_result<asio::associated_executor_t<Handler, asio::any_io_executor>,
                                                 asio::execution::outstanding_work_t::tracked_t>::type>;
 
+  static void call(Handler handler, std::error_code code, Value value) {
+    asio::get_associated_cancellation_slot(handler).clear();
+    std::apply(std::move(handler), std::tuple_cat(std::tuple(code), Select()(std::move(value))));
+  }
+
+  void retire() {
+    handler_.reset();
+    work_.reset();
+    driver_->end_operation();
+  }
+
   void cancel(asio::cancellation_type_t type) {
     const auto lock = driver_->lock();
-    if (const auto action = this->on_cancel) {  // A copy, since completing drops it.
+    if (const auto action = this->on_cancel) {  // A copy, since it may drop itself.
       action(type);
     }
   }
@@ -125,26 +161,27 @@ auto initiate(std::shared_ptr<AsioDriver> driver, Token&& token, Begin begin) {
 }
 
 /// Operations that wait their turn, and until then cancel cleanly. It needs the driver's lock.
-template <typename Value, typename Request = std::tuple<>>
-class AsioWaitingLine {
+template <typename Value, typename Request>
+class AsioOperationQueue {
  public:
   struct Entry {
     AsioOperationPointer<Value> operation;
     Request request;
   };
 
-  AsioWaitingLine() = default;
-  AsioWaitingLine(const AsioWaitingLine&) = delete;
-  AsioWaitingLine& operator=(const AsioWaitingLine&) = delete;
-  ~AsioWaitingLine() = default;
+  AsioOperationQueue() = default;
+  AsioOperationQueue(const AsioOperationQueue&) = delete;
+  AsioOperationQueue& operator=(const AsioOperationQueue&) = delete;
+  ~AsioOperationQueue() = default;
 
   [[nodiscard]] bool empty() const noexcept { return entries_.empty(); }
-  [[nodiscard]] Request& next_request() noexcept { return entries_.front().request; }
+  [[nodiscard]] std::size_t size() const noexcept { return entries_.size(); }
+  [[nodiscard]] Entry& front() noexcept { return entries_.front(); }
 
   /// `after_cancel` runs if this one leaves early, which may let those behind it go on.
-  void push(AsioOperationPointer<Value> operation, Request request = {},
-            std::function<void()> after_cancel = {}) {
+  void push(AsioOperationPointer<Value> operation, Request request, std::function<void()> after_cancel = {}) {
     operation->on_cancel = [this, self = operation.get(), after = std::move(after_cancel)](auto /*type*/) {
+      self->on_cancel = nullptr;
       self->complete(asio::error::operation_aborted);
       std::erase_if(entries_, [self](const Entry& entry) { return entry.operation.get() == self; });
       if (after) {
@@ -157,6 +194,7 @@ class AsioWaitingLine {
   AsioOperationPointer<Value> pop() {
     AsioOperationPointer<Value> operation = std::move(entries_.front().operation);
     entries_.pop_front();
+    operation->on_cancel = nullptr;
     return operation;
   }
 
@@ -168,6 +206,86 @@ class AsioWaitingLine {
 
  private:
   std::deque<Entry> entries_;
+};
+
+/// Operations that take turns to attempt their effect. It needs the driver's lock.
+///
+/// Of two operations that race, the one whose handler runs first cancels the other, and that one's result is
+/// thrown away. So one that can be cancelled has its effect only as its handler is about to run.
+template <typename Value>
+class AsioAttemptQueue {
+ public:
+  using Outcome = typename AsioOperation<Value>::Outcome;
+  using Attempt = typename AsioOperation<Value>::Attempt;
+
+  [[nodiscard]] std::size_t size() const noexcept { return waiting_.size(); }
+
+  /// `attempt` keeps the queue's owner alive.
+  void push(AsioOperationPointer<Value> operation, Attempt attempt) {
+    waiting_.push(std::move(operation), {.attempt = std::move(attempt)}, [this] { serve(); });
+    if (is_closed_) {
+      close();
+    } else if (size() == 1) {
+      serve();
+    }
+  }
+
+  /// For whenever the first attempt may succeed.
+  void serve() {
+    while (!waiting_.empty() && !waiting_.front().operation->is_cancellable && attempt_now()) {
+    }
+    if (waiting_.empty()) {
+      return;
+    }
+    auto& [operation, turn] = waiting_.front();
+    if (operation->is_cancellable && !std::exchange(turn.is_posted, true)) {
+      operation->complete_in_handler([this, self = operation.get(), attempt = turn.attempt] {
+        if (waiting_.empty() || waiting_.front().operation.get() != self) {
+          return std::optional<Outcome>();  // close() has posted it again.
+        }
+        waiting_.front().request.is_posted = false;
+        std::optional<Outcome> outcome = attempt();
+        if (outcome) {
+          waiting_.pop();
+          serve();
+        }
+        return outcome;
+      });
+    }
+  }
+
+  /// Makes the first attempt at once, and returns whether it has completed.
+  bool attempt_now() {
+    std::optional<Outcome> outcome = waiting_.empty() ? std::nullopt : waiting_.front().request.attempt();
+    if (outcome) {
+      waiting_.pop()->complete(outcome->code, std::move(outcome->value));
+    }
+    return outcome.has_value();
+  }
+
+  /// From now on every attempt has an outcome. The executor gets them all, so that it can free their handlers
+  /// if it never runs again.
+  void close() {
+    is_closed_ = true;
+    while (!waiting_.empty()) {
+      Attempt attempt = std::move(waiting_.front().request.attempt);
+      const AsioOperationPointer<Value> operation = waiting_.pop();
+      operation->on_cancel = [self = operation.get()](auto /*type*/) {
+        self->on_cancel = nullptr;
+        self->complete(asio::error::operation_aborted);
+      };
+      operation->complete_in_handler(std::move(attempt));
+    }
+  }
+
+ private:
+  struct Turn {
+    Attempt attempt;
+    bool is_posted = false;
+  };
+
+  AsioOperationQueue<Value, Turn> waiting_;
+  bool is_closed_ = false;
 };
 
 }  // namespace verbena::detail

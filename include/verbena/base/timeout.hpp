@@ -1,6 +1,7 @@
 #pragma once
 
 #include <chrono>
+#include <cstdint>
 
 namespace verbena {
 
@@ -52,5 +53,12 @@ class Timeout {
 
 /// A Timeout that never runs out. The call still returns when its object is closed.
 inline constexpr Timeout forever = Deadline::max();
+
+/// How a wait passes the time.
+enum class WaitMode : std::uint8_t {
+  spin_then_sleep,  ///< Spin briefly, giving way to a peer on the same core, and then sleep.
+  spin,             ///< Never sleep.
+  sleep,            ///< Sleep at once.
+};
 
 }  // namespace verbena

@@ -70,7 +70,8 @@ class VERBENA_API Endpoint : public std::enable_shared_from_this<Endpoint> {
   /// Throws what connect() would.
   [[nodiscard]] bool finish_connect(Timeout timeout);
   /// Starts to end the connection in good order, or gives up connecting. The peer gets all that completed
-  /// here before the call; what is outstanding on either side is reported as flushed.
+  /// here before the call; what is outstanding on either side is reported as flushed. A message channel
+  /// delivers what it has accepted first.
   void disconnect();
   /// Waits until the connection has ended, for any reason. False if the time ran out.
   /// Throws Errc::invalid_state if it would wait in a callback of its own group.
@@ -176,6 +177,9 @@ class VERBENA_API Endpoint : public std::enable_shared_from_this<Endpoint> {
 
  private:
   friend class detail::EndpointCore;
+
+  /// A message channel is about to disconnect or close. Returns whether close() may wait for its delivery.
+  virtual bool prepare_to_linger() noexcept { return true; }
 
   std::shared_ptr<detail::EndpointCore> core_;
 };

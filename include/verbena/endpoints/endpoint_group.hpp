@@ -46,8 +46,9 @@ class VERBENA_API EndpointGroupBase {
   [[nodiscard]] ProtectionDomain protection_domain(const Device& device);
 
   /// Closes every client and server endpoint, and waits until their last hooks have run. Called from one of
-  /// the group's callbacks it does not wait, and those hooks follow. Idempotent.
-  void close() noexcept;
+  /// the group's callbacks it does not wait for those, and they follow. It fails if any of the closes did,
+  /// with Errc::peer_stalled or else Errc::unconfirmed. Idempotent.
+  CloseResult close() noexcept;
   /// Whether close() has been called.
   [[nodiscard]] bool is_closed() const noexcept;
   /// GroupOptions::event_timeout, as it is in force.

@@ -15,11 +15,6 @@ class ChannelCore;
 
 /// Gives a lent message back.
 VERBENA_API void release_message(ChannelCore& core, std::uint32_t slot) noexcept;
-
-/// Lets go of a channel's state, which lasts until its last message is released.
-struct VERBENA_API ChannelCoreDisowner {
-  void operator()(ChannelCore* core) const noexcept;
-};
 }  // namespace detail
 
 /// What one side of a message channel is prepared to receive. The two sides need not agree. A plain value.
@@ -38,8 +33,7 @@ struct MessageOptions {
 inline constexpr std::uint32_t spare_message_receives = 13;
 
 /// A received message, lent in the memory where it arrived. Until it is released it takes up a place in the
-/// window. It may outlive its channel. Releasing one counts as a call on that channel: any thread may for an
-/// ActiveMessageChannel, and for a MessageChannel only the one that is using it.
+/// window. It may outlive its channel, and any thread may release it.
 class Message {
  public:
   /// No message.

@@ -15,10 +15,12 @@ namespace verbena {
 /// An Endpoint that carries whole messages, in order and with flow control, for an EndpointGroup. Its peer is
 /// another of these or an ActiveMessageChannel.
 ///
-/// One thread at a time may send, receive, flush and release messages, and the channel makes progress only
-/// inside those calls. What it inherits, close() included, stays thread-safe. The queues are the channel's
-/// own: set-up fails with Errc::unsupported if it is to share a completion queue or a receive pool. Its
-/// greeting takes the place of any private data in the options.
+/// One thread at a time may send, receive and flush. What it inherits, close() included, stays thread-safe.
+/// The queues are the channel's own: set-up fails with Errc::unsupported if it is to share a completion queue
+/// or a receive pool. Its greeting takes the place of any private data in the options.
+///
+/// What send() has accepted is delivered, also after disconnect(), close(), destruction or a normal exit. The
+/// last three wait for that. close() fails with Errc::unconfirmed if the peer left first, or stalled.
 ///
 /// Until the connection is up, calls fail with Errc::not_connected. Once it has ended, they fail with the
 /// cause: Errc::disconnected, Errc::connection_reset, Errc::closed, or Errc::protocol_error if the peer broke
@@ -42,7 +44,7 @@ class VERBENA_API MessageChannel : public Endpoint {
   /// Takes the next message, or fails with Errc::timed_out. What arrived before the connection ended comes
   /// out before the cause does.
   MessageResult receive(Timeout timeout, WaitMode mode = WaitMode::spin_then_sleep) noexcept;
-  /// Waits until disconnect() would lose nothing that was sent, or fails with Errc::timed_out.
+  /// Waits until the peer has all that was sent, or fails with Errc::timed_out.
   Result flush(Timeout timeout, WaitMode mode = WaitMode::spin_then_sleep) noexcept;
 
   /// The peer's MessageOptions::max_message_size. Throws Errc::not_connected until the connection is up, and
@@ -61,13 +63,17 @@ class VERBENA_API MessageChannel : public Endpoint {
   using Endpoint::wait;
   using Endpoint::wait_for_completion;
 
-  std::unique_ptr<detail::ChannelCore, detail::ChannelCoreDisowner> core_;
+  std::shared_ptr<detail::ChannelCore> core_;
 };
 
-/// A MessageChannel for an ActiveEndpointGroup: it is handed its messages, and no call blocks. Thread-safe.
+/// A MessageChannel for an ActiveEndpointGroup: it is handed its messages, and only close() blocks.
+/// Thread-safe.
 ///
 /// on_message() and on_writable() take the place of on_completion() in the order of callbacks. The errors,
 /// and the rules for receive pools and private data, are those of MessageChannel.
+///
+/// So is closing, but in a callback close() does not wait. It fails with Errc::unconfirmed if messages are
+/// still under way. Their delivery goes on, and error() has the outcome in on_disconnected().
 class VERBENA_API ActiveMessageChannel : public ActiveEndpoint {
  public:
   /// For factories. Throws Errc::invalid_argument for an option that is out of range.
@@ -105,7 +111,7 @@ class VERBENA_API ActiveMessageChannel : public ActiveEndpoint {
   using Endpoint::prepare_post_send;
   using Endpoint::set_private_data;
 
-  std::unique_ptr<detail::ChannelCore, detail::ChannelCoreDisowner> core_;
+  std::shared_ptr<detail::ChannelCore> core_;
 };
 
 }  // namespace verbena

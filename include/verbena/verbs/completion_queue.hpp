@@ -21,13 +21,6 @@ struct CompletionQueueOptions {
   std::uint64_t context = 0;
 };
 
-/// How a wait passes the time.
-enum class WaitMode : std::uint8_t {
-  spin_then_sleep,  ///< Spin briefly, giving way to a peer on the same core, and then sleep.
-  spin,             ///< Never sleep.
-  sleep,            ///< Sleep at once.
-};
-
 /// Where finished requests are reported, each queue's in the order of posting. A shared handle; thread-safe.
 ///
 /// If it overflows, the queue pair whose completion was lost fails, and polling and waiting end in

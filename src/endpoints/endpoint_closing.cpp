@@ -1,0 +1,179 @@
+// How this side ends a connection. With a Protocol it lingers first.
+
+#include <algorithm>
+#include <thread>
+
+#include "base/cancellation.hpp"
+#include "endpoints/completion_worker.hpp"
+#include "endpoints/endpoint_core.hpp"
+
+namespace verbena::detail {
+namespace {
+
+/// The completion that is awaited may go to any of several threads, or none may be free to take it.
+template <typename Condition>
+void poll_with_backoff(Deadline deadline, Condition is_met) {
+  constexpr std::chrono::microseconds shortest{20};
+  constexpr std::chrono::milliseconds longest{10};
+  const base::CancellationGuard no_cancel;
+  for (const Deadline start = Clock::now(); !is_met() && Clock::now() < deadline;) {
+    std::this_thread::sleep_for(std::clamp<Clock::duration>((Clock::now() - start) / 4, shortest, longest));
+  }
+}
+
+}  // namespace
+
+std::shared_ptr<Protocol> EndpointCore::started_protocol() const noexcept {
+  return was_connected_ && !stamp_.is_inherited() ? protocol() : nullptr;
+}
+
+bool EndpointCore::prepare_to_linger() noexcept {
+  const std::shared_ptr<Endpoint> endpoint = endpoint_.lock();
+  return !endpoint || endpoint->prepare_to_linger();
+}
+
+void EndpointCore::disconnect() {
+  give_up(Errc::closed, "this side gave up");
+  if (state() != EndpointState::connected) {
+    return;
+  }
+  asked_to_disconnect_ = true;
+  if (const auto protocol = started_protocol()) {
+    prepare_to_linger();
+    protocol->start_lingering();
+  } else {
+    disconnect_now(std::nullopt);
+  }
+}
+
+void EndpointCore::disconnect_now(const std::optional<Error>& reason) noexcept {
+  const std::scoped_lock lock(mutex_);
+  if (reason) {
+    error_ = first_error().value_or(*reason);
+  }
+  try {
+    if (cause_ == Errc::none) {
+      id_.disconnect();
+    }
+  } catch (const Error& error) {  // The application has closed the id itself.
+    base::log(LogLevel::warning, "{}", error.what());
+  }
+}
+
+void EndpointCore::defer_close(const std::optional<Error>& reason) noexcept {
+  const std::scoped_lock lock(mutex_);
+  if (reason) {
+    error_ = first_error().value_or(*reason);
+  }
+  if (state_ == EndpointState::connected) {
+    is_close_deferred_ = true;
+    move_to(EndpointState::closed);
+  }
+}
+
+void EndpointCore::abort(const Error& reason) noexcept {
+  defer_close(reason);
+  disconnect_now(std::nullopt);
+}
+
+bool EndpointCore::start_close(const std::optional<Error>& reason) noexcept {
+  const auto protocol = started_protocol();
+  if (!protocol) {
+    return true;
+  }
+  const bool may_wait = prepare_to_linger();
+  defer_close(reason);
+  if (is_close_deferred_) {
+    protocol->start_lingering();
+  }
+  // A callback would hold up the very thread that brings the completions, or one that this one waits for.
+  return may_wait && (queues_.use != QueueUse::dispatched || !EventLoop::is_inside_any());
+}
+
+void EndpointCore::finish_lingering(Protocol& protocol) noexcept {
+  poll_with_backoff(Deadline::max(), [&] {
+    if (const auto worker = worker_.lock(); worker && group_->loop().is_threadless()) {
+      group_->loop().run_between_rounds([&] { worker->feed_protocols(); });
+    } else if (worker && worker->is_this_thread()) {
+      worker->feed_protocols();
+    }
+    return protocol.has_finished() || ended_by_ != Errc::none;
+  });
+}
+
+Errc EndpointCore::close_with_error(const std::optional<Error>& reason) noexcept {
+  if (stamp_.is_inherited()) {
+    return Errc::none;
+  }
+  const auto protocol = started_protocol();
+  if (!protocol) {
+    return close_now(reason);
+  }
+  const auto self = shared_from_this();  // A callback may drop the endpoint meanwhile.
+  const bool may_wait = start_close(reason);
+  EventLoop& loop = group_->loop();
+  if (group_->is_closed() || (may_wait && !(loop.is_threadless() && queues_.use == QueueUse::dispatched))) {
+    finish_lingering(*protocol);
+  } else if (may_wait) {
+    poll_with_backoff(Deadline::max(), [&] {
+      loop.progress();
+      return protocol->has_finished() || ended_by_ != Errc::none;
+    });
+  } else if (is_close_deferred_ && !protocol->has_finished()) {
+    return protocol->is_delivered() ? Errc::none : Errc::unconfirmed;
+  }
+  await_last_completions(*protocol);
+  return close_now(std::nullopt);
+}
+
+Errc EndpointCore::close_now(const std::optional<Error>& reason) noexcept {
+  bool was_unconfirmed = false;
+  {
+    const std::scoped_lock lock(mutex_);
+    if (state_ == EndpointState::connecting) {
+      error_ = reason ? *reason : base::error_from([this] {
+        return Error(Errc::closed, operation_, "the endpoint was closed");
+      });
+    } else if (reason) {
+      error_ = first_error().value_or(*reason);
+    }
+    if (cause_ == Errc::none) {
+      cause_ = Errc::closed;
+    }
+    was_unconfirmed = cause_ == Errc::unconfirmed;
+    is_close_deferred_ = false;
+    move_to(EndpointState::closed);
+  }
+  // Every caller goes through all of this, so that none returns before the memory is safe.
+  Errc result = id_.close().code();
+  conclude();
+  if (result == Errc::none || result == Errc::unconfirmed) {
+    const auto protocol = started_protocol();
+    const bool is_delivered = protocol ? protocol->is_delivered() : result == Errc::none && !was_unconfirmed;
+    result = is_delivered ? Errc::none : Errc::unconfirmed;
+  }
+  if (group_) {
+    group_->remove(key_, result);
+  }
+  return result;
+}
+
+// Another thread may be about to take them, and they tell how the peer left.
+void EndpointCore::await_last_completions(Protocol& protocol) const noexcept {
+  constexpr std::chrono::seconds longest_wait{1};
+  const bool may_wait =
+      queues_.use != QueueUse::dispatched || !(group_->loop().is_threadless() || EventLoop::is_inside_any());
+  poll_with_backoff(may_wait ? Clock::now() + longest_wait : Deadline(),
+                    [&] { return protocol.has_finished(); });
+}
+
+std::optional<Error> EndpointCore::error() const {
+  const auto protocol = ended_by_ != Errc::none ? started_protocol() : nullptr;
+  if (!protocol) {
+    return reported_error();
+  }
+  await_last_completions(*protocol);
+  return protocol->final_error(reported_error());
+}
+
+}  // namespace verbena::detail
