@@ -4,7 +4,7 @@ endif()
 
 add_executable(verbena_floor)
 verbena_configure_target(verbena_floor)
-verbena_sources(verbena_floor main.cpp memory_floors.cpp partner.cpp socket_floors.cpp)
+verbena_sources(verbena_floor main.cpp memory_floors.cpp partner.cpp socket_floors.cpp wake_floor.cpp)
 target_link_libraries(verbena_floor PRIVATE verbena_cli_core verbena::static)
 
 add_executable(verbena_connections)

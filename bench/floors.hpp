@@ -20,6 +20,8 @@ struct Settings {
 
 /// A ping-pong of one word, on one cache line in each direction.
 Measurement cache_line(const Settings& settings);
+/// A ping-pong in which both sides spin on a word, which a sleeping thread sets once an eventfd has woken it.
+Measurement thread_wake(const Settings& settings);
 /// A stream of words through a ring of cache lines, with no fence and no way to sleep.
 Measurement bare_ring(const Settings& settings);
 /// One thread that copies one unchanged buffer to another.

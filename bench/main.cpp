@@ -22,13 +22,10 @@ struct Floor {
 };
 
 constexpr std::array floor_table{
-    Floor{"cache-line", cache_line, true},
-    Floor{"bare-ring", bare_ring, true},
-    Floor{"memcpy", plain_memcpy},
-    Floor{"rewritten-copy", rewritten_copy},
-    Floor{"busy-polled-tcp", busy_polled_tcp},
-    Floor{"blocking-tcp", blocking_tcp},
-    Floor{"blocking-unix", blocking_unix},
+    Floor{"cache-line", cache_line, true},   Floor{"thread-wake", thread_wake, true},
+    Floor{"bare-ring", bare_ring, true},     Floor{"memcpy", plain_memcpy},
+    Floor{"rewritten-copy", rewritten_copy}, Floor{"busy-polled-tcp", busy_polled_tcp},
+    Floor{"blocking-tcp", blocking_tcp},     Floor{"blocking-unix", blocking_unix},
 };
 
 void measure_floor(const Floor& floor, const std::vector<std::string_view>& words) {

@@ -20,6 +20,7 @@ verbena_example(hello)
 verbena_example(selector_echo)
 verbena_example(send_receive)
 verbena_example(read_write)
+verbena_example(ring)
 verbena_example(rpc)
 verbena_example(key_value)
 

@@ -1,5 +1,6 @@
 verbena_sources(
   verbena_cli
+  absent_target.cpp
   command.cpp
   latency.cpp
   link.cpp

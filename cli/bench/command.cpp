@@ -160,7 +160,7 @@ class BenchCommand final : public Command {
   static std::string help_footer() {
     std::string text = "Tests:\n";
     for (const BenchTest& test : bench_tests()) {
-      text += fmt::format("  {:<14}{}\n", test.name, test.summary);
+      text += fmt::format("  {:<16}{}\n", test.name, test.summary);
     }
     return text +
            "\nExamples:\n"

@@ -52,8 +52,7 @@ class Paddle {
   static constexpr std::size_t batch = 8;
   static constexpr std::uint64_t signal_interval = 64;
 
-  // A write tells its target by immediate data or, where there is none, by a notice right behind it. Watching
-  // the last byte instead would rely on an order of placement that no standard promises.
+  // A write tells its target by immediate data or, where there is none, by a notice right behind it.
   [[nodiscard]] PostSendMethod prepare(Opcode opcode, SendFlags flags) const {
     std::vector<SendRequest> chain{link_.request(opcode)};
     if (opcode == Opcode::write && link_.endpoint().capabilities().immediate_data) {

@@ -102,6 +102,9 @@ void Link::consume(std::uint64_t sequence) const {
 }
 
 void Link::check_patience(Deadline& deadline) const {
+  if (!endpoint_.is_connected()) {
+    endpoint_.throw_ended(Errc::disconnected);
+  }
   if (deadline == Deadline()) {
     deadline = Clock::now() + patience_;
   } else if (Clock::now() > deadline) {

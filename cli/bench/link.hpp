@@ -65,6 +65,9 @@ class Link {
     }
     return completions;
   }
+  /// For a loop that spins: throws once the peer has gone, or been silent for too long. `deadline` starts as
+  /// zero.
+  void check_patience(Deadline& deadline) const;
 
  private:
   struct Free {
@@ -83,7 +86,6 @@ class Link {
     }
     return poll_.completions();
   }
-  void check_patience(Deadline& deadline) const;
   std::span<const WorkCompletion> wait();
 
   Mailbox& endpoint_;

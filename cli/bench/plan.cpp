@@ -76,9 +76,10 @@ Plan Plan::decode(std::span<const std::byte> bytes) {
 
 Plan Admission::admit(std::span<const std::byte> request) const {
   Plan plan = Plan::decode(request);
-  if (plan.test != test) {
+  if (plan.test != test.substr(0, test_name_size)) {
     throw ProtocolError(fmt::format("the listener runs {}, not {}", test, printable(plan.test)));
   }
+  plan.test = test;
   if (plan.footprint() > max_memory) {
     throw ProtocolError(fmt::format("the test needs {} of memory, and the listener's --max-memory is {}",
                                     format_size(plan.footprint()), format_size(max_memory)));

@@ -30,7 +30,7 @@ struct Plan {
   /// How many bursts are under way in a throughput test.
   static constexpr std::uint32_t bursts = 4;
 
-  std::string test{};  ///< At most 12 characters.
+  std::string test{};  ///< The first 12 characters travel. Admission restores the rest.
   std::uint32_t size = 8;
   std::uint32_t chain = 1;
   std::uint32_t idle_connections = 0;
@@ -41,7 +41,7 @@ struct Plan {
   bool last = true;  ///< Whether the server is finished after this one.
 
   /// Whether one message at a time is under way.
-  [[nodiscard]] bool is_latency() const { return test.ends_with("-lat"); }
+  [[nodiscard]] bool is_latency() const { return !test.ends_with("-bw"); }
   /// How many messages share one completion and one credit: a whole number of chains, at most max_chain.
   [[nodiscard]] std::uint32_t burst() const;
   /// How many messages need a place of their own. Those that nobody touches share one.

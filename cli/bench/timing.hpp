@@ -48,6 +48,18 @@ inline Clock::duration warm_up_time(Clock::duration duration) {
   return std::min<Clock::duration>(duration / 5, std::chrono::milliseconds(100));
 }
 
+/// `histogram` has rounds of `legs` latencies each.
+inline Latency summarise(const Histogram& histogram, const Measurement& all, unsigned legs) {
+  const auto per_leg = [legs](std::uint64_t time) { return static_cast<double>(time) / legs; };
+  const double mean = 1e9 / all.messages_per_second();
+  return {.mean = mean,
+          .p50 = per_leg(histogram.percentile(0.5)),
+          .p99 = per_leg(histogram.percentile(0.99)),
+          .p999 = per_leg(histogram.percentile(0.999)),
+          // Some round behind the mean took at least that long, though it was not timed alone.
+          .max = std::max(per_leg(histogram.max()), mean)};
+}
+
 /// Measures rounds, each of which is `start()` and then `finish()`, and lasts for `legs` latencies: 2 in a
 /// ping-pong, and 1 for a read.
 ///
@@ -83,14 +95,7 @@ Measurement time_latency(Clock::duration duration, unsigned legs, Start&& start,
     finish();
   } while (stamp < end);
 
-  const auto per_leg = [legs](std::uint64_t time) { return static_cast<double>(time) / legs; };
-  const double mean = 1e9 / result.messages_per_second();
-  result.latency = {.mean = mean,
-                    .p50 = per_leg(histogram.percentile(0.5)),
-                    .p99 = per_leg(histogram.percentile(0.99)),
-                    .p999 = per_leg(histogram.percentile(0.999)),
-                    // Some round behind the mean took at least that long, though it was not timed alone.
-                    .max = std::max(per_leg(histogram.max()), mean)};
+  result.latency = summarise(histogram, result, legs);
   return result;
 }
 

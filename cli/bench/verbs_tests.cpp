@@ -105,6 +105,24 @@ bool is_ping_pong(const Plan& plan) {
   return plan.is_latency() && (opcode_of(plan) == Opcode::send || opcode_of(plan) == Opcode::write);
 }
 
+struct Loops {
+  Measurement (*measure)(Link& link, Opcode opcode);
+  void (*serve)(Link& link, Opcode opcode, const Ready& ready);
+};
+
+Loops loops_of(const Plan& plan) {
+  if (plan.test == "write-poll-lat") {
+    return {measure_polled_writes, serve_polled_writes};
+  }
+  if (plan.test == "read-after-rpc" || plan.test == "read-idle-lat") {
+    return {measure_absent_reads, serve_absent_reads};
+  }
+  if (is_ping_pong(plan)) {
+    return {measure_ping_pong, serve_ping_pong};
+  }
+  return {plan.is_latency() ? measure_round_trips : measure_stream, serve_stream};
+}
+
 // The least that the test needs.
 Access rights_for(const Plan& plan, const Endpoint& endpoint) {
   const Capabilities capabilities = endpoint.capabilities();
@@ -130,7 +148,7 @@ Access rights_for(const Plan& plan, const Endpoint& endpoint) {
 class VerbsServer final : public BenchServer {
  public:
   VerbsServer(const Address& address, const ConnectionOptions& connection, const Admission& admission)
-      : group_(connection.transports), listener_(group_.create_server_endpoint()) {
+      : admission_(admission), group_(connection.transports), listener_(group_.create_server_endpoint()) {
     ListenOptions options;
     options.connection = connection;
     options.queue_sizes = measured_sizes;
@@ -152,7 +170,7 @@ class VerbsServer final : public BenchServer {
     const auto client = accept_first_to_speak(*listener_, timeout, [&](Mailbox& candidate) {
       client_memory = RemoteBuffer::decode(candidate.receive_last());
     });
-    Plan plan = Plan::decode(client->peer_private_data().bytes());
+    Plan plan = admission_.admit(client->peer_private_data().bytes());
     group_.share_queue_of(*client);
 
     std::vector<std::shared_ptr<Mailbox>> idle;
@@ -162,7 +180,7 @@ class VerbsServer final : public BenchServer {
       link.introduce();
       idle = accept_idle(plan.idle_connections);
     };
-    (is_ping_pong(plan) ? serve_ping_pong : serve_stream)(link, opcode_of(plan), ready);
+    loops_of(plan).serve(link, opcode_of(plan), ready);
     return plan;
   }
 
@@ -177,6 +195,7 @@ class VerbsServer final : public BenchServer {
     return idle;
   }
 
+  Admission admission_;
   BenchGroup group_;
   std::shared_ptr<ServerEndpoint<Mailbox>> listener_;
 };
@@ -204,8 +223,7 @@ Measurement measure_verbs(const Address& address, const ConnectionOptions& conne
     as_bench_endpoint(*endpoint).connect_for(plan, Role::idle, server->remote_address(), connection);
   }
 
-  const auto one_at_a_time = is_ping_pong(plan) ? measure_ping_pong : measure_round_trips;
-  Measurement measurement = (plan.is_latency() ? one_at_a_time : measure_stream)(link, opcode_of(plan));
+  Measurement measurement = loops_of(plan).measure(link, opcode_of(plan));
   measurement.transport = server->transport();
   link.finish();
   return measurement;

@@ -1,6 +1,8 @@
 #pragma once
 
 #include <algorithm>
+#include <atomic>
+#include <bit>
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
@@ -55,6 +57,44 @@ inline constexpr std::size_t largest_small_copy = 32;
     std::memcpy(to, from, size);
   } else {
     copy_large(to, from, size);
+  }
+}
+
+inline constexpr std::size_t word_size = 8;
+
+/// The size of the widest aligned word, of up to 8 bytes, in which `size` bytes at `to` end. `size` is not 0.
+inline std::size_t last_word_size(const std::byte* to, std::size_t size) noexcept {
+  const std::uintptr_t end = (reinterpret_cast<std::uintptr_t>(to) + size) | word_size;
+  return std::min<std::size_t>(end & (0 - end), std::bit_floor(size));
+}
+
+template <typename Word>
+[[gnu::always_inline]] inline void release_word(std::byte* to, const std::byte* from) noexcept {
+  Word word;
+  std::memcpy(&word, from, sizeof word);
+  std::atomic_ref(*reinterpret_cast<Word*>(to)).store(word, std::memory_order_release);
+}
+
+/// copy_bytes() for a target that another thread may be watching: whoever sees the last byte sees all.
+///
+/// memcpy() stores in any order, and may store a byte twice, which would undo a watcher's reset. So the last
+/// word gets one store of its own. Its release also covers string and non-temporal stores: the processor
+/// keeps the first kind before a later store, and the C library ends the second with a fence.
+[[gnu::always_inline]] inline void copy_in_order(std::byte* to, const std::byte* from,
+                                                 std::size_t size) noexcept {
+  if (size >= word_size && (reinterpret_cast<std::uintptr_t>(to) + size) % word_size == 0) [[likely]] {
+    const std::size_t body = size - word_size;
+    if (body != 0) {
+      copy_bytes(to, from, body);
+    }
+    release_word<std::uint64_t>(to + body, from + body);
+  } else if (size != 0) {
+    const std::size_t last = last_word_size(to, size);
+    const std::size_t body = size - last;
+    copy_bytes(to, from, body);
+    last == 4   ? release_word<std::uint32_t>(to + body, from + body)
+    : last == 2 ? release_word<std::uint16_t>(to + body, from + body)
+                : release_word<std::uint8_t>(to + body, from + body);
   }
 }
 

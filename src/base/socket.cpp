@@ -77,7 +77,7 @@ bool has_local_route(const SocketAddress& address) noexcept {
     std::memcpy(&message.destination, &reinterpret_cast<const sockaddr_in*>(&native)->sin_addr,
                 sizeof(in_addr));
     message.destination_header.rta_len = RTA_LENGTH(sizeof(in_addr));
-    message.header.nlmsg_len -= sizeof(in6_addr) - sizeof(in_addr);
+    message.header.nlmsg_len -= std::uint32_t{sizeof(in6_addr) - sizeof(in_addr)};
   }
   const CancellationGuard no_cancel;
   const auto kernel = Descriptor::try_open(

@@ -25,6 +25,19 @@ class Examples : public TargetTest {
     EXPECT_EQ(outcome.errors, "");
     return outcome.output;
   }
+
+  /// What the server and then the client print, of an example that runs as `NAME serve|ROLE ADDRESS`.
+  static std::string output_of_both(const std::string& example, const std::string& role) {
+    const ChildOptions options{.environment = {"VERBENA_TRANSPORT=" + transport()}};
+    const std::string program = EXAMPLES_DIRECTORY "/" + example;
+    auto server = ChildProcess::command({program, "serve", target().host + ":0"}, options);
+    const std::string address = server.read_line().substr(std::string("listening on ").size());
+    const Outcome client = ChildProcess::command({program, role, address}, options).finish(4 * patience);
+    const Outcome served = server.finish();
+    EXPECT_EQ(served.status + client.status, 0);
+    EXPECT_EQ(served.errors + client.errors, "");
+    return served.output + client.output;
+  }
 };
 VERBENA_ON_EVERY_TARGET(Examples);
 
@@ -42,6 +55,14 @@ TEST_P(Examples, SendAndReceive) {
 
 TEST_P(Examples, ReadAndWrite) {
   EXPECT_EQ(output_of("read_write"), connected() + "the server's memory holds \"written and read back\"\n");
+}
+
+TEST_P(Examples, Ring) {
+  if (!target().is_software()) {
+    GTEST_SKIP() << "the kernel's software devices do not place the last word last";
+  }
+  EXPECT_EQ(output_of_both("ring", "send"),
+            "received 1000 messages\nsent 1000 messages over " + transport() + "\n");
 }
 
 TEST_P(Examples, Rpc) { EXPECT_EQ(output_of("rpc"), connected() + "16 clients got 10 right answers each\n"); }

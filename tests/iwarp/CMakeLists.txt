@@ -1,6 +1,7 @@
 verbena_test(
   verbena_iwarp_tests INTERNAL
   bad_frames.cpp
+  delivery.cpp
   foreign_peer.cpp
   handshakes.cpp
   isolation.cpp

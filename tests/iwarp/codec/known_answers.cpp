@@ -47,7 +47,7 @@ TEST(KnownAnswers, RequestMatchesItsWireForm) {
 TEST(KnownAnswers, NoticesMatchTheDocumentedFormat) {
   std::vector<std::byte> stream;
   append_frame(stream, {Hello{.retries = 7}.encode().encode()}, false);
-  EXPECT_EQ(stream, hex("00 0e c1 40  56 52 42 01  01 07 00 00 00 00 00 00  00 00 00 00"));
+  EXPECT_EQ(stream, hex("00 0e c1 40  56 52 42 01  02 07 00 00 00 00 00 00  00 00 00 00"));
 }
 
 TEST(KnownAnswers, TerminateIsReadInTheRfcsFormAndInSiws) {

@@ -57,9 +57,9 @@ inline Transcript transcribe(Bytes stream, bool with_crc, const std::function<st
     }
     if (step == Parser::Step::need_more) {
       const std::size_t size = std::clamp<std::size_t>(next_size(), 1, stream.size());
-      const std::size_t direct = size % 2 == 1 ? std::min<std::size_t>(size, parser.payload_left()) : 0;
+      const std::size_t direct = size % 2 == 1 ? std::min<std::size_t>(size, parser.placeable()) : 0;
       keep(stream.first(direct));
-      parser.skip(stream.first(direct));
+      parser.skip(direct);
       pending = {pending.data() + direct, pending.size() + size - direct};
       stream = stream.subspan(size);
     }

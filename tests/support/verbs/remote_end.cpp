@@ -69,11 +69,13 @@ VERBENA_PEER(remote_end) {
 
 }  // namespace
 
-RemoteEnd::RemoteEnd(const Target& target, Placement placement, std::size_t size)
+RemoteEnd::RemoteEnd(const Target& target, Placement placement, std::size_t size,
+                     const ConnectionOptions& options)
     : process(ChildProcess::peer(
           "remote_end",
           {target.to_string(), std::to_string(static_cast<int>(placement)), std::to_string(size)})),
-      local(Side::dial(target, port_from_line(process.read_line()), {.placement = placement})),
+      local(Side::dial(target, port_from_line(process.read_line()),
+                       {.placement = placement, .connection = options})),
       memory(remote_from_line(process.read_line())) {}
 
 void RemoteEnd::order(const std::string& line) {

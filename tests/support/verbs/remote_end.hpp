@@ -25,7 +25,8 @@ namespace verbena::test {
 class RemoteEnd {
  public:
   /// Both ends get memory of one `placement`; the process has `size` bytes of it.
-  RemoteEnd(const Target& target, Placement placement, std::size_t size);
+  RemoteEnd(const Target& target, Placement placement, std::size_t size,
+            const ConnectionOptions& options = {});
 
   /// Returns once the order has been carried out or, if it has no end of its own, begun.
   void order(const std::string& line);

@@ -32,7 +32,7 @@ void PrintTo(const Report& report, std::ostream* out) {
 
 ::testing::AssertionResult is_refused(const Side& side, const SendRequest& request, CompletionStatus status) {
   constexpr std::uint64_t id = 77;
-  const bool iwarp = side.queue.capabilities().iwarp_framing;
+  const bool iwarp = !side.queue.capabilities().confirms_delivery;
   const bool has_answer = request.opcode != Opcode::send && request.opcode != Opcode::write;
   const bool may_succeed = iwarp && !has_answer;
   const bool may_flush = iwarp && (!has_answer || side.id.transport() == Transport::hardware);

@@ -39,7 +39,7 @@ inline Report failed(std::uint64_t id, CompletionStatus status) { return {id, st
 /// Whether `queue` reports nothing for a moment.
 ::testing::AssertionResult stays_empty(const CompletionQueue& queue);
 
-/// Whether `request` fails at the peer with `status`, and takes the queue pair of `side` with it. iWARP
+/// Whether `request` fails at the peer with `status`, and takes the queue pair of `side` with it. Plain iWARP
 /// reports a send or write once it has left, and its adapters may flush a request that the peer turned down,
 /// so there the failed queue pair can be the only sign.
 ::testing::AssertionResult is_refused(const Side& side, const SendRequest& request, CompletionStatus status);

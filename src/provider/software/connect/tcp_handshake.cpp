@@ -19,7 +19,8 @@ class TcpHandshake final : public Handshake {
   TcpHandshake(Role role, base::Descriptor socket, const ConnectionOptions& options, bool downgraded)
       : options_(options),
         setup_{.socket = std::make_unique<Socket>(std::move(socket)),
-               .side = role == Role::client ? Side::initiator : Side::responder},
+               .side = role == Role::client ? Side::initiator : Side::responder,
+               .keepalive = keepalive_interval(options)},
         input_(setup_.socket->input),
         output_(setup_.socket->output),
         state_(role == Role::client ? State::unstarted : State::awaiting_request),
@@ -104,7 +105,8 @@ class TcpHandshake final : public Handshake {
                        .terms = {.capabilities = {.atomics = extension,
                                                   .immediate_data = extension,
                                                   .receiver_not_ready_retry = extension,
-                                                  .iwarp_framing = true},
+                                                  .iwarp_framing = true,
+                                                  .confirms_delivery = setup_.terms.receipts},
                                  .initiator_depth = setup_.terms.outbound_reads,
                                  .receiver_not_ready_retries = peer_hello_.retries}};
   }
@@ -188,6 +190,7 @@ class TcpHandshake final : public Handshake {
     const std::optional<Hello> hello = terms.extension ? Hello::decode(first) : std::nullopt;
     terms.extension = hello.has_value();
     peer_hello_ = hello.value_or(Hello{.version = 0, .retries = retry_forever});
+    terms.receipts = peer_hello_.version >= first_version_with_receipts;
     if (hello && setup_.side == Side::responder) {
       put_hello();
     }

@@ -1,5 +1,6 @@
 verbena_sources(
   verbena_objects
+  delivery_check.cpp
   input.cpp
   messages.cpp
   mpa.cpp

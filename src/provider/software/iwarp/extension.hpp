@@ -12,7 +12,8 @@
 namespace verbena::software::iwarp {
 
 /// The highest version that this code speaks. Two peers use the lower of theirs.
-inline constexpr std::uint8_t extension_version = 1;
+inline constexpr std::uint8_t extension_version = 2;
+inline constexpr std::uint8_t first_version_with_receipts = 2;
 
 /// The key of an empty message that says nothing. Not zero, which Chelsio's adapters refuse.
 inline constexpr std::uint32_t blank_key = 1;
@@ -28,8 +29,10 @@ struct Notice {
     credit = 2,     // The receives that the peer may have used up in all, since the connection began.
     demand = 3,     // The credit that would let a waiting request go.
     not_ready = 4,  // A demand found no receive. The value is the credit, which still stands.
-    immediate = 5,  // The immediate data of the next Send.
+    immediate = 5,  // The immediate data of the next Send; or, with receipts, of the next Write.
     goodbye = 6,    // An orderly close. A bare FIN is then a death.
+    receipt = 7,    // How many of the peer's requests have been carried out, since the connection began.
+    receipt_request = 8,
   };
 
   Kind kind = Kind::hello;

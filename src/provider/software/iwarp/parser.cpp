@@ -9,10 +9,9 @@ namespace {
 /// The length field and the two control bytes.
 constexpr std::size_t preamble_size = 4;
 
-/// Whether the last bytes of `rest` are the CRC of what `crc` has seen and the bytes before them.
-bool ends_in_crc(Crc crc, Bytes rest) noexcept {
-  return crc.add(rest.first(rest.size() - crc_size)).value() ==
-         load<std::uint32_t, std::endian::little>(rest.last(crc_size).data());
+bool ends_in_crc(Bytes fpdu) noexcept {
+  return Crc().add(fpdu.first(fpdu.size() - crc_size)).value() ==
+         load<std::uint32_t, std::endian::little>(fpdu.last(crc_size).data());
 }
 
 Bytes take_front(Bytes& input, std::size_t size) noexcept {
@@ -28,13 +27,6 @@ Parser::Step Parser::next(Bytes& input) noexcept {
     return Step::fault;
   }
   return streaming_ ? continue_stream(input) : next_segment(input);
-}
-
-void Parser::skip(Bytes placed) noexcept {
-  if (with_crc_) {
-    crc_.add(placed);
-  }
-  payload_left_ -= static_cast<std::uint32_t>(placed.size());
 }
 
 std::optional<Segment> Parser::culprit() const noexcept {
@@ -56,15 +48,14 @@ Parser::Step Parser::next_segment(Bytes& input) noexcept {
   const std::size_t header = header_size(segment_.type);
   streaming_ = is_streamed(segment_);
   if (streaming_) {
-    const Bytes taken = take_front(input, header);
-    crc_ = with_crc_ ? Crc().add(taken) : Crc();
+    take_front(input, header);
     payload_left_ = segment_.payload_size;
   } else {
     if (input.size() < segment_.fpdu_size()) {
       return Step::need_more;
     }
     const Bytes fpdu = take_front(input, segment_.fpdu_size());
-    if (with_crc_ && !ends_in_crc({}, fpdu)) {
+    if (with_crc_ && !ends_in_crc(fpdu)) {
       return fail(Fault::bad_crc);
     }
     payload_ = fpdu.subspan(header, segment_.payload_size);
@@ -77,29 +68,29 @@ Parser::Step Parser::next_segment(Bytes& input) noexcept {
 
 Parser::Step Parser::continue_stream(Bytes& input) noexcept {
   if (payload_left_ > 0) {
-    if (input.empty()) {
+    const std::size_t size =
+        input.size() >= payload_left_ ? payload_left_ : std::min<std::size_t>(input.size(), placeable());
+    if (size == 0) {
       return Step::need_more;
     }
-    payload_ = take_front(input, std::min<std::size_t>(input.size(), payload_left_));
-    skip(payload_);
+    payload_ = take_front(input, size);
+    skip(size);
     return Step::payload;
   }
   const std::size_t size = trailer_size(segment_.payload_size);
   if (input.size() < size) {
     return Step::need_more;
   }
-  const Bytes trailer = take_front(input, size);
+  take_front(input, size);
   streaming_ = false;
-  return with_crc_ && !ends_in_crc(crc_, trailer) ? fail(Fault::bad_crc) : Step::end;
+  return Step::end;
 }
 
 bool Parser::is_streamed(const Segment& segment) const noexcept {
-  // The CRC of a streamed payload is taken where it lands. A receive or a read's sink is the device's until
-  // it completes, but the target of a Write may be changed at any time by its owner or by another peer, and
-  // then a sound frame would look corrupt.
-  return segment.payload_size > max_gathered_payload &&
-         (is_send(segment.type) || segment.type == MessageType::read_response ||
-          (segment.type == MessageType::write && !with_crc_));
+  // A CRC cannot be taken where the payload lands. Another request or the application may change that memory
+  // meanwhile, and a sound frame would look corrupt.
+  return !with_crc_ && segment.payload_size > max_gathered_payload &&
+         (is_send(segment.type) || is_tagged(segment.type));
 }
 
 Fault Parser::advance_sequence() noexcept {

@@ -1,10 +1,12 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstddef>
 #include <cstdint>
 #include <optional>
 
+#include "base/copy.hpp"
 #include "provider/software/iwarp/segment.hpp"
 
 namespace verbena::software::iwarp {
@@ -12,8 +14,8 @@ namespace verbena::software::iwarp {
 /// Cuts a byte stream into checked segments, with the same result however the stream is split.
 ///
 /// It owns no buffer. A short segment is reported only when it is whole and its CRC is good, so the caller
-/// keeps what next() leaves and offers it again with more. A long one is streamed: its header is reported at
-/// once, and the caller may then move the payload from the socket straight into place.
+/// keeps what next() leaves and offers it again with more. Without CRC a long one is streamed: its header is
+/// reported at once, and the caller may then move the payload from the socket straight into place.
 class Parser {
  public:
   /// The longest payload that is never streamed. Up to here a copy costs less than another system call.
@@ -24,7 +26,7 @@ class Parser {
     whole,      // segment(), with all of its payload().
     begin,      // segment(), whose payload is streamed.
     payload,    // The next piece of that, in payload().
-    end,        // The streamed segment's CRC is good.
+    end,        // The streamed segment is whole.
     fault,      // See fault(). Nothing follows.
   };
 
@@ -35,6 +37,10 @@ class Parser {
 
   /// How much of a streamed payload is still to come.
   [[nodiscard]] std::uint32_t payload_left() const noexcept { return payload_left_; }
+  /// How much of that may go straight into place. The last word comes from next(), in one piece.
+  [[nodiscard]] std::uint32_t placeable() const noexcept {
+    return payload_left_ - std::min<std::uint32_t>(payload_left_, base::word_size);
+  }
   /// After Step::need_more: how many bytes the current FPDU has yet to give up, or 0 if that is not known.
   [[nodiscard]] std::size_t fpdu_left() const noexcept {
     if (streaming_) {
@@ -43,7 +49,7 @@ class Parser {
     return header_is_sound_ ? segment_.fpdu_size() : 0;
   }
   /// Accounts for the next bytes of a streamed payload, which went into place without passing next().
-  void skip(Bytes placed) noexcept;
+  void skip(std::size_t size) noexcept { payload_left_ -= static_cast<std::uint32_t>(size); }
 
   [[nodiscard]] const Segment& segment() const noexcept { return segment_; }
   /// A part of the last input.
@@ -71,7 +77,6 @@ class Parser {
   Segment segment_;
   Bytes payload_;
   std::uint32_t payload_left_ = 0;
-  Crc crc_;
   std::array<std::uint32_t, queue_count> sequences_{1, 1, 1, 1};
   std::optional<MessageType> unfinished_send_;
   std::uint64_t send_offset_ = 0;

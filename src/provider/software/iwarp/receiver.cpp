@@ -76,7 +76,7 @@ bool Receiver::pump() {
     consume();  // What the handshake has read.
   }
   for (unsigned reads = 0; reads < max_reads && is_listening(); ++reads) {
-    const bool may_have_more = parser_.payload_left() != 0 ? read_into_place(moved) : read_once(moved);
+    const bool may_have_more = parser_.placeable() != 0 ? read_into_place(moved) : read_once(moved);
     if (!input_.pending().empty()) {
       consume();
     }
@@ -101,21 +101,17 @@ bool Receiver::read_once(bool& moved) {
 bool Receiver::read_into_place(bool& moved) {
   std::array<iovec, max_elements + 1> pieces;
   std::size_t count = 0;
-  const bool found = for_each_target(parser_.payload_left(), [&](std::span<std::byte> piece) {
+  const bool found = for_each_target(parser_.placeable(), [&](std::span<std::byte> piece) {
     pieces[count++] = {piece.data(), piece.size()};
   });
   if (!found) {
     return false;
   }
   // The next header comes along, and most likely begins another payload that can go straight into place.
-  const std::size_t tail = trailer_size(segment().payload_size) + header_size(segment().type);
+  const std::size_t tail =
+      base::word_size + trailer_size(segment().payload_size) + header_size(segment().type);
   const Input::Read read = input_.read(std::span(pieces).first(count + 1), tail);
-  std::size_t left = read.placed;
-  for (const iovec& piece : std::span(pieces).first(count)) {
-    const std::size_t size = std::min(left, piece.iov_len);
-    parser_.skip({static_cast<const std::byte*>(piece.iov_base), size});
-    left -= size;
-  }
+  parser_.skip(read.placed);
   placed_ += static_cast<std::uint32_t>(read.placed);
   moved = moved || read;
   return read.buffered == tail;
@@ -193,6 +189,13 @@ void Receiver::on_notice(const Notice& notice) {
     case Notice::Kind::goodbye:
       goodbye_ = true;
       return;
+    case Notice::Kind::receipt:
+      if (session_.terms.receipts && !sender_.on_receipt(value)) {
+        refuse(Fault::malformed_message);
+      }
+      return;
+    case Notice::Kind::receipt_request:
+      return session_.receipts.on_asked();
     default:
       return;
   }
@@ -203,6 +206,7 @@ void Receiver::on_read_request(const ReadRequest& read) {
                                                        read.source_offset, read.length, Access::remote_read)
                                         : Fault::broken_stream;
   if (fault == Fault::none) {
+    count_served();
     sender_.owe(Sender::OwedRead{.request = segment(), .read = read});
   } else {
     session_.refuse({.fault = fault, .segment = segment(), .read = read});
@@ -216,6 +220,7 @@ void Receiver::on_atomic_request(const std::optional<AtomicRequest>& atomic) {
     refuse(atomic ? Fault::broken_stream : Fault::bad_opcode);
   } else if (const Registration* target =
                  keys.find(atomic->key, atomic->offset, word, Access::remote_atomic)) {
+    count_served();
     sender_.owe(
         AtomicResponse{.id = atomic->id, .original = run_atomic(*atomic, target->at(atomic->offset))});
   } else {
@@ -243,6 +248,7 @@ void Receiver::on_immediate(const ImmediateData& data) {
   if (session_.terms.extension && data.write_length != length) {
     refuse(Fault::malformed_message);
   } else if (admit_message(0)) {
+    immediate_.reset();
     finish_message({.length = length,
                     .opcode = Opcode::receive_write_immediate,
                     .solicited = segment().type == MessageType::immediate_solicited,
@@ -351,7 +357,7 @@ bool Receiver::place(Bytes piece) {
   const auto size = static_cast<std::uint32_t>(piece.size());
   const bool found =
       size == 0 || for_each_target(size, [next = piece.data()](std::span<std::byte> to) mutable {
-        copy_bytes(to.data(), next, to.size());
+        copy_in_order(to.data(), next, to.size());
         next += to.size();
       });
   placed_ += size;
@@ -363,6 +369,9 @@ void Receiver::finish() {
   if (done.type == MessageType::write) {
     written_ += done.payload_size;
     last_write_length_ = done.last ? std::exchange(written_, 0) : 0;
+    if (done.last && !immediate_) {
+      count_served();
+    }
   } else if (done.type == MessageType::read_response) {
     answered_ = done.last ? 0 : answered_ + done.payload_size;
     if (done.last) {
@@ -377,9 +386,15 @@ void Receiver::finish() {
   }
 }
 
+void Receiver::count_served() noexcept {
+  session_.receipts.on_carried_out();
+  session_.engine.count_served();
+}
+
 void Receiver::finish_message(const Arrival& arrival) {
   session_.receive_credit.on_consumed();
   if (!is_early_) [[likely]] {
+    session_.receipts.on_carried_out();
     session_.engine.complete_receive(arrival);
     return;
   }

@@ -27,6 +27,7 @@ class Receiver {
   [[nodiscard]] bool is_between_messages() const noexcept {
     return parser_.is_between_messages() && input_.pending().empty();
   }
+  [[nodiscard]] const Parser& parser() const noexcept { return parser_; }
 
  private:
   [[nodiscard]] bool is_listening() const noexcept { return session_.engine.is_ready() && !goodbye_; }
@@ -53,6 +54,7 @@ class Receiver {
   bool for_each_target(std::uint32_t size, Visit visit);
   bool place(Bytes piece);
   void finish();
+  void count_served() noexcept;
   void finish_message(const Arrival& arrival);
 
   bool refuse(Fault fault);
@@ -71,7 +73,7 @@ class Receiver {
   std::uint32_t answered_ = 0;  // Of that read, before the current segment.
   std::uint64_t written_ = 0;   // Of the unfinished Write.
   std::uint64_t last_write_length_ = 0;
-  std::optional<std::uint32_t> immediate_;  // For the next Send.
+  std::optional<std::uint32_t> immediate_;  // For the next Send or Write.
   EarlySends early_;
 };
 

@@ -50,8 +50,10 @@ bool Sender::pump() {
       has_more_ = output_.is_blocked();
       return batches != 0;
     }
-    taken_ = session_.engine.sent();
-    complete_taken();
+    if (!session_.terms.receipts) {
+      taken_ = session_.engine.sent();
+      complete_taken();
+    }
   }
   has_more_ = true;
   return true;
@@ -80,6 +82,9 @@ void Sender::fill() {
     }
     put_request(request);
   }
+  if (sending_ == Sending::nothing) {
+    put_receipt_request();
+  }
 }
 
 bool Sender::start_message() {
@@ -90,9 +95,37 @@ bool Sender::start_message() {
     sending_ = Sending::answer;
   }
   if (session_.terms.extension && session_.engine.is_ready()) {
-    put_credit(sending_ != Sending::nothing || !output_.is_empty());
+    put_notices(request);
   }
   return sending_ != Sending::nothing && session_.engine.is_ready();
+}
+
+void Sender::put_notices(const Request* next) {
+  const Engine& engine = session_.engine;
+  // A request that is held up may have to be the oldest before it can fail.
+  wants_receipt_ |= next == nullptr && engine.sent() != engine.posted() && engine.sent() != asked_;
+  // One request serves a run of short messages.
+  if (next == nullptr || next->length > max_copied_payload) {
+    put_receipt_request();
+  }
+  const bool rides_along = sending_ != Sending::nothing || !output_.is_empty() || session_.receipts.is_due();
+  put_credit(rides_along);
+  if (rides_along || !output_.is_empty()) {
+    put_receipt();
+  }
+}
+
+void Sender::put_receipt_request() noexcept {
+  if (std::exchange(wants_receipt_, false) && session_.terms.receipts) {
+    asked_ = session_.engine.sent();
+    put_notice({.kind = Notice::Kind::receipt_request});
+  }
+}
+
+void Sender::put_receipt() noexcept {
+  if (const std::optional<Notice> notice = session_.receipts.announce(); notice && session_.terms.receipts) {
+    put_notice(*notice);
+  }
 }
 
 const Request* Sender::startable_request() {
@@ -141,12 +174,12 @@ void Sender::put_request(const Request& request) {
 }
 
 template <typename ForEachPiece>
-bool Sender::put_segment(const Segment& segment, bool is_stable, ForEachPiece for_each_piece) {
+bool Sender::put_segment(const Segment& segment, ForEachPiece for_each_piece) {
   const bool with_crc = session_.terms.crc;
   std::byte* const begin = output_.end();
   std::byte* at = encode_header(segment, begin);
-  // Bytes that change between the CRC and the socket would end the connection.
-  if (segment.payload_size <= max_copied_payload || (with_crc && !is_stable)) {
+  // The application may change its bytes at any time. Between the CRC and the socket that would be an error.
+  if (segment.payload_size <= max_copied_payload || with_crc) {
     const bool found = for_each_piece([&](Bytes piece) {
       copy_bytes(at, piece.data(), piece.size());
       at += piece.size();
@@ -154,15 +187,11 @@ bool Sender::put_segment(const Segment& segment, bool is_stable, ForEachPiece fo
     output_.commit(found ? seal_fpdu(begin, at, with_crc) : begin);
     return found;
   }
-  Crc crc = Crc().add({begin, at});
   const bool found = for_each_piece([&](Bytes piece) {
     output_.leave_hole(at, piece);
     at += piece.size();
-    if (with_crc) {
-      crc.add(piece);
-    }
   });
-  output_.commit(found ? encode_trailer(segment.payload_size, with_crc ? &crc : nullptr, at) : begin);
+  output_.commit(found ? encode_trailer(segment.payload_size, nullptr, at) : begin);
   output_.roll_back();
   return found;
 }
@@ -171,13 +200,15 @@ void Sender::put_data(const Request& request) {
   Engine& engine = session_.engine;
   const SendOpcode opcode = request.opcode();
   const std::uint32_t immediate = detail::swap_immediate(request.immediate);
-  if (opcode == SendOpcode::send_with_immediate && offset_ == 0) {
+  // This also tells the peer that a Write is not the end of its request, and so not yet for a receipt.
+  if (offset_ == 0 && (opcode == SendOpcode::send_with_immediate ||
+                       (opcode == SendOpcode::write_with_immediate && session_.terms.receipts))) {
     put_notice({.kind = Notice::Kind::immediate, .value = immediate});
   }
   Segment segment = data_segment(request, offset_, next_send_);
-  segment.payload_size = std::min(request.length - offset_, session_.max_payload);
+  segment.payload_size = next_piece(request.length - offset_, session_.max_payload);
   segment.last = offset_ + segment.payload_size == request.length;
-  const bool found = put_segment(segment, true, [&](auto&& visit) {
+  const bool found = put_segment(segment, [&](auto&& visit) {
     return engine.for_each_source(request, offset_, segment.payload_size,
                                   [&](Bytes piece, const Registration*) { visit(piece); });
   });
@@ -199,7 +230,10 @@ void Sender::put_data(const Request& request) {
                         session_.terms.crc);
   }
   next_send_ += traits(opcode).uses_receive ? 1U : 0U;
+  wants_receipt_ |= request.is(SendFlags::signaled);
   engine.mark_sent(request);
+  data_end_ = engine.sent();
+  is_confirmed_ = false;
   end_message();
 }
 
@@ -248,8 +282,7 @@ void Sender::put_read_response(const OwedRead& owed) {
     session_.refuse({.fault = Fault::invalid_source_key, .segment = owed.request, .read = read});
     return;
   }
-  // The owner of the memory knows nothing of the read, and may be changing it.
-  put_segment(segment, false, [&](auto&& visit) {
+  put_segment(segment, [&](auto&& visit) {
     visit(size != 0 ? Bytes(source->at(address), size) : Bytes());
     return true;
   });
@@ -266,6 +299,9 @@ void Sender::put_notice(const Notice& notice) noexcept {
 
 void Sender::end_message() noexcept {
   answered_last_ = sending_ == Sending::answer;
+  if (!answered_last_) {
+    session_.receipts.on_own_request();
+  }
   sending_ = Sending::nothing;
   offset_ = 0;
 }
@@ -291,8 +327,30 @@ std::optional<Position> Sender::oldest_unanswered() const noexcept {
 
 void Sender::on_answered(Position position) noexcept {
   --unanswered_;
+  is_confirmed_ |= !is_ahead(data_end_, position);
   session_.engine.complete_until(position + 1);
   complete_taken();
+}
+
+bool Sender::on_receipt(std::uint32_t count) noexcept {
+  const Position end = first_ + count;
+  if (end - taken_ > session_.engine.sent() - taken_) {
+    return false;
+  }
+  taken_ = end;
+  complete_taken();
+  return true;
+}
+
+std::optional<DeliveryCheck::Plan> Sender::plan_delivery_check() const noexcept {
+  if (session_.terms.receipts || is_confirmed_) {
+    return std::nullopt;
+  }
+  // Nothing may follow half a message.
+  return DeliveryCheck::Plan{
+      .depth = sending_ == Sending::nothing ? session_.engine.terms().initiator_depth : 0,
+      .unanswered = unanswered_,
+      .sequence = next_read_};
 }
 
 std::optional<Position> Sender::blame(const Terminate& terminate) const noexcept {
@@ -315,7 +373,8 @@ std::optional<Position> Sender::blame(const Terminate& terminate) const noexcept
     }
     bool matches = false;
     if (segment.type == MessageType::write) {
-      matches = traits(opcode).is_write() && segment.key == request.remote_key &&
+      const bool has_arrived = session_.terms.receipts && is_ahead(taken_, position);
+      matches = !has_arrived && traits(opcode).is_write() && segment.key == request.remote_key &&
                 segment.offset - request.remote_address < request.length;
     } else if (queue_of(segment.type) == Queue::requests) {
       matches = traits(opcode).has_response() && segment.sequence == read;

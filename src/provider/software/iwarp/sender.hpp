@@ -6,12 +6,13 @@
 #include <variant>
 
 #include "base/fifo.hpp"
+#include "provider/software/iwarp/delivery_check.hpp"
 #include "provider/software/iwarp/output.hpp"
 #include "provider/software/iwarp/session.hpp"
 
 namespace verbena::software::iwarp {
 
-/// The outbound half of a connection: this side's requests, its answers to the peer's, and credits.
+/// The outbound half of a connection: this side's requests, its answers to the peer's, credits and receipts.
 ///
 /// Messages leave whole, since siw allows no tagged message inside another. Requests and answers take turns,
 /// and neither ever waits for the other, so two peers that flood each other cannot deadlock.
@@ -24,9 +25,10 @@ class Sender {
   using Owed = std::variant<OwedRead, AtomicResponse>;
 
   Sender(Session& session, Output& output)
-      : session_(session), output_(output), taken_(session.engine.sent()) {}
+      : session_(session), output_(output), first_(session.engine.sent()) {}
 
-  /// Sends for a bounded time, and completes what TCP has taken. Returns whether anything left.
+  /// Sends for a bounded time. Without receipts it completes what TCP has taken. Returns whether anything
+  /// left.
   bool pump();
   /// Whether pump() stopped for want of room or time.
   [[nodiscard]] bool has_more() const noexcept { return has_more_; }
@@ -44,6 +46,12 @@ class Sender {
   /// Its MSN, which is also an atomic's identifier.
   [[nodiscard]] std::uint32_t oldest_unanswered_sequence() const noexcept { return next_read_ - unanswered_; }
   void on_answered(Position position) noexcept;
+  /// Returns false if it counts more than was sent.
+  bool on_receipt(std::uint32_t count) noexcept;
+  /// Tells the peer of all that has been carried out here, if it takes receipts.
+  void put_receipt() noexcept;
+  /// How to learn whether the peer has what completed here. Empty if that is known.
+  [[nodiscard]] std::optional<DeliveryCheck::Plan> plan_delivery_check() const noexcept;
   /// The request that the peer's Terminate is about, unless that has completed.
   [[nodiscard]] std::optional<Position> blame(const Terminate& terminate) const noexcept;
 
@@ -53,14 +61,16 @@ class Sender {
   void fill();
   bool start_message();
   const Request* startable_request();
+  void put_notices(const Request* next);
   void put_credit(bool rides_along);
+  void put_receipt_request() noexcept;
   void put_request(const Request& request);
   void put_data(const Request& request);
   void put_read(const Request& request);
   void put_answer();
   void put_read_response(const OwedRead& owed);
   template <typename ForEachPiece>
-  bool put_segment(const Segment& segment, bool is_stable, ForEachPiece for_each_piece);
+  bool put_segment(const Segment& segment, ForEachPiece for_each_piece);
   void put_notice(const Notice& notice) noexcept;
   void end_message() noexcept;
   void complete_taken() noexcept;
@@ -72,7 +82,12 @@ class Sender {
   bool held_ = false;
   bool has_more_ = false;
   std::uint32_t offset_ = 0;  // Within the message that is being sent.
-  Position taken_;            // TCP has all the requests before this.
+  const Position first_;
+  Position taken_ = first_;     // The peer has all the requests before this; or without receipts, TCP has.
+  Position asked_ = first_;     // A receipt has been asked for up to here.
+  Position data_end_ = first_;  // After the latest send or write,
+  bool is_confirmed_ = true;    // and whether a response to a later request has come.
+  bool wants_receipt_ = false;
   std::uint32_t unanswered_ = 0;
   std::uint32_t next_send_ = 1;
   std::uint32_t next_read_ = 1;

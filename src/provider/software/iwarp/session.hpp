@@ -5,6 +5,7 @@
 
 #include "provider/software/iwarp/credits.hpp"
 #include "provider/software/iwarp/negotiation.hpp"
+#include "provider/software/iwarp/receipts.hpp"
 #include "provider/software/iwarp/terminate.hpp"
 #include "provider/software/queue_pair/link.hpp"
 
@@ -22,6 +23,7 @@ struct Session {
   Deadline retry_deadline = Deadline::max();
   SendCredit send_credit{};
   ReceiveCredit receive_credit{};
+  Receipts receipts{};
   /// What to tell the peer if the engine fails. Empty once the peer has terminated the stream itself.
   std::optional<Terminate> terminate = Terminate{};
 

@@ -5,6 +5,7 @@
 #include <cerrno>
 #include <system_error>
 
+#include "provider/software/iwarp/coalescer.hpp"
 #include "provider/software/iwarp/receiver.hpp"
 #include "provider/software/iwarp/sender.hpp"
 #include "provider/software/iwarp/teardown.hpp"
@@ -20,12 +21,15 @@ constexpr auto responder_silence = 500ms;
 /// siw sends its Reply before it listens, so a prompt first FPDU may lie unread until more bytes come.
 constexpr auto first_probe_interval = 50ms;
 constexpr auto last_probe_interval = 3200ms;
+/// Beyond this, the system call is no longer most of what a request costs.
+constexpr std::uint32_t longest_coalesced = 4096;
 
 class TcpLink final : public Link {
  public:
   TcpLink(Setup setup, LinkHost& host)
       : socket_(std::move(setup.socket)),
         side_(setup.side),
+        keepalive_(setup.keepalive),
         session_{.engine = host.engine(),
                  .host = host,
                  .terms = setup.terms,
@@ -34,6 +38,7 @@ class TcpLink final : public Link {
                  .own_retries = setup.own_retries},
         sender_(session_, socket_->output),
         receiver_(session_, socket_->input, sender_, setup.ignored) {
+    host.set_watchdog(true);  // Nothing but a look at the socket tells that the peer has sent something.
     if (setup.terms.crc) {
       socket_->output.keep_batches_in_cache();
     }
@@ -50,12 +55,20 @@ class TcpLink final : public Link {
   }
   [[nodiscard]] bool polls_socket() const noexcept override { return true; }
 
-  void transmit() override { sender_.pump(); }
+  void transmit() override {
+    const Engine& engine = session_.engine;
+    const bool may_wait = engine.sent() != engine.posted() && engine.free_send_slots() != 0 &&
+                          engine.request(engine.posted() - 1).length <= longest_coalesced;
+    if (!may_wait || !coalescer_.defers_post()) {
+      send();
+      coalescer_.on_sent();
+    }
+  }
 
   void on_receives_posted() override {
     receiver_.deliver_early_sends();
     if (session_.receive_credit.is_demanded()) {
-      sender_.pump();
+      send();
     }
   }
 
@@ -69,7 +82,8 @@ class TcpLink final : public Link {
       session_.host.on_link_lost(why_the_peer_left());
       return true;
     }
-    return sender_.pump() || heard;
+    session_.receipts.on_poll(!heard);
+    return (heard || !coalescer_.expects_more()) && (send() || heard);
   }
 
   void on_timer() override {
@@ -83,38 +97,96 @@ class TcpLink final : public Link {
     if (now >= start_deadline_) {
       help_foreign_peer_to_start(now);
     }
-    sender_.pump();
-    session_.host.wake_by(std::min(session_.retry_deadline, start_deadline_));
+    if (now >= host_check_) {
+      check_peer_host(now);
+    }
+    send();
+    session_.host.wake_by(std::min({session_.retry_deadline, start_deadline_, host_check_}));
   }
 
   // All that can be waited for is the socket's or the timer's to report.
-  bool arm() override {
+  bool arm(Awaited /*awaited*/) override {
+    if (coalescer_.is_holding()) {
+      send();
+    }
+    session_.host.wake_by(session_.receipts.deferred_until());
     if (!session_.engine.is_ready()) {
       session_.host.on_link_lost(session_.engine.error());  // iWARP has no stream without a queue pair.
     }
     return true;
   }
 
-  void trim() noexcept override {
+  void trim() override {
+    session_.receipts.hurry();  // Until then the peer keeps its requests.
+    send();
     socket_->input.trim();
     socket_->output.trim();
   }
 
   void stop(Ending ending) noexcept override {
+    if (ending == Ending::closed) {
+      finish_what_is_under_way();
+    }
     Output& output = socket_->output;
     output.flush();  // Lets go of the application's memory.
-    if (!session_.engine.is_ready() && session_.terminate) {
+    sender_.put_receipt();
+    const bool has_failed = !session_.engine.is_ready();
+    if (has_failed && session_.terminate) {
       std::array<std::byte, Terminate::max_size> bytes{};
       output.append_fpdu({.type = MessageType::terminate, .sequence = 1}, session_.terminate->encode(bytes),
                          session_.terms.crc);
-    } else if (ending == Ending::closed && session_.terms.extension) {
-      output.append_fpdu(Notice{.kind = Notice::Kind::goodbye}.encode(), {}, session_.terms.crc);
     }
-    teardown_.emplace(*socket_);
+    const bool is_orderly = ending == Ending::closed && !has_failed;
+    std::optional<DeliveryCheck> check;
+    // A peer that has said goodbye first may have done so with bytes of ours still on their way.
+    const bool peer_left_first = !has_failed && (receiver_.has_heard_goodbye() || socket_->input.has_ended());
+    if (auto plan = sender_.plan_delivery_check(); plan && (is_orderly || peer_left_first)) {
+      plan->depth = peer_left_first ? 0 : plan->depth;
+      check.emplace(*socket_, session_.terms, receiver_.parser(), *plan);
+    }
+    teardown_.emplace(*socket_, is_orderly && session_.terms.extension, session_.terms.crc, check);
   }
   Closing wind_down() noexcept override { return teardown_ ? teardown_->advance() : Closing(); }
 
  private:
+  bool send() {
+    const bool has_sent = sender_.pump();
+    if (coalescer_.is_holding()) {
+      coalescer_.on_sent();
+    }
+    if (has_sent && host_check_ == Deadline::max() && keepalive_ != 0s) [[unlikely]] {
+      host_check_ = Clock::now() + keepalive_;
+      session_.host.wake_by(host_check_);
+    }
+    return has_sent;
+  }
+
+  void check_peer_host(Deadline now) {
+    const bool has_data = unacknowledged_bytes(socket_->descriptor) != 0;
+    host_check_ = has_data ? now + Clock::duration(keepalive_) / 2 : Deadline::max();
+    if (has_data && has_host_vanished(socket_->descriptor, keepalive_)) {
+      session_.host.on_link_lost(reset("the peer's host no longer answers"));
+      ::shutdown(socket_->descriptor.get(), SHUT_RDWR);  // There is nobody to linger for.
+    }
+  }
+
+  /// Sends what was held back, and completes what has a receipt waiting.
+  void finish_what_is_under_way() noexcept {
+    try {
+      if (session_.terms.receipts && session_.engine.done() != session_.engine.sent()) {
+        receiver_.pump();
+      }
+      if (coalescer_.is_holding()) {
+        sender_.pump();
+      }
+    } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): those requests are flushed instead.
+    }
+  }
+
+  [[nodiscard]] Error reset(std::string_view cause) const {
+    return {Errc::connection_reset, "talk to " + session_.engine.peer_name(), cause};
+  }
+
   void prepare_for_foreign_peer() {
     socket_->output.keep_batches_apart();
     if (side_ == Side::responder && !session_.terms.ready) {
@@ -143,9 +215,6 @@ class TcpLink final : public Link {
     if (receiver_.has_heard_goodbye()) {
       return std::nullopt;
     }
-    const auto reset = [this](std::string_view cause) {
-      return Error(Errc::connection_reset, "talk to " + session_.engine.peer_name(), cause);
-    };
     const int number = socket_->input.error() != 0 ? socket_->input.error() : socket_->output.error();
     if (number == EFAULT) {
       return reset("the kernel could not copy a message: " + std::generic_category().message(number));
@@ -167,9 +236,12 @@ class TcpLink final : public Link {
 
   std::unique_ptr<Socket> socket_;
   Side side_;
+  std::chrono::seconds keepalive_;
   Session session_;
   Sender sender_;
   Receiver receiver_;
+  Coalescer coalescer_;
+  Deadline host_check_ = Deadline::max();
   Deadline start_deadline_ = Deadline::max();
   std::chrono::milliseconds probe_interval_ = first_probe_interval;
   std::optional<Teardown> teardown_;

@@ -10,6 +10,7 @@ namespace verbena::software::iwarp {
 struct Setup {
   std::unique_ptr<Socket> socket{};
   Side side = Side::initiator;
+  std::chrono::seconds keepalive{};
   Terms terms{};
   /// How often this side lets a Send of the peer's be tried again.
   std::uint8_t own_retries = retry_forever;

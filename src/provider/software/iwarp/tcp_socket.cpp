@@ -12,6 +12,11 @@
 #include "provider/software/iwarp/segment.hpp"
 
 namespace verbena::software::iwarp {
+namespace {
+
+constexpr int unanswered_probes = 2;
+
+}  // namespace
 
 void configure_socket(const base::Descriptor& socket, const ConnectionOptions& options) {
   const auto set = [&](int level, int name, int value) {
@@ -24,17 +29,27 @@ void configure_socket(const base::Descriptor& socket, const ConnectionOptions& o
       set(IPPROTO_IPV6, IPV6_TCLASS, *options.traffic_class);
     }
   }
-  if (options.keepalive.count() > 0) {
-    // The kernel probes in whole seconds, up to this many. The user timeout ends a connection whose probes or
-    // data go unacknowledged.
-    constexpr std::int64_t longest = 32'767;
-    const auto seconds = static_cast<int>(
-        std::min<std::int64_t>(std::chrono::ceil<std::chrono::seconds>(options.keepalive).count(), longest));
+  if (const auto seconds = static_cast<int>(keepalive_interval(options).count()); seconds > 0) {
     set(SOL_SOCKET, SO_KEEPALIVE, 1);
     set(IPPROTO_TCP, TCP_KEEPIDLE, seconds);
     set(IPPROTO_TCP, TCP_KEEPINTVL, seconds);
-    set(IPPROTO_TCP, TCP_USER_TIMEOUT, 3 * seconds * 1000);
+    set(IPPROTO_TCP, TCP_KEEPCNT, unanswered_probes);
   }
+}
+
+std::chrono::seconds keepalive_interval(const ConnectionOptions& options) noexcept {
+  constexpr std::chrono::seconds longest{32'767};
+  return std::clamp(std::chrono::ceil<std::chrono::seconds>(options.keepalive), {}, longest);
+}
+
+bool has_host_vanished(const base::Descriptor& socket, std::chrono::seconds keepalive) noexcept {
+  tcp_info info{};
+  socklen_t size = sizeof info;
+  ::getsockopt(socket.get(), IPPROTO_TCP, TCP_INFO, &info, &size);
+  const bool has_resent =
+      info.tcpi_retransmits >= unanswered_probes && info.tcpi_last_data_sent < info.tcpi_last_ack_recv;
+  return (has_resent || info.tcpi_probes >= unanswered_probes) &&
+         std::chrono::milliseconds(info.tcpi_last_ack_recv) >= (1 + unanswered_probes) * keepalive;
 }
 
 std::uint32_t payload_per_tcp_segment(const base::Descriptor& socket) noexcept {

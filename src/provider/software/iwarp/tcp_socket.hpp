@@ -22,6 +22,14 @@ struct Socket {
 /// Sets what a connection's socket needs: no delay, the traffic class, and the watch for a vanished host.
 void configure_socket(const base::Descriptor& socket, const ConnectionOptions& options);
 
+/// ConnectionOptions::keepalive as the kernel takes it.
+std::chrono::seconds keepalive_interval(const ConnectionOptions& options) noexcept;
+
+/// Whether the peer's host has left data or window probes unanswered for three times `keepalive`. The
+/// kernel's keepalive rests while there is data to send, and its TCP_USER_TIMEOUT also ends a connection
+/// whose peer answers but does not read.
+bool has_host_vanished(const base::Descriptor& socket, std::chrono::seconds keepalive) noexcept;
+
 /// The most payload with which an FPDU fits one TCP segment, as RFC 5044 section 4.5 advises.
 std::uint32_t payload_per_tcp_segment(const base::Descriptor& socket) noexcept;
 

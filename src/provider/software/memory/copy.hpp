@@ -10,7 +10,13 @@ namespace verbena::software {
 
 using base::copy_bytes;
 using base::copy_if_small;
+using base::copy_in_order;
 using base::largest_small_copy;
+
+/// The next piece of a message that has `left` bytes to go. The last word is never split.
+constexpr std::uint32_t next_piece(std::uint32_t left, std::uint32_t most) noexcept {
+  return left <= most ? left : std::min(most, left - std::uint32_t{base::word_size});
+}
 
 /// The bytes of an inline request, which has no key. Everything else goes through Registration::at().
 inline const std::byte* inline_source(const detail::Sge& element) noexcept {

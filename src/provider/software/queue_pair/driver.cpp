@@ -6,22 +6,27 @@
 
 #include "provider/software/queue_pair/polling_queue.hpp"
 #include "provider/software/queue_pair/test_settings.hpp"
+#include "provider/software/queues/sleeper.hpp"
 
 namespace verbena::software {
 namespace {
 
+using std::chrono::microseconds;
 using std::chrono::milliseconds;
 
 constexpr milliseconds lease_period{4};
+/// For a poll that visits a few queue pairs. A longer round gets more time.
+constexpr microseconds watchdog_period{250};
+constexpr std::uint32_t queue_pairs_per_period = 8;
 /// A polled queue pair that has been silent for this long makes way for the others of its queue.
 constexpr milliseconds idle_before_unlisting{10};
 constexpr milliseconds idle_before_trimming{250};
 /// A link that keeps finding work gets this many turns before the others have theirs.
 constexpr int turns_before_arming = 4;
 
-/// On whole periods, so that the leases of all queue pairs share one wake-up.
-Deadline next_lease_check(Deadline now) noexcept {
-  return Deadline((now.time_since_epoch() + lease_period / 2) / lease_period * lease_period + lease_period);
+/// On whole periods, so that the checks of all queue pairs share one wake-up.
+Deadline next_check(Deadline now, Clock::duration period) noexcept {
+  return Deadline((now.time_since_epoch() + period / 2) / period * period + period);
 }
 
 PollSet* poll_set_of(CompletionQueue& queue) noexcept {
@@ -72,7 +77,16 @@ PostResult Driver::post_the_rest(const detail::SendWr* rest, std::uint32_t all) 
 PostResult Driver::queue_sends(const detail::SendWr* chain, std::uint32_t accepted) noexcept {
   const PostResult result = engine_.post_sends(chain);
   if (is_running()) [[likely]] {
-    guard([this] { link_->transmit(); });
+    // A post renews the lease, so now and then it does what a poll would.
+    const bool polls = mode_ == Mode::polled && lease_.was_checked_since_visit();
+    lease_.begin_visit();
+    guard([&] {
+      link_->transmit();
+      if (polls) {
+        link_->progress();
+      }
+    });
+    lease_.end_visit();
   }
   if (mode_ != Mode::polled || !engine_.is_ready()) [[unlikely]] {
     on_traffic(true);
@@ -111,14 +125,21 @@ bool Driver::poll_slowly(PollSet::Entry& entry) noexcept {
     entry.linked = false;
     return false;
   }
-  if (mode_ == Mode::listed) {
-    if (engine_.send_completions().is_awaited() || engine_.receive_completions().is_awaited()) {
-      return true;
-    }
+  if (mode_ == Mode::listed && is_awaited()) {
+    return true;
+  }
+  const bool takes_lease = mode_ == Mode::listed && !lease_.is_withheld();
+  if (takes_lease) {
     note_traffic(true);
     enter(Mode::polled);
   }
-  guard([this] { note_traffic(link_->progress()); });
+  guard([&] {
+    const bool moved = link_->progress();
+    if (moved && takes_lease && mode_ == Mode::polled) {
+      enter(Mode::listed);  // The peer takes this end for awake, and would not report what is left over.
+    }
+    on_traffic(moved);
+  });
   settle();
   return true;
 }
@@ -137,6 +158,7 @@ bool Driver::stop_polling(PollSet::Entry& entry) noexcept {
 std::shared_ptr<Driver> Driver::begin_sleep(pollfd& descriptor) noexcept {
   const base::Held lock(lock_);
   if (mode_ < Mode::polled) {
+    settle();  // Its completions are awaited now.
     return nullptr;
   }
   enter(Mode::slept_on);
@@ -164,17 +186,60 @@ void Driver::end_sleep(const pollfd& descriptor) noexcept {
 }
 
 void Driver::on_ready() noexcept {
-  const base::Held lock(lock_);
-  if (link_) {
+  {
+    const base::Held lock(lock_);
+    if (!link_) {
+      return;
+    }
+    const std::uint64_t served = engine_.requests_served();
     guard([this] { on_traffic(link_->on_ready()); });
-    settle();
+    const bool has_served = engine_.requests_served() != served;
+    if (!has_served || looks_to_skip_ != 0) {
+      looks_to_skip_ -= has_served ? 1 : 0;
+      return settle();
+    }
+  }
+  look_again();
+}
+
+// One-sided requests come in streams and dialogues, whose next is cheaper to wait for than to be woken by.
+// But the thread that this one has displaced may be the one that they wait for, so a look in vain is not
+// soon repeated.
+void Driver::look_again() noexcept {
+  constexpr microseconds longest_pause{4};
+  constexpr microseconds longest_turn{100};
+  constexpr std::uint32_t most_skipped = 256;
+  const Deadline start = Clock::now();
+  for (Deadline latest = start;;) {
+    const base::Held lock(lock_);
+    if (!is_running() || mode_ >= Mode::polled) {
+      return settle();
+    }
+    const std::uint64_t served = engine_.requests_served();
+    guard([this] { on_traffic(link_->progress()); });
+    const Deadline now = Clock::now();
+    latest = engine_.requests_served() != served ? now : latest;
+    if (now - latest > longest_pause || !is_running()) {
+      look_backoff_ = latest == start ? std::min((2 * look_backoff_) + 1, most_skipped) : 0;
+      looks_to_skip_ = look_backoff_;
+      return settle();
+    }
+    if (now - start > longest_turn) {
+      look_backoff_ = 0;
+      return reactor_.set_timer(*this, DeviceTimer::resume, now);
+    }
   }
 }
 
 void Driver::on_timer(base::Reactor::Timer timer) noexcept {
   if (timer == DeviceTimer::lease) {
-    check_lease();
-    return;
+    return check_lease();
+  }
+  if (timer == DeviceTimer::watchdog) {
+    return check_watchdog();
+  }
+  if (timer == DeviceTimer::resume) {
+    return look_again();
   }
   const base::Held lock(lock_);
   if (timer == DeviceTimer::trim) {
@@ -190,6 +255,59 @@ void Driver::wake_by(Deadline deadline) noexcept {
   if (deadline < link_timer_) {
     link_timer_ = deadline;
     reactor_.set_timer(*this, DeviceTimer::link, deadline);
+  }
+}
+
+void Driver::set_watchdog(bool is_needed) noexcept {
+  link_needs_watchdog_ = is_needed;
+  update_watchdog();
+}
+
+void Driver::update_watchdog() noexcept {
+  if (!link_needs_watchdog_ || mode_ != Mode::polled) {
+    watchdog_is_needed_.store(false, std::memory_order_relaxed);
+  } else if (!watchdog_is_needed_.exchange(true) && !watchdog_runs_.load()) {
+    start_watchdog();
+  }
+}
+
+void Driver::start_watchdog() noexcept {
+  if (!watchdog_runs_.exchange(true)) {
+    const Clock::duration period = watchdog_period * (1 + (entries_[0].set->size() / queue_pairs_per_period));
+    reactor_.set_timer(*this, DeviceTimer::watchdog, next_check(Clock::now(), period));
+  }
+}
+
+void Driver::check_watchdog() noexcept {
+  watchdog_runs_.store(false);  // Either the load below sees a new need, or update_watchdog() sees this.
+  if (!watchdog_is_needed_.load()) {
+    return;
+  }
+  if (lease_.is_renewed(Lease::watchdog)) {
+    return start_watchdog();
+  }
+  const base::Held lock(lock_);
+  if (mode_ == Mode::polled) {
+    take_link_back(Mode::listed, link_->polls_socket());  // Otherwise the peer says when it has had to wait.
+  }
+}
+
+void Driver::take_link_back(Mode mode, bool may_withhold) noexcept {
+  enter(mode);
+  guard([&] {
+    const bool moved = link_->progress();
+    if (moved && may_withhold) {
+      lease_.withhold(engine_.traffic());
+    }
+    on_traffic(moved);
+  });
+  settle();
+}
+
+void Driver::end_lease() noexcept {
+  if (mode_ == Mode::polled) {
+    enter(Mode::listed);
+    lease_.withhold(engine_.traffic());
   }
 }
 
@@ -210,6 +328,7 @@ void Driver::on_traffic(bool moved) noexcept {
     return;
   }
   note_traffic(true);
+  lease_.count_turn(engine_.traffic());
   if (std::exchange(use_, Use::recent) == Use::none) {
     reactor_.set_timer(*this, DeviceTimer::trim, Clock::now() + idle_before_trimming);
   }
@@ -228,11 +347,12 @@ void Driver::enter(Mode mode) noexcept {
   }
   if (mode == Mode::polled) {
     link_->disarm();
-    lease_renewed_.store(true, std::memory_order_relaxed);
+    lease_.end_visit();
     if (!test_settings().lease_is_endless && !std::exchange(lease_timer_runs_, true)) {
-      reactor_.set_timer(*this, DeviceTimer::lease, next_lease_check(Clock::now()));
+      reactor_.set_timer(*this, DeviceTimer::lease, next_check(Clock::now(), lease_period));
     }
   }
+  update_watchdog();
   if (before >= Mode::polled && mode >= Mode::watched && std::exchange(use_, Use::recent) == Use::none) {
     reactor_.set_timer(*this, DeviceTimer::trim, Clock::now() + idle_before_trimming);
   }
@@ -252,15 +372,14 @@ void Driver::check_lease() noexcept {
   const bool in_the_way =
       now - latest_traffic_ > idle_before_unlisting &&
       std::ranges::any_of(entries(), [](const PollSet::Entry& entry) { return entry.set->size() > 1; });
-  if (lease_renewed_.exchange(false, std::memory_order_relaxed) && !in_the_way) {
-    reactor_.set_timer(*this, DeviceTimer::lease, next_lease_check(now));
+  if (lease_.is_renewed(Lease::expiry) && !in_the_way) {
+    reactor_.set_timer(*this, DeviceTimer::lease, next_check(now, lease_period));
     return;
   }
   const base::Held lock(lock_);
   lease_timer_runs_ = false;  // A sleeper keeps the lease, and starts this timer again when it wakes.
   if (mode_ == Mode::polled || (mode_ == Mode::slept_on && in_the_way)) {
-    enter(in_the_way ? Mode::watched : Mode::listed);
-    settle();
+    take_link_back(in_the_way ? Mode::watched : Mode::listed, !in_the_way);
   }
 }
 
@@ -275,7 +394,8 @@ void Driver::check_use() noexcept {
   if (may_be_idle) {
     enter(Mode::watched);
     engine_.trim();
-    link_->trim();
+    Sleeper::trim();
+    guard([this] { link_->trim(); });
   }
 }
 
@@ -294,6 +414,7 @@ void Driver::install_link(std::unique_ptr<Link> link) {
 }
 
 std::unique_ptr<Link> Driver::release_link() noexcept {
+  link_needs_watchdog_ = false;
   enter(Mode::detached);
   link_timer_ = Deadline::max();
   reactor_.set_timer(*this, DeviceTimer::link, link_timer_);
@@ -311,7 +432,9 @@ void Driver::arm_link() {
       enter(Mode::failed);
       on_engine_failed();
     }
-    if (mode_ == Mode::polled || link_->arm()) {
+    const bool is_left_to_polls = mode_ == Mode::listed && !is_awaited();
+    if (mode_ == Mode::polled ||
+        link_->arm(is_left_to_polls ? Link::Awaited::work : Link::Awaited::completions)) {
       if (mode_ <= Mode::failed || engine_.is_ready()) {
         return;
       }

@@ -5,6 +5,7 @@
 #include <memory>
 
 #include "provider/software/queue_pair/device_thread.hpp"
+#include "provider/software/queue_pair/lease.hpp"
 #include "provider/software/queue_pair/link.hpp"
 #include "provider/software/queue_pair/poll_set.hpp"
 
@@ -23,8 +24,9 @@ class Driver : public base::Reactor::Client, public SharedReceiveQueue::Listener
     if (mode_ != Mode::polled) [[unlikely]] {
       return poll_slowly(entry);
     }
-    lease_renewed_.store(true, std::memory_order_relaxed);
+    lease_.begin_visit();
     guard([&] { note_traffic(link_->poll(array)); });
+    lease_.end_visit();
     settle_unless_polled();
     return true;
   }
@@ -77,7 +79,7 @@ class Driver : public base::Reactor::Client, public SharedReceiveQueue::Listener
     lost,      ///< The link goes once the current call into it has returned.
     failed,    ///< The engine has. The background thread sees the link out.
     watched,   ///< The link is armed, and the background thread has its socket in epoll.
-    listed,    ///< The same, and traffic has put it in the poll sets, where the next poll finds it.
+    listed,    ///< The same, and traffic has put it in the poll sets, where polls run it too.
     polled,    ///< A thread that polls has the lease, for as long as it goes on. The link is disarmed.
     slept_on,  ///< That thread has armed the link, and sleeps on its socket.
   };
@@ -85,6 +87,8 @@ class Driver : public base::Reactor::Client, public SharedReceiveQueue::Listener
 
   Engine& engine() noexcept final { return engine_; }
   void wake_by(Deadline deadline) noexcept final;
+  void set_watchdog(bool is_needed) noexcept final;
+  void end_lease() noexcept final;
   void on_link_lost(std::optional<Error> error) noexcept final;
 
   void note_traffic(bool moved) noexcept {
@@ -107,7 +111,15 @@ class Driver : public base::Reactor::Client, public SharedReceiveQueue::Listener
   [[gnu::cold]] void lose_link_to_exception() noexcept;
   void on_traffic(bool moved) noexcept;
   void enter(Mode mode) noexcept;
+  [[nodiscard]] bool is_awaited() const noexcept {
+    return engine_.send_completions().is_awaited() || engine_.receive_completions().is_awaited();
+  }
+  void look_again() noexcept;
+  void update_watchdog() noexcept;
+  void start_watchdog() noexcept;
+  void check_watchdog() noexcept;
   void check_lease() noexcept;
+  void take_link_back(Mode mode, bool may_withhold) noexcept;
   void check_use() noexcept;
   void arm_link();
   void update_epoll() noexcept;
@@ -116,6 +128,7 @@ class Driver : public base::Reactor::Client, public SharedReceiveQueue::Listener
   Mode mode_ = Mode::detached;
   Use use_ = Use::none;
   bool lease_timer_runs_ = false;
+  bool link_needs_watchdog_ = false;
   std::uint32_t sleepers_ = 0;
   std::uint32_t epoll_events_ = 0;
   short sleeper_events_ = 0;
@@ -123,10 +136,16 @@ class Driver : public base::Reactor::Client, public SharedReceiveQueue::Listener
   std::array<PollSet::Entry, 2> entries_{};  // The second has no set if both queues report to one.
   std::optional<Error> loss_;
 
-  // The lease is checked without the lock, since taking that would take its bias from the poller.
-  std::atomic<bool> lease_renewed_ = false;
+  // The background thread reads these without the lock.
+  Lease lease_;
   std::atomic<bool> had_traffic_ = false;
-  Deadline latest_traffic_;  // The background thread's.
+  std::atomic<bool> watchdog_is_needed_ = false;
+  std::atomic<bool> watchdog_runs_ = false;
+
+  // The background thread's own.
+  Deadline latest_traffic_;
+  std::uint32_t looks_to_skip_ = 0;
+  std::uint32_t look_backoff_ = 0;
 };
 
 }  // namespace verbena::software

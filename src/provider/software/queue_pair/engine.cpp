@@ -18,6 +18,7 @@ Engine::Engine(const provider::QueuePairSetup& setup, std::uint32_t number)
 void Engine::listen_to_shared_receives(std::weak_ptr<SharedReceiveQueue::Listener> listener) {
   if (shared_ != nullptr) {
     shared_member_ = std::make_unique<SharedReceiveQueue::Member>(std::move(listener));
+    receive_completions_->allow_growth();
   }
 }
 

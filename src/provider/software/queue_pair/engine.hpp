@@ -99,6 +99,8 @@ class Engine {
   /// Fails the queue pair. The request at `position` gets `status`, and all others that are not done are
   /// flushed.
   void fail_request(Position position, CompletionStatus status, std::string_view cause = {}) noexcept;
+  /// A request of the peer's that uses no receive has been carried out.
+  void count_served() noexcept { ++served_; }
   void count_receiver_not_ready(std::uint64_t sends) noexcept { counters_.receiver_not_ready += sends; }
 
   /// Calls `visit(bytes, registration)` for each contiguous piece of a range of a send's or write's data. The
@@ -122,6 +124,16 @@ class Engine {
                              copy_bytes(next, piece.data(), piece.size());
                              next += piece.size();
                            });
+  }
+  /// gather() for the target of a write, as copy_in_order(). `to` is not empty.
+  bool gather_in_order(const Request& request, std::uint32_t offset, std::span<std::byte> to) const noexcept {
+    std::array<std::byte, base::word_size> word{};  // It may come from several elements.
+    const std::size_t last = std::min(to.size(), word.size());
+    const auto body = static_cast<std::uint32_t>(to.size() - last);
+    const bool found = gather(request, offset, to.first(body)) &&
+                       gather(request, offset + body, std::span(word).first(last));
+    copy_in_order(to.data() + body, word.data(), found ? last : 0);
+    return found;
   }
   /// Copies into the elements of a receive, read or atomic. Returns false if they may not be written.
   [[nodiscard]] bool scatter(std::span<const detail::Sge> elements, std::uint32_t offset,
@@ -179,6 +191,11 @@ class Engine {
 
   [[nodiscard]] const std::optional<Error>& error() const noexcept { return error_; }
   [[nodiscard]] QueuePairCounters counters() const noexcept;
+  [[nodiscard]] std::uint64_t requests_served() const noexcept { return served_; }
+  /// A count that grows with the requests in both directions.
+  [[nodiscard]] std::uint64_t traffic() const noexcept {
+    return counters_.sends_posted + counters_.receives_posted + served_;
+  }
   [[nodiscard]] std::uint32_t free_send_slots() const noexcept { return limits_.sends - sends_.in_use(); }
   [[nodiscard]] CompletionQueue& send_completions() const noexcept { return *send_completions_; }
   [[nodiscard]] CompletionQueue& receive_completions() const noexcept { return *receive_completions_; }
@@ -253,6 +270,7 @@ class Engine {
   SendQueue sends_;
   ReceiveQueue receives_;
   QueuePairCounters counters_;
+  std::uint64_t served_ = 0;
 
   std::unique_ptr<SharedReceiveQueue::Member> shared_member_;
   FlushGuard* flush_guard_ = nullptr;

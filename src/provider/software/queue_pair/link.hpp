@@ -30,6 +30,10 @@ class LinkHost {
   [[nodiscard]] virtual Engine& engine() noexcept = 0;
   /// Has Link::on_timer() called on the background thread at `deadline`, unless it will be sooner.
   virtual void wake_by(Deadline deadline) noexcept = 0;
+  /// Whether work may be waiting that the peer cannot report, should the thread that polls stay away.
+  virtual void set_watchdog(bool is_needed) noexcept = 0;
+  /// The peer reports that it has stayed away.
+  virtual void end_lease() noexcept = 0;
   /// The peer has gone: in good order, if there is no `error`. Link::stop() follows.
   virtual void on_link_lost(std::optional<Error> error) noexcept = 0;
 
@@ -48,6 +52,8 @@ class LinkHost {
 class Link {
  public:
   enum class Ending : std::uint8_t { closed, lost };
+  /// Without `completions`, work that only reports this side's requests may wait for the next poll.
+  enum class Awaited : std::uint8_t { work, completions };
 
   /// How far a stopped link has got.
   struct Closing {
@@ -100,13 +106,13 @@ class Link {
   /// Nobody is about to poll, or the engine has failed. Returns true if, from now on, anything that needs
   /// doing makes the socket ready for interest(), or fires the timer; or false if there is work now, and
   /// progress() must run first. While nobody polls, it is called again after every other call.
-  virtual bool arm() = 0;
-  /// A thread polls again.
+  virtual bool arm(Awaited awaited) = 0;
+  /// A thread polls again. progress() follows.
   virtual void disarm() noexcept {}
   /// Passes on to the engine the counts that the data path does not keep up.
   virtual void update_counters() noexcept {}
   /// It has been idle for a while: give back what memory can be.
-  virtual void trim() noexcept = 0;
+  virtual void trim() = 0;
 
   /// The link may first complete what the peer is known to have taken. After that it uses neither its host
   /// nor the application's memory, and gets only interest() and wind_down().

@@ -18,6 +18,13 @@ constexpr std::size_t most_watched = 32;
 
 }  // namespace
 
+PollingQueue::PollingQueue(std::shared_ptr<provider::Device> device, provider::CompletionQueueSetup setup)
+    : CompletionQueue(std::move(device), std::move(setup)) {
+  Sleeper::prepare();
+}
+
+PollingQueue::~PollingQueue() { Sleeper::trim(); }
+
 [[gnu::noinline]] PollResult PollingQueue::drive_and_pop(std::span<WorkCompletion> completions) noexcept {
   PollArray array{
       .queue = this,

@@ -8,7 +8,8 @@ namespace verbena::software {
 /// A completion queue whose pollers and sleepers run the links of its active queue pairs themselves.
 class PollingQueue final : public CompletionQueue {
  public:
-  using CompletionQueue::CompletionQueue;
+  PollingQueue(std::shared_ptr<provider::Device> device, provider::CompletionQueueSetup setup);
+  ~PollingQueue() override;
 
   PollResult poll(std::span<WorkCompletion> completions) noexcept override;
   Result request_notify(Notify which) noexcept override;

@@ -2,6 +2,7 @@
 
 #include <bit>
 
+#include "provider/device.hpp"
 #include "provider/software/queues/sleeper.hpp"
 
 namespace verbena::software {
@@ -23,11 +24,44 @@ CompletionChannel* CompletionQueue::channel() const noexcept {
   return static_cast<CompletionChannel*>(setup().channel.get());
 }
 
-void CompletionQueue::overflow() noexcept {
+void CompletionQueue::allow_growth() noexcept {
+  const base::Held lock(lock_);
+  grows_ = true;
+}
+
+void CompletionQueue::move_entries(std::uint32_t capacity) {
+  base::LazyArray<Completion> entries(std::bit_ceil(capacity));
+  for (std::uint32_t index = 0; index < size_.load(std::memory_order_relaxed); ++index) {
+    entries[index] = entries_[(head_ + index) & mask_];
+  }
+  entries_ = std::move(entries);
+  mask_ = std::bit_ceil(capacity) - 1;
+  room_ = capacity;
+  head_ = 0;
+}
+
+bool CompletionQueue::resize(std::uint32_t capacity) {
+  const base::Held lock(lock_);
+  if (has_overflowed() || size_.load(std::memory_order_relaxed) > capacity) {
+    return false;
+  }
+  move_entries(capacity);
+  return true;
+}
+
+bool CompletionQueue::make_room() noexcept {
+  try {
+    if (grows_ && room_ != 0 && room_ < device()->description().limits.max_completions) {
+      move_entries(2 * room_);
+      return true;
+    }
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): so it overflows after all.
+  }
   room_ = 0;
   if (!overflowed_.exchange(true)) {
     announce(true);
   }
+  return false;
 }
 
 void CompletionQueue::update_awaited() noexcept {

@@ -50,8 +50,7 @@ class CompletionQueue : public provider::CompletionQueue {
   [[gnu::always_inline]] bool push(const Completion& completion) noexcept {
     const base::Held lock(lock_);
     const std::uint32_t size = size_.load(std::memory_order_relaxed);
-    if (size >= room_) [[unlikely]] {
-      overflow();
+    if (size >= room_ && !make_room()) [[unlikely]] {
       return false;
     }
     entries_[(head_ + size) & mask_] = completion;
@@ -66,6 +65,12 @@ class CompletionQueue : public provider::CompletionQueue {
   [[nodiscard]] bool is_drained() const noexcept {
     return size_.load(std::memory_order_acquire) == 0 && !overflowed_.load(std::memory_order_relaxed);
   }
+
+  /// From now on it grows instead of overflowing. For the queue of a shared receive queue, which can be
+  /// refilled before its completions are polled, so that no capacity is enough.
+  void allow_growth() noexcept;
+  /// Returns false if it holds more than `capacity`, or has overflowed.
+  bool resize(std::uint32_t capacity);
 
   /// Keeps polling from writing to a counter that is going.
   void forget(const std::atomic<Position>& released) noexcept;
@@ -104,7 +109,8 @@ class CompletionQueue : public provider::CompletionQueue {
     return count;
   }
   [[nodiscard]] CompletionChannel* channel() const noexcept;
-  [[gnu::cold]] void overflow() noexcept;
+  [[gnu::cold]] bool make_room() noexcept;
+  void move_entries(std::uint32_t capacity);
   [[gnu::cold]] void announce(bool urgent) noexcept;
   void update_awaited() noexcept;
 
@@ -118,6 +124,7 @@ class CompletionQueue : public provider::CompletionQueue {
   std::atomic<Armed> awaited_ = Armed::no;  // A sleeper counts as for_all.
   std::atomic<bool> overflowed_ = false;
   Armed armed_ = Armed::no;
+  bool grows_ = false;
   Sleeper* sleepers_ = nullptr;
 
   CompletionChannel::Source events_{*this};

@@ -1,37 +1,61 @@
 #include "provider/software/queues/sleeper.hpp"
 
+#include <array>
+#include <atomic>
+
 #include "base/cancellation.hpp"
-#include "base/thread_exit.hpp"
 
 namespace verbena::software {
 namespace {
 
-/// A thread's eventfd, from its first sleep on a link until it ends. After a fork it belongs to the parent.
-struct ThreadSignal {
-  base::Signal signal;
-  base::ProcessStamp stamp;
+/// Eventfds between two sleeps. Opening one takes a lock of the whole process.
+struct SpareSignals {
+  SpareSignals() { slots.front() = new base::Signal(); }
+
+  std::array<std::atomic<base::Signal*>, 16> slots{};
 };
 
-[[gnu::tls_model("initial-exec")]] constinit thread_local ThreadSignal* thread_signal = nullptr;
-
-void drop_thread_signal(void* /*unused*/) noexcept { delete std::exchange(thread_signal, nullptr); }
-
 /// Null if there is no descriptor or memory left. The background thread then watches the links.
-const base::Signal* signal_of_this_thread() noexcept try {
-  static constinit base::ThreadExitAction drop_at_exit(&drop_thread_signal);
-  if (thread_signal == nullptr || thread_signal->stamp.is_inherited()) {
-    drop_thread_signal(nullptr);
-    thread_signal = new ThreadSignal();
-    drop_at_exit.schedule();
+std::unique_ptr<base::Signal> take_signal() noexcept try {
+  for (auto& slot : base::per_process<SpareSignals>().slots) {
+    if (base::Signal* spare =
+            slot.load(std::memory_order_relaxed) != nullptr ? slot.exchange(nullptr) : nullptr) {
+      return std::unique_ptr<base::Signal>(spare);
+    }
   }
-  return &thread_signal->signal;
+  return std::make_unique<base::Signal>();
 } catch (const std::exception&) {
   return nullptr;
 }
 
 }  // namespace
 
-Sleeper::Sleeper(bool watches_links) noexcept : signal_(watches_links ? signal_of_this_thread() : nullptr) {}
+void Sleeper::prepare() { base::per_process<SpareSignals>(); }
+
+void Sleeper::trim() noexcept {
+  const Sleeper last(true);  // Puts one back.
+  try {
+    for (auto& slot : base::per_process<SpareSignals>().slots) {
+      delete slot.exchange(nullptr);
+    }
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): there are no spares.
+  }
+}
+
+Sleeper::Sleeper(bool watches_links) noexcept : signal_(watches_links ? take_signal() : nullptr) {}
+
+// NOLINTNEXTLINE(bugprone-exception-escape): with a signal, the spares exist already.
+Sleeper::~Sleeper() {
+  if (signal_ == nullptr) {
+    return;
+  }
+  for (auto& slot : base::per_process<SpareSignals>().slots) {
+    if (base::Signal* empty = nullptr; slot.compare_exchange_strong(empty, signal_.get())) {
+      std::ignore = signal_.release();
+      return;
+    }
+  }
+}
 
 void Sleeper::sleep(std::span<pollfd> descriptors, Deadline deadline) noexcept {
   std::unique_lock lock(mutex_);

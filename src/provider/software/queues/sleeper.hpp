@@ -1,6 +1,7 @@
 #pragma once
 
 #include <condition_variable>
+#include <memory>
 #include <mutex>
 
 #include "base/descriptor.hpp"
@@ -12,6 +13,14 @@ class Sleeper {
  public:
   /// With `watches_links` it sleeps in poll(), if it can get a descriptor to be woken by.
   explicit Sleeper(bool watches_links) noexcept;
+  Sleeper(const Sleeper&) = delete;
+  Sleeper& operator=(const Sleeper&) = delete;
+  ~Sleeper();
+
+  /// Opens the first descriptor, so that a sleep needs no heap.
+  static void prepare();
+  /// Closes the others that earlier sleeps have left.
+  static void trim() noexcept;
 
   /// Whether sleep() can be given descriptors.
   [[nodiscard]] bool can_watch() const noexcept { return signal_ != nullptr; }
@@ -23,7 +32,7 @@ class Sleeper {
   Sleeper* next = nullptr;  // Guarded by the queue's lock.
 
  private:
-  const base::Signal* signal_;
+  std::unique_ptr<base::Signal> signal_;
   std::mutex mutex_;
   std::condition_variable changed_;
   bool woken_ = false;

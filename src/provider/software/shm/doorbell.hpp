@@ -49,11 +49,19 @@ class Doorbell {
     }
   }
 
+  /// Look for work after this too: what is published later finds peer_is_polled().
   void disarm() noexcept {
     if (!peer_is_unfenced_) {
-      mine_->store(0, std::memory_order_relaxed);
+      mine_->store(polled, std::memory_order_relaxed);
+      base::full_fence();
     }
   }
+
+  /// Whether nothing wakes the peer, which relies on its next poll.
+  [[nodiscard]] bool peer_is_polled() const noexcept {
+    return (theirs_->load(std::memory_order_relaxed) & (polled | unfenced)) != 0;
+  }
+  void report_stall() const noexcept { send_message(*socket_, Stalled()); }
 
   /// Counts a poll that found work.
   void count_busy_poll() noexcept {
@@ -67,6 +75,7 @@ class Doorbell {
 
  private:
   static constexpr std::uint32_t unfenced = 4;
+  static constexpr std::uint32_t polled = 8;
 
   [[gnu::noinline]] void ring_with_fence(std::uint32_t what) noexcept {
     base::full_fence();

@@ -15,7 +15,7 @@
 namespace verbena::software::shm {
 
 /// Part of the listener's socket name, so that peers whose layouts differ do not meet, and use tcp.
-inline constexpr int layout_version = 2;
+inline constexpr int layout_version = 3;
 
 /// Words that change at different times are this far apart, since cores fetch cache lines in pairs.
 inline constexpr std::size_t apart = 2 * base::cache_line;

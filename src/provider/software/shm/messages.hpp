@@ -29,7 +29,14 @@ struct Parameters {
   std::array<std::byte, max_accept_private_data> private_data{};
 };
 
-struct WakeUp {};
+struct WakeUp {
+  std::byte unused{};
+};
+
+/// The sender's requests have been left waiting by a thread that was polling.
+struct Stalled {
+  std::byte unused{};
+};
 
 /// From the client, with the Segment's file.
 struct ConnectRequest {
@@ -66,7 +73,7 @@ struct Mapped {
   std::uint64_t arena = 0;
 };
 
-using Message = std::variant<WakeUp, ConnectRequest, ConnectReply, ConnectReject, Offer, Mapped>;
+using Message = std::variant<WakeUp, ConnectRequest, ConnectReply, ConnectReject, Offer, Mapped, Stalled>;
 
 /// Throws Errc::protocol_error.
 Message decode(std::span<const std::byte> packet);

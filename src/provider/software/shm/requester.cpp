@@ -37,7 +37,9 @@ inline Frame* Requester::claim_frame() noexcept {
 
 inline void Requester::send_frame(const Request& request, Frame& frame) noexcept {
   frame.opcode = static_cast<std::uint8_t>(request.opcode());
-  frame.flags = static_cast<std::uint8_t>(extra_flags_ | Frame::flags_from(request.flags()));
+  // Only a receipt tells this end that a write has not been left waiting.
+  const unsigned own = traits(request.opcode()).uses_receive ? 0 : Frame::wants_receipt;
+  frame.flags = static_cast<std::uint8_t>(extra_flags_ | own | Frame::flags_from(request.flags()));
   frame.position = engine_.sent();
   frame.length = request.length;
   frame.immediate = request.immediate;
@@ -54,6 +56,10 @@ inline void Requester::finish_in_ring(const Request& request) noexcept {
   receipt_requested_ = false;
   latest_uses_receive_ = traits(request.opcode()).uses_receive;
   receives_used_ += latest_uses_receive_ ? 1 : 0;
+  if (!latest_uses_receive_) {
+    one_sided_end_ = ring_end_;
+    one_sided_due_ = true;
+  }
 }
 
 bool Requester::load_pull(const Request& request, Frame& frame, std::uint32_t& most) {
@@ -183,8 +189,14 @@ inline bool Requester::copy_directly(const Request& request, std::byte* target, 
         apply_atomic(target, request.opcode(), request.compare_or_add(), request.swap());
     return engine_.scatter(request.elements(), 0, std::as_bytes(std::span(&old, 1)));
   }
-  return request.opcode() == SendOpcode::read ? engine_.scatter(request.elements(), offset_, {target, size})
-                                              : engine_.gather(request, offset_, {target, size});
+  if (request.opcode() != SendOpcode::read) {
+    return engine_.gather_in_order(request, offset_, {target, size});
+  }
+  std::array<std::byte, base::word_size> word{};  // Read at once, though it may go to several elements.
+  if (size == word.size()) {
+    target = static_cast<std::byte*>(std::memcpy(word.data(), target, word.size()));
+  }
+  return engine_.scatter(request.elements(), offset_, {target, size});
 }
 
 inline bool Requester::run_directly(const Request& request) {
@@ -194,7 +206,7 @@ inline bool Requester::run_directly(const Request& request) {
       return false;
     }
     const Grant* grant = grant_for(request);
-    const std::uint32_t size = std::min(request.length - offset_, largest_direct_piece);
+    const std::uint32_t size = next_piece(request.length - offset_, largest_direct_piece);
     bool keys_fit = true;
     const bool intact =
         grant != nullptr && wire_.peer_memory.copy(grant->block, request.opcode() == SendOpcode::read, [&] {
@@ -279,11 +291,13 @@ bool Requester::transmit() {
   if (std::exchange(published_, false)) {
     wire_.doorbell.ring(Doorbell::frames);
   }
+  wire_.set_watchdog(Wire::own_requests, has_urgent_work());
   return engine_.sent() != sent_before || offset_ != offset_before;
 }
 
 void Requester::complete_through(Position end) {
   ring_is_idle_ = end == ring_end_;
+  one_sided_due_ = one_sided_due_ && !is_within(one_sided_end_, engine_.done(), end);
   // Direct writes that overtook frames are done when those are.
   while (end != engine_.sent() && engine_.request(end).is_ahead()) {
     ++end;
@@ -341,10 +355,12 @@ bool Requester::collect() {
   const Position end = receipt.requests.load(std::memory_order_acquire);
   after_acquire(&receipt);
   const bool responded = responses_due_ && take_responses();
-  if (std::exchange(receipt_seen_, frames) == frames) {
-    return responded;
+  if (std::exchange(receipt_seen_, frames) == frames && !responded) {
+    return false;
   }
-  if (!ring_is_idle_ && is_within(end, engine_.done(), engine_.sent())) {
+  idle_polls_ = 0;
+  stalled_at_ = {};
+  if (!ring_is_idle_ && end != engine_.done() && is_within(end, engine_.done(), engine_.sent())) {
     check_that_no_response_is_missing(end);
     complete_through(end);
   }
@@ -352,11 +368,44 @@ bool Requester::collect() {
 }
 
 bool Requester::advance() {
-  const bool collected = collect();
-  if (engine_.sent() == engine_.posted() && !needs_receipt_) {
-    return collected;
+  bool moved = collect();
+  if (is_held_up() || needs_receipt_) {
+    moved = transmit() || moved;
   }
-  return transmit() || collected;
+  wire_.set_watchdog(Wire::own_requests, has_urgent_work());
+  // Seldom enough that the clock costs a busy poller little, and soon enough for one that polls rarely.
+  constexpr std::uint32_t polls_per_check = 32;
+  if (!moved && (++idle_polls_ / 2 == 1 || idle_polls_ % polls_per_check == 0)) {
+    check_for_stall();
+  }
+  return moved;
+}
+
+Clock::duration Requester::stall_threshold() const noexcept {
+  // A message is for the peer's application, which may be busy with the one before.
+  constexpr std::chrono::microseconds for_one_sided{10};
+  constexpr std::chrono::microseconds for_messages{100};
+  constexpr std::uint32_t bytes_per_nanosecond = 4;
+  const bool is_one_sided =
+      one_sided_due_ || (is_held_up() && !traits(engine_.request(engine_.sent()).opcode()).uses_receive);
+  const std::uint32_t piece = std::min(engine_.request(engine_.done()).length, largest_direct_piece);
+  return (is_one_sided ? for_one_sided : for_messages) +
+         std::chrono::nanoseconds(piece / bytes_per_nanosecond);
+}
+
+Deadline Requester::check_for_stall() noexcept {
+  if (stalled_at_ == Deadline::max() || !is_waiting() || hold_ == Hold::own_turn_over ||
+      !wire_.doorbell.peer_is_polled()) {
+    return Deadline::max();
+  }
+  const Deadline now = Clock::now();
+  if (stalled_at_ == Deadline()) {
+    stalled_at_ = now + stall_threshold();
+  } else if (now >= stalled_at_) {
+    stalled_at_ = Deadline::max();
+    wire_.doorbell.report_stall();
+  }
+  return stalled_at_;
 }
 
 bool Requester::has_work() const noexcept {

@@ -30,9 +30,11 @@ class Requester {
   void take_refusal(Position position, CompletionStatus status);
 
   /// Whether anybody is waiting for the peer to get further.
-  [[nodiscard]] bool is_waiting() const noexcept {
-    return engine_.owes_completion() || responses_due_ || engine_.sent() != engine_.posted();
-  }
+  [[nodiscard]] bool is_waiting() const noexcept { return engine_.owes_completion() || has_urgent_work(); }
+  /// Whether this end has more to do once the peer gets further, besides reporting completions.
+  [[nodiscard]] bool is_held_up() const noexcept { return engine_.sent() != engine_.posted(); }
+  /// Wakes a peer that was polling, and has left requests waiting. Returns when to call it again.
+  Deadline check_for_stall() noexcept;
   /// Whether progress() would do something.
   [[nodiscard]] bool has_work() const noexcept;
   void trim() noexcept { requests_.trim(); }
@@ -58,6 +60,9 @@ class Requester {
   template <detail::SendOpcode opcode>
   const detail::SendWr* copy_at_once(const detail::SendWr* request) noexcept;
 
+  /// Whether requests can be waited for with no poll here, as by a thread that spins on memory.
+  [[nodiscard]] bool has_urgent_work() const noexcept { return one_sided_due_ || is_held_up(); }
+  [[nodiscard]] Clock::duration stall_threshold() const noexcept;
   [[gnu::noinline]] bool advance();
   bool start(const Request& request);
   Route choose_route(const Request& request);
@@ -93,11 +98,13 @@ class Requester {
   bool published_ = false;
   bool needs_receipt_ = false;  // A signaled direct write waits for the receipts of what it overtook.
   bool responses_due_ = false;
+  bool one_sided_due_ = false;  // The ring has a request that uses no receive.
   const bool peer_shares_receives_;
 
   Position ring_end_;          // After the latest request that went through the ring,
   Position barrier_end_;       // of those that nothing may overtake,
   Position response_end_ = 0;  // and of those that get a response.
+  Position one_sided_end_ = 0;
   std::uint32_t response_offset_ = 0;
   std::uint32_t heard_at_ = 0;  // How many frames had gone when a message last came.
   std::uint32_t receipt_seen_ = 0;
@@ -106,6 +113,10 @@ class Requester {
   bool ring_is_idle_ = true;  // Every request that went through it is done.
   bool receipt_requested_ = false;
   bool latest_uses_receive_ = false;
+
+  // Since the peer last got further.
+  std::uint32_t idle_polls_ = 0;
+  Deadline stalled_at_{};  // Zero until the clock is read, and max() once the peer has been told.
 };
 
 }  // namespace verbena::software::shm

@@ -107,7 +107,7 @@ template <SendOpcode opcode>
     } else if constexpr (opcode == SendOpcode::read) {
       copy_bytes(local, remote, length);
     } else {
-      copy_bytes(remote, local, length);
+      copy_in_order(remote, local, length);
     }
   });
   if (!intact) [[unlikely]] {

@@ -21,6 +21,7 @@ Responder::Responder(Wire& wire) noexcept
 
 void Responder::write_receipt() noexcept {
   receipt_is_due_ = false;
+  wire_.set_watchdog(Wire::resumed_send, false);
   if (requests_.unreceipted() != 0) {
     requests_.write_receipt(carried_out_);
     wire_.doorbell.ring(Doorbell::receipts);
@@ -97,6 +98,8 @@ inline void Responder::check_piece(const Frame& frame, std::size_t size) const {
                               .solicited = (frame.flags & Frame::solicited) != 0,
                               .has_immediate = detail::has_immediate(detail::SendOpcode{frame.opcode}),
                               .immediate = frame.immediate});
+  } else {
+    engine_.count_served();
   }
 }
 
@@ -182,7 +185,7 @@ inline bool Responder::place_write(const Frame& frame) {
     return false;
   }
   base::release_fence();  // A thread that watches for this write must also see those before it.
-  copy_bytes(target + offset_, bytes.data(), bytes.size());
+  copy_in_order(target + offset_, bytes.data(), bytes.size());
   return finish_piece(frame, bytes.size(), opcode);
 }
 

@@ -39,6 +39,7 @@ class Responder {
     wire_.mine.receives_posted.store(engine_.receives_posted(), std::memory_order_relaxed);
     if (hold_ == Hold::receive) [[unlikely]] {
       hold_ = Hold::none;
+      wire_.set_watchdog(Wire::resumed_send, true);  // The peer has reported this stall already.
     }
   }
   /// Gives up on a send whose time to find a receive is over.

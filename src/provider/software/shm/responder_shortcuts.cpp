@@ -48,7 +48,7 @@ template <SendOpcode opcode, Payload payload, Run extent>
     std::byte* target = nullptr;
     if ((flags & Frame::solicited) != 0 ||  // It may have to raise an event.
         !find_target<opcode, payload>(run, *frame, length, target) ||
-        !requests_.unload_whole<payload>(*frame, {target, length})) [[unlikely]] {
+        !requests_.unload_whole<payload, traits(opcode).is_write()>(*frame, {target, length})) [[unlikely]] {
       break;
     }
     run.report({.length = length,

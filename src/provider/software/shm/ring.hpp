@@ -61,7 +61,7 @@ class Producer {
       frame.embedded_size = static_cast<std::uint8_t>(size);
       return {frame.bytes.data(), size};
     }
-    return make_bulk_room(frame, std::min(size, largest_bulk_piece));
+    return make_bulk_room(frame, next_piece(size, largest_bulk_piece));
   }
 
   void publish(Frame& frame) noexcept { mark_ready(frame, produced_++); }
@@ -193,9 +193,13 @@ class Consumer {
   }
   void advance(std::uint32_t frames) noexcept { consumed_ += frames; }
   /// Fills `message` from `frame`, if that carries all of it in this way.
-  template <Payload payload>
+  template <Payload payload, bool is_write>
   [[gnu::always_inline]] bool unload_whole(const Frame& frame, std::span<std::byte> message) noexcept {
-    if constexpr (payload == Payload::embedded) {
+    if constexpr (payload == Payload::embedded && is_write) {
+      const bool fits = message.size() <= Frame::embedded_bytes;
+      copy_in_order(message.data(), frame.bytes.data(), fits ? message.size() : 0);
+      return fits;
+    } else if constexpr (payload == Payload::embedded) {
       return copy_if_small(message.data(), frame.bytes.data(), message.size());
     } else {
       const Frame::Bulk piece{.end = load_once(frame.bulk.end), .size = load_once(frame.bulk.size)};
@@ -203,7 +207,8 @@ class Consumer {
       if (bytes == nullptr || piece.size != message.size()) {
         return false;
       }
-      copy_bytes(message.data(), bytes, message.size());
+      is_write ? copy_in_order(message.data(), bytes, message.size())
+               : copy_bytes(message.data(), bytes, message.size());
       bulk_consumed_ = piece.end;
       return true;
     }

@@ -52,7 +52,7 @@ class GeneralLink : public Link, private FlushGuard {
             ? memory.find(detail::SendOpcode::write, key, address, static_cast<std::uint32_t>(bytes.size()))
             : nullptr;
     return grant != nullptr && memory.copy(grant->block, false, [&] {
-      copy_bytes(grant->registration.at(address), bytes.data(), bytes.size());
+      copy_in_order(grant->registration.at(address), bytes.data(), bytes.size());
     });
   }
   void transmit() final {
@@ -96,19 +96,29 @@ class GeneralLink : public Link, private FlushGuard {
     }
   }
 
-  bool arm() final {
+  bool arm(Awaited awaited) final {
     const bool ready = wire_.engine.is_ready();
     responder_.write_receipt();
-    const bool wants_receipts = ready && (requester_.is_waiting() || responder_.is_waiting_for_room());
+    const bool wants_receipts =
+        ready && (requester_.is_held_up() || responder_.is_waiting_for_room() ||
+                  (awaited == Awaited::completions && wire_.engine.owes_completion()));
     wire_.doorbell.arm(Doorbell::frames | (wants_receipts ? Doorbell::receipts : 0));
-    return !status_has_changed() && !(ready && (responder_.has_work() || requester_.has_work()));
+    if (status_has_changed() || (ready && (responder_.has_work() || requester_.has_work()))) {
+      return false;
+    }
+    if (const Deadline next = ready ? requester_.check_for_stall() : Deadline::max();
+        next != Deadline::max()) {
+      constexpr std::chrono::microseconds shortest_timer{50};  // A stream would set one for each request.
+      wire_.host.wake_by(std::max(next, Clock::now() + shortest_timer));
+    }
+    return true;
   }
   void disarm() noexcept final { wire_.doorbell.disarm(); }
   void update_counters() noexcept final {
     const std::uint32_t count = wire_.theirs.receiver_not_ready.load(std::memory_order_relaxed);
     wire_.engine.count_receiver_not_ready(count - std::exchange(receiver_not_ready_, count));
   }
-  void trim() noexcept final {
+  void trim() final {
     requester_.trim();
     responder_.trim();
   }
@@ -234,6 +244,10 @@ class GeneralLink : public Link, private FlushGuard {
       });
     } else if (const auto* mapped = std::get_if<Mapped>(&received.message)) {
       if_memory_allows([&] { wire_.offers.note_mapped(mapped->arena); });
+    } else if (std::holds_alternative<Stalled>(received.message)) {
+      if (responder_.has_work()) {
+        wire_.host.end_lease();
+      }
     } else if (!std::holds_alternative<WakeUp>(received.message)) {
       throw_protocol_error("a message out of turn");
     }

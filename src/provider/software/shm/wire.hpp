@@ -30,6 +30,17 @@ struct Wire {
     doorbell.ring(Doorbell::frames);
   }
 
+  // Work that must go on if the thread that polls here stays away.
+  static constexpr unsigned own_requests = 1;
+  static constexpr unsigned resumed_send = 2;
+
+  void set_watchdog(unsigned reason, bool applies) noexcept {
+    if (((watchdog_reasons & reason) != 0) != applies) [[unlikely]] {
+      watchdog_reasons ^= reason;
+      host.set_watchdog(watchdog_reasons != 0);
+    }
+  }
+
   Engine& engine;
   LinkHost& host;
   Segment& segment;
@@ -41,6 +52,7 @@ struct Wire {
   PeerMemory peer_memory;
   Offers offers;
   std::uint32_t generation = 0;
+  unsigned watchdog_reasons = 0;
 };
 
 /// How many messages a shortcut is compiled for. The form for one, which latency depends on, has no loop.

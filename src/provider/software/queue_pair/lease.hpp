@@ -1,0 +1,60 @@
+#pragma once
+
+#include <algorithm>
+#include <atomic>
+#include <cstdint>
+
+namespace verbena::software {
+
+/// A polling thread's claim to run a link alone, which spares the link its wake-ups.
+///
+/// The background thread checks it without the queue pair's lock, since taking that would take its bias from
+/// the poller. All else needs the lock.
+class Lease {
+ public:
+  /// The timers that check it, each at a pace of its own.
+  enum Check : std::uint8_t { expiry = 1, watchdog = 2 };
+
+  /// Around each call into the link. A long call is no absence.
+  void begin_visit() noexcept { visits_.store(all_checks | in_call, std::memory_order_relaxed); }
+  void end_visit() noexcept { visits_.store(all_checks, std::memory_order_relaxed); }
+  [[nodiscard]] bool was_checked_since_visit() const noexcept {
+    return visits_.load(std::memory_order_relaxed) != all_checks;
+  }
+  /// Whether there has been a visit since the previous `check`.
+  bool is_renewed(Check check) noexcept {
+    const auto others = static_cast<std::uint8_t>(~check);
+    return (visits_.fetch_and(others, std::memory_order_relaxed) & (check | in_call)) != 0;
+  }
+
+  [[nodiscard]] bool is_withheld() const noexcept { return turns_withheld_ != 0; }
+  /// It has kept work waiting, so it is withheld for some turns: for more each time, if that is a habit.
+  /// `traffic` is Engine::traffic().
+  void withhold(std::uint64_t traffic) noexcept {
+    const bool is_habit = traffic - traffic_at_grant_ < requests_that_pay;
+    turns_withheld_ = backoff_ =
+        is_habit ? std::clamp(4 * backoff_, least_backoff, most_backoff) : least_backoff;
+  }
+  /// The link has had a turn in which something moved.
+  void count_turn(std::uint64_t traffic) noexcept {
+    if (turns_withheld_ != 0 && --turns_withheld_ == 0) {
+      traffic_at_grant_ = traffic;
+    }
+  }
+
+ private:
+  static constexpr std::uint8_t all_checks = expiry | watchdog;
+  static constexpr std::uint8_t in_call = 4;
+  /// A lease that has served this many requests has saved more than one stall costs.
+  static constexpr std::uint64_t requests_that_pay = 64;
+  static constexpr std::uint32_t least_backoff = 8;
+  /// A request takes a few turns, so fewer than 1 in 100 then stall.
+  static constexpr std::uint32_t most_backoff = 2048;
+
+  std::atomic<std::uint8_t> visits_ = 0;
+  std::uint32_t turns_withheld_ = 0;
+  std::uint32_t backoff_ = 0;
+  std::uint64_t traffic_at_grant_ = 0;
+};
+
+}  // namespace verbena::software
