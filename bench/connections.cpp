@@ -1,7 +1,7 @@
 // What many connections cost. One process opens them to an active echo server, and sends a message on each.
 // They rest, and then both ends close them all at once.
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <sched.h>
 #include <sys/resource.h>
 #include <unistd.h>

@@ -2,7 +2,7 @@
 // names a second buffer, into which the server writes the text back. The server answers each step with a
 // message whose content means nothing.
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <array>

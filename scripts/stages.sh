@@ -28,6 +28,12 @@ stage() {
   return "$failed"
 }
 
+# skip_stage NAME REASON
+skip_stage() {
+  echo "$1 0 0 0 1" >>"$results/stages"
+  echo "==== $1 is skipped: $2"
+}
+
 # start_stage NAME COMMAND...: runs in the background, in a process group of its own that stop_stages can end.
 start_stage() {
   echo "==== $1 starts in the background"
@@ -69,7 +75,7 @@ summarise_stages() {
   echo
   if [[ -s $results/failures ]]; then cat "$results/failures" && echo; fi
   awk -v total="$SECONDS" '
-    {printf "%-14s %5d s  %s\n", $1, $2, $4 ? "FAILED" : "ok"; passed += $3; failed += $4; skipped += $5}
+    {printf "%-14s %5d s  %s\n", $1, $2, $4 ? "FAILED" : $3 ? "ok" : "skipped"; passed += $3; failed += $4; skipped += $5}
     END {
       printf "%-14s %5d s\n\n%d passed, %d failed, %d skipped\n", "in all", total, passed, failed, skipped
       exit failed > 0

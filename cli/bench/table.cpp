@@ -1,6 +1,6 @@
 #include "bench/table.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "console.hpp"
 #include "text.hpp"

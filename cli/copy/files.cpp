@@ -1,7 +1,7 @@
 #include "copy/files.hpp"
 
 #include <fcntl.h>
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <linux/limits.h>
 #include <poll.h>
 #include <sys/xattr.h>

@@ -1,6 +1,6 @@
 #include "copy/transfer.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "console.hpp"
 #include "copy/progress.hpp"

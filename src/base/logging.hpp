@@ -1,6 +1,6 @@
 #pragma once
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <string_view>
 
@@ -14,7 +14,11 @@ void write_log(LogLevel level, std::string_view format, fmt::format_args args) n
 template <typename... Args>
 void log(LogLevel level, fmt::format_string<const Args&...> format, const Args&... args) noexcept {
   if (is_logged(level)) {
+#if FMT_VERSION >= 100000
+    const fmt::string_view text = format.get();
+#else
     const fmt::string_view text = format;
+#endif
     write_log(level, {text.data(), text.size()}, fmt::make_format_args(args...));
   }
 }

@@ -1,6 +1,6 @@
 #include "verbena/verbs/work_completion.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <array>

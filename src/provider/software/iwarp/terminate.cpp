@@ -1,6 +1,6 @@
 #include "provider/software/iwarp/terminate.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <array>
