@@ -4,5 +4,6 @@ verbena_sources(
   connection_state.cpp
   event_channel.cpp
   event_queue.cpp
+  fallback.cpp
   private_data.cpp
   selection.cpp)

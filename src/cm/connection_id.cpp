@@ -67,7 +67,11 @@ QueuePair ConnectionId::create_queue_pair(const ProtectionDomain& domain,
 }
 
 void ConnectionId::connect(Timeout timeout, const ConnectionParameters& parameters) const {
-  Internals::live(*this).connect(parameters, timeout.deadline());
+  Internals::live(*this).connect(parameters, timeout.deadline(), false);
+}
+
+void ConnectionId::connect_with_fallback(Timeout timeout, const ConnectionParameters& parameters) const {
+  Internals::live(*this).connect(parameters, timeout.deadline(), true);
 }
 
 void ConnectionId::accept(const ConnectionParameters& parameters) const {

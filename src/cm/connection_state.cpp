@@ -17,6 +17,12 @@ void check_private_data(std::string_view operation, const PrivateData& data, std
   }
 }
 
+/// The end of the first of `shares` equal parts of the time left.
+Deadline share_of(Deadline deadline, std::ptrdiff_t shares) noexcept {
+  const Deadline now = Clock::now();
+  return deadline == Deadline::max() || deadline <= now ? deadline : now + (deadline - now) / shares;
+}
+
 }  // namespace
 
 std::shared_ptr<ConnectionState> ConnectionState::create(const std::shared_ptr<EventQueue>& queue,
@@ -133,19 +139,25 @@ void ConnectionState::try_next_address() {
     std::exchange(connection_, nullptr)->close();
   }
   // Each address gets an equal share of the time left, so that a silent one cannot use it all up.
-  const Deadline now = Clock::now();
-  const Deadline deadline = resolve_deadline_ == Deadline::max()
-                                ? resolve_deadline_
-                                : now + (resolve_deadline_ - now) / std::ssize(untried_);
-  const SocketAddress destination = untried_.back();
+  destination_deadline_ = share_of(resolve_deadline_, std::ssize(untried_));
+  destination_ = untried_.back();
   untried_.pop_back();
+  can_fall_back_ = false;
+  detour_.clear();
+  attempt_ = ++attempts_;
   try {
-    connection_ = cm::open_connection(facts_.bound, destination, options_);
-    connection_->resolve(deadline, sink_->handler());
+    cm::Client client = cm::open_connection(facts_.bound, destination_, options_);
+    connection_ = std::move(client.connection);
+    can_fall_back_ = client.can_fall_back;
+    connection_->resolve(share_of(destination_deadline_, can_fall_back_ ? 2 : 1), sink_->handler(attempt_));
   } catch (...) {
-    sink_->deliver(
-        {.event = {.type = EventType::address_error, .error = base::current_error("resolve an address")}});
+    report_address_error();
   }
+}
+
+void ConnectionState::report_address_error() {
+  sink_->deliver(
+      {.event = {.type = EventType::address_error, .error = base::current_error("resolve an address")}});
 }
 
 std::optional<provider::Event> ConnectionState::continue_resolving(QueuedEvent& queued) {
@@ -156,6 +168,10 @@ std::optional<provider::Event> ConnectionState::continue_resolving(QueuedEvent& 
     try_next_address();
     return std::nullopt;
   }
+  if (event.error && can_fall_back_) {
+    resolve_in_software(*event.error);
+    return std::nullopt;
+  }
   if (event.error && !untried_.empty()) {
     base::log(LogLevel::debug, "trying the next address after: {}", event.error->what());
     try_next_address();
@@ -163,7 +179,7 @@ std::optional<provider::Event> ConnectionState::continue_resolving(QueuedEvent& 
   }
   if (event.type == EventType::route_resolved) {
     try {
-      facts_.path = connection_->path();
+      facts_.path = path_of(*connection_);
       stage_ = Stage::address_resolved;
       return provider::Event{.type = EventType::address_resolved};
     } catch (const std::bad_alloc&) {
@@ -218,12 +234,15 @@ void ConnectionState::prepare_handshake(std::string_view operation, ConnectionPa
   lower(parameters.responder_resources, limits.max_responder_resources);
 }
 
-void ConnectionState::connect(ConnectionParameters parameters, Deadline deadline) {
+void ConnectionState::connect(ConnectionParameters parameters, Deadline deadline, bool with_fallback) {
   const std::scoped_lock lock(mutex_);
   require("connect", {Stage::route_resolved});
   prepare_handshake("connect", parameters, max_connect_private_data);
   connection_->connect(parameters, deadline);
   stage_ = Stage::connecting;
+  if (with_fallback && can_fall_back_) {
+    allow_fallback(deadline);
+  }
 }
 
 void ConnectionState::accept(ConnectionParameters parameters) {
@@ -260,6 +279,7 @@ Errc ConnectionState::close() noexcept {
   if (sink_) {
     sink_->close();
   }
+  end_fallback();
   if (const auto connection = std::exchange(connection_, nullptr)) {
     if (before == Stage::requested) {
       connection->reject({});
@@ -280,17 +300,27 @@ void ConnectionState::annotate(provider::Event& event) const {
   if (!event.error) {
     return;
   }
-  if (event.error->code() == Errc::refused && path.transport == Transport::hardware) {
+  if (event.error->code() == Errc::refused && path.transport == Transport::hardware && !has_tried_software_) {
     event.error = Error(Errc::refused, event.error->operation(), event.error->cause(),
                         "if the server listens without an adapter, allow only the shm and tcp transports");
   }
   base::log(event.type == EventType::rejected ? LogLevel::info : LogLevel::error, "{}", event.error->what());
 }
 
+std::optional<provider::Event> ConnectionState::continue_connecting(QueuedEvent& queued) {
+  if (!fallback_ || queued.attempt == 0) {
+    return queued.event.is_reminder ? std::nullopt : std::optional(std::move(queued.event));
+  }
+  return queued.attempt == attempt_ ? on_adapter_event(*fallback_, std::move(queued.event))
+                                    : on_software_dialed(*fallback_, queued.event);
+}
+
 std::optional<ConnectionEvent> ConnectionState::handle(QueuedEvent queued) {
   const auto self = Internals::wrap<ConnectionId>(shared_from_this());
   const std::scoped_lock lock(mutex_);
-  if (stage_ == Stage::closed) {
+  const bool is_stale = queued.attempt != 0 && queued.attempt != attempt_ &&
+                        (!fallback_ || queued.attempt != fallback_->attempt);
+  if (stage_ == Stage::closed || is_stale) {
     return std::nullopt;
   }
   if (queued.request) {
@@ -302,8 +332,7 @@ std::optional<ConnectionEvent> ConnectionState::handle(QueuedEvent queued) {
   std::optional<provider::Event> event;
   if (stage_ == Stage::resolving) {
     event = continue_resolving(queued);
-  } else if (facts_.path) {
-    event = std::move(queued.event);
+  } else if (event = facts_.path ? continue_connecting(queued) : std::nullopt; event) {
     stage_ = event->type == EventType::disconnected ? Stage::ended : stage_;
     try {
       if (event->type == EventType::established) {

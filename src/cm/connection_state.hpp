@@ -4,6 +4,7 @@
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <string>
 
 #include "cm/event_queue.hpp"
 #include "cm/selection.hpp"
@@ -32,7 +33,7 @@ class ConnectionState final : public provider::Object, public std::enable_shared
   void resolve_address(const Address& destination, Deadline deadline);
   void resolve_route();
   std::shared_ptr<provider::QueuePair> create_queue_pair(provider::QueuePairSetup setup);
-  void connect(ConnectionParameters parameters, Deadline deadline);
+  void connect(ConnectionParameters parameters, Deadline deadline, bool with_fallback);
   void accept(ConnectionParameters parameters);
   void reject(const PrivateData& private_data);
   void disconnect();
@@ -60,6 +61,17 @@ class ConnectionState final : public provider::Object, public std::enable_shared
     closed,
   };
 
+  /// While an adapter connects, for a caller that can set up again.
+  struct Fallback {
+    void hang_up() noexcept;
+
+    Deadline deadline;
+    Clock::duration silence;                           // After which the software device is tried.
+    std::shared_ptr<provider::Connection> software{};  // While it is being dialed.
+    std::uint32_t attempt = 0;                         // Its number.
+    std::optional<provider::Event> failure{};          // The adapter's, held back meanwhile.
+  };
+
   /// Counts a request against its listener's backlog while it is held.
   using BacklogPlace = std::shared_ptr<const void>;
 
@@ -73,6 +85,20 @@ class ConnectionState final : public provider::Object, public std::enable_shared
   std::optional<provider::Event> continue_resolving(QueuedEvent& queued);
   /// Logs it, and adds a remedy where only this layer knows one.
   void annotate(provider::Event& event) const;
+  void report_address_error();
+  std::optional<provider::Event> continue_connecting(QueuedEvent& queued);
+
+  // fallback.cpp has these.
+  [[nodiscard]] std::shared_ptr<provider::Connection> open_in_software() const;
+  void resolve_in_software(const Error& adapter_error);
+  void allow_fallback(Deadline deadline);
+  std::optional<provider::Event> on_adapter_event(Fallback& fallback, provider::Event event);
+  /// Returns whether an answer is to come.
+  bool dial_software(Fallback& fallback) noexcept;
+  std::optional<provider::Event> on_software_dialed(Fallback& fallback, const provider::Event& event);
+  void end_fallback() noexcept;
+  /// With any detour in its reason, and in the log.
+  [[nodiscard]] provider::Path path_of(const provider::Connection& connection) const;
 
   const ConnectionOptions options_;
   std::shared_ptr<EventSink> sink_;
@@ -85,6 +111,14 @@ class ConnectionState final : public provider::Object, public std::enable_shared
   std::shared_ptr<provider::Connection> connection_;
   std::vector<SocketAddress> untried_;  // The next to try is last.
   Deadline resolve_deadline_;
+  SocketAddress destination_;      // The address that is being tried,
+  Deadline destination_deadline_;  // and the end of its share of the time.
+  std::uint32_t attempts_ = 0;     // How many connections a client has opened,
+  std::uint32_t attempt_ = 0;      // and which of them connection_ is.
+  bool can_fall_back_ = false;
+  bool has_tried_software_ = false;
+  std::optional<Fallback> fallback_;
+  std::string detour_;  // Why the adapter was given up.
   BacklogPlace backlog_place_;
   Errc close_result_ = Errc::none;
 };

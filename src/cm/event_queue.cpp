@@ -65,8 +65,10 @@ void EventSink::deliver(QueuedEvent event) {
   }
 }
 
-provider::EventHandler EventSink::handler() {
-  return [sink = shared_from_this()](provider::Event event) { sink->deliver({.event = std::move(event)}); };
+provider::EventHandler EventSink::handler(std::uint32_t attempt) {
+  return [sink = shared_from_this(), attempt](provider::Event event) {
+    sink->deliver({.event = std::move(event), .attempt = attempt});
+  };
 }
 
 void EventSink::close() noexcept {

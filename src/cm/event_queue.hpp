@@ -23,6 +23,7 @@ struct QueuedEvent {
   std::vector<SocketAddress> looked_up{};      // The answer to a name look-up; `event` is then unused.
   std::shared_ptr<ConnectionState> request{};  // The new id of a `connect_request`.
   std::shared_ptr<EventSink> sink{};
+  std::uint32_t attempt = 0;  // Which of a client's connections raised it; 0 for anything else.
 };
 
 /// What an EventChannel refers to. Thread-safe.
@@ -56,11 +57,13 @@ class EventSink : public std::enable_shared_from_this<EventSink> {
   [[nodiscard]] std::shared_ptr<ConnectionState> owner() const noexcept { return owner_.lock(); }
   /// Whether `established` has been raised, taken or not.
   [[nodiscard]] bool saw_established() const noexcept { return established_.load(std::memory_order_acquire); }
+  /// The connection that raised it has been closed, and another takes its place.
+  void forget_established() noexcept { established_.store(false, std::memory_order_release); }
 
   /// It needs memory only for more than a connection can have waiting: `established`, `queue_pair_error` and
   /// `disconnected`. So the end of a connection is reported even when there is none.
   void deliver(QueuedEvent event);
-  [[nodiscard]] provider::EventHandler handler();
+  [[nodiscard]] provider::EventHandler handler(std::uint32_t attempt = 0);
   /// Drops its queued events and all later ones.
   void close() noexcept;
 

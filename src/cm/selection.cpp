@@ -119,9 +119,8 @@ void Binding::listen(std::uint32_t backlog, const provider::RequestHandler& hand
   }
 }
 
-std::shared_ptr<provider::Connection> open_connection(std::optional<SocketAddress> source,
-                                                      SocketAddress destination,
-                                                      const ConnectionOptions& options) {
+Client open_connection(std::optional<SocketAddress> source, SocketAddress destination,
+                       const ConnectionOptions& options) {
   if (destination.is_wildcard()) {
     destination = SocketAddress::loopback(destination.family(), destination.port());
   }
@@ -142,13 +141,13 @@ std::shared_ptr<provider::Connection> open_connection(std::optional<SocketAddres
                                     ? *source
                                     : base::route_source(destination).with_port(source ? source->port() : 0);
     if (adapter_with(local, options.transports)) {
-      return hardware::open(local, destination, options);
+      return {.connection = hardware::open(local, destination, options), .can_fall_back = !only_hardware};
     }
     if (only_hardware) {
       throw_no_adapter(operation, local);
     }
   }
-  return software::open(source, destination, options);
+  return {.connection = software::open(source, destination, options)};
 }
 
 }  // namespace verbena::cm

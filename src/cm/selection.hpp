@@ -37,9 +37,13 @@ class Binding {
   TransportSet transports_;
 };
 
+struct Client {
+  std::shared_ptr<provider::Connection> connection;
+  bool can_fall_back = false;  // It is on an adapter, and the software device is allowed too.
+};
+
 /// A client for one address, on the provider that serves the route there.
-std::shared_ptr<provider::Connection> open_connection(std::optional<SocketAddress> source,
-                                                      SocketAddress destination,
-                                                      const ConnectionOptions& options);
+Client open_connection(std::optional<SocketAddress> source, SocketAddress destination,
+                       const ConnectionOptions& options);
 
 }  // namespace verbena::cm

@@ -48,7 +48,9 @@ CompletionQueue ActiveDispatcher::reserve(Endpoint& endpoint, const Device& devi
   const auto member = std::make_shared<CompletionWorker::Member>();
   member->worker = &worker;
   member->endpoint = std::static_pointer_cast<ActiveEndpoint>(endpoint.shared_from_this());
-  pool_->members.emplace(&endpoint, member);
+  if (const auto earlier = std::exchange(pool_->members[&endpoint], member)) {
+    earlier->worker->withdraw(earlier);
+  }
   EndpointCore::of(endpoint).set_worker(std::shared_ptr<CompletionWorker>(pool_, &worker));
   member->reservation = worker.queues().reserve(device, capacity, 0);
   return member->reservation.account->queue;

@@ -151,6 +151,10 @@ void CompletionWorker::add_route(Command& command) {
 }
 
 void CompletionWorker::take_event(const std::shared_ptr<Member>& member, EventType event) {
+  if (event == EventType::address_resolved) {
+    endings_.push_back({.member = member, .event = event, .drain = Drain(member->source), .closed = true});
+    return;
+  }
   if (event == EventType::disconnected || event == EventType::connect_error) {
     endings_.push_back({.member = member, .event = event, .drain = Drain(member->source)});
   } else {
@@ -253,7 +257,10 @@ std::size_t CompletionWorker::advance_endings() {
 
 void CompletionWorker::end(const Ending& ending) {
   Member& member = *ending.member;
-  deliver_deferred(member);
+  const bool is_withdrawn = ending.event == EventType::address_resolved;
+  if (!is_withdrawn) {
+    deliver_deferred(member);
+  }
   if (member.source != nullptr) {
     auto& routes = member.source->routes;
     const auto route = routes.find(*member.reservation.number);
@@ -262,7 +269,9 @@ void CompletionWorker::end(const Ending& ending) {
     }
   }
   queues_.release(member.reservation);
-  run_hook_(*member.endpoint, ending.event);
+  if (!is_withdrawn) {
+    run_hook_(*member.endpoint, ending.event);
+  }
   member.endpoint.reset();
 }
 

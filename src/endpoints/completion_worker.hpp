@@ -44,6 +44,10 @@ class CompletionWorker {
   /// Routes the completions of a queue pair that has none yet.
   void attach(const std::shared_ptr<Member>& member, std::uint32_t queue_pair_number);
   void post_event(std::shared_ptr<Member> member, EventType event);
+  /// Its endpoint has fallen back to another queue pair, and hears no more of this one, which is closed.
+  void withdraw(std::shared_ptr<Member> member) {
+    post_event(std::move(member), EventType::address_resolved);
+  }
   /// No command follows.
   void finish() noexcept;
 

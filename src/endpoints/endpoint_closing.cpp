@@ -87,7 +87,7 @@ bool EndpointCore::start_close(const std::optional<Error>& reason) noexcept {
     protocol->start_lingering();
   }
   // A callback would hold up the very thread that brings the completions, or one that this one waits for.
-  return may_wait && (queues_.use != QueueUse::dispatched || !EventLoop::is_inside_any());
+  return may_wait && (current_queues().use != QueueUse::dispatched || !EventLoop::is_inside_any());
 }
 
 void EndpointCore::finish_lingering(Protocol& protocol) noexcept {
@@ -112,7 +112,8 @@ Errc EndpointCore::close_with_error(const std::optional<Error>& reason) noexcept
   const auto self = shared_from_this();  // A callback may drop the endpoint meanwhile.
   const bool may_wait = start_close(reason);
   EventLoop& loop = group_->loop();
-  if (group_->is_closed() || (may_wait && !(loop.is_threadless() && queues_.use == QueueUse::dispatched))) {
+  if (group_->is_closed() ||
+      (may_wait && !(loop.is_threadless() && current_queues().use == QueueUse::dispatched))) {
     finish_lingering(*protocol);
   } else if (may_wait) {
     poll_with_backoff(Deadline::max(), [&] {
@@ -161,8 +162,8 @@ Errc EndpointCore::close_now(const std::optional<Error>& reason) noexcept {
 // Another thread may be about to take them, and they tell how the peer left.
 void EndpointCore::await_last_completions(Protocol& protocol) const noexcept {
   constexpr std::chrono::seconds longest_wait{1};
-  const bool may_wait =
-      queues_.use != QueueUse::dispatched || !(group_->loop().is_threadless() || EventLoop::is_inside_any());
+  const bool may_wait = current_queues().use != QueueUse::dispatched ||
+                        !(group_->loop().is_threadless() || EventLoop::is_inside_any());
   poll_with_backoff(may_wait ? Clock::now() + longest_wait : Deadline(),
                     [&] { return protocol.has_finished(); });
 }

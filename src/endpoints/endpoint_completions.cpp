@@ -53,7 +53,7 @@ PollResult EndpointCore::wait(std::span<WorkCompletion> completions, Timeout tim
     if (waited.code() == Errc::closed && ended_by_ != Errc::none) [[unlikely]] {
       return ended_by_.load();
     }
-    return waited;
+    return waited.code() == Errc::closed && queues() != made ? Errc::not_connected : waited;
   }
   if (completions.empty()) {
     return Errc::invalid_argument;
@@ -86,10 +86,10 @@ PollResult EndpointCore::wait_on_shared_queue(const CompletionQueue& queue,
 }
 
 void EndpointCore::wake_waiters() const noexcept {
-  if (queues_.use == QueueUse::exclusive) {
-    queues_.completions.close();
+  if (current_queues().use == QueueUse::exclusive) {
+    current_queues().completions.close();
   } else if (shared_queue_waiters_ != 0) {
-    queues_.completions.interrupt();
+    current_queues().completions.interrupt();
   }
 }
 

@@ -113,7 +113,7 @@ void EndpointCore::react_to(const ConnectionEvent& event) {
     case EventType::route_resolved:
       try {
         auto lock = lock_state();
-        id_.connect(deadline_, plan_.parameters);
+        id_.connect_with_fallback(deadline_, plan_.parameters);
       } catch (...) {
         fail(base::current_error(operation_));
       }
@@ -164,9 +164,10 @@ void EndpointCore::set_up() {
   }
 }
 
+// A client that falls back from an adapter comes here twice.
 void EndpointCore::run_set_up(Endpoint& endpoint) {
   auto lock = lock_state();
-  const SetUpHandler handler = std::exchange(plan_.set_up, nullptr);
+  SetUpHandler handler = std::exchange(plan_.set_up, nullptr);
   lock.unlock();
   EndpointQueues queues = group_->create_queues(endpoint, id_, plan_.queue_sizes);
 
@@ -178,8 +179,7 @@ void EndpointCore::run_set_up(Endpoint& endpoint) {
   if (group_->loop().is_threadless()) {
     group_->loop().add_queue(key_, queues.completions);
   }
-  queues_ = std::move(queues);
-  published_.store(&queues_, std::memory_order_release);
+  publish(std::move(queues));
   setting_up_ = true;
   lock.unlock();
 
@@ -187,10 +187,30 @@ void EndpointCore::run_set_up(Endpoint& endpoint) {
   if (handler) {
     handler(endpoint);
   }
+  lock.lock();
+  if (!server_side_ && state_ == EndpointState::connecting) {
+    plan_.set_up.swap(handler);
+  }
+  lock.unlock();
+}
+
+// The data path may be reading the first queues, so they stay.
+void EndpointCore::publish(EndpointQueues queues) {
+  if (published_.load() == nullptr) {
+    first_queues_ = std::move(queues);
+    published_.store(&first_queues_, std::memory_order_release);
+    return;
+  }
+  fallback_queues_ = std::make_unique<EndpointQueues>(std::move(queues));
+  published_.store(fallback_queues_.get(), std::memory_order_release);
+  if (first_queues_.use == QueueUse::exclusive) {
+    first_queues_.completions.close();
+  }
 }
 
 void EndpointCore::on_established(const ConnectionEvent& event) {
   std::shared_ptr<Endpoint> endpoint = endpoint_.lock();
+  SetUpHandler used_handler;
   auto lock = lock_state();
   if (!endpoint || state_ != EndpointState::connecting) {
     return;
@@ -198,6 +218,7 @@ void EndpointCore::on_established(const ConnectionEvent& event) {
   if (!server_side_) {
     peer_private_data_ = event.private_data;
   }
+  used_handler.swap(plan_.set_up);
   was_connected_ = true;
   move_to(EndpointState::connected);
   const auto on_settled = std::exchange(plan_.on_settled, nullptr);
@@ -206,6 +227,7 @@ void EndpointCore::on_established(const ConnectionEvent& event) {
   }
   lock.unlock();
 
+  used_handler = nullptr;
   group_->dispatch(endpoint, EventType::established);
   endpoint.reset();  // So that whoever is woken next holds the last reference.
   announced_ = true;
@@ -370,7 +392,8 @@ PrivateData EndpointCore::peer_private_data() const {
 }
 
 std::optional<Error> EndpointCore::first_error() const {
-  return error_ || !queues_.queue_pair ? error_ : queues_.queue_pair.error();
+  const QueuePair& queue_pair = current_queues().queue_pair;
+  return error_ || !queue_pair ? error_ : queue_pair.error();
 }
 
 std::optional<Error> EndpointCore::reported_error() const {

@@ -107,6 +107,12 @@ class EndpointCore final : public GroupMember, public std::enable_shared_from_th
   void react_to(const ConnectionEvent& event);
   void set_up();
   void run_set_up(Endpoint& endpoint);
+  void publish(EndpointQueues queues);
+  /// Empty handles until set-up.
+  [[nodiscard]] const EndpointQueues& current_queues() const noexcept {
+    const EndpointQueues* const made = queues();
+    return made != nullptr ? *made : first_queues_;
+  }
   void on_established(const ConnectionEvent& event);
   void on_device_event(const ConnectionEvent& event);
   void fail(const Error& error);
@@ -130,7 +136,8 @@ class EndpointCore final : public GroupMember, public std::enable_shared_from_th
   std::atomic<const EndpointQueues*> published_ = nullptr;
   std::atomic<Errc> ended_by_ = Errc::none;  // Set once every request is in the completion queue.
   std::atomic<std::uint32_t> shared_queue_waiters_ = 0;
-  EndpointQueues queues_;
+  EndpointQueues first_queues_;
+  std::unique_ptr<EndpointQueues> fallback_queues_;
 
   // Set by join().
   std::shared_ptr<GroupCore> group_;

@@ -103,7 +103,7 @@ void EventLoop::watch_completions(const CompletionChannel& channel) {
 
 void EventLoop::add_queue(std::uint64_t key, const CompletionQueue& queue) {
   const std::scoped_lock lock(mutex_);
-  threadless_->new_queues.emplace(key, queue);
+  threadless_->new_queues.insert_or_assign(key, queue);
 }
 
 void EventLoop::forget_queue(std::uint64_t key) noexcept {

@@ -23,6 +23,7 @@ struct Event {
   EventType type = EventType::connect_error;
   std::optional<Error> error{};
   PrivateData private_data{};
+  bool is_reminder = false;  // See Connection::remind_at(). The rest is then unused.
 };
 
 /// Takes one connection's events, in order. It may be called on any thread, also from inside a call to the
@@ -73,6 +74,9 @@ class Connection : public Object {
   /// The depths are within the device's limits. If connect() or accept() ends in a failure, the queue pair
   /// is flushed before the event.
   virtual void connect(const ConnectionParameters& parameters, Deadline deadline) = 0;
+  /// Asks for a reminder among the events, if connect() has had no answer by `deadline`. Only a provider that
+  /// can be fallen back from need give one.
+  virtual void remind_at(Deadline /*deadline*/) noexcept {}
   /// If the client has gone meanwhile, this ends in `connect_error`, unless that was reported already.
   virtual void accept(const ConnectionParameters& parameters) = 0;
   virtual void reject(const PrivateData& private_data) noexcept = 0;

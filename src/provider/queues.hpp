@@ -142,7 +142,7 @@ inline Errc check_request(const detail::SendWr& request, std::uint64_t length, c
       (is_read ? limits.read_elements : limits.send_elements)) {
     return Errc::too_many_elements;
   }
-  if (length > max_message_size) {
+  if (length > limits.message_size) {
     return Errc::message_too_large;
   }
   if (has(SendFlags{request.flags}, SendFlags::inlined)) {

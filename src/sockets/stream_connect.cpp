@@ -167,11 +167,12 @@ void Stream::on_connection_event(const ConnectionEvent& event) {
 void Stream::continue_connecting(const ConnectionEvent& event) {
   switch (event.type) {
     case EventType::address_resolved:
+      connection_.reset();  // There is one if an adapter has been tried.
       id_.resolve_route();
       return;
     case EventType::route_resolved:
       make_connection();
-      id_.connect(attempt_deadline(), connection_->parameters());
+      id_.connect_with_fallback(attempt_deadline(), connection_->parameters());
       return;
     case EventType::established:
       connection_->start(client_greeting_ ? *client_greeting_ : Greeting::decode(event.private_data.bytes()),

@@ -27,18 +27,26 @@ std::uint32_t fit_queue(int wanted, std::uint32_t device_limit) {
       {std::max(static_cast<std::uint32_t>(wanted), smallest_queue), device_limit, largest_queue});
 }
 
-/// Adapters do not tell their inline limit, so the only way to find it is to ask for less.
+/// Adapters tell neither their inline limit nor the true depth of a send queue, so the only way to find them
+/// is to ask for less.
 QueuePair create_queue_pair(const ConnectionId& id, const ProtectionDomain& domain,
                             QueuePairOptions options) {
-  while (true) {
+  std::uint32_t& sends = options.sizes.sends.value();
+  std::uint32_t& inline_bytes = options.sizes.inline_bytes.value();
+  for (const std::uint32_t wanted_inline = inline_bytes;;) {
     try {
       return id.create_queue_pair(domain, options);
     } catch (const Error& error) {
-      std::uint32_t& inline_bytes = options.sizes.inline_bytes.value();
-      if (error.code() != Errc::invalid_argument || inline_bytes == sizeof(Slot)) {
+      if (error.code() != Errc::invalid_argument ||
+          (inline_bytes == sizeof(Slot) && sends <= smallest_queue)) {
         throw;
       }
-      inline_bytes = std::max<std::uint32_t>(inline_bytes / 2, sizeof(Slot));
+      if (inline_bytes == sizeof(Slot)) {
+        sends = std::max(sends / 2, smallest_queue);
+        inline_bytes = wanted_inline;
+      } else {
+        inline_bytes = std::max<std::uint32_t>(inline_bytes / 2, sizeof(Slot));
+      }
     }
   }
 }
@@ -74,6 +82,7 @@ WorkQueues::WorkQueues(const ConnectionId& id, const DeviceShare& share, const O
                                              .send_elements = 1,
                                              .receive_elements = 1,
                                              .inline_bytes = inline_bytes}});
+  send_slots_ = std::min(send_slots_, queue_pair_.limits().sends);
   inline_size_ = std::min(inline_bytes, queue_pair_.limits().inline_bytes);
   prepare_methods();
   repost().throw_if_failed();

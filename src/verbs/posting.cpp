@@ -99,7 +99,7 @@ template <typename Request, typename Wr>
 Sge* translate(const Request& request, provider::ProtectionDomain& domain, Wr& native, Sge* elements) {
   describe(request, native);
   native.next = nullptr;
-  native.elements = elements;
+  native.elements = request.local.slices().empty() ? &detail::no_element : elements;
   native.element_count = static_cast<std::int32_t>(request.local.slices().size());
   for (const Slice& slice : request.local.slices()) {
     Sge& element = *elements++ = resolve_element(domain, slice);
@@ -174,6 +174,10 @@ void check_fit(std::size_t index, const SendWr& request, const QueuePairLimits& 
       throw_too_many_elements(
           index, request.element_count,
           request.opcode == SendOpcode::read ? limits.read_elements : limits.send_elements);
+    case Errc::message_too_large:
+      throw_unfit(index, code,
+                  fmt::format("it has {} bytes, but the port takes at most {}", length, limits.message_size),
+                  "split the request");
     case Errc::inline_too_large:
       throw_unfit(index, code,
                   fmt::format("it has {} inline bytes, but the queue pair was granted {}", length,
@@ -224,6 +228,7 @@ detail::PreparedChain<Wr> prepare_chain(const std::shared_ptr<provider::WorkQueu
     first = storage->requests.data();
     unused = storage->elements.data();
   }
+  Sge* const elements = unused;
   for (std::size_t index = 0; index < requests.size(); ++index) {
     Wr& native = first[index];
     unused = translate(requests[index], *queue->domain(), native, unused);
@@ -233,6 +238,7 @@ detail::PreparedChain<Wr> prepare_chain(const std::shared_ptr<provider::WorkQueu
   return {.entry = entry,
           .requests = first,
           .prepared = storage->prepared.data(),
+          .elements = elements,
           .sources = storage->sources.data(),
           .size = static_cast<std::uint32_t>(requests.size()),
           .storage = std::move(storage)};

@@ -28,7 +28,8 @@ QueuePairLimits fit_queue_sizes(const Device& device, const QueueSizes& sizes) {
       .send_elements = fit(sizes.send_elements, default_elements, most_elements, "scatter/gather elements"),
       .receive_elements =
           fit(sizes.receive_elements, default_elements, most_elements, "scatter/gather elements"),
-      .inline_bytes = sizes.inline_bytes.value_or(default_inline_bytes)};
+      .inline_bytes = sizes.inline_bytes.value_or(default_inline_bytes),
+      .message_size = limits.max_message_size};
   fitted.read_elements = std::min(fitted.send_elements, limits.max_read_elements);
   return fitted;
 }

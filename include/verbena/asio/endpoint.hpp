@@ -8,6 +8,7 @@
 #include <system_error>
 #include <tuple>
 #include <utility>
+#include <vector>
 
 #include "verbena/asio/connection.hpp"
 #include "verbena/endpoints/active_endpoint_group.hpp"
@@ -145,7 +146,11 @@ class AsioEndpoint : public AsioConnection<ActiveEndpoint> {
 
   Errc try_post(ReceiveRequest& request) {
     request.id = receive_tag | (receives_.next_number() & number_mask);
-    return post_receive(request).code();
+    const Errc code = post_receive(request).code();
+    if (code == Errc::none && !is_up()) {
+      early_receives_.push_back(request);
+    }
+    return code;
   }
 
   Errc try_post(SendRequest& request) {
@@ -211,8 +216,16 @@ class AsioEndpoint : public AsioConnection<ActiveEndpoint> {
     }
   }
 
-  void on_set_up() final { post_waiting(receives_); }
-  void resume() final { post_waiting(sends_); }
+  void on_set_up() final {
+    if (!early_receives_.empty()) {
+      post_receive(early_receives_).throw_if_failed();
+    }
+    post_waiting(receives_);
+  }
+  void resume() final {
+    early_receives_ = {};
+    post_waiting(sends_);
+  }
 
   void abandon(std::error_code cause) final {
     const auto fail_all = [cause](auto& queue) {
@@ -227,6 +240,7 @@ class AsioEndpoint : public AsioConnection<ActiveEndpoint> {
 
   Queue<SendRequest> sends_;
   Queue<ReceiveRequest> receives_;
+  std::vector<ReceiveRequest> early_receives_;  // Posted while connecting, and again after a fallback.
   Buffer words_;  // Where atomics put their results: one word for each place in the send queue.
 };
 

@@ -43,7 +43,8 @@ class VERBENA_API ConnectionId : public detail::Handle<detail::ConnectionState> 
   /// `backlog` requests are neither accepted nor rejected, further ones are rejected.
   void listen(std::uint32_t backlog = 1024) const;
 
-  /// Finds the peer and chooses the transport, trying each address of a name in turn.
+  /// Finds the peer and chooses the transport, trying each address of a name in turn. If an adapter finds no
+  /// route, the software transports that are allowed get the rest of the time.
   /// Ends in `address_resolved`, `address_error` or `route_error`.
   void resolve_address(const Address& destination, Timeout timeout) const;
   /// Ends in `route_resolved`. The search itself is part of resolve_address(), which has to know whether an
@@ -55,6 +56,10 @@ class VERBENA_API ConnectionId : public detail::Handle<detail::ConnectionState> 
                               const QueuePairOptions& options) const;
   /// Ends in `established`, `rejected`, `connect_error` or, when the time is up, `unreachable`.
   void connect(Timeout timeout, const ConnectionParameters& parameters = {}) const;
+  /// connect(), except that it may end in `address_resolved` again, once: if the adapter finds nobody or gets
+  /// no answer, and something listens on a software transport that is allowed. The id then has the software
+  /// device, its queue pair is closed, and the caller repeats its steps from there.
+  void connect_with_fallback(Timeout timeout, const ConnectionParameters& parameters = {}) const;
   /// Answers a request. Ends in `established` or `connect_error`; send only after that.
   void accept(const ConnectionParameters& parameters = {}) const;
   /// Turns a request down. Closing it unanswered does the same, without data.

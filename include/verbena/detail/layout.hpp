@@ -21,6 +21,10 @@ struct Sge {
   std::uint32_t key;
 };
 
+/// Where a request without elements points, since some drivers look at the first whatever the count. It is
+/// never written.
+inline constinit Sge no_element{};  // NOLINT(cppcoreguidelines-avoid-non-const-global-variables)
+
 /// `ibv_wr_opcode`.
 enum class SendOpcode : std::uint32_t {
   write = 0,

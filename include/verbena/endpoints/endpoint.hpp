@@ -163,7 +163,8 @@ class VERBENA_API Endpoint : public std::enable_shared_from_this<Endpoint> {
 
  protected:
   /// The queues exist and the connection is not yet up: the place to post receives. The connection waits for
-  /// it, and fails if it throws.
+  /// it, and fails if it throws. If a client falls back from an adapter, it runs again with new queues, and
+  /// what it posted the first time is dropped.
   virtual void on_set_up() {}
   /// The connection is up, and sends can be posted.
   virtual void on_connected() {}

@@ -40,6 +40,7 @@ struct PreparedChain {
   PostEntry<Wr> entry{&refuse, nullptr};
   Wr* requests = nullptr;
   const PreparedRequest* prepared = nullptr;
+  Sge* elements = nullptr;
   MemoryId* sources = nullptr;
   std::uint32_t size = 0;
   PostResult latest = Errc::invalid_state;
@@ -98,8 +99,8 @@ class PostMethod {
       detail::throw_out_of_range("work request", index, chain_.size);
     }
     const detail::PreparedRequest& prepared = chain_.prepared[index];
-    return Editor({chain_.requests + index, chain_.storage.get(), chain_.sources + prepared.first_element,
-                   prepared.element_count});
+    return Editor({chain_.requests + index, chain_.storage.get(), chain_.elements + prepared.first_element,
+                   chain_.sources + prepared.first_element, prepared.element_count});
   }
   /// The number of requests; 0 once freed.
   [[nodiscard]] std::size_t size() const noexcept { return chain_.size; }

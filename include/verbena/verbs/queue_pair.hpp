@@ -25,12 +25,13 @@ struct QueueSizes {
 
 /// The sizes that a queue pair was granted: at least those asked for.
 struct QueuePairLimits {
-  std::uint32_t sends = 0;             ///< Slots in the send queue.
-  std::uint32_t receives = 0;          ///< Slots in the receive queue; 0 with a SharedReceiveQueue.
-  std::uint32_t send_elements = 0;     ///< Scatter/gather elements in a send or write.
-  std::uint32_t read_elements = 0;     ///< Scatter/gather elements in a read.
-  std::uint32_t receive_elements = 0;  ///< Scatter/gather elements in a receive.
-  std::uint32_t inline_bytes = 0;      ///< Bytes in an inline request.
+  std::uint32_t sends = 0;                 ///< Slots in the send queue.
+  std::uint32_t receives = 0;              ///< Slots in the receive queue; 0 with a SharedReceiveQueue.
+  std::uint32_t send_elements = 0;         ///< Scatter/gather elements in a send or write.
+  std::uint32_t read_elements = 0;         ///< Scatter/gather elements in a read.
+  std::uint32_t receive_elements = 0;      ///< Scatter/gather elements in a receive.
+  std::uint32_t inline_bytes = 0;          ///< Bytes in an inline request.
+  std::uint32_t message_size = 1U << 31U;  ///< Bytes in any request.
 };
 
 /// What `sizes` come to on `device`, so that a completion queue can be made to fit.

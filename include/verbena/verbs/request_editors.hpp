@@ -23,6 +23,7 @@ template <typename Wr>
 struct EditedRequest {
   Wr* request;
   ChainStorage* storage;
+  Sge* elements;
   MemoryId* sources;  // One for each element.
   std::uint32_t prepared_elements;
 };
@@ -139,13 +140,14 @@ class StatefulRequest {
       detail::throw_out_of_range("element count", count, edited_.prepared_elements);
     }
     request().element_count = static_cast<std::int32_t>(count);
+    request().elements = count != 0 ? edited_.elements : &detail::no_element;
   }
   /// An editor for an element, in use or not. Throws `std::out_of_range` past those that were prepared.
   [[nodiscard]] StatefulSge sge(std::size_t index) const {
     if (index >= edited_.prepared_elements) [[unlikely]] {
       detail::throw_out_of_range("scatter/gather element", index, edited_.prepared_elements);
     }
-    return {request().elements[index], edited_.sources[index], edited_.storage};
+    return {edited_.elements[index], edited_.sources[index], edited_.storage};
   }
 
  protected:

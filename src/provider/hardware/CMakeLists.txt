@@ -14,8 +14,10 @@ verbena_sources(
   library.cpp
   listener.cpp
   memory.cpp
+  native_queue_pair.cpp
   post_lock.cpp
   posting.cpp
   queue_pair.cpp
+  quirks.cpp
   shadow_queue.cpp
   shared_receive_queue.cpp)

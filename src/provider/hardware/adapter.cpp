@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <climits>
 #include <optional>
+#include <utility>
 
 #include "base/cancellation.hpp"
 #include "base/logging.hpp"
@@ -89,6 +90,11 @@ std::shared_ptr<Adapter> find_or_open(ibv_device& device) {
   return adapter;
 }
 
+/// Amazon's EFA and Cisco's usNIC have none.
+bool has_connections(const ibv_device& device) noexcept {
+  return device.transport_type == IBV_TRANSPORT_IB || device.transport_type == IBV_TRANSPORT_IWARP;
+}
+
 [[noreturn]] void throw_no_device() {
   throw Error(Errc::unsupported, "find an RDMA device", "this machine has no RDMA device",
               "load the adapter's driver and install ibverbs-providers, or allow the shm or tcp transport");
@@ -120,7 +126,9 @@ std::vector<std::shared_ptr<Adapter>> Adapter::list() {
   std::optional<Error> failure;
   for (ibv_device* device : std::span(devices.get(), static_cast<std::size_t>(count))) {
     try {
-      adapters.push_back(find_or_open(*device));
+      if (has_connections(*device)) {
+        adapters.push_back(find_or_open(*device));
+      }
     } catch (const Error& error) {
       base::log(LogLevel::warning, "{}", error.what());
       failure = error;
@@ -129,6 +137,10 @@ std::vector<std::shared_ptr<Adapter>> Adapter::list() {
   if (failure && adapters.empty()) {
     throw Error(Errc::unsupported, failure->operation(), failure->cause(),
                 failure->remedy().empty() ? "give this user access to /dev/infiniband" : failure->remedy());
+  }
+  if (adapters.empty()) {
+    throw Error(Errc::unsupported, "find an RDMA device",
+                "no RDMA device of this machine has reliable connections", "allow the shm or tcp transport");
   }
   return adapters;
 }
@@ -140,20 +152,19 @@ std::shared_ptr<Adapter> Adapter::of(const rdma_cm_id& id) {
 }
 
 Adapter::Adapter(Native<ibv_context> context)
-    : Device(describe_adapter(*context)), context_(std::move(context)) {
+    : Device(describe_adapter(*context)), context_(std::move(context)), quirks_(quirks_of(*context_)) {
   make_non_blocking(context_->async_fd);
-  const Driver driver = driver_of(*context_);
-  guard_doorbell(*context_, driver);
-  // siw's library takes the offset 0x90000 (SIW_INVAL_UOBJ_KEY) for a failure, though the kernel may map a
-  // queue there. This one covers that offset.
-  if (driver == Driver::siw) {
+  if (quirks_.rings_by_system_call) {
+    guard_doorbell(*context_);
+  }
+  if (quirks_.mistakes_an_offset) {
+    // This queue covers that offset.
     constexpr int one_mebibyte_of_completions = 32768;
     placeholder_.reset(
         library().ibv_create_cq(context_.get(), one_mebibyte_of_completions, nullptr, nullptr, 0));
   }
-  // rxe and siw cannot take a device from its users. Their removal raises no event, and waits for everybody
-  // to close the device. The one sign of it is that the device file goes.
-  if (driver != Driver::other) {
+  if (quirks_.leaves_silently) {
+    // The one sign of it is that the device file goes.
     deletions_ = base::Descriptor::try_open([] { return ::inotify_init1(IN_NONBLOCK | IN_CLOEXEC); });
     if (::inotify_add_watch(deletions_.get(), device_files, IN_DELETE) < 0) {
       base::log(LogLevel::warning, "the removal of device {} would go unnoticed: inotify is unavailable",
@@ -174,6 +185,10 @@ std::vector<PortInfo> Adapter::ports() const {
             .max_message_size = std::min(native.max_msg_sz, provider::max_message_size)};
   }
   return ports;
+}
+
+std::uint32_t Adapter::max_message_size(std::uint8_t port) const {
+  return std::min(query_port(*context_, port).max_msg_sz, provider::max_message_size);
 }
 
 std::shared_ptr<provider::ProtectionDomain> Adapter::create_protection_domain() {
@@ -200,13 +215,47 @@ void Adapter::mark_removed() noexcept {
 }
 
 void Adapter::dispatch_events() {
-  ibv_async_event event{};
-  while (library().ibv_get_async_event(context_.get(), &event) == 0) {
-    dispatch(event);
+  std::unique_lock lock(events_mutex_);
+  const bool is_alive = read_events();
+  const auto reactions = std::exchange(reactions_, {});
+  lock.unlock();
+  for (const auto& react : reactions) {
+    react();
   }
-  if (errno != EAGAIN || has_lost_its_file()) {
+  if (!is_alive || has_lost_its_file()) {
     mark_removed();
   }
+}
+
+// The caller may be the event thread, or hold a lock that it needs, so it reads the events itself.
+void Adapter::await_last_wqe(const QueuePair& queue_pair) noexcept try {
+  constexpr std::chrono::milliseconds longest_wait{100};
+  constexpr std::chrono::milliseconds between_looks{1};  // Another thread may take the event.
+  const Deadline deadline = Clock::now() + longest_wait;
+  while (last_wqe_events_.load() != LastWqeEvents::missing && !is_removed()) {
+    if (const std::scoped_lock lock(events_mutex_); !read_events() || !reactions_.empty()) {
+      EventThread::instance().wake();
+    }
+    if (queue_pair.has_reached_last_wqe()) {
+      return;
+    }
+    if (Clock::now() >= deadline) {
+      auto unknown = LastWqeEvents::unknown;
+      last_wqe_events_.compare_exchange_strong(unknown, LastWqeEvents::missing);
+      return;
+    }
+    base::wait_readable(context_->async_fd, Clock::now() + between_looks);
+  }
+} catch (const std::exception& error) {
+  base::log(LogLevel::warning, "a shared receive may go unreported: {}", error.what());
+}
+
+bool Adapter::read_events() {
+  ibv_async_event event{};
+  while (library().ibv_get_async_event(context_.get(), &event) == 0) {
+    take(event);
+  }
+  return errno == EAGAIN;
 }
 
 bool Adapter::has_lost_its_file() const {
@@ -216,7 +265,7 @@ bool Adapter::has_lost_its_file() const {
              0;
 }
 
-void Adapter::dispatch(ibv_async_event& event) {
+void Adapter::take(ibv_async_event& event) {
   const ibv_event_type type = event.event_type;
   const auto acknowledged = [&event](auto owner) {
     library().ibv_ack_async_event(&event);
@@ -228,14 +277,19 @@ void Adapter::dispatch(ibv_async_event& event) {
     case IBV_EVENT_QP_REQ_ERR:
     case IBV_EVENT_QP_ACCESS_ERR:
     case IBV_EVENT_COMM_EST:
-      if (const auto queue_pair = acknowledged(share(QueuePair::of(*event.element.qp)))) {
-        queue_pair->on_async_event(type);
+      if (auto queue_pair = acknowledged(share(QueuePair::of(*event.element.qp)))) {
+        reactions_.emplace_back(
+            [queue_pair = std::move(queue_pair), type] { queue_pair->on_async_event(type); });
       }
       break;
+    case IBV_EVENT_QP_LAST_WQE_REACHED:
+      last_wqe_events_.store(LastWqeEvents::raised);
+      QueuePair::of(*event.element.qp).on_last_wqe();
+      library().ibv_ack_async_event(&event);
+      break;
     case IBV_EVENT_CQ_ERR:
-      if (const auto queue =
-              acknowledged(share(*static_cast<CompletionQueue*>(event.element.cq->cq_context)))) {
-        queue->on_overflow();
+      if (auto queue = acknowledged(share(*static_cast<CompletionQueue*>(event.element.cq->cq_context)))) {
+        reactions_.emplace_back([queue = std::move(queue)] { queue->on_overflow(); });
       }
       break;
     case IBV_EVENT_SRQ_LIMIT_REACHED:
@@ -244,8 +298,11 @@ void Adapter::dispatch(ibv_async_event& event) {
       break;
     case IBV_EVENT_PORT_ERR:
     case IBV_EVENT_PORT_ACTIVE:
-      EventThread::broadcast(*this, type == IBV_EVENT_PORT_ERR ? EventType::port_down : EventType::port_up,
-                             acknowledged(static_cast<std::uint8_t>(event.element.port_num)));
+      reactions_.emplace_back(
+          [this, type, port = acknowledged(static_cast<std::uint8_t>(event.element.port_num))] {
+            EventThread::broadcast(
+                *this, type == IBV_EVENT_PORT_ERR ? EventType::port_down : EventType::port_up, port);
+          });
       break;
     case IBV_EVENT_DEVICE_FATAL:
       mark_removed();

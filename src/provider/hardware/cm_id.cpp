@@ -7,6 +7,7 @@
 #include "base/errors.hpp"
 #include "base/fork.hpp"
 #include "base/socket.hpp"
+#include "provider/hardware/quirks.hpp"
 
 namespace verbena::hardware {
 namespace {
@@ -112,8 +113,7 @@ void connect_queue_pair(rdma_cm_id& id, ibv_qp& queue_pair, const ConnectionPara
     }
   });
   move_queue_pair(id, queue_pair, IBV_QPS_RTS, [&](ibv_qp_attr& attributes) {
-    if (driver_of(*queue_pair.context) == Driver::rxe) {
-      // It takes 7 for "never give up", and so would wait for a dead peer for ever.
+    if (quirks_of(*queue_pair.context).retries_for_ever) {
       attributes.retry_cnt = std::min<std::uint8_t>(attributes.retry_cnt, retry_forever - 1);
     }
     if (is_server) {

@@ -7,6 +7,7 @@
 #include "base/cancellation.hpp"
 #include "provider/device.hpp"
 #include "provider/hardware/queue_pair.hpp"
+#include "provider/hardware/quirks.hpp"
 
 namespace verbena::hardware {
 namespace {
@@ -34,7 +35,7 @@ CompletionQueue::CompletionQueue(const std::shared_ptr<provider::Device>& adapte
                                   with_room_for_probes(setup().capacity, adapter->description().limits), this,
                                   interrupts_->native_handle(), static_cast<int>(setup().completion_vector)),
           "create a completion queue")),
-      misses_solicited_(driver_of(*adapter->native_handle()) == Driver::siw) {}
+      misses_solicited_(quirks_of(*adapter->native_handle()).misses_solicited_events) {}
 
 CompletionQueue::~CompletionQueue() { interrupts_->destroy(std::move(native_)); }
 

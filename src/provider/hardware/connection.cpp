@@ -97,6 +97,9 @@ rdma_cm_id* Connection::native_handle() const noexcept {
 
 std::shared_ptr<provider::QueuePair> Connection::create_queue_pair(provider::QueuePairSetup setup) {
   const std::scoped_lock lock(mutex_);
+  if (id_) {
+    setup.limits.message_size = adapter_->max_message_size(id_->port_num);
+  }
   queue_pair_ = QueuePair::create(std::move(setup), key(), remote_.to_string());
   if (stage_ == Stage::ended) {
     queue_pair_->flush();

@@ -29,6 +29,9 @@ class Connection final : public provider::Connection, public Watcher {
   [[nodiscard]] rdma_cm_id* native_handle() const noexcept override;
   std::shared_ptr<provider::QueuePair> create_queue_pair(provider::QueuePairSetup setup) override;
   void connect(const ConnectionParameters& parameters, Deadline deadline) override;
+  void remind_at(Deadline deadline) noexcept override {
+    EventThread::reactor().set_timer(*this, WatcherTimer::reminder, deadline);
+  }
   void accept(const ConnectionParameters& parameters) override;
   void reject(const PrivateData& private_data) noexcept override;
   void disconnect() noexcept override;
@@ -61,6 +64,7 @@ class Connection final : public provider::Connection, public Watcher {
   void bind_to_adapter();
   void connect_in_background();
   void refuse(const CmEvent& event);
+  [[nodiscard]] bool is_closed_port(const CmEvent& rejection) const noexcept;
   void establish(PrivateData private_data);
   void start_confirming() noexcept;
   /// Asks the kernel to disconnect once the check has its outcome, and until then sets the timer.
@@ -76,7 +80,6 @@ class Connection final : public provider::Connection, public Watcher {
   void set_deadline(Deadline deadline) noexcept;
   [[nodiscard]] std::string operation() const;
   [[nodiscard]] bool can_read() const noexcept;
-  [[nodiscard]] bool is_siw() const noexcept { return driver_of(*adapter_->native_handle()) == Driver::siw; }
   [[nodiscard]] bool is_iwarp() const noexcept { return adapter_->description().kind == DeviceKind::iwarp; }
 
   const ConnectionOptions options_;

@@ -85,8 +85,16 @@ void Connection::on_connecting_event(CmEvent event) {
   }
 }
 
+bool Connection::is_closed_port(const CmEvent& rejection) const noexcept {
+  if (adapter_->quirks().resets_for_a_closed_port && rejection.status < 0) {
+    return rejection.status == -ECONNRESET;  // Its private data, if any, is this side's own.
+  }
+  return rejection.status == no_such_service ||
+         (rejection.status == -ECONNREFUSED && rejection.private_data.empty());
+}
+
 void Connection::refuse(const CmEvent& event) {
-  if (event.status == no_such_service || (event.status == -ECONNREFUSED && event.private_data.empty())) {
+  if (is_closed_port(event)) {
     end(EventType::rejected, Error(Errc::refused, operation()));
   } else if (event.status == rejected_by_application || event.status < 0) {
     end(EventType::rejected, Error(Errc::rejected, operation()), event.private_data);
@@ -99,8 +107,12 @@ void Connection::refuse(const CmEvent& event) {
 
 void Connection::on_accepting_event(const CmEvent& event) {
   kernel_is_connecting_ = false;
-  if (event.type == RDMA_CM_EVENT_ESTABLISHED && is_siw()) {
-    // siw would send at once, and as the client it fails a connect that finds bytes behind the MPA Reply.
+  if (event.type == RDMA_CM_EVENT_ESTABLISHED && is_iwarp()) {
+    // irdma's request has only one of them. cxgb4 swaps them here, which can_read() does not mind.
+    peer_allows_depth_ = event.initiator_depth;
+    peer_asks_resources_ = event.responder_resources;
+  }
+  if (event.type == RDMA_CM_EVENT_ESTABLISHED && adapter_->quirks().races_its_reply) {
     constexpr std::chrono::milliseconds time_to_read_reply{20};
     awaits_reply_read_ = true;
     set_deadline(Clock::now() + time_to_read_reply);
@@ -163,8 +175,11 @@ void Connection::break_off(const Error& error) {
   release_id();  // Which tells the peer.
 }
 
-void Connection::on_timer(base::Reactor::Timer /*timer*/) {
+void Connection::on_timer(base::Reactor::Timer timer) {
   const std::scoped_lock lock(mutex_);
+  if (timer == WatcherTimer::reminder && stage_ == Stage::connecting) {
+    provider::deliver(handler_, {.is_reminder = true});
+  }
   if (stage_ == Stage::accepting && queue_pair_->take_early_data()) {
     library().rdma_notify(id_.get(), IBV_EVENT_COMM_EST);
   }
@@ -209,6 +224,7 @@ void Connection::on_queue_pair_failure() {
 
 // An iWARP queue pair is also flushed when the peer disconnects. Any other leaves its state only for a fault.
 void Connection::explain_queue_pair_failure() {
+  queue_pair_->judge_refusal();
   if (!is_iwarp()) {
     queue_pair_->fail(
         Error(CompletionStatus::general_error, operation(),

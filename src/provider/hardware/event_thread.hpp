@@ -24,7 +24,7 @@ struct CmEvent {
   Native<rdma_cm_id> request{};  // The new id of a connect request.
 };
 
-enum class WatcherTimer : std::uint8_t { deadline, wake_up };
+enum class WatcherTimer : std::uint8_t { deadline, wake_up, reminder };
 
 /// A listener or a connection, as the event thread sees it. It is called with no lock held.
 class Watcher : public base::Reactor::Client {
@@ -64,7 +64,7 @@ class EventThread {
  private:
   struct Reader final : Watcher {
     void on_ready() override { instance().read_events(); }
-    void on_timer(base::Reactor::Timer /*timer*/) override { instance().drop_removed_adapters(); }
+    void on_timer(base::Reactor::Timer /*timer*/) override { instance().read_events(); }
   };
 
   void read_events();

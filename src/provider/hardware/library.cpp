@@ -39,7 +39,7 @@ std::variant<Library, Error> load_library() {
   }
 }
 
-template <Driver driver>
+template <ibv_transport_type transport>
 void wrap_post_send(ibv_context& context) noexcept {
   static constinit std::atomic<decltype(context.ops.post_send)> original = nullptr;
   original = context.ops.post_send;
@@ -76,23 +76,10 @@ Error verb_error(int number, std::string_view operation) {
   return base::errno_error(number == EIO ? ENODEV : number, operation);
 }
 
-Driver driver_of(ibv_context& context) noexcept {
-  constexpr std::uint32_t rxe_vendor = 0xffffff;
-  constexpr std::uint32_t siw_vendor = 0x626d74;
-  ibv_device_attr attributes{};
-  library().ibv_query_device(&context, &attributes);
-  if (attributes.vendor_id == rxe_vendor) {
-    return Driver::rxe;
-  }
-  return attributes.vendor_id == siw_vendor ? Driver::siw : Driver::other;
-}
-
-void guard_doorbell(ibv_context& context, Driver driver) noexcept {
-  if (driver == Driver::rxe) {
-    wrap_post_send<Driver::rxe>(context);
-  } else if (driver == Driver::siw) {
-    wrap_post_send<Driver::siw>(context);
-  }
+// A wrapper has no state, so each of the two drivers, one for each transport, has its own.
+void guard_doorbell(ibv_context& context) noexcept {
+  context.device->transport_type == IBV_TRANSPORT_IWARP ? wrap_post_send<IBV_TRANSPORT_IWARP>(context)
+                                                        : wrap_post_send<IBV_TRANSPORT_IB>(context);
 }
 
 void make_non_blocking(int descriptor) {

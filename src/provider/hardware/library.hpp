@@ -40,6 +40,7 @@ namespace verbena::hardware {
   X(ibv_open_device, "IBVERBS_1.1")          \
   X(ibv_query_device, "IBVERBS_1.1")         \
   X(ibv_query_port, "IBVERBS_1.1")           \
+  X(ibv_query_qp, "IBVERBS_1.1")             \
   X(ibv_reg_mr, "IBVERBS_1.1")               \
   X(rdma_accept, "RDMACM_1.0")               \
   X(rdma_ack_cm_event, "RDMACM_1.0")         \
@@ -91,14 +92,9 @@ const Library& library();
 /// The Error for a verb that failed with `number`. It names the memlock limit where that may be the cause.
 Error verb_error(int number, std::string_view operation);
 
-/// The drivers whose departures from verbs are worked around.
-enum class Driver : std::uint8_t { other, rxe, siw };
-
-Driver driver_of(ibv_context& context) noexcept;
-
-/// rxe and siw ring their doorbell with write(). This has it done with cancellation disabled, at no cost to
-/// the adapters, which post without a system call.
-void guard_doorbell(ibv_context& context, Driver driver) noexcept;
+/// Has a doorbell that is a system call rung with cancellation disabled. Adapters post without one, and so do
+/// not pay for this.
+void guard_doorbell(ibv_context& context) noexcept;
 
 /// rdma-core opens its descriptors blocking.
 void make_non_blocking(int descriptor);

@@ -6,16 +6,20 @@
 
 namespace verbena::hardware {
 
-Listener::Listener(const SocketAddress& address, const ConnectionOptions& options) : options_(options) {
+Listener::Listener(const SocketAddress& address, const ConnectionOptions& options)
+    : options_(options), address_(bind_ids(address)) {}
+
+SocketAddress Listener::bind_ids(const SocketAddress& address) {
   rdma_cm_id& id = add_id(address);
-  address_ = SocketAddress::from_native(*rdma_get_local_addr(&id));
+  const SocketAddress bound = SocketAddress::from_native(*rdma_get_local_addr(&id));
   if (id.verbs != nullptr) {
     adapter_ = Adapter::of(id);
   }
   // An IPv6 id can take IPv4 clients too, but not on iWARP.
-  if (address.is_wildcard() && address.family() == AddressFamily::ipv6 && !options.ipv6_only) {
-    add_id(SocketAddress::wildcard(AddressFamily::ipv4, address_.port()));
+  if (address.is_wildcard() && address.family() == AddressFamily::ipv6 && !options_.ipv6_only) {
+    add_id(SocketAddress::wildcard(AddressFamily::ipv4, bound.port()));
   }
+  return bound;
 }
 
 rdma_cm_id& Listener::add_id(const SocketAddress& address) {
@@ -29,6 +33,10 @@ rdma_cm_id& Listener::add_id(const SocketAddress& address) {
 void Listener::listen(std::uint32_t /*backlog*/, provider::RequestHandler handler) {
   const std::scoped_lock lock(mutex_);
   handler_ = std::move(handler);
+  start_listening();
+}
+
+void Listener::start_listening() {
   const std::string operation = "listen on " + address_.to_string();
   for (const auto& id : ids_) {
     watch(*id);
@@ -45,7 +53,28 @@ void Listener::close() noexcept {
   ids_.clear();
 }
 
+// After a bond fails over, an id that is bound to its address stays on the device that has been left.
+void Listener::listen_again() {
+  constexpr std::chrono::seconds retry_interval{1};
+  const std::scoped_lock lock(mutex_);
+  if (!handler_) {
+    return;
+  }
+  try {
+    ids_.clear();
+    bind_ids(address_);
+    start_listening();
+    base::log(LogLevel::info, "listening on {} again, after a change of its device", address_.to_string());
+  } catch (const std::exception& error) {
+    EventThread::reactor().set_timer(*this, WatcherTimer::deadline, Clock::now() + retry_interval);
+    base::log(LogLevel::error, "not listening, after a change of device: {}", error.what());
+  }
+}
+
 void Listener::on_cm_event(CmEvent event) {
+  if (event.type == RDMA_CM_EVENT_ADDR_CHANGE) {
+    return listen_again();
+  }
   if (event.type == RDMA_CM_EVENT_DEVICE_REMOVAL) {
     if (const auto adapter = adapter_.lock()) {
       adapter->mark_removed();

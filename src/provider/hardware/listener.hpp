@@ -18,17 +18,23 @@ class Listener final : public provider::Listener, public Watcher {
   void close() noexcept override;
 
   void on_cm_event(CmEvent event) override;
+  void on_timer(base::Reactor::Timer /*timer*/) override { listen_again(); }
 
  private:
+  /// Returns `address` with the port that it got.
+  SocketAddress bind_ids(const SocketAddress& address);
   rdma_cm_id& add_id(const SocketAddress& address);
+  void start_listening();
+  void listen_again();
 
   const ConnectionOptions options_;
-  SocketAddress address_;
   std::weak_ptr<Adapter> adapter_;
 
-  std::mutex mutex_;                     // Guards all below.
+  std::mutex mutex_;                     // Guards this group.
   std::vector<Native<rdma_cm_id>> ids_;  // One for each IP version.
   provider::RequestHandler handler_;
+
+  const SocketAddress address_;  // Last, since it comes from binding.
 };
 
 }  // namespace verbena::hardware

@@ -38,28 +38,42 @@ std::span<const detail::Sge> elements_of(const Wr& request) noexcept {
   return {request.elements, static_cast<std::size_t>(request.element_count)};
 }
 
-/// siw takes no receive and no read without elements, and crashes the kernel on an empty element among
-/// others.
+/// For memory of no bytes. It goes unchecked, but some adapters take no key of 0, and cxgb4 takes a read with
+/// 1 for that of its own handshake, and does not report it.
+inline constexpr std::uint32_t placeholder_key = 2;
+
+/// What a queue may be given in the way of elements that hold no bytes.
+enum class ElementRule : std::uint8_t {
+  as_given,
+  /// In a shared receive, mlx5 takes a length of 0 for 2 GiB.
+  none_empty,
+  /// siw takes no receive and no read without elements, and crashes the kernel on an empty one among others.
+  at_least_one,
+};
+
 template <typename Wr>
-bool is_unsafe_for_siw(const Wr& request) noexcept {
-  return request.element_count != 1 &&
-         (request.element_count == 0 || std::ranges::any_of(elements_of(request), is_empty_element));
+bool follows(ElementRule rule, const Wr& request) noexcept {
+  if (rule == ElementRule::at_least_one && request.element_count <= 1) {
+    return request.element_count == 1;
+  }
+  return std::ranges::none_of(elements_of(request), is_empty_element);
 }
 
-/// call_driver(), except that on iWARP a chain that is unsafe for siw goes request by request. Each then has
-/// only its elements that hold bytes or, failing those, one empty element.
+/// call_driver(), except that a chain that breaks `rule` goes request by request. Each then has only its
+/// elements that hold bytes or, if the rule needs one, an empty element.
 template <typename NativeWr, typename Wr, typename Verb>
-DriverAnswer post_chain(std::span<Wr> chain, bool is_iwarp, Verb verb) noexcept {
-  if (!is_iwarp || std::ranges::none_of(chain, is_unsafe_for_siw<Wr>)) [[likely]] {
+DriverAnswer post_chain(std::span<Wr> chain, ElementRule rule, Verb verb) noexcept {
+  if (rule == ElementRule::as_given ||
+      std::ranges::all_of(chain, [rule](const Wr& request) { return follows(rule, request); })) [[likely]] {
     return call_driver<NativeWr>(chain, verb);
   }
+  const std::int32_t fewest = rule == ElementRule::at_least_one ? 1 : 0;
   DriverAnswer total;
   for (Wr request : chain) {
-    // The key of an empty element goes unchecked, but some adapters take none that is zero.
-    std::array<detail::Sge, max_elements> kept{{{.address = 0, .length = 0, .key = 1}}};
+    std::array<detail::Sge, max_elements> kept{{{.address = 0, .length = 0, .key = placeholder_key}}};
     const auto end = std::ranges::remove_copy_if(elements_of(request), kept.begin(), is_empty_element).out;
     request.elements = kept.data();
-    request.element_count = std::max(static_cast<std::int32_t>(end - kept.begin()), 1);
+    request.element_count = std::max(static_cast<std::int32_t>(end - kept.begin()), fewest);
     const DriverAnswer answer = call_driver<NativeWr>(std::span(&request, 1), verb);
     total = {.error = answer.error, .taken = total.taken + answer.taken};
     if (total.error != 0) {
@@ -67,6 +81,25 @@ DriverAnswer post_chain(std::span<Wr> chain, bool is_iwarp, Verb verb) noexcept 
     }
   }
   return total;
+}
+
+/// A failed completion has an id but no opcode, and an application may give a send and a receive the same id.
+/// So the device has the id of a receive with these bits flipped, which no application would choose for a
+/// send.
+inline constexpr std::uint64_t receive_id_mask = 0x9e37'79b9'7f4a'7c15;
+
+/// post_chain() with masked ids.
+template <typename NativeWr, typename Verb>
+DriverAnswer post_receive_chain(std::span<detail::ReceiveWr> chain, ElementRule rule, Verb verb) noexcept {
+  const auto flip_ids = [chain] {
+    for (detail::ReceiveWr& request : chain) {
+      request.id ^= receive_id_mask;
+    }
+  };
+  flip_ids();
+  const DriverAnswer answer = post_chain<NativeWr>(chain, rule, verb);
+  flip_ids();
+  return answer;
 }
 
 }  // namespace verbena::hardware

@@ -24,6 +24,10 @@ ShadowQueue::Entry entry_for(const SendWr& request, std::uint32_t added_flags = 
 Opcode reported_opcode(const SendWr& request) noexcept { return provider::traits(request.opcode).completion; }
 Opcode reported_opcode(const ReceiveWr& /*request*/) noexcept { return Opcode::receive; }
 
+ElementRule element_rule(const Capabilities& capabilities) noexcept {
+  return capabilities.iwarp_framing ? ElementRule::at_least_one : ElementRule::as_given;
+}
+
 template <typename Wr>
 std::uint32_t count_of(std::span<Wr> chain) noexcept {
   return static_cast<std::uint32_t>(chain.size());
@@ -155,7 +159,7 @@ PostResult QueuePair::submit_sends(std::span<SendWr> chain, std::uint32_t entry_
   const auto verb = [this](auto* first, auto** refused) {
     return ibv_post_send(native_.get(), first, refused);
   };
-  return settle(sends_, post_chain<ibv_send_wr>(chain, capabilities_.iwarp_framing, verb), count_of(chain));
+  return settle(sends_, post_chain<ibv_send_wr>(chain, element_rule(capabilities_), verb), count_of(chain));
 }
 
 void QueuePair::probe(detail::SendOpcode opcode) noexcept {
@@ -168,7 +172,8 @@ void QueuePair::probe(detail::SendOpcode opcode) noexcept {
   request.id = reinterpret_cast<std::uintptr_t>(this);
   request.opcode = opcode;
   request.flags = IBV_SEND_SIGNALED;
-  request.rdma = {.key = 1};  // It goes unchecked, but some adapters take none that is zero.
+  request.rdma = {.key = placeholder_key};
+  request.elements = &detail::no_element;
   // An empty write proves nothing of what came before it, but needs no proof itself.
   if (opcode == detail::SendOpcode::read || sends_confirmed() == sends_.total()) {
     probe_confirms_.store(sends_.total() + 1);
@@ -230,7 +235,7 @@ PostResult QueuePair::submit_receives(std::span<ReceiveWr> chain) noexcept {
   const auto verb = [this](auto* first, auto** refused) {
     return ibv_post_recv(native_.get(), first, refused);
   };
-  return settle(receives_, post_chain<ibv_recv_wr>(chain, capabilities_.iwarp_framing, verb),
+  return settle(receives_, post_receive_chain<ibv_recv_wr>(chain, element_rule(capabilities_), verb),
                 count_of(chain));
 }
 
@@ -245,9 +250,11 @@ PostResult QueuePair::settle(ShadowQueue& shadow, DriverAnswer answer, std::uint
   } else if (answer.error == ENOMEM) {
     shadow.unpush(offered - answer.taken);
     return {Errc::queue_full, answer.taken};
+  } else if (state() == QueuePairState::connecting) {
+    fail_for_refusal(answer.error);
   } else {
-    fail(Error(CompletionStatus::local_operation_error, "post to " + peer_,
-               "the driver refused a request: " + std::generic_category().message(answer.error)));
+    refusal_.store(answer.error);
+    fail(std::nullopt);
   }
   return {Errc::none, offered};
 }

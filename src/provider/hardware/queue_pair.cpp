@@ -4,62 +4,12 @@
 
 #include <algorithm>
 
-#include "provider/device.hpp"
+#include "provider/hardware/adapter.hpp"
 #include "provider/hardware/completion_queue.hpp"
-#include "provider/hardware/shared_receive_queue.hpp"
 #include "provider/internals.hpp"
 
 namespace verbena::hardware {
 namespace {
-
-ibv_qp_init_attr attributes_for(const provider::QueuePairSetup& setup) {
-  const auto native_queue = [](const provider::CompletionQueue& queue) {
-    return static_cast<const CompletionQueue&>(queue).native_handle();
-  };
-  const auto* shared = static_cast<const SharedReceiveQueue*>(setup.shared_receives.get());
-  return {.qp_context = nullptr,
-          .send_cq = native_queue(*setup.send_completions),
-          .recv_cq = native_queue(*setup.receive_completions),
-          .srq = shared != nullptr ? shared->native_handle() : nullptr,
-          .cap = {.max_send_wr = setup.limits.sends + probe_slots,
-                  .max_recv_wr = shared != nullptr ? 0 : setup.limits.receives,
-                  .max_send_sge = setup.limits.send_elements,
-                  .max_recv_sge = shared != nullptr ? 0 : setup.limits.receive_elements,
-                  .max_inline_data = setup.limits.inline_bytes},
-          .qp_type = IBV_QPT_RC,
-          .sq_sig_all = setup.signal_all ? 1 : 0};
-}
-
-/// Verbs cannot be asked for the inline limit, so this searches for the most that works, up to what `setup`
-/// wants.
-Native<ibv_qp> create_native_queue_pair(provider::QueuePairSetup& setup) {
-  constexpr std::string_view operation = "create a queue pair";
-  const auto create = [&](std::uint32_t inline_bytes) {
-    ibv_qp_init_attr attributes = attributes_for(setup);
-    attributes.cap.max_inline_data = inline_bytes;
-    return Native<ibv_qp>(library().ibv_create_qp(setup.domain->native_handle(), &attributes));
-  };
-  const std::uint32_t wanted = setup.limits.inline_bytes;
-  if (auto native = create(wanted)) {
-    return native;
-  }
-  if (errno != EINVAL) {
-    throw verb_error(errno, operation);
-  }
-  std::uint32_t works = 0;
-  for (std::uint32_t fails = wanted; fails - works > 1;) {
-    const std::uint32_t middle = works + ((fails - works) / 2);
-    (create(middle) ? works : fails) = middle;
-  }
-  auto native = own(create(works).release(), operation);
-  if (setup.inline_bytes_required) {
-    base::fail(Errc::invalid_argument, operation,
-               "{} inline bytes were asked for, but device {} allows at most {}", wanted,
-               setup.domain->device()->description().name, works);
-  }
-  setup.limits.inline_bytes = works;
-  return native;
-}
 
 /// Only a requester gets these.
 bool is_for_send_queue_only(CompletionStatus status) noexcept {
@@ -86,11 +36,11 @@ QueuePair::QueuePair(provider::QueuePairSetup granted, Native<ibv_qp> native, ba
                      std::string peer)
     : provider::QueuePair(std::move(granted), native->qp_num),
       SendPath(*native, setup()),
-      native_(std::move(native)),
       capabilities_(domain()->device()->description().capabilities),
       connection_(connection),
       peer_(std::move(peer)),
-      receives_(limits().receives) {
+      receives_(limits().receives),
+      native_(std::move(native)) {
   native_->qp_context = static_cast<SendPath*>(this);
 }
 
@@ -163,6 +113,21 @@ void QueuePair::lose_peer() noexcept {
              "the peer does not answer: it is dead or out of reach"));
 }
 
+void QueuePair::judge_refusal() noexcept {
+  const int number = refusal_.exchange(0);
+  ibv_qp_attr now{};
+  ibv_qp_init_attr initial{};
+  if (number != 0 && library().ibv_query_qp(native_.get(), &now, IBV_QP_STATE, &initial) == 0 &&
+      now.qp_state == IBV_QPS_RTS) {
+    fail_for_refusal(number);
+  }
+}
+
+void QueuePair::fail_for_refusal(int number) noexcept {
+  fail(Error(CompletionStatus::local_operation_error, "post to " + peer_,
+             "the driver refused a request: " + std::generic_category().message(number)));
+}
+
 void QueuePair::on_async_event(ibv_event_type type) {
   if (type == IBV_EVENT_COMM_EST) {
     early_data_.store(true);
@@ -194,6 +159,9 @@ void QueuePair::stop_device() noexcept {
                             IBV_QP_STATE);  // It fails only if the device is gone.
   };
   move_to(IBV_QPS_ERR);
+  if (setup().shared_receives && was_ready_) {
+    static_cast<Adapter&>(*domain()->device()).await_last_wqe(*this);
+  }
   collect();
   // The error state winds work down in the background, and a reset waits for that. It may also discard
   // completions, which no shadow queue could replace for a shared receive. iWARP has no such step.
@@ -253,8 +221,10 @@ bool QueuePair::account_for(WorkCompletion& completion, const CompletionQueue& s
   return completion.is_success() ? account_for_success(completion) : account_for_failure(completion, source);
 }
 
-bool QueuePair::account_for_success(const WorkCompletion& completion) noexcept {
+bool QueuePair::account_for_success(WorkCompletion& completion) noexcept {
+  detail::Wc& native = detail::Internals::native(completion);
   if (completion.is_receive()) {
+    native.id ^= receive_id_mask;
     if (!setup().shared_receives) {
       if (receives_flushed_.load(std::memory_order_relaxed)) [[unlikely]] {
         return false;
@@ -267,6 +237,7 @@ bool QueuePair::account_for_success(const WorkCompletion& completion) noexcept {
     heard_.store(true, std::memory_order_relaxed);
     return true;
   }
+  native.flags = 0;  // mlx5 tells the sender too that there is immediate data, but not its value.
   const auto entry = sends_.retire(completion.id(), false);
   if (entry && (entry->flags & ShadowQueue::probe) != 0) [[unlikely]] {
     sends_confirmed_.store(probe_confirms_.load());
@@ -280,7 +251,8 @@ bool QueuePair::account_for_success(const WorkCompletion& completion) noexcept {
   return !sends_flushed_.load(std::memory_order_relaxed);
 }
 
-// A failed completion does not say which queue it is from, so the shadow queues are searched for its id.
+// A failed completion does not say which queue it is from, so the shadow queues are searched for its id,
+// which for a receive is masked.
 bool QueuePair::account_for_failure(WorkCompletion& completion, const CompletionQueue& source) noexcept {
   const bool has_shared_receives = setup().shared_receives != nullptr;
   if (completion.status() == CompletionStatus::flushed && !has_shared_receives) {
@@ -289,7 +261,7 @@ bool QueuePair::account_for_failure(WorkCompletion& completion, const Completion
   }
   const bool may_be_receive =
       &source == &receive_completions() && !is_for_send_queue_only(completion.status());
-  if (may_be_receive && retire_failed_receive(completion.id())) {
+  if (may_be_receive && retire_failed_receive(completion.id() ^ receive_id_mask)) {
     note_failure(completion, Opcode::receive);
     return true;
   }
@@ -318,6 +290,7 @@ bool QueuePair::retire_failed_receive(std::uint64_t id) noexcept {
 
 void QueuePair::note_failure(WorkCompletion& completion, Opcode opcode) noexcept {
   detail::Wc& native = detail::Internals::native(completion);
+  native.id ^= opcode == Opcode::receive ? receive_id_mask : 0;
   native.opcode = static_cast<std::uint32_t>(opcode);
   native.length = 0;
   native.flags = 0;

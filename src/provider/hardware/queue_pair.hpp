@@ -7,6 +7,7 @@
 #include <string>
 
 #include "provider/hardware/event_thread.hpp"
+#include "provider/hardware/native_queue_pair.hpp"
 #include "provider/hardware/post_chain.hpp"
 #include "provider/hardware/post_lock.hpp"
 #include "provider/hardware/shadow_queue.hpp"
@@ -15,9 +16,6 @@
 namespace verbena::hardware {
 
 class CompletionQueue;
-
-/// Send slots beyond those that the application sees.
-inline constexpr std::uint32_t probe_slots = 1;
 
 /// What a prepared send touches, with the lock first. The `qp_context` of the `ibv_qp` points here.
 class SendPath {
@@ -71,7 +69,13 @@ class QueuePair final : public provider::QueuePair,
 
   // For the connection, one call at a time.
 
-  void mark_ready() noexcept { advance(QueuePairState::ready); }
+  void mark_ready() noexcept {
+    was_ready_ = true;
+    advance(QueuePairState::ready);
+  }
+  /// Makes a post that the driver refused the queue pair's error, unless the connection was ending: cxgb4
+  /// refuses all from the start of an orderly close, well before it reports that.
+  void judge_refusal() noexcept;
   /// Reports every outstanding request. Once it returns, the device leaves this side's memory alone.
   void flush() noexcept;
   void close() noexcept;
@@ -97,6 +101,8 @@ class QueuePair final : public provider::QueuePair,
   void fail(std::optional<Error> error) noexcept;
   void lose_peer() noexcept;
   void on_async_event(ibv_event_type type);
+  void on_last_wqe() noexcept { reached_last_wqe_.store(true); }
+  [[nodiscard]] bool has_reached_last_wqe() const noexcept { return reached_last_wqe_.load(); }
   /// Retires the request of `completion`, with the lock of `source` held. Returns whether to pass it on.
   bool account_for(WorkCompletion& completion, const CompletionQueue& source) noexcept;
 
@@ -120,21 +126,22 @@ class QueuePair final : public provider::QueuePair,
   PostResult flush_at_once(CompletionQueue& queue, std::span<Wr> chain) noexcept;
   [[nodiscard]] WorkCompletion flushed_completion(std::uint64_t id, Opcode opcode) const noexcept;
 
-  bool account_for_success(const WorkCompletion& completion) noexcept;
+  bool account_for_success(WorkCompletion& completion) noexcept;
   bool account_for_failure(WorkCompletion& completion, const CompletionQueue& source) noexcept;
   bool retire_failed_receive(std::uint64_t id) noexcept;
   void note_failure(WorkCompletion& completion, Opcode opcode) noexcept;
+  void fail_for_refusal(int number) noexcept;
   void stop_device() noexcept;
   bool advance(QueuePairState state) noexcept;
   [[nodiscard]] std::uint32_t sends_outstanding() const noexcept;
   [[nodiscard]] CompletionQueue& send_completions() const noexcept;
   [[nodiscard]] CompletionQueue& receive_completions() const noexcept;
 
-  Native<ibv_qp> native_;
   const Capabilities capabilities_;
   const base::Reactor::Key connection_;
   const std::string peer_;
   std::atomic<QueuePairState> state_ = QueuePairState::connecting;
+  bool was_ready_ = false;  // The connection's own.
 
   // Guarded by `send_lock_`.
   std::uint64_t probes_posted_ = 0;
@@ -158,9 +165,13 @@ class QueuePair final : public provider::QueuePair,
   std::atomic<bool> probing_ = false;
   std::atomic<bool> lost_peer_ = false;
   std::atomic<bool> early_data_ = false;
+  std::atomic<bool> reached_last_wqe_ = false;
+  std::atomic<int> refusal_ = 0;  // An error number that is yet to be judged.
 
   mutable std::mutex error_mutex_;
   std::optional<Error> error_;
+
+  Native<ibv_qp> native_;  // Last, so that the rest is there for as long as its events may come.
 };
 
 }  // namespace verbena::hardware

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "provider/device.hpp"
-#include "provider/hardware/post_chain.hpp"
 
 namespace verbena::hardware {
 
@@ -22,7 +21,9 @@ SharedReceiveQueue::SharedReceiveQueue(std::shared_ptr<provider::ProtectionDomai
                                        SharedReceiveQueueLimits granted, Native<ibv_srq> native)
     : provider::SharedReceiveQueue(std::move(domain), granted),
       native_(std::move(native)),
-      is_iwarp_(this->domain()->device()->description().kind == DeviceKind::iwarp) {
+      element_rule_(this->domain()->device()->description().kind == DeviceKind::iwarp
+                        ? ElementRule::at_least_one
+                        : ElementRule::none_empty) {
   native_->srq_context = this;
 }
 
@@ -47,7 +48,7 @@ PostResult SharedReceiveQueue::post(void* queue, detail::ReceiveWr* chain, std::
     return ibv_post_srq_recv(self.native_.get(), first, refused);
   };
   const DriverAnswer answer =
-      fitting.empty() ? DriverAnswer() : post_chain<ibv_recv_wr>(fitting, self.is_iwarp_, verb);
+      fitting.empty() ? DriverAnswer() : post_receive_chain<ibv_recv_wr>(fitting, self.element_rule_, verb);
   if (answer.taken < fitting.size()) [[unlikely]] {
     return {answer.error == ENOMEM ? Errc::queue_full : Errc::device_failure, answer.taken};
   }

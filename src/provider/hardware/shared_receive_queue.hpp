@@ -1,6 +1,7 @@
 #pragma once
 
 #include "provider/hardware/library.hpp"
+#include "provider/hardware/post_chain.hpp"
 #include "provider/queues.hpp"
 
 namespace verbena::hardware {
@@ -22,7 +23,7 @@ class SharedReceiveQueue final : public provider::SharedReceiveQueue {
   static PostResult post(void* queue, detail::ReceiveWr* chain, std::uint32_t count) noexcept;
 
   Native<ibv_srq> native_;
-  bool is_iwarp_;
+  ElementRule element_rule_;
 };
 
 }  // namespace verbena::hardware

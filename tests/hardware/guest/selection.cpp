@@ -106,7 +106,8 @@ TEST_P(Selection, AnAddressWithoutAnAdapterIsAMessageOfItsOwn) {
 TEST_P(Selection, ARefusalOnHardwareNamesTheOtherTransports) {
   listen(target().address(), Transport::shm);
   EXPECT_ERROR(
-      clients.create_endpoint()->connect(target().address(listener->local_address().port()), patience),
+      clients.create_endpoint()->connect(target().address(listener->local_address().port()), patience,
+                                         {.connection = {.transports = Transport::hardware}}),
       Errc::refused, "shm and tcp");
 }
 
