@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdlib>
 
+#include "base/immortal.hpp"
 #include "sockets/stream.hpp"
 
 namespace verbena::sockets {
@@ -17,11 +18,11 @@ constexpr std::chrono::microseconds wait_before_waking_peer{100};
 
 /// Tests turn the ticks off, so that none can hide a lost wake-up.
 bool has_ticks() noexcept {
-  static const bool ticks = [] {
-    const char* setting = std::getenv("VERBENA_POLLING_LEASE");  // NOLINT(concurrency-mt-unsafe): read once.
-    return setting == nullptr || !std::string_view(setting).starts_with("forever");
-  }();
-  return ticks;
+  struct Setting {
+    const char* text = std::getenv("VERBENA_POLLING_LEASE");  // NOLINT(concurrency-mt-unsafe): read once.
+    bool has_ticks = text == nullptr || !std::string_view(text).starts_with("forever");
+  };
+  return base::immortal<Setting>().has_ticks;
 }
 
 IoResult out_of_time(Stream::Amount amount, bool blocking, std::size_t done) noexcept {
