@@ -18,6 +18,9 @@ endif()
 
 include(cmake/Targets.cmake)
 
+# Where `verbena run` finds its libraries, from the folder above its own, both built and installed.
+set(VERBENA_DROP_IN_FOLDER lib/verbena)
+
 if(VERBENA_BUILD_TESTS)
   enable_testing()
 endif()

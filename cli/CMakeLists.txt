@@ -27,8 +27,11 @@ verbena_sources(
   info.cpp
   main.cpp
   ping.cpp
+  run.cpp
   sockets.cpp
 )
+target_compile_definitions(verbena_cli PRIVATE VERBENA_DROP_IN_FOLDER="${VERBENA_DROP_IN_FOLDER}")
+add_dependencies(verbena_cli verbena_rdmacm)
 add_subdirectory(bench)
 
 # CLI11 and nlohmann-json are slow to compile and never hot, so each has one unit, lightly optimised.

@@ -29,7 +29,10 @@ class SubcommandArguments final : public Arguments {
   void optional_operand(const std::string& name, const std::string& help, Store store) override {
     add(name, help, std::move(store));
   }
+  void program(std::vector<std::string>& words) override { program_words = &words; }
   void footer(const std::string& text) override { app_.footer(text); }
+
+  std::vector<std::string>* program_words = nullptr;
 
  private:
   CLI::Option* add(const std::string& names, const std::string& help, Store store) {
@@ -79,6 +82,17 @@ std::vector<std::string> reversed_words(std::span<const char* const> argv) {
   return words;
 }
 
+// Takes the program off the end of a command line, which CLI11 would search for options of ours.
+std::vector<std::string> take_program(std::span<const char* const>& argv) {
+  const auto first = std::find_if(argv.begin() + 2, argv.end(), [](std::string_view word) {
+    return word == "--" || !word.starts_with('-');
+  });
+  std::vector<std::string> words(first != argv.end() && std::string_view(*first) == "--" ? first + 1 : first,
+                                 argv.end());
+  argv = {argv.begin(), first};
+  return words;
+}
+
 }  // namespace
 
 void run_command_line(std::span<const Subcommand> subcommands, int argc, const char* const* argv) {
@@ -91,14 +105,19 @@ void run_command_line(std::span<const Subcommand> subcommands, int argc, const c
   SubcommandArguments before_subcommand(app);
   common.declare(before_subcommand);
   std::vector<std::unique_ptr<Command>> commands;
+  std::span words(argv, static_cast<std::size_t>(argc));
   for (const Subcommand& subcommand : subcommands) {
     SubcommandArguments arguments(*app.add_subcommand(subcommand.name, subcommand.summary));
     commands.emplace_back(subcommand.make())->declare(arguments);
-    common.declare(arguments);
+    if (arguments.program_words == nullptr) {
+      common.declare(arguments);
+    } else if (argc > 1 && std::string_view(argv[1]) == subcommand.name) {
+      *arguments.program_words = take_program(words);
+    }
   }
 
   try {
-    app.parse(reversed_words({argv, static_cast<std::size_t>(argc)}));
+    app.parse(reversed_words(words));
   } catch (const CLI::Success& request) {
     app.exit(request);
     return;

@@ -10,6 +10,7 @@ namespace {
 
 constexpr std::array subcommand_table{
     Subcommand{"info", "Show the devices, their limits, and which transports work", make_info_command},
+    Subcommand{"run", "Run a program that uses libibverbs or librdmacm, with no adapter", make_run_command},
     Subcommand{"copy", "Send one file, or receive one", make_copy_command},
     Subcommand{"cat", "Join stdin and stdout to a socket, like netcat", make_cat_command},
     Subcommand{"ping", "Check a connection, with the exchange of rping", make_ping_command},
@@ -22,8 +23,11 @@ constexpr std::array subcommand_table{
 int main(int argc, char** argv) {
   using namespace verbena::cli;
 
-  // A write past the limit on file size then fails with an error, which the peer can be told.
-  std::signal(SIGXFSZ, SIG_IGN);
+  // A write past the limit on file size then fails with an error, which the peer can be told. Unlike SIG_IGN,
+  // a handler does not pass to the program of `verbena run`.
+  if (std::signal(SIGXFSZ, [](int /*signal*/) {}) == SIG_IGN) {
+    std::signal(SIGXFSZ, SIG_IGN);
+  }
   try {
     run_command_line(subcommand_table, argc, argv);
     return 0;

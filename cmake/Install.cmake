@@ -23,4 +23,7 @@ install(FILES ${PROJECT_BINARY_DIR}/verbena.pc DESTINATION ${CMAKE_INSTALL_LIBDI
 
 if(TARGET verbena_cli)
   install(TARGETS verbena_cli)
+  cmake_path(SET drop_in NORMALIZE ${CMAKE_INSTALL_BINDIR}/../${VERBENA_DROP_IN_FOLDER})
+  install(TARGETS verbena_ibverbs verbena_rdmacm LIBRARY DESTINATION ${drop_in})
+  install(DIRECTORY ${PROJECT_BINARY_DIR}/${VERBENA_DROP_IN_FOLDER}/net DESTINATION ${drop_in})
 endif()

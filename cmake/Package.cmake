@@ -9,8 +9,11 @@ adapter, between processes on one host, and across any TCP network.")
 set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
 set(CPACK_DEBIAN_PACKAGE_SECTION net)
 set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
-set(CPACK_DEBIAN_PACKAGE_GENERATE_SHLIBS ON)
-set(CPACK_DEBIAN_PACKAGE_GENERATE_SHLIBS_POLICY ">=")
+# Written here, since a generated list would also claim libibverbs and librdmacm for this package.
+file(WRITE ${PROJECT_BINARY_DIR}/debian/shlibs
+     "libverbena ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR} verbena (>= ${PROJECT_VERSION})\n")
+file(WRITE ${PROJECT_BINARY_DIR}/debian/triggers "activate-noawait ldconfig\n")
+set(CPACK_DEBIAN_PACKAGE_CONTROL_EXTRA ${PROJECT_BINARY_DIR}/debian/shlibs ${PROJECT_BINARY_DIR}/debian/triggers)
 # Loaded at run time, and only the hardware transport needs them.
 set(CPACK_DEBIAN_PACKAGE_RECOMMENDS "libibverbs1, librdmacm1, ibverbs-providers")
 # For linking the static library.

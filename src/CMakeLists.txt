@@ -46,3 +46,7 @@ set_target_properties(verbena PROPERTIES VERSION ${PROJECT_VERSION}
 set(exports ${PROJECT_SOURCE_DIR}/cmake/exports.map)
 target_link_options(verbena PRIVATE LINKER:--version-script=${exports} LINKER:-z,nodelete)
 set_target_properties(verbena PROPERTIES LINK_DEPENDS ${exports})
+
+if(VERBENA_BUILD_CLI OR VERBENA_BUILD_TESTS)
+  add_subdirectory(dropin)
+endif()

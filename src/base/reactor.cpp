@@ -1,6 +1,9 @@
 #include "base/reactor.hpp"
 
+#include <sched.h>
+#include <sys/syscall.h>
 #include <sys/timerfd.h>
+#include <unistd.h>
 
 #include <algorithm>
 
@@ -9,6 +12,29 @@
 #include "base/thread.hpp"
 
 namespace verbena::base {
+namespace {
+
+/// Since Linux 6.12, a thread with a short time slice runs as soon as it is woken, where it would wait for up
+/// to a tick beside a thread that spins. Its share of the CPU stays the same. Earlier kernels ignore this.
+void ask_for_short_slices() noexcept {
+  struct {  // `sched_attr`, which the C library lacks.
+    std::uint32_t size;
+    std::uint32_t policy;
+    std::uint64_t flags;
+    std::int32_t nice;
+    std::uint32_t priority;
+    std::uint64_t runtime;
+    std::uint64_t deadline;
+    std::uint64_t period;
+  } attributes{};
+  if (::syscall(SYS_sched_getattr, 0, &attributes, sizeof attributes, 0) == 0 &&
+      attributes.policy == SCHED_OTHER) {
+    attributes.runtime = 100'000;
+    ::syscall(SYS_sched_setattr, 0, &attributes, 0);
+  }
+}
+
+}  // namespace
 
 Reactor::Reactor(std::string thread_name)
     : epoll_(open_epoll("create an epoll set")), timerfd_(Descriptor::open("create a timerfd", [] {
@@ -102,7 +128,7 @@ void Reactor::arm(Deadline deadline) noexcept {
 bool Reactor::prepare_to_sleep() noexcept {
   const std::scoped_lock lock(mutex_);
   const Deadline next = alarms_.empty() ? Deadline::max() : alarms_.begin()->deadline;
-  asleep_ = next > Clock::now();
+  asleep_ = next > Clock::now() && tasks_.empty();
   if (asleep_ && next != armed_for_) {
     arm(next);
   }
@@ -134,9 +160,31 @@ void Reactor::fire_timers() noexcept {
   }
 }
 
+void Reactor::post(std::function<void()> task) {
+  const std::scoped_lock lock(mutex_);
+  tasks_.push_back(std::move(task));
+  if (std::exchange(asleep_, false)) {
+    arm(Deadline());
+  }
+}
+
+void Reactor::run_tasks() noexcept {
+  std::unique_lock lock(mutex_);
+  const std::vector<std::function<void()>> tasks = std::exchange(tasks_, {});
+  lock.unlock();
+  for (const auto& task : tasks) {
+    try {
+      task();
+    } catch (const std::exception& error) {
+      log(LogLevel::error, "a background thread goes on after: {}", error.what());
+    }
+  }
+}
+
 void Reactor::run() noexcept {
   constexpr int batch = 64;
   std::array<epoll_event, batch> storage{};
+  ask_for_short_slices();
   while (true) {
     const auto events = take_events(epoll_, storage, prepare_to_sleep() ? -1 : 0);
     {
@@ -147,6 +195,7 @@ void Reactor::run() noexcept {
       dispatch(event.data.u64, [](Client& client) { client.on_ready(); });
     }
     fire_timers();
+    run_tasks();
   }
 }
 

@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <mutex>
 #include <set>
@@ -79,6 +80,9 @@ class Reactor {
     set_timer(client.key_, timer, deadline);
   }
 
+  /// Runs `task` on the background thread, with no lock held, after those that were posted before it.
+  void post(std::function<void()> task);
+
  private:
   struct Alarm {
     Deadline deadline{};
@@ -108,6 +112,7 @@ class Reactor {
   bool prepare_to_sleep() noexcept;
   void arm(Deadline deadline) noexcept;
   void fire_timers() noexcept;
+  void run_tasks() noexcept;
   void cancel(Slot& slot) noexcept;
 
   Descriptor epoll_;
@@ -116,6 +121,7 @@ class Reactor {
   std::mutex mutex_;  // Guards all below. Nothing else is locked while it is held.
   std::unordered_map<Key, Entry> clients_;
   Alarms alarms_;
+  std::vector<std::function<void()>> tasks_;
   Key latest_key_ = 0;
   Deadline armed_for_ = Deadline::max();
   bool asleep_ = false;

@@ -100,7 +100,7 @@ class Liar {
 struct World {
   World() {
     port_holder.bind(target.address());
-    door = shm::bind_name(port_holder.local_address().value(), false);
+    door = shm::bind_name(shm::PortSpace::tcp, port_holder.local_address().value(), false);
     require(::listen(door.get(), 1) == 0);
   }
 
@@ -126,7 +126,7 @@ void run_to_the_end(const World& world, const Side& side, Liar& liar) {
 
 void lie_to_server(const World& world, Script& script) {
   base::Descriptor socket;
-  require(shm::connect_by_name(world.listener.id.local_address().value(), socket) ==
+  require(shm::connect_by_name(shm::PortSpace::tcp, world.listener.id.local_address().value(), socket) ==
           shm::ConnectResult::connected);
   Liar liar(std::move(socket), script);
   liar.send_next();

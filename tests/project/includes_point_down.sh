@@ -29,13 +29,15 @@ src/$soft/queues/     $below|$soft/(memory|queues)/
 src/$soft/queue_pair/ $below|$soft/(memory|queues|queue_pair)/
 src/$soft/shm/        $below|$soft/(memory|queues|queue_pair|shm)/|sanitizer/
 src/$soft/iwarp/      $below|$soft/(memory|queues|queue_pair|iwarp)/|isa-l
-src/$soft/(connect/|[^/]+$) $below|$soft/
+src/$soft/(connect/|[^/]+$) $below|$soft/(memory|queues|queue_pair|shm|iwarp|connect)/|$soft/software.hpp
+src/$soft/datagram/   $below|$soft/
 src/$seam                        fmt/|base/|$public|$seam
 src/verbs/                       fmt/|base/|verbena/(base|detail|verbs)/|$seam|$entry_points|verbs/
 src/cm/                          fmt/|base/|$public|$seam|$entry_points|verbs/|cm/
 src/endpoints/                   fmt/|base/|$public|verbena/endpoints/|endpoints/
 src/messages/                    fmt/|base/|$public|verbena/(endpoints|messages)/|endpoints/|messages/
 src/sockets/                     fmt/|base/|$public|verbena/(endpoints|sockets)/|sockets/
+src/dropin/                      $below|$soft/|verbena/sockets/|dropin/|$rdma_core
 cli/                             $api|fmt/|CLI/|nlohmann/|isa-l|$within_cli
 examples/                        $api|asio|[^/]+$
 EOF

@@ -118,7 +118,8 @@ std::vector<std::shared_ptr<Adapter>> Adapter::list() {
   const base::OpeningScope scope;
   int count = 0;
   const Native<ibv_device*> devices(verbs.ibv_get_device_list(&count));
-  if (!devices || count == 0) {
+  // Under `verbena run` that is the software device, which is better used directly.
+  if (!devices || count == 0 || std::string_view(devices.get()[0]->name) == "verbena0") {
     opening.none_until = Clock::now() + std::chrono::seconds(1);
     throw_no_device();
   }

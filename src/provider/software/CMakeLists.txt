@@ -1,4 +1,4 @@
 verbena_sources(verbena_objects software.cpp)
-foreach(part memory queues queue_pair shm iwarp connect)
+foreach(part memory queues queue_pair shm iwarp connect datagram)
   add_subdirectory(${part})
 endforeach()

@@ -1,1 +1,1 @@
-verbena_sources(verbena_objects connection.cpp dialer.cpp listener.cpp shm_handshake.cpp tcp_handshake.cpp)
+verbena_sources(verbena_objects connection.cpp dialer.cpp host.cpp listener.cpp port.cpp shm_handshake.cpp tcp_handshake.cpp)

@@ -9,10 +9,11 @@
 namespace verbena::software {
 
 Connection::Connection(const std::optional<SocketAddress>& source, const SocketAddress& destination,
-                       const ConnectionOptions& options)
+                       const ConnectionOptions& options, shm::PortSpace space)
     : options_(options),
       role_(Role::client),
       source_(source),
+      space_(space),
       phase_(Phase::resolving),
       path_{.device = device(), .remote = destination} {}
 
@@ -62,7 +63,7 @@ void Connection::resolve(Deadline deadline, provider::EventHandler handler) {
 }
 
 void Connection::dial(TransportSet allowed, Deadline deadline) {
-  const auto dialer = base::make_owned<Dialer>(source_, path().remote, allowed);
+  const auto dialer = base::make_owned<Dialer>(source_, path().remote, allowed, space_);
   {
     const std::scoped_lock lock(mutex_);
     dialer_ = dialer;
@@ -79,8 +80,8 @@ void Connection::on_dialed(Dialer::Outcome outcome) {
   if (phase_ == Phase::ended) {
     return;
   }
+  path_.transport = outcome.path.transport;
   if (phase_ == Phase::resolving) {
-    path_.transport = outcome.path.transport;
     path_.reason = std::move(outcome.path.reason);
   }
   path_.local = outcome.path.local;
@@ -134,6 +135,23 @@ std::shared_ptr<provider::QueuePair> Connection::create_queue_pair(provider::Que
   return queue_pair_ = std::move(queue_pair);
 }
 
+void Connection::yield_link(std::uint32_t queue_pair_number, bool shares_receives, LinkHandler handler) {
+  const std::scoped_lock lock(mutex_);
+  own_.queue_pair_number = queue_pair_number;
+  own_.shares_receives = shares_receives;
+  link_handler_ = std::move(handler);
+}
+
+Proposal Connection::peer() const {
+  const std::scoped_lock lock(mutex_);
+  return peer_;
+}
+
+std::optional<Error> Connection::failure() const {
+  const std::scoped_lock lock(mutex_);
+  return failure_;
+}
+
 template <typename Call>
 void Connection::run(Call call) noexcept {
   try {
@@ -175,8 +193,11 @@ void Connection::take(Handshake::Request& request) {
 // The link comes last, so that its events follow `established`. Requests wait for it meanwhile.
 void Connection::take(Handshake::Established& established) {
   QueuePair::Attachment attachment{.peer_name = path_.remote.to_string(), .handler = handler_};
-  const std::unique_ptr<Handshake> handshake = close_handshake();
+  std::unique_ptr<Handshake> handshake = close_handshake();
   phase_ = Phase::established;
+  if (link_handler_) {
+    return std::exchange(link_handler_, nullptr)(std::move(handshake), std::move(established));
+  }
   queue_pair_->start(established.terms);
   provider::deliver(handler_, {.type = EventType::established,
                                .private_data = std::move(established.server.parameters.private_data)});
@@ -211,10 +232,10 @@ void Connection::connect(const ConnectionParameters& parameters, Deadline deadli
   }
   // Nothing listened, or the set-up took longer than the listener would wait. The transport stays as
   // reported.
-  phase_ = Phase::handshaking;
-  const Transport transport = path_.transport;
+  const bool is_resolved = std::exchange(phase_, Phase::handshaking) != Phase::resolving;
+  const TransportSet allowed = is_resolved ? TransportSet(path_.transport) : options_.transports;
   lock.unlock();
-  dial(transport, deadline);
+  dial(allowed, deadline);
 }
 
 void Connection::accept(const ConnectionParameters& parameters) {
@@ -223,7 +244,7 @@ void Connection::accept(const ConnectionParameters& parameters) {
     own_.parameters = parameters;
     deadline_ = Timeout(options_.handshake_timeout).deadline();
     propose();
-  } else {
+  } else if (queue_pair_) {
     queue_pair_->flush(failure_);
   }
 }
@@ -256,6 +277,7 @@ Errc Connection::close() noexcept {
   std::unique_lock lock(mutex_);
   phase_ = Phase::ended;
   handler_ = nullptr;
+  link_handler_ = nullptr;
   close_handshake();
   const auto dialer = std::move(dialer_);
   const auto queue_pair = std::move(queue_pair_);

@@ -17,13 +17,24 @@ class Connection final : public provider::Connection, public base::Reactor::Clie
   /// Tells the listener, once and with no lock held, what the client asked for, or nothing if it failed.
   using RequestHandler = std::function<void(Connection& connection, std::optional<PrivateData> request)>;
 
-  /// A client.
+  /// Takes the place of the `established` event. It is called as an EventHandler is.
+  using LinkHandler =
+      std::function<void(std::shared_ptr<Handshake> handshake, Handshake::Established established)>;
+
+  /// A client. It may connect() with no resolve().
   Connection(const std::optional<SocketAddress>& source, const SocketAddress& destination,
-             const ConnectionOptions& options);
+             const ConnectionOptions& options, shm::PortSpace space = shm::PortSpace::tcp);
   /// One that a listener has taken; await_request() follows.
   Connection(provider::Path path, const ConnectionOptions& options);
   /// Called on the background thread.
   void await_request(base::Descriptor socket, RequestHandler handler);
+
+  /// In place of create_queue_pair(), for a caller that has a queue pair already, and attaches the link
+  /// itself.
+  void yield_link(std::uint32_t queue_pair_number, bool shares_receives, LinkHandler handler);
+  /// What a requested connection's client has said, but for its private data.
+  [[nodiscard]] Proposal peer() const;
+  [[nodiscard]] std::optional<Error> failure() const;
 
   void resolve(Deadline deadline, provider::EventHandler handler) override;
   void adopt(provider::EventHandler handler) override;
@@ -70,6 +81,7 @@ class Connection final : public provider::Connection, public base::Reactor::Clie
   const ConnectionOptions options_;
   const Role role_;
   const std::optional<SocketAddress> source_;
+  const shm::PortSpace space_ = shm::PortSpace::tcp;
   base::Reactor& reactor_ = device_thread();
   RequestHandler request_handler_;  // Used only on the background thread.
 
@@ -77,6 +89,7 @@ class Connection final : public provider::Connection, public base::Reactor::Clie
   Phase phase_;
   provider::Path path_;
   provider::EventHandler handler_;
+  LinkHandler link_handler_;
   std::shared_ptr<Dialer> dialer_;
   std::unique_ptr<Handshake> handshake_;
   std::shared_ptr<QueuePair> queue_pair_;

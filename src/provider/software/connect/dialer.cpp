@@ -7,7 +7,6 @@
 
 #include "base/errors.hpp"
 #include "base/socket.hpp"
-#include "provider/software/shm/rendezvous.hpp"
 #include "provider/software/software.hpp"
 
 namespace verbena::software {
@@ -29,10 +28,11 @@ base::Descriptor try_to_reserve(const SocketAddress& address, std::string_view o
 }  // namespace
 
 Dialer::Dialer(const std::optional<SocketAddress>& source, const SocketAddress& destination,
-               TransportSet allowed)
+               TransportSet allowed, shm::PortSpace space)
     : source_(source),
       destination_(destination),
       allowed_(allowed),
+      space_(space),
       operation_("connect to " + destination.to_string()) {}
 
 template <typename Step>
@@ -87,7 +87,10 @@ void Dialer::cancel() noexcept {
 
 bool Dialer::dial() {
   provider::Path& path = outcome_.path;
-  const SocketAddress route = base::route_source(destination_);
+  path.transport = allowed_.contains(Transport::tcp) ? Transport::tcp : Transport::shm;
+  // Queue pairs of one host find each other even if it has no interface up.
+  const bool needs_route = space_ != shm::PortSpace::queue_pairs || allowed_.contains(Transport::tcp);
+  const SocketAddress route = needs_route ? base::route_source(destination_) : destination_;
   const SocketAddress host = source_ && !source_->is_wildcard() ? *source_ : route;
   path.local = host.with_port(source_ && source_->port() != 0 ? source_->port() : route.port());
   path.remote = destination_;
@@ -105,9 +108,11 @@ bool Dialer::dial() {
 
   path.transport = Transport::shm;
   path.reason = "the listener is on this host and is the same user";
-  const shm::ConnectResult result = shm::connect_by_name(destination_, outcome_.socket);
+  const shm::ConnectResult result = shm::connect_by_name(space_, destination_, outcome_.socket);
   if (result == shm::ConnectResult::connected) {
-    take_shm_address();
+    if (space_ == shm::PortSpace::tcp) {
+      take_shm_address();
+    }
     return true;
   }
   if (result == shm::ConnectResult::backlog_full) {
@@ -168,7 +173,7 @@ base::Descriptor Dialer::open_tcp_socket() const {
   base::Descriptor socket = base::open_socket(destination_.family(), SOCK_STREAM, operation_);
   if (source_) {
     base::set_socket_option(socket, SOL_SOCKET, SO_REUSEADDR, 1, operation_);
-    base::bind_socket(socket, *source_, operation_);
+    base::bind_socket(socket, space_ == shm::PortSpace::tcp ? *source_ : source_->with_port(0), operation_);
   }
   return socket;
 }

@@ -6,6 +6,7 @@
 
 #include "provider/connection.hpp"
 #include "provider/software/queue_pair/device_thread.hpp"
+#include "provider/software/shm/rendezvous.hpp"
 
 namespace verbena::software {
 
@@ -21,7 +22,8 @@ class Dialer final : public base::Reactor::Client {
   /// throw.
   using Handler = std::function<void(Outcome outcome)>;
 
-  Dialer(const std::optional<SocketAddress>& source, const SocketAddress& destination, TransportSet allowed);
+  Dialer(const std::optional<SocketAddress>& source, const SocketAddress& destination, TransportSet allowed,
+         shm::PortSpace space);
 
   void start(Deadline deadline, Handler handler);
   void cancel() noexcept;
@@ -44,6 +46,7 @@ class Dialer final : public base::Reactor::Client {
   const std::optional<SocketAddress> source_;
   const SocketAddress destination_;
   const TransportSet allowed_;
+  const shm::PortSpace space_;
   const std::string operation_;
   base::Reactor& reactor_ = device_thread();
 

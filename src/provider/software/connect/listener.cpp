@@ -43,7 +43,8 @@ base::Descriptor accept_client(const base::Descriptor& listening, sockaddr_stora
 
 }  // namespace
 
-Listener::Listener(const SocketAddress& address, const ConnectionOptions& options, bool port_is_held)
+Listener::Listener(const SocketAddress& address, const ConnectionOptions& options, bool port_is_held,
+                   shm::PortSpace space)
     : options_(options), address_(address) {
   if (!port_is_held) {
     reserve_port(address);
@@ -56,9 +57,9 @@ Listener::Listener(const SocketAddress& address, const ConnectionOptions& option
     return;
   }
   try {
-    sockets_.push_back({Transport::shm, shm::bind_name(address_, options.ipv6_only)});
+    sockets_.push_back({Transport::shm, shm::bind_name(space, address_, options.ipv6_only)});
   } catch (const Error& error) {
-    if (!serves_tcp || error.code() != Errc::address_in_use) {
+    if (!serves_tcp || space != shm::PortSpace::tcp || error.code() != Errc::address_in_use) {
       throw;
     }
     base::log(LogLevel::warning, "another process has the shm name of {}; serving only tcp",

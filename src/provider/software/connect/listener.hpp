@@ -12,7 +12,8 @@ namespace verbena::software {
 /// A TCP port and the Unix socket named after it, and the clients that have yet to say what they want.
 class Listener final : public provider::Listener, public base::Reactor::Client {
  public:
-  Listener(const SocketAddress& address, const ConnectionOptions& options, bool port_is_held);
+  Listener(const SocketAddress& address, const ConnectionOptions& options, bool port_is_held,
+           shm::PortSpace space = shm::PortSpace::tcp);
 
   [[nodiscard]] SocketAddress address() const override { return address_; }
   void listen(std::uint32_t backlog, provider::RequestHandler handler) override;

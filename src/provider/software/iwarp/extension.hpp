@@ -33,6 +33,7 @@ struct Notice {
     goodbye = 6,    // An orderly close. A bare FIN is then a death.
     receipt = 7,    // How many of the peer's requests have been carried out, since the connection began.
     receipt_request = 8,
+    invalidate = 9,  // The key that the next Send invalidates.
   };
 
   Kind kind = Kind::hello;

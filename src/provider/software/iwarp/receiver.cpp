@@ -21,17 +21,17 @@ constexpr AccessFaults target_faults{Fault::invalid_target_key, Fault::target_ou
 constexpr AccessFaults source_faults{Fault::invalid_source_key, Fault::source_out_of_bounds,
                                      Fault::source_wraps};
 
-Fault check_access(const KeyTable& keys, std::uint32_t key, std::uint64_t address, std::uint64_t size,
+Fault check_access(const Engine& engine, std::uint32_t key, std::uint64_t address, std::uint64_t size,
                    Access needed) noexcept {
   if (size == 0) {
     return Fault::none;  // The RFCs forbid checking an empty range.
   }
   const AccessFaults& faults = needed == Access::remote_write ? target_faults : source_faults;
-  const Registration* registration = keys.find(key);
+  const Registration* registration = engine.keys().find(key);
   if (registration == nullptr) {
     return faults.key;
   }
-  if (!has(registration->access, needed)) {
+  if (!has(registration->access & engine.remote_access(), needed)) {
     return Fault::access_denied;
   }
   if (registration->covers(address, size)) {
@@ -104,8 +104,8 @@ bool Receiver::read_into_place(bool& moved) {
   const bool found = for_each_target(parser_.placeable(), [&](std::span<std::byte> piece) {
     pieces[count++] = {piece.data(), piece.size()};
   });
-  if (!found) {
-    return false;
+  if (!found || count == 0) {
+    return found && read_once(moved);  // A message that is being dropped has no place.
   }
   // The next header comes along, and most likely begins another payload that can go straight into place.
   const std::size_t tail =
@@ -184,7 +184,9 @@ void Receiver::on_notice(const Notice& notice) {
       }
       return;
     case Notice::Kind::immediate:
-      immediate_ = value;
+    case Notice::Kind::invalidate:
+      invalidates_ = notice.kind == Notice::Kind::invalidate;
+      immediate_ = invalidates_ ? value : detail::swap_immediate(value);
       return;
     case Notice::Kind::goodbye:
       goodbye_ = true;
@@ -202,8 +204,8 @@ void Receiver::on_notice(const Notice& notice) {
 }
 
 void Receiver::on_read_request(const ReadRequest& read) {
-  const Fault fault = sender_.can_owe() ? check_access(session_.engine.keys(), read.source_key,
-                                                       read.source_offset, read.length, Access::remote_read)
+  const Fault fault = sender_.can_owe() ? check_access(session_.engine, read.source_key, read.source_offset,
+                                                       read.length, Access::remote_read)
                                         : Fault::broken_stream;
   if (fault == Fault::none) {
     count_served();
@@ -215,16 +217,15 @@ void Receiver::on_read_request(const ReadRequest& read) {
 
 void Receiver::on_atomic_request(const std::optional<AtomicRequest>& atomic) {
   constexpr std::size_t word = sizeof(std::uint64_t);
-  const KeyTable& keys = session_.engine.keys();
   if (!atomic || atomic->offset % word != 0 || !sender_.can_owe()) {
     refuse(atomic ? Fault::broken_stream : Fault::bad_opcode);
   } else if (const Registration* target =
-                 keys.find(atomic->key, atomic->offset, word, Access::remote_atomic)) {
+                 session_.engine.find_target(atomic->key, atomic->offset, word, Access::remote_atomic)) {
     count_served();
     sender_.owe(
         AtomicResponse{.id = atomic->id, .original = run_atomic(*atomic, target->at(atomic->offset))});
   } else {
-    refuse(check_access(keys, atomic->key, atomic->offset, word, Access::remote_atomic));
+    refuse(check_access(session_.engine, atomic->key, atomic->offset, word, Access::remote_atomic));
   }
 }
 
@@ -276,7 +277,7 @@ bool Receiver::admit() {
   placed_ = 0;
   switch (segment().type) {
     case MessageType::write: {
-      const Fault fault = check_access(session_.engine.keys(), segment().key, segment().offset,
+      const Fault fault = check_access(session_.engine, segment().key, segment().offset,
                                        segment().payload_size, Access::remote_write);
       return fault == Fault::none || refuse(fault);
     }
@@ -286,7 +287,7 @@ bool Receiver::admit() {
     case MessageType::send_solicited:
       return admit_message(segment().payload_size);
     default:
-      return refuse(Fault::cannot_invalidate);  // No key of this device can be.
+      return refuse(Fault::cannot_invalidate);  // Between verbena peers, a notice does that.
   }
 }
 
@@ -381,7 +382,8 @@ void Receiver::finish() {
     finish_message({.length = static_cast<std::uint32_t>(done.offset + done.payload_size),
                     .solicited = done.type == MessageType::send_solicited,
                     .has_immediate = immediate_.has_value(),
-                    .immediate = detail::swap_immediate(immediate_.value_or(0))});
+                    .immediate = immediate_.value_or(0),
+                    .invalidates = immediate_ && invalidates_});
     immediate_.reset();
   }
 }

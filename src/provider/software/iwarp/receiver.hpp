@@ -67,6 +67,7 @@ class Receiver {
   std::optional<MessageType> ignored_;
   bool heard_ = false;
   bool goodbye_ = false;
+  bool invalidates_ = false;    // What immediate_ is for.
   bool is_early_ = false;       // The current Send goes to early_.
   std::uint32_t placed_ = 0;    // Of the current segment.
   Position read_ = 0;           // The request that the current Read Response is for.

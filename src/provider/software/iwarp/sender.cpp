@@ -151,7 +151,7 @@ void Sender::put_credit(bool rides_along) {
   Engine& engine = session_.engine;
   ReceiveCredit& credit = session_.receive_credit;
   std::uint32_t total = engine.receives_posted();
-  if (engine.shares_receives()) {
+  if (engine.claims_one_by_one()) {
     // Others draw on the same queue, so a receive is promised only once it is both wanted and in hand.
     if (!credit.is_demanded()) {
       return;
@@ -203,7 +203,9 @@ void Sender::put_data(const Request& request) {
   // This also tells the peer that a Write is not the end of its request, and so not yet for a receipt.
   if (offset_ == 0 && (opcode == SendOpcode::send_with_immediate ||
                        (opcode == SendOpcode::write_with_immediate && session_.terms.receipts))) {
-    put_notice({.kind = Notice::Kind::immediate, .value = immediate});
+    const bool invalidates = request.is(private_flags::invalidates);
+    put_notice({.kind = invalidates ? Notice::Kind::invalidate : Notice::Kind::immediate,
+                .value = invalidates ? request.immediate : immediate});
   }
   Segment segment = data_segment(request, offset_, next_send_);
   segment.payload_size = next_piece(request.length - offset_, session_.max_payload);
@@ -277,7 +279,7 @@ void Sender::put_read_response(const OwedRead& owed) {
                         .payload_size = size};
   const std::uint64_t address = read.source_offset + offset_;
   const Registration* source =
-      session_.engine.keys().find(read.source_key, address, size, Access::remote_read);
+      session_.engine.find_target(read.source_key, address, size, Access::remote_read);
   if (size != 0 && source == nullptr) {
     session_.refuse({.fault = Fault::invalid_source_key, .segment = owed.request, .read = read});
     return;

@@ -38,7 +38,6 @@ class TcpLink final : public Link {
                  .own_retries = setup.own_retries},
         sender_(session_, socket_->output),
         receiver_(session_, socket_->input, sender_, setup.ignored) {
-    host.set_watchdog(true);  // Nothing but a look at the socket tells that the peer has sent something.
     if (setup.terms.crc) {
       socket_->output.keep_batches_in_cache();
     }
@@ -62,6 +61,8 @@ class TcpLink final : public Link {
     if (!may_wait || !coalescer_.defers_post()) {
       send();
       coalescer_.on_sent();
+    } else {
+      session_.host.set_watchdog(true);
     }
   }
 
@@ -153,6 +154,7 @@ class TcpLink final : public Link {
     const bool has_sent = sender_.pump();
     if (coalescer_.is_holding()) {
       coalescer_.on_sent();
+      session_.host.set_watchdog(false);
     }
     if (has_sent && host_check_ == Deadline::max() && keepalive_ != 0s) [[unlikely]] {
       host_check_ = Clock::now() + keepalive_;

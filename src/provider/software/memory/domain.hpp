@@ -13,20 +13,26 @@ class Domain final : public provider::ProtectionDomain {
 
   std::shared_ptr<provider::MemoryRegion> register_memory(std::span<std::byte> memory,
                                                           Access access) override;
-  /// Requests call the first byte of this region `address`.
+  /// Requests call the first byte of this region `address`. It ends the one that is `replaced`, and takes its
+  /// key if that is free here.
   std::shared_ptr<provider::MemoryRegion> register_at(std::uint64_t address, std::span<std::byte> memory,
-                                                      Access access);
+                                                      Access access,
+                                                      provider::MemoryRegion* replaced = nullptr);
   std::shared_ptr<provider::MemoryRegion> allocate(std::size_t size, const AllocateOptions& options) override;
 
-  [[nodiscard]] const KeyTable& keys() const noexcept { return keys_; }
+  /// Another key for a part of what allocate() gave, which must outlive it. It has no remote access, since
+  /// a peer's direct access ends only with the allocation.
+  std::shared_ptr<provider::MemoryRegion> register_within(const provider::MemoryRegion& allocated,
+                                                          std::span<std::byte> memory, bool is_writable);
+
+  [[nodiscard]] KeyTable& keys() noexcept { return keys_; }
 
  private:
   class Region;
 
-  /// Takes over `allocation`, if there is one, even when it throws.
-  std::shared_ptr<provider::MemoryRegion> add_region(std::span<std::byte> memory, std::uint64_t address,
-                                                     Access access, Allocation* allocation);
-  void remove_region(const Registration& registration) noexcept;
+  /// With `owns`, it takes over the allocation, even when it throws.
+  std::shared_ptr<provider::MemoryRegion> add_region(const Registration& wanted, bool owns);
+  void remove_region(const Registration& registration, bool owns) noexcept;
 
   KeyTable keys_;
   Allocator allocator_;

@@ -15,7 +15,7 @@ void KeyTable::grow() {
   Slots& slots = *generations_.emplace_back(std::make_unique<Slots>(2 * (outgrown.mask + 1)));
   for (const auto& entry : outgrown.entries) {
     if (const Registration* registration = entry.load(std::memory_order_relaxed)) {
-      slots.entries[registration->key & slots.mask].store(registration, std::memory_order_relaxed);
+      slots.of(registration->key).store(registration, std::memory_order_relaxed);
     }
   }
   current_.store(&slots, std::memory_order_release);
@@ -31,10 +31,10 @@ void KeyTable::add(Registration& registration) {
     grow();
   }
   Slots& slots = *generations_.back();
-  do {
+  while (registration.key == 0 || slots.of(registration.key).load(std::memory_order_relaxed) != nullptr) {
     registration.key = base::random_nonzero<std::uint32_t>();
-  } while (slots.entries[registration.key & slots.mask].load(std::memory_order_relaxed) != nullptr);
-  slots.entries[registration.key & slots.mask].store(&registration, std::memory_order_release);
+  }
+  slots.of(registration.key).store(&registration, std::memory_order_release);
   ++count_;
 }
 
@@ -42,10 +42,47 @@ void KeyTable::remove(const Registration& registration) noexcept {
   {
     const std::scoped_lock lock(changing_);
     Slots& slots = *generations_.back();
-    slots.entries[registration.key & slots.mask].store(nullptr, std::memory_order_release);
+    slots.of(registration.key).store(nullptr, std::memory_order_release);
     --count_;
   }
   base::wait_for_queue_pair_locks();
+}
+
+void KeyTable::replace(const Registration& registration) noexcept {
+  {
+    const std::scoped_lock lock(changing_);
+    generations_.back()->of(registration.key).store(&registration, std::memory_order_release);
+  }
+  base::wait_for_queue_pair_locks();
+}
+
+bool KeyTable::invalidate(std::uint32_t key) noexcept {
+  const std::scoped_lock lock(changing_);
+  const Registration* found = find(key);
+  if (found == nullptr || found->invalidated == nullptr) {
+    return false;
+  }
+  generations_.back()->of(key).store(found->invalidated, std::memory_order_release);
+  return true;
+}
+
+std::string KeyTable::explain_refusal(std::uint32_t key, std::uint64_t address, std::uint64_t length,
+                                      Access needed) const {
+  const Registration* found = find(key);
+  const std::string what = fmt::format("key {:#x}, for {} bytes at {:#x},", key, length, address);
+  if (found == nullptr) {
+    return what + " is not registered in this protection domain";
+  }
+  if (!found->covers(address, length)) {
+    return fmt::format("{} covers only {} bytes at {:#x}", what, found->length, found->address);
+  }
+  const char* right = needed == Access::local_write    ? "local write"
+                      : needed == Access::remote_write ? "remote write"
+                      : needed == Access::remote_read  ? "remote read"
+                                                       : "remote atomic";
+  return fmt::format(fmt::runtime(has(found->access, needed) ? "{} is of no use: the queue pair allows no {}"
+                                                             : "{} lacks {} access"),
+                     what, right);
 }
 
 }  // namespace verbena::software

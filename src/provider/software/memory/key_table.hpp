@@ -5,6 +5,7 @@
 #include <memory>
 #include <mutex>
 #include <span>
+#include <string>
 #include <vector>
 
 #include "provider/software/memory/copy.hpp"
@@ -21,8 +22,9 @@ struct Registration {
   Access access = Access::none;
   std::uint64_t address = 0;  // What requests call its first byte.
   std::uint64_t length = 0;
-  std::byte* memory = nullptr;       // Where that byte is in this process.
-  Allocation* allocation = nullptr;  // Null for the caller's own memory.
+  std::byte* memory = nullptr;                // Where that byte is in this process.
+  Allocation* allocation = nullptr;           // Null for the caller's own memory.
+  const Registration* invalidated = nullptr;  // What takes its place, if its key can be invalidated.
 
   [[nodiscard]] bool covers(std::uint64_t start, std::uint64_t size) const noexcept {
     std::uint64_t rest = 0;  // The offset wraps to something huge if start is too low.
@@ -39,7 +41,8 @@ struct Registration {
 };
 
 /// The keys of one protection domain. Each is 32 random bits, drawn until it falls on a free slot, so a
-/// look-up is one probe; and keys that differ in their low bits still do when the table doubles.
+/// look-up is one probe; and keys that have different slots still do when the table doubles. The low byte
+/// plays no part in that, since the owner of a window chooses it.
 ///
 /// Looking up takes no lock of the table's, but must be done under a queue pair's lock. What it finds, and
 /// the memory behind that, is valid only until that lock is released: look again each time.
@@ -49,14 +52,27 @@ class KeyTable {
 
   KeyTable();
 
-  /// Gives `registration` its key. It must stay in place until it is removed.
+  /// Gives `registration` a key, unless it has one whose slot is free. It must stay in place until it is
+  /// removed.
   void add(Registration& registration);
   /// Once this returns, no link of this process uses the registration.
   void remove(const Registration& registration) noexcept;
+  /// Puts `registration` in the slot of its key. What was there is out of use once this returns.
+  void replace(const Registration& registration) noexcept;
+  /// Returns false unless `key` is that of a window which allows it. It may be called under a queue pair's
+  /// lock.
+  bool invalidate(std::uint32_t key) noexcept;
+
+  [[nodiscard]] bool holds(const Registration& registration) const noexcept {
+    return current_.load(std::memory_order_acquire)->of(registration.key).load() == &registration;
+  }
+  /// Why `key` does not grant `needed` over that range, in words.
+  [[nodiscard]] std::string explain_refusal(std::uint32_t key, std::uint64_t address, std::uint64_t length,
+                                            Access needed) const;
 
   [[nodiscard]] const Registration* find(std::uint32_t key) const noexcept {
-    const Slots& slots = *current_.load(std::memory_order_acquire);
-    const Registration* found = slots.entries[key & slots.mask].load(std::memory_order_acquire);
+    Slots& slots = *current_.load(std::memory_order_acquire);
+    const Registration* found = slots.of(key).load(std::memory_order_acquire);
     return found != nullptr && found->key == key ? found : nullptr;
   }
 
@@ -95,6 +111,8 @@ class KeyTable {
  private:
   struct Slots {
     explicit Slots(std::uint32_t count) : mask(count - 1), entries(count) {}
+
+    std::atomic<const Registration*>& of(std::uint32_t key) noexcept { return entries[(key >> 8U) & mask]; }
 
     std::uint32_t mask;
     std::vector<std::atomic<const Registration*>> entries;

@@ -3,6 +3,7 @@
 #include <sys/epoll.h>
 
 #include <algorithm>
+#include <bit>
 
 #include "provider/software/queue_pair/polling_queue.hpp"
 #include "provider/software/queue_pair/test_settings.hpp"
@@ -14,9 +15,9 @@ namespace {
 using std::chrono::microseconds;
 using std::chrono::milliseconds;
 
-constexpr milliseconds lease_period{4};
+constexpr microseconds longest_period{4000};
 /// For a poll that visits a few queue pairs. A longer round gets more time.
-constexpr microseconds watchdog_period{250};
+constexpr microseconds shortest_period{250};
 constexpr std::uint32_t queue_pairs_per_period = 8;
 /// A polled queue pair that has been silent for this long makes way for the others of its queue.
 constexpr milliseconds idle_before_unlisting{10};
@@ -35,7 +36,8 @@ PollSet* poll_set_of(CompletionQueue& queue) noexcept {
 
 }  // namespace
 
-Driver::Driver(const provider::QueuePairSetup& setup, std::uint32_t number) : engine_(setup, number) {
+Driver::Driver(const provider::QueuePairSetup& setup, std::uint32_t number, Service service)
+    : engine_(setup, number, std::move(service)) {
   entries_[0] = {.driver = this, .set = poll_set_of(engine_.send_completions())};
   if (setup.receive_completions != setup.send_completions) {
     entries_[1] = {.driver = this, .set = poll_set_of(engine_.receive_completions())};
@@ -244,6 +246,8 @@ void Driver::on_timer(base::Reactor::Timer timer) noexcept {
   const base::Held lock(lock_);
   if (timer == DeviceTimer::trim) {
     check_use();
+  } else if (timer == DeviceTimer::deadline) {
+    on_link_overdue();
   } else if (timer == DeviceTimer::link && link_) {
     link_timer_ = Deadline::max();
     guard([this] { link_->on_timer(); });
@@ -259,8 +263,9 @@ void Driver::wake_by(Deadline deadline) noexcept {
 }
 
 void Driver::set_watchdog(bool is_needed) noexcept {
-  link_needs_watchdog_ = is_needed;
-  update_watchdog();
+  if (std::exchange(link_needs_watchdog_, is_needed) != is_needed) {
+    update_watchdog();
+  }
 }
 
 void Driver::update_watchdog() noexcept {
@@ -271,10 +276,23 @@ void Driver::update_watchdog() noexcept {
   }
 }
 
+Clock::duration Driver::period_after(std::uint32_t doublings) const noexcept {
+  const std::uint32_t rounds = std::bit_ceil(1 + (entries_[0].set->size() / queue_pairs_per_period));
+  return std::min(shortest_period * (rounds << std::min(doublings, 8U)), longest_period);
+}
+
+// Where the peer cannot report a stall, only the lease bounds one. But each check takes the core from a
+// poller for a moment. So that lease starts short, and grows for as long as the thread never stays away.
+void Driver::start_lease_timer(Deadline now) noexcept {
+  constexpr std::uint32_t checks_per_doubling = 32;
+  const Clock::duration period =
+      peer_reports_stalls_ ? longest_period : period_after(lease_checks_ / checks_per_doubling);
+  reactor_.set_timer(*this, DeviceTimer::lease, next_check(now, period));
+}
+
 void Driver::start_watchdog() noexcept {
   if (!watchdog_runs_.exchange(true)) {
-    const Clock::duration period = watchdog_period * (1 + (entries_[0].set->size() / queue_pairs_per_period));
-    reactor_.set_timer(*this, DeviceTimer::watchdog, next_check(Clock::now(), period));
+    reactor_.set_timer(*this, DeviceTimer::watchdog, next_check(Clock::now(), period_after(0)));
   }
 }
 
@@ -288,11 +306,12 @@ void Driver::check_watchdog() noexcept {
   }
   const base::Held lock(lock_);
   if (mode_ == Mode::polled) {
-    take_link_back(Mode::listed, link_->polls_socket());  // Otherwise the peer says when it has had to wait.
+    take_link_back(Mode::listed, !peer_reports_stalls_);
   }
 }
 
 void Driver::take_link_back(Mode mode, bool may_withhold) noexcept {
+  lease_checks_ = 0;
   enter(mode);
   guard([&] {
     const bool moved = link_->progress();
@@ -348,8 +367,9 @@ void Driver::enter(Mode mode) noexcept {
   if (mode == Mode::polled) {
     link_->disarm();
     lease_.end_visit();
-    if (!test_settings().lease_is_endless && !std::exchange(lease_timer_runs_, true)) {
-      reactor_.set_timer(*this, DeviceTimer::lease, next_check(Clock::now(), lease_period));
+    const bool is_endless = test_settings().lease_is_endless && peer_reports_stalls_;
+    if (!is_endless && !std::exchange(lease_timer_runs_, true)) {
+      start_lease_timer(Clock::now());
     }
   }
   update_watchdog();
@@ -366,6 +386,7 @@ void Driver::leave_poll_sets() noexcept {
 
 void Driver::check_lease() noexcept {
   const Deadline now = Clock::now();
+  ++lease_checks_;
   if (had_traffic_.exchange(false, std::memory_order_relaxed)) {
     latest_traffic_ = now;
   }
@@ -373,8 +394,7 @@ void Driver::check_lease() noexcept {
       now - latest_traffic_ > idle_before_unlisting &&
       std::ranges::any_of(entries(), [](const PollSet::Entry& entry) { return entry.set->size() > 1; });
   if (lease_.is_renewed(Lease::expiry) && !in_the_way) {
-    reactor_.set_timer(*this, DeviceTimer::lease, next_check(now, lease_period));
-    return;
+    return start_lease_timer(now);
   }
   const base::Held lock(lock_);
   lease_timer_runs_ = false;  // A sleeper keeps the lease, and starts this timer again when it wakes.
@@ -401,6 +421,7 @@ void Driver::check_use() noexcept {
 
 void Driver::install_link(std::unique_ptr<Link> link) {
   link_ = std::move(link);
+  peer_reports_stalls_ = !link_->polls_socket();
   epoll_events_ = EPOLLIN | EPOLLRDHUP;
   try {
     reactor_.watch(*this, link_->interest().fd, epoll_events_);
@@ -464,11 +485,12 @@ void Driver::update_epoll() noexcept {
 
 void Driver::settle() noexcept {
   if (!link_) {
-    return;
+    return wait_for_link();
   }
   guard([this] { arm_link(); });
   if (mode_ == Mode::lost) {
     retire_lost_link(std::exchange(loss_, std::nullopt));
+    wait_for_link();
   } else {
     update_epoll();
   }

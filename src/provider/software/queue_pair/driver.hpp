@@ -40,7 +40,7 @@ class Driver : public base::Reactor::Client, public SharedReceiveQueue::Listener
   void on_timer(base::Reactor::Timer timer) noexcept final;
 
  protected:
-  Driver(const provider::QueuePairSetup& setup, std::uint32_t number);
+  Driver(const provider::QueuePairSetup& setup, std::uint32_t number, Service service);
 
   // All of these need lock_.
 
@@ -62,6 +62,9 @@ class Driver : public base::Reactor::Client, public SharedReceiveQueue::Listener
 
   /// Called once for each link, at most.
   virtual void on_engine_failed() noexcept = 0;
+  /// There is no link. This may set DeviceTimer::deadline, for on_link_overdue().
+  virtual void wait_for_link() noexcept = 0;
+  virtual void on_link_overdue() noexcept = 0;
   /// It must release the link.
   virtual void retire_lost_link(std::optional<Error> error) noexcept = 0;
 
@@ -116,6 +119,8 @@ class Driver : public base::Reactor::Client, public SharedReceiveQueue::Listener
   }
   void look_again() noexcept;
   void update_watchdog() noexcept;
+  [[nodiscard]] Clock::duration period_after(std::uint32_t doublings) const noexcept;
+  void start_lease_timer(Deadline now) noexcept;
   void start_watchdog() noexcept;
   void check_watchdog() noexcept;
   void check_lease() noexcept;
@@ -141,6 +146,8 @@ class Driver : public base::Reactor::Client, public SharedReceiveQueue::Listener
   std::atomic<bool> had_traffic_ = false;
   std::atomic<bool> watchdog_is_needed_ = false;
   std::atomic<bool> watchdog_runs_ = false;
+  std::atomic<bool> peer_reports_stalls_ = false;
+  std::atomic<std::uint32_t> lease_checks_ = 0;  // Since a thread last stayed away.
 
   // The background thread's own.
   Deadline latest_traffic_;

@@ -4,16 +4,18 @@
 
 namespace verbena::software {
 
-Engine::Engine(const provider::QueuePairSetup& setup, std::uint32_t number)
+Engine::Engine(const provider::QueuePairSetup& setup, std::uint32_t number, Service service)
     : forced_flags_(setup.signal_all ? static_cast<std::uint32_t>(SendFlags::signaled) : 0),
       number_(number),
       limits_(setup.limits),
-      keys_(&static_cast<const Domain&>(*setup.domain).keys()),
+      claims_one_by_one_(setup.shared_receives != nullptr || !service.is_reliable),
+      keys_(&static_cast<Domain&>(*setup.domain).keys()),
       send_completions_(static_cast<CompletionQueue*>(setup.send_completions.get())),
       receive_completions_(static_cast<CompletionQueue*>(setup.receive_completions.get())),
       shared_(static_cast<SharedReceiveQueue*>(setup.shared_receives.get())),
       sends_(limits_),
-      receives_(limits_.receives, limits_.receive_elements) {}
+      receives_(limits_.receives, limits_.receive_elements),
+      service_(std::move(service)) {}
 
 void Engine::listen_to_shared_receives(std::weak_ptr<SharedReceiveQueue::Listener> listener) {
   if (shared_ != nullptr) {
@@ -101,8 +103,13 @@ bool Engine::may_start(const Request& request) noexcept {
 
 bool Engine::report_send(CompletionStatus status) noexcept {
   const Request& request = sends_.at(sends_.done++);
-  return report_done(request.id, request.opcode(), status == CompletionStatus::success ? request.length : 0,
-                     status);
+  constexpr Opcode bind{5};  // As `ibv_wc_opcode`.
+  constexpr Opcode invalidation{6};
+  const Opcode opcode = request.is(private_flags::reports_bind) ? bind
+                        : request.is(private_flags::reports_invalidation)
+                            ? invalidation
+                            : traits(request.opcode()).completion;
+  return report_done(request.id, opcode, status == CompletionStatus::success ? request.length : 0, status);
 }
 
 void Engine::complete_until(Position end) noexcept {
@@ -135,6 +142,38 @@ const Receive* Engine::claim_shared_receive() noexcept {
   return shared_claim_;
 }
 
+const Receive* Engine::claim_receive_slowly() noexcept {
+  static constexpr Receive nowhere{
+      .id = 0, .capacity = provider::max_message_size, .element_count = 0, .only = {}};
+  if (is_dropping_) {
+    return &nowhere;
+  }
+  const Receive* receive = shared_ != nullptr ? claim_shared_receive()
+                                              : (receives_.available() != 0 ? &receives_.front() : nullptr);
+  is_dropping_ = receive == nullptr && !service_.is_reliable;
+  return is_dropping_ ? &nowhere : receive;
+}
+
+bool Engine::prepare_to_report(const Arrival& arrival) noexcept {
+  if (std::exchange(is_dropping_, false)) {
+    return false;
+  }
+  if (!keys_->invalidate(arrival.immediate)) {
+    fail_receive(CompletionStatus::local_access_error,
+                 "the key that it is to invalidate is no bound window of type 2");
+  }
+  return is_ready();
+}
+
+std::string Engine::explain_keys(std::span<const detail::Sge> elements, Access needed) const {
+  for (const detail::Sge& element : elements) {
+    if (element.length != 0 && keys_->find(element.key, element.address, element.length, needed) == nullptr) {
+      return "the local " + keys_->explain_refusal(element.key, element.address, element.length, needed);
+    }
+  }
+  return {};
+}
+
 template <typename MakeError>
 void Engine::enter_error_state(MakeError make_error) noexcept {
   state_.store(QueuePairState::error, std::memory_order_relaxed);
@@ -145,6 +184,9 @@ void Engine::enter_error_state(MakeError make_error) noexcept {
     error_ = make_error();
   } catch (const std::bad_alloc&) {
     error_ = base::out_of_memory_error();
+  }
+  if (error_ && service_.on_failure) {
+    service_.on_failure(*error_);
   }
 }
 
@@ -158,6 +200,9 @@ void Engine::flush() noexcept {
   while (shared_claim_ != nullptr || receives_.available() != 0) {
     report_receive(CompletionStatus::flushed, {});
   }
+  if (const auto on_flushed = std::exchange(service_.on_flushed, nullptr)) {
+    on_flushed();
+  }
 }
 
 void Engine::fail_request(Position position, CompletionStatus status, std::string_view cause) noexcept {
@@ -166,7 +211,13 @@ void Engine::fail_request(Position position, CompletionStatus status, std::strin
   }
   const Request& failed = sends_.at(position);
   enter_error_state([&] {
-    return provider::request_error(status, traits(failed.opcode()).completion, failed.id, peer_, cause);
+    // What has been sent may have taken a shortcut, which keeps no elements.
+    const bool is_local = status == CompletionStatus::local_protection_error && position == sends_.sent &&
+                          cause.empty() && !failed.is(SendFlags::inlined);
+    return provider::request_error(status, traits(failed.opcode()).completion, failed.id, peer_,
+                                   is_local
+                                       ? explain_keys(failed.elements(), traits(failed.opcode()).local_access)
+                                       : std::string(cause));
   });
   while (sends_.done != position) {
     report_send(CompletionStatus::flushed);
@@ -179,9 +230,16 @@ void Engine::fail_receive(CompletionStatus status, std::string_view cause) noexc
   if (!is_ready()) {
     return;
   }
-  enter_error_state(
-      [&] { return provider::request_error(status, Opcode::receive, claim_receive()->id, peer_, cause); });
-  report_receive(status, {});
+  const Receive& failed = *claim_receive();
+  enter_error_state([&] {
+    const bool is_local = status == CompletionStatus::local_protection_error && cause.empty();
+    return provider::request_error(
+        status, Opcode::receive, failed.id, peer_,
+        is_local ? explain_keys(failed.elements(), Access::local_write) : std::string(cause));
+  });
+  if (!is_dropping_) {
+    report_receive(status, {});
+  }
   flush();
 }
 
@@ -206,9 +264,15 @@ void Engine::start() noexcept {
   }
 }
 
+void Engine::drop_sends() noexcept {
+  sends_.sent = sends_.posted;
+  complete_until(sends_.sent);
+}
+
 void Engine::prepare_for_link(std::string peer_name) noexcept {
   peer_ = std::move(peer_name);
   first_receive_ = receives_.taken;
+  is_dropping_ = false;
   if (sends_.done != sends_.sent) {
     fail_request(sends_.done, CompletionStatus::retry_exceeded, "the link that had it in flight was lost");
   }
@@ -229,6 +293,8 @@ void Engine::close() noexcept {
   end(std::nullopt);
   state_.store(QueuePairState::closed, std::memory_order_relaxed);
 }
+
+void Engine::discard() noexcept { state_.store(QueuePairState::closed, std::memory_order_relaxed); }
 
 void Engine::trim() noexcept {
   sends_.trim();

@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -20,7 +21,20 @@ struct Arrival {
   Opcode opcode = Opcode::receive;
   bool solicited = false;
   bool has_immediate = false;
-  std::uint32_t immediate = 0;  // In network order.
+  std::uint32_t immediate = 0;      // In network order.
+  bool invalidates = false;         // `immediate` is a key instead, in host order.
+  bool has_routing_header = false;  // These three are of a datagram.
+  std::uint16_t source_lid = 0;
+  std::uint32_t source_queue_pair = 0;
+
+  /// As `ibv_wc_flags`.
+  [[nodiscard]] constexpr std::uint8_t flags() const noexcept {
+    constexpr unsigned with_routing_header = 1;
+    constexpr unsigned with_invalidation = 8;
+    const unsigned data =
+        invalidates ? with_invalidation : (has_immediate ? detail::completion_has_immediate : 0);
+    return static_cast<std::uint8_t>(data | (has_routing_header ? with_routing_header : 0));
+  }
 };
 
 /// What a queue pair must know before it can send.
@@ -29,6 +43,17 @@ struct SendTerms {
   std::uint32_t initiator_depth = 0;
   /// How often a send that finds no receive is tried again.
   std::uint8_t receiver_not_ready_retries = retry_forever;
+  /// How long a request waits for a link.
+  Timeout link_timeout = forever;
+};
+
+/// What is fixed when a queue pair is made, beyond its queues.
+struct Service {
+  /// An unreliable connection drops a message that finds no receive, or no peer.
+  bool is_reliable = true;
+  // These run under the queue pair's lock as it enters the error state: before and after the flush.
+  std::function<void(const Error& error)> on_failure{};
+  std::function<void()> on_flushed{};
 };
 
 /// For a link whose peer reads this side's memory by itself, and so must be stopped before a flush gives that
@@ -53,7 +78,7 @@ class FlushGuard {
 /// link checks is_ready() before it touches one that it has kept.
 class Engine {
  public:
-  Engine(const provider::QueuePairSetup& setup, std::uint32_t number);
+  Engine(const provider::QueuePairSetup& setup, std::uint32_t number, Service service);
   Engine(const Engine&) = delete;
   Engine& operator=(const Engine&) = delete;
   ~Engine();
@@ -62,6 +87,14 @@ class Engine {
   [[nodiscard]] QueuePairState state() const noexcept { return state_.load(std::memory_order_relaxed); }
   [[nodiscard]] bool is_ready() const noexcept { return state() == QueuePairState::ready; }
   [[nodiscard]] const KeyTable& keys() const noexcept { return *keys_; }
+  /// What the peer may do through this queue pair, whatever a key grants.
+  [[nodiscard]] Access remote_access() const noexcept { return remote_access_; }
+  /// Null unless the peer may use that range in that way.
+  [[nodiscard]] const Registration* find_target(std::uint32_t key, std::uint64_t address,
+                                                std::uint64_t length, Access needed) const noexcept {
+    return has(remote_access_, needed) ? keys_->find(key, address, length, needed) : nullptr;
+  }
+  [[nodiscard]] bool is_reliable() const noexcept { return service_.is_reliable; }
   [[nodiscard]] const QueuePairLimits& limits() const noexcept { return limits_; }
   [[nodiscard]] const SendTerms& terms() const noexcept { return terms_; }
   [[nodiscard]] const std::string& peer_name() const noexcept { return peer_; }
@@ -148,19 +181,23 @@ class Engine {
 
   // The receive queue, for a link.
 
-  [[nodiscard]] bool shares_receives() const noexcept { return shared_ != nullptr; }
+  /// Whether receives_posted() says nothing of the next message's fate.
+  [[nodiscard]] bool claims_one_by_one() const noexcept { return claims_one_by_one_; }
   /// How many receives the link has had the use of, from the queue pair's own queue.
   [[nodiscard]] Position receives_posted() const noexcept { return receives_.posted - first_receive_; }
   /// The receive for the next message: the same one until it is completed or failed. If there is none,
   /// Link::on_receives_posted() follows when there may be.
   const Receive* claim_receive() noexcept {
-    if (shared_ != nullptr) [[unlikely]] {
-      return claim_shared_receive();
+    if (claims_one_by_one_) [[unlikely]] {
+      return claim_receive_slowly();
     }
     return receives_.available() != 0 ? &receives_.front() : nullptr;
   }
   /// Reports the claimed receive.
   [[gnu::always_inline]] void complete_receive(const Arrival& arrival) noexcept {
+    if ((is_dropping_ || arrival.invalidates) && !prepare_to_report(arrival)) [[unlikely]] {
+      return;
+    }
     counters_.bytes_received += arrival.length;
     if (is_ready() && !report_receive(CompletionStatus::success, arrival)) [[unlikely]] {
       fail_for_overflow();
@@ -181,12 +218,17 @@ class Engine {
   PostResult post_receives(const detail::ReceiveWr* chain) noexcept;
   void listen_to_shared_receives(std::weak_ptr<SharedReceiveQueue::Listener> listener);
   void set_terms(const SendTerms& terms) noexcept { terms_ = terms; }
+  void set_remote_access(Access access) noexcept { remote_access_ = access; }
   void start() noexcept;
+  /// Reports success for every request, sent or not.
+  void drop_sends() noexcept;
   /// A new link starts with the oldest receive, and the oldest request that has not been sent.
   void prepare_for_link(std::string peer_name) noexcept;
   /// The connection is over. If that is an error, the oldest request fails as one does whose peer is silent.
   void end(const std::optional<Error>& error) noexcept;
   void close() noexcept;
+  /// close() that reports nothing.
+  void discard() noexcept;
   void trim() noexcept;
 
   [[nodiscard]] const std::optional<Error>& error() const noexcept { return error_; }
@@ -209,13 +251,16 @@ class Engine {
   }
   bool may_start(const Request& request) noexcept;
   const Receive* claim_shared_receive() noexcept;
+  const Receive* claim_receive_slowly() noexcept;
+  bool prepare_to_report(const Arrival& arrival) noexcept;
+  [[nodiscard]] std::string explain_keys(std::span<const detail::Sge> elements, Access needed) const;
   void count_posted(std::uint32_t requests, std::uint64_t bytes) noexcept {
     counters_.sends_posted += requests;
     counters_.bytes_sent += bytes;
   }
   bool report_send(CompletionStatus status) noexcept;
   /// Reports the request before done().
-  [[gnu::always_inline]] bool report_done(std::uint64_t id, detail::SendOpcode opcode, std::uint32_t length,
+  [[gnu::always_inline]] bool report_done(std::uint64_t id, Opcode opcode, std::uint32_t length,
                                           CompletionStatus status) noexcept {
     return send_completions_->push({.id = id,
                                     .released = &sends_.released,
@@ -224,9 +269,11 @@ class Engine {
                                     .immediate = 0,
                                     .queue_pair_number = number_,
                                     .status = static_cast<std::uint8_t>(status),
-                                    .opcode = static_cast<std::uint8_t>(traits(opcode).completion),
+                                    .opcode = static_cast<std::uint8_t>(opcode),
                                     .flags = 0,
-                                    .solicited = false});
+                                    .solicited = false,
+                                    .source_lid = 0,
+                                    .source_queue_pair = 0});
   }
   [[gnu::always_inline]] bool report_receive(CompletionStatus status, const Arrival& arrival) noexcept {
     const bool shared = shared_ != nullptr;
@@ -246,8 +293,10 @@ class Engine {
             .queue_pair_number = number_,
             .status = static_cast<std::uint8_t>(status),
             .opcode = static_cast<std::uint8_t>(arrival.opcode),
-            .flags = static_cast<std::uint8_t>(arrival.has_immediate ? detail::completion_has_immediate : 0),
-            .solicited = arrival.solicited};
+            .flags = arrival.flags(),
+            .solicited = arrival.solicited,
+            .source_lid = arrival.source_lid,
+            .source_queue_pair = arrival.source_queue_pair};
   }
   [[gnu::cold]] void fail_for_overflow() noexcept;
   template <typename MakeError>
@@ -262,7 +311,10 @@ class Engine {
   std::uint32_t responses_outstanding_ = 0;
   std::uint32_t signaled_outstanding_ = 0;
   QueuePairLimits limits_;
-  const KeyTable* keys_;
+  Access remote_access_ = Access::all;
+  bool claims_one_by_one_;
+  bool is_dropping_ = false;  // The message that is arriving.
+  KeyTable* keys_;
   CompletionQueue* send_completions_;
   CompletionQueue* receive_completions_;
   SharedReceiveQueue* shared_;
@@ -276,6 +328,7 @@ class Engine {
   FlushGuard* flush_guard_ = nullptr;
   std::string peer_;
   std::optional<Error> error_;
+  Service service_;
 };
 
 /// Runs a fetch-and-add or compare-and-swap on an aligned word, and returns its old value. It is atomic with

@@ -30,7 +30,7 @@ class LinkHost {
   [[nodiscard]] virtual Engine& engine() noexcept = 0;
   /// Has Link::on_timer() called on the background thread at `deadline`, unless it will be sooner.
   virtual void wake_by(Deadline deadline) noexcept = 0;
-  /// Whether work may be waiting that the peer cannot report, should the thread that polls stay away.
+  /// Whether this end has work in hand, which must go on soon should the thread that polls stay away.
   virtual void set_watchdog(bool is_needed) noexcept = 0;
   /// The peer reports that it has stayed away.
   virtual void end_lease() noexcept = 0;
@@ -79,7 +79,8 @@ class Link {
 
   /// Its socket, and the events that it waits for.
   [[nodiscard]] virtual pollfd interest() const noexcept = 0;
-  /// Whether progress() sees to those events. Otherwise the socket only brings wake-ups and set-up messages.
+  /// Whether progress() sees to those events. Otherwise the socket only brings set-up messages, wake-ups, and
+  /// the peer's reports of a stall.
   [[nodiscard]] virtual bool polls_socket() const noexcept = 0;
 
   /// May carry out requests from the front of a chain at once, through a SendRun, so that they need not be

@@ -2,20 +2,21 @@
 
 namespace verbena::software {
 
-std::shared_ptr<QueuePair> QueuePair::create(provider::QueuePairSetup setup, std::uint32_t number) {
+std::shared_ptr<QueuePair> QueuePair::create(provider::QueuePairSetup setup, std::uint32_t number,
+                                             Service service) {
   if (setup.limits.inline_bytes > max_inline_bytes) {
     base::fail(Errc::invalid_argument, "create a queue pair",
                "{} inline bytes were asked for, but device software allows at most {}",
                setup.limits.inline_bytes, max_inline_bytes);
   }
-  auto queue_pair = base::make_owned<QueuePair>(std::move(setup), number);
+  auto queue_pair = base::make_owned<QueuePair>(std::move(setup), number, std::move(service));
   queue_pair->engine_.listen_to_shared_receives(queue_pair);
   queue_pair->reactor_.add_unowned(*queue_pair);
   return queue_pair;
 }
 
-QueuePair::QueuePair(provider::QueuePairSetup setup, std::uint32_t number)
-    : provider::QueuePair(std::move(setup), number), Driver(this->setup(), number) {}
+QueuePair::QueuePair(provider::QueuePairSetup setup, std::uint32_t number, Service service)
+    : provider::QueuePair(std::move(setup), number), Driver(this->setup(), number, std::move(service)) {}
 
 QueuePair::~QueuePair() {
   {
@@ -41,6 +42,36 @@ void QueuePair::start(const SendTerms& terms) noexcept {
   }
 }
 
+void QueuePair::set_remote_access(Access access) noexcept {
+  const base::Held lock(lock_);
+  engine_.set_remote_access(access);
+}
+
+void QueuePair::explain_missing_link(std::string reason) noexcept {
+  const base::Held lock(lock_);
+  why_no_link_ = std::move(reason);
+}
+
+void QueuePair::wait_for_link() noexcept {
+  if (link_due_ == Deadline::max() && engine_.is_ready() &&
+      (engine_.sent() != engine_.posted() || engine_.owes_completion())) {
+    link_due_ = engine_.terms().link_timeout.deadline();
+    reactor_.set_timer(*this, DeviceTimer::deadline, link_due_);
+  }
+}
+
+void QueuePair::on_link_overdue() noexcept {
+  if (Clock::now() < link_due_) {
+    return;
+  }
+  link_due_ = Deadline::max();
+  if (engine_.is_reliable()) {
+    engine_.fail_request(engine_.done(), CompletionStatus::retry_exceeded, why_no_link_);
+  } else {
+    engine_.drop_sends();
+  }
+}
+
 void QueuePair::attach(const LinkFactory& make_link, Attachment attachment) {
   auto linger = base::make_owned<Linger>();
   const base::Held lock(lock_);
@@ -58,6 +89,7 @@ void QueuePair::attach(const LinkFactory& make_link, Attachment attachment) {
     throw;
   }
   attachment_ = std::move(attachment);
+  link_due_ = Deadline::max();
   guard([this] {
     if (engine_.is_ready()) {
       link_->transmit();
@@ -77,7 +109,10 @@ bool QueuePair::retire_link(Link::Ending ending) noexcept {
 }
 
 void QueuePair::fail_what_was_in_flight() noexcept {
-  if (engine_.done() != engine_.sent() && engine_.owes_completion()) {
+  if (!engine_.is_reliable()) {
+    engine_.complete_until(engine_.sent());
+  } else if (engine_.done() != engine_.sent() && engine_.owes_completion() &&
+             engine_.terms().link_timeout.deadline() == Deadline::max()) {
     engine_.fail_request(engine_.done(), CompletionStatus::retry_exceeded, "the peer has gone");
   }
 }
@@ -87,6 +122,7 @@ void QueuePair::detach() noexcept {
   if (retire_link(Link::Ending::closed)) {
     attachment_ = {};
     fail_what_was_in_flight();
+    wait_for_link();
   }
 }
 
@@ -120,13 +156,25 @@ void QueuePair::flush(const std::optional<Error>& error) noexcept {
   settle();
 }
 
-Errc QueuePair::close() noexcept {
+void QueuePair::discard() noexcept {
+  constexpr int most_turns = 16;
+  {
+    const base::Held lock(lock_);
+    guard([this] {
+      for (int turn = 0; turn < most_turns && link_ && engine_.is_ready() && link_->progress(); ++turn) {
+      }
+    });
+  }
+  close(&Engine::discard);
+}
+
+Errc QueuePair::close(void (Engine::*close_engine)() noexcept) noexcept {
   std::vector<std::shared_ptr<Linger>> lingers;
   {
     const base::Held lock(lock_);
     retire_link(Link::Ending::closed);
     attachment_ = {};
-    engine_.close();
+    (engine_.*close_engine)();
     lingers.swap(lingers_);
   }
   leave_poll_sets();

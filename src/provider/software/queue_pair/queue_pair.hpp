@@ -10,7 +10,8 @@
 namespace verbena::software {
 
 /// A reliable queue pair. It takes receives from the start, and sends once it is started. It has at most one
-/// link at a time, and knows nothing of how that came to be. With none, its requests wait. Thread-safe.
+/// link at a time, and knows nothing of how that came to be. With none, its requests wait for
+/// SendTerms::link_timeout. Thread-safe.
 class QueuePair final : public provider::QueuePair, public Driver {
  public:
   static constexpr std::uint32_t max_inline_bytes = 1024;
@@ -29,25 +30,32 @@ class QueuePair final : public provider::QueuePair, public Driver {
     provider::EventHandler handler{};
   };
 
-  static std::shared_ptr<QueuePair> create(provider::QueuePairSetup setup, std::uint32_t number);
-  QueuePair(provider::QueuePairSetup setup, std::uint32_t number);
+  static std::shared_ptr<QueuePair> create(provider::QueuePairSetup setup, std::uint32_t number,
+                                           Service service = {});
+  QueuePair(provider::QueuePairSetup setup, std::uint32_t number, Service service);
   ~QueuePair() override;
 
   /// What capabilities() says until start().
   void expect(const Capabilities& capabilities) noexcept;
   /// Makes it ready, or changes the terms.
   void start(const SendTerms& terms) noexcept;
+  void set_remote_access(Access access) noexcept;
+  /// For the error of a request that waits for a link in vain.
+  void explain_missing_link(std::string reason) noexcept;
   /// It has been started, and has no link.
   void attach(const LinkFactory& make_link, Attachment attachment);
-  /// Closes the link in good order, with no event. The queue pair stays ready, unless a request that owes a
-  /// completion was in flight. One that owes none fails it at the next attach().
+  /// Closes the link in good order, with no event. The queue pair stays ready, but a request that was in
+  /// flight fails it: at the next attach(), or if it owes a completion, after the link timeout or at once
+  /// without one.
   void detach() noexcept;
   /// Closes the link in good order, and flushes. If there was a link, `disconnected` follows.
   void disconnect() noexcept;
   /// Flushes, and keeps the link. With an `error`, the oldest request fails as if the peer were silent.
   void flush(const std::optional<Error>& error) noexcept;
   /// As ConnectionId::close().
-  Errc close() noexcept;
+  Errc close() noexcept { return close(&Engine::close); }
+  /// close() that reports no request. It first serves those of the peer that an adapter would have by now.
+  void discard() noexcept;
 
   detail::PostEntry<detail::SendWr> send_entry(std::uint32_t longest) noexcept override;
   detail::PostEntry<detail::ReceiveWr> receive_entry(std::uint32_t longest) noexcept override;
@@ -60,13 +68,18 @@ class QueuePair final : public provider::QueuePair, public Driver {
   [[nodiscard]] std::optional<Error> error() const override;
 
  private:
+  Errc close(void (Engine::*close_engine)() noexcept) noexcept;
   void on_engine_failed() noexcept override;
+  void wait_for_link() noexcept override;
+  void on_link_overdue() noexcept override;
   void retire_lost_link(std::optional<Error> error) noexcept override;
   /// Returns whether there was a link.
   bool retire_link(Link::Ending ending) noexcept;
   void fail_what_was_in_flight() noexcept;
 
   Attachment attachment_;
+  std::string why_no_link_;
+  Deadline link_due_ = Deadline::max();
   std::vector<std::shared_ptr<Linger>> lingers_;  // The last is for the current link.
 };
 

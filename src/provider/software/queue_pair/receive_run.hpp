@@ -43,7 +43,8 @@ class ReceiveRun {
     // A registration that has been found stays for as long as the lock is held.
     if (range.key != latest_->key) {
       const Registration* found = engine_.keys().find(range.key);
-      if (found == nullptr || !has(found->access, needed)) [[unlikely]] {
+      if (found == nullptr || !has(found->access & (engine_.remote_access_ | Access::local_write), needed))
+          [[unlikely]] {
         return false;
       }
       latest_ = found;

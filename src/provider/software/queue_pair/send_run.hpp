@@ -71,7 +71,7 @@ class SendRun {
     if (!has(flags, SendFlags::signaled)) {
       return;
     }
-    if (!engine_.report_done(id, opcode, length, CompletionStatus::success)) [[unlikely]] {
+    if (!engine_.report_done(id, traits(opcode).completion, length, CompletionStatus::success)) [[unlikely]] {
       engine_.fail_for_overflow();
     }
   }

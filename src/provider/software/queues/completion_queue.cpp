@@ -72,7 +72,7 @@ void CompletionQueue::announce(bool urgent) noexcept {
   if (armed_ == Armed::for_all || (armed_ == Armed::for_solicited && urgent)) {
     armed_ = Armed::no;
     update_awaited();
-    channel()->raise(events_);
+    on_event_ ? on_event_() : channel()->raise(events_);
   }
   for (Sleeper* sleeper = sleepers_; sleeper != nullptr; sleeper = sleeper->next) {
     sleeper->wake();

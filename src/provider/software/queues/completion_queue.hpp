@@ -1,7 +1,10 @@
 #pragma once
 
+#include <array>
 #include <atomic>
+#include <bit>
 #include <cstdint>
+#include <functional>
 
 #include "base/biased_lock.hpp"
 #include "provider/internals.hpp"
@@ -24,6 +27,8 @@ struct Completion {
   std::uint8_t opcode;
   std::uint8_t flags;
   bool solicited;
+  std::uint16_t source_lid;  // These two are of a datagram.
+  std::uint32_t source_queue_pair;
 
   [[gnu::always_inline]] void write_to(WorkCompletion& completion) const noexcept {
     detail::Wc& native = detail::Internals::native(completion);
@@ -35,6 +40,11 @@ struct Completion {
     native.immediate = immediate;
     native.queue_pair_number = queue_pair_number;
     native.flags = flags;
+    if (source_queue_pair != 0) [[unlikely]] {
+      // `pkey_index`, `slid`, and then `sl` with `dlid_path_bits`.
+      native.unused = std::bit_cast<std::uint64_t>(std::array<std::uint16_t, 4>{0, source_lid, 0, 0});
+      native.source_queue_pair = source_queue_pair;
+    }
   }
 };
 
@@ -66,6 +76,8 @@ class CompletionQueue : public provider::CompletionQueue {
     return size_.load(std::memory_order_acquire) == 0 && !overflowed_.load(std::memory_order_relaxed);
   }
 
+  /// Takes the place of a channel. It runs under the queue's lock, and is set before the queue is used.
+  void set_event_handler(std::function<void()> handler) noexcept { on_event_ = std::move(handler); }
   /// From now on it grows instead of overflowing. For the queue of a shared receive queue, which can be
   /// refilled before its completions are polled, so that no capacity is enough.
   void allow_growth() noexcept;
@@ -78,10 +90,10 @@ class CompletionQueue : public provider::CompletionQueue {
   /// Whether it is armed for all completions, or has a sleeper. Its queue pairs must then be ready to wake
   /// somebody.
   [[nodiscard]] bool is_awaited() const noexcept { return awaited_.load() == Armed::for_all; }
+  [[nodiscard]] bool has_overflowed() const noexcept { return overflowed_.load(std::memory_order_relaxed); }
 
  protected:
   [[nodiscard]] bool has_entries() const noexcept { return size_.load(std::memory_order_relaxed) != 0; }
-  [[nodiscard]] bool has_overflowed() const noexcept { return overflowed_.load(std::memory_order_relaxed); }
   [[gnu::always_inline]] std::uint32_t pop(WorkCompletion* completions, std::size_t room) noexcept {
     return lock_.hold_for([this](WorkCompletion* to, std::size_t most) { return move_out(to, most); },
                           completions, room);
@@ -128,6 +140,7 @@ class CompletionQueue : public provider::CompletionQueue {
   Sleeper* sleepers_ = nullptr;
 
   CompletionChannel::Source events_{*this};
+  std::function<void()> on_event_;
 };
 
 }  // namespace verbena::software

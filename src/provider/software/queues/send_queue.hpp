@@ -17,6 +17,15 @@ using provider::traits;
 /// Counts the requests of one queue from its first. It wraps, so compare by subtracting.
 using Position = std::uint32_t;
 
+/// SendFlags of the device's own, for what only the C interface offers.
+namespace private_flags {
+/// On a send with immediate: that is a key, for the peer to invalidate.
+inline constexpr SendFlags invalidates{0x10};
+/// On an empty write, which stands in the queue for a change to a window: what its completion is called.
+inline constexpr SendFlags reports_bind{0x20};
+inline constexpr SendFlags reports_invalidation{0x40};
+}  // namespace private_flags
+
 /// An accepted send-queue request, with all that it needs copied. One cache line.
 class Request {
  public:

@@ -62,7 +62,7 @@ const Receive* SharedReceiveQueue::take(Member& member) noexcept {
   receives_.released.store(++receives_.taken, std::memory_order_relaxed);
   if (receives_.available() < low_water_level_) [[unlikely]] {
     low_water_level_ = 0;
-    low_water().raise();
+    on_low_water_ ? on_low_water_() : low_water().raise();
   }
   return &member.taken_;
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <functional>
 #include <list>
 #include <memory>
 
@@ -47,7 +48,10 @@ class SharedReceiveQueue final : public provider::SharedReceiveQueue {
         receives_(limits.receives, limits.elements) {}
 
   detail::PostEntry<detail::ReceiveWr> receive_entry(std::uint32_t longest) noexcept override;
+  PostResult post(const detail::ReceiveWr* chain) noexcept;
   void arm_low_water(std::uint32_t level) override;
+  /// Takes the place of low_water(). It runs under the queue's lock, and is set before the queue is used.
+  void set_low_water_handler(std::function<void()> handler) noexcept { on_low_water_ = std::move(handler); }
 
   /// Moves the oldest receive into `member`. If there is none, the member's listener is told of the next
   /// post.
@@ -55,13 +59,13 @@ class SharedReceiveQueue final : public provider::SharedReceiveQueue {
   void stop_waiting(Member& member) noexcept;
 
  private:
-  PostResult post(const detail::ReceiveWr* chain) noexcept;
   void serve_waiters() noexcept;
 
   base::BiasedLock<base::LockLevel::leaf> lock_;
   ReceiveQueue receives_;
   std::list<Member::Waiter> waiters_;  // First come, first served.
   std::uint32_t low_water_level_ = 0;
+  std::function<void()> on_low_water_;
 };
 
 }  // namespace verbena::software

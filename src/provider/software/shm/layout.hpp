@@ -7,7 +7,7 @@
 
 #include "base/pages.hpp"
 #include "provider/software/memory/allocator.hpp"
-#include "verbena/verbs/work_request.hpp"
+#include "provider/software/queues/send_queue.hpp"
 
 // The memory that the two ends of a connection share. It starts as zeros. Every word has one writer, apart
 // from the doorbells, and whatever is read from it is copied once and then checked.
@@ -44,6 +44,7 @@ struct alignas(base::cache_line) Frame {
   static constexpr std::uint8_t wants_offer = 1;  // The sender would use the target directly if it could.
   static constexpr auto wants_receipt = static_cast<std::uint8_t>(SendFlags::signaled);
   static constexpr auto solicited = static_cast<std::uint8_t>(SendFlags::solicited);
+  static constexpr auto invalidates = static_cast<std::uint8_t>(private_flags::invalidates);
   static constexpr std::size_t embedded_bytes = 32;
 
   struct Bulk {
@@ -56,7 +57,8 @@ struct alignas(base::cache_line) Frame {
   };
 
   static constexpr std::uint8_t flags_from(SendFlags request) noexcept {
-    return static_cast<std::uint8_t>(request & (SendFlags::signaled | SendFlags::solicited));
+    return static_cast<std::uint8_t>(
+        request & (SendFlags::signaled | SendFlags::solicited | private_flags::invalidates));
   }
 
   std::uint32_t mark;  // Stored last; see ready_mark().

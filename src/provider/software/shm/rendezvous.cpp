@@ -7,6 +7,7 @@
 
 #include <cerrno>
 #include <cstddef>
+#include <fstream>
 
 #include "base/cancellation.hpp"
 #include "provider/software/shm/layout.hpp"
@@ -36,6 +37,10 @@ class AbstractName {
 
 std::string both_families(std::uint16_t port) { return fmt::format("*:{}", port); }
 
+std::string name_in(PortSpace space, const std::string& address) {
+  return (space == PortSpace::datagram ? "udp/" : space == PortSpace::queue_pairs ? "qp/" : "") + address;
+}
+
 int unix_socket() noexcept { return ::socket(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC, 0); }
 
 base::Descriptor open_unix_socket() { return base::Descriptor::open("open a Unix socket", unix_socket); }
@@ -50,23 +55,23 @@ bool names_one_user(uid_t user) noexcept {
 
 }  // namespace
 
-base::Descriptor bind_name(const SocketAddress& address, bool ipv6_only) {
+base::Descriptor bind_name(PortSpace space, const SocketAddress& address, bool ipv6_only) {
   const bool dual = address.is_wildcard() && address.family() == AddressFamily::ipv6 && !ipv6_only;
-  const AbstractName name(dual ? both_families(address.port()) : address.to_string());
+  const AbstractName name(name_in(space, dual ? both_families(address.port()) : address.to_string()));
   const std::string operation = "bind to " + address.to_string();
   base::Descriptor socket = open_unix_socket();
   base::check_call(::bind(socket.get(), name.native(), name.size()), operation);
   return socket;
 }
 
-ConnectResult connect_by_name(const SocketAddress& destination, base::Descriptor& socket) {
+ConnectResult connect_by_name(PortSpace space, const SocketAddress& destination, base::Descriptor& socket) {
   const base::CancellationGuard no_cancel;
   ConnectResult result = ConnectResult::no_listener;
   for (const std::string& address :
        {destination.to_string(),
         SocketAddress::wildcard(destination.family(), destination.port()).to_string(),
         both_families(destination.port())}) {
-    const AbstractName name(address);
+    const AbstractName name(name_in(space, address));
     base::Descriptor candidate = open_unix_socket();
     if (::connect(candidate.get(), name.native(), name.size()) != 0) {
       if (errno == EAGAIN) {
@@ -91,6 +96,29 @@ bool claim_addresses(const base::Descriptor& socket, const SocketAddress& local,
 
 bool are_claimed(const SocketAddress& local, const SocketAddress& remote) {
   return !claim_addresses(base::Descriptor::try_open(unix_socket), local, remote);
+}
+
+base::Descriptor join_group(std::string_view group, std::uint32_t number) {
+  const AbstractName name(fmt::format("group/{}/{}", group, number));
+  base::Descriptor socket = open_unix_socket();
+  base::check_call(::bind(socket.get(), name.native(), name.size()), "join a multicast group");
+  return socket;
+}
+
+std::vector<std::uint32_t> members_of(std::string_view group) {
+  const std::string prefix = fmt::format("@verbena/shm{}/group/{}/", layout_version, group);
+  const base::OpeningScope scope;
+  std::ifstream sockets("/proc/thread-self/net/unix");
+  if (!sockets) {
+    base::throw_errno("list the members of a multicast group, in /proc");
+  }
+  std::vector<std::uint32_t> members;
+  for (std::string line; std::getline(sockets, line);) {
+    if (const std::size_t found = line.find(prefix); found != std::string::npos) {
+      members.push_back(static_cast<std::uint32_t>(std::strtoul(&line[found + prefix.size()], nullptr, 10)));
+    }
+  }
+  return members;
 }
 
 base::Descriptor connect_to_self() {

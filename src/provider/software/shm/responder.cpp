@@ -54,8 +54,7 @@ bool Responder::refuse_and_fail(const Frame& frame, CompletionStatus status, std
     return false;  // The request is to fail with its own status, and takes the queue pair with it.
   }
   const std::string_view operation = to_string(traits(detail::SendOpcode{frame.opcode}).completion);
-  engine_.fail(Error(status, fmt::format("serve a {} from {}", operation, wire_.engine.peer_name()),
-                     fmt::format("{} ({} bytes at {:#x})", why, frame.length, frame.address)));
+  engine_.fail(Error(status, fmt::format("serve a {} from {}", operation, wire_.engine.peer_name()), why));
   return false;
 }
 
@@ -97,7 +96,8 @@ inline void Responder::check_piece(const Frame& frame, std::size_t size) const {
                               .opcode = opcode,
                               .solicited = (frame.flags & Frame::solicited) != 0,
                               .has_immediate = detail::has_immediate(detail::SendOpcode{frame.opcode}),
-                              .immediate = frame.immediate});
+                              .immediate = frame.immediate,
+                              .invalidates = (frame.flags & Frame::invalidates) != 0});
   } else {
     engine_.count_served();
   }
@@ -154,11 +154,11 @@ inline bool Responder::place_send(const Frame& frame) {
 
 /// The whole range is checked for every piece: a bad request changes nothing, and a key may go at any time.
 inline std::byte* Responder::target_of(const Frame& frame) {
-  const Registration* registration = engine_.keys().find(
-      frame.key, frame.address, frame.length, traits(detail::SendOpcode{frame.opcode}).remote_access);
+  const Access needed = traits(detail::SendOpcode{frame.opcode}).remote_access;
+  const Registration* registration = engine_.find_target(frame.key, frame.address, frame.length, needed);
   if (registration == nullptr) [[unlikely]] {
     refuse_and_fail(frame, CompletionStatus::remote_access_error,
-                    "its key does not grant that access to that range");
+                    engine_.keys().explain_refusal(frame.key, frame.address, frame.length, needed));
     return nullptr;
   }
   if ((frame.flags & Frame::wants_offer) != 0 && registration->allocation != nullptr &&
@@ -221,7 +221,7 @@ bool Responder::answer_atomic(const Frame& frame) {
   }
   if (frame.address % sizeof(std::uint64_t) != 0) {
     return refuse_and_fail(frame, CompletionStatus::remote_invalid_request,
-                           "its address is not a multiple of 8");
+                           fmt::format("its address, {:#x}, is not a multiple of 8", frame.address));
   }
   std::byte* target = target_of(frame);
   if (target == nullptr) {

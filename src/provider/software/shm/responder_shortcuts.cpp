@@ -46,7 +46,7 @@ template <SendOpcode opcode, Payload payload, Run extent>
     const std::uint32_t length = load_once(frame->length);
     const std::uint8_t flags = load_once(frame->flags);
     std::byte* target = nullptr;
-    if ((flags & Frame::solicited) != 0 ||  // It may have to raise an event.
+    if ((flags & (Frame::solicited | Frame::invalidates)) != 0 ||  // It has more to do than complete.
         !find_target<opcode, payload>(run, *frame, length, target) ||
         !requests_.unload_whole<payload, traits(opcode).is_write()>(*frame, {target, length})) [[unlikely]] {
       break;

@@ -306,7 +306,7 @@ std::unique_ptr<Link> make_loopback_link(LinkHost& host) {
   return make_link({.socket = connect_to_self(),
                     .segment = map_segment(create_segment()),
                     .role = Role::both,
-                    .peer_shares_receives = host.engine().shares_receives()},
+                    .peer_shares_receives = host.engine().claims_one_by_one()},
                    host);
 }
 

@@ -1,0 +1,139 @@
+// `verbena run`: becomes a program that finds verbena's libibverbs and librdmacm.
+
+#include <fmt/core.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <cstdlib>
+#include <filesystem>
+#include <system_error>
+#include <vector>
+
+#include "command.hpp"
+#include "console.hpp"
+
+// NOLINTBEGIN(concurrency-mt-unsafe): the process has one thread.
+
+namespace verbena::cli {
+namespace {
+
+using Setting = std::pair<std::string, std::string>;
+
+std::string variable(const char* name) {
+  const char* value = std::getenv(name);
+  return value != nullptr ? value : "";
+}
+
+std::string join_paths(const std::string& first, const std::string& second) {
+  return first + (first.empty() || second.empty() ? "" : ":") + second;
+}
+
+std::string drop_in_folder() {
+  const std::filesystem::path folder =
+      std::filesystem::read_symlink("/proc/self/exe").parent_path().parent_path() / VERBENA_DROP_IN_FOLDER;
+  if (!std::filesystem::exists(folder / "librdmacm.so.1")) {
+    throw std::runtime_error(folder.string() +
+                             " lacks verbena's librdmacm.so.1; keep it beside the command's own folder");
+  }
+  if (folder.string().find_first_of(":;") != std::string::npos) {
+    throw std::runtime_error("the loader cannot be given " + folder.string() +
+                             ", which has a colon or semicolon in it");
+  }
+  return folder;
+}
+
+/// For a shell. What needs no quotes gets none, and so also suits a Dockerfile and an environment file.
+std::string quote_value(const std::string& value) {
+  if (std::ranges::all_of(value, [](unsigned char one) {
+        return std::isalnum(one) != 0 ||
+               std::string_view("/._-+:,@=").find(static_cast<char>(one)) != std::string_view::npos;
+      })) {
+    return value;
+  }
+  std::string result = "'";
+  for (const char one : value) {
+    result += one == '\'' ? "'\\''" : std::string(1, one);
+  }
+  return result + "'";
+}
+
+class RunCommand final : public Command {
+ public:
+  void declare(Arguments& arguments) override {
+    arguments.flag("--network", network_, "Also reach other hosts, and listen for them, over TCP");
+    arguments.flag("-q,--quiet", quiet_, "Do not say why a call was refused or a request failed");
+    arguments.flag("--print-env", print_,
+                   "Print the environment's settings, as NAME=VALUE lines, and run nothing");
+    arguments.program(words_);
+    arguments.footer(
+        "The program and its arguments follow the options. Example:\n"
+        "  verbena run -- ib_send_bw &\n  verbena run -- ib_send_bw localhost");
+  }
+
+  void run(const ConnectionOptions& /*connection*/) override {
+    if (words_.empty() != print_) {
+      throw UsageError(print_ ? "--print-env runs no program"
+                              : "name a program, as in `verbena run -- ibv_devinfo`");
+    }
+    for (const auto& [name, value] : settings()) {
+      if (print_) {
+        fmt::print("{}={}\n", name, quote_value(value));
+      } else if (::setenv(name.c_str(), value.c_str(), 1) != 0) {
+        throw std::system_error(errno, std::generic_category(), "set " + name);
+      }
+    }
+    if (!print_) {
+      execute();
+    }
+  }
+
+ private:
+  /// The search path serves dlopen() by name. The preload also wins over a path that is built into the
+  /// program.
+  [[nodiscard]] std::vector<Setting> settings() const {
+    const std::string folder = drop_in_folder();
+    // LD_PRELOAD takes a space for a separator, and the search path then finds the bare names.
+    const std::string prefix = folder.find(' ') == std::string::npos ? folder + '/' : "";
+    const std::string preload = fmt::format("{0}libibverbs.so.1:{0}librdmacm.so.1", prefix);
+    const std::string own_preload = variable("LD_PRELOAD");  // It stays first, as a sanitizer must be.
+    const std::string own_path = variable("LD_LIBRARY_PATH");
+    std::vector<Setting> all{
+        {"LD_PRELOAD",
+         own_preload.find(preload) != std::string::npos ? own_preload : join_paths(own_preload, preload)},
+        {"LD_LIBRARY_PATH",
+         (own_path + ':').starts_with(folder + ':') ? own_path : join_paths(folder, own_path)}};
+    if (const std::string given = variable("VERBENA_NETWORK"); network_) {
+      all.emplace_back("VERBENA_NETWORK", given.empty() || given == "off" ? "on" : given);
+    }
+    if (quiet_) {
+      all.emplace_back("VERBENA_QUIET", "1");
+    }
+    return all;
+  }
+
+  [[noreturn]] void execute() {
+    std::vector<char*> arguments;
+    for (std::string& word : words_) {
+      arguments.push_back(word.data());
+    }
+    arguments.push_back(nullptr);
+    ::execvp(arguments.front(), arguments.data());
+    const int failure = errno;
+    print_error(fmt::format("run {}: {}", words_.front(), std::generic_category().message(failure)));
+    std::exit(failure == ENOENT ? 127 : 126);  // As a shell does.
+  }
+
+  std::vector<std::string> words_;
+  bool network_ = false;
+  bool quiet_ = false;
+  bool print_ = false;
+};
+
+}  // namespace
+
+std::unique_ptr<Command> make_run_command() { return std::make_unique<RunCommand>(); }
+
+}  // namespace verbena::cli
+
+// NOLINTEND(concurrency-mt-unsafe)

@@ -1,0 +1,42 @@
+# libibverbs.so.1 and librdmacm.so.1, for `verbena run`. They have a folder of their own, which no loader searches
+# unasked. Both have a link without the version, for dlopen().
+
+include(Unsupported.cmake)
+
+function(verbena_drop_in target name map)
+  add_library(${target} SHARED)
+  verbena_configure_target(${target})
+  set_target_properties(${target} PROPERTIES OUTPUT_NAME ${name} SOVERSION 1 LINK_DEPENDS ${map}
+                                             LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/${VERBENA_DROP_IN_FOLDER})
+  target_compile_options(${target} PRIVATE -fno-semantic-interposition ${VERBENA_LIBRARY_OPTIONS})
+  target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR}/src ${CMAKE_CURRENT_BINARY_DIR})
+  target_link_options(${target} PRIVATE LINKER:--version-script=${map} LINKER:-z,nodelete LINKER:-Bsymbolic-functions)
+endfunction()
+
+verbena_drop_in(verbena_ibverbs ibverbs ${CMAKE_CURRENT_BINARY_DIR}/libibverbs.map)
+verbena_sources(
+  verbena_ibverbs
+  address_handle.cpp
+  boundary.cpp
+  completion_queue.cpp
+  device.cpp
+  memory.cpp
+  names.cpp
+  posting.cpp
+  queue_pair.cpp
+  request_batch.cpp
+  shared_queue.cpp
+  transitions.cpp)
+# These redefine what system headers declare.
+target_sources(verbena_ibverbs PRIVATE files.cpp unsupported.cpp)
+add_subdirectory(cm)
+target_include_directories(verbena_ibverbs SYSTEM PRIVATE ${VERBENA_RDMA_CORE_INCLUDE_DIRS})
+target_link_libraries(verbena_ibverbs PRIVATE verbena_static ${dependencies})
+
+verbena_drop_in(verbena_rdmacm rdmacm ${CMAKE_CURRENT_SOURCE_DIR}/cm/librdmacm.map)
+target_sources(verbena_rdmacm PRIVATE cm/forward.cpp)
+target_link_libraries(verbena_rdmacm PRIVATE verbena_ibverbs)
+set_target_properties(verbena_rdmacm PROPERTIES INSTALL_RPATH $ORIGIN BUILD_RPATH_USE_ORIGIN ON)
+
+# What files.cpp shows as the device's network interfaces.
+file(WRITE ${PROJECT_BINARY_DIR}/${VERBENA_DROP_IN_FOLDER}/net/lo "")

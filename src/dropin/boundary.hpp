@@ -1,0 +1,108 @@
+#pragma once
+
+#include <cerrno>
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <mutex>
+#include <stdexcept>
+#include <string>
+#include <system_error>
+#include <type_traits>
+
+#include "base/cancellation.hpp"
+#include "base/logging.hpp"
+
+// Between C callers and C++: each entry point runs in one of the three calls below, which turn what is thrown
+// into an `errno` and a line that says why.
+
+namespace verbena::dropin {
+
+class Refusal : public std::runtime_error {
+ public:
+  Refusal(int its_number, LogLevel its_level, const std::string& why)
+      : runtime_error(why), number(its_number), level(its_level) {}
+
+  int number;
+  LogLevel level;
+};
+
+/// For a mistake of the program's.
+template <typename... Args>
+[[noreturn]] void refuse(int number, fmt::format_string<Args...> why, Args&&... args) {
+  throw Refusal(number, LogLevel::warning, fmt::format(why, std::forward<Args>(args)...));
+}
+
+/// For what correct programs ask too, as when they probe a limit.
+template <typename... Args>
+[[noreturn]] void decline(int number, fmt::format_string<Args...> why, Args&&... args) {
+  throw Refusal(number, LogLevel::info, fmt::format(why, std::forward<Args>(args)...));
+}
+
+template <typename Object>
+Object& required(Object* argument) {
+  if (argument == nullptr) {
+    refuse(EINVAL, "an argument is NULL");
+  }
+  return *argument;
+}
+
+/// The number in an enum of the program's, which may be out of the enum's range.
+template <typename Enum>
+unsigned raw_value(const Enum& value) noexcept {
+  unsigned number = 0;
+  static_assert(sizeof value == sizeof number);
+  std::memcpy(&number, &value, sizeof number);
+  return number;
+}
+
+inline void check_limit(const char* name, std::uint64_t value, std::uint64_t limit) {
+  if (value > limit) {
+    decline(EINVAL, "{} is {}, and the limit is {}", name, value, limit);
+  }
+}
+
+int errno_of(const std::error_code& code) noexcept;
+
+/// Sets the log level, once: warnings, unless the environment says otherwise.
+void start_logging() noexcept;
+/// Logs the exception that is being handled, and sets `errno` and returns it.
+int report_exception(const char* call) noexcept;
+
+/// Returns 0 or the `errno`.
+template <typename Body>
+int status_call(const char* call, Body&& body) noexcept {
+  const base::CancellationGuard no_cancel;
+  start_logging();
+  base::log(LogLevel::debug, "{}", call);
+  try {
+    std::forward<Body>(body)();
+    return 0;
+  } catch (...) {
+    return report_exception(call);
+  }
+}
+
+/// Returns what `body` does, or else null or -1.
+template <typename Body>
+auto value_call(const char* call, Body&& body) noexcept {
+  using Value = std::invoke_result_t<Body>;
+  Value value{};
+  if constexpr (std::is_integral_v<Value>) {
+    value = -1;
+  }
+  status_call(call, [&] { value = std::forward<Body>(body)(); });
+  return value;
+}
+
+/// Returns 0 or -1.
+template <typename Body>
+int system_call(const char* call, Body&& body) noexcept {
+  return status_call(call, std::forward<Body>(body)) == 0 ? 0 : -1;
+}
+
+/// Guards the states of queue pairs and all of the connection manager. It comes before every lock of the
+/// device, and is never held while waiting for the program.
+[[nodiscard]] std::unique_lock<std::recursive_mutex> lock_control();
+
+}  // namespace verbena::dropin

@@ -1,0 +1,13 @@
+#pragma once
+
+// The headers of librdmacm, with its calls renamed for the linker.
+
+#include "dropin/cm/calls.hpp"
+
+#define VERBENA_PRAGMA(text) _Pragma(#text)
+#define VERBENA_RENAME(name) VERBENA_PRAGMA(redefine_extname name verbena_##name)
+VERBENA_CM_CALLS(VERBENA_RENAME)
+
+#include <rdma/rdma_cma.h>
+#include <rdma/rdma_verbs.h>
+#include <rdma/rsocket.h>

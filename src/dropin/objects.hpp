@@ -1,0 +1,175 @@
+#pragma once
+
+#include <infiniband/verbs.h>
+
+#include <atomic>
+#include <memory>
+#include <mutex>
+#include <set>
+
+#include "dropin/event_queue.hpp"
+#include "provider/software/datagram/datagram_queue_pair.hpp"
+#include "provider/software/memory/window.hpp"
+#include "provider/software/queue_pair/polling_queue.hpp"
+
+// What stands behind the structures of libibverbs. Each begins with its structure, which the program reads
+// and inline functions call through.
+
+namespace verbena::dropin {
+
+inline constexpr std::uint8_t port_number = 1;
+inline constexpr std::uint32_t max_work_requests = 1U << 16U;
+inline constexpr std::uint32_t max_shared_receives = 1U << 20U;
+inline constexpr std::uint32_t max_completions = 1U << 22U;
+inline constexpr std::uint8_t max_read_depth = 128;
+inline constexpr std::uint16_t default_partition_key = 0xffff;
+
+/// It cannot be destroyed while another object uses it.
+struct Resource {
+  base::ProcessStamp stamp;
+  std::atomic<std::uint32_t> users = 0;
+
+  void check_unused(const char* by_what) const {
+    if (users != 0) {
+      refuse(EBUSY, "it is still in use by {} {}", users.load(), by_what);
+    }
+  }
+};
+
+/// A pointer that counts as a user. It may be null.
+template <typename Object>
+class Use {
+ public:
+  Use() noexcept = default;
+  explicit Use(Object* object) noexcept : object_(object) {
+    if (object != nullptr) {
+      ++object->users;
+    }
+  }
+
+  [[nodiscard]] Object* get() const noexcept { return object_.get(); }
+  Object* operator->() const noexcept { return get(); }
+
+ private:
+  struct Release {
+    void operator()(Object* object) const noexcept { --object->users; }
+  };
+
+  std::unique_ptr<Object, Release> object_;
+};
+
+/// The object behind a structure that the program passes.
+template <typename Object, typename Native>
+Object& own(Native* native) {
+  Object& object = Object::of(required(native));
+  if (object.stamp.is_inherited()) {
+    refuse(EIO, "that object is the parent process's; after fork(), open the device anew");
+  }
+  return object;
+}
+
+/// Runs `release(object)` and deletes it. A forked child leaves its parent's objects alone.
+template <typename Object, typename Native, typename Release>
+int destroy_call(const char* call, Native* native, Release release) noexcept {
+  return status_call(call, [&] {
+    if (Object& object = Object::of(required(native)); !object.stamp.is_inherited()) {
+      release(object);
+      delete &object;
+    }
+  });
+}
+
+template <typename Object, typename Native>
+struct Behind : Native, Resource {
+  Behind() noexcept : Native() {}
+  static Object& of(Native& native) noexcept { return static_cast<Object&>(native); }
+};
+
+/// Its children keep it, so it may be closed before they are destroyed.
+struct Context : verbs_context {
+  static Context& of(ibv_context& native) noexcept {
+    return static_cast<Context&>(*reinterpret_cast<verbs_context*>(reinterpret_cast<std::byte*>(&native) -
+                                                                   offsetof(verbs_context, context)));
+  }
+
+  base::ProcessStamp stamp;
+  EventQueue<ibv_async_event> events;
+  base::Signal no_commands;       // Programs expect `cmd_fd` to be open.
+  std::shared_ptr<Context> self;  // Until it is closed.
+};
+
+struct Window;
+
+struct Domain : Behind<Domain, ibv_pd> {
+  std::shared_ptr<Context> owner;
+  std::shared_ptr<software::Domain> domain;
+  std::mutex window_mutex;  // Guards `windows`, and what each is bound to.
+  std::set<Window*> windows;
+};
+
+struct AllocatedBuffer : Resource {
+  Use<Domain> parent;
+  std::shared_ptr<provider::MemoryRegion> memory;
+};
+
+struct Region : Behind<Region, ibv_mr> {
+  Use<Domain> parent;
+  Use<AllocatedBuffer> buffer;
+  std::shared_ptr<provider::MemoryRegion> region;
+  std::uint64_t address = 0;  // What requests call its first byte.
+  unsigned access = 0;
+};
+
+struct Window : Behind<Window, ibv_mw> {
+  Use<Domain> parent;
+  std::optional<software::Window> window;
+  const Region* bound_to = nullptr;  // The latest. The window says whether that still holds.
+};
+
+struct Channel : Behind<Channel, ibv_comp_channel> {
+  EventQueue<ibv_cq*> events;
+};
+
+/// `ibv_cq` is the start of `ibv_cq_ex`.
+struct CompletionQueue : Behind<CompletionQueue, ibv_cq_ex>, EventSource {
+  using Behind::of;
+  static CompletionQueue& of(ibv_cq& native) noexcept { return of(reinterpret_cast<ibv_cq_ex&>(native)); }
+  ibv_cq* native() noexcept { return ibv_cq_ex_to_cq(this); }
+
+  std::shared_ptr<Context> owner;
+  Use<Channel> reports_to;
+  std::shared_ptr<software::PollingQueue> queue;
+  std::atomic<bool> has_reported_overflow = false;
+  std::mutex polling;  // From ibv_start_poll() to ibv_end_poll().
+  ibv_wc current{};
+};
+
+struct SharedQueue : Behind<SharedQueue, ibv_srq>, EventSource {
+  Use<Domain> parent;
+  std::shared_ptr<software::SharedReceiveQueue> queue;
+  std::atomic<std::uint32_t> limit = 0;
+};
+
+struct AddressHandle : Behind<AddressHandle, ibv_ah> {
+  Use<Domain> parent;
+  software::DatagramPath path;
+};
+
+/// Checks `attributes`, and says where they lead.
+software::DatagramPath path_of(const ibv_ah_attr& attributes);
+/// The attributes that lead to `host`.
+ibv_ah_attr attributes_for(software::Host host);
+
+void bind_window(Window& window, std::uint32_t key, const ibv_mw_bind_info& range);
+
+/// What a post of receives returns, with its line and `refused`.
+int finish_receives(const char* call, PostResult result, ibv_recv_wr* first, ibv_recv_wr** refused) noexcept;
+
+// Each fills in the calls that programs make through a context.
+void add_completion_calls(verbs_context& context) noexcept;
+void add_memory_calls(verbs_context& context) noexcept;
+void add_posting_calls(verbs_context& context) noexcept;
+void add_queue_pair_calls(verbs_context& context) noexcept;
+void add_shared_queue_calls(verbs_context& context) noexcept;
+
+}  // namespace verbena::dropin

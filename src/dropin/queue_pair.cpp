@@ -1,0 +1,261 @@
+// A queue pair's life: creating, querying and destroying it, and what it reports.
+
+#include "dropin/queue_pair.hpp"
+
+#include <unordered_map>
+
+#include "provider/software/connect/port.hpp"
+
+namespace verbena::dropin {
+namespace {
+
+std::unordered_map<std::uint32_t, QueuePair*>& all_queue_pairs() {
+  struct All {
+    std::unordered_map<std::uint32_t, QueuePair*> by_number;
+  };
+  return base::per_process<All>().by_number;
+}
+
+void check_operations(const ibv_qp_init_attr_ex& given) {
+  constexpr std::uint32_t known =
+      IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS | IBV_QP_INIT_ATTR_CREATE_FLAGS;
+  const unsigned type = raw_value(given.qp_type);
+  if (type != IBV_QPT_RC && type != IBV_QPT_UC && type != IBV_QPT_UD) {
+    decline(EOPNOTSUPP, "queue pairs of type {} are not offered, only RC, UC and UD", type);
+  }
+  if ((given.comp_mask & ~known) != 0 ||
+      ((given.comp_mask & IBV_QP_INIT_ATTR_CREATE_FLAGS) != 0 && given.create_flags != 0)) {
+    decline(EOPNOTSUPP, "comp_mask {:#x} or create_flags asks for something that is not offered",
+            given.comp_mask);
+  }
+  constexpr std::uint64_t of_datagrams = IBV_QP_EX_WITH_SEND | IBV_QP_EX_WITH_SEND_WITH_IMM;
+  constexpr std::uint64_t of_unreliable = of_datagrams | IBV_QP_EX_WITH_RDMA_WRITE |
+                                          IBV_QP_EX_WITH_RDMA_WRITE_WITH_IMM | IBV_QP_EX_WITH_LOCAL_INV |
+                                          IBV_QP_EX_WITH_BIND_MW | IBV_QP_EX_WITH_SEND_WITH_INV;
+  constexpr std::uint64_t of_reliable = of_unreliable | IBV_QP_EX_WITH_RDMA_READ |
+                                        IBV_QP_EX_WITH_ATOMIC_CMP_AND_SWP |
+                                        IBV_QP_EX_WITH_ATOMIC_FETCH_AND_ADD;
+  const std::uint64_t offered =
+      type == IBV_QPT_RC ? of_reliable : (type == IBV_QPT_UC ? of_unreliable : of_datagrams);
+  if ((given.comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS) != 0 && (given.send_ops_flags & ~offered) != 0) {
+    decline(EOPNOTSUPP, "send_ops_flags {:#x} are not offered for this type",
+            given.send_ops_flags & ~offered);
+  }
+}
+
+ibv_qp_cap grant(const ibv_qp_cap& wanted, bool shares_receives) {
+  check_limit("cap.max_send_wr", wanted.max_send_wr, max_work_requests);
+  check_limit("cap.max_send_sge", wanted.max_send_sge, max_elements);
+  check_limit("cap.max_inline_data", wanted.max_inline_data, software::QueuePair::max_inline_bytes);
+  if (!shares_receives) {
+    check_limit("cap.max_recv_wr", wanted.max_recv_wr, max_work_requests);
+    check_limit("cap.max_recv_sge", wanted.max_recv_sge, max_elements);
+  }
+  constexpr std::uint32_t least_inline = 64;
+  return {.max_send_wr = std::max(wanted.max_send_wr, 1U),
+          .max_recv_wr = shares_receives ? 0 : std::max(wanted.max_recv_wr, 1U),
+          .max_send_sge = std::max(wanted.max_send_sge, 1U),
+          .max_recv_sge = shares_receives ? 0 : std::max(wanted.max_recv_sge, 1U),
+          .max_inline_data = std::max(wanted.max_inline_data, least_inline)};
+}
+
+ibv_qp* create_queue_pair(ibv_qp_init_attr_ex& given) {
+  check_operations(given);
+  auto made = std::make_unique<QueuePair>();
+  made->parent = Use(&own<Domain>((given.comp_mask & IBV_QP_INIT_ATTR_PD) != 0 ? given.pd : nullptr));
+  if (given.send_cq == nullptr || given.recv_cq == nullptr) {
+    refuse(EINVAL, "send_cq or recv_cq is NULL");
+  }
+  made->send_queue = Use(&own<CompletionQueue>(given.send_cq));
+  made->receive_queue = Use(&own<CompletionQueue>(given.recv_cq));
+  made->shared_queue = Use(given.srq != nullptr ? &own<SharedQueue>(given.srq) : nullptr);
+  if (given.srq != nullptr && given.srq->pd != given.pd) {
+    refuse(EINVAL, "the shared receive queue is of another protection domain");
+  }
+  made->sizes = grant(given.cap, given.srq != nullptr);
+  made->signals_all = given.sq_sig_all != 0;
+  made->is_extended = (given.comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS) != 0;
+  add_batch_calls(*made);
+
+  ibv_qp& native = made->qp_base;
+  native.context = given.pd->context;
+  native.qp_context = given.qp_context;
+  native.pd = given.pd;
+  native.send_cq = given.send_cq;
+  native.recv_cq = given.recv_cq;
+  native.srq = given.srq;
+  native.qp_type = given.qp_type;
+  const auto lock = lock_control();
+  native.handle = native.qp_num = software::Port::get().take_number();
+  try {
+    all_queue_pairs().emplace(native.qp_num, made.get());
+    made->open();
+  } catch (...) {
+    all_queue_pairs().erase(native.qp_num);
+    software::Port::get().release_number(native.qp_num);
+    throw;
+  }
+  given.cap = made->sizes;
+  return &made.release()->qp_base;
+}
+
+software::Gid checked_group(const QueuePair& queue_pair, const ibv_gid* group) {
+  if (!queue_pair.datagram || required(group).raw[0] != 0xff) {
+    refuse(EINVAL, "multicast needs a UD queue pair, and a GID that starts with ff");
+  }
+  return std::bit_cast<software::Gid>(*group);
+}
+
+}  // namespace
+
+QueuePair* QueuePair::find(std::uint32_t number) {
+  const auto found = all_queue_pairs().find(number);
+  return found != all_queue_pairs().end() ? found->second : nullptr;
+}
+
+void QueuePair::open() {
+  provider::QueuePairSetup setup{
+      .domain = parent->domain,
+      .send_completions = send_queue->queue,
+      .receive_completions = receive_queue->queue,
+      .shared_receives = shared_queue.get() != nullptr ? shared_queue->queue : nullptr,
+      .limits = {.sends = sizes.max_send_wr,
+                 .receives = sizes.max_recv_wr,
+                 .send_elements = sizes.max_send_sge,
+                 .read_elements = sizes.max_send_sge,
+                 .receive_elements = sizes.max_recv_sge,
+                 .inline_bytes = sizes.max_inline_data},
+      .signal_all = signals_all};
+  software::Service service{.is_reliable = qp_base.qp_type != IBV_QPT_UC,
+                            .on_failure = [this](const Error& error) { on_failure(error); }};
+  if (qp_base.srq != nullptr) {
+    service.on_flushed = [this] { raise(IBV_EVENT_QP_LAST_WQE_REACHED); };
+  }
+  if (qp_base.qp_type == IBV_QPT_UD) {
+    datagram = software::DatagramQueuePair::create(std::move(setup), qp_base.qp_num, std::move(service));
+  } else {
+    connected = software::QueuePair::create(std::move(setup), qp_base.qp_num, std::move(service));
+  }
+}
+
+void QueuePair::close() noexcept {
+  if (link_offer) {
+    std::exchange(link_offer, nullptr)(false);
+  }
+  link_terms.reset();
+  if (datagram) {
+    datagram->discard();
+  } else {
+    base::log(LogLevel::debug, "queue pair {:#x} has posted {} bytes", qp_base.qp_num,
+              connected->counters().bytes_sent);
+    software::Port::get().disconnect(qp_base.qp_num);
+    connected->discard();
+  }
+}
+
+ibv_qp_state QueuePair::current_state() const noexcept {
+  return (datagram ? datagram->state() : connected->state()) >= QueuePairState::error ? IBV_QPS_ERR
+                                                                                      : phase.load();
+}
+
+void QueuePair::on_failure(const Error& error) noexcept {
+  base::log(LogLevel::warning, "queue pair {:#x} failed: {}", qp_base.qp_num, error.what());
+  for (CompletionQueue* queue : {send_queue.get(), receive_queue.get()}) {
+    if (queue->queue->has_overflowed() && !queue->has_reported_overflow.exchange(true)) {
+      queue->owner->events.push(*queue, {.element = {.cq = queue->native()}, .event_type = IBV_EVENT_CQ_ERR});
+    }
+  }
+  // A request that has failed says so in its completion. These have none.
+  if (error.operation().starts_with("serve")) {
+    raise(error.code() == CompletionStatus::remote_invalid_request ? IBV_EVENT_QP_REQ_ERR
+                                                                   : IBV_EVENT_QP_ACCESS_ERR);
+  } else if (error.code().category() == error_category()) {
+    raise(IBV_EVENT_QP_FATAL);
+  }
+}
+
+void add_queue_pair_calls(verbs_context& context) noexcept {
+  context.create_qp_ex = [](ibv_context* /*context*/, ibv_qp_init_attr_ex* given) {
+    return value_call("ibv_create_qp_ex", [&] { return create_queue_pair(required(given)); });
+  };
+}
+
+extern "C" {
+
+ibv_qp* ibv_create_qp(ibv_pd* domain, ibv_qp_init_attr* given) {
+  return value_call("ibv_create_qp", [&] {
+    ibv_qp_init_attr_ex extended{};
+    std::memcpy(&extended, &required(given), offsetof(ibv_qp_init_attr_ex, comp_mask));
+    extended.comp_mask = IBV_QP_INIT_ATTR_PD;
+    extended.pd = domain;
+    ibv_qp* made = create_queue_pair(extended);
+    given->cap = extended.cap;
+    return made;
+  });
+}
+
+ibv_qp_ex* ibv_qp_to_qp_ex(ibv_qp* native) {
+  QueuePair& queue_pair = QueuePair::of(*native);
+  return queue_pair.is_extended ? &queue_pair : nullptr;
+}
+
+int ibv_query_qp(ibv_qp* native, ibv_qp_attr* attributes, int /*mask*/, ibv_qp_init_attr* initial) {
+  return status_call("ibv_query_qp", [&] {
+    const auto& queue_pair = own<QueuePair>(native);
+    const auto lock = lock_control();
+    required(attributes) = queue_pair.attributes;
+    native->state = attributes->qp_state = attributes->cur_qp_state = queue_pair.current_state();
+    attributes->cap = queue_pair.sizes;
+    required(initial) = {.qp_context = native->qp_context,
+                         .send_cq = native->send_cq,
+                         .recv_cq = native->recv_cq,
+                         .srq = native->srq,
+                         .cap = queue_pair.sizes,
+                         .qp_type = native->qp_type,
+                         .sq_sig_all = queue_pair.signals_all ? 1 : 0};
+  });
+}
+
+// Only the last word of a write is sure to land last.
+int ibv_query_qp_data_in_order(ibv_qp* /*native*/, ibv_wr_opcode /*opcode*/, std::uint32_t /*flags*/) {
+  return 0;
+}
+
+int ibv_destroy_qp(ibv_qp* native) {
+  return destroy_call<QueuePair>("ibv_destroy_qp", native, [](QueuePair& queue_pair) {
+    auto lock = lock_control();
+    if (!queue_pair.groups.empty()) {
+      refuse(EBUSY, "it is still attached to {} multicast groups", queue_pair.groups.size());
+    }
+    all_queue_pairs().erase(queue_pair.qp_base.qp_num);
+    queue_pair.close();
+    software::Port::get().release_number(queue_pair.qp_base.qp_num);
+    lock.unlock();
+    queue_pair.parent->owner->events.withdraw(queue_pair);
+    queue_pair.wait_for_acknowledgements("ibv_destroy_qp");
+  });
+}
+
+int ibv_attach_mcast(ibv_qp* native, const ibv_gid* gid, std::uint16_t /*lid*/) {
+  return status_call("ibv_attach_mcast", [&] {
+    auto& queue_pair = own<QueuePair>(native);
+    const auto lock = lock_control();
+    if (const software::Gid group = checked_group(queue_pair, gid); !queue_pair.groups.contains(group)) {
+      queue_pair.groups.emplace(group, software::join_multicast(group, native->qp_num));
+    }
+  });
+}
+
+int ibv_detach_mcast(ibv_qp* native, const ibv_gid* gid, std::uint16_t /*lid*/) {
+  return status_call("ibv_detach_mcast", [&] {
+    auto& queue_pair = own<QueuePair>(native);
+    const auto lock = lock_control();
+    if (queue_pair.groups.erase(checked_group(queue_pair, gid)) == 0) {
+      refuse(EINVAL, "the queue pair is not attached to that group");
+    }
+  });
+}
+
+}  // extern "C"
+
+}  // namespace verbena::dropin

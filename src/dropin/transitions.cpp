@@ -1,0 +1,248 @@
+// ibv_modify_qp(): the states and attributes of InfiniBand's specification, section 11.2.5.2.
+
+#include <bit>
+
+#include "dropin/queue_pair.hpp"
+#include "provider/software/connect/port.hpp"
+#include "provider/software/shm/shm_link.hpp"
+
+namespace verbena::dropin {
+namespace {
+
+struct Transition {
+  ibv_qp_state from;
+  ibv_qp_state to;
+  int required;
+  int optional;
+};
+
+constexpr int at_init = IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_QKEY | IBV_QP_ACCESS_FLAGS;
+constexpr int while_sending = IBV_QP_CUR_STATE | IBV_QP_QKEY | IBV_QP_ALT_PATH | IBV_QP_ACCESS_FLAGS |
+                              IBV_QP_MIN_RNR_TIMER | IBV_QP_PATH_MIG_STATE;
+
+/// Each type has only those of these attributes that attributes_of() gives.
+constexpr std::array transitions{
+    Transition{IBV_QPS_RESET, IBV_QPS_INIT, at_init, 0},
+    Transition{IBV_QPS_INIT, IBV_QPS_INIT, 0, at_init},
+    Transition{IBV_QPS_INIT, IBV_QPS_RTR,
+               IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN | IBV_QP_MAX_DEST_RD_ATOMIC |
+                   IBV_QP_MIN_RNR_TIMER,
+               IBV_QP_ALT_PATH | IBV_QP_ACCESS_FLAGS | IBV_QP_PKEY_INDEX | IBV_QP_QKEY},
+    Transition{IBV_QPS_RTR, IBV_QPS_RTS,
+               IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC,
+               while_sending},
+    Transition{IBV_QPS_RTS, IBV_QPS_RTS, 0, while_sending},
+};
+
+int attributes_of(ibv_qp_type type) noexcept {
+  constexpr int common = IBV_QP_CUR_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_SQ_PSN;
+  constexpr int connected = common | IBV_QP_ACCESS_FLAGS | IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN |
+                            IBV_QP_RQ_PSN | IBV_QP_ALT_PATH | IBV_QP_PATH_MIG_STATE;
+  return type == IBV_QPT_UD ? common | IBV_QP_QKEY : (type == IBV_QPT_UC ? connected : ~IBV_QP_QKEY);
+}
+
+struct Attribute {
+  int bit;
+  const char* name;
+  std::size_t offset;
+  std::size_t size;
+  std::uint32_t least;
+  std::uint32_t most;  // 0 for a field that is not checked here.
+};
+
+#define VERBENA_ATTRIBUTE(bit, field, least, most) \
+  Attribute { bit, #bit, offsetof(ibv_qp_attr, field), sizeof(ibv_qp_attr::field), least, most }
+constexpr std::array attribute_table{
+    VERBENA_ATTRIBUTE(IBV_QP_CUR_STATE, cur_qp_state, 0, IBV_QPS_ERR),
+    VERBENA_ATTRIBUTE(IBV_QP_EN_SQD_ASYNC_NOTIFY, en_sqd_async_notify, 0, 0),
+    VERBENA_ATTRIBUTE(IBV_QP_ACCESS_FLAGS, qp_access_flags, 0, 0),
+    VERBENA_ATTRIBUTE(IBV_QP_PKEY_INDEX, pkey_index, 0, 0),
+    VERBENA_ATTRIBUTE(IBV_QP_PORT, port_num, port_number, port_number),
+    VERBENA_ATTRIBUTE(IBV_QP_QKEY, qkey, 0, 0),
+    VERBENA_ATTRIBUTE(IBV_QP_AV, ah_attr, 0, 0),
+    VERBENA_ATTRIBUTE(IBV_QP_PATH_MTU, path_mtu, IBV_MTU_256, IBV_MTU_4096),
+    VERBENA_ATTRIBUTE(IBV_QP_TIMEOUT, timeout, 0, 31),
+    VERBENA_ATTRIBUTE(IBV_QP_RETRY_CNT, retry_cnt, 0, 0),
+    VERBENA_ATTRIBUTE(IBV_QP_RNR_RETRY, rnr_retry, 0, 0),
+    VERBENA_ATTRIBUTE(IBV_QP_RQ_PSN, rq_psn, 0, 0),
+    VERBENA_ATTRIBUTE(IBV_QP_MAX_QP_RD_ATOMIC, max_rd_atomic, 0, max_read_depth),
+    VERBENA_ATTRIBUTE(IBV_QP_ALT_PATH, alt_ah_attr, 0, 0),
+    VERBENA_ATTRIBUTE(IBV_QP_MIN_RNR_TIMER, min_rnr_timer, 0, 0),
+    VERBENA_ATTRIBUTE(IBV_QP_SQ_PSN, sq_psn, 0, 0),
+    VERBENA_ATTRIBUTE(IBV_QP_MAX_DEST_RD_ATOMIC, max_dest_rd_atomic, 0, max_read_depth),
+    VERBENA_ATTRIBUTE(IBV_QP_PATH_MIG_STATE, path_mig_state, 0, IBV_MIG_ARMED),
+    VERBENA_ATTRIBUTE(IBV_QP_CAP, cap, 0, 0),
+    VERBENA_ATTRIBUTE(IBV_QP_DEST_QPN, dest_qp_num, 0, 0xffffff),
+};
+#undef VERBENA_ATTRIBUTE
+
+std::string names_of(int mask) {
+  std::string names;
+  for (const Attribute& attribute : attribute_table) {
+    if ((mask & attribute.bit) != 0) {
+      names += (names.empty() ? "" : ", ") + std::string(attribute.name);
+      mask &= ~attribute.bit;
+    }
+  }
+  return mask == 0 ? names : fmt::format("{}{}the bits {:#x}", names, names.empty() ? "" : " and ", mask);
+}
+
+void check_mask(ibv_qp_type type, ibv_qp_state from, ibv_qp_state to, int mask) {
+  const auto* found = std::ranges::find_if(
+      transitions, [&](const Transition& one) { return one.from == from && one.to == to; });
+  if (from == IBV_QPS_RTS && to == IBV_QPS_SQD) {
+    decline(EOPNOTSUPP, "the state SQD is not offered");
+  }
+  if (found == transitions.end() && to != IBV_QPS_RESET && (to != IBV_QPS_ERR || from == IBV_QPS_RESET)) {
+    refuse(EINVAL, "a queue pair cannot go from {} to {}; the way is RESET, INIT, RTR, RTS", name_of(from),
+           name_of(to));
+  }
+  const Transition transition = found != transitions.end() ? *found : Transition{from, to, 0, 0};
+  if (const int missing = transition.required & attributes_of(type) & ~mask; missing != 0) {
+    refuse(EINVAL, "going from {} to {} needs {} in the mask", name_of(from), name_of(to), names_of(missing));
+  }
+  if (const int extra =
+          mask & ~(IBV_QP_STATE | ((transition.required | transition.optional) & attributes_of(type)));
+      extra != 0) {
+    refuse(EINVAL, "going from {} to {}, this type of queue pair does not take {}", name_of(from),
+           name_of(to), names_of(extra));
+  }
+}
+
+/// `old`, with the fields of `given` that `mask` names.
+ibv_qp_attr merge(ibv_qp_attr old, const ibv_qp_attr& given, int mask) {
+  for (const Attribute& attribute : attribute_table) {
+    if ((mask & attribute.bit) == 0) {
+      continue;
+    }
+    const std::byte* const field = reinterpret_cast<const std::byte*>(&given) + attribute.offset;
+    if (attribute.most != 0) {
+      std::uint32_t value = std::to_integer<std::uint32_t>(*field);
+      std::memcpy(&value, field, attribute.size == sizeof value ? sizeof value : 0);
+      if (value < attribute.least || value > attribute.most) {
+        refuse(EINVAL, "{} is {}, and must be from {} to {}", attribute.name, value, attribute.least,
+               attribute.most);
+      }
+    }
+    std::memcpy(reinterpret_cast<std::byte*>(&old) + attribute.offset, field, attribute.size);
+  }
+  if (old.pkey_index != 0) {
+    refuse(EINVAL, "IBV_QP_PKEY_INDEX is {}, and the port has only P_Key 0", old.pkey_index);
+  }
+  if ((mask & IBV_QP_AV) != 0 && old.ah_attr.port_num != port_number) {
+    refuse(EINVAL, "ah_attr.port_num is {}, and the device has only port 1", old.ah_attr.port_num);
+  }
+  constexpr std::uint32_t sequence_bits = 0xffffff;
+  old.rq_psn &= sequence_bits;
+  old.sq_psn &= sequence_bits;
+  return old;
+}
+
+/// As long as an adapter would try, but long enough for a handshake on a machine that is busy.
+Timeout link_timeout(const ibv_qp_attr& attributes, bool is_reliable) noexcept {
+  constexpr std::chrono::nanoseconds unit{4096};
+  constexpr std::chrono::nanoseconds shortest = std::chrono::seconds(2);
+  if (is_reliable && attributes.timeout == 0) {
+    return forever;
+  }
+  return std::max(unit * (std::int64_t{1} << attributes.timeout) * (attributes.retry_cnt + 1), shortest);
+}
+
+void connect_to_peer(QueuePair& queue_pair) {
+  const ibv_ah_attr& address = queue_pair.attributes.ah_attr;
+  const bool is_managed = address.src_path_bits == QueuePair::managed_mark;
+  if (is_managed) {
+    queue_pair.connected->explain_missing_link("it is not connected, or its peer has disconnected");
+  } else if (const std::optional<software::Host> host = path_of(address).host) {
+    software::Port::get().connect(queue_pair.connected,
+                                  {.number = queue_pair.attributes.dest_qp_num, .host = *host});
+  } else {
+    queue_pair.connected->explain_missing_link(fmt::format(
+        "neither the LID {:#x} nor a GID of its address is that of a verbena device", address.dlid));
+  }
+  if (queue_pair.link_offer) {
+    std::exchange(queue_pair.link_offer, nullptr)(is_managed);
+  }
+}
+
+}  // namespace
+
+const char* name_of(ibv_qp_state state) noexcept {
+  constexpr std::array names{"RESET", "INIT", "RTR", "RTS", "SQD", "SQE", "ERR"};
+  return names[state];
+}
+
+void QueuePair::apply_terms() const noexcept {
+  // Only a foreign iWARP peer has a real limit on reads.
+  const bool is_foreign = link_terms && !link_terms->capabilities.confirms_delivery;
+  connected->start({.capabilities = link_terms ? link_terms->capabilities : software::shm::capabilities,
+                    .initiator_depth = is_foreign ? link_terms->initiator_depth
+                                                  : std::max<std::uint32_t>(attributes.max_rd_atomic, 1),
+                    .receiver_not_ready_retries = std::min(attributes.rnr_retry, retry_forever),
+                    .link_timeout = link_timeout(attributes, qp_base.qp_type == IBV_QPT_RC)});
+}
+
+void QueuePair::set_link_terms(const software::SendTerms& terms) {
+  link_terms = terms;
+  apply_terms();
+}
+
+void QueuePair::offer_link(std::function<void(bool is_wanted)> decide) {
+  if (phase < IBV_QPS_RTR && !link_offer) {
+    link_offer = std::move(decide);
+  } else {
+    decide(attributes.ah_attr.src_path_bits == managed_mark && !link_terms);
+  }
+}
+
+void QueuePair::modify(const ibv_qp_attr& given, int mask) {
+  for (const auto& [bit, state] :
+       {std::pair{IBV_QP_STATE, &given.qp_state}, {IBV_QP_CUR_STATE, &given.cur_qp_state}}) {
+    if ((mask & bit) != 0 && raw_value(*state) > IBV_QPS_ERR) {
+      refuse(EINVAL, "{} is no state", raw_value(*state));
+    }
+  }
+  const ibv_qp_state from = current_state();
+  const ibv_qp_state to = (mask & IBV_QP_STATE) != 0 ? given.qp_state : from;
+  if ((mask & IBV_QP_CUR_STATE) != 0 && given.cur_qp_state != from) {
+    refuse(EINVAL, "cur_qp_state is {}, but the queue pair is in {}", name_of(given.cur_qp_state),
+           name_of(from));
+  }
+  check_mask(qp_base.qp_type, from, to, mask);
+  if ((mask & IBV_QP_AV) != 0) {
+    path_of(given.ah_attr);
+  }
+  attributes = merge(attributes, given, mask);
+  if (to == IBV_QPS_RESET && from != IBV_QPS_RESET) {
+    close();
+    attributes = {};
+    open();
+  } else if (to == IBV_QPS_ERR) {
+    datagram ? datagram->flush() : connected->flush(std::nullopt);
+  } else if (datagram) {
+    datagram->set_key(attributes.qkey);
+    if (to >= IBV_QPS_RTR) {
+      datagram->start();
+    }
+  } else {
+    connected->set_remote_access(Access{attributes.qp_access_flags} & Access::all);
+    if (to >= IBV_QPS_RTR) {
+      apply_terms();
+    }
+    if (to == IBV_QPS_RTR) {
+      connect_to_peer(*this);
+    }
+  }
+  phase = qp_base.state = to;
+}
+
+extern "C" int ibv_modify_qp(ibv_qp* native, ibv_qp_attr* attributes, int mask) {
+  return status_call("ibv_modify_qp", [&] {
+    auto& queue_pair = own<QueuePair>(native);
+    const auto lock = lock_control();
+    queue_pair.modify(required(attributes), mask);
+    base::log(LogLevel::debug, "queue pair {:#x} is in {}", native->qp_num, name_of(native->state));
+  });
+}
+
+}  // namespace verbena::dropin

@@ -1,0 +1,103 @@
+// Servers and clients that never heard of verbena.
+
+#include "stock_programs.hpp"
+
+namespace verbena::test {
+namespace {
+
+struct ProgramPair {
+  std::string name;
+  std::string server;
+  std::string client;    // If it is empty: the server's line, and then the address.
+  std::string expected;  // In the client's output.
+  bool server_ends = true;
+  bool crosses_network = false;
+};
+
+std::ostream& operator<<(std::ostream& out, const ProgramPair& pair) { return out << pair.server; }
+
+std::vector<ProgramPair> program_pairs() {
+  const std::string iterations = "iters in";
+  const std::string fio = "run fio --name=j --ioengine=rdma --port=8998 --bs=4k --size=1m --iodepth=";
+  const std::string ping = "-a $A -C 5 -V -v";
+  const std::string stream = " -S 4096 -C 100 -I 2 -T v";
+  std::vector<ProgramPair> pairs{
+      {"rc", "run ibv_rc_pingpong -c", "", iterations},
+      {"rc_events", "run ibv_rc_pingpong -e", "", iterations},
+      {"rc_by_gid", "run ibv_rc_pingpong -g 0", "", iterations},
+      {"rc_new_calls", "run ibv_rc_pingpong -N", "", iterations},
+      {"srq", "run ibv_srq_pingpong -c", "", iterations},
+      {"srq_events", "run ibv_srq_pingpong -e", "", iterations},
+      {"uc", "run ibv_uc_pingpong -c", "", iterations},
+      {"ud", "run ibv_ud_pingpong -c", "", iterations},
+      {"ud_events_by_gid", "run ibv_ud_pingpong -e -g 0", "", iterations},
+      {"send_bw_events_both_ways", "run ib_send_bw -F -n 200 -e -b -q 2", "", "BW average"},
+      {"send_bw_srq", "run ib_send_bw -F -n 200 --use-srq", "", "BW average"},
+      {"send_bw_ud", "run ib_send_bw -F -n 200 -c UD -s 1024", "", "BW average"},
+      {"send_lat_ud", "run ib_send_lat -F -n 200 -c UD", "", "t_typical"},
+      {"send_bw_uc", "run ib_send_bw -F -n 200 -c UC", "", "BW average"},
+      {"write_bw_uc", "run ib_write_bw -F -n 200 -c UC", "", "BW average"},
+      {"rping", "run rping -s " + ping, "run rping -c " + ping, "rdma-ping-4"},
+      {"rping_own_queue_pair", "run rping -q -s " + ping, "run rping -q -c " + ping, "rdma-ping-4"},
+      {"rping_loopback_ipv6", "run rping -s -a ::1 -C 5 -V", "run rping -c -a ::1 -C 5 -Vv", "rdma-ping-4"},
+      {"rping_to_verbena", "$V ping -s " + ping, "run rping -c " + ping, "rdma-ping-4"},
+      {"verbena_to_rping", "run rping -s " + ping, "$V ping -c " + ping, "rdma-ping-4"},
+      {"verbena_under_run", "run $V ping -s " + ping, "run $V ping -c " + ping + " && run $V info",
+       "no RDMA device"},
+      {"rdma_server", "run rdma_server -s $A", "run rdma_client -s $A", "end 0"},
+      {"ucmatose", "run ucmatose -b $A -c 2", "run ucmatose -s $A -c 2", "return status 0"},
+      {"ucmatose_migrating", "run ucmatose -b $A -c 2 -m", "run ucmatose -s $A -c 2 -m", "return status 0"},
+      {"cmtime", "run cmtime -b $A -c 50", "run cmtime -s $A -c 50", "destroy", false},
+      {"udaddy", "run udaddy -b $A", "run udaddy -s $A", "return status 0"},
+      {"rstream", "run rstream -b $A" + stream, "run rstream -s $A" + stream, "custom"},
+      {"rstream_blocking", "run rstream -T b -b $A" + stream, "run rstream -T b -s $A" + stream, "custom"},
+      {"rstream_polling", "run rstream -T a -b $A" + stream, "run rstream -T a -s $A" + stream, "custom"},
+      {"rcopy", "run rcopy -p 7427", "run rcopy $V $A:copy -p 7427 && cmp $V copy", "Gb/sec", false},
+      {"fio_write", fio + "4 --rw=read", fio + "4 --rw=write --hostname=$A --verb=write", "err= 0"},
+      {"fio_read", fio + "4 --rw=read", fio + "4 --rw=write --hostname=$A --verb=read", "err= 0"},
+      {"qperf", "run qperf",
+       "run qperf $A -t 1 rc_lat rc_rdma_write_poll_lat rc_rdma_read_bw ud_lat uc_bw rc_compare_swap_mr -cm1 "
+       "rc_bw",
+       "rc_bw", false},
+      {"libfabric_msg", "run fi_pingpong -p verbs -e msg -I 20 -S 4096 -c", "", "MB/sec"},
+      {"libfabric_dgram", "run fi_pingpong -p verbs -e dgram -I 20 -S 512 -c", "", "MB/sec"},
+      {"libfabric_rdm", "run fi_pingpong -p 'verbs;ofi_rxm' -e rdm -I 20 -S 65536 -c", "", "MB/sec"},
+      {"ucx_rc", "UCX_TLS=rc_v run ucx_perftest",
+       "UCX_TLS=rc_v run ucx_perftest $A -t tag_bw -s 100000 -n 100 -w 5", "Final"},
+      {"ucx_ud", "UCX_TLS=ud_v run ucx_perftest", "UCX_TLS=ud_v run ucx_perftest $A -t tag_lat -n 100 -w 5",
+       "Final"},
+      {"network_write_bw", "run ib_write_bw -F -n 200", "", "BW average", true, true},
+      {"network_send_lat_by_gid", "run ib_send_lat -F -n 200 -x 0", "", "t_typical", true, true},
+      {"network_read_bw_managed", "run ib_read_bw -F -n 200 -R", "", "BW average", true, true},
+      {"network_ud", "run ibv_ud_pingpong -c", "", iterations, true, true},
+      {"network_uc", "run ibv_uc_pingpong -c", "", iterations, true, true},
+      {"network_rping", "run rping -s " + ping, "run rping -c " + ping, "rdma-ping-4", true, true},
+      {"network_rping_to_verbena", "$V ping -s " + ping, "run rping -c " + ping, "rdma-ping-4", true, true},
+  };
+  for (const std::string test :
+       {"send_bw", "send_lat", "write_bw", "write_lat", "read_bw", "read_lat", "atomic_bw", "atomic_lat"}) {
+    const std::string expected = test.ends_with("bw") ? "BW average" : "t_typical";
+    pairs.push_back({test, "run ib_" + test + " -F -n 200", "", expected});
+    pairs.push_back({test + "_managed", "run ib_" + test + " -F -n 200 -R", "", expected});
+  }
+  return pairs;
+}
+
+class Stock : public StockTest, public ::testing::WithParamInterface<ProgramPair> {};
+INSTANTIATE_TEST_SUITE_P(, Stock, ::testing::ValuesIn(program_pairs()),
+                         [](const auto& instance) { return instance.param.name; });
+
+TEST_P(Stock, ClientAndServerSucceed) {
+  const ProgramPair& pair = GetParam();
+  const std::string flags = pair.crosses_network ? "FLAGS=--network; " : "";
+  ChildProcess server = start_server(flags + pair.server);
+  const Outcome client = expect_to_run(flags + (pair.client.empty() ? pair.server + " $A" : pair.client),
+                                       pair.crosses_network ? *other_host : *host);
+  EXPECT_NE(client.output.find(pair.expected), std::string::npos) << client.output;
+  if (pair.server_ends) {
+    expect_success(server.finish());
+  }
+}
+
+}  // namespace
+}  // namespace verbena::test

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "support/support.hpp"
+
+namespace verbena::test {
+
+/// Runs Debian's programs under `verbena run`: as an ordinary user, in a network of their own, and from a
+/// copy of the command and its libraries in another place.
+class StockTest : public ::testing::Test {
+ protected:
+  static constexpr const char* server_address = "192.0.2.1";
+
+  void SetUp() override;
+  void TearDown() override;
+
+  /// Starts a line of bash, in which `run` is `verbena run`, `$A` is the server's address and `$V` the
+  /// command.
+  ChildProcess start(const std::string& line, const NetworkNamespace& where) const;
+  /// Starts a server, and returns once it listens: on TCP, or through the connection manager.
+  [[nodiscard]] ChildProcess start_server(const std::string& line) const;
+  /// Expects `line` to succeed, with no warning of verbena's.
+  Outcome expect_to_run(const std::string& line,
+                        const NetworkNamespace& where) const;  // NOLINT(modernize-use-nodiscard)
+  static void expect_success(const Outcome& outcome);
+
+  std::optional<NetworkNamespace> host;
+  std::optional<NetworkNamespace> other_host;
+  std::filesystem::path folder;  ///< Their home, and where they run.
+};
+
+}  // namespace verbena::test

@@ -1,0 +1,14 @@
+# Linked with the system's libraries, as any program is. CTest starts it with the drop-in's on the search path.
+pkg_check_modules(VERBENA_SYSTEM_VERBS REQUIRED IMPORTED_TARGET libibverbs librdmacm)
+verbena_test(
+  verbena_ibverbs_tests
+  connections.cpp
+  datagrams.cpp
+  fixture.cpp
+  manager.cpp
+  queues.cpp
+  random_walk.cpp
+  windows.cpp
+  LIBRARIES PkgConfig::VERBENA_SYSTEM_VERBS
+  ENVIRONMENT LD_LIBRARY_PATH=${PROJECT_BINARY_DIR}/${VERBENA_DROP_IN_FOLDER})
+add_dependencies(verbena_ibverbs_tests verbena_rdmacm)
