@@ -63,6 +63,11 @@ const std::vector<Deviation>& known_deviations() {
        "it completes a send or write ahead of an earlier read"},
       {"siw*", "@(Completions.SolicitedOnlyIgnoresOtherMessages|Methods.ANotificationRequestArmsOnEachRun)",
        "it raises no solicited event, so verbena arms it for every completion"},
+      {"dropin",
+       "@(Addresses.AListenerThatAllowsEverything*|Fallback.NeverFollowsARejection|Fallback."
+       "LeavesASlowServer*)",
+       "its listeners are the software device's, and hold the same ports"},
+      {"dropin", "Failures.ALocalFaultLeavesThePeerHealthy", "resetting a queue pair disconnects its peer"},
   };
   return table;
 }

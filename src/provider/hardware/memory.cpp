@@ -68,7 +68,6 @@ std::shared_ptr<provider::MemoryRegion> Domain::register_memory(std::span<std::b
   }
 }
 
-// Registering pins every page, so `prefault` has nothing to add.
 std::shared_ptr<provider::MemoryRegion> Domain::allocate(std::size_t size, const AllocateOptions& options) {
   constexpr std::size_t huge_page_size = std::size_t{2} << 20U;
   const std::size_t alignment = std::max(options.alignment, options.huge_pages ? huge_page_size : 1);
@@ -85,6 +84,11 @@ std::shared_ptr<provider::MemoryRegion> Domain::allocate(std::size_t size, const
   std::align(alignment, size, start, space);
   if (options.huge_pages) {
     ::madvise(start, size, MADV_HUGEPAGE);
+  }
+  // An adapter would pin every page anyway, but a device in software need not.
+  for (std::size_t offset = 0; options.prefault && offset < size;
+       offset += static_cast<std::size_t>(::getpagesize())) {
+    static_cast<volatile std::byte*>(start)[offset] = {};
   }
   return make_region(*this, {static_cast<std::byte*>(start), size}, options.access, std::move(pages));
 }

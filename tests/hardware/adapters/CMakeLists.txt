@@ -1,5 +1,18 @@
-# These need a hardware target, and most need a habit of the double. tests/guest.list gives them both.
+# These need a hardware target, and most need a habit of the double. tests/guest.list gives them both, as
+# do the tests below.
 add_executable(verbena_adapter_tests)
 verbena_configure_target(verbena_adapter_tests)
 verbena_sources(verbena_adapter_tests connections.cpp fallback.cpp queue_pairs.cpp requests.cpp)
 target_link_libraries(verbena_adapter_tests PRIVATE verbena_test_support verbena_adapter_double verbena::verbena)
+
+function(verbena_test_over_drop_in name habits tests)
+  add_test(NAME verbena_adapter_tests.${name}
+           COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/over_drop_in.sh ${habits} $<TARGET_FILE:verbena_adapter_double>
+                   $<TARGET_FILE_DIR:verbena_rdmacm> $<TARGET_FILE:${tests}>)
+  set_tests_properties(verbena_adapter_tests.${name} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 600)
+endfunction()
+
+verbena_test_over_drop_in(habits mlx5,irdma,cxgb4,bnxt_re verbena_adapter_tests)
+foreach(driver mlx5 irdma cxgb4 bnxt_re)
+  verbena_test_over_drop_in(conformance_as_${driver} ${driver} verbena_conformance_tests)
+endforeach()

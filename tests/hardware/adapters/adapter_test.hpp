@@ -12,6 +12,7 @@ class AdapterTest : public VerbsTest {
     if (target().client != Transport::hardware || target().server != Transport::hardware) {
       GTEST_SKIP() << "it needs a hardware target";
     }
+    VerbsTest::SetUp();
   }
 
   /// Connects `client` to a `server` that draws on a shared receive queue, and reports to `completions`.

@@ -1,6 +1,8 @@
 // What a device says of itself.
 
+#include <algorithm>
 #include <span>
+#include <string_view>
 
 #include "hardware/double/double.hpp"
 #include "hardware/double/interposer.hpp"
@@ -11,9 +13,13 @@ namespace {
 
 ibv_device** get_device_list(int* count) {
   ibv_device** list = real<get_device_list>(count);
-  if (list != nullptr && has(Habit::no_connections)) {
-    for (ibv_device* device : std::span(list, static_cast<std::size_t>(*count))) {
+  for (ibv_device* device : std::span(list, list != nullptr ? static_cast<std::size_t>(*count) : 0)) {
+    if (has(Habit::no_connections)) {
       device->transport_type = IBV_TRANSPORT_UNSPECIFIED;
+    }
+    // verbena knows the drop-in's device by its name, and would not take it for an adapter.
+    if (std::string_view(std::data(device->name)) == "verbena0") {
+      std::ranges::copy("double0", std::data(device->name));
     }
   }
   return list;
