@@ -11,3 +11,11 @@ VERBENA_CM_CALLS(VERBENA_RENAME)
 #include <rdma/rdma_cma.h>
 #include <rdma/rdma_verbs.h>
 #include <rdma/rsocket.h>
+
+// GCC's renaming does not reach a definition inside a namespace.
+#ifndef __clang__
+namespace verbena::dropin {
+#define VERBENA_RENAME_HERE(name) extern "C" decltype(::name) name __asm__("verbena_" #name);
+VERBENA_CM_CALLS(VERBENA_RENAME_HERE)
+}  // namespace verbena::dropin
+#endif
