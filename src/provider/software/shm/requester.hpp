@@ -48,6 +48,8 @@ class Requester {
   /// How many frames ahead a stream takes its lines: about as many as are posted during one cache miss.
   static constexpr std::uint32_t prefetch_distance(Run extent) noexcept { return extent == Run::one ? 4 : 8; }
 
+  static constexpr std::uint32_t bulk_prefetch_distance = 1024;
+
   enum class Route : std::uint8_t { undecided, ring, direct };
   /// Why the next request has not gone.
   enum class Hold : std::uint8_t { none, ring_full, earlier_requests, own_turn_over };

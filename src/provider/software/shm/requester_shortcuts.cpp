@@ -54,6 +54,9 @@ template <SendOpcode opcode, Payload payload, Run extent>
     run.note_sent(request.id, opcode, length, flags);
     if (prefetches || run.count() > longest_burst) {
       base::prefetch_for_writing(&requests_.at(number + prefetch_distance(extent)));
+      if constexpr (payload == Payload::bulk) {
+        requests_.prefetch_bulk(length, bulk_prefetch_distance);
+      }
     }
     chain = extent == Run::one ? nullptr : request.next;
     if (chain == nullptr || run.count() == room) {
@@ -77,7 +80,8 @@ template <SendOpcode opcode>
 [[gnu::always_inline]] inline const detail::SendWr* Requester::frame_at_once(
     const detail::SendWr* chain) noexcept {
   if (chain->element_count != 1 || chain->elements->length > Frame::embedded_bytes) {
-    return frame_at_once<opcode, Payload::bulk, Run::many>(chain);
+    return chain->next == nullptr ? frame_at_once<opcode, Payload::bulk, Run::one>(chain)
+                                  : frame_at_once<opcode, Payload::bulk, Run::many>(chain);
   }
   return chain->next == nullptr ? frame_at_once<opcode, Payload::embedded, Run::one>(chain)
                                 : frame_at_once<opcode, Payload::embedded, Run::many>(chain);

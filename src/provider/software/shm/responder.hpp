@@ -24,6 +24,7 @@ class Responder {
   void note_empty_poll() noexcept {
     // A receipt that nobody asked for waits for a pause, since writing it may cost a cache miss.
     constexpr std::uint32_t empty_polls_before_receipt = 128;
+    requests_.expect_bulk();
     if (++empty_polls_ == empty_polls_before_receipt) [[unlikely]] {
       write_receipt();
     }

@@ -4,6 +4,7 @@
 #include <span>
 
 #include "base/barriers.hpp"
+#include "base/prefetch.hpp"
 #include "provider/software/memory/copy.hpp"
 #include "provider/software/shm/layout.hpp"
 #include "provider/software/shm/sanitizer.hpp"
@@ -16,6 +17,9 @@ namespace verbena::software::shm {
 
 /// Small enough that the consumer copies one piece while the producer copies the next.
 inline constexpr std::uint32_t largest_bulk_piece = 32 * 1024;
+
+/// Beyond this, the processor's own prefetcher has found the stream.
+inline constexpr std::uint32_t largest_prefetch = 1024;
 
 static_assert(Frame::embedded_bytes == largest_small_copy);
 
@@ -83,6 +87,13 @@ class Producer {
       const std::span<std::byte> place = make_bulk_room(frame, static_cast<std::uint32_t>(message.size()));
       copy_bytes(place.data(), message.data(), place.size());
       return !place.empty();
+    }
+  }
+
+  /// Takes the bulk lines of a later message of `size` bytes, `ahead` bytes on, if that is a short one.
+  [[gnu::always_inline]] void prefetch_bulk(std::uint32_t size, std::uint32_t ahead) const noexcept {
+    for (std::uint32_t done = 0; done < std::min(size, largest_prefetch); done += base::cache_line) {
+      base::prefetch_for_writing(bulk_ + ((bulk_produced_ + ahead + done) % bulk_bytes));
     }
   }
 
@@ -195,6 +206,8 @@ class Consumer {
   /// Fills `message` from `frame`, if that carries all of it in this way.
   template <Payload payload, bool is_write>
   [[gnu::always_inline]] bool unload_whole(const Frame& frame, std::span<std::byte> message) noexcept {
+    constexpr std::uint32_t longest_expected = 256;
+    expected_bulk_ = 0;
     if constexpr (payload == Payload::embedded && is_write) {
       const bool fits = message.size() <= Frame::embedded_bytes;
       copy_in_order(message.data(), frame.bytes.data(), fits ? message.size() : 0);
@@ -210,7 +223,16 @@ class Consumer {
       is_write ? copy_in_order(message.data(), bytes, message.size())
                : copy_bytes(message.data(), bytes, message.size());
       bulk_consumed_ = piece.end;
+      expected_bulk_ = piece.size <= longest_expected ? piece.size : 0;
       return true;
+    }
+  }
+
+  /// Fetches the bulk lines of the next message while its frame is awaited, on the guess that it is like the
+  /// last. They then cross beside the frame, and not after it.
+  [[gnu::always_inline]] void expect_bulk() const noexcept {
+    for (std::uint32_t done = 0; done < expected_bulk_; done += base::cache_line) {
+      __builtin_prefetch(bulk_ + ((bulk_consumed_ + done) % bulk_bytes));
     }
   }
 
@@ -243,6 +265,7 @@ class Consumer {
   std::uint32_t receipted_ = 0;
   std::uint32_t bulk_consumed_ = 0;
   std::uint32_t bulk_receipted_ = 0;
+  std::uint32_t expected_bulk_ = 0;
 };
 
 }  // namespace verbena::software::shm
