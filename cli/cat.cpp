@@ -11,6 +11,7 @@
 
 #include "command.hpp"
 #include "console.hpp"
+#include "peer.hpp"
 #include "sockets.hpp"
 
 namespace verbena::cli {
@@ -119,10 +120,8 @@ class Relay {
 class CatCommand final : public Command {
  public:
   void declare(Arguments& arguments) override {
-    arguments.optional_operand("ADDRESS", "Connect to that listener",
-                               [this](const auto& text) { to_ = text; });
-    arguments.option("-l,--listen", "ADDRESS", "Wait for one connection",
-                     [this](const auto& text) { listen_ = text; });
+    peer_.declare(arguments, "Wait for one connection", "Connect to that listener");
+    peer_.declare_operands(arguments);
     arguments.footer(
         "Example:\n"
         "  verbena cat --listen :7471 </dev/null | tar x  # on one host\n"
@@ -130,22 +129,22 @@ class CatCommand final : public Command {
   }
 
   void run(const ConnectionOptions& connection) override {
-    if (listen_.has_value() == to_.has_value()) {
+    peer_.resolve();
+    if (!peer_.listen && !peer_.to) {
       throw UsageError("give either --listen ADDRESS, or an ADDRESS to connect to");
     }
     std::signal(SIGPIPE, SIG_IGN);  // A closed pipe is then an error with a message.
-    Relay(to_ ? connect_socket(*to_, connection) : accept_one(connection)).run();
+    Relay(peer_.to ? connect_socket(*peer_.to, connection) : accept_one(connection)).run();
   }
 
  private:
   [[nodiscard]] Socket accept_one(const ConnectionOptions& connection) const {
-    ServerSocket server = listen_for_sockets(listen_.value(), connection);
-    announce_listener(listen_.value(), server.local_address());
+    ServerSocket server = listen_for_sockets(peer_.listen.value(), connection);
+    announce_listener(peer_.listen.value(), server.local_address());
     return server.accept();
   }
 
-  std::optional<Address> listen_;
-  std::optional<Address> to_;
+  Peer peer_;
 };
 
 }  // namespace

@@ -134,9 +134,10 @@ void Mailbox::throw_silent() const {
   throw Error(Errc::timed_out, "talk to " + remote_address().to_string(), "the peer has stopped answering");
 }
 
-void connect_with_greeting(Endpoint& endpoint, const Address& address, const ConnectOptions& options) {
+void connect_with_greeting(Endpoint& endpoint, const Address& address, Deadline deadline,
+                           const ConnectOptions& options) {
   try {
-    endpoint.connect(address, connect_patience, options);
+    endpoint.connect(address, deadline, options);
   } catch (const Error& error) {
     const PrivateData reason = endpoint.peer_private_data();
     if (error.code() != Errc::rejected || reason.text().empty()) {

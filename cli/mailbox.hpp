@@ -9,12 +9,10 @@
 #include <span>
 #include <vector>
 
+#include "peer.hpp"
 #include "verbena/endpoints/endpoint_group.hpp"
 
 namespace verbena::cli {
-
-/// How long a client waits for its connection.
-inline constexpr std::chrono::seconds connect_patience{10};
 
 /// An endpoint that exchanges short messages. The exchange itself must keep the number of unread ones within
 /// `depth`, since not every device lets a send wait. For one thread.
@@ -67,7 +65,20 @@ class Mailbox : public Endpoint {
 };
 
 /// Connects. If the listener rejects the request with a reason, the error gives it.
-void connect_with_greeting(Endpoint& endpoint, const Address& address, const ConnectOptions& options);
+void connect_with_greeting(Endpoint& endpoint, const Address& address, Deadline deadline,
+                           const ConnectOptions& options);
+
+/// A new endpoint of `group`, connected by the rules of retry_while_refused().
+template <typename E>
+std::shared_ptr<E> connect_patiently(EndpointGroup<E>& group, const Address& address,
+                                     const ConnectOptions& options) {
+  std::shared_ptr<E> endpoint;
+  retry_while_refused(address, [&](Deadline deadline) {
+    endpoint = group.create_endpoint();
+    connect_with_greeting(*endpoint, address, deadline, options);
+  });
+  return endpoint;
+}
 
 /// Turns `request` down with as much of `reason` as fits.
 void reject_with_reason(ConnectRequest& request, std::string_view reason);

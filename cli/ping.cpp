@@ -56,6 +56,8 @@ std::string_view text_before_nul(std::span<const std::byte> bytes) {
 class PingCommand final : public Command {
  public:
   void declare(Arguments& arguments) override {
+    peer_.declare(arguments, "Serve one client there", "Be the client of that server");
+    peer_.declare_operands(arguments);
     arguments.flag("-s,--server", server_, "Serve one client");
     arguments.flag("-c,--client", client_, "Be the client");
     arguments.option("-a,--address", "HOST", "Where to listen (default: everywhere) or connect (loopback)",
@@ -74,22 +76,28 @@ class PingCommand final : public Command {
   }
 
   void run(const ConnectionOptions& connection) override {
-    if (server_ == client_) {
-      throw UsageError("give -s to be the server, or -c to be the client");
+    peer_.resolve();
+    if ((peer_.listen || peer_.to) && (!host_.empty() || port_)) {
+      throw UsageError("give the address either with -a and -p, or whole");
+    }
+    server_ = server_ || peer_.listen;
+    if (server_ == (client_ || peer_.to)) {
+      throw UsageError("give -s to be the server, or -c to be the client; or else --listen or --to ADDRESS");
     }
     EndpointGroup<Mailbox> group({.transports = connection.transports});
     if (server_) {
       serve(*accept_client(group, connection));
     } else {
-      const auto server = group.create_endpoint();
-      connect_with_greeting(*server, address(), {.connection = connection});
-      ping(*server);
+      ping(*connect_patiently(group, address(), {.connection = connection}));
     }
   }
 
  private:
   // The other subcommands take HOST:PORT, so people type that here too.
   [[nodiscard]] Address address() const {
+    if (peer_.listen || peer_.to) {
+      return peer_.listen ? *peer_.listen : *peer_.to;
+    }
     const bool has_port = std::ranges::count(host_, ':') == 1 || host_.find("]:") != std::string::npos;
     if (!has_port) {
       return {host_, port_.value_or(7174)};
@@ -179,6 +187,7 @@ class PingCommand final : public Command {
     client.send(go_ahead);
   }
 
+  Peer peer_;
   bool server_ = false;
   bool client_ = false;
   bool validate_ = false;

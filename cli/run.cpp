@@ -114,6 +114,7 @@ class RunCommand final : public Command {
 
   [[noreturn]] void execute() {
     std::vector<char*> arguments;
+    arguments.reserve(words_.size() + 1);
     for (std::string& word : words_) {
       arguments.push_back(word.data());
     }

@@ -1,7 +1,7 @@
 #include "sockets.hpp"
 
 #include "command.hpp"
-#include "mailbox.hpp"
+#include "peer.hpp"
 
 namespace verbena::cli {
 namespace {
@@ -22,8 +22,11 @@ ServerSocket listen_for_sockets(const Address& address, const ConnectionOptions&
 }
 
 Socket connect_socket(const Address& address, const ConnectionOptions& connection) {
-  Socket socket = open_socket({}, transports_for_sockets(connection));
-  socket.connect(address, connect_patience);
+  Socket socket;
+  retry_while_refused(address, [&](Deadline deadline) {
+    socket = open_socket({}, transports_for_sockets(connection));
+    socket.connect(address, deadline);
+  });
   return socket;
 }
 

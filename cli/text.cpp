@@ -7,6 +7,7 @@
 #include <cctype>
 #include <charconv>
 #include <cmath>
+#include <map>
 #include <memory>
 #include <optional>
 #include <stdexcept>
@@ -90,15 +91,17 @@ std::uint64_t parse_number(std::string_view text, std::uint64_t least, std::uint
 }
 
 std::chrono::milliseconds parse_seconds(std::string_view text) {
-  const auto quantity = split_quantity(text);
-  if (quantity && (quantity->unit.empty() || quantity->unit == "s" || quantity->unit == "ms")) {
+  static const std::map<std::string, double> milliseconds_in{
+      {"", 1e3}, {"ms", 1}, {"s", 1e3}, {"sec", 1e3}, {"m", 6e4}, {"min", 6e4}, {"h", 3.6e6}};
+  if (const auto quantity = split_quantity(text); quantity && milliseconds_in.contains(quantity->unit)) {
     const std::chrono::duration<double, std::milli> time(quantity->number *
-                                                         (quantity->unit == "ms" ? 1 : 1000));
+                                                         milliseconds_in.at(quantity->unit));
     if (time >= std::chrono::milliseconds(1) && time <= std::chrono::hours(24)) {
       return std::chrono::round<std::chrono::milliseconds>(time);
     }
   }
-  throw std::invalid_argument(fmt::format("'{}' is not a number of seconds from 0.001 to 86400", text));
+  throw std::invalid_argument(
+      fmt::format("'{}' is not a time from 1ms to 24h, such as 30, 0.5s or 2m", text));
 }
 
 std::string normalise_name(std::string_view text) {

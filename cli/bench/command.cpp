@@ -14,6 +14,7 @@
 #include "bench/test.hpp"
 #include "console.hpp"
 #include "json.hpp"
+#include "peer.hpp"
 #include "text.hpp"
 
 namespace verbena::cli {
@@ -91,10 +92,9 @@ class BenchCommand final : public Command {
     arguments.option("--cpus", "A,B", "Pin the client to CPU A, and the server to CPU B",
                      [this](const auto& text) { cpus_ = parse_cpus(text); });
     arguments.flag("--json", json_, "Print one JSON object a line");
-    arguments.option("--listen", "ADDRESS", "Be the server for one client, which decides the options",
-                     [this](const auto& text) { listen_ = text; });
-    arguments.option("--connect", "ADDRESS", "Be the client of such a server",
-                     [this](const auto& text) { connect_ = text; });
+    peer_.declare(arguments, "Be the server for one client, which decides the options",
+                  "Be the client of such a server", "--to,--connect");
+    peer_.declare_operands(arguments);
     arguments.option("--max-memory", "SIZE",
                      "With --listen: the most that a client may ask for (default: 256M)",
                      [this](const auto& text) { admission_.max_memory = parse_size(text, 1, 1ULL << 50U); });
@@ -103,21 +103,22 @@ class BenchCommand final : public Command {
 
   void run(const ConnectionOptions& connection) override {
     complete_plan();
-    if (cpus_ && !connect_) {
+    if (cpus_ && !peer_.to) {
       pin_to(cpus_->server);  // A local peer inherits it.
     }
-    if (listen_) {
+    if (peer_.listen) {
       admission_.max_idle_connections =
           raise_descriptor_limit(idle_connections_.value_or(admission_.max_idle_connections));
-      serve(*listen_, connection, [this](const SocketAddress& bound) { announce_listener(*listen_, bound); });
+      serve(*peer_.listen, connection,
+            [this](const SocketAddress& bound) { announce_listener(*peer_.listen, bound); });
       return;
     }
     if (const auto room = raise_descriptor_limit(plan_.idle_connections); room < plan_.idle_connections) {
       throw std::runtime_error(fmt::format(
           "the hard limit on open files leaves room for {} idle connections; raise `ulimit -Hn`", room));
     }
-    if (connect_) {
-      measure(*connect_, connection);
+    if (peer_.to) {
+      measure(*peer_.to, connection);
     } else {
       measure_with_local_peer(connection);
     }
@@ -166,7 +167,7 @@ class BenchCommand final : public Command {
            "\nExamples:\n"
            "  verbena bench send-lat --size 8            # with a peer process of its own\n"
            "  verbena bench write-bw --listen :7471      # on one host\n"
-           "  verbena bench write-bw --connect host:7471 # on another";
+           "  verbena bench write-bw --to host:7471      # on another";
   }
 
   void refuse_unless_taken(Takes option, bool given, std::string_view name) const {
@@ -176,9 +177,7 @@ class BenchCommand final : public Command {
   }
 
   void complete_plan() {
-    if (listen_ && connect_) {
-      throw UsageError("give --listen or --connect, not both");
-    }
+    peer_.resolve();
     const bool other_size = std::ranges::any_of(sizes_, [](std::uint32_t size) { return size != 8; });
     refuse_unless_taken(Takes::size, other_size, "a --size other than 8");
     refuse_unless_taken(Takes::chain, plan_.chain != 1, "--chain");
@@ -196,7 +195,7 @@ class BenchCommand final : public Command {
       plan_.payload = verify_ ? Payload::verified : Payload::rewritten;
     }
     // Two spinning processes on one CPU would measure the scheduler's time slice.
-    const bool share_cpu = !connect_ && (cpus_ ? cpus_->client == cpus_->server : has_one_cpu());
+    const bool share_cpu = !peer_.to && (cpus_ ? cpus_->client == cpus_->server : has_one_cpu());
     plan_.wait = wait_.value_or(share_cpu ? WaitMode::spin_then_sleep : WaitMode::spin);
   }
 
@@ -256,8 +255,7 @@ class BenchCommand final : public Command {
   std::optional<std::uint32_t> idle_connections_;
   std::optional<WaitMode> wait_;
   std::optional<Cpus> cpus_;
-  std::optional<Address> listen_;
-  std::optional<Address> connect_;
+  Peer peer_;
   bool verify_ = false;
   bool rewrite_ = false;
   bool json_ = false;

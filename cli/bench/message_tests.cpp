@@ -20,6 +20,8 @@ namespace {
 constexpr std::uint64_t large_messages_kept = 2;
 // Leaves room for a plan, and for the reason to refuse one.
 constexpr std::uint64_t least_message_limit = 1024;
+// From this size on, a message is sent from the sender's own buffer.
+constexpr std::uint64_t least_uncopied = MessageOptions().small_message_size + 1;
 
 EndpointGroup<MessageChannel>::Factory channels_for(std::uint64_t longest) {
   const auto limit = std::clamp<std::uint64_t>(longest, least_message_limit, Plan::max_size);
@@ -32,13 +34,23 @@ EndpointGroup<MessageChannel>::Factory channels_for(std::uint64_t longest) {
 class Correspondent {
  public:
   Correspondent(MessageChannel& channel, const Plan& plan)
-      : channel_(channel), payload_(plan.payload), wait_(plan.wait), outgoing_(plan.size, std::byte{1}) {}
+      : channel_(channel),
+        payload_(plan.payload),
+        wait_(plan.wait),
+        buffer_(channel.allocate(plan.size, {.access = Access::remote_read})),
+        outgoing_(buffer_.bytes()) {
+    std::ranges::fill(outgoing_, std::byte{1});
+  }
 
   void send_next() {
     if (payload_ != Payload::untouched) {
+      check(channel_.wait_for_requests(0, bench_patience, wait_));
       (payload_ == Payload::verified ? write_pattern : rewrite)(outgoing_, sent_++);
     }
-    check(channel_.send(outgoing_, bench_patience, wait_));
+    if (outgoing_.size() < least_uncopied) {
+      return check(channel_.send(outgoing_, bench_patience, wait_));
+    }
+    check(channel_.post(send(buffer_), bench_patience, wait_));
   }
   void send_mark() { check(channel_.send({}, bench_patience, wait_)); }
 
@@ -75,7 +87,8 @@ class Correspondent {
   MessageChannel& channel_;
   Payload payload_;
   WaitMode wait_;
-  std::vector<std::byte> outgoing_;
+  Buffer buffer_;
+  std::span<std::byte> outgoing_;
   std::uint64_t sent_ = 0;
   std::uint64_t received_ = 0;
 };
@@ -160,8 +173,7 @@ std::unique_ptr<BenchServer> listen_for_messages(const Address& address, const C
 
 Measurement measure_messages(const Address& address, const ConnectionOptions& connection, const Plan& plan) {
   EndpointGroup group(channels_for(plan.size));
-  const auto channel = group.create_endpoint();
-  connect_with_greeting(*channel, address, {.connection = connection});
+  const auto channel = connect_patiently(group, address, {.connection = connection});
 
   Correspondent server(*channel, plan);
   server.check(channel->send(plan.encode(), bench_patience));

@@ -24,11 +24,12 @@ class BenchEndpoint final : public Mailbox {
  public:
   BenchEndpoint() : Mailbox(1) { set_patience(bench_patience); }
 
-  void connect_for(const Plan& plan, Role role, const Address& address, const ConnectionOptions& connection) {
+  void connect_for(const Plan& plan, Role role, const Address& address, Deadline deadline,
+                   const ConnectionOptions& connection) {
     role_ = role;
     const auto request = WireWriter().bytes(plan.encode()).number(static_cast<std::uint8_t>(role)).finish();
     connect_with_greeting(
-        *this, address,
+        *this, address, deadline,
         {.connection = connection, .parameters = {.private_data = request}, .queue_sizes = measured_sizes});
   }
 
@@ -209,8 +210,11 @@ std::unique_ptr<BenchServer> listen_for_verbs(const Address& address, const Conn
 
 Measurement measure_verbs(const Address& address, const ConnectionOptions& connection, const Plan& plan) {
   BenchGroup group(connection.transports);
-  const auto server = group.create_endpoint();
-  as_bench_endpoint(*server).connect_for(plan, Role::measured, address, connection);
+  std::shared_ptr<Mailbox> server;
+  retry_while_refused(address, [&](Deadline deadline) {
+    server = group.create_endpoint();
+    as_bench_endpoint(*server).connect_for(plan, Role::measured, address, deadline, connection);
+  });
   group.share_queue_of(*server);
 
   Link link(*server, plan, rights_for(plan, *server));
@@ -220,7 +224,8 @@ Measurement measure_verbs(const Address& address, const ConnectionOptions& conne
   std::vector<std::shared_ptr<Mailbox>> idle(plan.idle_connections);
   for (auto& endpoint : idle) {
     endpoint = group.create_endpoint();
-    as_bench_endpoint(*endpoint).connect_for(plan, Role::idle, server->remote_address(), connection);
+    as_bench_endpoint(*endpoint).connect_for(plan, Role::idle, server->remote_address(),
+                                             Clock::now() + connect_patience, connection);
   }
 
   Measurement measurement = loops_of(plan).measure(link, opcode_of(plan));

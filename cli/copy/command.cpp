@@ -1,10 +1,10 @@
 #include "command.hpp"
 
 #include <csignal>
-#include <optional>
 
 #include "console.hpp"
 #include "copy/transfer.hpp"
+#include "peer.hpp"
 #include "text.hpp"
 
 namespace verbena::cli {
@@ -13,12 +13,11 @@ namespace {
 class CopyCommand final : public Command {
  public:
   void declare(Arguments& arguments) override {
-    arguments.operand("FILE", "What to send, or where to put what is received; - is stdin or stdout",
+    arguments.operand("FILE", "What to send, or the file or folder to receive into; - is stdin or stdout",
                       [this](const auto& text) { file_ = text; });
-    arguments.option("--listen", "ADDRESS", "Receive one file", [this](const auto& text) { listen_ = text; });
-    arguments.option("--to", "ADDRESS", "Send FILE to that listener",
-                     [this](const auto& text) { to_ = text; });
-    arguments.option("--timeout", "SECONDS", "Give up when the peer is silent for this long (default: 120)",
+    peer_.declare(arguments, "Receive one file", "Send FILE to that listener");
+    peer_.declare_operands(arguments);
+    arguments.option("--timeout", "TIME", "Give up when the peer is silent for this long (default: 120)",
                      [this](const auto& text) { timeout_ = parse_seconds(text); });
     arguments.footer(
         "Example:\n"
@@ -27,16 +26,17 @@ class CopyCommand final : public Command {
   }
 
   void run(const ConnectionOptions& connection) override {
-    if (listen_.has_value() == to_.has_value()) {
+    peer_.resolve();
+    if (!peer_.listen && !peer_.to) {
       throw UsageError("give --listen ADDRESS to receive, or --to ADDRESS to send");
     }
-    if (to_) {
-      print_line(send_file(copy::InputFile(file_), {*to_, connection, timeout_}));
+    if (peer_.to) {
+      print_line(send_file(copy::InputFile(file_), {*peer_.to, connection, timeout_}));
       return;
     }
     std::signal(SIGPIPE, SIG_IGN);  // A closed pipe is then an error, which the sender can be told.
     copy::OutputFile file(file_);
-    const std::string summary = receive_file(file, {*listen_, connection, timeout_});
+    const std::string summary = receive_file(file, {*peer_.listen, connection, timeout_});
     if (!file.is_in_place()) {  // Otherwise stdout may be that very file.
       print_line(summary);
     }
@@ -44,8 +44,7 @@ class CopyCommand final : public Command {
 
  private:
   std::string file_;
-  std::optional<Address> listen_;
-  std::optional<Address> to_;
+  Peer peer_;
   std::chrono::milliseconds timeout_ = std::chrono::seconds(120);
 };
 

@@ -15,6 +15,7 @@
 #include <vector>
 
 #include "console.hpp"
+#include "text.hpp"
 
 namespace verbena::cli::copy {
 namespace {
@@ -94,10 +95,14 @@ OutputFile::OutputFile(const std::string& name) : File(name) {
   if (!exists && (errno != ENOENT || name.empty())) {
     throw_errno("create", given_name);
   }
-  if (S_ISDIR(old.st_mode) || name.ends_with('/')) {
-    throw std::runtime_error(given_name + " is a directory; name the file to make in it");
+  if (!exists && name.ends_with('/')) {
+    throw_errno("open", given_name);
   }
-  if (exists && !S_ISREG(old.st_mode)) {
+  is_in_folder_ = S_ISDIR(old.st_mode);
+  if (is_in_folder_) {
+    target_ = std::filesystem::absolute(name) / "";
+    create_beside_target(S_IRUSR | S_IWUSR);
+  } else if (exists && !S_ISREG(old.st_mode)) {
     descriptor = name == "-" ? duplicate(STDOUT_FILENO) : open_file(name, O_WRONLY);
   } else if (!exists || access(name.c_str(), W_OK) == 0) {
     // A symbolic link stays, and what it leads to is replaced.
@@ -120,6 +125,25 @@ void OutputFile::create_beside_target(mode_t mode) {
   if (descriptor < 0 && errno == EOPNOTSUPP) {
     temporary_ = hidden_name_beside(target_);
     descriptor = open_file(temporary_, O_CREAT | O_EXCL | O_WRONLY, mode);
+  }
+}
+
+void OutputFile::set_source_name(const std::string& name) {
+  if (!is_in_folder_) {
+    return;
+  }
+  if (name.empty()) {
+    throw std::runtime_error("the sender gives no name, as for a pipe; name the file to make in " +
+                             given_name);
+  }
+  // A hidden file, such as .profile, may be run by whoever owns the folder.
+  if (name.starts_with('.') || name.find('/') != std::string::npos || printable(name) != name) {
+    throw std::runtime_error("the sender's name '" + printable(name) + "' is not a plain one");
+  }
+  target_ /= name;
+  given_name = std::filesystem::path(given_name) / name;
+  if (std::filesystem::exists(std::filesystem::symlink_status(target_))) {
+    throw std::runtime_error(given_name + " exists, and is not replaced");
   }
 }
 
@@ -197,6 +221,14 @@ void OutputFile::commit() {
   }
   if (temporary_.empty()) {
     name_temporarily();
+  }
+  if (is_in_folder_) {
+    // Both fail if the name has been taken meanwhile. NFS has only the second.
+    if (renameat2(AT_FDCWD, temporary_.c_str(), AT_FDCWD, target_.c_str(), RENAME_NOREPLACE) != 0 &&
+        (errno != EINVAL || link(temporary_.c_str(), target_.c_str()) != 0)) {
+      throw_errno("create", given_name);
+    }
+    return;
   }
   if (struct stat old{}; stat(target_.c_str(), &old) == 0) {
     inherit_permissions(old);

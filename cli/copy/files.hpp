@@ -33,6 +33,9 @@ class InputFile : public File {
 
   /// 0 if it is not known.
   [[nodiscard]] std::uint64_t expected_size() const;
+  [[nodiscard]] std::string name() const {
+    return given_name == "-" ? "" : std::filesystem::path(given_name).filename().string();
+  }
   /// The permissions of a regular file.
   [[nodiscard]] std::optional<std::uint16_t> mode() const;
   /// Whether read() would return at once, or does so within `timeout`.
@@ -50,7 +53,8 @@ class InputFile : public File {
 /// has no name at all, so not even a crash leaves a part of it. On a file system that cannot do that, it has
 /// a hidden name, which the destructor removes.
 ///
-/// A device or a pipe is written in place. `-` is the standard output.
+/// A device or a pipe is written in place. `-` is the standard output. In a folder, the file gets the
+/// name that the sender gives it, and never replaces another.
 class OutputFile : public File {
  public:
   explicit OutputFile(const std::string& name);
@@ -59,6 +63,8 @@ class OutputFile : public File {
   ~OutputFile();
 
   [[nodiscard]] bool is_in_place() const { return target_.empty(); }
+  /// Call it first. Throws for a folder, unless `name` is a plain one that is free there.
+  void set_source_name(const std::string& name);
   /// Call it before write(). A new file gets this mode, as by cp, and a replaced one is closed to whoever may
   /// not read the source. Without it, a new file is private.
   void set_source_mode(mode_t mode);
@@ -73,6 +79,7 @@ class OutputFile : public File {
 
   std::filesystem::path target_;
   std::filesystem::path temporary_;
+  bool is_in_folder_ = false;
   mode_t source_mode_ = ACCESSPERMS;
   std::uint64_t unflushed_ = 0;
 };

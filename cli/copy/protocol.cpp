@@ -8,7 +8,7 @@ namespace {
 void write_fields(WireWriter& writer, const Offer& offer) {
   writer.number(offer.expected_size);
   if (offer.mode) {
-    writer.number(*offer.mode);
+    writer.number(*offer.mode).text(offer.name.size() <= max_name_size ? offer.name : "");
   }
 }
 void write_fields(WireWriter& writer, const Grant& grant) { writer.bytes(grant.window.encode()); }
@@ -27,6 +27,7 @@ Offer read_offer(WireReader& reader) {
   Offer offer{reader.number<std::uint64_t>()};
   if (reader.remaining() > 0) {
     offer.mode = reader.number<std::uint16_t>();
+    offer.name = reader.text(std::min(reader.remaining(), max_name_size));
   }
   return offer;
 }

@@ -29,12 +29,13 @@ namespace verbena::cli::copy {
 
 inline constexpr std::string_view greeting = "verbena copy/1";
 /// The receiver's private data. One that does not give it understands neither a Heartbeat nor an Offer's
-/// mode.
+/// mode and name.
 inline constexpr std::string_view revision = "revision 2";
 inline constexpr std::size_t slots = 8;
 inline constexpr std::size_t slot_size = 256 << 10;
 inline constexpr std::size_t window_size = slots * slot_size;
 inline constexpr std::size_t max_failure_size = 240;
+inline constexpr std::size_t max_name_size = 240;
 
 /// The length and the CRC-64 of what has been read or stored so far.
 struct Tally {
@@ -48,6 +49,7 @@ struct Tally {
 struct Offer {
   std::uint64_t expected_size = 0;      ///< Only for showing progress; 0 if unknown.
   std::optional<std::uint16_t> mode{};  ///< A regular file's permissions.
+  std::string name{};                   ///< Its name, with no folder. It is sent only with a mode.
 };
 struct Grant {
   RemoteBuffer window{};

@@ -60,7 +60,8 @@ class Sender {
       : receiver_(receiver), file_(file), slots_(receiver.allocate(window_size)) {}
 
   std::string run() {
-    receiver_.send(encode(Offer{file_.expected_size(), has_revision_ ? file_.mode() : std::nullopt}));
+    receiver_.send(
+        encode(Offer{file_.expected_size(), has_revision_ ? file_.mode() : std::nullopt, file_.name()}));
     window_ = expect<Grant>(decode(receiver_.receive())).window;
     Progress progress(file_.expected_size());
     while (send_chunk()) {
@@ -124,6 +125,7 @@ class Sender {
 };
 
 std::string store(Mailbox& sender, const Buffer& window, const Offer& offer, OutputFile& file) {
+  file.set_source_name(offer.name);
   if (offer.mode) {
     file.set_source_mode(*offer.mode);
   }
@@ -157,9 +159,8 @@ void screen_sender(ConnectRequest& request) {
 
 std::string send_file(const InputFile& file, const TransferOptions& options) {
   EndpointGroup<Mailbox> group = make_group(options);
-  const auto receiver = group.create_endpoint();
-  connect_with_greeting(*receiver, options.address,
-                        {.connection = options.connection, .parameters = {.private_data = greeting}});
+  const auto receiver = connect_patiently(
+      group, options.address, {.connection = options.connection, .parameters = {.private_data = greeting}});
   Sender sender(*receiver, file);
   return run_reporting_failure(*receiver, options, [&] { return sender.run(); });
 }

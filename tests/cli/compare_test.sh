@@ -39,10 +39,11 @@ with_rates() {
   "$compare" --build "$scratch" --cpus "$cpu,$cpu" --rounds 5 "$1" 2>&1 || echo "status $?"
 }
 
-expect '| 2 us | cache-line floor | 1 us | **2** | 1 to 4 | 5 | <= 1.3 | MISSED |' \
+expect '| 2 us | cache-line floor | 1 us | **2** | 1 to 4 | - | - | 5 | <= 1.3 | unclear |' \
   "$(with_rates shm-send-lat-floor 1 5e5 1e5 1e6 2e6 2.5e5)"
-expect '| memcpy floor | 1.05e+03 GB/s | **0.96** | 0.5 to 1 | 5 | >= 0.95 | met |' \
-  "$(with_rates shm-write-1m 1 9.6e5 1e5 1e6 2e6 5e5)"
+expect '| <= 1.3 | MISSED |' "$(with_rates shm-send-lat-floor 1 5e5 5e5 5e5 5e5 2e6)"
+expect '| memcpy floor | 1.05e+03 GB/s | **0.96** | 0.96 to 1 | - | - | 5 | >= 0.95 | met |' \
+  "$(with_rates shm-write-1m 1 9.6e5 1e5 1e6 2e6 9.6e5)"
 broken=$(with_rates shm-write-1m 1 1e6)
 expect 'NOT MEASURED' "$broken"
 expect 'compare: shm-write-1m: verbena: it broke' "$broken"
@@ -52,7 +53,8 @@ expect "no row is called 'nonsense'" "$(with_rates nonsense 1)"
 # The floor's 1e6 is a distance of 1,000 ns. Two CPUs are named, but these programs pin nothing.
 at_distance() {
   printf '%s\n' 1 5e5 >"$scratch/bin/verbena.rates"
-  "$compare" --build "$scratch" --cpus 0,1 --rounds 1 --distance "$1" shm-send-lat-floor 2>&1 || echo "status $?"
+  "$compare" --build "$scratch" --cpus 0,1 --rounds 1 --distance "$@" shm-send-lat-floor 2>&1 || echo "status $?"
 }
-expect '| **2** |' "$(at_distance 900,1100)"
+expect '| **2** | 2 to 2 | - | 2 |' "$(at_distance 900,1100)"
+expect '| **2** | 2 to 2 | 2 | - |' "$(at_distance 900,1100 --near 1100)"
 expect 'did not stay at a distance of 0 to 900 ns' "$(at_distance 0,900)"

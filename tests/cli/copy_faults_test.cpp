@@ -53,7 +53,7 @@ TEST_P(CopyFaults, AFileThatCannotBeUsedIsReportedBeforeAnyConnection) {
   EXPECT_TRUE(failed_with(run_command(copy_sender(nowhere, inputs.path("absent"))), "absent: No such file"));
   EXPECT_TRUE(failed_with(run_command(copy_sender(nowhere, inputs.path())), "is a directory"));
   EXPECT_TRUE(failed_with(run_command(copy_receiver(outputs.path("absent/out"))), "out: No such file"));
-  EXPECT_TRUE(failed_with(run_command(copy_receiver(outputs.path())), "is a directory"));
+  EXPECT_TRUE(failed_with(run_command(copy_receiver(outputs.path("none/"))), "No such file"));
 }
 
 TEST_P(CopyFaults, ABusyPortIsReportedAndLeavesNoFile) {

@@ -8,6 +8,7 @@
 #include <cstdlib>
 
 #include "cli/command.hpp"
+#include "copy/files.hpp"
 #include "copy/protocol.hpp"
 #include "mailbox.hpp"
 
@@ -52,6 +53,52 @@ TEST_P(Copy, MovesEveryByteAtTheEdgesOfSlotAndWindow) {
     EXPECT_TRUE(outputs.read("a file, with spaces") == content) << size;
     EXPECT_EQ(outputs.names(), Words{"a file, with spaces"});
   }
+}
+
+TEST_P(Copy, AFolderTakesTheSendersNameAndNeverLosesAFile) {
+  transfer(inputs.write("résumé 1.txt", "first"), outputs.path());
+  const auto refusal = [&](const std::string& name) {
+    Listening receiver(copy_receiver(outputs.path()));
+    const Outcome sent = run_command(copy_sender(receiver.address, inputs.write(name, "second")));
+    EXPECT_TRUE(failed_with(receiver.process.finish(), "")) << name;
+    return sent;
+  };
+  EXPECT_TRUE(failed_with(refusal("résumé 1.txt"), "exists"));
+  EXPECT_TRUE(failed_with(refusal(".profile"), "not a plain one"));
+  EXPECT_TRUE(failed_with(refusal("two\nlines"), "not a plain one"));
+  EXPECT_EQ(outputs.names(), Words{"résumé 1.txt"});
+  EXPECT_EQ(outputs.read("résumé 1.txt"), "first");
+}
+
+TEST(CopyFolder, ANameCannotLeadOutOfIt) {
+  const ScratchDirectory folder;
+  for (const char* name : {"../x", "/tmp/x", "a/b", "..", ""}) {
+    EXPECT_THROW(cli::copy::OutputFile(folder.path()).set_source_name(name), std::runtime_error) << name;
+  }
+}
+
+TEST(CopyClient, WaitsForAListenerThatStartsLater) {
+  const ScratchDirectory folder;
+  EndpointGroup<> group;
+  const auto placeholder = group.create_server_endpoint();
+  placeholder->bind("127.0.0.1:0");
+  const std::string port = std::to_string(placeholder->local_address().port());
+  placeholder->close();
+
+  ChildProcess sender(
+      verbena_with({"copy", folder.write("in", "early"), "127.0.0.1", port, "--timeout", "2m"}));
+  EXPECT_TRUE(succeeded(run_command(verbena_with({"copy", "-l", "127.0.0.1:" + port, folder.path("out")}))));
+  EXPECT_TRUE(succeeded(sender.finish()));
+  EXPECT_EQ(folder.read("out"), "early");
+}
+
+TEST(CopyClient, TriesAgainOnlyAfterARefusal) {
+  int attempts = 0;
+  const auto connect = [&](Deadline) {
+    throw Error(++attempts < 3 ? Errc::refused : Errc::rejected, "connect");
+  };
+  EXPECT_ERROR(cli::retry_while_refused(":1", connect), Errc::rejected, "connect");
+  EXPECT_EQ(attempts, 3);
 }
 
 TEST_P(Copy, WorksWithoutCrc) {

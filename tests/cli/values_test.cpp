@@ -5,6 +5,7 @@
 #include "bench/histogram.hpp"
 #include "bench/payload.hpp"
 #include "bench/timing.hpp"
+#include "peer.hpp"
 #include "support/support.hpp"
 #include "text.hpp"
 
@@ -40,9 +41,21 @@ TEST(Values, TimesAreSecondsUnlessTheySayOtherwise) {
   for (const char* text : {"0.5", ".5", "0.5s", "500ms", "500 MS"}) {
     EXPECT_EQ(cli::parse_seconds(text), 500ms) << text;
   }
-  for (const char* text : {"", "0", "-1", "0,5", "1m", "nan", "86401"}) {
+  for (const char* text : {"", "0", "-1", "0,5", "1d", "nan", "86401"}) {
     EXPECT_THROW(cli::parse_seconds(text), std::invalid_argument) << text;
   }
+}
+
+TEST(Values, TimesTakeMinutesAndHours) {
+  for (const char* text : {"2m", "2 min", "120sec"}) {
+    EXPECT_EQ(cli::parse_seconds(text), 2min) << text;
+  }
+  EXPECT_EQ(cli::parse_seconds("1.5h"), 90min);
+}
+
+TEST(Values, APortAloneIsAnAddress) {
+  EXPECT_EQ(cli::parse_address("7502").to_string(), Address(":7502").to_string());
+  EXPECT_THROW(cli::parse_address("75020"), std::invalid_argument);
 }
 
 TEST(Values, SizesAreShownInBinaryUnits) {
