@@ -4,18 +4,18 @@ set terminal svg size 960,400 dynamic font "sans-serif,13" background "white"
 set multiplot layout 1,2
 
 set logscale xy
-set xrange [6:1400000]
-set xtics ("8 B" 8, "64 B" 64, "512 B" 512, "4 KiB" 4096, "32 KiB" 32768, "1 MiB" 1048576) nomirror
+set xrange [0.8:1400000]
+set xtics ("1 B" 1, "8 B" 8, "64 B" 64, "512 B" 512, "4 KiB" 4096, "32 KiB" 32768, "1 MiB" 1048576) nomirror
 set ytics nomirror
 set format y "%g"
 set border 3 linecolor "#606060"
 set grid linecolor "#d0d0d0"
 set xlabel "Message size"
 
-set linetype 1 linecolor "#0072b2" linewidth 2.5 pointtype 7 pointsize 0.6
-set linetype 2 linecolor "#0072b2" linewidth 1.5 pointtype 6 pointsize 0.6 dashtype 2
-set linetype 3 linecolor "#d55e00" linewidth 2.5 pointtype 5 pointsize 0.6
-set linetype 4 linecolor "#d55e00" linewidth 1.5 pointtype 4 pointsize 0.6 dashtype 2
+set linetype 1 linecolor "#0072b2" linewidth 2.5 pointtype 7 pointsize 0.3
+set linetype 2 linecolor "#0072b2" linewidth 1.5 pointtype 6 pointsize 0.3 dashtype 2
+set linetype 3 linecolor "#d55e00" linewidth 2.5 pointtype 5 pointsize 0.3
+set linetype 4 linecolor "#d55e00" linewidth 1.5 pointtype 4 pointsize 0.3 dashtype 2
 set style data linespoints
 
 set title "Send latency (lower is better)"

@@ -137,6 +137,16 @@ run_ucx() {
   rate=$(awk -F, '/^ *[0-9]+,/ {rate = $NF} END {print rate}' <<<"$output")
 }
 
+# A program of the perftest package, under `verbena run`.
+run_perftest() {
+  local program
+  choose_port
+  program=("$build/bin/verbena" run -- "$1" -F -p "$port" -s "$size" -n "$(iterations "perftest $1")")
+  start_server "${program[@]}" || return
+  run_client "${program[@]}" 127.0.0.1 || return
+  rate=$(awk -v size="$size" -v test="$1" '$1 == size {print test ~ /_lat/ ? 1e6 / $6 : $5 * 1e6}' <<<"$output")
+}
+
 run_libfabric() {
   local program
   program=(env FI_TCP_IFACE=lo "$fi_pingpong" -p "$1" -e "$2" -S "$size" -I "$(iterations "libfabric $*")")
