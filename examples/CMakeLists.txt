@@ -23,6 +23,7 @@ verbena_example(read_write)
 verbena_example(ring)
 verbena_example(rpc)
 verbena_example(key_value)
+verbena_example(block_store)
 
 find_path(ASIO_INCLUDE_DIR asio.hpp)
 if(ASIO_INCLUDE_DIR)

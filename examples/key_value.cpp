@@ -1,6 +1,8 @@
 // A key-value cache. A PUT is a send that the server handles. A GET is one read of the server's table, and
 // costs the server's CPU nothing.
-// Usage: key_value [LOCAL_HOST]
+// Usage: key_value serve :7471, and then key_value use HOST:7471
+
+#include <unistd.h>
 
 #include <array>
 #include <cstring>
@@ -110,23 +112,35 @@ class Client {
   verbena::Buffer scratch_;
 };
 
-}  // namespace
-
-int main(int argc, char** argv) try {
+void serve(const verbena::Address& address) {
   verbena::Buffer table;
   verbena::ActiveEndpointGroup group([&table] { return std::make_shared<Keeper>(table); });
   table = group.allocate(bucket_count * sizeof(Entry), {.access = Access::remote_read});
   const auto listener = group.create_server_endpoint();
   listener->accept_all();
-  listener->bind({argc > 1 ? argv[1] : "127.0.0.1", 0});
+  listener->bind(address);
+  std::cout << "listening on " << listener->local_address() << '\n' << std::flush;
+  ::pause();
+}
 
-  Client client(listener->local_address());
+void use(const verbena::Address& address) {
+  Client client(address);
   client.put("lemon", "green");
   client.put("verbena", "purple");
   client.put("lemon", "yellow");
   for (const char* key : {"lemon", "verbena", "thyme"}) {
     std::cout << key << ": " << client.get(key).value_or("not found") << '\n';
   }
+}
+
+}  // namespace
+
+int main(int argc, char** argv) try {
+  const std::string_view role = argc == 3 ? argv[1] : "";
+  if (role != "serve" && role != "use") {
+    throw std::invalid_argument("usage: key_value serve|use ADDRESS");
+  }
+  role == "serve" ? serve(argv[2]) : use(argv[2]);
 } catch (const std::exception& error) {
   std::cerr << error.what() << '\n';
   return 1;

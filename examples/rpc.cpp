@@ -1,6 +1,8 @@
 // An RPC server on an active group, and many clients. A request is any number of integers, and its reply is
 // their sum. The channels take care of receives, credits and long requests.
-// Usage: rpc [LOCAL_HOST]
+// Usage: rpc serve :7471, and then rpc call HOST:7471
+
+#include <unistd.h>
 
 #include <cstring>
 #include <deque>
@@ -61,19 +63,21 @@ void call_repeatedly(verbena::MessageChannel& server) {
   }
 }
 
-}  // namespace
-
-int main(int argc, char** argv) try {
-  verbena::ActiveEndpointGroup<Session> server_group({.threads = 2});
-  const auto listener = server_group.create_server_endpoint();
+void serve(const verbena::Address& address) {
+  verbena::ActiveEndpointGroup<Session> group({.threads = 2});
+  const auto listener = group.create_server_endpoint();
   listener->accept_all();
-  listener->bind({argc > 1 ? argv[1] : "127.0.0.1", 0});
+  listener->bind(address);
+  std::cout << "listening on " << listener->local_address() << '\n' << std::flush;
+  ::pause();
+}
 
-  verbena::EndpointGroup<verbena::MessageChannel> client_group;
+void call(const verbena::Address& address) {
+  verbena::EndpointGroup<verbena::MessageChannel> group;
   std::vector<std::future<void>> clients;
   for (std::size_t index = 0; index < client_count; ++index) {
-    const auto channel = client_group.create_endpoint();
-    channel->connect(listener->local_address(), 10s);
+    const auto channel = group.create_endpoint();
+    channel->connect(address, 10s);
     if (index == 0) {
       std::cout << "connected over " << channel->transport() << '\n';
     }
@@ -83,6 +87,16 @@ int main(int argc, char** argv) try {
     client.get();
   }
   std::cout << client_count << " clients got " << calls_each << " right answers each\n";
+}
+
+}  // namespace
+
+int main(int argc, char** argv) try {
+  const std::string_view role = argc == 3 ? argv[1] : "";
+  if (role != "serve" && role != "call") {
+    throw std::invalid_argument("usage: rpc serve|call ADDRESS");
+  }
+  role == "serve" ? serve(argv[2]) : call(argv[2]);
 } catch (const std::exception& error) {
   std::cerr << error.what() << '\n';
   return 1;

@@ -40,3 +40,6 @@ set_target_properties(verbena_rdmacm PROPERTIES INSTALL_RPATH $ORIGIN BUILD_RPAT
 
 # What files.cpp shows as the device's network interfaces.
 file(WRITE ${PROJECT_BINARY_DIR}/${VERBENA_DROP_IN_FOLDER}/net/lo "")
+
+# clang-tidy looks for its settings beside a unity unit.
+configure_file(.clang-tidy .clang-tidy COPYONLY)

@@ -44,11 +44,11 @@ class MappedPath {
 /// The definition that ours hides.
 template <auto* ours>
 auto next_definition(const char* name) noexcept {
-  static constinit std::atomic<decltype(ours)> next = nullptr;
+  static constinit std::atomic<void*> next = nullptr;
   if (next.load(std::memory_order_relaxed) == nullptr) {
-    next.store(reinterpret_cast<decltype(ours)>(::dlsym(RTLD_NEXT, name)), std::memory_order_relaxed);
+    next.store(::dlsym(RTLD_NEXT, name), std::memory_order_relaxed);
   }
-  return next.load(std::memory_order_relaxed);
+  return reinterpret_cast<decltype(ours)>(next.load(std::memory_order_relaxed));
 }
 
 }  // namespace

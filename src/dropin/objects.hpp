@@ -81,6 +81,7 @@ int destroy_call(const char* call, Native* native, Release release) noexcept {
 
 template <typename Object, typename Native>
 struct Behind : Native, Resource {
+  // NOLINTNEXTLINE(bugprone-crtp-constructor-accessibility): an aggregate is initialised by its maker.
   Behind() noexcept : Native() {}
   static Object& of(Native& native) noexcept { return static_cast<Object&>(native); }
 };

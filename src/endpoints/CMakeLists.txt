@@ -8,6 +8,7 @@ verbena_sources(
   endpoint_completions.cpp
   endpoint_core.cpp
   endpoint_group.cpp
+  endpoint_text.cpp
   event_loop.cpp
   group_core.cpp
   server_core.cpp

@@ -11,17 +11,22 @@ const WaitDiagnosis* diagnose_timeout(const Endpoint& endpoint) {
   static constexpr WaitDiagnosis no_receive{
       "timed out, and a send has found no receive at the peer",
       "have the peer post receives, the first of them in its set-up hook"};
-  static constexpr WaitDiagnosis unreported{"timed out with sends outstanding",
-                                            "a send, read or write reports success only if it is signaled()"};
+  static constexpr WaitDiagnosis only_sends{
+      "timed out with sends outstanding, which are unfinished or not signaled()", ""};
+  static constexpr WaitDiagnosis both{"timed out with sends outstanding, and no message came", ""};
   static constexpr WaitDiagnosis no_message{"timed out, and no message came", ""};
   static constexpr WaitDiagnosis nothing_posted{"timed out with nothing posted",
                                                 "post a receive, or a signaled() request"};
   const QueuePairCounters counters = endpoint.counters();
-  if (counters.sends_outstanding != 0) {
-    return counters.receiver_not_ready != 0 ? &no_receive : &unreported;
+  const bool can_receive = counters.receives_outstanding != 0 || endpoint.shared_receive_queue();
+  if (counters.sends_outstanding == 0) {
+    return can_receive ? &no_message : &nothing_posted;
   }
-  return counters.receives_outstanding != 0 || endpoint.shared_receive_queue() ? &no_message
-                                                                               : &nothing_posted;
+  // The count is a total. Once any send has completed, it may tell of that one.
+  if (counters.receiver_not_ready != 0 && counters.sends_outstanding == counters.sends_posted) {
+    return &no_receive;
+  }
+  return can_receive ? &both : &only_sends;
 }
 
 /// For a connection that knows of no error.

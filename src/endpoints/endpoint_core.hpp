@@ -45,6 +45,7 @@ class EndpointCore final : public GroupMember, public std::enable_shared_from_th
   void give_up(Errc code, std::string_view cause);
   bool wait_for_disconnect(Deadline deadline);
   void handle(const ConnectionEvent& event) override;
+  [[nodiscard]] std::shared_ptr<Endpoint> endpoint() const noexcept override { return endpoint_.lock(); }
 
   /// Comes before the endpoint is shared with any other thread.
   void set_protocol(std::weak_ptr<Protocol> protocol) noexcept { protocol_ = std::move(protocol); }

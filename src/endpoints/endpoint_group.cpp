@@ -10,6 +10,10 @@ namespace verbena {
 EndpointGroupBase::EndpointGroupBase(GroupOptions options)
     : core_(base::make_owned<detail::GroupCore>(*this, std::move(options))) {}
 
+std::vector<std::shared_ptr<Endpoint>> EndpointGroupBase::any_endpoints() const {
+  return core_->live().endpoints();
+}
+
 EndpointGroupBase::~EndpointGroupBase() { close_for_destruction(); }
 
 CloseResult EndpointGroupBase::close() noexcept { return std::shared_ptr(core_)->close(); }

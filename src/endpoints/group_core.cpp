@@ -53,6 +53,21 @@ void GroupCore::remove(std::uint64_t key, Errc closed) noexcept {
   }
 }
 
+std::vector<std::shared_ptr<Endpoint>> GroupCore::endpoints() {
+  // Looked at outside the lock: the last reference to a member may be dropped here.
+  std::unique_lock lock(members_mutex_);
+  const auto members = members_;
+  lock.unlock();
+  std::vector<std::shared_ptr<Endpoint>> found;
+  for (const auto& [key, weak] : members) {
+    const auto member = weak.lock();
+    if (auto endpoint = member ? member->endpoint() : nullptr) {
+      found.push_back(std::move(endpoint));
+    }
+  }
+  return found;
+}
+
 std::shared_ptr<GroupMember> GroupCore::find(std::uint64_t key) {
   const std::scoped_lock lock(members_mutex_);
   const auto found = members_.find(key);

@@ -27,6 +27,8 @@ class GroupMember {
   virtual void start_close() noexcept {}
   /// Once the group is closed: by the time it returns, on any thread, the member's last task has been posted.
   virtual Errc close() noexcept = 0;
+  /// Null for a listener, and once the application has dropped it.
+  [[nodiscard]] virtual std::shared_ptr<Endpoint> endpoint() const noexcept { return nullptr; }
 };
 
 /// What an endpoint posts to and polls. It never changes once the endpoint has it.
@@ -56,6 +58,7 @@ class GroupCore : public std::enable_shared_from_this<GroupCore> {
   /// `closed` is the result of its close().
   void remove(std::uint64_t key, Errc closed = Errc::none) noexcept;
   std::shared_ptr<Endpoint> create_endpoint();
+  std::vector<std::shared_ptr<Endpoint>> endpoints();
   /// An id whose events go to the member with `key`.
   ConnectionId create_id(std::uint64_t key, ConnectionOptions options);
 

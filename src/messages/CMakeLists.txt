@@ -3,6 +3,7 @@ verbena_sources(
   channel_background.cpp
   channel_closing.cpp
   channel_core.cpp
+  channel_requests.cpp
   message_channel.cpp
   receive_ring.cpp
   region_pool.cpp

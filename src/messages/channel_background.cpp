@@ -39,10 +39,10 @@ void ChannelCore::unpark() noexcept {
     // Nothing disarms a queue but an event, so let the next completion be one.
     static_cast<void>(queue_.request_notify(Notify::all));
     set_timer(Timer::park, idle_before_parking);
-    fetch_offers();
   } else if (is_parked_) {
     was_called_.store(false, std::memory_order_relaxed);
   }
+  fetch_offers();
 }
 
 void ChannelCore::serve_parked() noexcept {

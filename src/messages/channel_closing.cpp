@@ -25,7 +25,7 @@ bool is_reset(const Error& error) noexcept {
 }  // namespace
 
 bool ChannelCore::has_delivered() const noexcept {
-  return !started_ || (offered_.empty() &&
+  return !started_ || (offered_.empty() && sends_->is_confirmed(last_write_) &&
                        (peer_has_all_ || credits_ == peer_.window || sends_->is_confirmed(last_message_)));
 }
 

@@ -105,8 +105,8 @@ Errc ChannelCore::start_slowly() noexcept {
     const EndpointQueues& queues = *endpoint_->queues();
     const Capabilities capabilities = queues.queue_pair.capabilities();
     sends_->set_confirms_delivery(capabilities.confirms_delivery);
-    const Access fetch_rights = capabilities.read_needs_remote_write ? Access::remote_write : Access::none;
-    incoming_pool_.emplace(queues.domain, Access::local_write | fetch_rights);
+    fetch_rights_ |= capabilities.read_needs_remote_write ? Access::remote_write : Access::none;
+    incoming_pool_.emplace(queues.domain, fetch_rights_);
     outgoing_pool_.emplace(queues.domain, Access::remote_read);
   } catch (...) {
     if (state == EndpointState::closed) {
@@ -174,7 +174,7 @@ Errc ChannelCore::refuse() noexcept {
 
 bool ChannelCore::take_writable() noexcept { return advanced_ && !broken_ && std::exchange(refused_, false); }
 
-[[gnu::noinline]] Errc ChannelCore::try_send_slowly(std::span<const std::byte> message) noexcept {
+Errc ChannelCore::check_open() noexcept {
   if (const Errc code = start(); code != Errc::none) {
     return code;
   }
@@ -185,18 +185,39 @@ bool ChannelCore::take_writable() noexcept { return advanced_ && !broken_ && std
     // While the process exits, an error would only have its other threads throw.
     return messages::Service::is_exiting() ? refuse() : Errc::disconnected;
   }
-  if (message.size() > peer_.max_message_size) {
+  return Errc::none;
+}
+
+Errc ChannelCore::check_sendable(std::uint64_t size) noexcept {
+  if (size > peer_.max_message_size) {
     return Errc::message_too_large;
   }
   if (credits_ == 0 || !sends_->has_room() || broken_) {
     return refuse();
+  }
+  if (reads_under_way_ != 0) {
+    sends_->fence_next_frame();  // The message may tell the peer that its memory is free.
+  }
+  return Errc::none;
+}
+
+bool ChannelCore::can_offer(std::uint64_t size) const noexcept {
+  return offered_.size() < messages::max_offers && is_within_budget(offered_bytes_, size);
+}
+
+[[gnu::noinline]] Errc ChannelCore::try_send_slowly(std::span<const std::byte> message) noexcept {
+  if (const Errc code = check_open(); code != Errc::none) {
+    return code;
+  }
+  if (const Errc code = check_sendable(message.size()); code != Errc::none) {
+    return code;
   }
   return spend_credit(message.size() <= small_size_ ? send_frame(FrameKind::message, message)
                                                     : send_offer(message));
 }
 
 Errc ChannelCore::send_offer(std::span<const std::byte> message) noexcept {
-  if (offered_.size() == messages::max_offers || !is_within_budget(offered_bytes_, message.size())) {
+  if (!can_offer(message.size())) {
     return refuse();
   }
   try {
@@ -214,7 +235,9 @@ Errc ChannelCore::send_offer(std::span<const std::byte> message) noexcept {
   }
 }
 
-Errc ChannelCore::confirm_sends() noexcept { return sends_->confirm(std::max(last_message_, last_report_)); }
+Errc ChannelCore::confirm_sends() noexcept {
+  return sends_->confirm(std::max({last_message_, last_report_, last_write_}));
+}
 
 Errc ChannelCore::try_flush() noexcept {
   if (const Errc code = start(); code != Errc::none) {
@@ -224,7 +247,8 @@ Errc ChannelCore::try_flush() noexcept {
   if (peer_said_goodbye_ && has_delivered()) {
     return Errc::none;
   }
-  if (code == Errc::queue_full || (code == Errc::none && (!offered_.empty() || fetched_ != 0))) {
+  const bool awaits_more = !offered_.empty() || fetched_ != 0 || !requests_.empty();
+  if (code == Errc::queue_full || (code == Errc::none && awaits_more)) {
     return refuse();
   }
   return code != Errc::none && failure_ != Errc::none ? failure_ : code;
@@ -272,6 +296,8 @@ void ChannelCore::on_sent(std::uint64_t id) noexcept {
     slots_[fetching_.pop()].is_whole = true;
     ++fetched_;
     --incomplete_;
+  } else if ((id & SendRing::request_tag) != 0) {
+    on_request_completed(id);
   }
 }
 
@@ -295,8 +321,9 @@ void ChannelCore::on_frame(std::uint32_t slot, std::uint32_t length) noexcept {
   }
   advanced_ |= header->credits + header->fetched != 0;
   for (std::uint32_t left = header->fetched; left > 0; --left) {
-    offered_bytes_ -= offered_.front().size;
-    give_back(*outgoing_pool_, offered_.pop().region);
+    OutgoingOffer offer = offered_.pop();
+    offered_bytes_ -= offer.size;
+    offer.request ? finish_request(*offer.request) : give_back(*outgoing_pool_, std::move(offer.region));
   }
   if (header->kind == FrameKind::update || header->kind == FrameKind::goodbye) {
     receives_->recycle(slot);
@@ -336,8 +363,8 @@ void ChannelCore::on_offer(std::uint32_t slot, std::span<const std::byte> body) 
 void ChannelCore::fetch_offers() noexcept {
   try {
     while (!unfetched_.empty() && !broken_ && stage_ == Stage::open && sends_->has_room() &&
-           (peer_said_goodbye_ ||
-            (!is_parked_ && is_within_budget(fetched_ahead_, unfetched_.front().source.length)))) {
+           (peer_said_goodbye_ || (!is_parked_ && !is_placing_ &&
+                                   is_within_budget(fetched_ahead_, unfetched_.front().source.length)))) {
       const auto [number, source] = unfetched_.pop();
       Slot& slot = slots_[number];
       slot.region = incoming_pool_->take(source.length);

@@ -2,6 +2,7 @@
 
 #include <array>
 #include <atomic>
+#include <deque>
 #include <optional>
 #include <thread>
 #include <vector>
@@ -47,6 +48,40 @@ class ChannelCore final : public Protocol, public base::Reactor::Client {
   /// These call start(), and fail with Errc::queue_full where only a completion can help.
   Errc try_send(std::span<const std::byte> message) noexcept;
   Errc try_flush() noexcept;
+
+  // channel_requests.cpp: the application's own requests, which are numbered from 0.
+
+  /// A request of the application's. The id is its own, and the word is what an atomic found.
+  struct Request {
+    std::uint64_t id = 0;
+    Opcode opcode = Opcode::write;
+    std::uint64_t completion_id = 0;
+    bool has_own_word = false;
+    bool is_done = false;
+    std::uint64_t word = 0;
+  };
+  /// Like try_send().
+  Errc try_post(const SendRequest& request) noexcept;
+  [[nodiscard]] std::uint64_t requests_posted() const noexcept { return first_request_ + requests_.size(); }
+  /// Fails with Errc::queue_full until the latest request is done, and the peer has what it wrote.
+  Errc try_finish_last() noexcept;
+  /// What the latest request found, once it is done, if it was an atomic.
+  [[nodiscard]] std::uint64_t last_word() const noexcept { return last_word_; }
+  /// How many requests there are from the oldest one on that is not done.
+  [[nodiscard]] std::size_t requests_under_way() const noexcept { return requests_.size(); }
+  /// For an active channel: takes the oldest request if it is done.
+  std::optional<Request> take_finished() noexcept;
+  /// A call gives up on memory that the device may still use. Returns whether the channel has to be closed.
+  bool abandon(Errc cause) noexcept;
+
+  /// While this is on, large messages are fetched only by try_receive_into().
+  void set_placing(bool is_placing) noexcept;
+  /// Takes the next message into `buffer`, or fails with Errc::queue_full.
+  Errc try_receive_into(const Buffer& buffer, std::uint64_t offset, Message& message) noexcept;
+  /// Whether a read for try_receive_into() is under way.
+  [[nodiscard]] bool is_placing_message() noexcept {
+    return !fetching_.empty() && !slots_[fetching_.front()].region;
+  }
 
   [[nodiscard]] bool has_message() noexcept {
     return !arrivals_.empty() && slots_[arrivals_.front()].is_whole;
@@ -110,10 +145,14 @@ class ChannelCore final : public Protocol, public base::Reactor::Client {
   struct OutgoingOffer {
     MemoryRegion region{};
     std::uint64_t size = 0;
+    std::optional<std::uint64_t> request{};  // In place of a region: the application's memory is offered.
   };
 
   Errc start_slowly() noexcept;
   Errc refuse() noexcept;
+  Errc check_open() noexcept;
+  Errc check_sendable(std::uint64_t size) noexcept;
+  [[nodiscard]] bool can_offer(std::uint64_t size) const noexcept;
   Errc try_send_slowly(std::span<const std::byte> message) noexcept;
   Errc spend_credit(Errc posted) noexcept;
   Errc send_offer(std::span<const std::byte> message) noexcept;
@@ -133,6 +172,13 @@ class ChannelCore final : public Protocol, public base::Reactor::Client {
   void send_update() noexcept;
   void fail(const Error& error) noexcept;
   void reject(const char* what_the_peer_did) noexcept;
+
+  // channel_requests.cpp
+  Errc post_offer(const SendRequest& request);
+  Errc post_one_sided(SendRequest request);
+  void on_request_completed(std::uint64_t completion_id) noexcept;
+  void finish_request(std::uint64_t number) noexcept;
+  [[nodiscard]] Slice word_of(std::uint64_t number) const;
 
   // channel_closing.cpp
   [[nodiscard]] bool has_delivered() const noexcept;
@@ -180,6 +226,14 @@ class ChannelCore final : public Protocol, public base::Reactor::Client {
   std::uint64_t offered_bytes_ = 0;
   std::optional<messages::RegionPool> outgoing_pool_;
 
+  // The application's requests.
+  std::uint32_t reads_under_way_ = 0;  // What follows them is fenced.
+  std::uint64_t last_write_ = 0;       // As last_message_.
+  std::deque<Request> requests_;
+  std::uint64_t first_request_ = 0;
+  std::uint64_t last_word_ = 0;
+  MemoryRegion words_;  // One for each request that can be under way.
+
   // Receiving. Each place in the window is the peer's credit, a message, released or owed.
   std::uint32_t peer_credits_;
   std::uint32_t released_ = 0;  // Not yet posted again.
@@ -191,6 +245,8 @@ class ChannelCore final : public Protocol, public base::Reactor::Client {
   std::uint32_t fetched_ = 0;        // The peer has yet to hear of these.
   std::uint64_t fetched_ahead_ = 0;  // The bytes of large messages that the application has yet to take.
   std::optional<messages::RegionPool> incoming_pool_;
+  Access fetch_rights_ = Access::local_write;
+  bool is_placing_ = false;
 
   std::uint32_t incomplete_ = 0;  // Offers that have come, and have not been fetched.
   std::uint32_t loans_ = 0;
@@ -263,7 +319,7 @@ inline void ChannelCore::update_peer() noexcept {
 
 [[gnu::always_inline]] inline Errc ChannelCore::try_send(std::span<const std::byte> message) noexcept {
   if (endpoint_->state() != EndpointState::connected || credits_ == 0 || message.size() > small_size_ ||
-      !sends_->has_room() || broken_ || refuses_sends_) [[unlikely]] {
+      !sends_->has_room() || broken_ || refuses_sends_ || reads_under_way_ != 0) [[unlikely]] {
     return try_send_slowly(message);
   }
   return spend_credit(send_frame(messages::FrameKind::message, message));

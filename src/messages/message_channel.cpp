@@ -56,6 +56,18 @@ template <typename Attempt>
   return code;
 }
 
+/// One call of a passive channel, off the fast path: `attempt`, until it needs no more completions.
+template <typename Attempt>
+Errc run_call(ChannelCore& core, Timeout timeout, WaitMode mode, Attempt attempt) noexcept {
+  if (core.is_inherited()) {
+    return Errc::closed;
+  }
+  const base::Held held(core.lock());
+  core.note_call();
+  const Errc code = attempt();
+  return code == Errc::queue_full ? retry(core, timeout, mode, attempt) : code;
+}
+
 [[gnu::always_inline]] inline MessageResult await_message(ChannelCore& core, Timeout timeout,
                                                           WaitMode mode) noexcept {
   Waiter waiter(core, timeout, mode);
@@ -122,14 +134,66 @@ MessageResult MessageChannel::receive(Timeout timeout, WaitMode mode) noexcept {
 }
 
 Result MessageChannel::flush(Timeout timeout, WaitMode mode) noexcept {
-  if (core_->is_inherited()) {
+  return run_call(*core_, timeout, mode, [this] { return core_->try_flush(); });
+}
+
+MessageResult MessageChannel::receive_into(const Buffer& buffer, std::uint64_t offset, Timeout timeout,
+                                           WaitMode mode) noexcept {
+  ChannelCore& core = *core_;
+  if (core.is_inherited()) {
     return Errc::closed;
   }
-  const base::Held held(core_->lock());
-  core_->note_call();
-  const auto attempt = [this] { return core_->try_flush(); };
-  const Errc code = attempt();
-  return code == Errc::queue_full ? retry(*core_, timeout, mode, attempt) : code;
+  Message message;
+  std::unique_lock held(core.lock());
+  if (const Errc code = core.start(); code != Errc::none) {
+    return code;
+  }
+  core.set_placing(true);
+  core.note_call();
+  const auto attempt = [&] { return core.try_receive_into(buffer, offset, message); };
+  Errc code = attempt();
+  code = code == Errc::queue_full ? retry(core, timeout, mode, attempt) : code;
+  if (code != Errc::none && core.has_message()) {
+    code = attempt();  // The last completions may come with the news of the end.
+  }
+  core.set_placing(false);
+  const bool must_close = code != Errc::none && core.is_placing_message() && core.abandon(code);
+  held.unlock();
+  if (must_close) {
+    close();
+  }
+  return code == Errc::none ? MessageResult(std::move(message)) : code;
+}
+
+Result MessageChannel::post(const SendRequest& request, Timeout timeout, WaitMode mode) noexcept {
+  return run_call(*core_, timeout, mode, [&] { return core_->try_post(request); });
+}
+
+Result MessageChannel::wait_for_requests(std::size_t at_most, Timeout timeout, WaitMode mode) noexcept {
+  return run_call(*core_, timeout, mode,
+                  [&] { return core_->requests_under_way() <= at_most ? Errc::none : Errc::queue_full; });
+}
+
+AtomicResult MessageChannel::carry_out(const SendRequest& request, Timeout timeout, WaitMode mode) noexcept {
+  bool is_posted = false;
+  std::uint64_t word = 0;
+  const Errc code = run_call(*core_, timeout, mode, [&] {
+    if (const Errc refusal = is_posted ? Errc::none : core_->try_post(request); refusal != Errc::none) {
+      return refusal;
+    }
+    is_posted = true;
+    word = core_->last_word();
+    return core_->try_finish_last();
+  });
+  if (code != Errc::none && is_posted) {
+    std::unique_lock held(core_->lock());
+    const bool must_close = core_->abandon(code);
+    held.unlock();
+    if (must_close) {
+      close();
+    }
+  }
+  return {code, word};
 }
 
 ActiveMessageChannel::ActiveMessageChannel(const MessageOptions& options)
@@ -149,6 +213,14 @@ Result ActiveMessageChannel::try_send(std::span<const std::byte> message) noexce
   }
   const base::Held held(core_->lock());
   return core_->try_send(message);
+}
+
+Result ActiveMessageChannel::try_post(const SendRequest& request) noexcept {
+  if (core_->is_inherited()) {
+    return Errc::closed;
+  }
+  const base::Held held(core_->lock());
+  return core_->try_post(request);
 }
 
 Result ActiveMessageChannel::try_flush() noexcept {
@@ -184,6 +256,9 @@ void ActiveMessageChannel::on_completion(const WorkCompletion& completion) {
     }
     lock.lock();
   };
+  while (const auto request = core_->take_finished()) {
+    call("run on_request_done", [&] { on_request_done(request->id, request->word); });
+  }
   if (core_->take_writable()) {
     call("run on_writable", [this] { on_writable(); });
   }

@@ -21,7 +21,7 @@ SendRing::SendRing(const Endpoint& endpoint, std::uint32_t window, std::uint32_t
 }
 
 bool SendRing::complete(std::uint64_t id) noexcept {
-  const std::uint64_t number = (id ^ send_tag) & ~read_tag;
+  const std::uint64_t number = (id ^ send_tag) & ~(read_tag | request_tag);
   if (number == 0 || number > posted_) {
     return false;
   }

@@ -20,6 +20,8 @@ class SendRing {
   static constexpr std::uint64_t send_tag = std::uint64_t{1} << 63U;
   /// In the id of a read.
   static constexpr std::uint64_t read_tag = std::uint64_t{1} << 62U;
+  /// In the id of one of the application's own requests.
+  static constexpr std::uint64_t request_tag = std::uint64_t{1} << 60U;
 
   SendRing(const Endpoint& endpoint, std::uint32_t window, std::uint32_t max_body);
 
@@ -40,6 +42,13 @@ class SendRing {
     return count(result, has(request_.flags(), SendFlags::signaled));
   }
   Errc post_read(const Slice& target, const RemoteBuffer& source) noexcept;
+  /// Afterwards id_of_last_request() is the id of its completion.
+  Errc post_request(const SendRequest& request) noexcept {
+    return post_signaled(request, send_tag | request_tag);
+  }
+  [[nodiscard]] std::uint64_t id_of_last_request() const noexcept { return send_tag | request_tag | posted_; }
+  /// Has the next frame wait for the reads before it.
+  void fence_next_frame() noexcept { request_.set_flags(request_.flags() | SendFlags::fenced); }
   /// Has the next frame wake a peer that waits only for solicited ones.
   void solicit_next_frame() noexcept { request_.set_flags(request_.flags() | SendFlags::solicited); }
 
@@ -74,7 +83,7 @@ class SendRing {
     posted_ += numbers_per_place_ - 1;
     request_.set_id(send_tag | (posted_ + 1));
     element_.set_address(reinterpret_cast<std::uintptr_t>(frame));
-    request_.set_flags(request_.flags() & (SendFlags::signaled | SendFlags::solicited));
+    request_.set_flags(request_.flags() & (SendFlags::signaled | SendFlags::solicited | SendFlags::fenced));
     return frame;
   }
   Errc post_signaled(const SendRequest& request, std::uint64_t tags) noexcept;

@@ -149,8 +149,10 @@ PostResult TypedChainStorage<Wr>::post_checked(void* storage, Wr* chain, std::ui
   return result;
 }
 
+// NOLINTBEGIN(cppcoreguidelines-virtual-class-destructor): the class is final.
 template class TypedChainStorage<detail::SendWr>;
 template class TypedChainStorage<detail::ReceiveWr>;
+// NOLINTEND(cppcoreguidelines-virtual-class-destructor)
 
 }  // namespace verbs
 

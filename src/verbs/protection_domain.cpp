@@ -51,6 +51,13 @@ MemoryRegion ProtectionDomain::allocate(std::size_t size, const AllocateOptions&
   return Internals::wrap<MemoryRegion>(std::move(region));
 }
 
+Access detail::access_of_buffer(const Slice& slice) {
+  const MemoryId source = Internals::source_of(slice);
+  const bool is_of_buffer = (source.stamp & MemoryRecord::of_buffer) != 0;
+  const auto buffer = is_of_buffer ? verbs::MemoryTable::of_process().find_buffer(source) : nullptr;
+  return buffer ? buffer->access() : Access::none;
+}
+
 RemoteBuffer ProtectionDomain::remote(const Slice& slice) const {
   const detail::MemoryId source = Internals::source_of(slice);
   if ((source.stamp & detail::MemoryRecord::of_buffer) == 0) {

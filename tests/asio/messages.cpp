@@ -51,6 +51,58 @@ TEST_P(AsioMessages, FuturesWorkFromOtherThreadsWhileTwoRunTheContext) {
   sending.get();
 }
 
+TEST(AsioErrors, OursEqualAsiosWhereTheyMeanTheSame) {
+  EXPECT_EQ(std::error_code(Errc::disconnected), asio::error::eof);
+  EXPECT_EQ(asio::error::connection_reset, std::error_code(Errc::connection_reset));
+  EXPECT_EQ(std::error_code(Errc::closed), asio::error::operation_aborted);
+  EXPECT_NE(std::error_code(Errc::connection_reset), asio::error::eof);
+  EXPECT_EQ(aborted, asio::error::operation_aborted);
+}
+
+TEST_P(AsioMessages, RequestsTakeTheirTurnsAmongTheSends) {
+  connect_pair();
+  const Buffer source = group.allocate(100'000);
+  const Buffer target = group.allocate(100'000, {.access = Access::local_write | Access::remote_write});
+  std::ranges::copy(make_pattern(source.size(), 3), source.data());
+  std::vector<Awaited<>> sends(MessageOptions().window + 2);
+  Awaited<> cancelled;
+  Awaited<> written;
+  for (Awaited<>& sent : std::span(sends).subspan(1)) {
+    client->async_send({}, sent.handler());
+  }
+  client->async_read(source, RemoteBuffer{.length = source.size()}, cancelled.handler());
+  client->async_write(source, server->remote(target), written.handler());
+  client->async_send("written", sends.front().handler());
+  EXPECT_TRUE(stays_pending(written));
+  cancelled.cancel(asio::cancellation_type::total);
+  EXPECT_EQ(finish(cancelled), aborted);
+
+  for (bool is_written = false; !is_written;) {
+    Awaited<Message> received;
+    server->async_receive(received.handler());
+    ASSERT_EQ(finish(received), success);
+    is_written = std::exchange(received.value(), {}).text() == "written";
+  }
+  EXPECT_TRUE(has_pattern(target.bytes(), 3));
+  EXPECT_EQ(finish(written), success);
+}
+
+TEST_P(AsioMessages, AnAtomicGivesTheOldValueAndARefusedRequestItsCause) {
+  connect_pair();
+  if (!client->capabilities().atomics) {
+    GTEST_SKIP() << "the device has no atomics";
+  }
+  const Buffer word = group.allocate(8, {.access = Access::local_write | Access::remote_atomic});
+  word.as<std::uint64_t>()[0] = 40;
+  Awaited<std::uint64_t> added;
+  Awaited<> refused;
+  client->async_fetch_add(server->remote(word), 2, added.handler());
+  ASSERT_EQ(finish(added), success);
+  EXPECT_EQ(added.value(), 40U);
+  client->async_read(word, server->remote(word), refused.handler());
+  EXPECT_EQ(finish(refused), CompletionStatus::remote_access_error);
+}
+
 TEST_P(AsioMessages, SendsWaitForTheWindowAndACancelledOneIsNeverSent) {
   connect_pair();
   const std::size_t window = MessageOptions().window;

@@ -34,6 +34,52 @@ TEST_P(Diagnosing, ATimeoutTellsOfAPeerWithNoReceive) {
   EXPECT_ERROR(wait_a_moment(*ends.client), Errc::timed_out, "no receive at the peer");
 }
 
+TEST_P(Diagnosing, ATimeoutDoesNotBlameASendThatFoundItsReceiveInTheEnd) {
+  const auto ends = connect_ends(group);
+  ASSERT_OK(ends.client->post_send(send({}).signaled()));
+  ASSERT_TRUE(!target().is_software() ||
+              eventually([&] { return ends.client->counters().receiver_not_ready != 0; }));
+  ASSERT_OK(ends.server->post_receive({receive(), receive()}));
+  ASSERT_OK(ends.client->wait_for_completion(patience));
+  ASSERT_OK(ends.client->post_receive(receive()));
+  ASSERT_OK(ends.client->post_send(send({})));
+  EXPECT_ERROR(wait_a_moment(*ends.client), Errc::timed_out, "and no message came");
+}
+
+TEST_P(Diagnosing, CountersShowWhatASideServedAndHowLongARequestHasWaited) {
+  if (!target().is_software()) {
+    GTEST_SKIP() << "an adapter tells neither";
+  }
+  const auto ends = connect_ends(group);
+  std::uint64_t word = 0;
+  const Buffer offered =
+      group.register_memory(std::as_bytes(std::span(&word, 1)), {.access = Access::remote_read});
+  ASSERT_OK(ends.client->post_send(read(inbox, ends.server->remote(offered)).signaled()));
+  ASSERT_OK(ends.client->wait_for_completion(patience));
+  EXPECT_EQ(ends.server->counters().requests_served, 1U);
+
+  ASSERT_OK(ends.client->post_send(send({}).signaled()));
+  EXPECT_TRUE(eventually([&] { return ends.client->counters().oldest_request_age >= a_moment; }));
+  ASSERT_OK(ends.server->post_receive(receive()));
+  ASSERT_OK(ends.client->wait_for_completion(patience));
+  EXPECT_EQ(ends.client->counters().oldest_request_age.count(), 0);
+}
+
+TEST_P(Diagnosing, AGroupListsItsEndpointsAndEachPrintsAsALine) {
+  const auto ends = connect_ends(group);
+  const auto unused = group.create_endpoint();
+  EXPECT_EQ(group.endpoints(), std::vector({ends.client, ends.server, unused}));
+  EXPECT_EQ(to_string(*unused), "created");
+  EXPECT_TRUE(to_string(*ends.client)
+                  .starts_with(ends.client->remote_address().to_string() + ' ' +
+                               std::string(to_string(ends.client->transport())) + " connected sends=0 "))
+      << *ends.client;
+
+  ends.client->close_with_error(Error(Errc::protocol_error, "parse a request"));
+  EXPECT_NE(to_string(*ends.client).find("error: "), std::string::npos) << *ends.client;
+  EXPECT_EQ(std::ranges::count(group.endpoints(), ends.client), 0);
+}
+
 TEST_P(Diagnosing, AFlushTellsWhoEndedTheConnection) {
   const SetUpHandler set_up = receive_words(inbox, 1);
   const auto left = connect_ends(group, {.set_up = set_up}, {.set_up = set_up});

@@ -38,6 +38,18 @@ class Examples : public TargetTest {
     EXPECT_EQ(served.errors + client.errors, "");
     return served.output + client.output;
   }
+
+  /// What the client prints, where the server runs until it is killed.
+  static std::string output_of_client(const std::string& example, const std::string& role) {
+    const ChildOptions options{.environment = {"VERBENA_TRANSPORT=" + transport()}};
+    const std::string program = EXAMPLES_DIRECTORY "/" + example;
+    auto server = ChildProcess::command({program, "serve", target().host + ":0"}, options);
+    const std::string address = server.read_line().substr(std::string("listening on ").size());
+    const Outcome client = ChildProcess::command({program, role, address}, options).finish(4 * patience);
+    EXPECT_EQ(client.status, 0);
+    EXPECT_EQ(client.errors, "");
+    return client.output;
+  }
 };
 VERBENA_ON_EVERY_TARGET(Examples);
 
@@ -65,10 +77,18 @@ TEST_P(Examples, Ring) {
             "received 1000 messages\nsent 1000 messages over " + transport() + "\n");
 }
 
-TEST_P(Examples, Rpc) { EXPECT_EQ(output_of("rpc"), connected() + "16 clients got 10 right answers each\n"); }
+TEST_P(Examples, Rpc) {
+  EXPECT_EQ(output_of_client("rpc", "call"), connected() + "16 clients got 10 right answers each\n");
+}
 
 TEST_P(Examples, KeyValue) {
-  EXPECT_EQ(output_of("key_value"), connected() + "lemon: yellow\nverbena: purple\nthyme: not found\n");
+  EXPECT_EQ(output_of_client("key_value", "use"),
+            connected() + "lemon: yellow\nverbena: purple\nthyme: not found\n");
+}
+
+TEST_P(Examples, BlockStore) {
+  EXPECT_EQ(output_of_client("block_store", "use"),
+            "stored and fetched 10 blocks over " + transport() + "\n");
 }
 
 TEST_P(Examples, SelectorEcho) {

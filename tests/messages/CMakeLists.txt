@@ -1,4 +1,4 @@
 verbena_test(verbena_message_tests active.cpp allocations.cpp bad_peers.cpp closing.cpp idle_memory.cpp linger_time.cpp
-             passive.cpp wire.cpp)
+             passive.cpp requests.cpp wire.cpp)
 # For messages/wire.hpp, which needs nothing linked.
 target_include_directories(verbena_message_tests PRIVATE ${PROJECT_SOURCE_DIR}/src)

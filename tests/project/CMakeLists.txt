@@ -13,6 +13,7 @@ function(verbena_project_test script)
 endfunction()
 
 verbena_project_test(includes_point_down)
+verbena_project_test(manual_matches_the_code)
 verbena_project_test(library_exports_only_its_api)
 verbena_project_test(plugin_survives_dlclose)
 verbena_project_test(headers_compile_alone LABELS slow PROCESSORS 2)

@@ -18,6 +18,7 @@ done
 
 dpkg-deb --extract "$package" unpacked
 unpacked/usr/bin/verbena info
+unpacked/usr/bin/verbena run -- ibv_devinfo | grep verbena0
 
 cp -r "$source_dir/examples" examples
 cmake -S examples -B build -DCMAKE_PREFIX_PATH="$scratch/unpacked/usr"

@@ -20,7 +20,7 @@ include/verbena/cm/              $public
 include/verbena/endpoints/       $public|verbena/endpoints/
 include/verbena/messages/        $public|verbena/(endpoints|messages)/
 include/verbena/sockets/         $public|verbena/(endpoints|sockets)/
-include/verbena/asio(/|.hpp)     verbena/|asio
+include/verbena/asio(/|.hpp)     verbena/|asio|boost/asio
 include/verbena/verbena.hpp      $public|verbena/(endpoints|messages|sockets)/
 src/base/                        fmt/|base/|verbena/base/
 src/provider/hardware/           fmt/|base/|$public|$seam|provider/hardware/|$rdma_core

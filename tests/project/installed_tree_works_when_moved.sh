@@ -15,6 +15,7 @@ expect_static() {
 }
 
 "$prefix/bin/verbena" info
+"$prefix/bin/verbena" run -- ibv_devinfo | grep verbena0
 
 cp -r "$source_dir/tests/project/installed" user
 cp "$source_dir/examples/$example.cpp" user/main.cpp

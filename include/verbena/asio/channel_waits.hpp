@@ -1,11 +1,6 @@
 #pragma once
 
 #include <any>
-#include <asio/any_io_executor.hpp>
-#include <asio/compose.hpp>
-#include <asio/posix/stream_descriptor.hpp>
-#include <asio/post.hpp>
-#include <asio/steady_timer.hpp>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -14,13 +9,14 @@
 #include <system_error>
 #include <utility>
 
+#include "verbena/asio/library.hpp"
 #include "verbena/sockets/selector.hpp"
 
 // How Asio waits for socket channels. Each execution context has one Selector, whose descriptor Asio watches.
 // An operation that must wait does so on a timer that never expires, and readiness cancels that timer. So
 // Asio itself keeps the handler, its executor and its cancellation slot.
 
-namespace verbena::detail {
+namespace verbena::detail::inline VERBENA_ASIO_NAMESPACE {
 
 /// The waiting operations of one channel.
 struct ChannelWaits {
@@ -107,7 +103,7 @@ class SelectorService : public asio::execution_context::service {
 
   void watch() {
     if (waiting_channels_ != 0 && !std::exchange(watching_, true)) {
-      descriptor_->async_wait(asio::posix::descriptor_base::wait_read, [this](std::error_code) { select(); });
+      descriptor_->async_wait(asio::posix::descriptor_base::wait_read, [this](AsioErrorCode) { select(); });
     }
   }
 
@@ -170,7 +166,7 @@ class RetryOperation {
         interest_(interest) {}
 
   template <typename Self>
-  void operator()(Self& self, std::error_code /*from_timer*/ = {}) {
+  void operator()(Self& self, AsioErrorCode /*from_timer*/ = {}) {
     if (!std::exchange(started_, true)) {
       self.reset_cancellation_state(
           asio::enable_total_cancellation());  // A waiting operation has done nothing.
@@ -185,7 +181,7 @@ class RetryOperation {
   template <typename Self>
   void try_once(Self& self, Values... values) {
     const std::shared_ptr<AsioChannel<Channel>> state = state_;  // Moving `self` takes this object along.
-    std::optional<std::error_code> outcome;
+    std::optional<AsioErrorCode> outcome;
     if (self.get_cancellation_state().cancelled() != asio::cancellation_type::none) {
       state->service->wake(state->waits);  // The channel's other operations wait again.
       outcome = asio::error::operation_aborted;
@@ -199,7 +195,7 @@ class RetryOperation {
       }
     }
     if constexpr (requires { attempt_.undo(state->channel); }) {
-      if (outcome == std::error_code(asio::error::operation_aborted)) {
+      if (outcome == AsioErrorCode(asio::error::operation_aborted)) {
         attempt_.undo(state->channel);
       }
     }
@@ -257,7 +253,7 @@ class AsioChannelOwner {
   /// Starts a RetryOperation.
   template <typename... Values, typename Attempt, typename Token>
   auto retry(Interest interest, Attempt attempt, Token&& token) {
-    return asio::async_compose<Token, void(std::error_code, Values...)>(
+    return asio::async_compose<Token, void(AsioErrorCode, Values...)>(
         RetryOperation<Channel, Attempt, Values...>(state(), interest, std::move(attempt)), token,
         get_executor());
   }
@@ -273,4 +269,4 @@ class AsioChannelOwner {
   std::shared_ptr<AsioChannel<Channel>> state_;
 };
 
-}  // namespace verbena::detail
+}  // namespace verbena::detail::inline VERBENA_ASIO_NAMESPACE

@@ -9,7 +9,7 @@
 #include "verbena/asio/operation.hpp"
 #include "verbena/endpoints/endpoint.hpp"
 
-namespace verbena {
+namespace verbena::inline VERBENA_ASIO_NAMESPACE {
 
 class AsioEndpoint;
 class AsioMessageChannel;
@@ -33,7 +33,7 @@ class AsioConnection : public Base {
   /// endpoint.
   template <typename Token>
   auto async_connect(Address address, Timeout timeout, ConnectOptions options, Token&& token) {
-    return start<void(std::error_code), std::tuple<>, detail::DropValue>(
+    return start<void(AsioErrorCode), std::tuple<>, detail::DropValue>(
         std::forward<Token>(token),
         [this, address = std::move(address), timeout, options = std::move(options)](auto operation) mutable {
           this->start_connect(address, timeout, std::move(options));
@@ -59,7 +59,7 @@ class AsioConnection : public Base {
   /// The connection is up: start what has waited for that.
   virtual void resume() = 0;
   /// The connection is closed, and the device has let go of all memory: complete every operation.
-  virtual void abandon(std::error_code cause) = 0;
+  virtual void abandon(AsioErrorCode cause) = 0;
 
   /// detail::initiate() for an operation of this endpoint.
   template <typename Signature, typename Value, typename Select, typename Token, typename Begin>
@@ -72,7 +72,7 @@ class AsioConnection : public Base {
   }
 
   /// Why no operation can start, if none can.
-  [[nodiscard]] std::error_code refusal() const {
+  [[nodiscard]] AsioErrorCode refusal() const {
     if (has_ended_) {
       return cause_;
     }
@@ -96,7 +96,7 @@ class AsioConnection : public Base {
     };
   }
   /// Closes the connection. Unless it has already ended, operations complete with `cause`.
-  void close_because(std::error_code cause) {
+  void close_because(AsioErrorCode cause) {
     cause_ = cause_ ? cause_ : cause;
     this->close();
   }
@@ -110,7 +110,7 @@ class AsioConnection : public Base {
     is_up_ = true;
     if (connecting_) {
       std::exchange(connecting_, nullptr)
-          ->complete(cause_ == asio::error::operation_aborted ? cause_ : std::error_code());
+          ->complete(cause_ == AsioErrorCode(asio::error::operation_aborted) ? cause_ : AsioErrorCode());
     }
     resume();
   }
@@ -134,10 +134,10 @@ class AsioConnection : public Base {
 
   std::shared_ptr<detail::AsioDriver> driver_;
   detail::AsioOperationPointer<std::tuple<>> connecting_;
-  std::error_code cause_;
+  AsioErrorCode cause_;
   bool is_up_ = false;
   bool was_closed_here_ = false;
   bool has_ended_ = false;
 };
 
-}  // namespace verbena
+}  // namespace verbena::inline VERBENA_ASIO_NAMESPACE

@@ -1,9 +1,5 @@
 #pragma once
 
-#include <asio/any_io_executor.hpp>
-#include <asio/execution_context.hpp>
-#include <asio/posix/stream_descriptor.hpp>
-#include <asio/post.hpp>
 #include <cstddef>
 #include <memory>
 #include <mutex>
@@ -11,9 +7,10 @@
 #include <utility>
 #include <vector>
 
+#include "verbena/asio/library.hpp"
 #include "verbena/endpoints/endpoint_group.hpp"
 
-namespace verbena::detail {
+namespace verbena::detail::inline VERBENA_ASIO_NAMESPACE {
 
 /// Runs a threadless group on an executor, for as long as any operation is outstanding.
 ///
@@ -128,4 +125,4 @@ class AsioDriverService final : public asio::execution_context::service {
   std::vector<std::weak_ptr<AsioDriver>> drivers_;
 };
 
-}  // namespace verbena::detail
+}  // namespace verbena::detail::inline VERBENA_ASIO_NAMESPACE

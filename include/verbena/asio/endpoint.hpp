@@ -13,7 +13,7 @@
 #include "verbena/asio/connection.hpp"
 #include "verbena/endpoints/active_endpoint_group.hpp"
 
-namespace verbena {
+namespace verbena::inline VERBENA_ASIO_NAMESPACE {
 
 /// An endpoint whose requests are Asio operations. An AsioGroup makes it, and the last `shared_ptr` closes
 /// it. Thread-safe.
@@ -42,13 +42,13 @@ class AsioEndpoint : public AsioConnection<ActiveEndpoint> {
   /// Receives one message. The signature is `void(std::error_code, std::size_t length)`.
   template <typename Token>
   auto async_receive(SliceList target, Token&& token) {
-    return submit<void(std::error_code, std::size_t), SelectLength>(
+    return submit<void(AsioErrorCode, std::size_t), SelectLength>(
         receives_, verbena::receive(std::move(target)), std::forward<Token>(token));
   }
   /// Adds to the aligned word at `target`. The signature is `void(std::error_code, std::uint64_t old)`.
   template <typename Token>
   auto async_fetch_add(const RemoteBuffer& target, std::uint64_t addend, Token&& token) {
-    return submit<void(std::error_code, std::uint64_t), SelectWord>(
+    return submit<void(AsioErrorCode, std::uint64_t), SelectWord>(
         sends_, verbena::fetch_add({}, target, addend), std::forward<Token>(token));
   }
   /// Sets the aligned word at `target` to `desired` if it equals `expected`.
@@ -56,20 +56,20 @@ class AsioEndpoint : public AsioConnection<ActiveEndpoint> {
   template <typename Token>
   auto async_compare_swap(const RemoteBuffer& target, std::uint64_t expected, std::uint64_t desired,
                           Token&& token) {
-    return submit<void(std::error_code, std::uint64_t), SelectWord>(
+    return submit<void(AsioErrorCode, std::uint64_t), SelectWord>(
         sends_, verbena::compare_swap({}, target, expected, desired), std::forward<Token>(token));
   }
   /// Any request, such as one with immediate data. The signature is `void(std::error_code)`.
   template <typename Token>
   auto async_post(const SendRequest& request, Token&& token) {
-    return submit<void(std::error_code), detail::DropValue>(sends_, request, std::forward<Token>(token));
+    return submit<void(AsioErrorCode), detail::DropValue>(sends_, request, std::forward<Token>(token));
   }
   /// A receive that shows its whole completion, whose id is not the request's.
   /// The signature is `void(std::error_code, WorkCompletion)`.
   template <typename Token>
   auto async_post(const ReceiveRequest& request, Token&& token) {
-    return submit<void(std::error_code, WorkCompletion), SelectCompletion>(receives_, request,
-                                                                           std::forward<Token>(token));
+    return submit<void(AsioErrorCode, WorkCompletion), SelectCompletion>(receives_, request,
+                                                                         std::forward<Token>(token));
   }
 
  private:
@@ -119,7 +119,7 @@ class AsioEndpoint : public AsioConnection<ActiveEndpoint> {
   auto submit(Queue<Request>& queue, Request request, Token&& token) {
     return start<Signature, Outcome, Select>(
         std::forward<Token>(token), [this, &queue, request = std::move(request)](auto operation) mutable {
-          if (const std::error_code code = refusal()) {
+          if (const AsioErrorCode code = refusal()) {
             return operation->complete(code);
           }
           queue.waiting.push(std::move(operation), std::move(request));
@@ -227,7 +227,7 @@ class AsioEndpoint : public AsioConnection<ActiveEndpoint> {
     post_waiting(sends_);
   }
 
-  void abandon(std::error_code cause) final {
+  void abandon(AsioErrorCode cause) final {
     const auto fail_all = [cause](auto& queue) {
       for (const Posted& posted : std::exchange(queue.posted, {})) {
         posted.operation->complete(cause);
@@ -244,4 +244,4 @@ class AsioEndpoint : public AsioConnection<ActiveEndpoint> {
   Buffer words_;  // Where atomics put their results: one word for each place in the send queue.
 };
 
-}  // namespace verbena
+}  // namespace verbena::inline VERBENA_ASIO_NAMESPACE

@@ -1,8 +1,5 @@
 #pragma once
 
-#include <asio/any_io_executor.hpp>
-#include <asio/execution/context.hpp>
-#include <asio/query.hpp>
 #include <cstddef>
 #include <deque>
 #include <functional>
@@ -15,9 +12,7 @@
 
 #include "verbena/asio/endpoint.hpp"
 
-namespace verbena {
-
-namespace detail {
+namespace verbena::detail::inline VERBENA_ASIO_NAMESPACE {
 
 /// An active group keeps its endpoints. This pointer closes one when the application lets go, as a socket
 /// would.
@@ -72,7 +67,9 @@ struct AsioAccepts {
   }
 };
 
-}  // namespace detail
+}  // namespace verbena::detail::inline VERBENA_ASIO_NAMESPACE
+
+namespace verbena::inline VERBENA_ASIO_NAMESPACE {
 
 /// A listener whose accepts are Asio operations. AsioGroup::listen() makes it, and its destructor closes it.
 /// Movable; thread-safe.
@@ -100,7 +97,7 @@ class AsioAcceptor {
   /// The signature is `void(std::error_code, std::shared_ptr<E>)`.
   template <typename Token>
   auto async_accept(Token&& token) {
-    return detail::initiate<void(std::error_code, std::shared_ptr<E>), std::shared_ptr<E>, detail::KeepValue>(
+    return detail::initiate<void(AsioErrorCode, std::shared_ptr<E>), std::shared_ptr<E>, detail::KeepValue>(
         driver_, std::forward<Token>(token), [driver = driver_, accepts = accepts_](auto operation) {
           accepts->waiting.push(std::move(operation), [accepts] { return accepts->attempt(); });
           driver->schedule();
@@ -251,4 +248,4 @@ class AsioGroup {
   Group group_;
 };
 
-}  // namespace verbena
+}  // namespace verbena::inline VERBENA_ASIO_NAMESPACE

@@ -2,7 +2,9 @@
 
 #include <concepts>
 #include <cstddef>
+#include <cstdint>
 #include <deque>
+#include <memory>
 #include <optional>
 #include <span>
 #include <string_view>
@@ -13,7 +15,7 @@
 #include "verbena/asio/connection.hpp"
 #include "verbena/messages/message_channel.hpp"
 
-namespace verbena {
+namespace verbena::inline VERBENA_ASIO_NAMESPACE {
 
 /// A MessageChannel whose calls are Asio operations. An AsioGroup makes it, and the last `shared_ptr` closes
 /// it. Thread-safe.
@@ -47,47 +49,128 @@ class AsioMessageChannel : public AsioConnection<ActiveMessageChannel> {
   /// The signature is `void(std::error_code, Message)`.
   template <typename Token>
   auto async_receive(Token&& token) {
-    return start<void(std::error_code, Message), Message, detail::KeepValue>(
+    return start<void(AsioErrorCode, Message), Message, detail::KeepValue>(
         std::forward<Token>(token), [this](auto operation) {
           receivers_.push(std::move(operation),
                           [this, alive = shared_from_this()] { return attempt_receive(); });
         });
   }
+  /// MessageChannel::post(), which completes when the request is done. The signature is
+  /// `void(std::error_code)`. Once it is posted it takes only terminal cancellation, which closes the
+  /// channel.
+  template <typename Token>
+  auto async_post(const SendRequest& request, Token&& token) {
+    return submit_request<void(AsioErrorCode), detail::DropValue>(request, std::forward<Token>(token));
+  }
+  /// async_post() of a write of `source` to the start of `target`.
+  template <typename Token>
+  auto async_write(SliceList source, const RemoteBuffer& target, Token&& token) {
+    return async_post(verbena::write(std::move(source), target), std::forward<Token>(token));
+  }
+  /// async_post() of a read that fills `target` from the start of `source`.
+  template <typename Token>
+  auto async_read(SliceList target, const RemoteBuffer& source, Token&& token) {
+    return async_post(verbena::read(std::move(target), source), std::forward<Token>(token));
+  }
+  /// Adds to the aligned word at `target`. The signature is `void(std::error_code, std::uint64_t old)`.
+  template <typename Token>
+  auto async_fetch_add(const RemoteBuffer& target, std::uint64_t addend, Token&& token) {
+    return submit_request<void(AsioErrorCode, std::uint64_t), detail::KeepValue>(
+        verbena::fetch_add({}, target, addend), std::forward<Token>(token));
+  }
+  /// Sets the aligned word at `target` to `desired` if it equals `expected`.
+  /// The signature is `void(std::error_code, std::uint64_t old)`.
+  template <typename Token>
+  auto async_compare_swap(const RemoteBuffer& target, std::uint64_t expected, std::uint64_t desired,
+                          Token&& token) {
+    return submit_request<void(AsioErrorCode, std::uint64_t), detail::KeepValue>(
+        verbena::compare_swap({}, target, expected, desired), std::forward<Token>(token));
+  }
 
  private:
   /// A message to send, or nothing for a flush.
   using Outgoing = std::optional<std::span<const std::byte>>;
+  using Posted = detail::AsioOperationPointer<std::uint64_t>;
+
+  /// Holds a request's place among the senders. Only a failure to post completes the request.
+  class Turn final : public detail::AsioOperation<std::tuple<>> {
+   public:
+    explicit Turn(Posted request) : request_(std::move(request)) {}
+
+    void complete(AsioErrorCode code, std::tuple<> /*value*/) override {
+      if (code) {
+        request_->on_cancel = nullptr;
+        request_->complete(code);
+      }
+    }
+    void complete_in_handler(Attempt attempt) override { complete(attempt().value().code, {}); }
+
+   private:
+    Posted request_;
+  };
 
   using Senders = detail::AsioAttemptQueue<std::tuple<>>;
   using Receivers = detail::AsioAttemptQueue<Message>;
 
   using ActiveMessageChannel::try_flush;
+  using ActiveMessageChannel::try_post;
   using ActiveMessageChannel::try_send;
 
   template <typename Token>
   auto submit(Outgoing outgoing, Token&& token) {
-    return start<void(std::error_code), std::tuple<>, detail::DropValue>(
+    return start<void(AsioErrorCode), std::tuple<>, detail::DropValue>(
         std::forward<Token>(token), [this, outgoing](auto operation) {
           senders_.push(std::move(operation),
                         [this, alive = shared_from_this(), outgoing] { return attempt_send(outgoing); });
         });
   }
 
-  std::optional<Senders::Outcome> attempt_send(const Outgoing& outgoing) {
-    if (const std::error_code code = refusal()) {
-      // A flush may have been satisfied by the very last completion.
-      return {{.code = !outgoing && try_flush() ? std::error_code() : code}};
+  template <typename Signature, typename Select, typename Token>
+  auto submit_request(const SendRequest& request, Token&& token) {
+    return start<Signature, std::uint64_t, Select>(
+        std::forward<Token>(token), [this, request](Posted operation) {
+          const auto turn = std::make_shared<Turn>(operation);
+          operation->on_cancel = [weak = std::weak_ptr(turn)](asio::cancellation_type_t type) {
+            if (const auto waiting = weak.lock()) {
+              decltype(waiting->on_cancel)(waiting->on_cancel)(type);  // A copy, since it drops itself.
+            }
+          };
+          senders_.push(turn, [this, alive = shared_from_this(), request, operation] {
+            return attempt_post(request, operation);
+          });
+        });
+  }
+
+  std::optional<Senders::Outcome> attempt_post(const SendRequest& request, const Posted& operation) {
+    if (const AsioErrorCode code = refusal()) {
+      return {{.code = code}};
     }
-    const Result result = !is_up() ? Errc::queue_full : outgoing ? try_send(*outgoing) : try_flush();
+    const Result result = is_up() ? try_post(request) : Errc::queue_full;
+    if (result) {
+      close_on_terminal_cancellation(*operation);
+      posted_.push_back(operation);
+    }
+    return outcome_of(result);
+  }
+
+  std::optional<Senders::Outcome> attempt_send(const Outgoing& outgoing) {
+    if (const AsioErrorCode code = refusal()) {
+      // A flush may have been satisfied by the very last completion.
+      return {{.code = !outgoing && try_flush() ? AsioErrorCode() : code}};
+    }
+    return outcome_of(!is_up() ? Errc::queue_full : outgoing ? try_send(*outgoing) : try_flush());
+  }
+
+  [[nodiscard]] std::optional<Senders::Outcome> outcome_of(Result result) const {
     if (result.code() == Errc::queue_full || (!result && !is_connected())) {
       return std::nullopt;  // A hook follows.
     }
-    return {{.code = result ? std::error_code() : result.code()}};
+    return {{.code = result ? AsioErrorCode() : result.code()}};
   }
 
   std::optional<Receivers::Outcome> attempt_receive() {
     if (inbox_.empty()) {
-      const std::error_code code = refusal();
+      const AsioErrorCode code = refusal();
       return code ? std::optional(Receivers::Outcome{.code = code}) : std::nullopt;
     }
     Receivers::Outcome outcome{.code = {}, .value = std::move(inbox_.front())};
@@ -104,6 +187,11 @@ class AsioMessageChannel : public AsioConnection<ActiveMessageChannel> {
 
   void on_writable() final { senders_.serve(); }
 
+  void on_request_done(std::uint64_t /*id*/, std::uint64_t old_value) final {
+    posted_.front()->complete({}, old_value);
+    posted_.pop_front();
+  }
+
   void on_message(Message message) final {
     inbox_.push_back(std::move(message));
     receivers_.serve();
@@ -119,7 +207,10 @@ class AsioMessageChannel : public AsioConnection<ActiveMessageChannel> {
     return false;
   }
 
-  void abandon(std::error_code /*cause*/) final {
+  void abandon(AsioErrorCode cause) final {
+    for (const Posted& operation : std::exchange(posted_, {})) {
+      operation->complete(cause);
+    }
     senders_.close();
     receivers_.close();
     if (is_lingering_) {
@@ -129,8 +220,9 @@ class AsioMessageChannel : public AsioConnection<ActiveMessageChannel> {
 
   Senders senders_;
   Receivers receivers_;
+  std::deque<Posted> posted_;
   bool is_lingering_ = false;
   std::deque<Message> inbox_;  // The window bounds it.
 };
 
-}  // namespace verbena
+}  // namespace verbena::inline VERBENA_ASIO_NAMESPACE

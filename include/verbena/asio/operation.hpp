@@ -1,11 +1,5 @@
 #pragma once
 
-#include <asio/associated_cancellation_slot.hpp>
-#include <asio/associated_executor.hpp>
-#include <asio/async_result.hpp>
-#include <asio/error.hpp>
-#include <asio/execution.hpp>
-#include <asio/post.hpp>
 #include <deque>
 #include <functional>
 #include <memory>
@@ -16,7 +10,7 @@
 
 #include "verbena/asio/driver.hpp"
 
-namespace verbena::detail {
+namespace verbena::detail::inline VERBENA_ASIO_NAMESPACE {
 
 /// An operation that has started, without the type of its handler. Its calls need the driver's lock.
 template <typename Value>
@@ -29,14 +23,14 @@ class AsioOperation {
 
   /// What it completes with.
   struct Outcome {
-    std::error_code code;
+    AsioErrorCode code;
     Value value{};
   };
   /// Has the operation's effect, or returns nothing if that must wait.
   using Attempt = std::function<std::optional<Outcome>()>;
 
   /// Posts the handler. Call it once.
-  virtual void complete(std::error_code code, Value value = {}) = 0;
+  virtual void complete(AsioErrorCode code, Value value = {}) = 0;
   /// Runs `attempt` on the handler's executor, unless it has completed by then. The handler follows an
   /// outcome at once, so that no other handler can come between the effect and the news of it.
   virtual void complete_in_handler(Attempt attempt) = 0;
@@ -100,7 +94,7 @@ class AsioHandlerOperation final
                            asio::execution::outstanding_work.tracked)),
         handler_(std::move(handler)) {}
 
-  void complete(std::error_code code, Value value) override {
+  void complete(AsioErrorCode code, Value value) override {
     asio::post(*work_,
                [self = this->shared_from_this(), handler = std::move(*handler_), code,
                 value = std::move(value)]() mutable { call(std::move(handler), code, std::move(value)); });
@@ -125,7 +119,8 @@ class AsioHandlerOperation final
       std::decay_t<typename asio::prefer_result<asio::associated_executor_t<Handler, asio::any_io_executor>,
                                                 asio::execution::outstanding_work_t::tracked_t>::type>;
 
-  static void call(Handler handler, std::error_code code, Value value) {
+  // NOLINTNEXTLINE(performance-unnecessary-value-param): a handler is called as an rvalue.
+  static void call(Handler handler, AsioErrorCode code, Value value) {
     asio::get_associated_cancellation_slot(handler).clear();
     std::apply(std::move(handler), std::tuple_cat(std::tuple(code), Select()(std::move(value))));
   }
@@ -198,7 +193,7 @@ class AsioOperationQueue {
     return operation;
   }
 
-  void fail_all(std::error_code code) {
+  void fail_all(AsioErrorCode code) {
     while (!empty()) {
       pop()->complete(code);
     }
@@ -288,4 +283,4 @@ class AsioAttemptQueue {
   bool is_closed_ = false;
 };
 
-}  // namespace verbena::detail
+}  // namespace verbena::detail::inline VERBENA_ASIO_NAMESPACE

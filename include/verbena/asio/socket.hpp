@@ -1,7 +1,6 @@
 #pragma once
 
 #include <array>
-#include <asio/buffer.hpp>
 #include <cstddef>
 #include <optional>
 #include <span>
@@ -10,7 +9,7 @@
 
 #include "verbena/asio/channel_waits.hpp"
 
-namespace verbena {
+namespace verbena::inline VERBENA_ASIO_NAMESPACE {
 
 /// A SocketChannel as an AsyncReadStream and AsyncWriteStream, so that `asio::async_read_until` and
 /// `asio::ssl::stream` work over it. It moves, and its destructor closes it. As with Asio's own sockets, use
@@ -69,7 +68,7 @@ class AsioSocket : public detail::AsioChannelOwner<SocketChannel> {
   }
 
  private:
-  using Outcome = std::optional<std::error_code>;
+  using Outcome = std::optional<AsioErrorCode>;
   static constexpr std::size_t most_buffers = 16;
 
   struct ConnectAttempt {
@@ -78,7 +77,7 @@ class AsioSocket : public detail::AsioChannelOwner<SocketChannel> {
         socket.connect(address, timeout);
         begun = true;
       }
-      return socket.finish_connect() ? Outcome(std::error_code()) : std::nullopt;
+      return socket.finish_connect() ? Outcome(AsioErrorCode()) : std::nullopt;
     }
     void undo(SocketChannel& socket) const noexcept {
       if (begun) {
@@ -104,11 +103,11 @@ class AsioSocket : public detail::AsioChannelOwner<SocketChannel> {
     return spans;
   }
 
-  static Outcome outcome_of(IoResult result, std::size_t wanted, std::error_code at_end) {
+  static Outcome outcome_of(IoResult result, std::size_t wanted, AsioErrorCode at_end) {
     if (result) {
-      return result.count() != 0 || wanted == 0 ? Outcome(std::error_code()) : std::nullopt;
+      return result.count() != 0 || wanted == 0 ? Outcome(AsioErrorCode()) : std::nullopt;
     }
-    return result.is_end_of_stream() ? at_end : make_error_code(result.code());
+    return result.is_end_of_stream() ? at_end : AsioErrorCode(make_error_code(result.code()));
   }
 };
 
@@ -129,16 +128,16 @@ class AsioSocketAcceptor : public detail::AsioChannelOwner<ServerSocketChannel> 
   template <typename Token>
   auto async_accept(Token&& token) {
     auto attempt = [executor = get_executor()](ServerSocketChannel& listener,
-                                               AsioSocket& socket) -> std::optional<std::error_code> {
+                                               AsioSocket& socket) -> std::optional<AsioErrorCode> {
       std::optional<SocketChannel> accepted = listener.accept();
       if (!accepted) {
         return std::nullopt;
       }
       socket = AsioSocket(executor, std::move(*accepted));
-      return std::error_code();
+      return AsioErrorCode();
     };
     return retry<AsioSocket>(Interest::accept, std::move(attempt), std::forward<Token>(token));
   }
 };
 
-}  // namespace verbena
+}  // namespace verbena::inline VERBENA_ASIO_NAMESPACE

@@ -8,7 +8,7 @@
 namespace verbena {
 
 namespace detail {
-/// The likeliest reason why a wait brought nothing, or brought a flush.
+/// What is known of why a wait brought nothing, or brought a flush.
 struct WaitDiagnosis {
   const char* cause;
   const char* remedy;

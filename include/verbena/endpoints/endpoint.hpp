@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <iosfwd>
 #include <memory>
 #include <optional>
 #include <span>
@@ -110,7 +111,8 @@ class VERBENA_API Endpoint : public std::enable_shared_from_this<Endpoint> {
   [[nodiscard]] Buffer register_memory(MemorySpan memory, const RegisterOptions& options = {}) const;
   /// Buffer::deregister(), which holds for every endpoint.
   void deregister_memory(const Buffer& buffer) const noexcept;
-  /// What this endpoint's peer needs to reach a slice of a Buffer.
+  /// What this endpoint's peer needs to reach a slice of a Buffer. The key opens all of that buffer. To
+  /// grant less, register_memory() the part as a buffer of its own.
   [[nodiscard]] RemoteBuffer remote(const Slice& slice) const;
   /// What this endpoint's peer needs to reach all of `buffer`.
   [[nodiscard]] RemoteBuffer remote(const Buffer& buffer) const { return remote(buffer.slice()); }
@@ -184,5 +186,10 @@ class VERBENA_API Endpoint : public std::enable_shared_from_this<Endpoint> {
 
   std::shared_ptr<detail::EndpointCore> core_;
 };
+
+/// One line for a log: the peer, the transport, the state, the counters and the error.
+VERBENA_API std::string to_string(const Endpoint& endpoint);
+/// Writes to_string().
+VERBENA_API std::ostream& operator<<(std::ostream& stream, const Endpoint& endpoint);
 
 }  // namespace verbena

@@ -106,6 +106,7 @@ class VERBENA_API EndpointGroupBase {
   explicit EndpointGroupBase(GroupOptions options);
 
   [[nodiscard]] std::shared_ptr<Endpoint> create_any_endpoint();
+  [[nodiscard]] std::vector<std::shared_ptr<Endpoint>> any_endpoints() const;
   virtual std::shared_ptr<Endpoint> make_endpoint() = 0;
 
   std::shared_ptr<detail::GroupCore> core_;
@@ -147,6 +148,14 @@ class EndpointGroup : public EndpointGroupBase {
   /// A new listener. Throws Errc::closed.
   [[nodiscard]] std::shared_ptr<ServerEndpoint<E>> create_server_endpoint() {
     return std::shared_ptr<ServerEndpoint<E>>(new ServerEndpoint<E>(*this));
+  }
+  /// Its endpoints that are not closed, oldest first, with those that wait to be accepted.
+  [[nodiscard]] std::vector<std::shared_ptr<E>> endpoints() const {
+    std::vector<std::shared_ptr<E>> typed;
+    for (auto& endpoint : any_endpoints()) {
+      typed.push_back(std::static_pointer_cast<E>(std::move(endpoint)));
+    }
+    return typed;
   }
 
  private:

@@ -6,16 +6,35 @@
 #include <memory>
 #include <span>
 #include <string_view>
+#include <utility>
 
 #include "verbena/endpoints/active_endpoint_group.hpp"
 #include "verbena/messages/message.hpp"
 
 namespace verbena {
 
+/// The outcome of an atomic. A plain value.
+class [[nodiscard]] AtomicResult : public Result {
+ public:
+  /// The outcome `code`, and what the word held.
+  constexpr AtomicResult(Errc code, std::uint64_t old_value) noexcept : Result(code), old_value_(old_value) {}
+
+  /// What the word held before, if the call succeeded.
+  [[nodiscard]] constexpr std::uint64_t old_value() const noexcept { return old_value_; }
+  /// Throws Error if the call failed, and otherwise returns old_value().
+  std::uint64_t throw_if_failed() const {  // NOLINT(modernize-use-nodiscard)
+    Result::throw_if_failed("run an atomic");
+    return old_value_;
+  }
+
+ private:
+  std::uint64_t old_value_;
+};
+
 /// An Endpoint that carries whole messages, in order and with flow control, for an EndpointGroup. Its peer is
 /// another of these or an ActiveMessageChannel.
 ///
-/// One thread at a time may send, receive and flush. What it inherits, close() included, stays thread-safe.
+/// One thread at a time may make the calls below. What it inherits, close() included, stays thread-safe.
 /// The queues are the channel's own: set-up fails with Errc::unsupported if it is to share a completion queue
 /// or a receive pool. Its greeting takes the place of any private data in the options.
 ///
@@ -44,8 +63,47 @@ class VERBENA_API MessageChannel : public Endpoint {
   /// Takes the next message, or fails with Errc::timed_out. What arrived before the connection ended comes
   /// out before the cause does.
   MessageResult receive(Timeout timeout, WaitMode mode = WaitMode::spin_then_sleep) noexcept;
-  /// Waits until the peer has all that was sent, or fails with Errc::timed_out.
+  /// receive(), with the message's bytes in `buffer` from `offset` on. A large one is fetched straight there,
+  /// unless an earlier call has fetched it. One that does not fit gives Errc::message_too_large, and stays
+  /// next in line. A timeout in the middle of the fetch closes the channel, as with write().
+  MessageResult receive_into(const Buffer& buffer, std::uint64_t offset, Timeout timeout,
+                             WaitMode mode = WaitMode::spin_then_sleep) noexcept;
+  /// Waits until the peer has all that was sent and every request is done, or fails with Errc::timed_out.
   Result flush(Timeout timeout, WaitMode mode = WaitMode::spin_then_sleep) noexcept;
+
+  /// Writes `source` to the start of `target`, in order with the messages, and waits until it is there.
+  /// When this returns, the memory is the caller's again: if the time runs out on a request that is under
+  /// way, the channel is closed. One that the peer refuses ends it too, and error() says why.
+  Result write(SliceList source, const RemoteBuffer& target, Timeout timeout,
+               WaitMode mode = WaitMode::spin_then_sleep) noexcept {
+    return carry_out(verbena::write(std::move(source), target), timeout, mode).code();
+  }
+  /// Fills `target` from the start of `source`, by the rules of write().
+  Result read(SliceList target, const RemoteBuffer& source, Timeout timeout,
+              WaitMode mode = WaitMode::spin_then_sleep) noexcept {
+    return carry_out(verbena::read(std::move(target), source), timeout, mode).code();
+  }
+  /// Adds to the aligned word at `target`, by the rules of write().
+  AtomicResult fetch_add(const RemoteBuffer& target, std::uint64_t addend, Timeout timeout,
+                         WaitMode mode = WaitMode::spin_then_sleep) noexcept {
+    return carry_out(verbena::fetch_add({}, target, addend), timeout, mode);
+  }
+  /// Sets the aligned word at `target` to `desired` if it equals `expected`, by the rules of write().
+  AtomicResult compare_swap(const RemoteBuffer& target, std::uint64_t expected, std::uint64_t desired,
+                            Timeout timeout, WaitMode mode = WaitMode::spin_then_sleep) noexcept {
+    return carry_out(verbena::compare_swap({}, target, expected, desired), timeout, mode);
+  }
+  /// Starts a request, in order with the messages, and waits only for room. Its memory is the device's until
+  /// wait_for_requests() or flush() has covered it, or close() has returned; a timeout changes nothing.
+  ///
+  /// A verbena::send() is a message that is not copied, and is done once the peer has fetched it. It takes
+  /// one slice, not empty, of a Buffer with Access::remote_read, whose key the peer so gets. Any other send,
+  /// and immediate data, give Errc::invalid_argument.
+  Result post(const SendRequest& request, Timeout timeout,
+              WaitMode mode = WaitMode::spin_then_sleep) noexcept;
+  /// Waits until all that were posted are done, but for the latest `at_most`.
+  Result wait_for_requests(std::size_t at_most, Timeout timeout,
+                           WaitMode mode = WaitMode::spin_then_sleep) noexcept;
 
   /// The peer's MessageOptions::max_message_size. Throws Errc::not_connected until the connection is up, and
   /// Errc::protocol_error if the peer is no message channel.
@@ -53,6 +111,7 @@ class VERBENA_API MessageChannel : public Endpoint {
 
  private:
   void on_set_up() final;
+  AtomicResult carry_out(const SendRequest& request, Timeout timeout, WaitMode mode) noexcept;
 
   using Endpoint::poll;
   using Endpoint::post_receive;
@@ -88,6 +147,9 @@ class VERBENA_API ActiveMessageChannel : public ActiveEndpoint {
   Result try_send(const Text& message) noexcept {
     return try_send(std::as_bytes(std::span<const char>(std::string_view(message))));
   }
+  /// MessageChannel::post() that fails with Errc::queue_full instead of waiting. on_writable() then follows.
+  /// The memory is the device's until on_request_done() or on_disconnected().
+  Result try_post(const SendRequest& request) noexcept;
   /// MessageChannel::flush() that fails with Errc::queue_full instead of waiting. on_writable() then follows.
   Result try_flush() noexcept;
 
@@ -100,6 +162,9 @@ class VERBENA_API ActiveMessageChannel : public ActiveEndpoint {
   /// A call that failed with Errc::queue_full is worth trying again. If the connection ends first,
   /// on_disconnected() comes instead.
   virtual void on_writable() {}
+  /// Reports each request of try_post() by its id, in order. `old_value` is what an atomic found, if it was
+  /// given `{}` for its result.
+  virtual void on_request_done(std::uint64_t /*id*/, std::uint64_t /*old_value*/) {}
 
  private:
   void on_set_up() final;

@@ -11,7 +11,10 @@ namespace verbena {
 
 namespace detail {
 class BufferState;
-}
+
+/// The rights of the Buffer that `slice` comes from, or none.
+Access access_of_buffer(const Slice& slice);
+}  // namespace detail
 
 /// Memory that works in any ProtectionDomain, on any device. It is registered once in each domain, when a
 /// request first names it there. A shared handle; thread-safe. The last copy ends every registration.

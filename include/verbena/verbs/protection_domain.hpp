@@ -37,7 +37,7 @@ class VERBENA_API ProtectionDomain : public detail::Handle<provider::ProtectionD
 
   /// What a peer of this domain's queue pairs needs to reach `slice`. Throws Errc::invalid_argument unless
   /// the slice comes from a Buffer that grants some remote access, and Errc::closed if that is gone. A region
-  /// has MemoryRegion::remote().
+  /// has MemoryRegion::remote(). The key opens all of the buffer, and not only the slice.
   [[nodiscard]] RemoteBuffer remote(const Slice& slice) const;
 
   /// The device that it belongs to.

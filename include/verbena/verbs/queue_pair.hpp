@@ -1,5 +1,7 @@
 #pragma once
 
+#include <chrono>
+#include <cstddef>
 #include <cstdint>
 #include <optional>
 #include <string_view>
@@ -68,6 +70,12 @@ struct QueuePairCounters {
   std::uint32_t receives_outstanding = 0;  ///< Receive slots in use.
   std::uint64_t queue_full = 0;            ///< Posts refused with Errc::queue_full.
   std::uint64_t receiver_not_ready = 0;    ///< Sends known to have found no receive at the peer.
+  /// The peer's reads, writes and atomics that this side's device has carried out. An adapter does not tell,
+  /// nor does a peer that reaches allocated memory over `shm` by itself.
+  std::uint64_t requests_served = 0;
+  /// How long the oldest unfinished request has been seen to wait, from one reading of the counters to a
+  /// later one: posting reads no clock. Zero on an adapter.
+  std::chrono::microseconds oldest_request_age{};
 };
 
 /// One end of a reliable connection: a send queue and a receive queue. ConnectionId::create_queue_pair()

@@ -116,6 +116,25 @@ std::uint16_t port_of(const sockaddr& address) noexcept {
   return has_one ? reinterpret_cast<const sockaddr_in&>(address).sin_port : 0;
 }
 
+std::unique_ptr<AddressInfo> info_from(const rdma_addrinfo& hints) {
+  const bool is_datagram = hints.ai_qp_type == IBV_QPT_UD || hints.ai_port_space == RDMA_PS_UDP ||
+                           hints.ai_port_space == RDMA_PS_IPOIB;
+  auto info = std::make_unique<AddressInfo>();
+  info->ai_flags = hints.ai_flags;
+  info->ai_family = hints.ai_family;
+  info->ai_qp_type =
+      hints.ai_qp_type != 0 ? hints.ai_qp_type : (is_datagram ? int{IBV_QPT_UD} : int{IBV_QPT_RC});
+  info->ai_port_space =
+      hints.ai_port_space != 0 ? hints.ai_port_space : (is_datagram ? int{RDMA_PS_UDP} : int{RDMA_PS_TCP});
+  if (hints.ai_src_len != 0) {
+    info->set(info->ai_src_addr, info->ai_src_len, hints.ai_src_addr);
+  }
+  if (hints.ai_dst_len != 0) {
+    info->set(info->ai_dst_addr, info->ai_dst_len, hints.ai_dst_addr);
+  }
+  return info;
+}
+
 }  // namespace
 
 SocketAddress address_from(const sockaddr* native) {
@@ -235,28 +254,14 @@ int rdma_getaddrinfo(const char* node, const char* service, const rdma_addrinfo*
       required(given);
     }
     const rdma_addrinfo hints = given != nullptr ? *given : rdma_addrinfo();
-    const bool is_datagram = hints.ai_qp_type == IBV_QPT_UD || hints.ai_port_space == RDMA_PS_UDP ||
-                             hints.ai_port_space == RDMA_PS_IPOIB;
     const bool is_passive = (hints.ai_flags & RAI_PASSIVE) != 0;
-    auto info = std::make_unique<AddressInfo>();
-    info->ai_flags = hints.ai_flags;
-    info->ai_family = hints.ai_family;
-    info->ai_qp_type =
-        hints.ai_qp_type != 0 ? hints.ai_qp_type : (is_datagram ? int{IBV_QPT_UD} : int{IBV_QPT_RC});
-    info->ai_port_space =
-        hints.ai_port_space != 0 ? hints.ai_port_space : (is_datagram ? int{RDMA_PS_UDP} : int{RDMA_PS_TCP});
-    if (hints.ai_src_len != 0) {
-      info->set(info->ai_src_addr, info->ai_src_len, hints.ai_src_addr);
-    }
-    if (hints.ai_dst_len != 0) {
-      info->set(info->ai_dst_addr, info->ai_dst_len, hints.ai_dst_addr);
-    }
+    auto info = info_from(hints);
     if (node != nullptr || service != nullptr) {
       addrinfo wanted{};
       wanted.ai_flags =
           (is_passive ? AI_PASSIVE : 0) | ((hints.ai_flags & RAI_NUMERICHOST) != 0 ? AI_NUMERICHOST : 0);
       wanted.ai_family = hints.ai_family;
-      wanted.ai_socktype = is_datagram ? SOCK_DGRAM : SOCK_STREAM;
+      wanted.ai_socktype = info->ai_qp_type == IBV_QPT_UD ? SOCK_DGRAM : SOCK_STREAM;
       addrinfo* found = nullptr;
       look_up_failure = ::getaddrinfo(node, service, &wanted, &found);
       if (look_up_failure != 0) {

@@ -106,6 +106,18 @@ int count_ready(std::span<const pollfd> entries) noexcept {
       std::ranges::count_if(entries, [](const pollfd& entry) { return entry.revents != 0; }));
 }
 
+/// Leaves in `set` those that have one of `events`, and counts them.
+int keep_ready(fd_set& set, int events, std::span<const pollfd> entries) noexcept {
+  int ready = 0;
+  for (const pollfd& entry : entries) {
+    if ((entry.revents & events) == 0) {
+      FD_CLR(entry.fd, &set);
+    }
+    ready += FD_ISSET(entry.fd, &set) ? 1 : 0;
+  }
+  return ready;
+}
+
 }  // namespace
 
 int poll_sockets(std::span<pollfd> entries, Timeout timeout) {
@@ -166,13 +178,8 @@ int rselect(int end, fd_set* readable, fd_set* writable, fd_set* exceptional, ti
                                                        std::chrono::microseconds(timeout->tv_usec))
                                              : forever);
     int ready = 0;
-    for (const pollfd& entry : entries) {
-      for (const auto& [set, its_events] : sets) {
-        if (set != nullptr && FD_ISSET(entry.fd, set) && (entry.revents & its_events) == 0) {
-          FD_CLR(entry.fd, set);
-        }
-        ready += set != nullptr && FD_ISSET(entry.fd, set) ? 1 : 0;
-      }
+    for (const auto& [set, its_events] : sets) {
+      ready += set != nullptr ? keep_ready(*set, its_events, entries) : 0;
     }
     return ready;
   });

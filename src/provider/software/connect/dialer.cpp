@@ -105,7 +105,11 @@ bool Dialer::dial() {
     }
     return dial_tcp("the peer is on another host");
   }
+  return dial_shm();
+}
 
+bool Dialer::dial_shm() {
+  provider::Path& path = outcome_.path;
   path.transport = Transport::shm;
   path.reason = "the listener is on this host and is the same user";
   const shm::ConnectResult result = shm::connect_by_name(space_, destination_, outcome_.socket);

@@ -36,6 +36,7 @@ class Dialer final : public base::Reactor::Client {
   template <typename Step>
   void advance(Step step) noexcept;
   bool dial();
+  bool dial_shm();
   void take_shm_address();
   [[nodiscard]] base::Descriptor open_tcp_socket() const;
   [[nodiscard]] Error address_conflict() const;

@@ -166,7 +166,7 @@ void Port::begin_handshake(Entry& entry, std::shared_ptr<Connection> connection)
   });
   entry.handshake->yield_link(
       number, entry.queue_pair->setup().shared_receives != nullptr,
-      [=, this](std::shared_ptr<Handshake> handshake, const Handshake::Established& established) {
+      [=, this](const std::shared_ptr<Handshake>& handshake, const Handshake::Established& established) {
         if (established.terms.capabilities.confirms_delivery) {  // Or else it is no port.
           continue_attempt(number, attempt, [this, handshake](Entry& ready) { attach(ready, *handshake); });
         }

@@ -305,6 +305,12 @@ QueuePairCounters Engine::counters() const noexcept {
   QueuePairCounters counters = counters_;
   counters.sends_outstanding = sends_.in_use();
   counters.receives_outstanding = receives_.in_use();
+  const Deadline now = Clock::now();
+  if (static_cast<Position>(seen_until_ - done() - 1) >= static_cast<Position>(posted() - done())) {
+    seen_until_ = posted();
+    seen_at_ = now;
+  }
+  counters.oldest_request_age = std::chrono::ceil<std::chrono::microseconds>(now - seen_at_);
   return counters;
 }
 

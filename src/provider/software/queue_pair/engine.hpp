@@ -133,7 +133,7 @@ class Engine {
   /// flushed.
   void fail_request(Position position, CompletionStatus status, std::string_view cause = {}) noexcept;
   /// A request of the peer's that uses no receive has been carried out.
-  void count_served() noexcept { ++served_; }
+  void count_served() noexcept { ++counters_.requests_served; }
   void count_receiver_not_ready(std::uint64_t sends) noexcept { counters_.receiver_not_ready += sends; }
 
   /// Calls `visit(bytes, registration)` for each contiguous piece of a range of a send's or write's data. The
@@ -233,10 +233,10 @@ class Engine {
 
   [[nodiscard]] const std::optional<Error>& error() const noexcept { return error_; }
   [[nodiscard]] QueuePairCounters counters() const noexcept;
-  [[nodiscard]] std::uint64_t requests_served() const noexcept { return served_; }
+  [[nodiscard]] std::uint64_t requests_served() const noexcept { return counters_.requests_served; }
   /// A count that grows with the requests in both directions.
   [[nodiscard]] std::uint64_t traffic() const noexcept {
-    return counters_.sends_posted + counters_.receives_posted + served_;
+    return counters_.sends_posted + counters_.receives_posted + counters_.requests_served;
   }
   [[nodiscard]] std::uint32_t free_send_slots() const noexcept { return limits_.sends - sends_.in_use(); }
   [[nodiscard]] CompletionQueue& send_completions() const noexcept { return *send_completions_; }
@@ -322,7 +322,8 @@ class Engine {
   SendQueue sends_;
   ReceiveQueue receives_;
   QueuePairCounters counters_;
-  std::uint64_t served_ = 0;
+  mutable Position seen_until_ = 0;  // The requests before it were there when counters() looked,
+  mutable Deadline seen_at_;         // which was then.
 
   std::unique_ptr<SharedReceiveQueue::Member> shared_member_;
   FlushGuard* flush_guard_ = nullptr;

@@ -1,0 +1,99 @@
+#pragma once
+
+// Which Asio the adapter is built on: the standalone one, or Boost's if VERBENA_BOOST_ASIO is defined. Each
+// has an inline namespace of its own, so that one program can hold both.
+
+#include <system_error>
+
+#include "verbena/base/error.hpp"
+
+#ifdef VERBENA_BOOST_ASIO
+#include <boost/asio/any_io_executor.hpp>
+#include <boost/asio/associated_cancellation_slot.hpp>
+#include <boost/asio/associated_executor.hpp>
+#include <boost/asio/async_result.hpp>
+#include <boost/asio/buffer.hpp>
+#include <boost/asio/compose.hpp>
+#include <boost/asio/error.hpp>
+#include <boost/asio/execution.hpp>
+#include <boost/asio/execution/context.hpp>
+#include <boost/asio/execution_context.hpp>
+#include <boost/asio/posix/stream_descriptor.hpp>
+#include <boost/asio/post.hpp>
+#include <boost/asio/query.hpp>
+#include <boost/asio/steady_timer.hpp>
+/// The inline namespace of the adapter's classes.
+#define VERBENA_ASIO_NAMESPACE boost_asio
+
+namespace verbena {
+namespace asio = ::boost::asio;  // NOLINT(misc-unused-alias-decls)
+inline namespace VERBENA_ASIO_NAMESPACE {
+using AsioErrorCode = ::boost::system::error_code;
+}
+}  // namespace verbena
+#else
+#include <asio/any_io_executor.hpp>
+#include <asio/associated_cancellation_slot.hpp>
+#include <asio/associated_executor.hpp>
+#include <asio/async_result.hpp>
+#include <asio/buffer.hpp>
+#include <asio/compose.hpp>
+#include <asio/error.hpp>
+#include <asio/execution.hpp>
+#include <asio/execution/context.hpp>
+#include <asio/execution_context.hpp>
+#include <asio/posix/stream_descriptor.hpp>
+#include <asio/post.hpp>
+#include <asio/query.hpp>
+#include <asio/steady_timer.hpp>
+/// The inline namespace of the adapter's classes.
+#define VERBENA_ASIO_NAMESPACE standalone_asio
+
+namespace verbena::inline VERBENA_ASIO_NAMESPACE {
+/// What handlers get. With Boost it is `boost::system::error_code`, wherever `std::error_code` is named.
+using AsioErrorCode = std::error_code;
+}  // namespace verbena::inline VERBENA_ASIO_NAMESPACE
+#endif
+
+/// @cond
+// Asio's errors are codes and not conditions, so no category can make ours equivalent to them.
+#ifdef VERBENA_BOOST_ASIO
+namespace boost::asio::error {
+#else
+namespace asio::error {
+#endif
+
+inline bool operator==(const verbena::AsioErrorCode& code, misc_errors error) noexcept {
+  return code == make_error_code(error) || (error == eof && code == verbena::Errc::disconnected);
+}
+
+inline bool operator==(const verbena::AsioErrorCode& code, basic_errors error) noexcept {
+  return code == make_error_code(error) ||
+         (error == connection_reset && code == verbena::Errc::connection_reset) ||
+         (error == operation_aborted && code == verbena::Errc::closed) ||
+         (error == connection_refused && code == verbena::Errc::refused) ||
+         (error == timed_out && code == verbena::Errc::timed_out);
+}
+
+// Spelt out, since the libraries' own would be chosen before a rewritten form of the above.
+inline bool operator==(misc_errors error, const verbena::AsioErrorCode& code) noexcept {
+  return code == error;
+}
+inline bool operator!=(const verbena::AsioErrorCode& code, misc_errors error) noexcept {
+  return !(code == error);
+}
+inline bool operator!=(misc_errors error, const verbena::AsioErrorCode& code) noexcept {
+  return !(code == error);
+}
+inline bool operator==(basic_errors error, const verbena::AsioErrorCode& code) noexcept {
+  return code == error;
+}
+inline bool operator!=(const verbena::AsioErrorCode& code, basic_errors error) noexcept {
+  return !(code == error);
+}
+inline bool operator!=(basic_errors error, const verbena::AsioErrorCode& code) noexcept {
+  return !(code == error);
+}
+
+}  // namespace asio::error
+/// @endcond
