@@ -12,8 +12,8 @@
 
 #include "verbena/messages/message.hpp"
 
-// What message channels say to each other; docs/messages.md has the tables. Numbers are big-endian.
-// Nothing here knows of a connection.
+// What message channels say to each other; docs/contributors/protocols.md has the tables. Numbers are
+// big-endian. Nothing here knows of a connection.
 
 namespace verbena::messages {
 

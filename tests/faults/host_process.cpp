@@ -157,18 +157,23 @@ class CancelledThread {
   std::thread thread_;
 };
 
+template <typename Body>
+void run_cancelled(Body body) {
+  const CancelledThread thread(std::move(body));
+}
+
 VERBENA_PEER(use_every_layer_while_cancelled) {
   const Target target = Target::parse(arguments.at(0));
   set_log(LogLevel::debug, [](LogLevel, std::string_view) { ::pthread_testcancel(); });
   std::optional<EveryLayer> layers;
-  CancelledThread([&] { layers.emplace(target); });
+  run_cancelled([&] { layers.emplace(target); });
   for (const std::size_t size : {std::size_t{1}, mib}) {
     const CancelledThread sending([&] { layers->send_pattern(size, size); });
     const CancelledThread receiving([&] { layers->expect_pattern(size, size); });
   }
-  CancelledThread([&] { layers->expect_every_wait_to_time_out(); });
+  run_cancelled([&] { layers->expect_every_wait_to_time_out(); });
   layers->expect_to_carry(mib, 1);
-  CancelledThread([&] {
+  run_cancelled([&] {
     std::vector<std::byte> own(mib);
     static_cast<void>(layers->verbs.client.domain.register_memory(own));
     EXPECT_FALSE(Address("localhost", 1).resolve(patience).empty());

@@ -67,4 +67,4 @@ echo '#include "provider/software/queue_pair/driver.hpp"' >planted/src/$soft/que
 [[ $(violations planted | wc -l) == 7 ]] || fail "the check misses planted faults; it found: $(violations planted)"
 
 found=$(violations "$source_dir")
-[[ -z $found ]] || fail "these break the layers in docs/architecture.md:"$'\n'"$found"
+[[ -z $found ]] || fail "these break the layers in docs/contributors/architecture.md:"$'\n'"$found"

@@ -5,9 +5,9 @@
 
 #include "provider/software/iwarp/segment.hpp"
 
-// What two verbena peers tell each other beyond the RFCs; docs/iwarp.md has the format. Each notice is an
-// empty Write, whose key and offset RFC 5041 forbids a receiver to check. So it is valid iWARP, and a peer
-// that was mistaken for verbena would ignore it.
+// What two verbena peers tell each other beyond the RFCs; docs/contributors/iwarp.md has the format. Each
+// notice is an empty Write, whose key and offset RFC 5041 forbids a receiver to check. So it is valid iWARP,
+// and a peer that was mistaken for verbena would ignore it.
 
 namespace verbena::software::iwarp {
 
