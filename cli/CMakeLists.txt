@@ -7,7 +7,8 @@ pkg_check_modules(VERBENA_ISAL REQUIRED IMPORTED_TARGET libisal)
 # What the tests, fuzzers and floors share with the command. It leaves open which build of the library they link.
 add_library(verbena_cli_core STATIC)
 verbena_configure_target(verbena_cli_core)
-verbena_sources(verbena_cli_core mailbox.cpp peer.cpp text.cpp bench/histogram.cpp bench/plan.cpp copy/protocol.cpp)
+verbena_sources(verbena_cli_core console.cpp mailbox.cpp peer.cpp text.cpp bench/histogram.cpp bench/plan.cpp
+                copy/files.cpp copy/protocol.cpp)
 target_compile_options(verbena_cli_core PRIVATE ${VERBENA_LIBRARY_OPTIONS})
 target_include_directories(verbena_cli_core PUBLIC ${CMAKE_CURRENT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include)
 target_link_libraries(verbena_cli_core PUBLIC fmt::fmt PRIVATE PkgConfig::VERBENA_ISAL)
@@ -19,9 +20,7 @@ target_link_libraries(verbena_cli PRIVATE verbena_cli_core verbena::static CLI11
 verbena_sources(
   verbena_cli
   cat.cpp
-  console.cpp
   copy/command.cpp
-  copy/files.cpp
   copy/progress.cpp
   copy/transfer.cpp
   info.cpp

@@ -6,6 +6,7 @@
 #include <string_view>
 
 #include "command.hpp"
+#include "verbena/base/address.hpp"
 
 namespace verbena::cli {
 

@@ -1,6 +1,6 @@
 // `verbena run`: becomes a program that finds verbena's libibverbs and librdmacm.
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <unistd.h>
 
 #include <algorithm>

@@ -85,7 +85,7 @@ TEST(CopyClient, WaitsForAListenerThatStartsLater) {
   const std::string port = std::to_string(placeholder->local_address().port());
   placeholder->close();
 
-  ChildProcess sender(
+  ChildProcess sender = ChildProcess::command(
       verbena_with({"copy", folder.write("in", "early"), "127.0.0.1", port, "--timeout", "2m"}));
   EXPECT_TRUE(succeeded(run_command(verbena_with({"copy", "-l", "127.0.0.1:" + port, folder.path("out")}))));
   EXPECT_TRUE(succeeded(sender.finish()));

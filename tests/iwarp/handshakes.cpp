@@ -110,7 +110,7 @@ TEST_F(ForeignInitiator, ALaterVersionOfTheExtensionIsMetAtOurs) {
   peer.put(Frame{iwarp::Hello{.version = 9}.encode().encode()});
   server.await(EventType::established);
   EXPECT_EQ(iwarp::Hello::decode(peer.take_any().segment),
-            (iwarp::Hello{.version = 1, .retries = retry_forever}));
+            (iwarp::Hello{.version = 2, .retries = retry_forever}));
   server.post(receive().with_id(1));
   peer.put(Frame{iwarp::Notice{.kind = iwarp::Notice::Kind{200}}.encode()});
   peer.put(send_frame(1, {}));

@@ -1,6 +1,8 @@
 #include <sys/mman.h>
 #include <sys/socket.h>
 
+#include <future>
+
 #include "foreign_peer.hpp"
 #include "sockets/wire.hpp"
 #include "verbena/sockets/socket.hpp"
@@ -88,7 +90,8 @@ TEST_F(ForeignStreams, AHangUpIsOrderlyOnlyBetweenMessages) {
 TEST_F(ForeignStreams, ACloseWithUnreadInputLosesNothing) {
   connect();
   server.run(send(server.pattern(mib, 1)));
-  server.id.close();
+  auto closed = std::async(std::launch::async, [this] { return server.id.close(); });
+  ASSERT_TRUE(eventually([this] { return server.queue_pair.state() != QueuePairState::ready; }));
   peer.put(send_frame(1, make_pattern(100, 2)));
   std::vector<std::byte> message;
   while (message.size() < mib) {
@@ -96,7 +99,9 @@ TEST_F(ForeignStreams, ACloseWithUnreadInputLosesNothing) {
     message.insert(message.end(), frame.payload.begin(), frame.payload.end());
   }
   EXPECT_TRUE(has_pattern(message, 1));
-  EXPECT_TRUE(peer.is_hung_up_on());
+  EXPECT_EQ(peer.take().segment.type, iwarp::MessageType::read_request);
+  ::shutdown(peer.descriptor(), SHUT_WR);
+  EXPECT_OK(closed.get());
 }
 
 /// Has `channel` connect to a peer that offers plenty of room, and then reads nothing.

@@ -37,7 +37,7 @@ src/cm/                          fmt/|base/|$public|$seam|$entry_points|verbs/|c
 src/endpoints/                   fmt/|base/|$public|verbena/endpoints/|endpoints/
 src/messages/                    fmt/|base/|$public|verbena/(endpoints|messages)/|endpoints/|messages/
 src/sockets/                     fmt/|base/|$public|verbena/(endpoints|sockets)/|sockets/
-src/dropin/                      $below|$soft/|verbena/sockets/|dropin/|$rdma_core
+src/dropin/                      $below|$soft/|verbena/sockets/|dropin/|unsupported.inc|$rdma_core
 cli/                             $api|fmt/|CLI/|nlohmann/|isa-l|$within_cli
 examples/                        $api|asio|[^/]+$
 EOF
@@ -57,7 +57,7 @@ violations() (
 
 # First, that the check can fail.
 mkdir -p planted/{include/verbena/base,src/{base,sockets,new,$soft/queues},cli,examples}
-echo '#include <fmt/core.h>' >planted/include/verbena/base/a.hpp
+echo '#include <fmt/format.h>' >planted/include/verbena/base/a.hpp
 echo '#include "verbena/verbs/device.hpp"' >planted/src/base/a.cpp
 echo '#include "provider/device.hpp"' >planted/src/sockets/a.cpp
 echo '#include "base/../provider/device.hpp"' >planted/src/sockets/b.cpp

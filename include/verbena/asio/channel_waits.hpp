@@ -16,7 +16,7 @@
 // An operation that must wait does so on a timer that never expires, and readiness cancels that timer. So
 // Asio itself keeps the handler, its executor and its cancellation slot.
 
-namespace verbena::detail::inline VERBENA_ASIO_NAMESPACE {
+namespace VERBENA_ASIO_DETAIL {
 
 /// The waiting operations of one channel.
 struct ChannelWaits {
@@ -269,4 +269,4 @@ class AsioChannelOwner {
   std::shared_ptr<AsioChannel<Channel>> state_;
 };
 
-}  // namespace verbena::detail::inline VERBENA_ASIO_NAMESPACE
+}  // namespace VERBENA_ASIO_DETAIL

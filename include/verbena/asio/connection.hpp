@@ -9,7 +9,7 @@
 #include "verbena/asio/operation.hpp"
 #include "verbena/endpoints/endpoint.hpp"
 
-namespace verbena::inline VERBENA_ASIO_NAMESPACE {
+namespace VERBENA_ASIO_PUBLIC {
 
 class AsioEndpoint;
 class AsioMessageChannel;
@@ -140,4 +140,4 @@ class AsioConnection : public Base {
   bool has_ended_ = false;
 };
 
-}  // namespace verbena::inline VERBENA_ASIO_NAMESPACE
+}  // namespace VERBENA_ASIO_PUBLIC

@@ -10,7 +10,7 @@
 #include "verbena/asio/library.hpp"
 #include "verbena/endpoints/endpoint_group.hpp"
 
-namespace verbena::detail::inline VERBENA_ASIO_NAMESPACE {
+namespace VERBENA_ASIO_DETAIL {
 
 /// Runs a threadless group on an executor, for as long as any operation is outstanding.
 ///
@@ -125,4 +125,4 @@ class AsioDriverService final : public asio::execution_context::service {
   std::vector<std::weak_ptr<AsioDriver>> drivers_;
 };
 
-}  // namespace verbena::detail::inline VERBENA_ASIO_NAMESPACE
+}  // namespace VERBENA_ASIO_DETAIL

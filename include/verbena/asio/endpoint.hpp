@@ -13,7 +13,7 @@
 #include "verbena/asio/connection.hpp"
 #include "verbena/endpoints/active_endpoint_group.hpp"
 
-namespace verbena::inline VERBENA_ASIO_NAMESPACE {
+namespace VERBENA_ASIO_PUBLIC {
 
 /// An endpoint whose requests are Asio operations. An AsioGroup makes it, and the last `shared_ptr` closes
 /// it. Thread-safe.
@@ -244,4 +244,4 @@ class AsioEndpoint : public AsioConnection<ActiveEndpoint> {
   Buffer words_;  // Where atomics put their results: one word for each place in the send queue.
 };
 
-}  // namespace verbena::inline VERBENA_ASIO_NAMESPACE
+}  // namespace VERBENA_ASIO_PUBLIC

@@ -12,7 +12,7 @@
 
 #include "verbena/asio/endpoint.hpp"
 
-namespace verbena::detail::inline VERBENA_ASIO_NAMESPACE {
+namespace VERBENA_ASIO_DETAIL {
 
 /// An active group keeps its endpoints. This pointer closes one when the application lets go, as a socket
 /// would.
@@ -67,9 +67,9 @@ struct AsioAccepts {
   }
 };
 
-}  // namespace verbena::detail::inline VERBENA_ASIO_NAMESPACE
+}  // namespace VERBENA_ASIO_DETAIL
 
-namespace verbena::inline VERBENA_ASIO_NAMESPACE {
+namespace VERBENA_ASIO_PUBLIC {
 
 /// A listener whose accepts are Asio operations. AsioGroup::listen() makes it, and its destructor closes it.
 /// Movable; thread-safe.
@@ -248,4 +248,4 @@ class AsioGroup {
   Group group_;
 };
 
-}  // namespace verbena::inline VERBENA_ASIO_NAMESPACE
+}  // namespace VERBENA_ASIO_PUBLIC

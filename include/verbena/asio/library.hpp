@@ -22,15 +22,13 @@
 #include <boost/asio/post.hpp>
 #include <boost/asio/query.hpp>
 #include <boost/asio/steady_timer.hpp>
-/// The inline namespace of the adapter's classes.
-#define VERBENA_ASIO_NAMESPACE boost_asio
+#define VERBENA_ASIO_PUBLIC verbena::inline boost_asio
+#define VERBENA_ASIO_DETAIL verbena::detail::inline boost_asio
 
-namespace verbena {
+namespace VERBENA_ASIO_PUBLIC {
 namespace asio = ::boost::asio;  // NOLINT(misc-unused-alias-decls)
-inline namespace VERBENA_ASIO_NAMESPACE {
 using AsioErrorCode = ::boost::system::error_code;
-}
-}  // namespace verbena
+}  // namespace VERBENA_ASIO_PUBLIC
 #else
 #include <asio/any_io_executor.hpp>
 #include <asio/associated_cancellation_slot.hpp>
@@ -46,13 +44,15 @@ using AsioErrorCode = ::boost::system::error_code;
 #include <asio/post.hpp>
 #include <asio/query.hpp>
 #include <asio/steady_timer.hpp>
-/// The inline namespace of the adapter's classes.
-#define VERBENA_ASIO_NAMESPACE standalone_asio
+/// @cond
+#define VERBENA_ASIO_PUBLIC verbena::inline standalone_asio
+#define VERBENA_ASIO_DETAIL verbena::detail::inline standalone_asio
+/// @endcond
 
-namespace verbena::inline VERBENA_ASIO_NAMESPACE {
+namespace VERBENA_ASIO_PUBLIC {
 /// What handlers get. With Boost it is `boost::system::error_code`, wherever `std::error_code` is named.
 using AsioErrorCode = std::error_code;
-}  // namespace verbena::inline VERBENA_ASIO_NAMESPACE
+}  // namespace VERBENA_ASIO_PUBLIC
 #endif
 
 /// @cond

@@ -15,7 +15,7 @@
 #include "verbena/asio/connection.hpp"
 #include "verbena/messages/message_channel.hpp"
 
-namespace verbena::inline VERBENA_ASIO_NAMESPACE {
+namespace VERBENA_ASIO_PUBLIC {
 
 /// A MessageChannel whose calls are Asio operations. An AsioGroup makes it, and the last `shared_ptr` closes
 /// it. Thread-safe.
@@ -225,4 +225,4 @@ class AsioMessageChannel : public AsioConnection<ActiveMessageChannel> {
   std::deque<Message> inbox_;  // The window bounds it.
 };
 
-}  // namespace verbena::inline VERBENA_ASIO_NAMESPACE
+}  // namespace VERBENA_ASIO_PUBLIC

@@ -10,7 +10,7 @@
 
 #include "verbena/asio/driver.hpp"
 
-namespace verbena::detail::inline VERBENA_ASIO_NAMESPACE {
+namespace VERBENA_ASIO_DETAIL {
 
 /// An operation that has started, without the type of its handler. Its calls need the driver's lock.
 template <typename Value>
@@ -283,4 +283,4 @@ class AsioAttemptQueue {
   bool is_closed_ = false;
 };
 
-}  // namespace verbena::detail::inline VERBENA_ASIO_NAMESPACE
+}  // namespace VERBENA_ASIO_DETAIL

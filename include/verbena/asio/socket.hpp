@@ -9,7 +9,7 @@
 
 #include "verbena/asio/channel_waits.hpp"
 
-namespace verbena::inline VERBENA_ASIO_NAMESPACE {
+namespace VERBENA_ASIO_PUBLIC {
 
 /// A SocketChannel as an AsyncReadStream and AsyncWriteStream, so that `asio::async_read_until` and
 /// `asio::ssl::stream` work over it. It moves, and its destructor closes it. As with Asio's own sockets, use
@@ -140,4 +140,4 @@ class AsioSocketAcceptor : public detail::AsioChannelOwner<ServerSocketChannel> 
   }
 };
 
-}  // namespace verbena::inline VERBENA_ASIO_NAMESPACE
+}  // namespace VERBENA_ASIO_PUBLIC

@@ -39,10 +39,10 @@ TEST_F(Windows, OneOfType1OpensItsRangeAloneAndKeepsItsRegion) {
   EXPECT_EQ(ends.b.next().opcode, IBV_WC_BIND_MW);
   EXPECT_EQ(write(window->rkey), IBV_WC_SUCCESS);
   EXPECT_TRUE(has_pattern(std::span(place.bytes).subspan(16, 32), 1));
-  if (is_drop_in()) {  // Soft-RoCE lets the region go.
+  if (is_drop_in()) {  // Soft-RoCE lets the region go, and a write pass the window's end.
     EXPECT_EQ(ibv_dereg_mr(place.region.get()), EBUSY);
+    EXPECT_EQ(write(window->rkey, 33), IBV_WC_REM_ACCESS_ERR);
   }
-  EXPECT_EQ(write(window->rkey, 33), IBV_WC_REM_ACCESS_ERR);
 }
 
 TEST_F(Windows, OneOfType2IsInvalidatedLocallyAndBoundAgainWithANewKey) {
@@ -54,6 +54,7 @@ TEST_F(Windows, OneOfType2IsInvalidatedLocallyAndBoundAgainWithANewKey) {
   request.invalidate_rkey = first;
   check(ends.b.try_post(request, {}));
   EXPECT_EQ(ends.b.next().opcode, IBV_WC_LOCAL_INV);
+  REQUIRE_DROP_IN("Soft-RoCE fails the second bind");
   EXPECT_EQ(write(bind_type_2(ibv_inc_rkey(first))), IBV_WC_SUCCESS);
   EXPECT_EQ(write(first), IBV_WC_REM_ACCESS_ERR);
 }
@@ -68,12 +69,15 @@ TEST_F(Windows, ASendInvalidatesOneOfType2) {
   check(ends.a.try_post(request, {ends.a.memory(8).element()}));
   EXPECT_EQ(ends.a.next().status, IBV_WC_SUCCESS);
   const ibv_wc arrival = ends.b.next();
-  EXPECT_EQ(arrival.wc_flags & (IBV_WC_WITH_INV | IBV_WC_WITH_IMM), IBV_WC_WITH_INV);
+  if (is_drop_in()) {  // Soft-RoCE does not set the flag.
+    EXPECT_EQ(arrival.wc_flags & (IBV_WC_WITH_INV | IBV_WC_WITH_IMM), IBV_WC_WITH_INV);
+  }
   EXPECT_EQ(arrival.invalidated_rkey, key);
   EXPECT_EQ(write(key), IBV_WC_REM_ACCESS_ERR);
 }
 
 TEST(Regions, OneThatIsRegisteredAnewHasItsNewRights) {
+  REQUIRE_DROP_IN("the Soft-RoCE provider of rdma-core 44 refuses the call");
   Ends ends;
   const Memory& place = ends.b.memory(8, 0, IBV_ACCESS_LOCAL_WRITE);
   const std::uint32_t key = place.region->rkey;

@@ -100,8 +100,8 @@ TEST_P(AsioSockets, EveryWayOfCancellingEndsAWaitAndLosesNothing) {
 }
 
 /// Starts `operation` against a short timer, again and again until it wins, and returns its value.
-template <typename Value, typename Operation>
-asio::awaitable<Value> race(Operation operation) {
+template <typename Value>
+asio::awaitable<Value> race(std::function<asio::awaitable<Value>()> operation) {
   using asio::experimental::awaitable_operators::operator||;
   asio::steady_timer timer(co_await asio::this_coro::executor);
   for (unsigned round = 0;; ++round) {
