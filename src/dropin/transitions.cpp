@@ -215,6 +215,9 @@ void QueuePair::modify(const ibv_qp_attr& given, int mask) {
   attributes = merge(attributes, given, mask);
   if (to == IBV_QPS_RESET && from != IBV_QPS_RESET) {
     close();
+    // As adapters' providers do, so that no flush of the old life is taken for news of the next.
+    send_queue->queue->purge(qp_base.qp_num);
+    receive_queue->queue->purge(qp_base.qp_num);
     attributes = {};
     open();
   } else if (to == IBV_QPS_ERR) {

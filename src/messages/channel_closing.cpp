@@ -33,7 +33,8 @@ Clock::duration ChannelCore::linger_time() const noexcept {
   if (has_delivered()) {
     return linger_for_goodbye;
   }
-  const std::uint64_t bytes = offered_bytes_ + std::uint64_t{peer_.window - credits_} * small_size_;
+  const std::uint64_t bytes =
+      offered_bytes_ + request_bytes_ + std::uint64_t{peer_.window - credits_} * small_size_;
   return std::min(linger_for_messages + std::chrono::seconds(bytes / slowest_bytes_per_second),
                   longest_linger);
 }

@@ -195,7 +195,7 @@ Errc ChannelCore::check_sendable(std::uint64_t size) noexcept {
   if (credits_ == 0 || !sends_->has_room() || broken_) {
     return refuse();
   }
-  if (reads_under_way_ != 0) {
+  if (unanswered_ != 0) {
     sends_->fence_next_frame();  // The message may tell the peer that its memory is free.
   }
   return Errc::none;
@@ -244,7 +244,7 @@ Errc ChannelCore::try_flush() noexcept {
     return code;
   }
   const Errc code = confirm_sends();
-  if (peer_said_goodbye_ && has_delivered()) {
+  if (peer_said_goodbye_ && has_delivered() && requests_.empty()) {
     return Errc::none;
   }
   const bool awaits_more = !offered_.empty() || fetched_ != 0 || !requests_.empty();
@@ -292,6 +292,9 @@ void ChannelCore::on_sent(std::uint64_t id) noexcept {
     }));
   }
   advanced_ = true;
+  if (is_fetch && has_abandoned_) {
+    return;
+  }
   if (is_fetch) {
     slots_[fetching_.pop()].is_whole = true;
     ++fetched_;

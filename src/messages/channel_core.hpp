@@ -55,20 +55,23 @@ class ChannelCore final : public Protocol, public base::Reactor::Client {
   struct Request {
     std::uint64_t id = 0;
     Opcode opcode = Opcode::write;
+    std::uint64_t number = 0;
     std::uint64_t completion_id = 0;
-    bool has_own_word = false;
-    bool is_done = false;
+    std::uint64_t bytes = 0;
+    std::optional<std::uint64_t> word_offset{};  // In words_, if the application gave no place.
     std::uint64_t word = 0;
+    bool is_done = false;
   };
   /// Like try_send().
   Errc try_post(const SendRequest& request) noexcept;
-  [[nodiscard]] std::uint64_t requests_posted() const noexcept { return first_request_ + requests_.size(); }
   /// Fails with Errc::queue_full until the latest request is done, and the peer has what it wrote.
   Errc try_finish_last() noexcept;
   /// What the latest request found, once it is done, if it was an atomic.
   [[nodiscard]] std::uint64_t last_word() const noexcept { return last_word_; }
   /// How many requests there are from the oldest one on that is not done.
-  [[nodiscard]] std::size_t requests_under_way() const noexcept { return requests_.size(); }
+  [[nodiscard]] std::uint64_t requests_under_way() const noexcept {
+    return requests_.empty() ? 0 : next_request_ - requests_.front().number;
+  }
   /// For an active channel: takes the oldest request if it is done.
   std::optional<Request> take_finished() noexcept;
   /// A call gives up on memory that the device may still use. Returns whether the channel has to be closed.
@@ -178,7 +181,6 @@ class ChannelCore final : public Protocol, public base::Reactor::Client {
   Errc post_one_sided(SendRequest request);
   void on_request_completed(std::uint64_t completion_id) noexcept;
   void finish_request(std::uint64_t number) noexcept;
-  [[nodiscard]] Slice word_of(std::uint64_t number) const;
 
   // channel_closing.cpp
   [[nodiscard]] bool has_delivered() const noexcept;
@@ -227,10 +229,13 @@ class ChannelCore final : public Protocol, public base::Reactor::Client {
   std::optional<messages::RegionPool> outgoing_pool_;
 
   // The application's requests.
-  std::uint32_t reads_under_way_ = 0;  // What follows them is fenced.
-  std::uint64_t last_write_ = 0;       // As last_message_.
-  std::deque<Request> requests_;
-  std::uint64_t first_request_ = 0;
+  std::uint32_t unanswered_ = 0;        // Reads and atomics. The sends and writes behind them are fenced.
+  std::uint32_t unanswered_reads_ = 0;  // The atomics behind them too.
+  std::uint64_t last_write_ = 0;        // As last_message_.
+  std::deque<Request> requests_;        // A passive channel drops each as soon as it is done.
+  std::uint64_t next_request_ = 0;
+  std::uint64_t request_bytes_ = 0;
+  std::uint64_t words_used_ = 0;
   std::uint64_t last_word_ = 0;
   MemoryRegion words_;  // One for each request that can be under way.
 
@@ -247,6 +252,7 @@ class ChannelCore final : public Protocol, public base::Reactor::Client {
   std::optional<messages::RegionPool> incoming_pool_;
   Access fetch_rights_ = Access::local_write;
   bool is_placing_ = false;
+  bool has_abandoned_ = false;  // The application has its memory back, so a message in there is not lent.
 
   std::uint32_t incomplete_ = 0;  // Offers that have come, and have not been fetched.
   std::uint32_t loans_ = 0;
@@ -319,7 +325,7 @@ inline void ChannelCore::update_peer() noexcept {
 
 [[gnu::always_inline]] inline Errc ChannelCore::try_send(std::span<const std::byte> message) noexcept {
   if (endpoint_->state() != EndpointState::connected || credits_ == 0 || message.size() > small_size_ ||
-      !sends_->has_room() || broken_ || refuses_sends_ || reads_under_way_ != 0) [[unlikely]] {
+      !sends_->has_room() || broken_ || refuses_sends_ || unanswered_ != 0) [[unlikely]] {
     return try_send_slowly(message);
   }
   return spend_credit(send_frame(messages::FrameKind::message, message));

@@ -32,12 +32,13 @@ Errc ChannelCore::try_post(const SendRequest& request) noexcept {
   const std::size_t before = requests_.size();
   Errc code = Errc::none;
   try {
-    requests_.push_back({.id = request.id, .opcode = request.opcode});
+    requests_.push_back({.id = request.id, .opcode = request.opcode, .number = next_request_});
     code = request.opcode == Opcode::send ? post_offer(request) : post_one_sided(request);
   } catch (...) {
     code = base::current_errc();
   }
   requests_.resize(code == Errc::none ? before + 1 : before);
+  next_request_ += requests_.size() - before;
   return code;
 }
 
@@ -56,7 +57,7 @@ Errc ChannelCore::post_offer(const SendRequest& request) {
   }
   const Errc code = spend_credit(send_frame(messages::FrameKind::offer, source.encode()));
   if (code == Errc::none) {
-    offered_.push({.size = source.length, .request = requests_posted() - 1});
+    offered_.push({.size = source.length, .request = next_request_});
     offered_bytes_ += source.length;
   }
   return code;
@@ -69,24 +70,30 @@ Errc ChannelCore::post_one_sided(SendRequest request) {
   Request& entry = requests_.back();
   if (is_atomic(request.opcode) && request.local.slices().empty()) {
     const EndpointQueues& queues = *endpoint_->queues();
-    words_ = words_ ? words_ : queues.domain.allocate(queues.queue_pair.limits().sends * word_size);
-    request.local = word_of(requests_posted() - 1);
-    entry.has_own_word = true;
+    const std::uint64_t count = queues.queue_pair.limits().sends;
+    words_ = words_ ? words_ : queues.domain.allocate(count * word_size);
+    entry.word_offset = words_used_ % count * word_size;
+    request.local = words_.slice(*entry.word_offset, word_size);
   }
-  // A device may carry out a write before an earlier read of the same bytes.
+  // A device may start a request before the answer to an earlier one is in, or has been read from memory.
   const bool is_read = request.opcode == Opcode::read;
-  request.flags |= reads_under_way_ != 0 && !is_read ? SendFlags::fenced : SendFlags::none;
+  const bool is_write = request.opcode == Opcode::write;
+  if (!is_read && (is_write ? unanswered_ : unanswered_reads_) != 0) {
+    request.flags |= SendFlags::fenced;
+  }
   const Errc code = sends_->post_request(request);
   if (code == Errc::none) {
     entry.completion_id = sends_->id_of_last_request();
-    reads_under_way_ += is_read ? 1 : 0;
+    for (const Slice& slice : request.local.slices()) {
+      entry.bytes += slice.size();
+    }
+    request_bytes_ += entry.bytes;
+    words_used_ += entry.word_offset ? 1 : 0;
+    unanswered_ += is_write ? 0 : 1;
+    unanswered_reads_ += is_read ? 1 : 0;
     last_write_ = is_read ? last_write_ : sends_->posted();
   }
   return code;
-}
-
-Slice ChannelCore::word_of(std::uint64_t number) const {
-  return words_.slice(number % endpoint_->queues()->queue_pair.limits().sends * word_size, word_size);
 }
 
 // By id, since SoftiWARP reports a read after the requests behind it.
@@ -95,19 +102,21 @@ void ChannelCore::on_request_completed(std::uint64_t completion_id) noexcept {
   if (found == requests_.end()) {
     return;
   }
-  const std::uint64_t number = first_request_ + static_cast<std::uint64_t>(found - requests_.begin());
-  reads_under_way_ -= found->opcode == Opcode::read ? 1 : 0;
-  if (found->has_own_word) {
-    const std::uint64_t offset = word_of(number).address() - words_.slice().address();
-    std::memcpy(&found->word, words_.bytes().data() + offset, word_size);
+  request_bytes_ -= found->bytes;
+  unanswered_ -= found->opcode == Opcode::write ? 0 : 1;
+  unanswered_reads_ -= found->opcode == Opcode::read ? 1 : 0;
+  if (found->word_offset) {
+    std::memcpy(&found->word, words_.bytes().data() + *found->word_offset, word_size);
     last_word_ = found->word;
   }
-  finish_request(number);
+  finish_request(found->number);
 }
 
 void ChannelCore::finish_request(std::uint64_t number) noexcept {
-  requests_[number - first_request_].is_done = true;
-  while (kind_ == Kind::passive && take_finished()) {
+  const auto found = std::ranges::find(requests_, number, &Request::number);
+  found->is_done = true;
+  if (kind_ == Kind::passive) {
+    requests_.erase(found);
   }
 }
 
@@ -117,21 +126,22 @@ std::optional<ChannelCore::Request> ChannelCore::take_finished() noexcept {
   }
   const Request request = requests_.front();
   requests_.pop_front();
-  ++first_request_;
   advanced_ = true;
   return request;
 }
 
 Errc ChannelCore::try_finish_last() noexcept {
   const Errc code = sends_->confirm(last_write_);
-  return code == Errc::none && !requests_.empty() && !requests_.back().is_done ? Errc::queue_full : code;
+  const bool is_under_way = !requests_.empty() && requests_.back().number + 1 == next_request_;
+  return code == Errc::none && is_under_way ? Errc::queue_full : code;
 }
 
 bool ChannelCore::abandon(Errc cause) noexcept {
+  has_abandoned_ = true;
   if (cause == Errc::timed_out) {
     fail(base::error_from([] {
       return Error(Errc::timed_out, "wait for a request",
-                   "the time ran out, and only closing the channel takes its memory back");
+                   "it was given up, and only closing the channel takes its memory back");
     }));
   }
   return cause == Errc::timed_out || !is_drained_;

@@ -159,8 +159,8 @@ MessageResult MessageChannel::receive_into(const Buffer& buffer, std::uint64_t o
   core.set_placing(false);
   const bool must_close = code != Errc::none && core.is_placing_message() && core.abandon(code);
   held.unlock();
-  if (must_close) {
-    close();
+  if (must_close && close() == Errc::peer_stalled) {
+    return Errc::peer_stalled;
   }
   return code == Errc::none ? MessageResult(std::move(message)) : code;
 }
@@ -189,8 +189,8 @@ AtomicResult MessageChannel::carry_out(const SendRequest& request, Timeout timeo
     std::unique_lock held(core_->lock());
     const bool must_close = core_->abandon(code);
     held.unlock();
-    if (must_close) {
-      close();
+    if (must_close && close() == Errc::peer_stalled) {
+      return {Errc::peer_stalled, 0};
     }
   }
   return {code, word};
@@ -221,6 +221,13 @@ Result ActiveMessageChannel::try_post(const SendRequest& request) noexcept {
   }
   const base::Held held(core_->lock());
   return core_->try_post(request);
+}
+
+void ActiveMessageChannel::abandon_requests() noexcept {
+  if (!core_->is_inherited()) {
+    const base::Held held(core_->lock());
+    core_->abandon(Errc::timed_out);
+  }
 }
 
 Result ActiveMessageChannel::try_flush() noexcept {

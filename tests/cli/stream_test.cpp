@@ -67,7 +67,8 @@ TEST_P(Cat, AnOutputThatIsFullFailsBothSides) {
 
 TEST_P(Cat, NamesWhatIsWrongWithItsArguments) {
   EXPECT_TRUE(failed_with(run_command(as_client({"cat"})), "--listen", 2));
-  EXPECT_TRUE(failed_with(run_command(as_client({"cat", "--listen", any_port(), any_port()})), "either", 2));
+  EXPECT_TRUE(
+      failed_with(run_command(as_client({"cat", "--listen", any_port(), any_port()})), "too many", 2));
   EXPECT_TRUE(failed_with(run_command(as_client({"cat", "--no-crc", any_port()})), "--no-crc", 2));
 }
 

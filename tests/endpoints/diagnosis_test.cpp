@@ -40,7 +40,7 @@ TEST_P(Diagnosing, ATimeoutDoesNotBlameASendThatFoundItsReceiveInTheEnd) {
   ASSERT_TRUE(!target().is_software() ||
               eventually([&] { return ends.client->counters().receiver_not_ready != 0; }));
   ASSERT_OK(ends.server->post_receive({receive(), receive()}));
-  ASSERT_OK(ends.client->wait_for_completion(patience));
+  ends.client->wait_for_completion(patience).throw_if_failed();
   ASSERT_OK(ends.client->post_receive(receive()));
   ASSERT_OK(ends.client->post_send(send({})));
   EXPECT_ERROR(wait_a_moment(*ends.client), Errc::timed_out, "and no message came");
@@ -55,13 +55,13 @@ TEST_P(Diagnosing, CountersShowWhatASideServedAndHowLongARequestHasWaited) {
   const Buffer offered =
       group.register_memory(std::as_bytes(std::span(&word, 1)), {.access = Access::remote_read});
   ASSERT_OK(ends.client->post_send(read(inbox, ends.server->remote(offered)).signaled()));
-  ASSERT_OK(ends.client->wait_for_completion(patience));
+  ends.client->wait_for_completion(patience).throw_if_failed();
   EXPECT_EQ(ends.server->counters().requests_served, 1U);
 
   ASSERT_OK(ends.client->post_send(send({}).signaled()));
   EXPECT_TRUE(eventually([&] { return ends.client->counters().oldest_request_age >= a_moment; }));
   ASSERT_OK(ends.server->post_receive(receive()));
-  ASSERT_OK(ends.client->wait_for_completion(patience));
+  ends.client->wait_for_completion(patience).throw_if_failed();
   EXPECT_EQ(ends.client->counters().oldest_request_age.count(), 0);
 }
 

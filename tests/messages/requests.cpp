@@ -91,6 +91,58 @@ TEST_P(ChannelRequests, ABufferGoesIntoABufferInOrderWithOtherMessages) {
   ASSERT_OK(client->wait_for_requests(0, patience));
 }
 
+TEST_P(ChannelRequests, AWriteWaitsForTheAtomicThatFillsItsSource) {
+  const auto [client, server] = connect_pair();
+  if (!client->capabilities().atomics) {
+    GTEST_SKIP() << "the device has no atomics";
+  }
+  std::array<std::uint64_t, 2> words{42, 0};
+  const Buffer offered =
+      servers.register_memory(std::as_writable_bytes(std::span(words)), {.access = Access::all});
+  const Buffer found = clients.allocate(8);
+  ASSERT_OK(client->post(fetch_add(found, server->remote(offered), 1), patience));
+  ASSERT_OK(client->write(found, server->remote(offered).slice(8, 8), patience));
+  ASSERT_OK(client->send("written", patience));
+  next_message(*server);
+  EXPECT_EQ(words[1], 42U);
+}
+
+TEST_P(ChannelRequests, AMessageThatIsNotFetchedHoldsUpNoRequest) {
+  sizes.sends = 16;
+  const auto [client, server] = connect_pair();
+  const Buffer source = patterned(clients, 1);
+  const Buffer target = patterned(servers, 1);
+  ASSERT_OK(client->post(send(source), patience));
+  for (int round = 0; round < 40; ++round) {
+    ASSERT_OK(client->write(source.slice(0, 8), server->remote(target), patience));
+  }
+  EXPECT_TRUE(is_numbered(next_message(*server), block, 0));
+}
+
+TEST_P(ChannelRequests, AFlushWaitsForAReadAlsoFromAPeerThatIsClosing) {
+  const auto [client, server] = connect_pair();
+  std::vector<std::byte> memory(target().is_software() ? 16U << 20U : block, std::byte{7});
+  const Buffer offered = servers.register_memory(memory, {.access = Access::remote_read});
+  const Buffer copy = clients.allocate(memory.size(), {.access = all_but_atomics});
+  send_numbered(*server, block, 1);
+  ASSERT_OK(client->post(read(copy, server->remote(offered)), patience));
+  server->disconnect();
+  // The peer may leave before it has answered.
+  EXPECT_TRUE(!client->flush(patience) || copy.bytes().back() == std::byte{7});
+}
+
+TEST_P(ChannelRequests, AFetchThatWasGivenUpIsNeverLent) {
+  const auto [client, server] = connect_pair();
+  const Buffer place = servers.allocate(4U << 20U, {.access = all_but_atomics});
+  send_numbered(*client, target().is_software() ? place.size() : block, 1);
+  bool has_arrived = false;
+  ASSERT_TRUE(eventually([&, &receiver = *server] {
+    has_arrived = receiver.receive_into(place, 0, std::chrono::microseconds(1)).is_success();
+    return has_arrived || receiver.is_closed();
+  }));
+  EXPECT_FALSE(server->receive(a_moment));
+}
+
 TEST_P(ChannelRequests, WhatAChannelCannotCarryIsRefusedAndCostsNothing) {
   const auto [client, server] = connect_pair();
   const Buffer closed = clients.allocate(block);
@@ -113,7 +165,7 @@ TEST_P(ChannelRequests, ARequestThatThePeerRefusesEndsTheChannelWithItsCause) {
 
 TEST_P(ChannelRequests, ATimeoutClosesTheChannelSoThatTheMemoryIsFree) {
   const auto [client, server] = connect_pair();
-  std::vector<std::byte> memory(64U << 20U);
+  std::vector<std::byte> memory(target().is_software() ? 64U << 20U : block);
   const Buffer offered = servers.register_memory(memory, {.access = Access::remote_read});
   const Buffer target = clients.allocate(memory.size(), {.access = all_but_atomics});
   const Result result = client->read(target, server->remote(offered), std::chrono::microseconds(1));

@@ -199,6 +199,9 @@ class AsioMessageChannel : public AsioConnection<ActiveMessageChannel> {
 
   bool prepare_to_linger() noexcept final {
     const auto lock = driver_->lock();
+    if (cause_ == AsioErrorCode(asio::error::operation_aborted) && !posted_.empty()) {
+      abandon_requests();
+    }
     if (is_connected() && !std::exchange(is_lingering_, true)) {
       driver_->begin_operation();
       while (senders_.attempt_now()) {

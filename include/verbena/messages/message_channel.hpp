@@ -73,7 +73,8 @@ class VERBENA_API MessageChannel : public Endpoint {
 
   /// Writes `source` to the start of `target`, in order with the messages, and waits until it is there.
   /// When this returns, the memory is the caller's again: if the time runs out on a request that is under
-  /// way, the channel is closed. One that the peer refuses ends it too, and error() says why.
+  /// way, the channel is closed, and Errc::peer_stalled means what it does for close(). One that the peer
+  /// refuses ends it too, and error() says why.
   Result write(SliceList source, const RemoteBuffer& target, Timeout timeout,
                WaitMode mode = WaitMode::spin_then_sleep) noexcept {
     return carry_out(verbena::write(std::move(source), target), timeout, mode).code();
@@ -165,6 +166,8 @@ class VERBENA_API ActiveMessageChannel : public ActiveEndpoint {
   /// Reports each request of try_post() by its id, in order. `old_value` is what an atomic found, if it was
   /// given `{}` for its result.
   virtual void on_request_done(std::uint64_t /*id*/, std::uint64_t /*old_value*/) {}
+  /// Ends the connection at once, with no lingering, so that on_disconnected() soon gives all memory back.
+  void abandon_requests() noexcept;
 
  private:
   void on_set_up() final;

@@ -64,6 +64,15 @@ TEST(Connected, ASendWaitsForAPeerInInitWhichThenStaysInRtr) {
   }
 }
 
+TEST(Connected, AResetDropsTheCompletionsThatWereNotTaken) {
+  REQUIRE_DROP_IN("the specification leaves it open");
+  Ends ends;
+  ends.b.receive(ends.b.memory(8));
+  ends.b.move_to(IBV_QPS_ERR);
+  ends.b.move_to(IBV_QPS_RESET);
+  EXPECT_TRUE(ends.b.stays_empty());
+}
+
 TEST(Connected, AfterAResetBothWorkAgainAndNothingIsFlushed) {
   Ends ends;
   for (int round = 0; round < 4; ++round) {

@@ -63,6 +63,19 @@ VERBENA_PEER(takes_datagrams) {
   }
 }
 
+VERBENA_PEER(sends_datagrams_and_leaves) {
+  DatagramEnd end;
+  end.send_datagram(end.memory(8), static_cast<std::uint32_t>(std::stoul(arguments.at(0))));
+}
+
+TEST(Datagrams, OneArrivesThoughItsSenderLeavesAtOnce) {
+  REQUIRE_DROP_IN("the specification does not promise it");
+  DatagramEnd end;
+  end.receive(end.memory(header_room + 8));
+  EXPECT_EQ(ChildProcess::peer("sends_datagrams_and_leaves", {std::to_string(end.number())}).wait(), 0);
+  EXPECT_EQ(end.next().status, IBV_WC_SUCCESS);
+}
+
 TEST(Datagrams, AStoppedOrDeadReceiverHoldsUpNoOtherAndTheStoppedOneLosesNothing) {
   DatagramEnd end;
   std::array peers{ChildProcess::peer("takes_datagrams"), ChildProcess::peer("takes_datagrams"),

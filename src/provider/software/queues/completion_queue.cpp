@@ -86,6 +86,18 @@ void CompletionQueue::wake() noexcept {
   }
 }
 
+void CompletionQueue::purge(std::uint32_t queue_pair_number) noexcept {
+  const base::Held lock(lock_);
+  std::uint32_t kept = 0;
+  for (std::uint32_t index = 0; index < size_.load(std::memory_order_relaxed); ++index) {
+    if (const Completion entry = entries_[(head_ + index) & mask_];
+        entry.queue_pair_number != queue_pair_number) {
+      entries_[(head_ + kept++) & mask_] = entry;
+    }
+  }
+  size_.store(kept, std::memory_order_release);
+}
+
 void CompletionQueue::forget(const std::atomic<Position>& released) noexcept {
   const base::Held lock(lock_);
   for (std::uint32_t index = 0; index < size_.load(std::memory_order_relaxed); ++index) {

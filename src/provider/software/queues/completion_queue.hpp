@@ -84,6 +84,8 @@ class CompletionQueue : public provider::CompletionQueue {
   /// Returns false if it holds more than `capacity`, or has overflowed.
   bool resize(std::uint32_t capacity);
 
+  /// Drops the entries of a queue pair.
+  void purge(std::uint32_t queue_pair_number) noexcept;
   /// Keeps polling from writing to a counter that is going.
   void forget(const std::atomic<Position>& released) noexcept;
 
