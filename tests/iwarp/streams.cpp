@@ -91,7 +91,7 @@ TEST_F(ForeignStreams, ACloseWithUnreadInputLosesNothing) {
   connect();
   server.run(send(server.pattern(mib, 1)));
   auto closed = std::async(std::launch::async, [this] { return server.id.close(); });
-  ASSERT_TRUE(eventually([this] { return server.queue_pair.state() != QueuePairState::ready; }));
+  ASSERT_TRUE(eventually([this] { return server.queue.state() != QueuePairState::ready; }));
   peer.put(send_frame(1, make_pattern(100, 2)));
   std::vector<std::byte> message;
   while (message.size() < mib) {
