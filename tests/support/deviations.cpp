@@ -26,8 +26,8 @@ struct Deviation {
 
 // Where a device that is not ours departs from verbs. If only a status differs, the test runs and takes that
 // one too. Any other is skipped. Both print the reason. A feature that a connection's capabilities rule out
-// needs no entry, and the software device never gets one. docs/contributors/drivers.md says what each means for an
-// application.
+// needs no entry, and the software device never gets one. docs/contributors/drivers.md says what each means
+// for an application.
 const std::vector<Deviation>& known_deviations() {
   constexpr const char* cut_short = "a request that the peer cuts short ends in a local operation error";
   constexpr const char* first_error =
