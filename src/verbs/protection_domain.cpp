@@ -3,6 +3,7 @@
 #include <bit>
 
 #include "provider/internals.hpp"
+#include "verbena/verbs/buffer.hpp"
 #include "verbs/buffer_state.hpp"
 #include "verbs/checks.hpp"
 
