@@ -106,6 +106,9 @@ TEST_P(WriteOrder, ALastWordFromTwoElementsLandsWhole) {
 }
 
 TEST_P(WriteOrder, AReadOfOneWordIsNeverHalfDone) {
+  if (under_thread_sanitizer()) {
+    GTEST_SKIP() << "the device reads a word while the test changes it, which is a race by design";
+  }
   on_every_path([&] {
     const MemoryRegion place = server.memory(8);
     const MemoryRegion copy = client.memory(8);
