@@ -6,6 +6,7 @@
 
 #include "console.hpp"
 #include "text.hpp"
+#include "verbena/base/error.hpp"
 
 namespace verbena::cli {
 namespace {

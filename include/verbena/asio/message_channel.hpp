@@ -128,7 +128,7 @@ class AsioMessageChannel : public AsioConnection<ActiveMessageChannel> {
   template <typename Signature, typename Select, typename Token>
   auto submit_request(const SendRequest& request, Token&& token) {
     return start<Signature, std::uint64_t, Select>(
-        std::forward<Token>(token), [this, request](Posted operation) {
+        std::forward<Token>(token), [this, request](const Posted& operation) {
           const auto turn = std::make_shared<Turn>(operation);
           operation->on_cancel = [weak = std::weak_ptr(turn)](asio::cancellation_type_t type) {
             if (const auto waiting = weak.lock()) {

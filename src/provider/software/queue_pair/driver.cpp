@@ -93,6 +93,8 @@ PostResult Driver::queue_sends(const detail::SendWr* chain, std::uint32_t accept
   if (mode_ != Mode::polled || !engine_.is_ready()) [[unlikely]] {
     on_traffic(true);
     settle();
+    // Settling reports completions, so a sender's polls would find those, and seldom come for the lease.
+    entries_[0].set->ask_for_visit();
   }
   return {result.code(), accepted + result.accepted()};
 }
@@ -137,8 +139,12 @@ bool Driver::poll_slowly(PollSet::Entry& entry) noexcept {
   }
   guard([&] {
     const bool moved = link_->progress();
-    if (moved && takes_lease && mode_ == Mode::polled) {
-      enter(Mode::listed);  // The peer takes this end for awake, and would not report what is left over.
+    // The peer takes this end for awake, and would not report what is left over. So the lease needs a turn
+    // in which nothing moves, which in a stream is seldom the first.
+    for (int turn = 0; moved && takes_lease && mode_ == Mode::polled && link_->progress(); ++turn) {
+      if (turn == turns_before_arming && mode_ == Mode::polled) {
+        enter(Mode::listed);
+      }
     }
     on_traffic(moved);
   });

@@ -41,6 +41,15 @@ class PollSet {
   }
   void announce_leaving() noexcept { size_.fetch_sub(1, std::memory_order_relaxed); }
 
+  /// For a poll that finds completions waiting: whether it still drives the links, so that none is starved.
+  /// This and the next are hints, so races between pollers do no harm.
+  [[nodiscard]] bool is_visit_due() noexcept {
+    const std::uint32_t polls = polls_.load(std::memory_order_relaxed) + 1;
+    polls_.store(polls, std::memory_order_relaxed);
+    return polls % visit_interval == 0;
+  }
+  void ask_for_visit() noexcept { polls_.store(visit_interval - 1, std::memory_order_relaxed); }
+
   /// Calls `visit(entry)` for each. It returns false, having cleared `linked`, to have the entry dropped.
   template <typename Visit>
   void for_each(Visit&& visit) noexcept {
@@ -60,6 +69,8 @@ class PollSet {
   }
 
  private:
+  static constexpr std::uint32_t visit_interval = 32;
+
   [[gnu::cold]] void empty_inbox() noexcept {
     for (Entry* entry = inbox_.exchange(nullptr); entry != nullptr;) {
       Entry* const joined = std::exchange(entry, entry->next);
@@ -71,6 +82,7 @@ class PollSet {
   Entry* first_ = nullptr;
   std::atomic<Entry*> inbox_ = nullptr;
   std::atomic<std::uint32_t> size_ = 0;
+  std::atomic<std::uint32_t> polls_ = 0;
 };
 
 }  // namespace verbena::software

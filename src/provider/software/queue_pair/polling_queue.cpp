@@ -8,8 +8,6 @@
 namespace verbena::software {
 namespace {
 
-/// A poll that finds completions waiting still drives the links this often, so that none is starved.
-constexpr std::uint32_t drive_interval = 32;
 /// An event loop polls a few times around each arming. Taking the links back for that would cost more system
 /// calls than it saves.
 constexpr std::uint32_t polls_after_arming = 8;
@@ -46,12 +44,8 @@ PollingQueue::~PollingQueue() { Sleeper::trim(); }
 }
 
 [[gnu::flatten]] PollResult PollingQueue::poll(std::span<WorkCompletion> completions) noexcept {
-  if (has_entries()) {
-    const std::uint32_t polls = polls_.load(std::memory_order_relaxed) + 1;
-    polls_.store(polls, std::memory_order_relaxed);
-    if (polls % drive_interval != 0) {
-      return {Errc::none, pop(completions.data(), completions.size())};
-    }
+  if (has_entries() && !poll_set_.is_visit_due()) {
+    return {Errc::none, pop(completions.data(), completions.size())};
   }
   return drive_and_pop(completions);
 }

@@ -20,8 +20,7 @@ class PollingQueue final : public CompletionQueue {
  private:
   PollResult drive_and_pop(std::span<WorkCompletion> completions) noexcept;
 
-  // Hints, so races between pollers do no harm.
-  std::atomic<std::uint32_t> polls_ = 0;
+  // A hint, so races between pollers do no harm.
   std::atomic<std::uint32_t> polls_before_driving_ = 0;
   PollSet poll_set_;
 };
