@@ -128,14 +128,14 @@ class AsioMessageChannel : public AsioConnection<ActiveMessageChannel> {
   template <typename Signature, typename Select, typename Token>
   auto submit_request(const SendRequest& request, Token&& token) {
     return start<Signature, std::uint64_t, Select>(
-        std::forward<Token>(token), [this, request](const Posted& operation) {
+        std::forward<Token>(token), [this, request](Posted operation) {
           const auto turn = std::make_shared<Turn>(operation);
           operation->on_cancel = [weak = std::weak_ptr(turn)](asio::cancellation_type_t type) {
             if (const auto waiting = weak.lock()) {
               decltype(waiting->on_cancel)(waiting->on_cancel)(type);  // A copy, since it drops itself.
             }
           };
-          senders_.push(turn, [this, alive = shared_from_this(), request, operation] {
+          senders_.push(turn, [this, alive = shared_from_this(), request, operation = std::move(operation)] {
             return attempt_post(request, operation);
           });
         });
