@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <thread>
 
 #include "console.hpp"
@@ -9,13 +10,10 @@
 #include "verbena/base/error.hpp"
 
 namespace verbena::cli {
-namespace {
 
 std::uint16_t parse_port(std::string_view text) {
   return static_cast<std::uint16_t>(parse_number(text, 0, UINT16_MAX));
 }
-
-}  // namespace
 
 Address parse_address(std::string_view text) {
   const bool is_port = text.find_first_not_of("0123456789 ") == std::string_view::npos && !text.empty();
@@ -52,21 +50,22 @@ void Peer::resolve() {
   }
 }
 
-void retry_while_refused(const Address& address, const std::function<void(Deadline)>& connect) {
+void retry_while_refused(const Address& address, const std::function<void(Deadline)>& connect,
+                         std::chrono::seconds patience) {
   constexpr std::chrono::milliseconds pause{100};
-  const Deadline deadline = Clock::now() + connect_patience;
+  const Deadline deadline = Clock::now() + patience;
   for (bool is_first = true;; is_first = false) {
     try {
-      return connect(deadline);
-    } catch (const Error& error) {
       // The last attempt has time enough to be refused, and so to name the cause.
-      if (error.code() != Errc::refused || Clock::now() + 10 * pause >= deadline) {
+      return connect(std::max(deadline, Clock::now() + 10 * pause));
+    } catch (const Error& error) {
+      if (error.code() != Errc::refused || Clock::now() >= deadline) {
         throw;
       }
     }
     if (is_first && has_terminal()) {
-      print_error(fmt::format("nothing listens at {} yet; trying for {} s", address.to_string(),
-                              connect_patience.count()));
+      print_error(
+          fmt::format("nothing listens at {} yet; trying for {} s", address.to_string(), patience.count()));
     }
     std::this_thread::sleep_for(pause);
   }

@@ -13,6 +13,7 @@ namespace verbena::cli {
 /// How long a client tries to connect.
 inline constexpr std::chrono::seconds connect_patience{10};
 
+std::uint16_t parse_port(std::string_view text);
 /// An Address, or a port alone.
 Address parse_address(std::string_view text);
 
@@ -35,8 +36,9 @@ class Peer {
   std::optional<std::uint16_t> port_;
 };
 
-/// Repeats `connect` while it throws Errc::refused, for connect_patience in all: a client is often started
+/// Repeats `connect` while it throws Errc::refused, for `patience` in all: a client is often started
 /// just before its server.
-void retry_while_refused(const Address& address, const std::function<void(Deadline)>& connect);
+void retry_while_refused(const Address& address, const std::function<void(Deadline)>& connect,
+                         std::chrono::seconds patience = connect_patience);
 
 }  // namespace verbena::cli

@@ -11,6 +11,7 @@
 #include "command.hpp"
 #include "console.hpp"
 #include "mailbox.hpp"
+#include "peer.hpp"
 #include "text.hpp"
 #include "wire.hpp"
 
@@ -62,9 +63,8 @@ class PingCommand final : public Command {
     arguments.flag("-c,--client", client_, "Be the client");
     arguments.option("-a,--address", "HOST", "Where to listen (default: everywhere) or connect (loopback)",
                      [this](const auto& text) { host_ = text; });
-    arguments.option("-p,--port", "PORT", "The port (default: 7174)", [this](const auto& text) {
-      port_ = static_cast<std::uint16_t>(parse_number(text, 0, UINT16_MAX));
-    });
+    arguments.option("-p,--port", "PORT", "The port (default: 7174)",
+                     [this](const auto& text) { port_ = parse_port(text); });
     arguments.option("-C,--count", "ROUNDS", "How many rounds (default, or 0: no end); a server expects them",
                      [this](const auto& text) { rounds_ = parse_number(text, 0, INT64_MAX); });
     arguments.option("-S,--size", "SIZE", "Bytes in a ping, the same on both sides (default: 64)",

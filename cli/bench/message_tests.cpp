@@ -20,7 +20,7 @@ namespace {
 constexpr std::uint64_t large_messages_kept = 2;
 // Leaves room for a plan, and for the reason to refuse one.
 constexpr std::uint64_t least_message_limit = 1024;
-// From this size on, a message is sent from the sender's own buffer.
+// From this size on, a message goes from the sender's own buffer into the receiver's.
 constexpr std::uint64_t least_uncopied = MessageOptions().small_message_size + 1;
 
 EndpointGroup<MessageChannel>::Factory channels_for(std::uint64_t longest) {
@@ -28,6 +28,11 @@ EndpointGroup<MessageChannel>::Factory channels_for(std::uint64_t longest) {
   return [options = MessageOptions{.max_message_size = static_cast<std::uint32_t>(limit)}] {
     return std::make_shared<MessageChannel>(options);
   };
+}
+
+Access rights_to_read_into(const MessageChannel& channel) {
+  return Access::local_write |
+         (channel.capabilities().read_needs_remote_write ? Access::remote_write : Access::none);
 }
 
 // One side of a test. It sends and receives as the plan says.
@@ -38,6 +43,9 @@ class Correspondent {
         payload_(plan.payload),
         wait_(plan.wait),
         buffer_(channel.allocate(plan.size, {.access = Access::remote_read})),
+        inbox_(plan.size < least_uncopied
+                   ? Buffer()
+                   : channel.allocate(plan.size, {.access = rights_to_read_into(channel)})),
         outgoing_(buffer_.bytes()) {
     std::ranges::fill(outgoing_, std::byte{1});
   }
@@ -55,7 +63,8 @@ class Correspondent {
   void send_mark() { check(channel_.send({}, bench_patience, wait_)); }
 
   MessageResult receive() {
-    MessageResult result = channel_.receive(bench_patience, wait_);
+    MessageResult result = inbox_ ? channel_.receive_into(inbox_, 0, bench_patience, wait_)
+                                  : channel_.receive(bench_patience, wait_);
     if (payload_ != Payload::untouched && result.message().size() != 0) {
       examine(result.message().bytes());
     }
@@ -88,6 +97,7 @@ class Correspondent {
   Payload payload_;
   WaitMode wait_;
   Buffer buffer_;
+  Buffer inbox_;
   std::span<std::byte> outgoing_;
   std::uint64_t sent_ = 0;
   std::uint64_t received_ = 0;

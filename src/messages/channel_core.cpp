@@ -326,7 +326,8 @@ void ChannelCore::on_frame(std::uint32_t slot, std::uint32_t length) noexcept {
   for (std::uint32_t left = header->fetched; left > 0; --left) {
     OutgoingOffer offer = offered_.pop();
     offered_bytes_ -= offer.size;
-    offer.request ? finish_request(*offer.request) : give_back(*outgoing_pool_, std::move(offer.region));
+    offer.request ? finish_request(std::ranges::find(requests_, *offer.request, &Request::number))
+                  : give_back(*outgoing_pool_, std::move(offer.region));
   }
   if (header->kind == FrameKind::update || header->kind == FrameKind::goodbye) {
     receives_->recycle(slot);

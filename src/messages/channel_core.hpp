@@ -180,7 +180,7 @@ class ChannelCore final : public Protocol, public base::Reactor::Client {
   Errc post_offer(const SendRequest& request);
   Errc post_one_sided(SendRequest request);
   void on_request_completed(std::uint64_t completion_id) noexcept;
-  void finish_request(std::uint64_t number) noexcept;
+  void finish_request(const std::deque<Request>::iterator& request) noexcept;
 
   // channel_closing.cpp
   [[nodiscard]] bool has_delivered() const noexcept;

@@ -109,14 +109,13 @@ void ChannelCore::on_request_completed(std::uint64_t completion_id) noexcept {
     std::memcpy(&found->word, words_.bytes().data() + *found->word_offset, word_size);
     last_word_ = found->word;
   }
-  finish_request(found->number);
+  finish_request(found);
 }
 
-void ChannelCore::finish_request(std::uint64_t number) noexcept {
-  const auto found = std::ranges::find(requests_, number, &Request::number);
-  found->is_done = true;
+void ChannelCore::finish_request(const std::deque<Request>::iterator& request) noexcept {
+  request->is_done = true;
   if (kind_ == Kind::passive) {
-    requests_.erase(found);
+    requests_.erase(request);
   }
 }
 

@@ -1,5 +1,6 @@
 #include "verbena/messages/message_channel.hpp"
 
+#include <mutex>
 #include <optional>
 
 #include "base/errors.hpp"
@@ -66,6 +67,14 @@ Errc run_call(ChannelCore& core, Timeout timeout, WaitMode mode, Attempt attempt
   core.note_call();
   const Errc code = attempt();
   return code == Errc::queue_full ? retry(core, timeout, mode, attempt) : code;
+}
+
+/// Ends a call that has failed with `code` while the device may still use its memory.
+Errc take_memory_back(MessageChannel& channel, std::unique_lock<ChannelCore::Lock> held, ChannelCore& core,
+                      Errc code) noexcept {
+  const bool must_close = core.abandon(code);
+  held.unlock();
+  return must_close && channel.close() == Errc::peer_stalled ? Errc::peer_stalled : code;
 }
 
 [[gnu::always_inline]] inline MessageResult await_message(ChannelCore& core, Timeout timeout,
@@ -157,10 +166,8 @@ MessageResult MessageChannel::receive_into(const Buffer& buffer, std::uint64_t o
     code = attempt();  // The last completions may come with the news of the end.
   }
   core.set_placing(false);
-  const bool must_close = code != Errc::none && core.is_placing_message() && core.abandon(code);
-  held.unlock();
-  if (must_close && close() == Errc::peer_stalled) {
-    return Errc::peer_stalled;
+  if (code != Errc::none && core.is_placing_message()) {
+    return take_memory_back(*this, std::move(held), core, code);
   }
   return code == Errc::none ? MessageResult(std::move(message)) : code;
 }
@@ -185,15 +192,10 @@ AtomicResult MessageChannel::carry_out(const SendRequest& request, Timeout timeo
     word = core_->last_word();
     return core_->try_finish_last();
   });
-  if (code != Errc::none && is_posted) {
-    std::unique_lock held(core_->lock());
-    const bool must_close = core_->abandon(code);
-    held.unlock();
-    if (must_close && close() == Errc::peer_stalled) {
-      return {Errc::peer_stalled, 0};
-    }
-  }
-  return {code, word};
+  return {code != Errc::none && is_posted
+              ? take_memory_back(*this, std::unique_lock(core_->lock()), *core_, code)
+              : code,
+          word};
 }
 
 ActiveMessageChannel::ActiveMessageChannel(const MessageOptions& options)

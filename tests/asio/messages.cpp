@@ -103,6 +103,26 @@ TEST_P(AsioMessages, AnAtomicGivesTheOldValueAndARefusedRequestItsCause) {
   EXPECT_EQ(finish(refused), CompletionStatus::remote_access_error);
 }
 
+TEST_P(AsioMessages, CancellingAPostedRequestEndsTheChannelWithNoLingering) {
+  EndpointGroup<MessageChannel> passive;
+  const auto listener = passive.create_server_endpoint();
+  listener->bind(target().address(), {.connection = {.transports = target().server}});
+  client = group.create_endpoint();
+  Awaited<> connected;
+  client->async_connect(listener->local_address(), patience, connect_options(), connected.handler());
+  ASSERT_EQ(finish(connected), success);
+  const auto peer = listener->accept(patience);
+
+  // The peer makes no call, so only a goodbye would have it fetch the message.
+  const Buffer source = group.allocate(100'000, {.access = Access::remote_read});
+  Awaited<> posted;
+  client->async_post(send(source), posted.handler());
+  ASSERT_TRUE(stays_pending(posted));
+  posted.cancel(asio::cancellation_type::terminal);
+  EXPECT_EQ(finish(posted), aborted);
+  EXPECT_FALSE(peer->receive(patience));
+}
+
 TEST_P(AsioMessages, SendsWaitForTheWindowAndACancelledOneIsNeverSent) {
   connect_pair();
   const std::size_t window = MessageOptions().window;

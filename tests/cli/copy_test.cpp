@@ -101,6 +101,13 @@ TEST(CopyClient, TriesAgainOnlyAfterARefusal) {
   EXPECT_EQ(attempts, 3);
 }
 
+TEST(CopyClient, KeepsTryingForAllOfItsTime) {
+  const auto connect = [](Deadline) { throw Error(Errc::refused, "connect"); };
+  const Deadline earliest = Clock::now() + 1s;
+  EXPECT_ERROR(cli::retry_while_refused(":1", connect, 1s), Errc::refused, "connect");
+  EXPECT_GE(Clock::now(), earliest);
+}
+
 TEST_P(Copy, WorksWithoutCrc) {
   const std::string content = patterned_text(1 << 20);
   transfer(inputs.write("in", content), outputs.path("out"), {"--no-crc"});

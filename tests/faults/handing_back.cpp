@@ -10,6 +10,7 @@
 
 #include "faults/puppet.hpp"
 #include "support/arenas.hpp"
+#include "verbena/messages/message_channel.hpp"
 
 namespace verbena::test {
 namespace {
@@ -44,6 +45,29 @@ VERBENA_PEER(stop_in_mid_write) {
   hear_parent();
 }
 
+VERBENA_PEER(stop_in_mid_channel_write) {
+  EndpointGroup<MessageChannel> group({.transports = Transport::shm});
+  const auto channel = group.create_endpoint();
+  channel->connect(arguments.at(0), patience);
+  std::vector<std::byte> memory(handed_size);
+  const Buffer source = group.register_memory(memory, {.access = Access::remote_read});
+  tell_parent(to_line(channel->remote(source)));
+  const RemoteBuffer place = remote_from_line(hear_parent());
+  const std::size_t own_arenas = mapped_arenas();
+  ASSERT_OK(channel->write(source, place, patience));
+  ASSERT_TRUE(eventually([&] { return mapped_arenas() > own_arenas; }));
+  lay_trap_in(memory);
+  static_cast<void>(channel->write(source, place, patience));
+}
+
+bool stops(const ChildProcess& child) {
+  return eventually([&] {
+    siginfo_t info{};
+    return ::waitid(P_PID, static_cast<id_t>(child.pid()), &info, WSTOPPED | WNOHANG) == 0 &&
+           info.si_pid != 0;
+  });
+}
+
 class HandingBack : public SoftwareTest {
  protected:
   void SetUp() override {
@@ -61,11 +85,7 @@ class HandingBack : public SoftwareTest {
     server = listener.accept();
     place = server.memory(handed_size);
     writer.write_line(to_line(place.remote()));
-    EXPECT_TRUE(eventually([&] {
-      siginfo_t info{};
-      return ::waitid(P_PID, static_cast<id_t>(writer.pid()), &info, WSTOPPED | WNOHANG) == 0 &&
-             info.si_pid != 0;
-    }));
+    EXPECT_TRUE(stops(writer));
     return writer;
   }
 
@@ -127,6 +147,23 @@ TEST_P(HandingBack, CloseReportsAWriterInMidCopyAlsoAfterAFailure) {
     EXPECT_EQ(server.id.close(), Errc::peer_stalled);
     free_and_resume(writer);
   }
+}
+
+TEST_P(HandingBack, AChannelsTimeoutReportsAWriterInMidCopy) {
+  EndpointGroup<MessageChannel> group({.transports = Transport::shm});
+  const auto listener = group.create_server_endpoint();
+  listener->bind(target().address());
+  ChildProcess writer =
+      ChildProcess::peer("stop_in_mid_channel_write", {listener->local_address().to_string()});
+  const auto channel = listener->accept(patience);
+  const Buffer buffer = group.allocate(handed_size, {.access = Access::local_write | Access::remote_write});
+  const RemoteBuffer at_writer = remote_from_line(writer.read_line());
+  writer.write_line(to_line(channel->remote(buffer)));
+  ASSERT_TRUE(stops(writer));
+
+  EXPECT_EQ(channel->read(buffer, at_writer, a_moment), Errc::peer_stalled);
+  writer.signal(SIGCONT);
+  EXPECT_EQ(writer.wait(), 0);
 }
 
 }  // namespace

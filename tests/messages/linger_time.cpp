@@ -34,19 +34,31 @@ TEST_P(MessageClosingSlow, AStoppedPeerEndsTheWaitAndTheResultSaysSo) {
   EXPECT_ERROR(throw server->error().value(), Errc::unconfirmed, "no progress");
 }
 
-TEST_P(MessageClosingSlow, OneMessageMayTakeLongerThanAStoppedPeerIsGiven) {
+TEST_P(MessageClosingSlow, OneMessageOrWriteMayTakeLongerThanAStoppedPeerIsGiven) {
   if (target().client != Transport::tcp || target().host != "127.0.0.1") {
     GTEST_SKIP() << "the relay carries TCP on loopback";
   }
   constexpr std::size_t size = 12 * SlowRelay::one_megabit;
   const auto listener = listen(servers);
-  const SlowRelay relay(listener->local_address().port());
-  const auto client = connect(target().address(relay.port()));
-  const auto server = listener->accept(patience);
-  send_numbered(*client, size, 0);
-  auto closing = std::async(std::launch::async, [&] { return client->close(); });
-  EXPECT_TRUE(is_numbered(next_message(*server), size, 0));
-  EXPECT_OK(closing.get());
+  const SlowRelay for_message(listener->local_address().port());
+  const auto sender = connect(target().address(for_message.port()));
+  const auto receiver = listener->accept(patience);
+  const SlowRelay for_write(listener->local_address().port());
+  const auto writer = connect(target().address(for_write.port()));
+  const auto owner = listener->accept(patience);
+
+  const Buffer source = clients.allocate(size);
+  fill_pattern(source.bytes(), 1);
+  const Buffer place = servers.allocate(size, {.access = Access::local_write | Access::remote_write});
+  ASSERT_OK(writer->post(write(source, owner->remote(place)), patience));
+  send_numbered(*sender, size, 0);
+  auto sender_closing = std::async(std::launch::async, [&] { return sender->close(); });
+  auto writer_closing = std::async(std::launch::async, [&] { return writer->close(); });
+  EXPECT_TRUE(is_numbered(next_message(*receiver), size, 0));
+  EXPECT_OK(sender_closing.get());
+  EXPECT_OK(writer_closing.get());
+  owner->close();
+  EXPECT_TRUE(has_pattern(place.bytes(), 1));
 }
 
 }  // namespace
