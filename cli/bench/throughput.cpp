@@ -64,7 +64,7 @@ class Streamer {
   void settle() {
     wait_until_under_way(0);
     if (opcode_ == Opcode::write && !answered_) {
-      // On iWARP a write completes before it has arrived. A notice cannot overtake it.
+      // An iWARP adapter completes a write before it has arrived. A notice cannot overtake it.
       notices_.send();
       for (const std::uint64_t before = answers_; answers_ == before;) {
         collect();

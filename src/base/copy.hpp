@@ -53,7 +53,10 @@ inline constexpr std::size_t largest_small_copy = 32;
   if (copy_if_small(to, from, size)) {
     return;
   }
-  if (size <= 2048) {
+  if (size <= 2 * largest_small_copy) {
+    std::memcpy(to, from, largest_small_copy);
+    std::memcpy(to + size - largest_small_copy, from + size - largest_small_copy, largest_small_copy);
+  } else if (size <= 2048) {
     std::memcpy(to, from, size);
   } else {
     copy_large(to, from, size);

@@ -9,8 +9,8 @@
 #include "provider/software/memory/allocator.hpp"
 #include "provider/software/queues/send_queue.hpp"
 
-// The memory that the two ends of a connection share. It starts as zeros. Every word has one writer, apart
-// from the doorbells, and whatever is read from it is copied once and then checked.
+// The memory that the two ends of a connection share. It starts as zeros. Every word has one writer at a
+// time, apart from the doorbells, and whatever is read from it is copied once and then checked.
 
 namespace verbena::software::shm {
 

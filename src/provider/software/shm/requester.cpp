@@ -276,9 +276,7 @@ void Requester::request_receipt() noexcept {
   }
 }
 
-bool Requester::transmit() {
-  const Position sent_before = engine_.sent();
-  const std::uint32_t offset_before = offset_;
+void Requester::start_requests() {
   hold_ = Hold::none;
   while (const Request* request = engine_.next_request()) {
     if (!start(*request)) {
@@ -290,6 +288,32 @@ bool Requester::transmit() {
   }
   if (std::exchange(published_, false)) {
     wire_.doorbell.ring(Doorbell::frames);
+  }
+}
+
+// A peer that polls answers in less time than the copy that waits for it will take, and in far less than the
+// watchdog's timer costs.
+bool Requester::receipt_comes_at_once() const noexcept {
+  constexpr std::uint32_t bytes_per_nanosecond = 16;
+  constexpr std::uint32_t most_nanoseconds = 4000;
+  const std::uint32_t length = engine_.request(engine_.sent()).length;
+  const Deadline end =
+      Clock::now() + std::chrono::nanoseconds(std::min(length / bytes_per_nanosecond, most_nanoseconds));
+  while (wire_.theirs.request_receipt.frames.load(std::memory_order_relaxed) != requests_.produced()) {
+    if (!wire_.doorbell.peer_is_polled() || Clock::now() >= end) {
+      return false;
+    }
+  }
+  return true;
+}
+
+bool Requester::transmit() {
+  const Position sent_before = engine_.sent();
+  const std::uint32_t offset_before = offset_;
+  const bool was_held = hold_ == Hold::earlier_requests;
+  start_requests();
+  if (hold_ == Hold::earlier_requests && !was_held && receipt_comes_at_once()) [[unlikely]] {
+    start_requests();
   }
   wire_.set_watchdog(Wire::own_requests, has_urgent_work());
   return engine_.sent() != sent_before || offset_ != offset_before;

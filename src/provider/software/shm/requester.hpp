@@ -1,6 +1,5 @@
 #pragma once
 
-#include "base/prefetch.hpp"
 #include "provider/software/shm/wire.hpp"
 
 namespace verbena::software::shm {
@@ -13,12 +12,14 @@ class Requester {
 
   /// Link::take_shortcut().
   const detail::SendWr* take_shortcut(const detail::SendWr* chain) noexcept;
-  /// A message has come. If this end spoke last it will probably answer, so the transfer of that frame's line
-  /// can start now, and run while the application decides what to say.
-  void expect_to_answer() noexcept {
-    if (const std::uint32_t next = requests_.produced(); std::exchange(heard_at_, next) != next) {
-      base::prefetch_for_writing(&requests_.at(next));
+  /// A message has come. If this end spoke last it will probably answer, so the transfer of that answer's
+  /// lines can start now, and run while the application decides what to say. Returns whether it did.
+  bool expect_to_answer() noexcept {
+    const bool spoke_last = std::exchange(heard_at_, requests_.produced()) != requests_.produced();
+    if (spoke_last) {
+      requests_.prefetch_next();
     }
+    return spoke_last;
   }
   /// Starts what can be started. Returns whether anything moved.
   bool transmit();
@@ -66,6 +67,8 @@ class Requester {
   [[nodiscard]] bool has_urgent_work() const noexcept { return one_sided_due_ || is_held_up(); }
   [[nodiscard]] Clock::duration stall_threshold() const noexcept;
   [[gnu::noinline]] bool advance();
+  void start_requests();
+  [[nodiscard]] bool receipt_comes_at_once() const noexcept;
   bool start(const Request& request);
   Route choose_route(const Request& request);
   [[nodiscard]] const Grant* grant_for(const Request& request) noexcept {

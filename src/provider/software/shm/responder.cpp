@@ -23,7 +23,7 @@ void Responder::write_receipt() noexcept {
   receipt_is_due_ = false;
   wire_.set_watchdog(Wire::resumed_send, false);
   if (requests_.unreceipted() != 0) {
-    requests_.write_receipt(carried_out_);
+    requests_.write_receipt(carried_out_, std::exchange(is_faster_end_, false));
     wire_.doorbell.ring(Doorbell::receipts);
   }
 }

@@ -13,6 +13,19 @@ class Responder {
   /// Delivers whole messages from the head of the ring straight into `array`. There is a frame. Returns
   /// false if that is one for progress().
   bool deliver_at_once(PollArray& array) noexcept;
+  /// This end has spoken between the latest two deliveries, so they are part of a dialogue.
+  void end_stream() noexcept {
+    stream_start_ = requests_.consumed();
+    next_look_ = {};
+  }
+  /// Whether a poll is to leave the ring alone. One that has caught up with a stream would take each line
+  /// from the producer while that fills it, and so hold it to one frame for each transfer between the cores.
+  [[nodiscard]] bool is_gathering() const noexcept { return next_look_ != Deadline(); }
+  /// Ends that once its time is up.
+  bool goes_on_gathering() noexcept {
+    next_look_ = is_gathering() && Clock::now() < next_look_ ? next_look_ : Deadline();
+    return is_gathering();
+  }
   /// Returns whether anything moved.
   bool progress() {
     if (has_work()) {
@@ -52,6 +65,14 @@ class Responder {
  private:
   enum class Hold : std::uint8_t { none, receive, response_room, refused };
 
+  /// This many frames, with none from this end between them, are a stream.
+  static constexpr std::uint32_t shortest_stream = 16;
+  static constexpr std::chrono::microseconds gathering_time{1};
+
+  [[nodiscard]] bool is_in_stream() const noexcept {
+    return requests_.consumed() - stream_start_ >= shortest_stream;
+  }
+
   // Those that return a bool say whether the frame is finished with.
   [[gnu::noinline]] bool serve();
   bool serve_frame();
@@ -88,9 +109,12 @@ class Responder {
 
   Hold hold_ = Hold::none;
   bool receipt_is_due_ = false;
-  std::uint32_t offset_ = 0;  // Into the request at the head of the ring.
+  bool is_faster_end_ = false;  // It has caught up with a stream since the latest receipt.
+  std::uint32_t offset_ = 0;    // Into the request at the head of the ring.
   Position carried_out_ = 0;
   std::uint32_t empty_polls_ = 0;
+  std::uint32_t stream_start_ = 0;
+  Deadline next_look_{};
   std::uint64_t bytes_this_turn_ = 0;
   std::optional<Position> unreceived_;  // The latest request that found no receive.
   Deadline retry_deadline_ = Deadline::max();

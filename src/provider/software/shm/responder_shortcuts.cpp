@@ -34,6 +34,7 @@ template <SendOpcode opcode, Payload payload, Run extent>
   const Frame* frame = &requests_.front();
   const std::uint32_t first = requests_.consumed();
   std::uint32_t all_flags = 0;
+  bool has_caught_up = false;
   if (!run.has_room()) [[unlikely]] {
     return false;
   }
@@ -57,12 +58,21 @@ template <SendOpcode opcode, Payload payload, Run extent>
                 .immediate = detail::has_immediate(opcode) ? load_once(frame->immediate) : 0});
     all_flags |= flags;
     ++frame;
-  } while (extent == Run::many && run.has_room() && is_ready(*frame, first + run.count()) &&
-           !(payload == Payload::bulk && requests_.owes_bulk_receipt()));
+    if (extent == Run::one || !run.has_room() ||
+        (payload == Payload::bulk && requests_.owes_bulk_receipt())) {
+      break;
+    }
+    has_caught_up = !is_ready(*frame, first + run.count());
+  } while (!has_caught_up);
   if (run.count() == 0) [[unlikely]] {
     return false;
   }
   run.finish();
+  // After a lone frame the next may be far off, and after a signaled one the producer may be waiting.
+  if (has_caught_up && run.count() > 1 && (all_flags & Frame::wants_receipt) == 0 && is_in_stream()) {
+    next_look_ = Clock::now() + gathering_time;
+    is_faster_end_ = true;
+  }
   requests_.advance(run.count());
   carried_out_ = load_once(frame[-1].position) + 1;
   end_turn((all_flags & Frame::wants_receipt) != 0 ||

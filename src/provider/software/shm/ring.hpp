@@ -21,6 +21,10 @@ inline constexpr std::uint32_t largest_bulk_piece = 32 * 1024;
 /// Beyond this, the processor's own prefetcher has found the stream.
 inline constexpr std::uint32_t largest_prefetch = 1024;
 
+/// In a dialogue, both ends fetch up to this much of the next message's bulk lines beside its frame, on the
+/// guess that it is like the last.
+inline constexpr std::uint32_t longest_expected = 256;
+
 static_assert(Frame::embedded_bytes == largest_small_copy);
 
 /// Reads a field of a shared frame, in such a way that the compiler does not read it again after its check.
@@ -90,6 +94,11 @@ class Producer {
     }
   }
 
+  /// Takes the lines of the next message.
+  [[gnu::always_inline]] void prefetch_next() const noexcept {
+    prefetch_bulk(expected_bulk_, 0);
+    base::prefetch_for_writing(&at(produced_));
+  }
   /// Takes the bulk lines of a later message of `size` bytes, `ahead` bytes on, if that is a short one.
   [[gnu::always_inline]] void prefetch_bulk(std::uint32_t size, std::uint32_t ahead) const noexcept {
     for (std::uint32_t done = 0; done < std::min(size, largest_prefetch); done += base::cache_line) {
@@ -129,6 +138,7 @@ class Producer {
       return {};
     }
     bulk_produced_ = end;
+    expected_bulk_ = std::min(size, longest_expected);
     frame.payload = Payload::bulk;
     frame.bulk = {.end = end, .size = size};
     return {bulk_ + ((end - padded) % bulk_bytes), size};
@@ -153,6 +163,7 @@ class Producer {
   std::uint32_t consumed_ = 0;
   std::uint32_t bulk_produced_ = 0;
   std::uint32_t bulk_consumed_ = 0;
+  std::uint32_t expected_bulk_ = 0;
   std::uint32_t trimmed_frames_ = 0;
   std::uint32_t trimmed_bulk_ = 0;
 };
@@ -160,7 +171,7 @@ class Producer {
 template <std::uint32_t frame_count>
 class Consumer {
  public:
-  Consumer(std::array<Frame, frame_count>& frames, const std::array<std::byte, bulk_bytes>& bulk,
+  Consumer(std::array<Frame, frame_count>& frames, std::array<std::byte, bulk_bytes>& bulk,
            Receipt& receipt) noexcept
       : frames_(frames.data()), bulk_(bulk.data()), receipt_(&receipt) {}
 
@@ -206,7 +217,6 @@ class Consumer {
   /// Fills `message` from `frame`, if that carries all of it in this way.
   template <Payload payload, bool is_write>
   [[gnu::always_inline]] bool unload_whole(const Frame& frame, std::span<std::byte> message) noexcept {
-    constexpr std::uint32_t longest_expected = 256;
     expected_bulk_ = 0;
     if constexpr (payload == Payload::embedded && is_write) {
       const bool fits = message.size() <= Frame::embedded_bytes;
@@ -228,8 +238,7 @@ class Consumer {
     }
   }
 
-  /// Fetches the bulk lines of the next message while its frame is awaited, on the guess that it is like the
-  /// last. They then cross beside the frame, and not after it.
+  /// Fetches the bulk lines of the next message while its frame is awaited.
   [[gnu::always_inline]] void expect_bulk() const noexcept {
     for (std::uint32_t done = 0; done < expected_bulk_; done += base::cache_line) {
       __builtin_prefetch(bulk_ + ((bulk_consumed_ + done) % bulk_bytes));
@@ -242,7 +251,10 @@ class Consumer {
   [[nodiscard]] bool owes_bulk_receipt() const noexcept {
     return bulk_consumed_ - bulk_receipted_ >= largest_bulk_piece;
   }
-  void write_receipt(std::uint32_t requests) noexcept {
+  void write_receipt(std::uint32_t requests, bool has_time_to_spare = false) noexcept {
+    if (has_time_to_spare) {
+      dirty_consumed_lines();
+    }
     receipted_ = consumed_;
     bulk_receipted_ = bulk_consumed_;
     before_release(receipt_);
@@ -252,14 +264,28 @@ class Consumer {
   }
 
  private:
+  /// On AMD's cores, short stores to lines that a distant core has only read wait for their invalidations one
+  /// by one, while misses on lines that it has written overlap. So this end takes that wait, in one batch.
+  void dirty_consumed_lines() noexcept {
+    for (std::uint32_t number = receipted_; number != consumed_; ++number) {
+      std::atomic_ref(frames_[number % frame_count].mark).store(0, std::memory_order_relaxed);
+    }
+    const std::uint32_t end =
+        ((bulk_consumed_ - 1) % bulk_bytes) + 1;  // Only this lap's are sure to be used.
+    for (std::uint32_t at = end - std::min(end, bulk_consumed_ - bulk_receipted_); at < end;
+         at += base::cache_line) {
+      bulk_[at] = {};
+    }
+  }
+
   /// Null if the piece is out of bounds.
   [[nodiscard]] const std::byte* find(Frame::Bulk piece) const noexcept {
     const std::uint32_t start = (piece.end - base::round_up(piece.size, base::cache_line)) % bulk_bytes;
     return piece.size <= bulk_bytes - start ? bulk_ + start : nullptr;
   }
 
-  const Frame* frames_;
-  const std::byte* bulk_;
+  Frame* frames_;
+  std::byte* bulk_;
   Receipt* receipt_;
   std::uint32_t consumed_ = 0;
   std::uint32_t receipted_ = 0;

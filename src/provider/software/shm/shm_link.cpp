@@ -271,6 +271,22 @@ class FastLink final : public GeneralLink {
   }
   // In parts, so that a poll which finds nothing saves no registers.
   bool poll(PollArray& array) override {
+    if (responder_.is_gathering() || array.queue != receive_queue_) [[unlikely]] {
+      return poll_sparingly(array);
+    }
+    return look(array);
+  }
+
+ private:
+  /// Leaves the peer's ring alone where a look would only take a line from the peer before it has written
+  /// that.
+  [[gnu::noinline]] bool poll_sparingly(PollArray& array) {
+    constexpr std::uint32_t send_polls_per_look = 16;
+    const bool awaits_only_receipts =
+        array.queue != receive_queue_ && requester_.is_waiting() && ++send_polls_ % send_polls_per_look != 0;
+    return awaits_only_receipts || responder_.goes_on_gathering() ? requester_.progress() : look(array);
+  }
+  [[gnu::always_inline]] bool look(PollArray& array) {
     if (responder_.has_frame()) {
       return deliver(array);
     }
@@ -280,17 +296,20 @@ class FastLink final : public GeneralLink {
     responder_.note_empty_poll();
     return false;
   }
-
- private:
   [[gnu::noinline, gnu::flatten]] bool deliver(PollArray& array) {
     if (status_has_changed() || !responder_.deliver_at_once(array)) [[unlikely]] {
       return progress();
     }
-    requester_.expect_to_answer();
+    if (requester_.expect_to_answer()) {
+      responder_.end_stream();
+    }
     wire_.doorbell.count_busy_poll();
     requester_.progress();
     return true;
   }
+
+  const CompletionQueue* receive_queue_ = &wire_.engine.receive_completions();
+  std::uint32_t send_polls_ = 0;
 };
 
 }  // namespace
