@@ -1,1 +1,1 @@
-verbena_sources(verbena_objects driver.cpp engine.cpp linger.cpp polling_queue.cpp queue_pair.cpp)
+verbena_sources(verbena_objects driver.cpp driver_lease.cpp engine.cpp linger.cpp polling_queue.cpp queue_pair.cpp)

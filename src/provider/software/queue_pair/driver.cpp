@@ -3,7 +3,6 @@
 #include <sys/epoll.h>
 
 #include <algorithm>
-#include <bit>
 
 #include "provider/software/queue_pair/polling_queue.hpp"
 #include "provider/software/queue_pair/test_settings.hpp"
@@ -15,20 +14,9 @@ namespace {
 using std::chrono::microseconds;
 using std::chrono::milliseconds;
 
-constexpr microseconds longest_period{4000};
-/// For a poll that visits a few queue pairs. A longer round gets more time.
-constexpr microseconds shortest_period{250};
-constexpr std::uint32_t queue_pairs_per_period = 8;
-/// A polled queue pair that has been silent for this long makes way for the others of its queue.
-constexpr milliseconds idle_before_unlisting{10};
 constexpr milliseconds idle_before_trimming{250};
 /// A link that keeps finding work gets this many turns before the others have theirs.
 constexpr int turns_before_arming = 4;
-
-/// On whole periods, so that the checks of all queue pairs share one wake-up.
-Deadline next_check(Deadline now, Clock::duration period) noexcept {
-  return Deadline((now.time_since_epoch() + period / 2) / period * period + period);
-}
 
 PollSet* poll_set_of(CompletionQueue& queue) noexcept {
   return &static_cast<PollingQueue&>(queue).poll_set();
@@ -54,7 +42,8 @@ Driver::Driver(const provider::QueuePairSetup& setup, std::uint32_t number, Serv
       return queue_sends(requests, 0);
     }
     const detail::SendWr* const rest = link_->take_shortcut(requests);
-    if (rest != nullptr || !engine_.is_ready()) [[unlikely]] {
+    ++posts_;
+    if (rest != nullptr || !engine_.is_ready() || is_poll_due()) [[unlikely]] {
       return post_the_rest(rest, all);
     }
     return {Errc::none, all};
@@ -73,14 +62,15 @@ PostResult Driver::post_the_rest(const detail::SendWr* rest, std::uint32_t all) 
       ++accepted;
     }
   }
-  return rest == nullptr && engine_.is_ready() ? PostResult(Errc::none, all) : queue_sends(rest, accepted);
+  const bool is_done = rest == nullptr && engine_.is_ready() && !is_poll_due();
+  return is_done ? PostResult(Errc::none, all) : queue_sends(rest, accepted);
 }
 
 PostResult Driver::queue_sends(const detail::SendWr* chain, std::uint32_t accepted) noexcept {
   const PostResult result = engine_.post_sends(chain);
   if (is_running()) [[likely]] {
     // A post renews the lease, so now and then it does what a poll would.
-    const bool polls = mode_ == Mode::polled && lease_.was_checked_since_visit();
+    const bool polls = mode_ == Mode::polled && (lease_.was_checked_since_visit() || is_poll_due());
     lease_.begin_visit();
     guard([&] {
       link_->transmit();
@@ -132,7 +122,9 @@ bool Driver::poll_slowly(PollSet::Entry& entry) noexcept {
   if (mode_ == Mode::listed && is_awaited()) {
     return true;
   }
-  const bool takes_lease = mode_ == Mode::listed && !lease_.is_withheld();
+  // The watchdog's timer would cost more than borrowing saves.
+  const bool takes_lease =
+      mode_ == Mode::listed && (!lease_.is_withheld() || (!link_needs_watchdog_ && lease_.may_be_borrowed()));
   if (takes_lease) {
     note_traffic(true);
     enter(Mode::polled);
@@ -207,6 +199,7 @@ void Driver::on_ready() noexcept {
       return settle();
     }
   }
+  looking_since_ = Clock::now();
   look_again();
 }
 
@@ -214,7 +207,8 @@ void Driver::on_ready() noexcept {
 // But the thread that this one has displaced may be the one that they wait for, so a look in vain is not
 // soon repeated.
 void Driver::look_again() noexcept {
-  constexpr microseconds longest_pause{4};
+  constexpr microseconds least_wait{4};
+  constexpr microseconds most_wait{50};
   constexpr microseconds longest_turn{100};
   constexpr std::uint32_t most_skipped = 256;
   const Deadline start = Clock::now();
@@ -227,7 +221,9 @@ void Driver::look_again() noexcept {
     guard([this] { on_traffic(link_->progress()); });
     const Deadline now = Clock::now();
     latest = engine_.requests_served() != served ? now : latest;
-    if (now - latest > longest_pause || !is_running()) {
+    // The longer a stream has run, the likelier it is that its sender has only been interrupted.
+    const auto wait = std::clamp<Clock::duration>((latest - looking_since_) / 8, least_wait, most_wait);
+    if (now - latest > wait || !is_running()) {
       look_backoff_ = latest == start ? std::min((2 * look_backoff_) + 1, most_skipped) : 0;
       looks_to_skip_ = look_backoff_;
       return settle();
@@ -268,74 +264,6 @@ void Driver::wake_by(Deadline deadline) noexcept {
   }
 }
 
-void Driver::set_watchdog(bool is_needed) noexcept {
-  if (std::exchange(link_needs_watchdog_, is_needed) != is_needed) {
-    update_watchdog();
-  }
-}
-
-void Driver::update_watchdog() noexcept {
-  if (!link_needs_watchdog_ || mode_ != Mode::polled) {
-    watchdog_is_needed_.store(false, std::memory_order_relaxed);
-  } else if (!watchdog_is_needed_.exchange(true) && !watchdog_runs_.load()) {
-    start_watchdog();
-  }
-}
-
-Clock::duration Driver::period_after(std::uint32_t doublings) const noexcept {
-  const std::uint32_t rounds = std::bit_ceil(1 + (entries_[0].set->size() / queue_pairs_per_period));
-  return std::min(shortest_period * (rounds << std::min(doublings, 8U)), longest_period);
-}
-
-// Where the peer cannot report a stall, only the lease bounds one. But each check takes the core from a
-// poller for a moment. So that lease starts short, and grows for as long as the thread never stays away.
-void Driver::start_lease_timer(Deadline now) noexcept {
-  constexpr std::uint32_t checks_per_doubling = 32;
-  const Clock::duration period =
-      peer_reports_stalls_ ? longest_period : period_after(lease_checks_ / checks_per_doubling);
-  reactor_.set_timer(*this, DeviceTimer::lease, next_check(now, period));
-}
-
-void Driver::start_watchdog() noexcept {
-  if (!watchdog_runs_.exchange(true)) {
-    reactor_.set_timer(*this, DeviceTimer::watchdog, next_check(Clock::now(), period_after(0)));
-  }
-}
-
-void Driver::check_watchdog() noexcept {
-  watchdog_runs_.store(false);  // Either the load below sees a new need, or update_watchdog() sees this.
-  if (!watchdog_is_needed_.load()) {
-    return;
-  }
-  if (lease_.is_renewed(Lease::watchdog)) {
-    return start_watchdog();
-  }
-  const base::Held lock(lock_);
-  if (mode_ == Mode::polled) {
-    take_link_back(Mode::listed, !peer_reports_stalls_);
-  }
-}
-
-void Driver::take_link_back(Mode mode, bool may_withhold) noexcept {
-  lease_checks_ = 0;
-  enter(mode);
-  guard([&] {
-    const bool moved = link_->progress();
-    if (moved && may_withhold) {
-      lease_.withhold(engine_.traffic());
-    }
-    on_traffic(moved);
-  });
-  settle();
-}
-
-void Driver::end_lease() noexcept {
-  if (mode_ == Mode::polled) {
-    enter(Mode::listed);
-    lease_.withhold(engine_.traffic());
-  }
-}
-
 void Driver::on_link_lost(std::optional<Error> error) noexcept {
   if (mode_ != Mode::lost) {
     if (mode_ != Mode::failed && !engine_.is_ready()) {
@@ -353,10 +281,10 @@ void Driver::on_traffic(bool moved) noexcept {
     return;
   }
   note_traffic(true);
-  lease_.count_turn(engine_.traffic());
-  if (std::exchange(use_, Use::recent) == Use::none) {
-    reactor_.set_timer(*this, DeviceTimer::trim, Clock::now() + idle_before_trimming);
+  if (lease_.is_withheld()) {
+    count_withheld_turn();
   }
+  note_use();
   const auto has_room = [](const PollSet::Entry& entry) { return entry.set->size() < PollSet::capacity; };
   if (mode_ == Mode::watched && std::ranges::all_of(entries(), has_room)) {
     enter(Mode::listed);
@@ -379,8 +307,8 @@ void Driver::enter(Mode mode) noexcept {
     }
   }
   update_watchdog();
-  if (before >= Mode::polled && mode >= Mode::watched && std::exchange(use_, Use::recent) == Use::none) {
-    reactor_.set_timer(*this, DeviceTimer::trim, Clock::now() + idle_before_trimming);
+  if (before >= Mode::polled && mode >= Mode::watched) {
+    note_use();
   }
 }
 
@@ -390,22 +318,9 @@ void Driver::leave_poll_sets() noexcept {
   }
 }
 
-void Driver::check_lease() noexcept {
-  const Deadline now = Clock::now();
-  ++lease_checks_;
-  if (had_traffic_.exchange(false, std::memory_order_relaxed)) {
-    latest_traffic_ = now;
-  }
-  const bool in_the_way =
-      now - latest_traffic_ > idle_before_unlisting &&
-      std::ranges::any_of(entries(), [](const PollSet::Entry& entry) { return entry.set->size() > 1; });
-  if (lease_.is_renewed(Lease::expiry) && !in_the_way) {
-    return start_lease_timer(now);
-  }
-  const base::Held lock(lock_);
-  lease_timer_runs_ = false;  // A sleeper keeps the lease, and starts this timer again when it wakes.
-  if (mode_ == Mode::polled || (mode_ == Mode::slept_on && in_the_way)) {
-    take_link_back(in_the_way ? Mode::watched : Mode::listed, !in_the_way);
+void Driver::note_use() noexcept {
+  if (std::exchange(use_, Use::recent) == Use::none) {
+    reactor_.set_timer(*this, DeviceTimer::trim, Clock::now() + idle_before_trimming);
   }
 }
 

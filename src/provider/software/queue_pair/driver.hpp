@@ -25,7 +25,11 @@ class Driver : public base::Reactor::Client, public SharedReceiveQueue::Listener
       return poll_slowly(entry);
     }
     lease_.begin_visit();
-    guard([&] { note_traffic(link_->poll(array)); });
+    guard([&] {
+      if (link_->poll(array)) {
+        lease_.is_withheld() ? on_traffic(true) : note_traffic(true);
+      }
+    });
     lease_.end_visit();
     settle_unless_polled();
     return true;
@@ -104,6 +108,12 @@ class Driver : public base::Reactor::Client, public SharedReceiveQueue::Listener
       settle();
     }
   }
+  /// A thread that only posts would otherwise have the peer report a stall,
+  /// and lose both its lease and the bias of its lock.
+  [[nodiscard]] bool is_poll_due() const noexcept {
+    constexpr std::uint32_t posts_per_poll = 64;
+    return posts_ % posts_per_poll == 0 && peer_reports_stalls_.load(std::memory_order_relaxed);
+  }
   [[nodiscard]] bool is_running() const noexcept { return mode_ >= Mode::watched && engine_.is_ready(); }
   [[nodiscard]] std::span<PollSet::Entry> entries() noexcept {
     return std::span(entries_).first(entries_[1].set == nullptr ? 1 : 2);
@@ -112,12 +122,18 @@ class Driver : public base::Reactor::Client, public SharedReceiveQueue::Listener
   [[gnu::noinline]] PostResult post_the_rest(const detail::SendWr* rest, std::uint32_t all) noexcept;
   [[gnu::noinline]] PostResult queue_sends(const detail::SendWr* chain, std::uint32_t accepted) noexcept;
   [[gnu::cold]] void lose_link_to_exception() noexcept;
-  void on_traffic(bool moved) noexcept;
+  [[gnu::noinline]] void on_traffic(bool moved) noexcept;
   void enter(Mode mode) noexcept;
   [[nodiscard]] bool is_awaited() const noexcept {
     return engine_.send_completions().is_awaited() || engine_.receive_completions().is_awaited();
   }
   void look_again() noexcept;
+  void note_use() noexcept;
+  void check_use() noexcept;
+  void arm_link();
+  void update_epoll() noexcept;
+
+  // driver_lease.cpp
   void update_watchdog() noexcept;
   [[nodiscard]] Clock::duration period_after(std::uint32_t doublings) const noexcept;
   void start_lease_timer(Deadline now) noexcept;
@@ -125,15 +141,14 @@ class Driver : public base::Reactor::Client, public SharedReceiveQueue::Listener
   void check_watchdog() noexcept;
   void check_lease() noexcept;
   void take_link_back(Mode mode, bool may_withhold) noexcept;
-  void check_use() noexcept;
-  void arm_link();
-  void update_epoll() noexcept;
+  void count_withheld_turn() noexcept;
 
   base::ProcessStamp stamp_;
   Mode mode_ = Mode::detached;
   Use use_ = Use::none;
   bool lease_timer_runs_ = false;
   bool link_needs_watchdog_ = false;
+  std::uint32_t posts_ = 0;
   std::uint32_t sleepers_ = 0;
   std::uint32_t epoll_events_ = 0;
   short sleeper_events_ = 0;
@@ -151,6 +166,7 @@ class Driver : public base::Reactor::Client, public SharedReceiveQueue::Listener
 
   // The background thread's own.
   Deadline latest_traffic_;
+  Deadline looking_since_;
   std::uint32_t looks_to_skip_ = 0;
   std::uint32_t look_backoff_ = 0;
 };

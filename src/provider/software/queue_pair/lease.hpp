@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <atomic>
 #include <cstdint>
+#include <utility>
 
 namespace verbena::software {
 
@@ -28,18 +29,24 @@ class Lease {
   }
 
   [[nodiscard]] bool is_withheld() const noexcept { return turns_withheld_ != 0; }
-  /// It has kept work waiting, so it is withheld for some turns: for more each time, if that is a habit.
-  /// `traffic` is Engine::traffic().
-  void withhold(std::uint64_t traffic) noexcept {
-    const bool is_habit = traffic - traffic_at_grant_ < requests_that_pay;
-    turns_withheld_ = backoff_ =
-        is_habit ? std::clamp(4 * backoff_, least_backoff, most_backoff) : least_backoff;
-  }
-  /// The link has had a turn in which something moved.
-  void count_turn(std::uint64_t traffic) noexcept {
-    if (turns_withheld_ != 0 && --turns_withheld_ == 0) {
-      traffic_at_grant_ = traffic;
+  /// Counts a poll while it is withheld. A thread that goes on polling in vain will stay until something
+  /// moves, so it may borrow it until then. That spares the background thread a needless wake-up, just after
+  /// which the scheduler would keep it waiting for a whole tick.
+  bool may_be_borrowed() noexcept { return is_lent_ && ++polls_in_vain_ > polls_before_borrowing; }
+  /// It has kept work waiting. If that is a habit, it is withheld: for more turns each time. `traffic` is
+  /// Engine::traffic().
+  void note_stall(std::uint64_t traffic) noexcept {
+    is_lent_ = !is_withheld();
+    if (!is_withheld()) {
+      const bool is_habit = traffic - std::exchange(traffic_at_grant_, traffic) < requests_that_pay;
+      turns_withheld_ = backoff_ = is_habit ? std::clamp(4 * backoff_, least_backoff, most_backoff) : 0;
     }
+  }
+  /// Something has moved while it was withheld.
+  void count_turn(std::uint64_t traffic) noexcept {
+    --turns_withheld_;
+    polls_in_vain_ = 0;
+    traffic_at_grant_ = traffic;
   }
 
  private:
@@ -47,11 +54,14 @@ class Lease {
   static constexpr std::uint8_t in_call = 4;
   /// A lease that has served this many requests has saved more than one stall costs.
   static constexpr std::uint64_t requests_that_pay = 64;
+  static constexpr std::uint32_t polls_before_borrowing = 32;
   static constexpr std::uint32_t least_backoff = 8;
   /// A request takes a few turns, so fewer than 1 in 100 then stall.
   static constexpr std::uint32_t most_backoff = 2048;
 
   std::atomic<std::uint8_t> visits_ = 0;
+  bool is_lent_ = false;  // Not once it has kept work waiting while borrowed.
+  std::uint32_t polls_in_vain_ = 0;
   std::uint32_t turns_withheld_ = 0;
   std::uint32_t backoff_ = 0;
   std::uint64_t traffic_at_grant_ = 0;
