@@ -1,15 +1,13 @@
 #pragma once
 
-#include <endian.h>
-
 #include <array>
 #include <bit>
 #include <cstddef>
 #include <cstdint>
-#include <cstring>
 #include <optional>
 #include <span>
 
+#include "base/bytes.hpp"
 #include "verbena/messages/message.hpp"
 
 // What message channels say to each other; docs/contributors/protocols.md has the tables. Numbers are
@@ -37,17 +35,6 @@ constexpr bool is_valid(const MessageOptions& options) noexcept {
          options.window >= 1 && options.window <= largest_window;
 }
 
-inline void store_word(std::byte* place, std::uint64_t word) noexcept {
-  word = htobe64(word);
-  std::memcpy(place, &word, sizeof word);
-}
-
-inline std::uint64_t load_word(const std::byte* place) noexcept {
-  std::uint64_t word = 0;
-  std::memcpy(&word, place, sizeof word);
-  return be64toh(word);
-}
-
 inline constexpr std::size_t greeting_size = 16;
 inline constexpr std::uint32_t greeting_mark = 0x766d7331;  // "vms1"
 /// Follows the greeting of a channel that sends and takes a goodbye. Those of verbena 0.1 do neither.
@@ -55,15 +42,13 @@ inline constexpr std::uint64_t goodbye_mark = 0x676f6f6462796531;  // "goodbye1"
 
 /// The private data of a connect or an accept.
 inline std::array<std::byte, greeting_size + 8> encode_greeting(const MessageOptions& options) noexcept {
-  std::array<std::byte, greeting_size + 8> bytes{};
-  store_word(bytes.data(), std::uint64_t{greeting_mark} << 32U | options.window);
-  store_word(bytes.data() + 8, std::uint64_t{options.small_message_size} << 32U | options.max_message_size);
-  store_word(bytes.data() + greeting_size, goodbye_mark);
-  return bytes;
+  return base::pack(greeting_mark, options.window, options.small_message_size, options.max_message_size,
+                    goodbye_mark);
 }
 
 inline bool announces_goodbye(std::span<const std::byte> greeting) noexcept {
-  return greeting.size() >= greeting_size + 8 && load_word(&greeting[greeting_size]) == goodbye_mark;
+  return greeting.size() >= greeting_size + 8 &&
+         base::load<std::uint64_t>(&greeting[greeting_size]) == goodbye_mark;
 }
 
 /// Empty unless `bytes` starts with a greeting whose fields are in range.
@@ -71,12 +56,10 @@ inline std::optional<MessageOptions> decode_greeting(std::span<const std::byte> 
   if (bytes.size() < greeting_size) {
     return std::nullopt;
   }
-  const std::uint64_t first = load_word(bytes.data());
-  const std::uint64_t second = load_word(bytes.data() + 8);
-  const MessageOptions options{.max_message_size = static_cast<std::uint32_t>(second),
-                               .small_message_size = static_cast<std::uint32_t>(second >> 32U),
-                               .window = static_cast<std::uint32_t>(first)};
-  return first >> 32U == greeting_mark && is_valid(options) ? std::optional(options) : std::nullopt;
+  std::uint32_t mark = 0;
+  MessageOptions options;
+  base::unpack(bytes, mark, options.window, options.small_message_size, options.max_message_size);
+  return mark == greeting_mark && is_valid(options) ? std::optional(options) : std::nullopt;
 }
 
 enum class FrameKind : std::uint8_t {
@@ -95,8 +78,8 @@ struct FrameHeader {
   std::uint16_t credits = 0;  ///< How many more messages and offers may be sent.
 
   void encode(std::byte* frame) const noexcept {
-    store_word(frame, std::uint64_t{static_cast<std::uint8_t>(kind)} << 56U | std::uint64_t{fetched} << 48U |
-                          std::uint64_t{credits} << 32U);
+    base::store(frame, std::uint64_t{static_cast<std::uint8_t>(kind)} << 56U | std::uint64_t{fetched} << 48U |
+                           std::uint64_t{credits} << 32U);
   }
 
   /// Empty unless `frame` is a whole frame of a known kind.
@@ -104,7 +87,7 @@ struct FrameHeader {
 
   /// The credits of a message that reports no fetch. Any other header gives more than a window can have.
   static std::uint64_t credits_of_plain_message(const std::byte* frame) noexcept {
-    return std::rotr(load_word(frame), 32) ^
+    return std::rotr(base::load<std::uint64_t>(frame), 32) ^
            (std::uint64_t{static_cast<std::uint8_t>(FrameKind::message)} << 24U);
   }
 
@@ -118,7 +101,7 @@ inline std::optional<FrameHeader> FrameHeader::decode(std::span<const std::byte>
   if (frame.size() < size) [[unlikely]] {
     return std::nullopt;
   }
-  const std::uint64_t word = load_word(frame.data());
+  const std::uint64_t word = base::load<std::uint64_t>(frame.data());
   const FrameHeader header{.kind = static_cast<FrameKind>(word >> 56U),
                            .fetched = static_cast<std::uint8_t>(word >> 48U),
                            .credits = static_cast<std::uint16_t>(word >> 32U)};

@@ -2,9 +2,7 @@
 
 #include <endian.h>
 
-#include <bit>
-#include <cstring>
-
+#include "base/bytes.hpp"
 #include "base/errors.hpp"
 
 namespace verbena::sockets {
@@ -13,16 +11,8 @@ namespace {
 constexpr std::uint8_t protocol_version = 1;
 constexpr std::uint8_t flag_big_endian = 0x01;
 constexpr std::uint8_t flag_extended = 0x80;
-
-/// Every field is big-endian.
-struct EncodedGreeting {
-  std::uint8_t version;
-  std::uint8_t flags;
-  std::uint16_t credits;
-  std::uint32_t unused;  // Ends in the size of the direct placement table, which 0 declines.
-  Slot table;
-  Slot first_buffer;
-};
+/// It ends in the size of the direct placement table, which 0 declines.
+constexpr std::uint32_t unused_word = 0;
 
 }  // namespace
 
@@ -32,13 +22,10 @@ Slot Slot::in_byte_order(bool big_endian) const noexcept {
 }
 
 std::array<std::byte, Greeting::encoded_size> Greeting::encode() const noexcept {
-  return std::bit_cast<std::array<std::byte, encoded_size>>(EncodedGreeting{
-      .version = protocol_version,
-      .flags = static_cast<std::uint8_t>((big_endian ? flag_big_endian : 0) | (extended ? flag_extended : 0)),
-      .credits = htobe16(credits),
-      .unused = 0,
-      .table = table.in_byte_order(true),
-      .first_buffer = first_buffer.in_byte_order(true)});
+  const auto flags =
+      static_cast<std::uint8_t>((big_endian ? flag_big_endian : 0) | (extended ? flag_extended : 0));
+  return base::pack(protocol_version, flags, credits, unused_word, table.address, table.key, table.length,
+                    first_buffer.address, first_buffer.key, first_buffer.length);
 }
 
 Greeting Greeting::decode(std::span<const std::byte> bytes) {
@@ -47,17 +34,19 @@ Greeting Greeting::decode(std::span<const std::byte> bytes) {
     base::fail(Errc::protocol_error, operation, "the peer is not a socket: its greeting has {} bytes, not {}",
                bytes.size(), encoded_size);
   }
-  EncodedGreeting encoded{};
-  std::memcpy(&encoded, bytes.data(), encoded_size);
-  if (encoded.version != protocol_version) {
-    base::fail(Errc::protocol_error, operation, "the peer speaks version {} of rsockets, not {}",
-               encoded.version, protocol_version);
+  Greeting greeting;
+  std::uint8_t version = 0;
+  std::uint8_t flags = 0;
+  std::uint32_t unused = 0;
+  base::unpack(bytes, version, flags, greeting.credits, unused, greeting.table.address, greeting.table.key,
+               greeting.table.length, greeting.first_buffer.address, greeting.first_buffer.key,
+               greeting.first_buffer.length);
+  if (version != protocol_version) {
+    base::fail(Errc::protocol_error, operation, "the peer speaks version {} of rsockets, not {}", version,
+               protocol_version);
   }
-  const Greeting greeting{.big_endian = (encoded.flags & flag_big_endian) != 0,
-                          .extended = (encoded.flags & flag_extended) != 0,
-                          .credits = be16toh(encoded.credits),
-                          .table = encoded.table.in_byte_order(true),
-                          .first_buffer = encoded.first_buffer.in_byte_order(true)};
+  greeting.big_endian = (flags & flag_big_endian) != 0;
+  greeting.extended = (flags & flag_extended) != 0;
   if (greeting.credits == 0 || greeting.table.length < slot_count) {
     base::fail(Errc::protocol_error, operation,
                "the peer offers {} credits and {} slots, but needs at least 1 and {}", greeting.credits,

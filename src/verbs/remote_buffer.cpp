@@ -1,25 +1,11 @@
-#include <endian.h>
-
-#include <bit>
-#include <cstring>
-
+#include "base/bytes.hpp"
 #include "base/errors.hpp"
 #include "verbena/verbs/slice.hpp"
 
 namespace verbena {
-namespace {
-
-struct [[gnu::packed]] EncodedRemoteBuffer {
-  std::uint64_t address;
-  std::uint32_t key;
-  std::uint64_t length;
-};
-
-}  // namespace
 
 std::array<std::byte, RemoteBuffer::encoded_size> RemoteBuffer::encode() const noexcept {
-  return std::bit_cast<std::array<std::byte, encoded_size>>(
-      EncodedRemoteBuffer{.address = htobe64(address), .key = htobe32(key), .length = htobe64(length)});
+  return base::pack(address, key, length);
 }
 
 RemoteBuffer RemoteBuffer::decode(std::span<const std::byte> bytes) {
@@ -27,10 +13,9 @@ RemoteBuffer RemoteBuffer::decode(std::span<const std::byte> bytes) {
     base::fail(Errc::invalid_argument, "decode a remote buffer", "it takes {} bytes, but there are {}",
                encoded_size, bytes.size());
   }
-  EncodedRemoteBuffer encoded{};
-  std::memcpy(&encoded, bytes.data(), encoded_size);
-  return {
-      .address = be64toh(encoded.address), .key = be32toh(encoded.key), .length = be64toh(encoded.length)};
+  RemoteBuffer decoded{};
+  base::unpack(bytes, decoded.address, decoded.key, decoded.length);
+  return decoded;
 }
 
 }  // namespace verbena

@@ -5,8 +5,8 @@
 #include <optional>
 #include <string>
 
+#include "base/bytes.hpp"
 #include "provider/software/connect/host.hpp"
-#include "provider/software/iwarp/wire.hpp"
 
 namespace verbena::software {
 
@@ -30,20 +30,15 @@ struct Call {
   std::uint32_t callee = 0;
 
   [[nodiscard]] std::array<std::byte, size> encode() const noexcept {
-    std::array<std::byte, size> bytes{};
-    iwarp::store(bytes.data(), mark);
-    iwarp::store(&bytes[4], caller.host.address);
-    iwarp::store(&bytes[8], caller.number);
-    iwarp::store(&bytes[12], callee);
-    return bytes;
+    return base::pack(mark, caller.host.address, caller.number, callee);
   }
   static std::optional<Call> decode(std::span<const std::byte> bytes) noexcept {
-    if (bytes.size() != size || iwarp::load<std::uint32_t>(bytes.data()) != mark) {
+    if (bytes.size() != size || base::load<std::uint32_t>(bytes.data()) != mark) {
       return std::nullopt;
     }
-    return Call{.caller = {.number = iwarp::load<std::uint32_t>(&bytes[8]),
-                           .host = {iwarp::load<std::uint32_t>(&bytes[4])}},
-                .callee = iwarp::load<std::uint32_t>(&bytes[12])};
+    Call call;
+    base::unpack(bytes.subspan(sizeof mark), call.caller.host.address, call.caller.number, call.callee);
+    return call;
   }
 };
 

@@ -12,8 +12,8 @@ namespace {
 
 std::string group_name(const Gid& group) {
   return fmt::format("{:016x}{:016x}",
-                     iwarp::load<std::uint64_t>(reinterpret_cast<const std::byte*>(group.data())),
-                     iwarp::load<std::uint64_t>(reinterpret_cast<const std::byte*>(&group[8])));
+                     base::load<std::uint64_t>(reinterpret_cast<const std::byte*>(group.data())),
+                     base::load<std::uint64_t>(reinterpret_cast<const std::byte*>(&group[8])));
 }
 
 /// InfiniBand's global routing header, which has the layout of IPv6's.
@@ -22,8 +22,8 @@ auto routing_header(Host source, const Gid& destination, std::size_t payload_siz
   constexpr std::size_t transport_headers = 24;  // With the checksum.
   constexpr std::byte next_header{0x1b};
   std::array<std::byte, DatagramQueuePair::routing_header_size> bytes{};
-  iwarp::store(bytes.data(), version);
-  iwarp::store(&bytes[4], static_cast<std::uint16_t>(payload_size + transport_headers));
+  base::store(bytes.data(), version);
+  base::store(&bytes[4], static_cast<std::uint16_t>(payload_size + transport_headers));
   bytes[6] = next_header;
   bytes[7] = std::byte{1};
   std::memcpy(&bytes[8], source.gid().data(), sizeof(Gid));

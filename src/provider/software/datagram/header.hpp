@@ -4,7 +4,6 @@
 #include <cstring>
 #include <optional>
 #include <span>
-#include <utility>
 
 #include "provider/software/connect/call.hpp"
 
@@ -27,18 +26,15 @@ struct DatagramHeader {
   Gid gid{};
 
   void encode(std::byte* to) const noexcept {
-    for (const std::uint32_t word : {destination, source, key, immediate, flags}) {
-      iwarp::store(std::exchange(to, to + sizeof word), word);
-    }
+    to = std::ranges::copy(base::pack(destination, source, key, immediate, flags), to).out;
     std::ranges::copy(std::as_bytes(std::span(gid)), to);
   }
   static std::optional<DatagramHeader> decode(std::span<const std::byte> datagram) noexcept {
     if (datagram.size() < size || datagram.size() > size + max_payload) {
       return std::nullopt;
     }
-    const auto word = [&](std::size_t index) { return iwarp::load<std::uint32_t>(&datagram[4 * index]); };
-    DatagramHeader header{
-        .destination = word(0), .source = word(1), .key = word(2), .immediate = word(3), .flags = word(4)};
+    DatagramHeader header;
+    base::unpack(datagram, header.destination, header.source, header.key, header.immediate, header.flags);
     std::memcpy(header.gid.data(), &datagram[size - header.gid.size()], header.gid.size());
     return header;
   }

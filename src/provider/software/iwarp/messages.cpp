@@ -1,25 +1,6 @@
 #include "provider/software/iwarp/messages.hpp"
 
 namespace verbena::software::iwarp {
-namespace {
-
-/// Lays `fields` out one after another.
-template <std::unsigned_integral... Fields>
-std::array<std::byte, (sizeof(Fields) + ...)> pack(Fields... fields) noexcept {
-  std::array<std::byte, (sizeof(Fields) + ...)> bytes{};
-  std::byte* to = bytes.data();
-  ((store(to, fields), to += sizeof fields), ...);
-  return bytes;
-}
-
-/// The reverse of pack().
-template <std::unsigned_integral... Fields>
-void unpack(Bytes bytes, Fields&... fields) noexcept {
-  const std::byte* from = bytes.data();
-  ((fields = load<Fields>(from), from += sizeof fields), ...);
-}
-
-}  // namespace
 
 std::array<std::byte, ReadRequest::size> ReadRequest::encode() const noexcept {
   return pack(sink_key, sink_offset, length, source_key, source_offset);

@@ -1,43 +1,15 @@
 #pragma once
 
-#include <bit>
-#include <concepts>
-#include <cstddef>
-#include <cstdint>
-#include <cstring>
-#include <span>
+#include "base/bytes.hpp"
 
 namespace verbena::software::iwarp {
 
 using Bytes = std::span<const std::byte>;
 
-/// Swaps between host order and `order`.
-template <std::endian order, std::unsigned_integral Integer>
-constexpr Integer reorder(Integer value) noexcept {
-  if constexpr (order == std::endian::native || sizeof(Integer) == 1) {
-    return value;
-  } else if constexpr (sizeof(Integer) == 2) {
-    return __builtin_bswap16(value);
-  } else if constexpr (sizeof(Integer) == 4) {
-    return __builtin_bswap32(value);
-  } else {
-    return __builtin_bswap64(value);
-  }
-}
-
-/// Reads a field at any alignment. Every field but the CRC is big-endian.
-template <std::unsigned_integral Integer, std::endian order = std::endian::big>
-Integer load(const std::byte* from) noexcept {
-  Integer value;
-  std::memcpy(&value, from, sizeof value);
-  return reorder<order>(value);
-}
-
-/// Writes a field at any alignment.
-template <std::unsigned_integral Integer, std::endian order = std::endian::big>
-void store(std::byte* to, Integer value) noexcept {
-  value = reorder<order>(value);
-  std::memcpy(to, &value, sizeof value);
-}
+// Every field but the CRC is big-endian.
+using base::load;
+using base::pack;
+using base::store;
+using base::unpack;
 
 }  // namespace verbena::software::iwarp
