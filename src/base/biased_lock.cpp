@@ -1,13 +1,15 @@
 #include "base/biased_lock.hpp"
 
+#include <pthread.h>
+
 #include <algorithm>
 #include <chrono>
+#include <optional>
 #include <thread>
 
 #include "base/cancellation.hpp"
 #include "base/fork.hpp"
 #include "base/spinner.hpp"
-#include "base/thread_exit.hpp"
 
 namespace verbena::base {
 namespace {
@@ -33,8 +35,10 @@ void unlist_this_thread(void* /*record*/) {
   this_thread_record.self = nullptr;
 }
 
-void empty_list_in_children() noexcept {
+/// A forked child starts with an empty list, and a thread leaves the list as it ends.
+void arrange_unlisting() noexcept {
   static constinit bool arranged = false;
+  static constinit std::optional<pthread_key_t> exit_key;
   const auto no_forks = block_forks();
   if (!std::exchange(arranged, true)) {
     on_fork_in_child([]() noexcept {
@@ -42,12 +46,16 @@ void empty_list_in_children() noexcept {
       this_thread_record.self = nullptr;
     });
   }
+  if (pthread_key_t key{}; !exit_key && ::pthread_key_create(&key, &unlist_this_thread) == 0) {
+    exit_key = key;
+  }
+  if (exit_key) {
+    ::pthread_setspecific(*exit_key, &this_thread_record);
+  }
 }
 
 void list_this_thread() noexcept {
-  static constinit ThreadExitAction at_thread_exit(&unlist_this_thread);
-  empty_list_in_children();
-  at_thread_exit.schedule();
+  arrange_unlisting();
   ThreadRecord& me = this_thread_record;
   const std::scoped_lock lock(thread_list.mutex);
   me.next = std::exchange(thread_list.first, &me);
