@@ -1,4 +1,4 @@
-#include "verbs/posting.hpp"
+// Turns the public requests into the chains that providers take, for one post or for many.
 
 #include <algorithm>
 #include <array>
@@ -7,6 +7,7 @@
 
 #include "provider/device.hpp"
 #include "provider/internals.hpp"
+#include "provider/queues.hpp"
 #include "verbs/buffer_state.hpp"
 #include "verbs/prepared_chain.hpp"
 
@@ -255,6 +256,24 @@ std::uint32_t length_of(std::span<const Request> requests) noexcept {
   return static_cast<std::uint32_t>(requests.size());
 }
 
+PostResult post_receives_once(provider::WorkQueue* queue, std::span<const ReceiveRequest> requests) noexcept {
+  if (queue == nullptr || queue->is_inherited()) [[unlikely]] {
+    return queue == nullptr ? Errc::invalid_argument : Errc::closed;
+  }
+  return post_in_batches(queue->receive_entry(length_of(requests)), *queue->domain(), requests);
+}
+
+PostReceiveMethod prepare_receives(const std::shared_ptr<provider::WorkQueue>& queue,
+                                   std::uint32_t granted_elements, std::span<const ReceiveRequest> requests) {
+  auto chain = prepare_chain(queue, queue->receive_entry(length_of(requests)), requests);
+  for (std::size_t index = 0; index < chain.size; ++index) {
+    if (chain.prepared[index].element_count > granted_elements) {
+      throw_too_many_elements(index, chain.requests[index].element_count, granted_elements);
+    }
+  }
+  return make_method<PostReceiveMethod>(chain);
+}
+
 }  // namespace
 
 void detail::set_element(ChainStorage& storage, Sge& element, MemoryId& source, const Slice& slice) {
@@ -269,44 +288,50 @@ void detail::set_element(ChainStorage& storage, Sge& element, MemoryId& source, 
   element = resolved;
 }
 
-PostResult verbs::post_once(provider::QueuePair* queue, std::span<const SendRequest> requests) noexcept {
+PostResult QueuePair::post_send(Chain<SendRequest> requests) const noexcept {
+  provider::QueuePair* const queue = object_or_null();
   if (queue == nullptr || queue->is_inherited()) [[unlikely]] {
     return queue == nullptr ? Errc::invalid_argument : Errc::closed;
   }
   return post_in_batches(queue->send_entry(length_of(requests)), *queue->domain(), requests);
 }
 
-PostResult verbs::post_once(provider::WorkQueue* queue, std::span<const ReceiveRequest> requests) noexcept {
-  if (queue == nullptr || queue->is_inherited()) [[unlikely]] {
-    return queue == nullptr ? Errc::invalid_argument : Errc::closed;
-  }
-  return post_in_batches(queue->receive_entry(length_of(requests)), *queue->domain(), requests);
-}
-
-PostSendMethod verbs::prepare_sends(const std::shared_ptr<provider::QueuePair>& queue,
-                                    std::span<const SendRequest> requests) {
+PostSendMethod QueuePair::prepare_post_send(Chain<SendRequest> requests) const {
+  Internals::live(*this);
+  const std::shared_ptr<provider::QueuePair>& queue = Internals::unwrap(*this);
   auto chain = prepare_chain(queue, queue->send_entry(length_of(requests)), requests);
   // Until the peer is known, only the device's own limits rule a request out.
-  const Capabilities capabilities = queue->state() == QueuePairState::connecting
-                                        ? queue->domain()->device()->description().capabilities
-                                        : queue->capabilities();
+  const Capabilities offered = queue->state() == QueuePairState::connecting
+                                   ? queue->domain()->device()->description().capabilities
+                                   : queue->capabilities();
   for (std::size_t index = 0; index < chain.size; ++index) {
-    check_fit(index, chain.requests[index], queue->limits(), capabilities);
+    check_fit(index, chain.requests[index], queue->limits(), offered);
   }
   chain.entry = queue->prepared_send_entry({chain.requests, chain.size});
   return make_method<PostSendMethod>(chain);
 }
 
-PostReceiveMethod verbs::prepare_receives(const std::shared_ptr<provider::WorkQueue>& queue,
-                                          std::uint32_t granted_elements,
-                                          std::span<const ReceiveRequest> requests) {
-  auto chain = prepare_chain(queue, queue->receive_entry(length_of(requests)), requests);
-  for (std::size_t index = 0; index < chain.size; ++index) {
-    if (chain.prepared[index].element_count > granted_elements) {
-      throw_too_many_elements(index, chain.requests[index].element_count, granted_elements);
-    }
+PostResult QueuePair::post_receive(Chain<ReceiveRequest> requests) const noexcept {
+  if (const auto* queue = object_or_null(); queue != nullptr && queue->setup().shared_receives) {
+    return Errc::invalid_state;
   }
-  return make_method<PostReceiveMethod>(chain);
+  return post_receives_once(object_or_null(), requests);
+}
+
+PostReceiveMethod QueuePair::prepare_post_receive(Chain<ReceiveRequest> requests) const {
+  if (Internals::live(*this).setup().shared_receives) {
+    throw Error(Errc::invalid_state, "prepare a receive", "the queue pair uses a shared receive queue",
+                "post receives there");
+  }
+  return prepare_receives(Internals::unwrap(*this), limits().receive_elements, requests);
+}
+
+PostResult SharedReceiveQueue::post_receive(Chain<ReceiveRequest> requests) const noexcept {
+  return post_receives_once(object_or_null(), requests);
+}
+
+PostReceiveMethod SharedReceiveQueue::prepare_post_receive(Chain<ReceiveRequest> requests) const {
+  return prepare_receives(Internals::unwrap(*this), Internals::live(*this).limits().elements, requests);
 }
 
 }  // namespace verbena

@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "provider/internals.hpp"
+#include "provider/queues.hpp"
 #include "verbs/checks.hpp"
-#include "verbs/posting.hpp"
 
 namespace verbena {
 
@@ -48,34 +48,10 @@ std::string_view to_string(QueuePairState state) noexcept {
   return "unknown";
 }
 
-PostResult QueuePair::post_send(Chain<SendRequest> requests) const noexcept {
-  return verbs::post_once(object_or_null(), requests);
-}
-
-PostResult QueuePair::post_receive(Chain<ReceiveRequest> requests) const noexcept {
-  if (const auto* queue = object_or_null(); queue != nullptr && queue->setup().shared_receives) {
-    return Errc::invalid_state;
-  }
-  return verbs::post_once(object_or_null(), requests);
-}
-
 bool QueuePair::try_write(std::span<const std::byte> bytes, const RemoteBuffer& target) const noexcept {
   auto* queue = Internals::live_or_null(*this);
   return queue != nullptr && bytes.size() <= target.length &&
          queue->try_write(bytes, target.address, target.key);
-}
-
-PostSendMethod QueuePair::prepare_post_send(Chain<SendRequest> requests) const {
-  Internals::live(*this);
-  return verbs::prepare_sends(Internals::unwrap(*this), requests);
-}
-
-PostReceiveMethod QueuePair::prepare_post_receive(Chain<ReceiveRequest> requests) const {
-  if (Internals::live(*this).setup().shared_receives) {
-    throw Error(Errc::invalid_state, "prepare a receive", "the queue pair uses a shared receive queue",
-                "post receives there");
-  }
-  return verbs::prepare_receives(Internals::unwrap(*this), limits().receive_elements, requests);
 }
 
 std::uint32_t QueuePair::number() const { return object().number(); }

@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "provider/internals.hpp"
+#include "provider/queues.hpp"
 #include "verbs/checks.hpp"
-#include "verbs/posting.hpp"
 
 namespace verbena {
 
@@ -32,15 +32,6 @@ std::shared_ptr<provider::SharedReceiveQueue> create_shared_queue(provider::Prot
 
 SharedReceiveQueue::SharedReceiveQueue(const ProtectionDomain& domain, const SharedReceiveQueueLimits& limits)
     : Handle(create_shared_queue(Internals::live(domain), limits)) {}
-
-PostResult SharedReceiveQueue::post_receive(Chain<ReceiveRequest> requests) const noexcept {
-  return verbs::post_once(object_or_null(), requests);
-}
-
-PostReceiveMethod SharedReceiveQueue::prepare_post_receive(Chain<ReceiveRequest> requests) const {
-  return verbs::prepare_receives(Internals::unwrap(*this), Internals::live(*this).limits().elements,
-                                 requests);
-}
 
 void SharedReceiveQueue::arm_low_water(std::uint32_t level) const {
   auto& queue = Internals::live(*this);
