@@ -8,8 +8,6 @@
 #include <algorithm>
 #include <cerrno>
 
-#include "base/pages.hpp"
-
 namespace verbena::base {
 
 Descriptor create_shared_file(const char* name, std::size_t size) {
@@ -36,13 +34,7 @@ Mapping::Mapping(int file, std::size_t size, int protection, int flags) : has_fi
   if (start == MAP_FAILED) {
     throw_errno("map shared memory");
   }
-  bytes_ = {static_cast<std::byte*>(start), size};
-}
-
-Mapping::~Mapping() {
-  if (!bytes_.empty()) {
-    ::munmap(bytes_.data(), bytes_.size());
-  }
+  pages_ = Pages(start, Unmapper{size});
 }
 
 Mapping Mapping::of_file(const Descriptor& file, std::size_t size, bool writable) {
@@ -59,10 +51,12 @@ Mapping Mapping::without_file(std::size_t size) {
   return {-1, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE};
 }
 
-void Mapping::hide_from_children() const noexcept { ::madvise(bytes_.data(), bytes_.size(), MADV_DONTFORK); }
+void Mapping::hide_from_children() const noexcept {
+  ::madvise(bytes().data(), bytes().size(), MADV_DONTFORK);
+}
 
 void Mapping::release_pages(std::size_t offset, std::size_t size) const noexcept {
-  const std::span<std::byte> part = bytes_.subspan(offset, size);
+  const std::span<std::byte> part = bytes().subspan(offset, size);
   const auto start = reinterpret_cast<std::uintptr_t>(part.data());
   const std::size_t head = std::min(round_up(start, page_size()) - start, size);
   const std::size_t tail = (size - head) % page_size();

@@ -2,9 +2,9 @@
 
 #include <cstddef>
 #include <span>
-#include <utility>
 
 #include "base/descriptor.hpp"
+#include "base/pages.hpp"
 
 namespace verbena::base {
 
@@ -12,19 +12,10 @@ namespace verbena::base {
 /// stale.
 Descriptor create_shared_file(const char* name, std::size_t size);
 
-/// Owns a range from mmap().
+/// Memory that may be shared with other processes.
 class Mapping {
  public:
   Mapping() noexcept = default;
-  Mapping(Mapping&& other) noexcept : bytes_(std::exchange(other.bytes_, {})), has_file_(other.has_file_) {}
-  Mapping& operator=(Mapping&& other) noexcept {
-    std::swap(bytes_, other.bytes_);
-    std::swap(has_file_, other.has_file_);
-    return *this;
-  }
-  Mapping(const Mapping&) = delete;
-  Mapping& operator=(const Mapping&) = delete;
-  ~Mapping();
 
   /// Maps the first `size` bytes of a shared file. Throws Errc::protocol_error unless it is that long and
   /// cannot shrink, since touching a page past its end would be fatal.
@@ -32,7 +23,9 @@ class Mapping {
   /// Private memory, for when there is no file to be had.
   static Mapping without_file(std::size_t size);
 
-  [[nodiscard]] std::span<std::byte> bytes() const noexcept { return bytes_; }
+  [[nodiscard]] std::span<std::byte> bytes() const noexcept {
+    return {static_cast<std::byte*>(pages_.get()), pages_.get_deleter().size};
+  }
   /// A forked child then neither has it nor keeps its pages alive.
   void hide_from_children() const noexcept;
   /// Zeroes a part, and gives its whole pages back to the system.
@@ -41,7 +34,7 @@ class Mapping {
  private:
   Mapping(int file, std::size_t size, int protection, int flags);
 
-  std::span<std::byte> bytes_;
+  Pages pages_;
   bool has_file_ = false;
 };
 

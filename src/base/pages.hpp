@@ -13,6 +13,13 @@ inline constexpr std::size_t cache_line = 64;
 
 inline std::size_t page_size() noexcept { return static_cast<std::size_t>(::getpagesize()); }
 
+struct Unmapper {
+  std::size_t size = 0;
+  void operator()(void* start) const noexcept { ::munmap(start, size); }
+};
+/// Owns a range from mmap().
+using Pages = std::unique_ptr<void, Unmapper>;
+
 /// `alignment` is a power of two.
 template <typename Integer>
 constexpr Integer round_up(Integer value, std::type_identity_t<Integer> alignment) noexcept {

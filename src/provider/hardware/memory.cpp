@@ -1,28 +1,22 @@
 #include "provider/hardware/memory.hpp"
 
 #include <sys/mman.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <limits>
 
 #include "base/address_space.hpp"
 #include "base/errors.hpp"
+#include "base/pages.hpp"
 #include "provider/device.hpp"
 
 namespace verbena::hardware {
 namespace {
 
-struct Unmapper {
-  std::size_t size;
-  void operator()(void* start) const noexcept { ::munmap(start, size); }
-};
-using Pages = std::unique_ptr<void, Unmapper>;
-
 class Region final : public provider::MemoryRegion {
  public:
   Region(std::shared_ptr<provider::ProtectionDomain> domain, std::span<std::byte> bytes, Access access,
-         Native<ibv_mr> native, Pages pages)
+         Native<ibv_mr> native, base::Pages pages)
       : MemoryRegion(std::move(domain), bytes, access,
                      native ? Keys{.local = native->lkey, .remote = native->rkey} : Keys{}),
         pages_(std::move(pages)),
@@ -35,11 +29,12 @@ class Region final : public provider::MemoryRegion {
     pages_.reset();
   }
 
-  Pages pages_;  // Null for the caller's own memory.
+  base::Pages pages_;  // Null for the caller's own memory.
   Native<ibv_mr> native_;
 };
 
-std::shared_ptr<Region> make_region(Domain& domain, std::span<std::byte> bytes, Access access, Pages pages) {
+std::shared_ptr<Region> make_region(Domain& domain, std::span<std::byte> bytes, Access access,
+                                    base::Pages pages) {
   // Drivers refuse to register nothing, and a request of no bytes needs no key.
   Native<ibv_mr> native;
   if (!bytes.empty()) {
@@ -71,7 +66,7 @@ std::shared_ptr<provider::MemoryRegion> Domain::register_memory(std::span<std::b
 std::shared_ptr<provider::MemoryRegion> Domain::allocate(std::size_t size, const AllocateOptions& options) {
   constexpr std::size_t huge_page_size = std::size_t{2} << 20U;
   const std::size_t alignment = std::max(options.alignment, options.huge_pages ? huge_page_size : 1);
-  const std::size_t slack = std::cmp_greater(alignment, ::getpagesize()) ? alignment : 0;
+  const std::size_t slack = alignment > base::page_size() ? alignment : 0;
   // A size too large to add to stays too large to map.
   std::size_t space =
       std::clamp<std::size_t>(size, 1, std::numeric_limits<std::size_t>::max() - slack) + slack;
@@ -80,14 +75,13 @@ std::shared_ptr<provider::MemoryRegion> Domain::allocate(std::size_t size, const
     const int number = errno;
     throw base::errno_error(number, fmt::format("allocate {} bytes", size));
   }
-  Pages pages(start, Unmapper{space});
+  base::Pages pages(start, base::Unmapper{space});
   std::align(alignment, size, start, space);
   if (options.huge_pages) {
     ::madvise(start, size, MADV_HUGEPAGE);
   }
   // An adapter would pin every page anyway, but a device in software need not.
-  for (std::size_t offset = 0; options.prefault && offset < size;
-       offset += static_cast<std::size_t>(::getpagesize())) {
+  for (std::size_t offset = 0; options.prefault && offset < size; offset += base::page_size()) {
     static_cast<volatile std::byte*>(start)[offset] = {};
   }
   return make_region(*this, {static_cast<std::byte*>(start), size}, options.access, std::move(pages));
