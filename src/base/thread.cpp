@@ -12,6 +12,7 @@
 #include "base/address_space.hpp"
 #include "base/errors.hpp"
 #include "base/fork.hpp"
+#include "base/scope_exit.hpp"
 #include "verbena/base/threads.hpp"
 
 namespace verbena {
@@ -57,25 +58,18 @@ void run_unpinned(BackgroundThreads& threads, std::list<pid_t>& entry, const std
   threads.running.erase(mine);
 }
 
-/// A new thread inherits the mask, so the application's handlers never run on it.
-class SignalsBlocked {
- public:
-  SignalsBlocked() noexcept {
-    sigset_t all{};
-    ::sigfillset(&all);
-    // Faults stay deliverable, so that sanitizers and crash handlers see them.
-    for (const int fault : {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGSYS}) {
-      ::sigdelset(&all, fault);
-    }
-    ::pthread_sigmask(SIG_BLOCK, &all, &before_);
+/// A new thread inherits the mask, so the application's handlers never run on it. Returns the earlier one.
+sigset_t block_signals() noexcept {
+  sigset_t all{};
+  ::sigfillset(&all);
+  // Faults stay deliverable, so that sanitizers and crash handlers see them.
+  for (const int fault : {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGSYS}) {
+    ::sigdelset(&all, fault);
   }
-  SignalsBlocked(const SignalsBlocked&) = delete;
-  SignalsBlocked& operator=(const SignalsBlocked&) = delete;
-  ~SignalsBlocked() { ::pthread_sigmask(SIG_SETMASK, &before_, nullptr); }
-
- private:
-  sigset_t before_{};
-};
+  sigset_t before{};
+  ::pthread_sigmask(SIG_BLOCK, &all, &before);
+  return before;
+}
 
 }  // namespace
 
@@ -94,7 +88,7 @@ std::thread base::start_thread(std::string name, std::function<void()> body,
   const std::optional<cpu_set_t> pinned = cpus.empty() ? std::nullopt : std::optional(cpu_set_of(cpus));
   const std::string operation = "start the thread " + name;
   auto& threads = per_process<BackgroundThreads>();
-  const SignalsBlocked blocked;
+  const ScopeExit unblock([mask = block_signals()] { ::pthread_sigmask(SIG_SETMASK, &mask, nullptr); });
   try {
     return std::thread([name = std::move(name), body = std::move(body), pinned, &threads,
                         entry = std::list<pid_t>(1)]() mutable {

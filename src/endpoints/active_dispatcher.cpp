@@ -2,6 +2,7 @@
 #include <deque>
 #include <unordered_map>
 
+#include "base/scope_exit.hpp"
 #include "endpoints/completion_worker.hpp"
 #include "endpoints/endpoint_core.hpp"
 
@@ -25,20 +26,16 @@ ActiveDispatcher::ActiveDispatcher(const ActiveGroupOptions& options, const Tool
     pool_->workers.emplace_back(options, tools);
     return;
   }
-  try {
-    for (std::uint32_t index = 0; index < options.threads; ++index) {
-      CompletionWorker& worker = pool_->workers.emplace_back(options, tools);
-      std::vector<unsigned> cpus;
-      if (!options.cpus.empty()) {
-        cpus.push_back(options.cpus[index % options.cpus.size()]);
-      }
-      tools.start_thread(
-          fmt::format("verbena-cq-{}", index), [pool = pool_, &worker] { worker.run(); }, cpus);
+  base::ScopeExit undo([this] { finish(); });  // The group will wait for the threads that did start.
+  for (std::uint32_t index = 0; index < options.threads; ++index) {
+    CompletionWorker& worker = pool_->workers.emplace_back(options, tools);
+    std::vector<unsigned> cpus;
+    if (!options.cpus.empty()) {
+      cpus.push_back(options.cpus[index % options.cpus.size()]);
     }
-  } catch (...) {
-    finish();  // The group will wait for the threads that did start.
-    throw;
+    tools.start_thread(fmt::format("verbena-cq-{}", index), [pool = pool_, &worker] { worker.run(); }, cpus);
   }
+  undo.dismiss();
 }
 
 CompletionQueue ActiveDispatcher::reserve(Endpoint& endpoint, const Device& device,

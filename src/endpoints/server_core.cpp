@@ -1,5 +1,6 @@
 #include "endpoints/server_core.hpp"
 
+#include "base/scope_exit.hpp"
 #include "endpoints/endpoint_core.hpp"
 
 namespace verbena::detail {
@@ -102,18 +103,13 @@ void ServerCore::take_request(const ConnectionEvent& event, const ListenOptions&
     }
   };
   // An endpoint that never starts must not keep its place in the backlog.
-  bool has_started = false;
-  try {
-    has_started = EndpointCore::of(*endpoint).start_accept(event, {.parameters = options.parameters,
-                                                                   .queue_sizes = options.queue_sizes,
-                                                                   .set_up = options.set_up,
-                                                                   .on_settled = on_settled});
-  } catch (...) {
-    on_settled(false);
-    throw;
-  }
-  if (!has_started) {
-    on_settled(false);
+  base::ScopeExit give_place_back([&] { on_settled(false); });
+  EndpointCore::Plan plan{.parameters = options.parameters,
+                          .queue_sizes = options.queue_sizes,
+                          .set_up = options.set_up,
+                          .on_settled = on_settled};
+  if (EndpointCore::of(*endpoint).start_accept(event, std::move(plan))) {
+    give_place_back.dismiss();
   }
 }
 

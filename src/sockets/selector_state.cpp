@@ -3,6 +3,7 @@
 #include <array>
 
 #include "base/epoll.hpp"
+#include "base/scope_exit.hpp"
 #include "base/spinner.hpp"
 
 namespace verbena::sockets {
@@ -38,36 +39,26 @@ bool KeyState::is_valid() const noexcept { return !selector->is_inherited() && !
 void KeyState::on_ready() noexcept { selector->enqueue(*this); }
 void KeyState::on_closed() noexcept { selector->retire(*this); }
 
-/// Marks the one thread that selects, for as long as it does.
-class SelectorState::Selecting {
- public:
-  explicit Selecting(SelectorState& selector) : selector_(&selector) {
-    const Lock lock(selector.mutex_);
-    selector.require_open("select");
-    if (selector.selecting_) {
-      throw Error(Errc::invalid_state, "select", "another thread is selecting",
-                  "give each thread a selector");
-    }
-    selector.selecting_ = true;
+/// Marks the one thread that selects, until end_selecting().
+void SelectorState::begin_selecting() {
+  const Lock lock(mutex_);
+  require_open("select");
+  if (selecting_) {
+    throw Error(Errc::invalid_state, "select", "another thread is selecting", "give each thread a selector");
   }
-  Selecting(const Selecting&) = delete;
-  Selecting& operator=(const Selecting&) = delete;
+  selecting_ = true;
+}
 
-  ~Selecting() {
-    SelectorState& selector = *selector_;
-    Lock lock(selector.mutex_);
-    selector.selecting_ = false;
-    if (selector.closed_) {
-      lock.unlock();
-      selector.close();  // It left the rest to this thread.
-    } else if (selector.exported_) {
-      selector.set_signal(!selector.hot_.empty() || !selector.queued_.empty() || selector.woken_);
-    }
+void SelectorState::end_selecting() noexcept {
+  Lock lock(mutex_);
+  selecting_ = false;
+  if (closed_) {
+    lock.unlock();
+    close();  // It left the rest to this thread.
+  } else if (exported_) {
+    set_signal(!hot_.empty() || !queued_.empty() || woken_);
   }
-
- private:
-  SelectorState* selector_;
-};
+}
 
 SelectorState::SelectorState() : epoll_(base::open_epoll("open a selector")), signal_(std::in_place) {
   base::add_to_epoll(epoll_, signal_->descriptor(), EPOLLIN, {.fd = signal_->descriptor()});
@@ -105,18 +96,16 @@ SelectionKey SelectorState::add(std::shared_ptr<SocketState> socket, Interest po
   key->socket = std::move(socket);
   key->interests = interests;
   key->socket->add_watcher(*key);
-  try {
-    const Lock lock(mutex_);
-    require_open(operation);
-    reserve_for_one_more();
-    if (!key->cancelled && !channels_.emplace(key->socket.get(), key).second) {
-      throw Error(Errc::invalid_state, operation, "it is there already", "change the interests of its key");
-    }
-    enqueue_locked(*key);
-  } catch (...) {
-    key->socket->remove_watcher(*key);
-    throw;
+  // Declared before the lock, since a socket's lock comes first.
+  base::ScopeExit undo([&] { key->socket->remove_watcher(*key); });
+  const Lock lock(mutex_);
+  require_open(operation);
+  reserve_for_one_more();
+  if (!key->cancelled && !channels_.emplace(key->socket.get(), key).second) {
+    throw Error(Errc::invalid_state, operation, "it is there already", "change the interests of its key");
   }
+  enqueue_locked(*key);
+  undo.dismiss();
   return handle(key);
 }
 
@@ -142,12 +131,9 @@ SelectionKey SelectorState::add(int descriptor, Interest interests, std::any att
   if (!descriptors_.emplace(descriptor, key).second) {
     throw Error(Errc::invalid_state, operation, "it is there already", "change the interests of its key");
   }
-  try {
-    watch_descriptor(*key, Interest::none, interests);
-  } catch (...) {
-    descriptors_.erase(descriptor);
-    throw;
-  }
+  base::ScopeExit undo([&] { descriptors_.erase(descriptor); });
+  watch_descriptor(*key, Interest::none, interests);
+  undo.dismiss();
   descriptor_count_ = descriptors_.size();
   return handle(key);
 }
@@ -378,7 +364,8 @@ bool SelectorState::sleep(Deadline deadline) {
 void SelectorState::forget_selected() noexcept { selected_.clear(); }
 
 std::span<const SelectionKey> SelectorState::select(Timeout timeout) {
-  const Selecting selecting(*this);
+  begin_selecting();
+  const base::ScopeExit selecting([this] { end_selecting(); });
   selected_.clear();
   // Whoever waits on the descriptor instead relies on every key that is not ready being parked.
   Parking parking = exported_ ? Parking::all : Parking::stale;

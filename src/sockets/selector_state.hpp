@@ -74,10 +74,11 @@ class SelectorState : public std::enable_shared_from_this<SelectorState> {
   using Lock = std::unique_lock<std::mutex>;
   /// Which hot keys to park if they are not ready.
   enum class Parking : std::uint8_t { none, stale, all };
-  class Selecting;
 
   static SelectionKey handle(std::shared_ptr<KeyState> key) noexcept;
   void require_open(std::string_view operation) const;
+  void begin_selecting();
+  void end_selecting() noexcept;
   void reserve_for_one_more();
   void watch_descriptor(const KeyState& key, Interest before, Interest after);
   void enqueue_locked(KeyState& key) noexcept;

@@ -1,5 +1,6 @@
 // The queues of an id, and the calls that do several steps in one.
 
+#include "base/scope_exit.hpp"
 #include "dropin/cm/id.hpp"
 
 namespace verbena::dropin {
@@ -55,17 +56,14 @@ void create_queue_pair_of(Id& id, ibv_qp_init_attr_ex& attributes) {
     refuse(EINVAL, "RDMA_PS_UDP needs a UD queue pair, and no other port space takes one");
   }
   attributes.srq = attributes.srq != nullptr ? attributes.srq : id.srq;
-  try {
-    provide_queue(id, attributes.send_cq, attributes.cap.max_send_wr, id.send_cq_channel, id.send_cq);
-    provide_queue(id, attributes.recv_cq, attributes.cap.max_recv_wr, id.recv_cq_channel, id.recv_cq);
-    id.qp = made(ibv_create_qp_ex(id.verbs, &attributes));
-    id.pd = attributes.pd;
-    id.qp_type = attributes.qp_type;
-    move_queue_pair(id, id.is_datagram() ? IBV_QPS_RTS : IBV_QPS_INIT);
-  } catch (...) {
-    rdma_destroy_qp(&id);
-    throw;
-  }
+  base::ScopeExit undo([&] { rdma_destroy_qp(&id); });
+  provide_queue(id, attributes.send_cq, attributes.cap.max_send_wr, id.send_cq_channel, id.send_cq);
+  provide_queue(id, attributes.recv_cq, attributes.cap.max_recv_wr, id.recv_cq_channel, id.recv_cq);
+  id.qp = made(ibv_create_qp_ex(id.verbs, &attributes));
+  id.pd = attributes.pd;
+  id.qp_type = attributes.qp_type;
+  move_queue_pair(id, id.is_datagram() ? IBV_QPS_RTS : IBV_QPS_INIT);
+  undo.dismiss();
 }
 
 int prepare_endpoint(rdma_cm_id* id, const rdma_addrinfo& info, ibv_pd* domain,

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <vector>
 
+#include "base/scope_exit.hpp"
 #include "dropin/cm/rsocket.hpp"
 
 namespace verbena::dropin {
@@ -88,19 +89,14 @@ void note_ready(const Watch& watch) {
                          (has_failed ? POLLERR | POLLHUP : 0));
 }
 
-struct Watches : std::vector<Watch> {
-  Watches() = default;
-  Watches(const Watches&) = delete;
-  Watches& operator=(const Watches&) = delete;
-  ~Watches() {
-    for (const Watch& watch : *this) {
-      try {
-        watch.socket ? watch.key.set_interests(Interest::none) : watch.key.cancel();
-      } catch (const Error&) {  // NOLINT(bugprone-empty-catch): it has no key, or has been closed.
-      }
+void end_watches(const std::vector<Watch>& watches) noexcept {
+  for (const Watch& watch : watches) {
+    try {
+      watch.socket ? watch.key.set_interests(Interest::none) : watch.key.cancel();
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): it has no key, or has been closed.
     }
   }
-};
+}
 
 int count_ready(std::span<const pollfd> entries) noexcept {
   return static_cast<int>(
@@ -126,7 +122,8 @@ int poll_sockets(std::span<pollfd> entries, Timeout timeout) {
   constexpr std::chrono::seconds longest_sleep{1};
   Poller& poller = poller_of_this_thread();
   for (const Deadline deadline = timeout.deadline();;) {
-    Watches watches;
+    std::vector<Watch> watches;
+    const base::ScopeExit watching([&] { end_watches(watches); });
     for (pollfd& entry : entries) {
       entry.revents = 0;
       if (entry.fd >= 0) {

@@ -3,6 +3,7 @@
 #include <sys/epoll.h>
 
 #include "base/logging.hpp"
+#include "base/scope_exit.hpp"
 #include "provider/software/shm/shm_link.hpp"
 #include "provider/software/software.hpp"
 
@@ -30,12 +31,9 @@ void Connection::open_handshake(base::Descriptor socket) {
                        : make_tcp_handshake(role_, std::move(socket), options_, downgraded_);
   reactor_.add(*this);
   handshake_ = std::move(handshake);
-  try {
-    reactor_.watch(*this, handshake_->descriptor(), EPOLLIN);
-  } catch (...) {
-    close_handshake();
-    throw;
-  }
+  base::ScopeExit undo([&] { close_handshake(); });
+  reactor_.watch(*this, handshake_->descriptor(), EPOLLIN);
+  undo.dismiss();
 }
 
 std::unique_ptr<Handshake> Connection::close_handshake() noexcept {

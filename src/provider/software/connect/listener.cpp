@@ -10,6 +10,7 @@
 #include <cerrno>
 
 #include "base/logging.hpp"
+#include "base/scope_exit.hpp"
 #include "base/socket.hpp"
 #include "provider/software/shm/rendezvous.hpp"
 #include "provider/software/software.hpp"
@@ -100,14 +101,11 @@ void Listener::listen(std::uint32_t /*backlog*/, provider::RequestHandler handle
   handler_ = std::make_shared<const provider::RequestHandler>(std::move(handler));
   keep_a_spare();
   reactor_.add(*this);
-  try {
-    for (const ListeningSocket& listening : sockets_) {
-      reactor_.watch(*this, listening.socket.get(), EPOLLIN);
-    }
-  } catch (...) {
-    stop_watching();
-    throw;
+  base::ScopeExit undo([&] { stop_watching(); });
+  for (const ListeningSocket& listening : sockets_) {
+    reactor_.watch(*this, listening.socket.get(), EPOLLIN);
   }
+  undo.dismiss();
 }
 
 void Listener::stop_watching() noexcept {
@@ -245,17 +243,14 @@ void Listener::admit(Transport transport, base::Descriptor socket, const SocketA
   pending_.push_back({.connection = connection,
                       .since = Clock::now(),
                       .until = Timeout(options_.handshake_timeout).deadline()});
-  try {
-    connection->await_request(
-        std::move(socket), [weak = weak_from_this()](Connection& client, std::optional<PrivateData> request) {
-          if (const auto self = weak.lock()) {
-            static_cast<Listener&>(*self).on_request(client, std::move(request));
-          }
-        });
-  } catch (...) {
-    pending_.pop_back();
-    throw;
-  }
+  base::ScopeExit undo([&] { pending_.pop_back(); });
+  connection->await_request(
+      std::move(socket), [weak = weak_from_this()](Connection& client, std::optional<PrivateData> request) {
+        if (const auto self = weak.lock()) {
+          static_cast<Listener&>(*self).on_request(client, std::move(request));
+        }
+      });
+  undo.dismiss();
 }
 
 void Listener::on_request(Connection& connection, std::optional<PrivateData> request) noexcept {
