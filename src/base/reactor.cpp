@@ -9,6 +9,7 @@
 
 #include "base/epoll.hpp"
 #include "base/logging.hpp"
+#include "base/scope_exit.hpp"
 #include "base/thread.hpp"
 
 namespace verbena::base {
@@ -33,6 +34,24 @@ void ask_for_short_slices() noexcept {
     ::syscall(SYS_sched_setattr, 0, &attributes, 0);
   }
 }
+
+class ReadingClient final : public Reactor::Client {
+ public:
+  ReadingClient(Reactor& reactor, int descriptor, std::function<bool()> step) noexcept
+      : reactor_(reactor), descriptor_(descriptor), step_(std::move(step)) {}
+
+  void on_ready() override {
+    if (!step_()) {
+      reactor_.unwatch(descriptor_);
+      reactor_.remove(*this);
+    }
+  }
+
+ private:
+  Reactor& reactor_;
+  int descriptor_;
+  std::function<bool()> step_;
+};
 
 }  // namespace
 
@@ -88,6 +107,14 @@ void Reactor::change(const Client& client, int descriptor, std::uint32_t events)
 }
 
 void Reactor::unwatch(int descriptor) noexcept { control_epoll(epoll_, EPOLL_CTL_DEL, descriptor); }
+
+void Reactor::serve(int descriptor, std::function<bool()> step) {
+  const auto client = std::make_shared<ReadingClient>(*this, descriptor, std::move(step));
+  add(*client);
+  ScopeExit undo([&] { remove(*client); });
+  watch(*client, descriptor, EPOLLIN);
+  undo.dismiss();
+}
 
 void Reactor::cancel(Slot& slot) noexcept {
   if (slot.idle.empty()) {

@@ -72,6 +72,9 @@ class Reactor {
   void watch(const Client& client, int descriptor, std::uint32_t events);
   void change(const Client& client, int descriptor, std::uint32_t events) noexcept;
   void unwatch(int descriptor) noexcept;
+  /// For a descriptor that needs no client of its own: runs `step` whenever it is readable, until that
+  /// returns false.
+  void serve(int descriptor, std::function<bool()> step);
 
   /// Replaces an earlier setting, and `Deadline::max()` cancels. It allocates nothing, and does nothing for a
   /// client that has been removed.

@@ -1,7 +1,5 @@
 #include "messages/service.hpp"
 
-#include <sys/epoll.h>
-
 #include "messages/channel_core.hpp"
 
 namespace verbena::messages {
@@ -35,30 +33,6 @@ constinit std::atomic<std::uint32_t> exiting_generation = UINT32_MAX;
 
 }  // namespace
 
-class Service::EventReader final : public Client {
- public:
-  explicit EventReader(CompletionChannel channel) noexcept : channel_(std::move(channel)) {}
-
- private:
-  void on_ready() override {
-    Service& service = get();
-    try {
-      const std::optional<CompletionQueue> queue = channel_.get_event(Clock::duration::zero());
-      if (const auto client = queue ? service.find(queue->context()) : nullptr) {
-        client->on_ready();
-      }
-    } catch (const Error&) {  // The device is gone. Its connections hear of that through their own events.
-      service.unwatch(descriptor_);
-      service.remove(*this);
-      const std::scoped_lock lock(service.mutex_);
-      std::erase(service.channels_, channel_);
-    }
-  }
-
-  const CompletionChannel channel_;
-  const int descriptor_ = channel_.descriptor();
-};
-
 Service::Service() : Reactor("verbena-msgs") { service_generation = base::watch_forks(); }
 
 Service& Service::get() { return base::per_process<Service>(); }
@@ -72,14 +46,19 @@ CompletionChannel Service::completion_channel(const Device& device) {
   }
   channels_.reserve(channels_.size() + 1);
   const CompletionChannel channel(device);
-  const auto reader = std::make_shared<EventReader>(channel);
-  add(*reader);
-  try {
-    watch(*reader, channel.descriptor(), EPOLLIN);
-  } catch (...) {
-    remove(*reader);
-    throw;
-  }
+  serve(channel.descriptor(), [this, channel] {
+    try {
+      const std::optional<CompletionQueue> queue = channel.get_event(Clock::duration::zero());
+      if (const auto client = queue ? find(queue->context()) : nullptr) {
+        client->on_ready();
+      }
+      return true;
+    } catch (const Error&) {  // The device is gone. Its connections hear of that through their own events.
+      const std::scoped_lock relock(mutex_);
+      std::erase(channels_, channel);
+      return false;
+    }
+  });
   return channels_.emplace_back(channel);
 }
 

@@ -23,8 +23,6 @@ class Service : public base::Reactor {
   CompletionChannel completion_channel(const Device& device);
 
  private:
-  class EventReader;
-
   std::mutex mutex_;
   std::vector<CompletionChannel> channels_;
 };

@@ -14,7 +14,7 @@ namespace verbena::sockets {
 /// connections that no call attends to. Thread-safe.
 class Service {
  public:
-  /// Every client of reactor(). Its key is the context of its ids and of its completion queue.
+  /// A socket, as a client of reactor(). Its key is the context of its ids and of its completion queue.
   class Member : public base::Reactor::Client {
    public:
     virtual void on_connection_event(const ConnectionEvent& /*event*/) {}
@@ -31,10 +31,8 @@ class Service {
 
   [[nodiscard]] const EventChannel& events() const noexcept { return events_; }
   DeviceShare share_for(const Device& device);
-  [[nodiscard]] bool is_inherited() const noexcept { return stamp_.is_inherited(); }
 
  private:
-  base::ProcessStamp stamp_;
   EventChannel events_ = EventChannel::create();
   std::mutex mutex_;
   std::vector<DeviceShare> shares_;
