@@ -74,21 +74,20 @@ void ConnectionState::listen(std::uint32_t backlog) {
   require("listen", {Stage::bound});
   backlog = std::max(backlog, 1U);
   const auto waiting = std::make_shared<std::atomic<std::uint32_t>>(0);
-  binding_.value().listen(
-      backlog, [sink = sink_, options = options_, waiting, backlog](
-                   std::shared_ptr<provider::Connection> connection, PrivateData private_data) {
-        const bool fits = waiting->fetch_add(1) < backlog;
-        BacklogPlace place(waiting.get(), [waiting](const void*) { waiting->fetch_sub(1); });
-        if (fits) {
-          take_request(*sink, options, std::move(place), std::move(connection), std::move(private_data));
-          return;
-        }
-        base::log(LogLevel::warning, "rejected {}: the backlog of {} is full",
-                  connection->path().remote.to_string(), backlog);
-        connection->adopt([](const provider::Event&) {});
-        connection->reject({});
-        connection->close();
-      });
+  binding_.value().listen([sink = sink_, options = options_, waiting, backlog](
+                              std::shared_ptr<provider::Connection> connection, PrivateData private_data) {
+    const bool fits = waiting->fetch_add(1) < backlog;
+    BacklogPlace place(waiting.get(), [waiting](const void*) { waiting->fetch_sub(1); });
+    if (fits) {
+      take_request(*sink, options, std::move(place), std::move(connection), std::move(private_data));
+      return;
+    }
+    base::log(LogLevel::warning, "rejected {}: the backlog of {} is full",
+              connection->path().remote.to_string(), backlog);
+    connection->adopt([](const provider::Event&) {});
+    connection->reject({});
+    connection->close();
+  });
   stage_ = Stage::listening;
 }
 

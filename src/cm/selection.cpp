@@ -103,19 +103,19 @@ void Binding::bind_software_and_adapters(const SocketAddress& address, const Con
   }
 }
 
-void Binding::add(std::shared_ptr<provider::Listener> listener, TransportSet transports) {
-  provider::Listener* added = listener.get();
-  std::unique_ptr<provider::Listener, Closer> owned(added, Closer{std::move(listener)});
+void Binding::add(const std::shared_ptr<provider::Listener>& listener, TransportSet transports) {
+  std::shared_ptr<provider::Listener> owned(listener.get(),
+                                            [listener](provider::Listener* same) { same->close(); });
   listeners_.push_back(std::move(owned));
   if (listeners_.size() == 1) {
-    address_ = added->address();
+    address_ = listener->address();
   }
   transports_ = transports_ | transports;
 }
 
-void Binding::listen(std::uint32_t backlog, const provider::RequestHandler& handler) {
+void Binding::listen(const provider::RequestHandler& handler) {
   for (const auto& listener : listeners_) {
-    listener->listen(backlog, handler);
+    listener->listen(handler);
   }
 }
 

@@ -20,19 +20,14 @@ class Binding {
 
   [[nodiscard]] const SocketAddress& address() const noexcept { return address_; }
   [[nodiscard]] TransportSet transports() const noexcept { return transports_; }
-  void listen(std::uint32_t backlog, const provider::RequestHandler& handler);
+  void listen(const provider::RequestHandler& handler);
 
  private:
-  struct Closer {
-    std::shared_ptr<provider::Listener> keep_alive;
-    void operator()(provider::Listener* listener) const noexcept { listener->close(); }
-  };
-
-  void add(std::shared_ptr<provider::Listener> listener, TransportSet transports);
+  void add(const std::shared_ptr<provider::Listener>& listener, TransportSet transports);
   void bind_software_and_adapters(const SocketAddress& address, const ConnectionOptions& options,
                                   const std::vector<SocketAddress>& adapters);
 
-  std::vector<std::unique_ptr<provider::Listener, Closer>> listeners_;
+  std::vector<std::shared_ptr<provider::Listener>> listeners_;  // Dropping one closes it.
   SocketAddress address_;
   TransportSet transports_;
 };

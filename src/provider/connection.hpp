@@ -96,7 +96,7 @@ class Listener : public Object {
  public:
   /// With the port that it got.
   [[nodiscard]] virtual SocketAddress address() const = 0;
-  virtual void listen(std::uint32_t backlog, RequestHandler handler) = 0;
+  virtual void listen(RequestHandler handler) = 0;
   /// Frees the port before it returns. A request that is on its way may still reach the handler. Called once.
   virtual void close() noexcept = 0;
 };

@@ -212,17 +212,16 @@ int rdma_listen(rdma_cm_id* native, int /*backlog*/) {
     id.expect(Id::Stage::bound, "the id is a client");
     software::device();
     id.backlog_place = std::make_shared<char>();
-    id.listener->listen(
-        0, [weak = id.weak_from_this()](const std::shared_ptr<provider::Connection>& connection,
-                                        const PrivateData& data) {
-          const auto lock = lock_control();
-          const auto listener = std::static_pointer_cast<Id>(weak.lock());
-          if (listener && listener->stage == Id::Stage::listening) {
-            on_request(*listener, std::static_pointer_cast<software::Connection>(connection), data);
-          } else {
-            connection->close();
-          }
-        });
+    id.listener->listen([weak = id.weak_from_this()](const std::shared_ptr<provider::Connection>& connection,
+                                                     const PrivateData& data) {
+      const auto lock = lock_control();
+      const auto listener = std::static_pointer_cast<Id>(weak.lock());
+      if (listener && listener->stage == Id::Stage::listening) {
+        on_request(*listener, std::static_pointer_cast<software::Connection>(connection), data);
+      } else {
+        connection->close();
+      }
+    });
     id.stage = Id::Stage::listening;
   });
 }

@@ -30,7 +30,7 @@ rdma_cm_id& Listener::add_id(const SocketAddress& address) {
   return id;
 }
 
-void Listener::listen(std::uint32_t /*backlog*/, provider::RequestHandler handler) {
+void Listener::listen(provider::RequestHandler handler) {
   const std::scoped_lock lock(mutex_);
   handler_ = std::move(handler);
   start_listening();

@@ -14,7 +14,7 @@ class Listener final : public provider::Listener, public Watcher {
   Listener(const SocketAddress& address, const ConnectionOptions& options);
 
   [[nodiscard]] SocketAddress address() const override { return address_; }
-  void listen(std::uint32_t backlog, provider::RequestHandler handler) override;
+  void listen(provider::RequestHandler handler) override;
   void close() noexcept override;
 
   void on_cm_event(CmEvent event) override;

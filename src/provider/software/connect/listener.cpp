@@ -87,7 +87,7 @@ void Listener::reserve_port(const SocketAddress& address) {
   address_ = base::local_address_of(reservation_);
 }
 
-void Listener::listen(std::uint32_t /*backlog*/, provider::RequestHandler handler) {
+void Listener::listen(provider::RequestHandler handler) {
   const std::string operation = "listen on " + address_.to_string();
   const std::scoped_lock lock(mutex_);
   for (const ListeningSocket& listening : sockets_) {

@@ -16,7 +16,7 @@ class Listener final : public provider::Listener, public base::Reactor::Client {
            shm::PortSpace space = shm::PortSpace::tcp);
 
   [[nodiscard]] SocketAddress address() const override { return address_; }
-  void listen(std::uint32_t backlog, provider::RequestHandler handler) override;
+  void listen(provider::RequestHandler handler) override;
   void close() noexcept override;
 
   void on_ready() noexcept override { serve(); }

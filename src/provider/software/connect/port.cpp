@@ -38,7 +38,7 @@ void Port::claim_block() {
       auto listener = base::make_owned<Listener>(Host::local().with_port(port_of_block(block)), options,
                                                  !is_networked, shm::PortSpace::queue_pairs);
       listener->listen(
-          0, [this](const std::shared_ptr<provider::Connection>& connection, const PrivateData& data) {
+          [this](const std::shared_ptr<provider::Connection>& connection, const PrivateData& data) {
             on_call(std::static_pointer_cast<Connection>(connection), data);
           });
       blocks_.push_back(std::move(listener));
