@@ -2,6 +2,7 @@
 
 #include <sys/resource.h>
 
+#include <algorithm>
 #include <array>
 #include <cerrno>
 #include <stdexcept>
@@ -55,12 +56,9 @@ constexpr std::array errc_table = std::to_array<ErrcInfo>({
 });
 
 const ErrcInfo* find_errc(int value) noexcept {
-  for (const ErrcInfo& info : errc_table) {
-    if (static_cast<int>(info.code) == value) {
-      return &info;
-    }
-  }
-  return nullptr;
+  const auto* found =
+      std::ranges::find(errc_table, value, [](const ErrcInfo& info) { return static_cast<int>(info.code); });
+  return found != errc_table.end() ? found : nullptr;
 }
 
 class ErrcCategory final : public std::error_category {
@@ -104,12 +102,8 @@ Errc errc_for_errno(int number) noexcept {
     default:
       break;
   }
-  for (const ErrcInfo& info : errc_table) {
-    if (info.twin == number && number != 0) {
-      return info.code;
-    }
-  }
-  return Errc::system_failure;
+  const auto* found = std::ranges::find(errc_table, number, &ErrcInfo::twin);
+  return found != errc_table.end() && number != 0 ? found->code : Errc::system_failure;
 }
 
 // The kernel has one answer for all of these.
@@ -224,12 +218,15 @@ Error base::current_error(std::string_view operation) {
   });
 }
 
+Errc base::errc_of(const Error& error, Errc otherwise) noexcept {
+  return error.code().category() == error_category() ? static_cast<Errc>(error.code().value()) : otherwise;
+}
+
 Errc base::current_errc() noexcept {
   try {
     throw;
   } catch (const Error& error) {
-    return error.code().category() == error_category() ? static_cast<Errc>(error.code().value())
-                                                       : Errc::device_failure;
+    return errc_of(error, Errc::device_failure);
   } catch (const std::bad_alloc&) {
     return Errc::limit_reached;
   } catch (...) {

@@ -54,6 +54,9 @@ template <typename... Args>
 /// The exception being handled, as an Error. Call it only from a catch block.
 Error current_error(std::string_view operation);
 
+/// The code of `error`, or `otherwise` if that is of another category.
+Errc errc_of(const Error& error, Errc otherwise) noexcept;
+
 /// The nearest Errc to the exception being handled, for a `noexcept` caller.
 Errc current_errc() noexcept;
 

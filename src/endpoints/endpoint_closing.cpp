@@ -1,27 +1,11 @@
-// How this side ends a connection. With a Protocol it lingers first.
+// How this side ends a connection. With a Protocol it lingers first. It waits by polling, since the
+// completion that is awaited may go to any of several threads, or none may be free to take it.
 
-#include <algorithm>
-#include <thread>
-
-#include "base/cancellation.hpp"
+#include "base/thread.hpp"
 #include "endpoints/completion_worker.hpp"
 #include "endpoints/endpoint_core.hpp"
 
 namespace verbena::detail {
-namespace {
-
-/// The completion that is awaited may go to any of several threads, or none may be free to take it.
-template <typename Condition>
-void poll_with_backoff(Deadline deadline, Condition is_met) {
-  constexpr std::chrono::microseconds shortest{20};
-  constexpr std::chrono::milliseconds longest{10};
-  const base::CancellationGuard no_cancel;
-  for (const Deadline start = Clock::now(); !is_met() && Clock::now() < deadline;) {
-    std::this_thread::sleep_for(std::clamp<Clock::duration>((Clock::now() - start) / 4, shortest, longest));
-  }
-}
-
-}  // namespace
 
 std::shared_ptr<Protocol> EndpointCore::started_protocol() const noexcept {
   return was_connected_ && !stamp_.is_inherited() ? protocol() : nullptr;
@@ -91,7 +75,7 @@ bool EndpointCore::start_close(const std::optional<Error>& reason) noexcept {
 }
 
 void EndpointCore::finish_lingering(Protocol& protocol) noexcept {
-  poll_with_backoff(Deadline::max(), [&] {
+  base::poll_with_backoff(Deadline::max(), [&] {
     if (const auto worker = worker_.lock(); worker && group_->loop().is_threadless()) {
       group_->loop().run_between_rounds([&] { worker->feed_protocols(); });
     } else if (worker && worker->is_this_thread()) {
@@ -116,7 +100,7 @@ Errc EndpointCore::close_with_error(const std::optional<Error>& reason) noexcept
       (may_wait && !(loop.is_threadless() && current_queues().use == QueueUse::dispatched))) {
     finish_lingering(*protocol);
   } else if (may_wait) {
-    poll_with_backoff(Deadline::max(), [&] {
+    base::poll_with_backoff(Deadline::max(), [&] {
       loop.progress();
       return protocol->has_finished() || ended_by_ != Errc::none;
     });
@@ -164,8 +148,8 @@ void EndpointCore::await_last_completions(Protocol& protocol) const noexcept {
   constexpr std::chrono::seconds longest_wait{1};
   const bool may_wait = current_queues().use != QueueUse::dispatched ||
                         !(group_->loop().is_threadless() || EventLoop::is_inside_any());
-  poll_with_backoff(may_wait ? Clock::now() + longest_wait : Deadline(),
-                    [&] { return protocol.has_finished(); });
+  base::poll_with_backoff(may_wait ? Clock::now() + longest_wait : Deadline(),
+                          [&] { return protocol.has_finished(); });
 }
 
 std::optional<Error> EndpointCore::error() const {

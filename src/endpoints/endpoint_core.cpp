@@ -1,14 +1,6 @@
 #include "endpoints/endpoint_core.hpp"
 
 namespace verbena::detail {
-namespace {
-
-Errc errc_of(const Error& error) noexcept {
-  return error.code().category() == error_category() ? static_cast<Errc>(error.code().value())
-                                                     : Errc::connection_reset;
-}
-
-}  // namespace
 
 void EndpointCore::join(std::shared_ptr<GroupCore> group, const std::shared_ptr<Endpoint>& endpoint) {
   const auto lock = lock_state();
@@ -280,7 +272,7 @@ void EndpointCore::on_disconnected(const ConnectionEvent& event) {
     close_now(std::nullopt);
     return;
   }
-  cause_ = error_ ? errc_of(*error_) : Errc::disconnected;
+  cause_ = error_ ? base::errc_of(*error_, Errc::connection_reset) : Errc::disconnected;
   if (cause_ == Errc::timed_out) {
     cause_ = Errc::connection_reset;  // From a wait, the former would say that it is worth waiting again.
   }
@@ -296,7 +288,8 @@ void EndpointCore::fail(const Error& error) {
       return;
     }
     error_ = error;
-    cause_ = errc_of(error) == Errc::timed_out ? Errc::not_connected : errc_of(error);
+    cause_ =
+        error.code() == Errc::timed_out ? Errc::not_connected : base::errc_of(error, Errc::connection_reset);
     move_to(EndpointState::failed);
   }
   id_.close();

@@ -33,8 +33,7 @@ IoResult out_of_time(Stream::Amount amount, bool blocking, std::size_t done) noe
 }  // namespace
 
 Errc Stream::error_code() const noexcept {
-  const bool is_errc = error_ && error_->code().category() == error_category();
-  return is_errc ? static_cast<Errc>(error_->code().value()) : Errc::connection_reset;
+  return error_ ? base::errc_of(*error_, Errc::connection_reset) : Errc::connection_reset;
 }
 
 Errc Stream::why_unconnected() const noexcept {

@@ -21,12 +21,6 @@ namespace {
 
 constexpr const char* device_files = "/dev/infiniband";
 
-void check_verb(int number, std::string_view operation) {
-  if (number != 0) {
-    throw verb_error(number, operation);
-  }
-}
-
 ibv_device_attr query_device(ibv_context& context) {
   ibv_device_attr attributes{};
   check_verb(library().ibv_query_device(&context, &attributes), "query an RDMA device");

@@ -45,9 +45,7 @@ void move_queue_pair(rdma_cm_id& id, ibv_qp& queue_pair, ibv_qp_state state, Adj
   int mask = 0;
   base::check_call(library().rdma_init_qp_attr(&id, &attributes, &mask), operation);
   adjust(attributes);
-  if (const int number = library().ibv_modify_qp(&queue_pair, &attributes, mask); number != 0) {
-    throw verb_error(number, operation);
-  }
+  check_verb(library().ibv_modify_qp(&queue_pair, &attributes, mask), operation);
 }
 
 /// 0 if there is none: InfiniBand and RoCE can do without.

@@ -91,6 +91,12 @@ const Library& library();
 
 /// The Error for a verb that failed with `number`. It names the memlock limit where that may be the cause.
 Error verb_error(int number, std::string_view operation);
+/// Throws it unless `number` is 0.
+inline void check_verb(int number, std::string_view operation) {
+  if (number != 0) {
+    throw verb_error(number, operation);
+  }
+}
 
 /// Has a doorbell that is a system call rung with cancellation disabled. Adapters post without one, and so do
 /// not pay for this.

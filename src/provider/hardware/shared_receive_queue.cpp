@@ -29,9 +29,7 @@ SharedReceiveQueue::SharedReceiveQueue(std::shared_ptr<provider::ProtectionDomai
 
 void SharedReceiveQueue::arm_low_water(std::uint32_t level) {
   ibv_srq_attr attributes{.max_wr = 0, .max_sge = 0, .srq_limit = level};
-  if (const int number = library().ibv_modify_srq(native_.get(), &attributes, IBV_SRQ_LIMIT); number != 0) {
-    throw verb_error(number, "arm a low-water event");
-  }
+  check_verb(library().ibv_modify_srq(native_.get(), &attributes, IBV_SRQ_LIMIT), "arm a low-water event");
 }
 
 PostResult SharedReceiveQueue::post(void* queue, detail::ReceiveWr* chain, std::uint32_t count) noexcept {

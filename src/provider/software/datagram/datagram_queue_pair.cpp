@@ -2,8 +2,7 @@
 
 #include <fmt/format.h>
 
-#include <thread>
-
+#include "base/thread.hpp"
 #include "provider/software/datagram/exchange.hpp"
 #include "provider/software/shm/rendezvous.hpp"
 
@@ -69,14 +68,10 @@ void DatagramQueuePair::flush() noexcept {
 void DatagramQueuePair::discard() noexcept {
   // An adapter has sent a datagram within microseconds, so programs post and leave. Here the first to a
   // process waits for a link. The exchange gives up on a stalled one before this limit.
-  const Deadline limit = Clock::now() + std::chrono::seconds(2);
-  const auto is_sending = [this] {
+  base::poll_with_backoff(Clock::now() + std::chrono::seconds(2), [this] {
     const base::Held lock(lock_);
-    return engine_.is_ready() && engine_.done() != engine_.sent();
-  };
-  while (is_sending() && Clock::now() < limit) {
-    std::this_thread::sleep_for(std::chrono::microseconds(200));
-  }
+    return !engine_.is_ready() || engine_.done() == engine_.sent();
+  });
   DatagramExchange::get().remove(number_, *this);
   const base::Held lock(lock_);
   engine_.discard();
