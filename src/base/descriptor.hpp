@@ -35,8 +35,6 @@ class Descriptor {
   Descriptor() noexcept = default;
   Descriptor(Descriptor&& other) noexcept : number_(std::exchange(other.number_, -1)), stamp_(other.stamp_) {}
   Descriptor& operator=(Descriptor&& other) noexcept;
-  Descriptor(const Descriptor&) = delete;
-  Descriptor& operator=(const Descriptor&) = delete;
   ~Descriptor() { reset(); }
 
   /// Runs `call`, which returns a close-on-exec descriptor or -1, in an OpeningScope.

@@ -10,10 +10,7 @@ namespace verbena::dropin {
 namespace {
 
 std::unordered_map<std::uint32_t, QueuePair*>& all_queue_pairs() {
-  struct All {
-    std::unordered_map<std::uint32_t, QueuePair*> by_number;
-  };
-  return base::per_process<All>().by_number;
+  return base::per_process<std::unordered_map<std::uint32_t, QueuePair*>>();
 }
 
 void check_operations(const ibv_qp_init_attr_ex& given) {

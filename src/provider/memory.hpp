@@ -25,8 +25,6 @@ class Object {
   Object() = default;
   Object(const Object&) = delete;
   Object& operator=(const Object&) = delete;
-  Object(Object&&) = delete;
-  Object& operator=(Object&&) = delete;
   virtual ~Object() = default;
 
   /// True in a forked child, where the layers above call nothing else on the object but its post entries.

@@ -21,11 +21,6 @@ class Watcher {
   /// The socket is ready for what the watcher was parked for.
   virtual void on_ready() noexcept = 0;
   virtual void on_closed() noexcept = 0;
-
- protected:
-  Watcher() = default;
-  Watcher(const Watcher&) = default;
-  Watcher& operator=(const Watcher&) = default;
 };
 
 /// What streams and listeners share: options, the connection id, and the way to selectors. Thread-safe.

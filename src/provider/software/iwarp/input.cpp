@@ -39,10 +39,10 @@ Input::Read Input::read(std::span<iovec> pieces, std::size_t size) noexcept {
   return {.placed = placed, .buffered = pending_.size()};
 }
 
-bool Input::discard() noexcept {
+void Input::discard() noexcept {
   pending_ = {};
   const base::CancellationGuard no_cancel;
-  return note_result(::recv(socket_, &bytes_[0], capacity, MSG_TRUNC)) != 0;
+  note_result(::recv(socket_, &bytes_[0], capacity, MSG_TRUNC));
 }
 
 void Input::trim() noexcept {

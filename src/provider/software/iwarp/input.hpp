@@ -40,7 +40,7 @@ class Input {
   /// a spare for this call to use.
   Read read(std::span<iovec> pieces, std::size_t size) noexcept;
   /// Drops what is pending, and some of what the socket has.
-  bool discard() noexcept;
+  void discard() noexcept;
   void trim() noexcept;
 
  private:

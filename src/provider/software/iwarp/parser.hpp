@@ -35,9 +35,8 @@ class Parser {
   /// Takes bytes off the front of `input`.
   Step next(Bytes& input) noexcept;
 
-  /// How much of a streamed payload is still to come.
-  [[nodiscard]] std::uint32_t payload_left() const noexcept { return payload_left_; }
-  /// How much of that may go straight into place. The last word comes from next(), in one piece.
+  /// How much of a streamed payload may go straight into place. The last word comes from next(), in one
+  /// piece.
   [[nodiscard]] std::uint32_t placeable() const noexcept {
     return payload_left_ - std::min<std::uint32_t>(payload_left_, base::word_size);
   }

@@ -80,7 +80,7 @@ void Sender::fill() {
     if (!session_.terms.extension && !traits(request.opcode()).is_write() && !output_.is_empty()) {
       return;
     }
-    put_request(request);
+    traits(request.opcode()).has_response() ? put_read(request) : put_data(request);
   }
   if (sending_ == Sending::nothing) {
     put_receipt_request();
@@ -162,14 +162,6 @@ void Sender::put_credit(bool rides_along) {
     if (const std::optional<Notice> notice = credit.announce(total)) {
       put_notice(*notice);
     }
-  }
-}
-
-void Sender::put_request(const Request& request) {
-  if (traits(request.opcode()).has_response()) {
-    put_read(request);
-  } else {
-    put_data(request);
   }
 }
 

@@ -64,7 +64,6 @@ class Sender {
   void put_notices(const Request* next);
   void put_credit(bool rides_along);
   void put_receipt_request() noexcept;
-  void put_request(const Request& request);
   void put_data(const Request& request);
   void put_read(const Request& request);
   void put_answer();

@@ -18,9 +18,6 @@ class SharedReceiveQueue final : public provider::SharedReceiveQueue {
     virtual void on_shared_receives_posted() noexcept = 0;
 
    protected:
-    Listener() = default;
-    Listener(const Listener&) = default;
-    Listener& operator=(const Listener&) = default;
     ~Listener() = default;
   };
 
