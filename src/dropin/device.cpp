@@ -1,7 +1,5 @@
 // The one device, its contexts and their asynchronous events, and the queries.
 
-#include <endian.h>
-
 #include <algorithm>
 #include <cstring>
 

@@ -8,9 +8,7 @@
 
 #include <array>
 #include <atomic>
-#include <climits>
 #include <cstdio>
-#include <cstring>
 #include <string_view>
 
 namespace verbena::dropin {

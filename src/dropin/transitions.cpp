@@ -1,7 +1,5 @@
 // ibv_modify_qp(): the states and attributes of InfiniBand's specification, section 11.2.5.2.
 
-#include <bit>
-
 #include "dropin/queue_pair.hpp"
 #include "provider/software/connect/port.hpp"
 #include "provider/software/shm/shm_link.hpp"

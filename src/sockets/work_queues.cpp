@@ -4,8 +4,6 @@
 #include <cstring>
 #include <vector>
 
-#include "base/errors.hpp"
-
 namespace verbena::sockets {
 namespace {
 

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <array>
 #include <iterator>
-#include <vector>
 
 #include "provider/device.hpp"
 #include "provider/internals.hpp"

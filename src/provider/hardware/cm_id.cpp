@@ -5,7 +5,6 @@
 #include <algorithm>
 
 #include "base/errors.hpp"
-#include "base/fork.hpp"
 #include "base/socket.hpp"
 #include "provider/hardware/quirks.hpp"
 

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <string_view>
-
 #include "provider/hardware/library.hpp"
 #include "verbena/base/address.hpp"
 #include "verbena/cm/connection_options.hpp"

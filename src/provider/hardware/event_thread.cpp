@@ -2,8 +2,6 @@
 
 #include <sys/epoll.h>
 
-#include <algorithm>
-
 #include "base/logging.hpp"
 #include "provider/hardware/adapter.hpp"
 

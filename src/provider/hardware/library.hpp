@@ -3,7 +3,6 @@
 #include <infiniband/verbs.h>
 #include <rdma/rdma_cma.h>
 
-#include <cstdint>
 #include <memory>
 #include <string_view>
 

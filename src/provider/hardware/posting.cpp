@@ -1,8 +1,6 @@
 // Posting to a queue pair. A chain is an array whose requests are linked in order, and goes to the driver as
 // it is.
 
-#include <algorithm>
-
 #include "provider/hardware/completion_queue.hpp"
 #include "provider/hardware/queue_pair.hpp"
 

@@ -1,6 +1,5 @@
 #include <sys/socket.h>
 
-#include <algorithm>
 #include <system_error>
 
 #include "provider/software/connect/handshake.hpp"

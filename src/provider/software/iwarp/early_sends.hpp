@@ -2,7 +2,6 @@
 
 #include <cstddef>
 #include <deque>
-#include <span>
 #include <vector>
 
 #include "provider/software/queue_pair/engine.hpp"

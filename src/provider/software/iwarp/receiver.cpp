@@ -1,6 +1,5 @@
 #include "provider/software/iwarp/receiver.hpp"
 
-#include <algorithm>
 #include <array>
 #include <atomic>
 
