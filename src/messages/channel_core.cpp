@@ -34,9 +34,8 @@ bool is_within_budget(std::uint64_t under_way, std::uint64_t size) noexcept {
 
 Errc errc_for_calls(const Error& error) noexcept {
   // From a call, timed_out would say that it is worth waiting again.
-  return error.code().category() == error_category() && error.code() != Errc::timed_out
-             ? static_cast<Errc>(error.code().value())
-             : Errc::connection_reset;
+  return error.code() != Errc::timed_out ? base::errc_of(error, Errc::connection_reset)
+                                         : Errc::connection_reset;
 }
 
 }  // namespace

@@ -22,8 +22,8 @@ class WorkQueue : public Object {
 
   [[nodiscard]] const std::shared_ptr<ProtectionDomain>& domain() const noexcept { return domain_; }
 
-  /// The entry for chains of 1 to `longest` receives. It lives as long as this object.
-  virtual detail::PostEntry<detail::ReceiveWr> receive_entry(std::uint32_t longest) noexcept = 0;
+  /// The entry for chains of receives. It lives as long as this object.
+  virtual detail::PostEntry<detail::ReceiveWr> receive_entry() noexcept = 0;
   [[nodiscard]] virtual bool is_closed() const noexcept = 0;
 
  private:
@@ -82,14 +82,14 @@ class QueuePair : public WorkQueue {
   [[nodiscard]] const QueuePairLimits& limits() const noexcept { return setup_.limits; }
   [[nodiscard]] std::uint32_t number() const noexcept { return number_; }
 
-  /// The entry for chains of 1 to `longest` requests. It lives as long as this object.
-  virtual detail::PostEntry<detail::SendWr> send_entry(std::uint32_t longest) noexcept = 0;
+  /// The entry for chains of requests. It lives as long as this object.
+  virtual detail::PostEntry<detail::SendWr> send_entry() noexcept = 0;
 
   /// The entry for a prepared chain, whose shape has passed check_request(), and for any part of it. A chain
   /// of one request with one element is part of a LoneRequest.
   virtual detail::PostEntry<detail::SendWr> prepared_send_entry(
-      std::span<const detail::SendWr> chain) noexcept {
-    return send_entry(static_cast<std::uint32_t>(chain.size()));
+      std::span<const detail::SendWr> /*chain*/) noexcept {
+    return send_entry();
   }
 
   /// See verbena::QueuePair::try_write().

@@ -250,21 +250,16 @@ Method make_method(detail::PreparedChain<Wr>& chain) {
   return Internals::make_method<Method>(chain);
 }
 
-template <typename Request>
-std::uint32_t length_of(std::span<const Request> requests) noexcept {
-  return static_cast<std::uint32_t>(requests.size());
-}
-
 PostResult post_receives_once(provider::WorkQueue* queue, std::span<const ReceiveRequest> requests) noexcept {
   if (queue == nullptr || queue->is_inherited()) [[unlikely]] {
     return queue == nullptr ? Errc::invalid_argument : Errc::closed;
   }
-  return post_in_batches(queue->receive_entry(length_of(requests)), *queue->domain(), requests);
+  return post_in_batches(queue->receive_entry(), *queue->domain(), requests);
 }
 
 PostReceiveMethod prepare_receives(const std::shared_ptr<provider::WorkQueue>& queue,
                                    std::uint32_t granted_elements, std::span<const ReceiveRequest> requests) {
-  auto chain = prepare_chain(queue, queue->receive_entry(length_of(requests)), requests);
+  auto chain = prepare_chain(queue, queue->receive_entry(), requests);
   for (std::size_t index = 0; index < chain.size; ++index) {
     if (chain.prepared[index].element_count > granted_elements) {
       throw_too_many_elements(index, chain.requests[index].element_count, granted_elements);
@@ -292,13 +287,13 @@ PostResult QueuePair::post_send(Chain<SendRequest> requests) const noexcept {
   if (queue == nullptr || queue->is_inherited()) [[unlikely]] {
     return queue == nullptr ? Errc::invalid_argument : Errc::closed;
   }
-  return post_in_batches(queue->send_entry(length_of(requests)), *queue->domain(), requests);
+  return post_in_batches(queue->send_entry(), *queue->domain(), requests);
 }
 
 PostSendMethod QueuePair::prepare_post_send(Chain<SendRequest> requests) const {
   Internals::live(*this);
   const std::shared_ptr<provider::QueuePair>& queue = Internals::unwrap(*this);
-  auto chain = prepare_chain(queue, queue->send_entry(length_of(requests)), requests);
+  auto chain = prepare_chain(queue, queue->send_entry(), requests);
   // Until the peer is known, only the device's own limits rule a request out.
   const Capabilities offered = queue->state() == QueuePairState::connecting
                                    ? queue->domain()->device()->description().capabilities

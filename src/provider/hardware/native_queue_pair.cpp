@@ -4,7 +4,6 @@
 #include <infiniband/mlx5dv.h>
 
 #include <cerrno>
-#include <cstring>
 
 #include "base/errors.hpp"
 #include "base/immortal.hpp"
@@ -55,7 +54,12 @@ ibv_qp_init_attr attributes_for(const provider::QueuePairSetup& setup, const Que
 // look at the key. That may be after the memory has been deregistered and freed.
 ibv_qp* create_without_scatter(const Mlx5& mlx5, ibv_pd* domain, const ibv_qp_init_attr& plain) {
   ibv_qp_init_attr_ex attributes{};
-  std::memcpy(&attributes, &plain, offsetof(ibv_qp_init_attr_ex, comp_mask));  // They start alike.
+  attributes.send_cq = plain.send_cq;
+  attributes.recv_cq = plain.recv_cq;
+  attributes.srq = plain.srq;
+  attributes.cap = plain.cap;
+  attributes.qp_type = plain.qp_type;
+  attributes.sq_sig_all = plain.sq_sig_all;
   attributes.comp_mask = IBV_QP_INIT_ATTR_PD;
   attributes.pd = domain;
   mlx5dv_qp_init_attr own{};

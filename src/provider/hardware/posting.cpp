@@ -33,20 +33,20 @@ std::uint32_t count_of(std::span<Wr> chain) noexcept {
 
 }  // namespace
 
-detail::PostEntry<SendWr> QueuePair::send_entry(std::uint32_t /*longest*/) noexcept {
+detail::PostEntry<SendWr> QueuePair::send_entry() noexcept {
   return {.post = &post_sends, .queue = native_.get()};
 }
 
 detail::PostEntry<SendWr> QueuePair::prepared_send_entry(std::span<const SendWr> chain) noexcept {
   if (chain.size() != 1 || chain.front().element_count != 1) {
-    return send_entry(count_of(chain));
+    return send_entry();
   }
   return {.post = provider::traits(chain.front().opcode).has_response() ? &post_lone_read_or_atomic
                                                                         : &post_lone_send,
           .queue = native_.get()};
 }
 
-detail::PostEntry<ReceiveWr> QueuePair::receive_entry(std::uint32_t /*longest*/) noexcept {
+detail::PostEntry<ReceiveWr> QueuePair::receive_entry() noexcept {
   return {.post = &post_receives, .queue = this};
 }
 

@@ -52,10 +52,10 @@ class QueuePair final : public provider::QueuePair,
     return static_cast<QueuePair&>(*static_cast<SendPath*>(native.qp_context));
   }
 
-  detail::PostEntry<detail::SendWr> send_entry(std::uint32_t longest) noexcept override;
+  detail::PostEntry<detail::SendWr> send_entry() noexcept override;
   detail::PostEntry<detail::SendWr> prepared_send_entry(
       std::span<const detail::SendWr> chain) noexcept override;
-  detail::PostEntry<detail::ReceiveWr> receive_entry(std::uint32_t longest) noexcept override;
+  detail::PostEntry<detail::ReceiveWr> receive_entry() noexcept override;
 
   [[nodiscard]] QueuePairState state() const noexcept override { return state_.load(); }
   [[nodiscard]] std::uint32_t free_send_slots() const noexcept override {

@@ -13,7 +13,7 @@ class SharedReceiveQueue final : public provider::SharedReceiveQueue {
   SharedReceiveQueue(std::shared_ptr<provider::ProtectionDomain> domain, SharedReceiveQueueLimits granted,
                      Native<ibv_srq> native);
 
-  detail::PostEntry<detail::ReceiveWr> receive_entry(std::uint32_t /*longest*/) noexcept override {
+  detail::PostEntry<detail::ReceiveWr> receive_entry() noexcept override {
     return {.post = &post, .queue = this};
   }
   void arm_low_water(std::uint32_t level) override;

@@ -186,14 +186,14 @@ Errc QueuePair::close(void (Engine::*close_engine)() noexcept) noexcept {
   return result;
 }
 
-detail::PostEntry<detail::SendWr> QueuePair::send_entry(std::uint32_t /*longest*/) noexcept {
+detail::PostEntry<detail::SendWr> QueuePair::send_entry() noexcept {
   return {[](void* driver, detail::SendWr* chain, std::uint32_t count) noexcept {
             return static_cast<Driver*>(driver)->post_sends(chain, count);
           },
           static_cast<Driver*>(this)};
 }
 
-detail::PostEntry<detail::ReceiveWr> QueuePair::receive_entry(std::uint32_t /*longest*/) noexcept {
+detail::PostEntry<detail::ReceiveWr> QueuePair::receive_entry() noexcept {
   return {[](void* driver, detail::ReceiveWr* chain, std::uint32_t /*count*/) noexcept {
             return static_cast<Driver*>(driver)->post_receives(chain);
           },

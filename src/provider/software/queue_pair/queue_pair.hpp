@@ -57,8 +57,8 @@ class QueuePair final : public provider::QueuePair, public Driver {
   /// close() that reports no request. It first serves those of the peer that an adapter would have by now.
   void discard() noexcept;
 
-  detail::PostEntry<detail::SendWr> send_entry(std::uint32_t longest) noexcept override;
-  detail::PostEntry<detail::ReceiveWr> receive_entry(std::uint32_t longest) noexcept override;
+  detail::PostEntry<detail::SendWr> send_entry() noexcept override;
+  detail::PostEntry<detail::ReceiveWr> receive_entry() noexcept override;
   bool try_write(std::span<const std::byte> bytes, std::uint64_t address,
                  std::uint32_t key) noexcept override;
   [[nodiscard]] QueuePairState state() const noexcept override { return engine_.state(); }

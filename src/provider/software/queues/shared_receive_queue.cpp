@@ -2,7 +2,7 @@
 
 namespace verbena::software {
 
-detail::PostEntry<detail::ReceiveWr> SharedReceiveQueue::receive_entry(std::uint32_t /*longest*/) noexcept {
+detail::PostEntry<detail::ReceiveWr> SharedReceiveQueue::receive_entry() noexcept {
   return {[](void* queue, detail::ReceiveWr* chain, std::uint32_t /*count*/) noexcept {
             return static_cast<SharedReceiveQueue*>(queue)->post(chain);
           },

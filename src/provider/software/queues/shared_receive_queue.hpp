@@ -44,7 +44,7 @@ class SharedReceiveQueue final : public provider::SharedReceiveQueue {
       : provider::SharedReceiveQueue(std::move(domain), limits),
         receives_(limits.receives, limits.elements) {}
 
-  detail::PostEntry<detail::ReceiveWr> receive_entry(std::uint32_t longest) noexcept override;
+  detail::PostEntry<detail::ReceiveWr> receive_entry() noexcept override;
   PostResult post(const detail::ReceiveWr* chain) noexcept;
   void arm_low_water(std::uint32_t level) override;
   /// Takes the place of low_water(). It runs under the queue's lock, and is set before the queue is used.
