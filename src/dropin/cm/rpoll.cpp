@@ -57,7 +57,7 @@ void start_watch(Poller& poller, Watch& watch) {
         static_cast<short>((entry.events & POLLOUT) | POLLHUP | (socket.has_dialed ? POLLERR : 0));
     return;
   }
-  if (const std::scoped_lock lock(socket.reading); !socket.peeked.empty()) {
+  if (const std::scoped_lock lock(socket.mutex); !socket.peeked.empty()) {
     entry.revents = static_cast<short>(entry.events & POLLIN);
   }
   Poller::Member& member = poller.members[entry.fd];

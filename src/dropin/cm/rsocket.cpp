@@ -62,7 +62,7 @@ ssize_t partial(std::size_t count, Errc code) noexcept {
 }
 
 IoResult read_some(Rsocket& socket, std::span<std::byte> buffer, bool peeks) {
-  const std::scoped_lock lock(socket.reading);
+  const std::scoped_lock lock(socket.mutex);
   const std::size_t kept = std::min(buffer.size(), socket.peeked.size());
   std::copy_n(socket.peeked.begin(), kept, buffer.begin());
   const IoResult fresh = socket.stream.read(buffer.subspan(kept));
@@ -145,6 +145,7 @@ void apply_option(BasicSocket& socket, std::pair<int, int> name, int value) {
 
 void listen_on(Rsocket& socket, const SocketAddress& address) {
   ServerSocketChannel server = open_server_socket_channel({}, socket_transports());
+  const std::scoped_lock lock(socket.mutex);
   for (const auto& [name, value] : socket.options) {
     apply_option(server, name, value);
   }
@@ -322,7 +323,7 @@ int rsetsockopt(int number, int level, int name, const void* value, socklen_t si
     std::memcpy(&given, &required(static_cast<const std::byte*>(value)),
                 std::min<std::size_t>(size, sizeof given));
     apply_option(socket.stream, {level, name}, given);
-    const std::scoped_lock lock(socket.reading);
+    const std::scoped_lock lock(socket.mutex);
     socket.options[{level, name}] = given;
     return 0;
   });
@@ -330,7 +331,7 @@ int rsetsockopt(int number, int level, int name, const void* value, socklen_t si
 
 int rgetsockopt(int number, int level, int name, void* value, socklen_t* size) {
   return socket_call("rgetsockopt", number, [&](Rsocket& socket) {
-    const std::scoped_lock lock(socket.reading);
+    const std::scoped_lock lock(socket.mutex);
     int result = socket.options[{level, name}];
     if (level == SOL_SOCKET && name == SO_ERROR) {
       result = socket.has_dialed && !finish_connect(socket) ? socket.connect_failure.load() : 0;

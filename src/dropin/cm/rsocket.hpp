@@ -26,13 +26,13 @@ struct Rsocket {
   SocketChannel stream;
   ServerSocketChannel server;  // Open once it listens.
   std::optional<SocketAddress> bound;
-  std::map<std::pair<int, int>, int> options;  // By level and name, as they were set.
   std::atomic<bool> blocks = true;
   std::atomic<bool> has_dialed = false;
   std::atomic<int> connect_failure = 0;
 
-  std::mutex reading;
-  std::deque<std::byte> peeked;  // Guarded by `reading`.
+  std::mutex mutex;  // Guards the rest.
+  std::deque<std::byte> peeked;
+  std::map<std::pair<int, int>, int> options;  // By level and name, as they were set.
 };
 
 /// Ends a connect that is under way, if it can. Returns whether it has succeeded.
