@@ -150,6 +150,45 @@ TEST_P(BusyPolling, MessagesOfEveryKindAndSizeArriveInOrderAndAreCounted) {
   }
 }
 
+// The receiver catches up after each burst, and gives ring space back in the middle of the next.
+TEST_P(BusyPolling, AOneWayStreamThatItsReceiverKeepsUpWithArrivesWholeOnEveryLap) {
+  connect();
+  constexpr std::size_t burst = 11;
+  constexpr std::size_t stride = 700;
+  const MemoryRegion sources = client.memory(burst * stride);
+  const MemoryRegion targets = server.memory(2 * burst * stride);
+  const auto target_of = [&](std::size_t number) {
+    return targets.slice(number % (2 * burst) * stride, stride);
+  };
+  const auto size_of = [](std::size_t number) {
+    return number / 500 % 2 == 0 ? 8 : 1 + (number * 37 % stride);
+  };
+  take_over();
+  server.post(receive(target_of(0)).with_id(0));  // One more than there are messages, throughout.
+  for (std::size_t first = 0; first < 300 * burst; first += burst) {
+    ASSERT_TRUE(drain(server.receives).empty());  // Takes the connection over again.
+    for (std::size_t number = first; number < first + burst; ++number) {
+      const std::size_t offset = (number - first) * stride;
+      fill_pattern(sources.bytes().subspan(offset, size_of(number)), number);
+      server.post(receive(target_of(number + 1)).with_id(number + 1));
+      client.post(send(sources.slice(offset, size_of(number))));
+    }
+    std::array<WorkCompletion, 3> arrivals;
+    for (std::size_t number = first; number < first + burst;) {
+      const std::uint32_t count = server.receives.wait(arrivals, patience, WaitMode::spin).throw_if_failed();
+      for (const WorkCompletion& arrival : std::span(arrivals).first(count)) {
+        ASSERT_EQ(arrival, succeeded(number));
+        ASSERT_TRUE(
+            has_pattern(targets.bytes().subspan(number % (2 * burst) * stride, size_of(number)), number));
+        ++number;
+      }
+    }
+    if (first % (20 * burst) == 0) {
+      client.run(write({}, {}));  // Frees the send queue's slots.
+    }
+  }
+}
+
 TEST_P(BusyPolling, AShortReceiveFailsAndChangesNothingBeyondIt) {
   for (const std::size_t size : {8U, 200U}) {
     connect();
