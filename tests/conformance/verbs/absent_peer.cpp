@@ -100,6 +100,21 @@ VERBENA_PEER(progresses_with_an_endless_lease) {
   }
 }
 
+// The one poll is of a queue for sends alone, which seldom looks at the peer's ring.
+VERBENA_PEER(polls_once_for_a_refusal) {
+  for (int polls_before = 0; polls_before < 2; ++polls_before) {
+    Pair pair = after_polling(Target::parse(arguments.at(0)), Placement::allocated);
+    pair.client.post(send(pair.client.memory(8)).signaled());
+    for (int poll = 0; poll < polls_before; ++poll) {
+      EXPECT_TRUE(drain(pair.client.sends).empty());
+    }
+    pair.server.post(receive(pair.server.memory(4)));
+    EXPECT_EQ(next_completion(pair.server.receives, WaitMode::spin),
+              failed(0, CompletionStatus::local_length_error));
+    EXPECT_EQ(drain(pair.client.sends).size(), 1U);
+  }
+}
+
 using AbsentPeer = TargetTest;
 VERBENA_ON_EVERY_TARGET(AbsentPeer);
 
@@ -108,6 +123,15 @@ TEST_P(AbsentPeer, KeepsNothingWaitingForItsLease) {
   auto child = ChildProcess::peer("progresses_with_an_endless_lease", {target().to_string()},
                                   {.environment = {"VERBENA_POLLING_LEASE=forever"}});
   EXPECT_EQ(child.wait(4 * patience), 0);
+}
+
+TEST_P(AbsentPeer, ARefusalShowsInTheNextPoll) {
+  if (!target().uses(Transport::shm)) {
+    GTEST_SKIP() << "only over shm has a refusal arrived as soon as it is made";
+  }
+  auto child = ChildProcess::peer("polls_once_for_a_refusal", {target().to_string()},
+                                  {.environment = {"VERBENA_POLLING_LEASE=forever"}});
+  EXPECT_EQ(child.wait(patience), 0);
 }
 
 }  // namespace

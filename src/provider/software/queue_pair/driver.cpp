@@ -198,8 +198,8 @@ void Driver::on_ready() noexcept {
       looks_to_skip_ -= has_served ? 1 : 0;
       return settle();
     }
+    looking_since_ = Clock::now();
   }
-  looking_since_ = Clock::now();
   look_again();
 }
 
@@ -381,6 +381,7 @@ void Driver::arm_link() {
         return;
       }
     } else if (turn >= turns_before_arming) {
+      looking_since_ = Clock::now();
       reactor_.set_timer(*this, DeviceTimer::resume, Clock::now());
       return;
     } else {

@@ -153,6 +153,7 @@ class Driver : public base::Reactor::Client, public SharedReceiveQueue::Listener
   std::uint32_t epoll_events_ = 0;
   short sleeper_events_ = 0;
   Deadline link_timer_ = Deadline::max();
+  Deadline looking_since_;                   // When look_again() began with its current stream.
   std::array<PollSet::Entry, 2> entries_{};  // The second has no set if both queues report to one.
   std::optional<Error> loss_;
 
@@ -166,7 +167,6 @@ class Driver : public base::Reactor::Client, public SharedReceiveQueue::Listener
 
   // The background thread's own.
   Deadline latest_traffic_;
-  Deadline looking_since_;
   std::uint32_t looks_to_skip_ = 0;
   std::uint32_t look_backoff_ = 0;
 };

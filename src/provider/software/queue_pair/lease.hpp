@@ -29,9 +29,9 @@ class Lease {
   }
 
   [[nodiscard]] bool is_withheld() const noexcept { return turns_withheld_ != 0; }
-  /// Counts a poll while it is withheld. A thread that goes on polling in vain will stay until something
-  /// moves, so it may borrow it until then. That spares the background thread a needless wake-up, just after
-  /// which the scheduler would keep it waiting for a whole tick.
+  /// Counts a poll while it is withheld. A thread that goes on polling in vain will stay until a poll finds
+  /// something, so it may borrow it until then. That spares the background thread a needless wake-up, just
+  /// after which the scheduler would keep it waiting for a whole tick.
   bool may_be_borrowed() noexcept { return is_lent_ && ++polls_in_vain_ > polls_before_borrowing; }
   /// It has kept work waiting. If that is a habit, it is withheld: for more turns each time. `traffic` is
   /// Engine::traffic().

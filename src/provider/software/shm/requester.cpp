@@ -300,7 +300,7 @@ bool Requester::receipt_comes_at_once() const noexcept {
   const Deadline end =
       Clock::now() + std::chrono::nanoseconds(std::min(length / bytes_per_nanosecond, most_nanoseconds));
   while (wire_.theirs.request_receipt.frames.load(std::memory_order_relaxed) != requests_.produced()) {
-    if (!wire_.doorbell.peer_is_polled() || Clock::now() >= end) {
+    if (wire_.is_own_peer() || !wire_.doorbell.peer_is_polled() || Clock::now() >= end) {
       return false;
     }
   }

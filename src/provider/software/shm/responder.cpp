@@ -50,7 +50,7 @@ bool Responder::refuse_for_receive(const Frame& frame, CompletionStatus status,
 
 bool Responder::refuse_and_fail(const Frame& frame, CompletionStatus status, std::string_view why) {
   refuse(frame.position, status);
-  if (wire_.peer == wire_.me) {
+  if (wire_.is_own_peer()) {
     return false;  // The request is to fail with its own status, and takes the queue pair with it.
   }
   const std::string_view operation = to_string(traits(detail::SendOpcode{frame.opcode}).completion);

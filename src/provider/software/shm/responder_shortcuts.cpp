@@ -68,15 +68,15 @@ template <SendOpcode opcode, Payload payload, Run extent>
     return false;
   }
   run.finish();
-  // After a lone frame the next may be far off, and after a signaled one the producer may be waiting.
-  if (has_caught_up && run.count() > 1 && (all_flags & Frame::wants_receipt) == 0 && is_in_stream()) {
-    next_look_ = Clock::now() + gathering_time;
-    is_faster_end_ = true;
-  }
   requests_.advance(run.count());
   carried_out_ = load_once(frame[-1].position) + 1;
   end_turn((all_flags & Frame::wants_receipt) != 0 ||
            (payload == Payload::bulk && requests_.owes_bulk_receipt()));
+  // After a lone frame the next may be far off, and after a receipt the producer may start afresh.
+  if (has_caught_up && run.count() > 1 && requests_.unreceipted() != 0 && is_in_stream()) {
+    next_look_ = Clock::now() + gathering_time;
+    is_faster_end_ = true;
+  }
   return true;
 }
 

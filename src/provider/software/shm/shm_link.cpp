@@ -283,8 +283,11 @@ class FastLink final : public GeneralLink {
   [[gnu::noinline]] bool poll_sparingly(PollArray& array) {
     constexpr std::uint32_t send_polls_per_look = 16;
     const bool awaits_only_receipts =
-        array.queue != receive_queue_ && requester_.is_waiting() && ++send_polls_ % send_polls_per_look != 0;
-    return awaits_only_receipts || responder_.goes_on_gathering() ? requester_.progress() : look(array);
+        array.queue != receive_queue_ && requester_.is_waiting() && !wire_.is_own_peer() &&
+        (wire_.watchdog_reasons & Wire::resumed_send) == 0 && ++send_polls_ % send_polls_per_look != 0;
+    return (awaits_only_receipts || responder_.goes_on_gathering()) && !status_has_changed()
+               ? requester_.progress()
+               : look(array);
   }
   [[gnu::always_inline]] bool look(PollArray& array) {
     if (responder_.has_frame()) {

@@ -23,6 +23,8 @@ struct Wire {
         doorbell(mine.doorbell, theirs.doorbell, socket, both_can_fence),
         peer_memory(mine.copies, theirs.status) {}
 
+  [[nodiscard]] bool is_own_peer() const noexcept { return peer == me; }
+
   /// Call this after changing `mine.status`.
   void announce_status() noexcept {
     before_release(&mine.status);
@@ -45,7 +47,7 @@ struct Wire {
   LinkHost& host;
   Segment& segment;
   const std::size_t me;
-  const std::size_t peer;  // The same, for a queue pair that is its own peer.
+  const std::size_t peer;
   EndControl& mine;
   EndControl& theirs;
   Doorbell doorbell;
