@@ -42,7 +42,7 @@ bool Output::flush() noexcept {
     batch_size_ = smallest_batch;
   } else {
     if (end_ >= batch_size_ && !was_blocked) {
-      batch_size_ = std::min(2 * batch_size_, batch_limit_);
+      batch_size_ = std::min(2 * batch_size_, largest_batch);
     }
     begin_ = end_ = 0;
   }

@@ -44,15 +44,13 @@ class Output {
   bool flush() noexcept;
   /// From now on each batch begins a TCP segment.
   void keep_batches_apart() noexcept;
-  /// From now on a batch stays in the cache between its CRC and the kernel's copy.
-  void keep_batches_in_cache() noexcept { batch_limit_ = largest_batch / 2; }
   void trim() noexcept;
 
  private:
   // Large batches cost the kernel less for each byte, but what a socket refuses of one must be copied. So
-  // they grow only while the socket takes them whole.
+  // they grow only while the socket takes them whole, and no further than stays in a core's cache.
   static constexpr std::size_t smallest_batch = std::size_t{256} << 10U;
-  static constexpr std::size_t largest_batch = std::size_t{1} << 20U;
+  static constexpr std::size_t largest_batch = std::size_t{512} << 10U;
   static constexpr std::size_t max_holes = 96;
   static constexpr std::size_t reserve = 1024;
 
@@ -71,7 +69,6 @@ class Output {
   bool blocked_ = false;
   base::LazyArray<std::byte> bytes_;
   std::size_t batch_size_ = smallest_batch;
-  std::size_t batch_limit_ = largest_batch;
   std::size_t begin_ = 0;
   std::size_t end_ = 0;
   std::size_t hole_count_ = 0;

@@ -38,9 +38,6 @@ class TcpLink final : public Link {
                  .own_retries = setup.own_retries},
         sender_(session_, socket_->output),
         receiver_(session_, socket_->input, sender_, setup.ignored) {
-    if (setup.terms.crc) {
-      socket_->output.keep_batches_in_cache();
-    }
     if (!setup.terms.extension) {
       prepare_for_foreign_peer();
     }
