@@ -73,21 +73,68 @@ TEST(Connected, AResetDropsTheCompletionsThatWereNotTaken) {
   EXPECT_TRUE(ends.b.stays_empty());
 }
 
+// The end that is reset first gets a link to the other's old life, which that one's reset then takes away.
 TEST(Connected, AfterAResetBothWorkAgainAndNothingIsFlushed) {
   Ends ends;
-  for (int round = 0; round < 4; ++round) {
-    ends.b.receive(ends.b.memory(8), 1);
-    ends.b.receive(ends.b.memory(8), 2);
-    ends.a.post(IBV_WR_SEND, ends.a.memory(8));
-    EXPECT_EQ(ends.a.next().status, IBV_WC_SUCCESS);
-    EXPECT_EQ(ends.b.next().wr_id, 1);
-    for (const End* end : round % 2 == 0 ? std::array{&ends.a, &ends.b} : std::array{&ends.b, &ends.a}) {
-      end->move_to(IBV_QPS_RESET);
-      end->to_init();
-      end->connect((end == &ends.a ? ends.b : ends.a).number());
+  const std::array both{&ends.a, &ends.b};
+  const std::array words{&ends.a.memory(8), &ends.b.memory(8)};
+  for (std::size_t round = 0; round < (is_drop_in() ? 400U : 4U); ++round) {
+    const std::size_t from = round / 2 % 2;
+    both.at(1 - from)->receive(*words.at(1 - from), 1);
+    both.at(1 - from)->receive(*words.at(1 - from), 2);
+    both.at(from)->post(IBV_WR_SEND, *words.at(from));
+    ASSERT_EQ(both.at(from)->next().status, IBV_WC_SUCCESS) << "in round " << round;
+    EXPECT_EQ(both.at(1 - from)->next().wr_id, 1);
+    for (const std::size_t end : {round % 2, 1 - (round % 2)}) {
+      both.at(end)->move_to(IBV_QPS_RESET);
+      both.at(end)->to_init();
+      both.at(end)->connect(both.at(1 - end)->number());
     }
   }
+  EXPECT_TRUE(ends.a.stays_empty());
   EXPECT_TRUE(ends.b.stays_empty());
+}
+
+/// A host of its own, which resets or sends when it is told to.
+VERBENA_PEER(resets_or_sends) {
+  End end;
+  const Memory& word = end.memory(8);
+  tell_parent(std::to_string(end.number()) + " " + std::to_string(own_address(end.context.get()).dlid));
+  std::uint32_t peer = 0;
+  std::istringstream(hear_parent()) >> peer >> end.settings.peer_lid;
+  for (std::string order = hear_parent(); order != "end"; order = hear_parent()) {
+    if (order == "send") {
+      end.post(IBV_WR_SEND, word);
+      tell_parent(ibv_wc_status_str(end.next().status));
+    } else {
+      end.move_to(IBV_QPS_RESET);
+      end.to_init();
+      end.receive(word);
+      end.connect(peer);
+      tell_parent("ready");
+    }
+  }
+}
+
+TEST(Connected, AfterAResetBothWorkAgainBetweenHosts) {
+  REQUIRE_DROP_IN("it makes hosts of loopback addresses");
+  std::array hosts{ChildProcess::peer("resets_or_sends", {}, {.environment = {"VERBENA_NETWORK=127.0.0.1"}}),
+                   ChildProcess::peer("resets_or_sends", {}, {.environment = {"VERBENA_NETWORK=127.0.0.2"}})};
+  hosts[0].write_line(hosts[1].read_line());
+  hosts[1].write_line(hosts[0].read_line());
+  const auto order = [&](std::size_t host, const std::string& what) {
+    hosts.at(host % 2).write_line(what);
+    return hosts.at(host % 2).read_line();
+  };
+  for (std::size_t round = 0; round < 200; ++round) {
+    order(round, "reset");
+    order(round + 1, "reset");
+    ASSERT_EQ(order(round / 2, "send"), "success") << "in round " << round;
+  }
+  for (ChildProcess& host : hosts) {
+    host.write_line("end");
+    EXPECT_EQ(host.wait(), 0);
+  }
 }
 
 TEST(Connected, ATransitionNeedsItsAttributesAndTakesNoOthers) {

@@ -62,6 +62,7 @@ void End::to_rtr(std::uint32_t peer) const {
   attributes.path_mtu = IBV_MTU_1024;
   attributes.dest_qp_num = peer;
   attributes.ah_attr = own_address(context.get());
+  attributes.ah_attr.dlid = settings.peer_lid != 0 ? settings.peer_lid : attributes.ah_attr.dlid;
   attributes.max_dest_rd_atomic = 4;
   attributes.min_rnr_timer = 12;
   const int connected =

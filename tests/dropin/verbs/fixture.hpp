@@ -62,6 +62,7 @@ struct EndOptions {
   std::uint32_t slots = 16;
   int completions = 64;
   bool shares_receives = false;
+  std::uint16_t peer_lid = 0;  ///< Unless the peer is on this host.
 };
 
 /// A queue pair with all that it needs, in INIT. Its sends and receives report to one queue.

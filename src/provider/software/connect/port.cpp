@@ -13,6 +13,8 @@ namespace {
 constexpr std::uint32_t last_block = 4094;
 /// For each queue pair. Only one is wanted; the others are from peers that have been given up.
 constexpr std::size_t most_held_calls = 4;
+/// In a row. Each reset of the peer can break off a handshake, but what always hangs up is no port.
+constexpr std::uint32_t most_hang_ups = 8;
 /// The depths that matter are the queue pair's own.
 constexpr std::uint8_t any_depth = 128;
 
@@ -112,9 +114,10 @@ void Port::connect(const std::shared_ptr<QueuePair>& queue_pair, QueuePairAddres
   Entry& entry = entries_.at(self.number);
   entry.queue_pair = queue_pair;
   entry.peer = peer;
+  entry.hang_ups = 0;
   try {
     self < peer ? dial(entry) : answer(entry);
-    if (const auto failure = entry.handshake ? entry.handshake->failure() : std::nullopt;
+    if (const auto failure = entry.connection ? entry.connection->failure() : std::nullopt;
         failure && failure->code() == Errc::limit_reached) {
       throw Error(*failure);
     }
@@ -134,9 +137,10 @@ void Port::disconnect(std::uint32_t number) noexcept {
 
 void Port::end_attempt(Entry& entry) noexcept {
   entry.attempt = 0;
-  if (entry.handshake) {
-    std::exchange(entry.handshake, nullptr)->close();
+  if (entry.connection) {
+    std::exchange(entry.connection, nullptr)->close();
   }
+  entry.handshake.reset();  // At once, so that the peer can know of it before a reset returns.
 }
 
 void Port::continue_attempt(std::uint32_t number, std::uint64_t attempt, std::function<void(Entry&)> step) {
@@ -151,24 +155,28 @@ void Port::continue_attempt(std::uint32_t number, std::uint64_t attempt, std::fu
 
 void Port::begin_handshake(Entry& entry, std::shared_ptr<Connection> connection) {
   end_attempt(entry);
-  entry.handshake = std::move(connection);
+  entry.connection = std::move(connection);
   const std::uint32_t number = entry.queue_pair->number();
   const std::uint64_t attempt = entry.attempt = ++latest_attempt_;
-  entry.handshake->adopt([=, this](const provider::Event& event) {
-    continue_attempt(number, attempt, [error = event.error.value()](Entry& failed) {
+  entry.connection->adopt([=, this](const provider::Event& event) {
+    continue_attempt(number, attempt, [this, error = event.error.value()](Entry& failed) {
       const std::string why =
           error.code() == Errc::rejected ? "it does not exist, or its process ran out of descriptors"
           : error.code() == Errc::refused && error.remedy().empty() ? "no process has that number"
                                                                     : error.cause();
       failed.queue_pair->explain_missing_link(failed.peer.to_string() + " was not reached: " + why);
       end_attempt(failed);
+      if (error.code() == Errc::connection_reset && ++failed.hang_ups <= most_hang_ups) {
+        redial(failed);
+      }
     });
   });
-  entry.handshake->yield_link(
+  entry.connection->yield_link(
       number, entry.queue_pair->setup().shared_receives != nullptr,
-      [=, this](const std::shared_ptr<Handshake>& handshake, const Handshake::Established& established) {
+      [=, this, &entry](std::shared_ptr<Handshake> handshake, const Handshake::Established& established) {
         if (established.terms.capabilities.confirms_delivery) {  // Or else it is no port.
-          continue_attempt(number, attempt, [this, handshake](Entry& ready) { attach(ready, *handshake); });
+          entry.handshake = std::move(handshake);
+          continue_attempt(number, attempt, [this](Entry& ready) { attach(ready); });
         }
       });
 }
@@ -178,9 +186,17 @@ void Port::dial(Entry& entry) {
   const Call call{.caller = {.number = entry.queue_pair->number(), .host = Host::local()},
                   .callee = entry.peer.number};
   // The peer may take any time to get to RTR.
-  entry.handshake->connect(
+  entry.connection->connect(
       {.private_data = call.encode(), .initiator_depth = any_depth, .responder_resources = any_depth},
       Deadline::max());
+}
+
+// The peer may have been reset, and come back.
+void Port::redial(Entry& entry) {
+  const QueuePairAddress self{.number = entry.queue_pair->number(), .host = Host::local()};
+  if (self < entry.peer && entry.queue_pair->state() == QueuePairState::ready) {
+    dial(entry);
+  }
 }
 
 void Port::answer(Entry& entry) {
@@ -191,26 +207,26 @@ void Port::answer(Entry& entry) {
   entry.queue_pair->detach();  // The peer has been reset, and its earlier link may not have ended yet.
   begin_handshake(entry, std::move(call->connection));
   entry.held.erase(call);
-  entry.handshake->accept({.initiator_depth = any_depth, .responder_resources = any_depth});
+  entry.connection->accept({.initiator_depth = any_depth, .responder_resources = any_depth});
 }
 
-void Port::attach(Entry& entry, Handshake& handshake) {
-  std::exchange(entry.handshake, nullptr)->close();
-  const QueuePairAddress self{.number = entry.queue_pair->number(), .host = Host::local()};
-  const auto on_event = [this, self, attempt = entry.attempt](const provider::Event& event) {
+void Port::attach(Entry& entry) {
+  std::exchange(entry.connection, nullptr)->close();
+  const std::shared_ptr<Handshake> handshake = std::move(entry.handshake);
+  entry.hang_ups = 0;
+  const auto on_event = [this, number = entry.queue_pair->number(),
+                         attempt = entry.attempt](const provider::Event& event) {
     if (event.type != EventType::disconnected) {
       return;
     }
-    continue_attempt(self.number, attempt, [this, self](Entry& lost) {
+    continue_attempt(number, attempt, [this](Entry& lost) {
       lost.queue_pair->explain_missing_link(lost.peer.to_string() +
                                             " was destroyed or reset, or its process has ended");
-      if (self < lost.peer && lost.queue_pair->state() == QueuePairState::ready) {
-        dial(lost);  // In case it was reset, and comes back.
-      }
+      redial(lost);
     });
   };
   entry.queue_pair->attach(
-      [&](LinkHost& host) { return handshake.make_link(host); },
+      [&](LinkHost& host) { return handshake->make_link(host); },
       {.peer_name = entry.peer.to_string(), .on_loss = QueuePair::OnLoss::stay_ready, .handler = on_event});
 }
 

@@ -51,17 +51,21 @@ class Port {
   struct Entry {
     std::shared_ptr<QueuePair> queue_pair{};  // Set while it is to be connected.
     QueuePairAddress peer{};
-    std::shared_ptr<Connection> handshake{};
-    std::uint64_t attempt = 0;  // Tells the current handshake and link from earlier ones.
+    std::shared_ptr<Connection> connection{};  // While it shakes hands.
+    /// What that has yielded. Written under the connection's lock, and read once that is closed.
+    std::shared_ptr<Handshake> handshake{};
+    std::uint64_t attempt = 0;   // Tells the current handshake and link from earlier ones.
+    std::uint32_t hang_ups = 0;  // During handshakes, since the latest link.
     std::deque<HeldCall> held{};
   };
 
   void claim_block();
   void on_call(const std::shared_ptr<Connection>& connection, const PrivateData& data);
   void dial(Entry& entry);
+  void redial(Entry& entry);
   void answer(Entry& entry);
   void begin_handshake(Entry& entry, std::shared_ptr<Connection> connection);
-  void attach(Entry& entry, Handshake& handshake);
+  void attach(Entry& entry);
   /// Runs `step` on the background thread, under the mutex, unless the attempt is over by then.
   void continue_attempt(std::uint32_t number, std::uint64_t attempt, std::function<void(Entry&)> step);
   static void end_attempt(Entry& entry) noexcept;

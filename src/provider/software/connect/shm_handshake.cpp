@@ -31,6 +31,12 @@ class ShmHandshake final : public Handshake {
   ShmHandshake(Role role, base::Descriptor socket, const provider::Path& path) noexcept
       : setup_{.socket = std::move(socket), .role = role}, local_(path.local), remote_(path.remote) {}
 
+  ~ShmHandshake() override {
+    if (setup_.segment) {
+      abandon(setup_);
+    }
+  }
+
   [[nodiscard]] int descriptor() const noexcept override { return setup_.socket.get(); }
 
   Step propose(const Proposal& proposal) override {

@@ -53,6 +53,12 @@ class TcpLink final : public Link {
 
   void transmit() override {
     const Engine& engine = session_.engine;
+    // A peer that was reset just after it accepted is back with another link, which can take only what has
+    // not left. So the first request looks at the input first.
+    if (engine.sent() != engine.posted() && !std::exchange(has_had_request_, true)) [[unlikely]] {
+      progress();
+      return;
+    }
     const bool may_wait = engine.sent() != engine.posted() && engine.free_send_slots() != 0 &&
                           engine.request(engine.posted() - 1).length <= longest_coalesced;
     if (!may_wait || !coalescer_.defers_post()) {
@@ -240,6 +246,7 @@ class TcpLink final : public Link {
   Sender sender_;
   Receiver receiver_;
   Coalescer coalescer_;
+  bool has_had_request_ = false;
   Deadline host_check_ = Deadline::max();
   Deadline start_deadline_ = Deadline::max();
   std::chrono::milliseconds probe_interval_ = first_probe_interval;

@@ -279,7 +279,8 @@ void Requester::request_receipt() noexcept {
 void Requester::start_requests() {
   hold_ = Hold::none;
   while (const Request* request = engine_.next_request()) {
-    if (!start(*request)) {
+    // A peer that has been reset is back with another link, which can take only what has not left.
+    if (!wire_.peer_memory.peer_is_running() || !start(*request)) {
       break;
     }
   }

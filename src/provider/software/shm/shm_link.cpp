@@ -267,7 +267,7 @@ class FastLink final : public GeneralLink {
   using GeneralLink::GeneralLink;
 
   [[gnu::flatten]] const detail::SendWr* take_shortcut(const detail::SendWr* chain) noexcept override {
-    return peer_state_ == EndState::running ? requester_.take_shortcut(chain) : chain;
+    return wire_.peer_memory.peer_is_running() ? requester_.take_shortcut(chain) : chain;
   }
   // In parts, so that a poll which finds nothing saves no registers.
   bool poll(PollArray& array) override {
@@ -330,6 +330,11 @@ std::unique_ptr<Link> make_loopback_link(LinkHost& host) {
                     .role = Role::both,
                     .peer_shares_receives = host.engine().claims_one_by_one()},
                    host);
+}
+
+void abandon(const Setup& setup) noexcept {
+  Segment& segment = *reinterpret_cast<Segment*>(setup.segment->bytes().data());
+  segment.controls[Wire::own_index(setup.role)].status.state.store(EndState::closed);
 }
 
 base::Descriptor create_segment() { return base::create_shared_file("verbena-link", sizeof(Segment)); }

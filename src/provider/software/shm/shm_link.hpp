@@ -22,6 +22,8 @@ inline constexpr Capabilities capabilities{.atomics = true,
 
 /// The link over shared memory.
 std::unique_ptr<Link> make_link(Setup setup, LinkHost& host);
+/// In place of make_link(). The peer may have its end already, and then starts no request on it.
+void abandon(const Setup& setup) noexcept;
 /// For a queue pair that is its own peer.
 std::unique_ptr<Link> make_loopback_link(LinkHost& host);
 

@@ -16,13 +16,14 @@ struct Wire {
       : engine(its_host.engine()),
         host(its_host),
         segment(shared),
-        me(role == Role::server ? 1 : 0),
+        me(own_index(role)),
         peer(role == Role::client ? 1 : 0),
         mine(shared.controls[me]),
         theirs(shared.controls[peer]),
         doorbell(mine.doorbell, theirs.doorbell, socket, both_can_fence),
         peer_memory(mine.copies, theirs.status) {}
 
+  static std::size_t own_index(Role role) noexcept { return role == Role::server ? 1 : 0; }
   [[nodiscard]] bool is_own_peer() const noexcept { return peer == me; }
 
   /// Call this after changing `mine.status`.
