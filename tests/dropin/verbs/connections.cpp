@@ -78,7 +78,7 @@ TEST(Connected, AfterAResetBothWorkAgainAndNothingIsFlushed) {
   Ends ends;
   const std::array both{&ends.a, &ends.b};
   const std::array words{&ends.a.memory(8), &ends.b.memory(8)};
-  for (std::size_t round = 0; round < (is_drop_in() ? 400U : 4U); ++round) {
+  for (std::size_t round = 0; round < (is_drop_in() ? 400U : 8U); ++round) {
     const std::size_t from = round / 2 % 2;
     both.at(1 - from)->receive(*words.at(1 - from), 1);
     both.at(1 - from)->receive(*words.at(1 - from), 2);
@@ -86,6 +86,9 @@ TEST(Connected, AfterAResetBothWorkAgainAndNothingIsFlushed) {
     ASSERT_EQ(both.at(from)->next().status, IBV_WC_SUCCESS) << "in round " << round;
     EXPECT_EQ(both.at(1 - from)->next().wr_id, 1);
     for (const std::size_t end : {round % 2, 1 - (round % 2)}) {
+      if (round % 8 >= 4) {
+        both.at(end)->move_to(IBV_QPS_ERR);
+      }
       both.at(end)->move_to(IBV_QPS_RESET);
       both.at(end)->to_init();
       both.at(end)->connect(both.at(1 - end)->number());
@@ -107,6 +110,9 @@ VERBENA_PEER(resets_or_sends) {
       end.post(IBV_WR_SEND, word);
       tell_parent(ibv_wc_status_str(end.next().status));
     } else {
+      if (order == "fail and reset") {
+        end.move_to(IBV_QPS_ERR);
+      }
       end.move_to(IBV_QPS_RESET);
       end.to_init();
       end.receive(word);
@@ -128,8 +134,15 @@ TEST(Connected, AfterAResetBothWorkAgainBetweenHosts) {
   };
   for (std::size_t round = 0; round < 200; ++round) {
     order(round, "reset");
-    order(round + 1, "reset");
+    order(round + 1, round % 8 >= 4 ? "fail and reset" : "reset");
     ASSERT_EQ(order(round / 2, "send"), "success") << "in round " << round;
+  }
+  for (std::size_t host = 0; host < 2; ++host) {
+    order(host, "reset");
+    for (int round = 0; round < 50; ++round) {
+      order(host + 1, "reset");
+    }
+    EXPECT_EQ(order(host + 1, "send"), "success") << "after many resets of host " << 1 - host;
   }
   for (ChildProcess& host : hosts) {
     host.write_line("end");

@@ -75,6 +75,37 @@ TEST(Attaching, AnUnsignaledRequestThatWasLostFailsTheNextLink) {
   EXPECT_EQ(next_completion(one.sends), failed(7, CompletionStatus::retry_exceeded));
 }
 
+void lose_a_link_that_the_peer_never_took(const LoneEnd& end) {
+  auto [client, server] = link_setups();
+  software::shm::abandon(server);
+  end.attach(std::move(client), LoneEnd::OnLoss::stay_ready);
+  server = {};
+  EXPECT_TRUE(end.loses_link());
+}
+
+TEST(Attaching, ARequestWaitsForTheNextLinkIfThePeerHasLeftThisOne) {
+  const LoneEnd one;
+  const LoneEnd other;
+  other.receive_word(0);
+  one.send_word(41);
+  lose_a_link_that_the_peer_never_took(one);
+  join(one, other);
+  expect_transfer(one, other, 0, 41);
+}
+
+TEST(Attaching, LinksThatTakeNothingDoNotPutOffTheLinkTimeout) {
+  const LoneEnd one;
+  one.core->start(
+      {.capabilities = software::shm::capabilities, .link_timeout = std::chrono::milliseconds(200)});
+  one.send_word(1);
+  const Deadline deadline = Timeout(patience).deadline();
+  while (one.queue.state() == QueuePairState::ready && Clock::now() < deadline) {
+    lose_a_link_that_the_peer_never_took(one);
+  }
+  ASSERT_EQ(one.queue.state(), QueuePairState::error);
+  EXPECT_EQ(next_completion(one.sends), failed(1, CompletionStatus::retry_exceeded));
+}
+
 TEST(Attaching, AQueuePairCanBeItsOwnPeer) {
   const LoneEnd self;
   self.core->attach(&software::shm::make_loopback_link, {.peer_name = "itself"});

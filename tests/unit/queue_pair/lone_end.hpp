@@ -66,17 +66,24 @@ struct LoneEnd {
   QueuePair queue = Internals::wrap<QueuePair>(std::shared_ptr<provider::QueuePair>(core));
 };
 
-/// Gives each a link to the other.
-inline void join(const LoneEnd& one, const LoneEnd& other,
-                 LoneEnd::OnLoss on_loss = LoneEnd::OnLoss::stay_ready) {
+/// What a handshake would leave for its client and its server.
+inline std::array<software::shm::Setup, 2> link_setups() {
   std::array<int, 2> sockets{};
   base::check_call(::socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC, 0, sockets.data()),
                    "pair sockets");
   base::Descriptor first = base::Descriptor::try_open([&] { return sockets[0]; });
   base::Descriptor second = base::Descriptor::try_open([&] { return sockets[1]; });
   const auto segment = software::shm::map_segment(software::shm::create_segment());
-  one.attach({.socket = std::move(first), .segment = segment, .role = software::Role::client}, on_loss);
-  other.attach({.socket = std::move(second), .segment = segment, .role = software::Role::server}, on_loss);
+  return {{{.socket = std::move(first), .segment = segment, .role = software::Role::client},
+           {.socket = std::move(second), .segment = segment, .role = software::Role::server}}};
+}
+
+/// Gives each a link to the other.
+inline void join(const LoneEnd& one, const LoneEnd& other,
+                 LoneEnd::OnLoss on_loss = LoneEnd::OnLoss::stay_ready) {
+  auto [client, server] = link_setups();
+  one.attach(std::move(client), on_loss);
+  other.attach(std::move(server), on_loss);
 }
 
 }  // namespace verbena::test

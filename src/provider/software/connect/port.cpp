@@ -13,8 +13,6 @@ namespace {
 constexpr std::uint32_t last_block = 4094;
 /// For each queue pair. Only one is wanted; the others are from peers that have been given up.
 constexpr std::size_t most_held_calls = 4;
-/// In a row. Each reset of the peer can break off a handshake, but what always hangs up is no port.
-constexpr std::uint32_t most_hang_ups = 8;
 /// The depths that matter are the queue pair's own.
 constexpr std::uint8_t any_depth = 128;
 
@@ -114,7 +112,7 @@ void Port::connect(const std::shared_ptr<QueuePair>& queue_pair, QueuePairAddres
   Entry& entry = entries_.at(self.number);
   entry.queue_pair = queue_pair;
   entry.peer = peer;
-  entry.hang_ups = 0;
+  entry.redial_pause = {};
   try {
     self < peer ? dial(entry) : answer(entry);
     if (const auto failure = entry.connection ? entry.connection->failure() : std::nullopt;
@@ -143,14 +141,18 @@ void Port::end_attempt(Entry& entry) noexcept {
   entry.handshake.reset();  // At once, so that the peer can know of it before a reset returns.
 }
 
-void Port::continue_attempt(std::uint32_t number, std::uint64_t attempt, std::function<void(Entry&)> step) {
-  device_thread().post([this, number, attempt, step = std::move(step)] {
+std::function<void()> Port::within_attempt(std::uint32_t number, std::uint64_t attempt, Step step) {
+  return [this, number, attempt, step = std::move(step)] {
     const std::scoped_lock lock(mutex_);
     if (const auto found = entries_.find(number);
         found != entries_.end() && found->second.attempt == attempt) {
       step(found->second);
     }
-  });
+  };
+}
+
+void Port::continue_attempt(std::uint32_t number, std::uint64_t attempt, Step step) {
+  device_thread().post(within_attempt(number, attempt, std::move(step)));
 }
 
 void Port::begin_handshake(Entry& entry, std::shared_ptr<Connection> connection) {
@@ -166,7 +168,7 @@ void Port::begin_handshake(Entry& entry, std::shared_ptr<Connection> connection)
                                                                     : error.cause();
       failed.queue_pair->explain_missing_link(failed.peer.to_string() + " was not reached: " + why);
       end_attempt(failed);
-      if (error.code() == Errc::connection_reset && ++failed.hang_ups <= most_hang_ups) {
+      if (error.code() == Errc::connection_reset) {
         redial(failed);
       }
     });
@@ -191,11 +193,16 @@ void Port::dial(Entry& entry) {
       Deadline::max());
 }
 
-// The peer may have been reset, and come back.
+// The peer may have been reset, and come back. The pause grows, for the sake of one that always hangs up.
 void Port::redial(Entry& entry) {
+  constexpr std::chrono::microseconds least_pause{100};
+  constexpr std::chrono::microseconds longest_pause{100'000};
   const QueuePairAddress self{.number = entry.queue_pair->number(), .host = Host::local()};
   if (self < entry.peer && entry.queue_pair->state() == QueuePairState::ready) {
-    dial(entry);
+    entry.attempt = ++latest_attempt_;
+    device_thread().post_at(Clock::now() + entry.redial_pause,
+                            within_attempt(self.number, entry.attempt, [this](Entry& due) { dial(due); }));
+    entry.redial_pause = std::clamp(2 * entry.redial_pause, least_pause, longest_pause);
   }
 }
 
@@ -213,7 +220,6 @@ void Port::answer(Entry& entry) {
 void Port::attach(Entry& entry) {
   std::exchange(entry.connection, nullptr)->close();
   const std::shared_ptr<Handshake> handshake = std::move(entry.handshake);
-  entry.hang_ups = 0;
   const auto on_event = [this, number = entry.queue_pair->number(),
                          attempt = entry.attempt](const provider::Event& event) {
     if (event.type != EventType::disconnected) {

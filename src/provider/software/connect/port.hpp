@@ -54,10 +54,11 @@ class Port {
     std::shared_ptr<Connection> connection{};  // While it shakes hands.
     /// What that has yielded. Written under the connection's lock, and read once that is closed.
     std::shared_ptr<Handshake> handshake{};
-    std::uint64_t attempt = 0;   // Tells the current handshake and link from earlier ones.
-    std::uint32_t hang_ups = 0;  // During handshakes, since the latest link.
+    std::uint64_t attempt = 0;  // Tells the current handshake and link from earlier ones.
+    std::chrono::microseconds redial_pause{};
     std::deque<HeldCall> held{};
   };
+  using Step = std::function<void(Entry&)>;
 
   void claim_block();
   void on_call(const std::shared_ptr<Connection>& connection, const PrivateData& data);
@@ -66,8 +67,9 @@ class Port {
   void answer(Entry& entry);
   void begin_handshake(Entry& entry, std::shared_ptr<Connection> connection);
   void attach(Entry& entry);
-  /// Runs `step` on the background thread, under the mutex, unless the attempt is over by then.
-  void continue_attempt(std::uint32_t number, std::uint64_t attempt, std::function<void(Entry&)> step);
+  /// A task for the background thread that runs `step` under the mutex, unless the attempt is over by then.
+  std::function<void()> within_attempt(std::uint32_t number, std::uint64_t attempt, Step step);
+  void continue_attempt(std::uint32_t number, std::uint64_t attempt, Step step);
   static void end_attempt(Entry& entry) noexcept;
 
   std::mutex mutex_;

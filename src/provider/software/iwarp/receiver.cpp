@@ -267,6 +267,8 @@ void Receiver::on_terminate(const Terminate& terminate) {
     engine.fail_request(*culprit, status.value_or(CompletionStatus::remote_aborted), cause);
   } else if (status) {
     engine.fail(Error(*status, operation, cause));
+  } else if (terminate.fault == Fault::local_failure && session_.host.outlives_link()) {
+    goodbye_ = true;  // As on InfiniBand, only a request that needs the peer finds that it has failed.
   } else {
     engine.fail(Error(Errc::connection_reset, operation, cause));
   }

@@ -56,6 +56,9 @@ class TcpLink final : public Link {
     // A peer that was reset just after it accepted is back with another link, which can take only what has
     // not left. So the first request looks at the input first.
     if (engine.sent() != engine.posted() && !std::exchange(has_had_request_, true)) [[unlikely]] {
+      constexpr int most_reads = 4;  // The end shows only in the read after the last bytes.
+      for (int reads = 0; reads < most_reads && receive(); ++reads) {
+      }
       progress();
       return;
     }
@@ -77,10 +80,7 @@ class TcpLink final : public Link {
   }
 
   bool progress() override {
-    const bool heard = receiver_.pump();
-    if (heard && receiver_.has_heard_peer()) {
-      sender_.hold(false);
-    }
+    const bool heard = receive();
     if ((receiver_.has_heard_goodbye() || socket_->input.has_ended()) && session_.engine.is_ready())
         [[unlikely]] {
       session_.host.on_link_lost(why_the_peer_left());
@@ -153,6 +153,14 @@ class TcpLink final : public Link {
   Closing wind_down() noexcept override { return teardown_ ? teardown_->advance() : Closing(); }
 
  private:
+  bool receive() {
+    const bool heard = receiver_.pump();
+    if (heard && receiver_.has_heard_peer()) {
+      sender_.hold(false);
+    }
+    return heard;
+  }
+
   bool send() {
     const bool has_sent = sender_.pump();
     if (coalescer_.is_holding()) {

@@ -34,6 +34,8 @@ class LinkHost {
   virtual void set_watchdog(bool is_needed) noexcept = 0;
   /// The peer reports that it has stayed away.
   virtual void end_lease() noexcept = 0;
+  /// Whether the queue pair stays ready when this link is lost.
+  [[nodiscard]] virtual bool outlives_link() const noexcept = 0;
   /// The peer has gone: in good order, if there is no `error`. Link::stop() follows.
   virtual void on_link_lost(std::optional<Error> error) noexcept = 0;
 

@@ -56,6 +56,7 @@ void QueuePair::wait_for_link() noexcept {
   if (link_due_ == Deadline::max() && engine_.is_ready() &&
       (engine_.sent() != engine_.posted() || engine_.owes_completion())) {
     link_due_ = engine_.terms().link_timeout.deadline();
+    next_to_leave_ = engine_.sent();
     reactor_.set_timer(*this, DeviceTimer::deadline, link_due_);
   }
 }
@@ -65,6 +66,9 @@ void QueuePair::on_link_overdue() noexcept {
     return;
   }
   link_due_ = Deadline::max();
+  if (link_ || engine_.sent() != next_to_leave_) {
+    return;
+  }
   if (engine_.is_reliable()) {
     engine_.fail_request(engine_.done(), CompletionStatus::retry_exceeded, why_no_link_);
   } else {
@@ -89,7 +93,6 @@ void QueuePair::attach(const LinkFactory& make_link, Attachment attachment) {
     throw;
   }
   attachment_ = std::move(attachment);
-  link_due_ = Deadline::max();
   guard([this] {
     if (engine_.is_ready()) {
       link_->transmit();

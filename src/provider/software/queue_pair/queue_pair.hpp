@@ -69,6 +69,9 @@ class QueuePair final : public provider::QueuePair, public Driver {
 
  private:
   Errc close(void (Engine::*close_engine)() noexcept) noexcept;
+  [[nodiscard]] bool outlives_link() const noexcept override {
+    return attachment_.on_loss == OnLoss::stay_ready;
+  }
   void on_engine_failed() noexcept override;
   void wait_for_link() noexcept override;
   void on_link_overdue() noexcept override;
@@ -79,7 +82,8 @@ class QueuePair final : public provider::QueuePair, public Driver {
 
   Attachment attachment_;
   std::string why_no_link_;
-  Deadline link_due_ = Deadline::max();
+  Deadline link_due_ = Deadline::max();           // A link that comes and goes does not put it off,
+  Position next_to_leave_ = 0;                    // unless it takes this request.
   std::vector<std::shared_ptr<Linger>> lingers_;  // The last is for the current link.
 };
 

@@ -59,6 +59,7 @@ class GeneralLink : public Link, private FlushGuard {
     wire_.mine.retries.store(wire_.engine.terms().receiver_not_ready_retries, std::memory_order_relaxed);
     requester_.transmit();
     if (peer_state_ != EndState::running) [[unlikely]] {
+      read_status();  // A peer that had failed may have been reset since.
       fail_what_is_outstanding();
     }
   }
