@@ -78,6 +78,15 @@ template <typename Word>
   std::atomic_ref(*reinterpret_cast<Word*>(to)).store(word, std::memory_order_release);
 }
 
+/// Stores a word whose `size` is from last_word_size().
+[[gnu::always_inline]] inline void release_last_word(std::byte* to, const std::byte* from,
+                                                     std::size_t size) noexcept {
+  size == 8   ? release_word<std::uint64_t>(to, from)
+  : size == 4 ? release_word<std::uint32_t>(to, from)
+  : size == 2 ? release_word<std::uint16_t>(to, from)
+              : release_word<std::uint8_t>(to, from);
+}
+
 /// copy_bytes() for a target that another thread may be watching: whoever sees the last byte sees all.
 ///
 /// memcpy() stores in any order, and may store a byte twice, which would undo a watcher's reset. So the last
@@ -95,9 +104,7 @@ template <typename Word>
     const std::size_t last = last_word_size(to, size);
     const std::size_t body = size - last;
     copy_bytes(to, from, body);
-    last == 4   ? release_word<std::uint32_t>(to + body, from + body)
-    : last == 2 ? release_word<std::uint16_t>(to + body, from + body)
-                : release_word<std::uint8_t>(to + body, from + body);
+    release_last_word(to + body, from + body, last);
   }
 }
 

@@ -161,11 +161,13 @@ class Engine {
   /// gather() for the target of a write, as copy_in_order(). `to` is not empty.
   bool gather_in_order(const Request& request, std::uint32_t offset, std::span<std::byte> to) const noexcept {
     std::array<std::byte, base::word_size> word{};  // It may come from several elements.
-    const std::size_t last = std::min(to.size(), word.size());
+    const std::size_t last = base::last_word_size(to.data(), to.size());
     const auto body = static_cast<std::uint32_t>(to.size() - last);
     const bool found = gather(request, offset, to.first(body)) &&
                        gather(request, offset + body, std::span(word).first(last));
-    copy_in_order(to.data() + body, word.data(), found ? last : 0);
+    if (found) {
+      base::release_last_word(to.data() + body, word.data(), last);
+    }
     return found;
   }
   /// Copies into the elements of a receive, read or atomic. Returns false if they may not be written.
