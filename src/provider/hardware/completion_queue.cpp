@@ -13,10 +13,12 @@ namespace verbena::hardware {
 namespace {
 
 /// The application sizes a queue for its own requests. Keepalive probes need room too: one for each queue
-/// pair.
-int with_room_for_probes(std::uint32_t capacity, const DeviceLimits& limits) {
+/// pair. So do hidden completions, between one post and the next.
+int native_capacity(std::uint32_t capacity, const provider::Device& adapter) {
   constexpr std::uint32_t smallest_share = 8;
-  return static_cast<int>(std::min(capacity + (capacity / smallest_share), limits.max_completions));
+  const std::uint32_t hidden = quirks_of(*adapter.native_handle()).lends_unsignaled_pages ? 256 : 0;
+  return static_cast<int>(std::min(capacity + (capacity / smallest_share) + hidden,
+                                   adapter.description().limits.max_completions));
 }
 
 CompletionChannel& hardware_channel(const provider::CompletionQueueSetup& setup) noexcept {
@@ -31,8 +33,7 @@ CompletionQueue::CompletionQueue(const std::shared_ptr<provider::Device>& adapte
       interrupts_(setup().channel ? hardware_channel(setup()).interrupts()
                                   : std::make_shared<Interrupts>(adapter->native_handle())),
       native_(own(
-          library().ibv_create_cq(adapter->native_handle(),
-                                  with_room_for_probes(setup().capacity, adapter->description().limits), this,
+          library().ibv_create_cq(adapter->native_handle(), native_capacity(setup().capacity, *adapter), this,
                                   interrupts_->native_handle(), static_cast<int>(setup().completion_vector)),
           "create a completion queue")),
       misses_solicited_(quirks_of(*adapter->native_handle()).misses_solicited_events) {}

@@ -88,6 +88,9 @@ DriverAnswer post_chain(std::span<Wr> chain, ElementRule rule, Verb verb) noexce
 /// send.
 inline constexpr std::uint64_t receive_id_mask = 0x9e37'79b9'7f4a'7c15;
 
+/// The same for a send that the device is to report, though the application has not asked for that.
+inline constexpr std::uint64_t hidden_id_mask = 0xc2b2'ae3d'27d4'eb4f;
+
 /// post_chain() with masked ids.
 template <typename NativeWr, typename Verb>
 DriverAnswer post_receive_chain(std::span<detail::ReceiveWr> chain, ElementRule rule, Verb verb) noexcept {

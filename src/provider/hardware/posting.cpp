@@ -1,6 +1,7 @@
 // Posting to a queue pair. A chain is an array whose requests are linked in order, and goes to the driver as
 // it is.
 
+#include "base/pages.hpp"
 #include "provider/hardware/completion_queue.hpp"
 #include "provider/hardware/queue_pair.hpp"
 
@@ -31,6 +32,24 @@ std::uint32_t count_of(std::span<Wr> chain) noexcept {
   return static_cast<std::uint32_t>(chain.size());
 }
 
+/// For Quirks::lends_unsignaled_pages: signals the requests that it applies to, under a masked id, or changes
+/// them back. Returns whether there are any.
+bool flip_hidden_signals(std::span<SendWr> chain) noexcept {
+  constexpr std::uint32_t hidden = 1U << 29U;  // The driver passes over a flag that it does not know.
+  bool any = false;
+  for (SendWr& request : chain) {
+    const bool is_lent = (request.flags & (IBV_SEND_SIGNALED | IBV_SEND_INLINE)) == 0 &&
+                         !provider::traits(request.opcode).has_response() &&
+                         provider::total_length(request) >= base::page_size();
+    if (is_lent || (request.flags & hidden) != 0) {
+      request.flags ^= IBV_SEND_SIGNALED | hidden;
+      request.id ^= hidden_id_mask;
+      any = true;
+    }
+  }
+  return any;
+}
+
 }  // namespace
 
 detail::PostEntry<SendWr> QueuePair::send_entry() noexcept {
@@ -38,7 +57,7 @@ detail::PostEntry<SendWr> QueuePair::send_entry() noexcept {
 }
 
 detail::PostEntry<SendWr> QueuePair::prepared_send_entry(std::span<const SendWr> chain) noexcept {
-  if (chain.size() != 1 || chain.front().element_count != 1) {
+  if (chain.size() != 1 || chain.front().element_count != 1 || hides_signals_) {
     return send_entry();
   }
   return {.post = provider::traits(chain.front().opcode).has_response() ? &post_lone_read_or_atomic
@@ -157,7 +176,14 @@ PostResult QueuePair::submit_sends(std::span<SendWr> chain, std::uint32_t entry_
   const auto verb = [this](auto* first, auto** refused) {
     return ibv_post_send(native_.get(), first, refused);
   };
-  return settle(sends_, post_chain<ibv_send_wr>(chain, element_rule(capabilities_), verb), count_of(chain));
+  const bool has_hidden = hides_signals_ && flip_hidden_signals(chain);
+  const DriverAnswer answer = post_chain<ibv_send_wr>(chain, element_rule(capabilities_), verb);
+  const PostResult result = settle(sends_, answer, count_of(chain));
+  if (has_hidden) {
+    flip_hidden_signals(chain);
+    send_completions().collect();  // The application has not sized its queue for these.
+  }
+  return result;
 }
 
 void QueuePair::probe(detail::SendOpcode opcode) noexcept {

@@ -6,6 +6,7 @@
 
 #include "provider/hardware/adapter.hpp"
 #include "provider/hardware/completion_queue.hpp"
+#include "provider/hardware/quirks.hpp"
 #include "provider/internals.hpp"
 
 namespace verbena::hardware {
@@ -37,6 +38,7 @@ QueuePair::QueuePair(provider::QueuePairSetup granted, Native<ibv_qp> native, ba
     : provider::QueuePair(std::move(granted), native->qp_num),
       SendPath(*native, setup()),
       capabilities_(domain()->device()->description().capabilities),
+      hides_signals_(!setup().signal_all && quirks_of(*native->context).lends_unsignaled_pages),
       connection_(connection),
       peer_(std::move(peer)),
       receives_(limits().receives),
@@ -239,6 +241,9 @@ bool QueuePair::account_for_success(WorkCompletion& completion) noexcept {
   }
   native.flags = 0;  // mlx5 tells the sender too that there is immediate data, but not its value.
   const auto entry = sends_.retire(completion.id(), false);
+  if (!entry && hides_signals_) {
+    return false;
+  }
   if (entry && (entry->flags & ShadowQueue::probe) != 0) [[unlikely]] {
     sends_confirmed_.store(probe_confirms_.load());
     probing_.store(false);
@@ -266,7 +271,8 @@ bool QueuePair::account_for_failure(WorkCompletion& completion, const Completion
     return true;
   }
   if (const auto entry =
-          &source == &send_completions() ? sends_.retire(completion.id(), true) : std::nullopt) {
+          &source == &send_completions() ? retire_failed_send(completion.id()) : std::nullopt) {
+    detail::Internals::native(completion).id = entry->id;
     if ((entry->flags & ShadowQueue::probe) != 0) {
       probing_.store(false);
       completion.status() == CompletionStatus::flushed ? fail(std::nullopt) : lose_peer();
@@ -277,6 +283,11 @@ bool QueuePair::account_for_failure(WorkCompletion& completion, const Completion
   }
   note_failure(completion, Opcode::receive);
   return has_shared_receives && may_be_receive;
+}
+
+std::optional<ShadowQueue::Entry> QueuePair::retire_failed_send(std::uint64_t id) noexcept {
+  const auto entry = sends_.retire(id, true);
+  return entry || !hides_signals_ ? entry : sends_.retire(id ^ hidden_id_mask, true);
 }
 
 bool QueuePair::retire_failed_receive(std::uint64_t id) noexcept {

@@ -127,6 +127,7 @@ class QueuePair final : public provider::QueuePair,
 
   bool account_for_success(WorkCompletion& completion) noexcept;
   bool account_for_failure(WorkCompletion& completion, const CompletionQueue& source) noexcept;
+  std::optional<ShadowQueue::Entry> retire_failed_send(std::uint64_t id) noexcept;
   bool retire_failed_receive(std::uint64_t id) noexcept;
   void note_failure(WorkCompletion& completion, Opcode opcode) noexcept;
   void fail_for_refusal(int number) noexcept;
@@ -137,6 +138,7 @@ class QueuePair final : public provider::QueuePair,
   [[nodiscard]] CompletionQueue& receive_completions() const noexcept;
 
   const Capabilities capabilities_;
+  const bool hides_signals_;  // See Quirks::lends_unsignaled_pages.
   const base::Reactor::Key connection_;
   const std::string peer_;
   std::atomic<QueuePairState> state_ = QueuePairState::connecting;

@@ -18,6 +18,7 @@ constexpr Driver siw{0x626d74,
                       .leaves_silently = true,
                       .mistakes_an_offset = true,
                       .misses_solicited_events = true,
+                      .lends_unsignaled_pages = true,
                       .races_its_reply = true}};
 constexpr Driver irdma{0x8086, {.resets_for_a_closed_port = true}};
 constexpr Driver cxgb4{0x1425, {.resets_for_a_closed_port = true}};

@@ -16,6 +16,9 @@ struct Quirks {
   /// queue there.
   bool mistakes_an_offset = false;
   bool misses_solicited_events = false;
+  /// It gives TCP the pages of an unsignaled request of a page or more, not a copy. TCP may still read them
+  /// after a later request has completed.
+  bool lends_unsignaled_pages = false;
   /// As a server it sends right behind its MPA Reply, and as a client it fails a connect that finds such
   /// bytes.
   bool races_its_reply = false;

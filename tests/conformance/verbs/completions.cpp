@@ -300,8 +300,9 @@ TEST_P(Completions, AQueueHoldsItsWholeCapacity) {
 
 TEST_P(Completions, AnOverflowFailsTheQueuePairAndIsReported) {
   const CompletionQueue small(server.id.device(), {.capacity = 4});
-  connect({}, {.queue = {.receive_completions = small}});
-  const std::uint32_t too_many = 2 * small.capacity() + 2;
+  constexpr std::uint32_t too_many = 520;  // A device may have room for more, and siw is given it.
+  connect({.queue = {.sizes = {.sends = too_many}}},
+          {.queue = {.receive_completions = small, .sizes = {.receives = too_many}}});
   server.post(std::vector(too_many, receive()));
   client.post(std::vector(too_many, send({})));
   EXPECT_TRUE(server.await(EventType::queue_pair_error).error);

@@ -368,6 +368,43 @@ TEST_P(Transfers, ReadsBeyondTheInitiatorDepthWaitTheirTurn) {
   }
 }
 
+TEST_P(Transfers, AnUnsignaledRequestIsDoneWithItsMemoryOnceALaterOneCompletes) {
+  connect();
+  constexpr std::size_t size = 16 * kib;
+  const MemoryRegion source = client.memory(size);
+  const MemoryRegion place = server.memory(size);
+  const MemoryRegion inbox = server.memory(size);
+  for (std::uint64_t round = 1; round <= 50; ++round) {
+    fill_pattern(source.bytes(), round);
+    server.post({receive(inbox), receive()});
+    client.post(
+        {write(source, place.remote()).with_id(1), send(source).with_id(2), send({}).with_id(3).signaled()});
+    ASSERT_EQ(client.next_send(), succeeded(3));
+    std::ranges::fill(source.bytes(), std::byte{});
+    ASSERT_EQ(server.next_receive(), succeeded(0));
+    ASSERT_EQ(server.next_receive(), succeeded(0));
+    ASSERT_TRUE(has_pattern(place.bytes(), round));
+    ASSERT_TRUE(has_pattern(inbox.bytes(), round));
+  }
+  EXPECT_EQ(client.queue.free_send_slots(), client.queue.limits().sends);
+  EXPECT_TRUE(stays_empty(client.sends));
+}
+
+TEST_P(Transfers, LongUnsignaledRequestsTakeNoRoomInTheCompletionQueue) {
+  connect();
+  const CompletionQueue small(server.id.device(), {.capacity = 1});
+  connect({}, {.queue = {.send_completions = small, .sizes = {.sends = 700}}});
+  const SendRequest request = write(server.memory(4 * kib), client.memory(4 * kib).remote());
+  for (int round = 0; round < 6; ++round) {
+    client.post(receive());
+    server.post(std::vector(100, request));
+    server.post(send({}));
+    ASSERT_EQ(client.next_receive(), succeeded(0));
+  }
+  server.post(request.with_id(1).signaled());
+  EXPECT_EQ(next_completion(small), succeeded(1));
+}
+
 TEST_P(Transfers, AChainOfMixedRequestsCompletesInOrder) {
   with_every_placement([&] {
     const MemoryRegion local = client.memory(400 * kib);
