@@ -90,10 +90,14 @@ TEST(Regions, OneThatIsRegisteredAnewHasItsNewRights) {
 TEST(Regions, OneWhoseMemoryIsUnmappedDoesNoHarmWhileItIsUnused) {
   Ends ends;
   constexpr std::size_t size = 1U << 16U;
-  void* memory = ::mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  // In the middle of a gap so wide that what the device's thread maps meanwhile does not get there.
+  constexpr std::size_t gap = 1U << 30U;
+  void* start = ::mmap(nullptr, gap, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  void* memory = static_cast<std::byte*>(start) + (gap / 2);
+  ASSERT_EQ(::mprotect(memory, size, PROT_READ | PROT_WRITE), 0);
   ibv_mr* region = ibv_reg_mr(ends.b.domain.get(), memory, size, all_rights);
   ASSERT_NE(region, nullptr);
-  ::munmap(memory, size);
+  ::munmap(start, gap);
   EXPECT_EQ(ibv_reg_mr(ends.b.domain.get(), memory, size, all_rights), nullptr);
   EXPECT_EQ(errno, EFAULT);
   ends.a.post(IBV_WR_RDMA_WRITE, ends.a.memory(8), ends.b.memory(8));
