@@ -137,11 +137,14 @@ run_ucx() {
   rate=$(awk -F, '/^ *[0-9]+,/ {rate = $NF} END {print rate}' <<<"$output")
 }
 
-# A program of the perftest package, under `verbena run`.
+# A program of the perftest package, under `verbena run`. Like the others it is timed warm: MALLOC_PERTURB_ has
+# it touch its array of time stamps beforehand, which otherwise costs a page fault in every 512 rounds.
 run_perftest() {
   local program
   choose_port
-  program=("$build/bin/verbena" run -- "$1" -F -p "$port" -s "$size" -n "$(iterations "perftest $1")")
+  program=(env MALLOC_PERTURB_=1 "$build/bin/verbena" run -- "$1" -F -p "$port" -s "$size"
+    -n "$(iterations "perftest $1")")
+  if [[ $1 == ib_write_bw ]]; then program+=(--perform_warm_up); fi
   start_server "${program[@]}" || return
   run_client "${program[@]}" 127.0.0.1 || return
   rate=$(awk -v size="$size" -v test="$1" '$1 == size {print test ~ /_lat/ ? 1e6 / $6 : $5 * 1e6}' <<<"$output")
