@@ -17,6 +17,7 @@
 #include <utility>
 
 #include "support/network_namespace.hpp"
+#include "support/patterns.hpp"
 #include "support/peer.hpp"
 
 namespace verbena::test {
@@ -117,6 +118,8 @@ ChildProcess ChildProcess::spawn(const std::vector<std::string>& arguments, cons
 }
 
 ChildProcess ChildProcess::fork(const std::function<void()>& body) {
+  // Patterns come from a static. A child would wait for ever for another thread to finish making that.
+  static_cast<void>(make_pattern(1, 0));
   ChildProcess child;
   child.name_ = "the forked child";
   const ChildEnd input(child.input_, true);
