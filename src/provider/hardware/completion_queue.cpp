@@ -6,17 +6,17 @@
 
 #include "base/cancellation.hpp"
 #include "provider/device.hpp"
+#include "provider/hardware/adapter.hpp"
 #include "provider/hardware/queue_pair.hpp"
-#include "provider/hardware/quirks.hpp"
 
 namespace verbena::hardware {
 namespace {
 
 /// The application sizes a queue for its own requests. Keepalive probes need room too: one for each queue
 /// pair. So do hidden completions, between one post and the next.
-int native_capacity(std::uint32_t capacity, const provider::Device& adapter) {
+int native_capacity(std::uint32_t capacity, const Adapter& adapter) {
   constexpr std::uint32_t smallest_share = 8;
-  const std::uint32_t hidden = quirks_of(*adapter.native_handle()).lends_unsignaled_pages ? 256 : 0;
+  const std::uint32_t hidden = adapter.quirks().lends_unsignaled_pages ? 256 : 0;
   return static_cast<int>(std::min(capacity + (capacity / smallest_share) + hidden,
                                    adapter.description().limits.max_completions));
 }
@@ -32,11 +32,12 @@ CompletionQueue::CompletionQueue(const std::shared_ptr<provider::Device>& adapte
     : provider::CompletionQueue(adapter, std::move(asked)),
       interrupts_(setup().channel ? hardware_channel(setup()).interrupts()
                                   : std::make_shared<Interrupts>(adapter->native_handle())),
-      native_(own(
-          library().ibv_create_cq(adapter->native_handle(), native_capacity(setup().capacity, *adapter), this,
-                                  interrupts_->native_handle(), static_cast<int>(setup().completion_vector)),
-          "create a completion queue")),
-      misses_solicited_(quirks_of(*adapter->native_handle()).misses_solicited_events) {}
+      native_(own(library().ibv_create_cq(
+                      adapter->native_handle(),
+                      native_capacity(setup().capacity, static_cast<const Adapter&>(*adapter)), this,
+                      interrupts_->native_handle(), static_cast<int>(setup().completion_vector)),
+                  "create a completion queue")),
+      misses_solicited_(static_cast<const Adapter&>(*adapter).quirks().misses_solicited_events) {}
 
 CompletionQueue::~CompletionQueue() { interrupts_->destroy(std::move(native_)); }
 

@@ -6,7 +6,6 @@
 
 #include "provider/hardware/adapter.hpp"
 #include "provider/hardware/completion_queue.hpp"
-#include "provider/hardware/quirks.hpp"
 #include "provider/internals.hpp"
 
 namespace verbena::hardware {
@@ -38,7 +37,8 @@ QueuePair::QueuePair(provider::QueuePairSetup granted, Native<ibv_qp> native, ba
     : provider::QueuePair(std::move(granted), native->qp_num),
       SendPath(*native, setup()),
       capabilities_(domain()->device()->description().capabilities),
-      hides_signals_(!setup().signal_all && quirks_of(*native->context).lends_unsignaled_pages),
+      hides_signals_(!setup().signal_all &&
+                     static_cast<const Adapter&>(*domain()->device()).quirks().lends_unsignaled_pages),
       connection_(connection),
       peer_(std::move(peer)),
       receives_(limits().receives),
