@@ -300,7 +300,8 @@ TEST_P(Completions, AQueueHoldsItsWholeCapacity) {
 
 TEST_P(Completions, AnOverflowFailsTheQueuePairAndIsReported) {
   const CompletionQueue small(server.id.device(), {.capacity = 4});
-  constexpr std::uint32_t too_many = 520;  // A device may have room for more, and siw is given it.
+  const std::uint32_t hidden = target().name.starts_with("siw") ? 256 : 0;  // Room that verbena adds there.
+  const std::uint32_t too_many = 2 * (small.capacity() + hidden) + 2;
   connect({.queue = {.sizes = {.sends = too_many}}},
           {.queue = {.receive_completions = small, .sizes = {.receives = too_many}}});
   server.post(std::vector(too_many, receive()));
