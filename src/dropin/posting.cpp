@@ -13,6 +13,12 @@ unsigned last_plain_opcode(const QueuePair& queue_pair) noexcept {
   return queue_pair.qp_base.qp_type == IBV_QPT_RC ? IBV_WR_ATOMIC_FETCH_AND_ADD : IBV_WR_SEND_WITH_IMM;
 }
 
+bool is_plain(const QueuePair& queue_pair, const ibv_send_wr& request) noexcept {
+  return raw_value(request.opcode) <= last_plain_opcode(queue_pair) &&
+         request.send_flags <= known_send_flags &&
+         static_cast<std::uint32_t>(request.num_sge) <= queue_pair.sizes.max_send_sge;
+}
+
 [[noreturn]] void refuse_post(Errc code, const ibv_qp_cap& sizes) {
   switch (code) {
     case Errc::queue_full:
@@ -119,13 +125,16 @@ Request* skip_requests(Request* request, std::size_t count) noexcept {
 
 int post_receives(ibv_qp* native, ibv_recv_wr* first, ibv_recv_wr** refused) noexcept {
   const QueuePair& queue_pair = QueuePair::of(*native);
-  const auto* chain = reinterpret_cast<const detail::ReceiveWr*>(first);
-  PostResult result = queue_pair.stamp.is_inherited() ? Errc::closed : Errc::invalid_state;
-  if (queue_pair.phase.load(std::memory_order_relaxed) != IBV_QPS_RESET && native->srq == nullptr &&
-      !queue_pair.stamp.is_inherited()) [[likely]] {
-    result = queue_pair.connected ? queue_pair.connected->post_receives(chain)
-                                  : queue_pair.datagram->post_receives(chain);
+  if (queue_pair.stamp.is_inherited()) [[unlikely]] {
+    return finish_receives("ibv_post_recv", Errc::closed, first, refused);
   }
+  if (queue_pair.phase.load(std::memory_order_relaxed) == IBV_QPS_RESET || native->srq != nullptr)
+      [[unlikely]] {
+    return finish_receives("ibv_post_recv", Errc::invalid_state, first, refused);
+  }
+  const auto* chain = reinterpret_cast<const detail::ReceiveWr*>(first);
+  const PostResult result = queue_pair.connected ? queue_pair.connected->post_receives(chain)
+                                                 : queue_pair.datagram->post_receives(chain);
   return result ? 0 : finish_receives("ibv_post_recv", result, first, refused);
 }
 
@@ -156,24 +165,20 @@ int finish_receives(const char* call, PostResult result, ibv_recv_wr* first, ibv
 
 int post_sends(ibv_qp* native, ibv_send_wr* first, ibv_send_wr** refused) noexcept {
   const QueuePair& queue_pair = QueuePair::of(*native);
-  const unsigned last_plain = last_plain_opcode(queue_pair);
-  bool is_plain = queue_pair.phase.load(std::memory_order_relaxed) == IBV_QPS_RTS && queue_pair.connected &&
-                  first != nullptr;
+  if (queue_pair.phase.load(std::memory_order_relaxed) != IBV_QPS_RTS || !queue_pair.connected ||
+      first == nullptr) [[unlikely]] {
+    return post_one_by_one(native, first, refused);
+  }
   std::uint32_t count = 0;
   for (const ibv_send_wr* request = first; request != nullptr; request = request->next, ++count) {
-    is_plain = is_plain && raw_value(request->opcode) <= last_plain &&
-               request->send_flags <= known_send_flags &&
-               static_cast<std::uint32_t>(request->num_sge) <= queue_pair.sizes.max_send_sge;
-  }
-  if (is_plain) [[likely]] {
-    const PostResult result =
-        queue_pair.connected->post_sends(reinterpret_cast<const detail::SendWr*>(first), count);
-    if (result) [[likely]] {
-      return 0;
+    if (!is_plain(queue_pair, *request)) [[unlikely]] {
+      return post_one_by_one(native, first, refused);
     }
-    first = skip_requests(first, result.accepted());  // The slow way finds the words.
   }
-  return post_one_by_one(native, first, refused);
+  const PostResult result =
+      queue_pair.connected->post_sends(reinterpret_cast<const detail::SendWr*>(first), count);
+  // The slow way finds the words.
+  return result ? 0 : post_one_by_one(native, skip_requests(first, result.accepted()), refused);
 }
 
 void add_posting_calls(verbs_context& context) noexcept {

@@ -93,7 +93,18 @@ PostResult Driver::queue_sends(const detail::SendWr* chain, std::uint32_t accept
   if (stamp_.is_inherited()) [[unlikely]] {
     return Errc::closed;
   }
-  const base::Held lock(lock_);
+  const auto post = [this](const detail::ReceiveWr* receives) -> PostResult {
+    if (mode_ != Mode::polled || !engine_.post_one_receive(receives)) [[unlikely]] {
+      return queue_receives(receives);
+    }
+    guard([this] { link_->on_receives_posted(); });
+    settle_unless_polled();
+    return {Errc::none, 1};
+  };
+  return lock_.hold_for(post, chain);
+}
+
+[[gnu::flatten]] PostResult Driver::queue_receives(const detail::ReceiveWr* chain) noexcept {
   const PostResult result = engine_.post_receives(chain);
   if (is_running()) [[likely]] {
     guard([this] { link_->on_receives_posted(); });

@@ -121,6 +121,7 @@ class Driver : public base::Reactor::Client, public SharedReceiveQueue::Listener
   [[gnu::noinline]] bool poll_slowly(PollSet::Entry& entry) noexcept;
   [[gnu::noinline]] PostResult post_the_rest(const detail::SendWr* rest, std::uint32_t all) noexcept;
   [[gnu::noinline]] PostResult queue_sends(const detail::SendWr* chain, std::uint32_t accepted) noexcept;
+  [[gnu::noinline]] PostResult queue_receives(const detail::ReceiveWr* chain) noexcept;
   [[gnu::cold]] void lose_link_to_exception() noexcept;
   [[gnu::noinline]] void on_traffic(bool moved) noexcept;
   void enter(Mode mode) noexcept;

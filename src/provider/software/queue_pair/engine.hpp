@@ -129,6 +129,21 @@ class Engine {
   void mark_ahead() noexcept { sends_.mark_ahead(sends_.sent - 1); }
   /// Reports success for every request before `end`, which is at most sent().
   void complete_until(Position end) noexcept;
+  /// complete_until(sent()) for a thread that polls, if only the latest request is to be reported, and
+  /// `array` can take that. None that is outstanding gets a response or changes a window. Returns whether it
+  /// did.
+  [[gnu::always_inline]] bool complete_all_into(PollArray& array) noexcept {
+    const Request& latest = sends_.at(sends_.sent - 1);
+    if (signaled_outstanding_ != 1 || !latest.is(SendFlags::signaled) ||
+        !array.takes_next_of(send_completions_)) {
+      return false;
+    }
+    signaled_outstanding_ = 0;
+    sends_.released.store(sends_.done = sends_.sent, std::memory_order_relaxed);
+    completion_of(latest.id, traits(latest.opcode()).completion, latest.length, CompletionStatus::success)
+        .write_to(array.completions[array.count++]);
+    return true;
+  }
   /// Fails the queue pair. The request at `position` gets `status`, and all others that are not done are
   /// flushed.
   void fail_request(Position position, CompletionStatus status, std::string_view cause = {}) noexcept;
@@ -218,6 +233,12 @@ class Engine {
 
   PostResult post_sends(const detail::SendWr* chain) noexcept;
   PostResult post_receives(const detail::ReceiveWr* chain) noexcept;
+  /// post_receives(), if ReceiveQueue::push_one() takes the chain. Returns whether it did.
+  bool post_one_receive(const detail::ReceiveWr* chain) noexcept {
+    const bool is_posted = is_ready() && receives_.push_one(chain);
+    counters_.receives_posted += is_posted ? 1 : 0;
+    return is_posted;
+  }
   void listen_to_shared_receives(std::weak_ptr<SharedReceiveQueue::Listener> listener);
   void set_terms(const SendTerms& terms) noexcept { terms_ = terms; }
   void set_remote_access(Access access) noexcept { remote_access_ = access; }
@@ -264,18 +285,22 @@ class Engine {
   /// Reports the request before done().
   [[gnu::always_inline]] bool report_done(std::uint64_t id, Opcode opcode, std::uint32_t length,
                                           CompletionStatus status) noexcept {
-    return send_completions_->push({.id = id,
-                                    .released = &sends_.released,
-                                    .position = sends_.done,
-                                    .length = length,
-                                    .immediate = 0,
-                                    .queue_pair_number = number_,
-                                    .status = static_cast<std::uint8_t>(status),
-                                    .opcode = static_cast<std::uint8_t>(opcode),
-                                    .flags = 0,
-                                    .solicited = false,
-                                    .source_lid = 0,
-                                    .source_queue_pair = 0});
+    return send_completions_->push(completion_of(id, opcode, length, status));
+  }
+  [[gnu::always_inline]] Completion completion_of(std::uint64_t id, Opcode opcode, std::uint32_t length,
+                                                  CompletionStatus status) noexcept {
+    return {.id = id,
+            .released = &sends_.released,
+            .position = sends_.done,
+            .length = length,
+            .immediate = 0,
+            .queue_pair_number = number_,
+            .status = static_cast<std::uint8_t>(status),
+            .opcode = static_cast<std::uint8_t>(opcode),
+            .flags = 0,
+            .solicited = false,
+            .source_lid = 0,
+            .source_queue_pair = 0};
   }
   [[gnu::always_inline]] bool report_receive(CompletionStatus status, const Arrival& arrival) noexcept {
     const bool shared = shared_ != nullptr;

@@ -16,14 +16,6 @@ inline Deadline receiver_not_ready_deadline(std::uint32_t retries) noexcept {
   return retries >= retry_forever ? Deadline::max() : Clock::now() + retries * interval;
 }
 
-/// A polling thread's array. A link that fills it directly spares the way through the queue.
-struct PollArray {
-  const CompletionQueue* queue;
-  WorkCompletion* completions;
-  std::uint32_t capacity;
-  std::uint32_t count;
-};
-
 /// What a link asks of its queue pair. None of these calls back into the link.
 class LinkHost {
  public:

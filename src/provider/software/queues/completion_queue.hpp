@@ -145,4 +145,17 @@ class CompletionQueue : public provider::CompletionQueue {
   std::function<void()> on_event_;
 };
 
+/// A polling thread's array. A link that fills it directly spares the way through the queue.
+struct PollArray {
+  const CompletionQueue* queue;
+  WorkCompletion* completions;
+  std::uint32_t capacity;
+  std::uint32_t count;
+
+  /// Whether it has room for the next completion of `source`, which would overtake none.
+  [[nodiscard, gnu::always_inline]] bool takes_next_of(const CompletionQueue* source) const noexcept {
+    return queue == source && count != capacity && queue->is_drained();
+  }
+};
+
 }  // namespace verbena::software

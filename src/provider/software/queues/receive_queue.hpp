@@ -49,10 +49,18 @@ class ReceiveQueue {
   }
   [[nodiscard]] const Receive& front() const noexcept { return slots_[(taken - origin_) & mask_]; }
 
-  [[gnu::always_inline]] PostResult push(const detail::ReceiveWr* chain) noexcept {
-    if (taken == posted) {
-      origin_ = posted;  // A queue that is never deep stays within its first page.
+  /// push() for the usual chain: one receive, of one element, that has room. Returns whether it is that.
+  [[gnu::always_inline]] bool push_one(const detail::ReceiveWr* chain) noexcept {
+    if (chain == nullptr || chain->next != nullptr || chain->element_count != 1 || in_use() == slot_count_) {
+      return false;
     }
+    rewind_if_empty();
+    keep(*chain, slots_[(posted++ - origin_) & mask_]);
+    return true;
+  }
+
+  [[gnu::always_inline]] PostResult push(const detail::ReceiveWr* chain) noexcept {
+    rewind_if_empty();
     // In locals, since the compiler cannot know that a store to a slot leaves the members alone.
     Receive* const slots = &slots_[0];
     const std::uint32_t mask = mask_;
@@ -60,12 +68,8 @@ class ReceiveQueue {
     const std::uint32_t end = first + slot_count_ - in_use();
     std::uint32_t next = first;
     for (; chain != nullptr && next != end; chain = chain->next, ++next) {
-      Receive& receive = slots[next & mask];
-      receive.id = chain->id;
       if (chain->element_count == 1) [[likely]] {
-        receive.element_count = 1;
-        receive.capacity = chain->elements->length;
-        receive.only = *chain->elements;
+        keep(*chain, slots[next & mask]);
       } else if (!spill(*chain, next & mask)) {
         break;
       }
@@ -86,9 +90,21 @@ class ReceiveQueue {
   }
 
  private:
+  /// A queue that is never deep stays within its first page.
+  void rewind_if_empty() noexcept {
+    if (taken == posted) {
+      origin_ = posted;
+    }
+  }
+  /// Keeps a receive that has one element.
+  static void keep(const detail::ReceiveWr& source, Receive& slot) noexcept {
+    slot = {
+        .id = source.id, .capacity = source.elements->length, .element_count = 1, .only = *source.elements};
+  }
   /// Keeps the elements of a receive that has none or several. Returns false if there are too many.
   [[gnu::noinline]] bool spill(const detail::ReceiveWr& source, std::size_t slot) noexcept {
     Receive& receive = slots_[slot];
+    receive.id = source.id;
     receive.element_count = static_cast<std::uint32_t>(source.element_count);
     if (receive.element_count > element_limit_) {
       return false;

@@ -380,11 +380,11 @@ bool Requester::collect() {
   const Position end = receipt.requests.load(std::memory_order_acquire);
   after_acquire(&receipt);
   const bool responded = responses_due_ && take_responses();
-  if (std::exchange(receipt_seen_, frames) == frames && !responded) {
+  if (frames == receipt_seen_ && !responded) {
     return false;
   }
-  idle_polls_ = 0;
-  stalled_at_ = {};
+  receipt_seen_ = frames;
+  stall_timer_.restart();
   if (!ring_is_idle_ && end != engine_.done() && is_within(end, engine_.done(), engine_.sent())) {
     check_that_no_response_is_missing(end);
     complete_through(end);
@@ -398,10 +398,8 @@ bool Requester::advance() {
     moved = transmit() || moved;
   }
   wire_.set_watchdog(Wire::own_requests, has_urgent_work());
-  // Seldom enough that the clock costs a busy poller little, and soon enough for one that polls rarely.
-  constexpr std::uint32_t polls_per_check = 32;
-  if (!moved && (++idle_polls_ / 2 == 1 || idle_polls_ % polls_per_check == 0)) {
-    check_for_stall();
+  if (!moved) {
+    count_idle_poll();
   }
   return moved;
 }
@@ -418,19 +416,28 @@ Clock::duration Requester::stall_threshold() const noexcept {
          std::chrono::nanoseconds(piece / bytes_per_nanosecond);
 }
 
-Deadline Requester::check_for_stall() noexcept {
-  if (stalled_at_ == Deadline::max() || !is_waiting() || hold_ == Hold::own_turn_over ||
-      !wire_.doorbell.peer_is_polled()) {
-    return Deadline::max();
-  }
-  const Deadline now = Clock::now();
-  if (stalled_at_ == Deadline()) {
-    stalled_at_ = now + stall_threshold();
-  } else if (now >= stalled_at_) {
-    stalled_at_ = Deadline::max();
+bool Requester::may_stall() const noexcept {
+  return stall_timer_.expiry() != Deadline::max() && is_waiting() && hold_ != Hold::own_turn_over &&
+         wire_.doorbell.peer_is_polled();
+}
+
+Deadline Requester::check_for_stall(Deadline now) noexcept {
+  if (stall_timer_.expires(now, stall_threshold())) {
     wire_.doorbell.report_stall();
   }
-  return stalled_at_;
+  return stall_timer_.expiry();
+}
+
+Deadline Requester::check_for_stall() noexcept {
+  return may_stall() ? check_for_stall(Clock::now()) : Deadline::max();
+}
+
+void Requester::time_idle_poll() noexcept {
+  if (may_stall()) {
+    const Deadline now = Clock::now();
+    stall_timer_.note_reading(now);
+    check_for_stall(now);
+  }
 }
 
 bool Requester::has_work() const noexcept {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "provider/software/shm/stall_timer.hpp"
 #include "provider/software/shm/wire.hpp"
 
 namespace verbena::software::shm {
@@ -25,6 +26,8 @@ class Requester {
   bool transmit();
   /// Takes the peer's responses and receipts, and starts what was waiting for them.
   bool progress() { return is_waiting() && advance(); }
+  /// progress(), for a thread that polls. Where only receipts are awaited, it may report straight to `array`.
+  [[gnu::noinline]] bool progress(PollArray& array);
   /// Completes all that the peer is known to have carried out.
   bool collect();
   /// Fails the request that the peer turned down.
@@ -67,6 +70,14 @@ class Requester {
   [[nodiscard]] bool has_urgent_work() const noexcept { return one_sided_due_ || is_held_up(); }
   [[nodiscard]] Clock::duration stall_threshold() const noexcept;
   [[gnu::noinline]] bool advance();
+  [[nodiscard]] bool may_stall() const noexcept;
+  Deadline check_for_stall(Deadline now) noexcept;
+  [[gnu::noinline]] void time_idle_poll() noexcept;
+  void count_idle_poll() noexcept {
+    if (stall_timer_.is_reading_due()) [[unlikely]] {
+      time_idle_poll();
+    }
+  }
   void start_requests();
   [[nodiscard]] bool receipt_comes_at_once() const noexcept;
   bool start(const Request& request);
@@ -118,10 +129,7 @@ class Requester {
   bool ring_is_idle_ = true;  // Every request that went through it is done.
   bool receipt_requested_ = false;
   bool latest_uses_receive_ = false;
-
-  // Since the peer last got further.
-  std::uint32_t idle_polls_ = 0;
-  Deadline stalled_at_{};  // Zero until the clock is read, and max() once the peer has been told.
+  StallTimer stall_timer_;
 };
 
 }  // namespace verbena::software::shm

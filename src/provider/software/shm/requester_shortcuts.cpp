@@ -121,6 +121,29 @@ template <SendOpcode opcode>
   return request->next;
 }
 
+bool Requester::progress(PollArray& array) {
+  if (has_urgent_work() || needs_receipt_) [[unlikely]] {
+    return progress();
+  }
+  if (!engine_.owes_completion()) {
+    return false;
+  }
+  const Receipt& receipt = wire_.theirs.request_receipt;
+  const std::uint32_t frames = receipt.frames.load(std::memory_order_acquire);
+  if (frames == receipt_seen_) {
+    count_idle_poll();
+    return false;
+  }
+  after_acquire(&receipt);
+  if (frames != requests_.produced() || !engine_.complete_all_into(array)) {
+    return advance();
+  }
+  receipt_seen_ = frames;
+  stall_timer_.restart();
+  ring_is_idle_ = true;
+  return true;
+}
+
 const detail::SendWr* Requester::take_shortcut(const detail::SendWr* chain) noexcept {
   if (chain->opcode == SendOpcode::send) [[likely]] {
     return frame_at_once<SendOpcode::send>(chain);

@@ -255,12 +255,14 @@ class Consumer {
     if (has_time_to_spare) {
       dirty_consumed_lines();
     }
-    receipted_ = consumed_;
-    bulk_receipted_ = bulk_consumed_;
-    before_release(receipt_);
-    receipt_->requests.store(requests, std::memory_order_release);
-    receipt_->bulk.store(bulk_consumed_, std::memory_order_release);
-    receipt_->frames.store(consumed_, std::memory_order_release);
+    // In locals, since the compiler reads members again after each release.
+    Receipt& receipt = *receipt_;
+    const std::uint32_t frames = receipted_ = consumed_;
+    const std::uint32_t bulk = bulk_receipted_ = bulk_consumed_;
+    before_release(&receipt);
+    receipt.requests.store(requests, std::memory_order_release);
+    receipt.bulk.store(bulk, std::memory_order_release);
+    receipt.frames.store(frames, std::memory_order_release);
   }
 
  private:

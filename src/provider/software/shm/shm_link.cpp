@@ -272,33 +272,45 @@ class FastLink final : public GeneralLink {
   }
   // In parts, so that a poll which finds nothing saves no registers.
   bool poll(PollArray& array) override {
-    if (responder_.is_gathering() || array.queue != receive_queue_) [[unlikely]] {
-      return poll_sparingly(array);
+    if (array.queue != receive_queue_) {
+      return poll_for_sends(array);
     }
-    return look(array);
+    return responder_.is_gathering() ? poll_sparingly(array) : look(array);
   }
 
  private:
-  /// Leaves the peer's ring alone where a look would only take a line from the peer before it has written
-  /// that.
-  [[gnu::noinline]] bool poll_sparingly(PollArray& array) {
+  // These two leave the peer's ring alone where a look would only take a line from the peer before it has
+  // written that.
+  [[gnu::noinline]] bool poll_for_sends(PollArray& array) {
     constexpr std::uint32_t send_polls_per_look = 16;
-    const bool awaits_only_receipts =
-        array.queue != receive_queue_ && requester_.is_waiting() && !wire_.is_own_peer() &&
-        (wire_.watchdog_reasons & Wire::resumed_send) == 0 && ++send_polls_ % send_polls_per_look != 0;
-    return (awaits_only_receipts || responder_.goes_on_gathering()) && !status_has_changed()
-               ? requester_.progress()
-               : look(array);
+    const bool awaits_only_receipts = requester_.is_waiting() && !wire_.is_own_peer() &&
+                                      (wire_.watchdog_reasons & Wire::resumed_send) == 0 &&
+                                      ++send_polls_ % send_polls_per_look != 0;
+    return awaits_only_receipts && !status_has_changed() ? requester_.progress(array) : poll_sparingly(array);
+  }
+  [[gnu::noinline]] bool poll_sparingly(PollArray& array) {
+    return responder_.goes_on_gathering() && !status_has_changed() ? requester_.progress(array) : look(array);
   }
   [[gnu::always_inline]] bool look(PollArray& array) {
     if (responder_.has_frame()) {
       return deliver(array);
     }
-    if (status_has_changed() || requester_.is_waiting()) [[unlikely]] {
+    if (status_has_changed()) [[unlikely]] {
       return progress();
+    }
+    if (requester_.is_waiting()) [[unlikely]] {
+      return await_receipts(array);
     }
     responder_.note_empty_poll();
     return false;
+  }
+  [[gnu::noinline]] bool await_receipts(PollArray& array) {
+    responder_.note_empty_poll();
+    const bool moved = requester_.progress(array);
+    if (moved) {
+      wire_.doorbell.count_busy_poll();
+    }
+    return moved;
   }
   [[gnu::noinline, gnu::flatten]] bool deliver(PollArray& array) {
     if (status_has_changed() || !responder_.deliver_at_once(array)) [[unlikely]] {
@@ -308,7 +320,9 @@ class FastLink final : public GeneralLink {
       responder_.end_stream();
     }
     wire_.doorbell.count_busy_poll();
-    requester_.progress();
+    if (requester_.is_waiting()) {
+      requester_.progress(array);
+    }
     return true;
   }
 
