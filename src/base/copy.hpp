@@ -7,6 +7,8 @@
 #include <cstdint>
 #include <cstring>
 
+#include "base/barriers.hpp"
+
 namespace verbena::base {
 
 inline constexpr std::size_t largest_small_copy = 32;
@@ -35,19 +37,39 @@ inline constexpr std::size_t largest_small_copy = 32;
   return true;
 }
 
-/// memcpy() for what may be long.
-[[gnu::noinline]] inline void copy_large(std::byte* to, const std::byte* from, std::size_t size) noexcept {
-  // From about 2 KiB, the C library uses a string instruction. On AMD's Zen 3 that falls to a tenth of its
-  // speed if the target lies just after the source within their pages, as a large block from malloc() does.
-  constexpr std::size_t stride = 2048;
+/// Where the bytes of a copy are.
+enum class Source : std::uint8_t {
+  anywhere,
+  ring,  ///< In memory that another core has just written, and will soon write again.
+};
+
+/// memcpy() for at least 64 bytes, with plain loads and stores.
+[[gnu::noinline]] inline void copy_in_blocks(std::byte* to, const std::byte* from,
+                                             std::size_t size) noexcept {
+  constexpr std::size_t block = 64;
+  for (std::size_t done = 0; done < size - block; done += block) {
+    std::memcpy(to + done, from + done, block);
+    compiler_fence();  // Or the compiler might make one call of the loop.
+  }
+  std::memcpy(to + size - block, from + size - block, block);
+}
+
+/// From about 2 KiB, the C library uses a string instruction, which has two slow cases on AMD's Zen 3. It
+/// falls to a tenth of its speed if the target lies just after the source within their pages, as a large
+/// block from malloc() does. And lines that it has read often take another core three times as long to write
+/// again.
+template <Source source>
+[[gnu::noinline]] void copy_large(std::byte* to, const std::byte* from, std::size_t size) noexcept {
   const std::size_t lead =
       (reinterpret_cast<std::uintptr_t>(to) - reinterpret_cast<std::uintptr_t>(from)) % 4096;
-  const std::size_t step = lead != 0 && lead < 32 ? stride : size;
-  for (std::size_t done = 0; done < size; done += step) {
-    std::memcpy(to + done, from + done, std::min(step, size - done));
+  if (source == Source::ring || (lead != 0 && lead < 32)) {
+    copy_in_blocks(to, from, size);
+  } else {
+    std::memcpy(to, from, size);
   }
 }
 
+template <Source source = Source::anywhere>
 [[gnu::always_inline]] inline void copy_bytes(std::byte* to, const std::byte* from,
                                               std::size_t size) noexcept {
   if (copy_if_small(to, from, size)) {
@@ -59,7 +81,7 @@ inline constexpr std::size_t largest_small_copy = 32;
   } else if (size <= 2048) {
     std::memcpy(to, from, size);
   } else {
-    copy_large(to, from, size);
+    copy_large<source>(to, from, size);
   }
 }
 
@@ -92,18 +114,19 @@ template <typename Word>
 /// memcpy() stores in any order, and may store a byte twice, which would undo a watcher's reset. So the last
 /// word gets one store of its own. Its release also covers string and non-temporal stores: the processor
 /// keeps the first kind before a later store, and the C library ends the second with a fence.
+template <Source source = Source::anywhere>
 [[gnu::always_inline]] inline void copy_in_order(std::byte* to, const std::byte* from,
                                                  std::size_t size) noexcept {
   if (size >= word_size && (reinterpret_cast<std::uintptr_t>(to) + size) % word_size == 0) [[likely]] {
     const std::size_t body = size - word_size;
     if (body != 0) {
-      copy_bytes(to, from, body);
+      copy_bytes<source>(to, from, body);
     }
     release_word<std::uint64_t>(to + body, from + body);
   } else if (size != 0) {
     const std::size_t last = last_word_size(to, size);
     const std::size_t body = size - last;
-    copy_bytes(to, from, body);
+    copy_bytes<source>(to, from, body);
     release_last_word(to + body, from + body, last);
   }
 }

@@ -12,6 +12,7 @@ using base::copy_bytes;
 using base::copy_if_small;
 using base::copy_in_order;
 using base::largest_small_copy;
+using base::Source;
 
 /// The next piece of a message that has `left` bytes to go. The last word is never split.
 constexpr std::uint32_t next_piece(std::uint32_t left, std::uint32_t most) noexcept {

@@ -186,12 +186,13 @@ class Engine {
     return found;
   }
   /// Copies into the elements of a receive, read or atomic. Returns false if they may not be written.
+  template <Source source = Source::anywhere>
   [[nodiscard]] bool scatter(std::span<const detail::Sge> elements, std::uint32_t offset,
                              std::span<const std::byte> from) const noexcept {
     return keys_->for_each_piece(
         elements, offset, from.size(), Access::local_write,
         [next = from.data()](std::span<std::byte> piece, const Registration&) mutable {
-          copy_bytes(piece.data(), next, piece.size());
+          copy_bytes<source>(piece.data(), next, piece.size());
           next += piece.size();
         });
   }

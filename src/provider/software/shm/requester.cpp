@@ -344,7 +344,7 @@ bool Requester::take_responses() {
       throw_protocol_error("a response that does not fit its request");
     }
     check_that_no_response_is_missing(frame.position);
-    if (!engine_.scatter(request.elements(), response_offset_, bytes)) {
+    if (!engine_.scatter<Source::ring>(request.elements(), response_offset_, bytes)) {
       engine_.complete_until(frame.position);
       engine_.fail_request(frame.position, CompletionStatus::local_protection_error);
       return true;
@@ -356,7 +356,7 @@ bool Requester::take_responses() {
       responses_due_ = frame.position + 1 != response_end_;
       complete_through(frame.position + 1);
     }
-    responses_.write_receipt(0);
+    responses_.write_receipt(0, responses_due_ && responses_.owes_bulk_receipt() && !responses_.has_frame());
     wire_.doorbell.ring(Doorbell::receipts);
   }
   return taken != 0;

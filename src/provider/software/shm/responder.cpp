@@ -23,7 +23,7 @@ void Responder::write_receipt() noexcept {
   receipt_is_due_ = false;
   wire_.set_watchdog(Wire::resumed_send, false);
   if (requests_.unreceipted() != 0) {
-    requests_.write_receipt(carried_out_, std::exchange(is_faster_end_, false));
+    requests_.write_receipt(carried_out_, std::exchange(is_faster_end_, false) || keeps_up_with_bulk());
     wire_.doorbell.ring(Doorbell::receipts);
   }
 }
@@ -146,7 +146,7 @@ inline bool Responder::place_send(const Frame& frame) {
   }
   const std::span<const std::byte> bytes = requests_.bytes_of(frame);
   check_piece(frame, bytes.size());
-  if (!engine_.scatter(receive->elements(), offset_, bytes)) [[unlikely]] {
+  if (!engine_.scatter<Source::ring>(receive->elements(), offset_, bytes)) [[unlikely]] {
     return refuse_for_receive(frame, CompletionStatus::local_protection_error);
   }
   return finish_piece(frame, bytes.size(), Opcode::receive);
@@ -185,7 +185,7 @@ inline bool Responder::place_write(const Frame& frame) {
     return false;
   }
   base::release_fence();  // A thread that watches for this write must also see those before it.
-  copy_in_order(target + offset_, bytes.data(), bytes.size());
+  copy_in_order<Source::ring>(target + offset_, bytes.data(), bytes.size());
   return finish_piece(frame, bytes.size(), opcode);
 }
 

@@ -73,6 +73,13 @@ class Responder {
     return requests_.consumed() - stream_start_ >= shortest_stream;
   }
 
+  /// Whether long messages are coming one after another, and few of their bytes are waiting.
+  [[nodiscard]] bool keeps_up_with_bulk() const noexcept {
+    constexpr std::uint32_t pieces_of_slack = 6;
+    return requests_.owes_bulk_receipt() && is_in_stream() &&
+           !requests_.has_frame_after(pieces_of_slack * requests_.unreceipted());
+  }
+
   // Those that return a bool say whether the frame is finished with.
   [[gnu::noinline]] bool serve();
   bool serve_frame();

@@ -85,7 +85,7 @@ template <SendOpcode opcode>
   if (const Payload payload = load_once(requests_.front().payload); payload != Payload::embedded) {
     return payload == Payload::bulk && deliver_at_once<opcode, Payload::bulk, Run::many>(array);
   }
-  return requests_.has_second_frame() ? deliver_at_once<opcode, Payload::embedded, Run::many>(array)
+  return requests_.has_frame_after(1) ? deliver_at_once<opcode, Payload::embedded, Run::many>(array)
                                       : deliver_at_once<opcode, Payload::embedded, Run::one>(array);
 }
 

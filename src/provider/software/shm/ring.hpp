@@ -206,8 +206,8 @@ class Consumer {
   // For a consumer that reads several frames in place, with load_once(), and then advances.
   [[nodiscard]] std::uint32_t consumed() const noexcept { return consumed_; }
   [[nodiscard]] const Frame& front() const noexcept { return frames_[consumed_ % frame_count]; }
-  [[nodiscard]] bool has_second_frame() const noexcept {
-    return is_ready(frames_[(consumed_ + 1) % frame_count], consumed_ + 1);
+  [[nodiscard]] bool has_frame_after(std::uint32_t frames) const noexcept {
+    return is_ready(frames_[(consumed_ + frames) % frame_count], consumed_ + frames);
   }
   /// How many frames lie side by side, from front() on.
   [[nodiscard]] std::uint32_t frames_in_a_row() const noexcept {
@@ -230,8 +230,8 @@ class Consumer {
       if (bytes == nullptr || piece.size != message.size()) {
         return false;
       }
-      is_write ? copy_in_order(message.data(), bytes, message.size())
-               : copy_bytes(message.data(), bytes, message.size());
+      is_write ? copy_in_order<Source::ring>(message.data(), bytes, message.size())
+               : copy_bytes<Source::ring>(message.data(), bytes, message.size());
       bulk_consumed_ = piece.end;
       expected_bulk_ = piece.size <= longest_expected ? piece.size : 0;
       return true;

@@ -68,6 +68,9 @@ class GeneralLink : public Link, private FlushGuard {
     if (status_has_changed() || !wire_.engine.is_ready()) [[unlikely]] {
       return read_status();
     }
+    if (responder_.has_work()) {
+      expect_to_answer();
+    }
     const bool served = responder_.progress();
     if (requester_.progress() || served) {
       wire_.doorbell.count_busy_poll();
@@ -154,6 +157,11 @@ class GeneralLink : public Link, private FlushGuard {
  protected:
   [[nodiscard]] bool status_has_changed() const noexcept {
     return wire_.theirs.status.generation.load(std::memory_order_acquire) != generation_seen_;
+  }
+  [[gnu::always_inline]] void expect_to_answer() noexcept {
+    if (requester_.expect_to_answer()) {
+      responder_.end_stream();
+    }
   }
 
   Setup setup_;
@@ -316,9 +324,7 @@ class FastLink final : public GeneralLink {
     if (status_has_changed() || !responder_.deliver_at_once(array)) [[unlikely]] {
       return progress();
     }
-    if (requester_.expect_to_answer()) {
-      responder_.end_stream();
-    }
+    expect_to_answer();
     wire_.doorbell.count_busy_poll();
     if (requester_.is_waiting()) {
       requester_.progress(array);
