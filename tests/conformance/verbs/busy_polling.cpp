@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <deque>
 #include <future>
 #include <random>
 #include <thread>
@@ -186,6 +187,129 @@ TEST_P(BusyPolling, AOneWayStreamThatItsReceiverKeepsUpWithArrivesWholeOnEveryLa
     if (first % (20 * burst) == 0) {
       client.run(write({}, {}));  // Frees the send queue's slots.
     }
+  }
+}
+
+// Short dialogues, whose requests are signaled and polled for at random.
+class Dialogues {
+ public:
+  Dialogues(Side& asker, Side& answerer)
+      : asker_(asker),
+        answerer_(answerer),
+        source_(asker.memory(longest)),
+        target_(answerer.memory(longest)) {}
+
+  void run_one() {
+    const std::size_t messages = 1 + (dice_() % 3);
+    for (std::size_t count = 0; count < messages; ++count) {
+      answerer_.post(receive(target_));
+      const Slice source = source_.slice(0, dice_() % longest);
+      dice_() % 4 == 0 ? ask(write(source, target_.remote()).with_immediate(0), Opcode::write, source.size())
+                       : ask(send(source), Opcode::send, source.size());
+    }
+    for (std::size_t count = 0; count < messages; ++count) {
+      next_completion(answerer_.receives, WaitMode::spin).throw_if_failed();
+    }
+    asker_.post(receive());
+    answerer_.post(send({}).signaled());
+    for (const std::uint64_t before = answers_; answers_ == before;) {
+      take_from(asker_.receives);
+    }
+    next_completion(answerer_.sends, WaitMode::spin).throw_if_failed();
+    for (const std::size_t to_leave = dice_() % 3; due_.size() > to_leave;) {
+      take_from(asker_.sends);
+    }
+  }
+
+ private:
+  static constexpr std::size_t longest = 48;
+
+  struct Due {
+    std::uint64_t id;
+    Opcode opcode;
+    std::size_t length;
+  };
+
+  void ask(const SendRequest& request, Opcode opcode, std::size_t length) {
+    const bool is_signaled = ++posted_ % 8 == 0 || dice_() % 2 == 0;
+    asker_.post((is_signaled ? request.signaled() : request).with_id(posted_));
+    if (is_signaled) {
+      due_.push_back({.id = posted_, .opcode = opcode, .length = length});
+    }
+  }
+
+  void take_from(const CompletionQueue& queue) {
+    std::vector<WorkCompletion> taken(1 + (dice_() % 2));
+    taken.resize(queue.wait(taken, patience, WaitMode::spin).throw_if_failed());
+    for (const WorkCompletion& completion : taken) {
+      completion.is_receive() ? static_cast<void>(++answers_) : check(completion);
+    }
+    EXPECT_EQ(asker_.queue.free_send_slots(), asker_.queue.limits().sends - (posted_ - reported_));
+  }
+
+  void check(const WorkCompletion& completion) {
+    ASSERT_FALSE(due_.empty());
+    EXPECT_EQ(completion, succeeded(due_.front().id));
+    EXPECT_EQ(completion.opcode(), due_.front().opcode);
+    EXPECT_EQ(completion.length(), due_.front().length);
+    EXPECT_EQ(completion.queue_pair_number(), asker_.queue.number());
+    reported_ = due_.front().id;
+    due_.pop_front();
+  }
+
+  Side& asker_;
+  Side& answerer_;
+  MemoryRegion source_;
+  MemoryRegion target_;
+  std::mt19937_64 dice_{random_seed()};
+  std::deque<Due> due_;
+  std::uint64_t posted_ = 0;
+  std::uint64_t reported_ = 0;
+  std::uint64_t answers_ = 0;
+};
+
+TEST_P(BusyPolling, EachSignaledRequestIsReportedOnceAndInOrderAndFreesTheSlotsUpToItsOwn) {
+  const CompletionQueue for_both(Device::software(), {.capacity = 1024});
+  for (const CompletionQueue& queue : {CompletionQueue(), for_both}) {
+    connect({.queue = {.send_completions = queue, .receive_completions = queue}});
+    Dialogues dialogues(client, server);
+    for (int count = 0; count < 1000 && !HasFailure(); ++count) {
+      dialogues.run_one();
+    }
+  }
+}
+
+TEST_P(BusyPolling, AFullReceiveQueueRefusesOneMore) {
+  connect({}, {.queue = {.sizes = {.receives = 4}}});
+  const MemoryRegion inbox = server.memory(8);
+  take_over();
+  const std::uint64_t before = server.queue.counters().receives_posted;
+  const std::uint32_t slots = server.queue.limits().receives;
+  for (std::uint32_t id = 0; id < slots; ++id) {
+    server.post(receive(inbox).with_id(id));
+  }
+  EXPECT_EQ(server.queue.post_receive(receive(inbox)).code(), Errc::queue_full);
+  EXPECT_EQ(server.queue.counters().receives_posted - before, slots);
+  client.post(send({}));
+  EXPECT_EQ(spin_for(server.receives), succeeded(0));
+}
+
+// Each end takes a piece as soon as it is there, and so has the time to dirty it.
+TEST_P(BusyPolling, LongTransfersThatTheirConsumerKeepsUpWithArriveWholeOnEveryLap) {
+  connect(Placement::ordinary);
+  constexpr std::size_t longest = 300 * kib;
+  const MemoryRegion here = client.memory(2 * longest);
+  const MemoryRegion there = server.memory(longest);
+  std::mt19937_64 dice(random_seed());
+  for (std::uint64_t round = 1; round <= 30; ++round) {
+    const std::size_t offset = dice() % 64;
+    const std::size_t size = 1 + (dice() % (longest - offset));
+    fill_pattern(here.bytes().first(size), round);
+    server.post(receive(there.slice(offset, size)));
+    client.post(send(here.slice(0, size)));
+    spin_for(server.receives).throw_if_failed();
+    client.run(read(here.slice(longest + offset, size), there.remote().slice(offset, size)));
+    ASSERT_TRUE(has_pattern(here.bytes().subspan(longest + offset, size), round));
   }
 }
 

@@ -112,7 +112,8 @@ bool Engine::report_send(CompletionStatus status) noexcept {
   return report_done(request.id, opcode, status == CompletionStatus::success ? request.length : 0, status);
 }
 
-void Engine::complete_until(Position end) noexcept {
+// GCC takes report_send() for cold, like its other callers, so this has a copy of its own.
+[[gnu::flatten]] void Engine::complete_until(Position end) noexcept {
   if (!is_ready()) [[unlikely]] {
     return;
   }
