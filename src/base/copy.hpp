@@ -56,8 +56,7 @@ enum class Source : std::uint8_t {
 
 /// From about 2 KiB, the C library uses a string instruction, which has two slow cases on AMD's Zen 3. It
 /// falls to a tenth of its speed if the target lies just after the source within their pages, as a large
-/// block from malloc() does. And lines that it has read often take another core three times as long to write
-/// again.
+/// block from malloc() does. And it can leave its source three times slower for another core to write again.
 template <Source source>
 [[gnu::noinline]] void copy_large(std::byte* to, const std::byte* from, std::size_t size) noexcept {
   const std::size_t lead =

@@ -210,15 +210,16 @@ class Dialogues {
     for (std::size_t count = 0; count < messages; ++count) {
       next_completion(answerer_.receives, WaitMode::spin).throw_if_failed();
     }
-    asker_.post(receive());
-    answerer_.post(send({}).signaled());
+    if (dice_() % 2 == 0) {
+      take_sends();
+    }
+    asker_.post(receive(source_));
+    answerer_.post(send(target_).signaled());
     for (const std::uint64_t before = answers_; answers_ == before;) {
       take_from(asker_.receives);
     }
     next_completion(answerer_.sends, WaitMode::spin).throw_if_failed();
-    for (const std::size_t to_leave = dice_() % 3; due_.size() > to_leave;) {
-      take_from(asker_.sends);
-    }
+    take_sends();
   }
 
  private:
@@ -235,6 +236,12 @@ class Dialogues {
     asker_.post((is_signaled ? request.signaled() : request).with_id(posted_));
     if (is_signaled) {
       due_.push_back({.id = posted_, .opcode = opcode, .length = length});
+    }
+  }
+
+  void take_sends() {
+    for (const std::size_t to_leave = dice_() % 3; due_.size() > to_leave;) {
+      take_from(asker_.sends);
     }
   }
 
@@ -279,6 +286,25 @@ TEST_P(BusyPolling, EachSignaledRequestIsReportedOnceAndInOrderAndFreesTheSlotsU
   }
 }
 
+TEST_P(BusyPolling, ASendThatHasNoReceiveIsNotReportedWithTheOneBeforeIt) {
+  if (!target().uses(Transport::shm)) {
+    GTEST_SKIP() << "only over shm does a send wait in the ring for its receive";
+  }
+  connect();
+  const MemoryRegion message = client.memory(8);
+  const MemoryRegion inbox = server.memory(8);
+  for (std::uint64_t id = 0; id < 20; ++id) {
+    take_over();
+    server.post(receive(inbox));
+    client.post({send(message), send(message).with_id(id).signaled()});
+    EXPECT_EQ(spin_for(server.receives), succeeded(0));
+    EXPECT_TRUE(drain(server.receives).empty() && drain(client.sends).empty());
+    server.post(receive(inbox));
+    EXPECT_EQ(spin_for(server.receives), succeeded(0));
+    EXPECT_EQ(spin_for(client.sends), succeeded(id));
+  }
+}
+
 TEST_P(BusyPolling, AFullReceiveQueueRefusesOneMore) {
   connect({}, {.queue = {.sizes = {.receives = 4}}});
   const MemoryRegion inbox = server.memory(8);
@@ -294,21 +320,23 @@ TEST_P(BusyPolling, AFullReceiveQueueRefusesOneMore) {
   EXPECT_EQ(spin_for(server.receives), succeeded(0));
 }
 
-// Each end takes a piece as soon as it is there, and so has the time to dirty it.
-TEST_P(BusyPolling, LongTransfersThatTheirConsumerKeepsUpWithArriveWholeOnEveryLap) {
+// A consumer that keeps up dirties the bytes that it has taken. These transfers are longer than the rings,
+// and this thread polls one end while the background thread runs the other, so those bytes are soon used
+// again.
+TEST_P(BusyPolling, TransfersOfSeveralLapsArriveWhole) {
   connect(Placement::ordinary);
-  constexpr std::size_t longest = 300 * kib;
+  constexpr std::size_t longest = 3 * mib;
   const MemoryRegion here = client.memory(2 * longest);
   const MemoryRegion there = server.memory(longest);
   std::mt19937_64 dice(random_seed());
-  for (std::uint64_t round = 1; round <= 30; ++round) {
+  for (std::uint64_t round = 1; round <= 6; ++round) {
     const std::size_t offset = dice() % 64;
-    const std::size_t size = 1 + (dice() % (longest - offset));
+    const std::size_t size = longest - offset - (dice() % mib);
+    const RemoteBuffer place = there.remote().slice(offset, size);
     fill_pattern(here.bytes().first(size), round);
-    server.post(receive(there.slice(offset, size)));
-    client.post(send(here.slice(0, size)));
-    spin_for(server.receives).throw_if_failed();
-    client.run(read(here.slice(longest + offset, size), there.remote().slice(offset, size)));
+    client.post(
+        {write(here.slice(0, size), place), read(here.slice(longest + offset, size), place).signaled()});
+    EXPECT_EQ(spin_for(client.sends), succeeded(0));
     ASSERT_TRUE(has_pattern(here.bytes().subspan(longest + offset, size), round));
   }
 }

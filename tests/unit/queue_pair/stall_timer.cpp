@@ -67,11 +67,17 @@ TEST(StallTimer, AQuickPollerSeldomReadsTheClockAndStillSeesAStallInTime) {
   EXPECT_LT(outcome.polls_until_stall * quick, threshold + microseconds(2));
 }
 
-TEST(StallTimer, APollerThatSlowsDownGetsItsEarlyReadingsBack) {
+TEST(StallTimer, APollerThatSlowsDownSeesOneStallLateAndNoMore) {
   Poller poller;
   poller.wait(10, quick);
-  EXPECT_EQ(poller.wait(100, slow).stalls, 1);
-  for (int wait = 1; wait < 16; ++wait) {
+  EXPECT_EQ(poller.wait(100, slow).polls_until_stall, 64);
+  EXPECT_EQ(poller.wait(100, slow).polls_until_stall, 3);
+}
+
+TEST(StallTimer, EarlyReadingsComeBackThoughNoWaitIsLongEnoughForALateOne) {
+  Poller poller;
+  poller.wait(10, quick);
+  for (int wait = 0; wait < 16; ++wait) {
     poller.wait(1, slow);
   }
   EXPECT_EQ(poller.wait(100, slow).polls_until_stall, 3);

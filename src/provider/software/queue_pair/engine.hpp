@@ -130,8 +130,8 @@ class Engine {
   /// Reports success for every request before `end`, which is at most sent().
   void complete_until(Position end) noexcept;
   /// complete_until(sent()) for a thread that polls, if only the latest request is to be reported, and
-  /// `array` can take that. None that is outstanding gets a response or changes a window. Returns whether it
-  /// did.
+  /// `array` can take that. Returns whether it did. The caller ensures that all have been sent, and that none
+  /// of them gets a response or changes a window.
   [[gnu::always_inline]] bool complete_all_into(PollArray& array) noexcept {
     const Request& latest = sends_.at(sends_.sent - 1);
     if (signaled_outstanding_ != 1 || !latest.is(SendFlags::signaled) ||

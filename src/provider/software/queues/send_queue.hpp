@@ -90,7 +90,8 @@ class SendQueue {
   Position done = 0;
   Position sent = 0;
   Position posted = 0;
-  /// Up to here the application has polled, which frees the slots. The completion queue writes it.
+  /// Up to here the application has polled, which frees the slots. Whichever poll reports a request writes
+  /// it.
   std::atomic<Position> released = 0;
 
   [[nodiscard]] const Request& at(Position position) const noexcept { return slots_[index(position)]; }

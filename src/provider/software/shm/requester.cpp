@@ -356,7 +356,9 @@ bool Requester::take_responses() {
       responses_due_ = frame.position + 1 != response_end_;
       complete_through(frame.position + 1);
     }
-    responses_.write_receipt(0, responses_due_ && responses_.owes_bulk_receipt() && !responses_.has_frame());
+    const bool awaits_next_piece =
+        responses_due_ && responses_.owes_bulk_receipt() && !responses_.has_frame();
+    responses_.write_receipt(0, awaits_next_piece);
     wire_.doorbell.ring(Doorbell::receipts);
   }
   return taken != 0;

@@ -13,7 +13,7 @@ class Requester {
 
   /// Link::take_shortcut().
   const detail::SendWr* take_shortcut(const detail::SendWr* chain) noexcept;
-  /// A message has come. If this end spoke last it will probably answer, so the transfer of that answer's
+  /// A frame has come. If this end spoke last it will probably answer, so the transfer of that answer's
   /// lines can start now, and run while the application decides what to say. Returns whether it did.
   bool expect_to_answer() noexcept {
     const bool spoke_last = std::exchange(heard_at_, requests_.produced()) != requests_.produced();
@@ -122,7 +122,7 @@ class Requester {
   Position response_end_ = 0;  // and of those that get a response.
   Position one_sided_end_ = 0;
   std::uint32_t response_offset_ = 0;
-  std::uint32_t heard_at_ = 0;  // How many frames had gone when a message last came.
+  std::uint32_t heard_at_ = 0;  // How many frames had gone when one last came.
   std::uint32_t receipt_seen_ = 0;
   std::uint32_t receives_used_ = 0;
   std::uint32_t receives_known_ = 0;

@@ -75,9 +75,10 @@ class Responder {
 
   /// Whether long messages are coming one after another, and few of their bytes are waiting.
   [[nodiscard]] bool keeps_up_with_bulk() const noexcept {
-    constexpr std::uint32_t pieces_of_slack = 6;
-    return requests_.owes_bulk_receipt() && is_in_stream() &&
-           !requests_.has_frame_after(pieces_of_slack * requests_.unreceipted());
+    constexpr std::uint32_t most_receipts_behind = 6;
+    const std::uint32_t backlog =
+        std::min(most_receipts_behind * requests_.unreceipted(), request_frames / 2);
+    return requests_.owes_bulk_receipt() && is_in_stream() && !requests_.has_frame_after(backlog);
   }
 
   // Those that return a bool say whether the frame is finished with.

@@ -31,9 +31,7 @@ class StallTimer {
     return true;
   }
   void note_reading(Deadline now) noexcept {
-    if (now - std::exchange(latest_reading_, now) < quick_interval) {
-      quick_waits_ = most_quick_waits;
-    }
+    quick_waits_ = now - std::exchange(latest_reading_, now) < quick_interval ? most_quick_waits : 0;
   }
 
   /// Starts the timer, if this is the wait's first check. Returns true once, when `threshold` has passed.
