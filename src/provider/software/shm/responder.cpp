@@ -276,14 +276,13 @@ inline bool Responder::serve_frame() {
   return finished && bytes_this_turn_ < bytes_per_turn;
 }
 
-bool Responder::serve() {
+void Responder::serve() {
   hold_ = Hold::none;
   bytes_this_turn_ = 0;
   std::uint32_t left = frames_per_turn;
   while (serve_frame() && requests_.has_frame() && --left != 0 && engine_.is_ready()) {
   }
   end_turn(receipt_is_due_);
-  return true;
 }
 
 }  // namespace verbena::software::shm

@@ -11,7 +11,7 @@ class Responder {
   explicit Responder(Wire& wire) noexcept;
 
   /// Delivers whole messages from the head of the ring straight into `array`. There is a frame. Returns
-  /// false if that is one for progress().
+  /// false if that is one for serve().
   bool deliver_at_once(PollArray& array) noexcept;
   /// This end has spoken between the latest two deliveries, so they are part of a dialogue.
   void end_stream() noexcept {
@@ -26,14 +26,8 @@ class Responder {
     next_look_ = is_gathering() && Clock::now() < next_look_ ? next_look_ : Deadline();
     return is_gathering();
   }
-  /// Returns whether anything moved.
-  bool progress() {
-    if (has_work()) {
-      return serve();
-    }
-    note_empty_poll();
-    return false;
-  }
+  /// Takes a turn at the peer's requests. It has_work().
+  [[gnu::noinline]] void serve();
   void note_empty_poll() noexcept {
     // A receipt that nobody asked for waits for a pause, since writing it may cost a cache miss.
     constexpr std::uint32_t empty_polls_before_receipt = 128;
@@ -82,7 +76,6 @@ class Responder {
   }
 
   // Those that return a bool say whether the frame is finished with.
-  [[gnu::noinline]] bool serve();
   bool serve_frame();
   template <detail::SendOpcode opcode>
   bool deliver_at_once(PollArray& array) noexcept;

@@ -68,10 +68,13 @@ class GeneralLink : public Link, private FlushGuard {
     if (status_has_changed() || !wire_.engine.is_ready()) [[unlikely]] {
       return read_status();
     }
-    if (responder_.has_work()) {
+    const bool served = responder_.has_work();
+    if (served) {
       expect_to_answer();
+      responder_.serve();
+    } else {
+      responder_.note_empty_poll();
     }
-    const bool served = responder_.progress();
     if (requester_.progress() || served) {
       wire_.doorbell.count_busy_poll();
       return true;
@@ -193,7 +196,7 @@ class GeneralLink : public Link, private FlushGuard {
   void drain_requests() {
     for (std::uint32_t turn = 0; turn < request_frames && wire_.engine.is_ready() && responder_.has_work();
          ++turn) {
-      responder_.progress();
+      responder_.serve();
     }
   }
 
