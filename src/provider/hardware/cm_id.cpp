@@ -6,7 +6,6 @@
 
 #include "base/errors.hpp"
 #include "base/socket.hpp"
-#include "provider/hardware/quirks.hpp"
 
 namespace verbena::hardware {
 namespace {
@@ -101,7 +100,7 @@ void initialise_queue_pair(rdma_cm_id& id, ibv_qp& queue_pair) {
 }
 
 void connect_queue_pair(rdma_cm_id& id, ibv_qp& queue_pair, const ConnectionParameters& parameters,
-                        bool is_server) {
+                        bool is_server, const Quirks& quirks) {
   initialise_queue_pair(id, queue_pair);  // Again, since the access rights depend on the handshake.
   move_queue_pair(id, queue_pair, IBV_QPS_RTR, [&](ibv_qp_attr& attributes) {
     attributes.min_rnr_timer = receiver_not_ready_timer(parameters.receiver_not_ready_retries);
@@ -110,7 +109,7 @@ void connect_queue_pair(rdma_cm_id& id, ibv_qp& queue_pair, const ConnectionPara
     }
   });
   move_queue_pair(id, queue_pair, IBV_QPS_RTS, [&](ibv_qp_attr& attributes) {
-    if (quirks_of(*queue_pair.context).retries_for_ever) {
+    if (quirks.retries_for_ever) {
       attributes.retry_cnt = std::min<std::uint8_t>(attributes.retry_cnt, retry_forever - 1);
     }
     if (is_server) {

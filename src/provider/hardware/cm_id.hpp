@@ -1,6 +1,7 @@
 #pragma once
 
 #include "provider/hardware/library.hpp"
+#include "provider/hardware/quirks.hpp"
 #include "verbena/base/address.hpp"
 #include "verbena/cm/connection_options.hpp"
 
@@ -27,7 +28,7 @@ void initialise_queue_pair(rdma_cm_id& id, ibv_qp& queue_pair);
 
 /// Moves it on to IBV_QPS_RTS. A client's depths come from the reply, and a server's from `parameters`.
 void connect_queue_pair(rdma_cm_id& id, ibv_qp& queue_pair, const ConnectionParameters& parameters,
-                        bool is_server);
+                        bool is_server, const Quirks& quirks);
 
 /// It refers to the private data in `parameters`.
 rdma_conn_param native_parameters(const ConnectionParameters& parameters, const ibv_qp& queue_pair) noexcept;

@@ -163,7 +163,7 @@ void Connection::accept(const ConnectionParameters& parameters) {
   stage_ = Stage::accepting;
   set_deadline(Timeout(options_.handshake_timeout).deadline());
   try {
-    connect_queue_pair(*id_, *queue_pair_->native_handle(), parameters_, is_server_);
+    connect_queue_pair(*id_, *queue_pair_->native_handle(), parameters_, is_server_, queue_pair_->quirks());
     rdma_conn_param native = native_parameters(parameters_, *queue_pair_->native_handle());
     base::check_call(library().rdma_accept(id_.get(), &native), "accept");
     kernel_is_connecting_ = is_iwarp();  // It may wait for the client's ready-to-receive message.

@@ -66,7 +66,7 @@ void Connection::on_connecting_event(CmEvent event) {
   kernel_is_connecting_ = false;
   switch (event.type) {
     case RDMA_CM_EVENT_CONNECT_RESPONSE:
-      connect_queue_pair(*id_, *queue_pair_->native_handle(), parameters_, is_server_);
+      connect_queue_pair(*id_, *queue_pair_->native_handle(), parameters_, is_server_, queue_pair_->quirks());
       base::check_call(library().rdma_establish(id_.get()), "confirm a connection");
       [[fallthrough]];
     case RDMA_CM_EVENT_ESTABLISHED:

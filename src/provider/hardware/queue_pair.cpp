@@ -37,13 +37,16 @@ QueuePair::QueuePair(provider::QueuePairSetup granted, Native<ibv_qp> native, ba
     : provider::QueuePair(std::move(granted), native->qp_num),
       SendPath(*native, setup()),
       capabilities_(domain()->device()->description().capabilities),
-      hides_signals_(!setup().signal_all &&
-                     static_cast<const Adapter&>(*domain()->device()).quirks().lends_unsignaled_pages),
+      hides_signals_(!setup().signal_all && quirks().lends_unsignaled_pages),
       connection_(connection),
       peer_(std::move(peer)),
       receives_(limits().receives),
       native_(std::move(native)) {
   native_->qp_context = static_cast<SendPath*>(this);
+}
+
+const Quirks& QueuePair::quirks() const noexcept {
+  return static_cast<const Adapter&>(*domain()->device()).quirks();
 }
 
 QueuePair::~QueuePair() {

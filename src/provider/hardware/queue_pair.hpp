@@ -9,6 +9,7 @@
 #include "provider/hardware/native_queue_pair.hpp"
 #include "provider/hardware/post_chain.hpp"
 #include "provider/hardware/post_lock.hpp"
+#include "provider/hardware/quirks.hpp"
 #include "provider/hardware/shadow_queue.hpp"
 #include "provider/queues.hpp"
 
@@ -65,6 +66,7 @@ class QueuePair final : public provider::QueuePair,
   [[nodiscard]] QueuePairCounters counters() const noexcept override;
   [[nodiscard]] std::optional<Error> error() const override;
   [[nodiscard]] ibv_qp* native_handle() const noexcept override { return native_.get(); }
+  [[nodiscard]] const Quirks& quirks() const noexcept;
 
   // For the connection, one call at a time.
 
