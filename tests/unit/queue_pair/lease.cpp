@@ -4,6 +4,11 @@
 
 #include <gtest/gtest.h>
 
+#include <thread>
+
+#include "provider/software/queue_pair/lease_period.hpp"
+#include "support/scale.hpp"
+
 namespace verbena::test {
 namespace {
 
@@ -66,6 +71,27 @@ TEST(Lease, IsNotLentAgainToAThreadThatLeftWithIt) {
   lease.note_stall(2);
   EXPECT_TRUE(lease.is_withheld());
   EXPECT_FALSE(is_lent_in_the_end(lease));
+}
+
+// The timer divides by it.
+TEST(LeasePeriod, StaysPositiveWhileQueuePairsJoinAndLeave) {
+  software::PollSet set;
+  std::array<software::PollSet::Entry, 8> entries{};  // The last one doubles the period.
+  for (auto& entry : entries) {
+    set.join(entry);
+  }
+  std::atomic<std::size_t> changes = 0;
+  const std::jthread changer([&](const std::stop_token& token) {
+    for (; !token.stop_requested(); ++changes) {
+      set.announce_leaving();
+      set.join(entries.back());
+    }
+  });
+  const Deadline deadline = Clock::now() + patience;
+  while (changes < scaled(1'000'000)) {
+    ASSERT_GE(software::lease_period(set, 1), software::shortest_lease_period);
+    ASSERT_LT(Clock::now(), deadline);
+  }
 }
 
 }  // namespace

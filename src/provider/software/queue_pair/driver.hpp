@@ -136,7 +136,6 @@ class Driver : public base::Reactor::Client, public SharedReceiveQueue::Listener
 
   // driver_lease.cpp
   void update_watchdog() noexcept;
-  [[nodiscard]] Clock::duration period_after(std::uint32_t doublings) const noexcept;
   void start_lease_timer(Deadline now) noexcept;
   void start_watchdog() noexcept;
   void check_watchdog() noexcept;

@@ -1,22 +1,15 @@
 // How the driver takes a link back from a thread that has stopped polling.
 
 #include <algorithm>
-#include <bit>
 
 #include "provider/software/queue_pair/driver.hpp"
+#include "provider/software/queue_pair/lease_period.hpp"
 
 namespace verbena::software {
 namespace {
 
-using std::chrono::microseconds;
-using std::chrono::milliseconds;
-
-constexpr microseconds longest_period{4000};
-/// For a poll that visits a few queue pairs. A longer round gets more time.
-constexpr microseconds shortest_period{250};
-constexpr std::uint32_t queue_pairs_per_period = 8;
 /// A polled queue pair that has been silent for this long makes way for the others of its queue.
-constexpr milliseconds idle_before_unlisting{10};
+constexpr std::chrono::milliseconds idle_before_unlisting{10};
 
 /// On whole periods, so that the checks of all queue pairs share one wake-up.
 Deadline next_check(Deadline now, Clock::duration period) noexcept {
@@ -39,27 +32,17 @@ void Driver::update_watchdog() noexcept {
   }
 }
 
-Clock::duration Driver::period_after(std::uint32_t doublings) const noexcept {
-  const std::uint32_t rounds = std::bit_ceil(1 + (entries_[0].set->size() / queue_pairs_per_period));
-  return std::min(shortest_period * (rounds << std::min(doublings, 8U)), longest_period);
-}
-
-// Where the peer cannot report a stall, only the lease bounds one. But each check takes the core from a
-// poller for a moment. So that lease starts short, and grows for as long as the thread never stays away.
-// Every other period stays short, or absences that are shorter than the grown one would never be seen.
+// Where the peer cannot report a stall, only the lease bounds one. So that lease starts short.
 void Driver::start_lease_timer(Deadline now) noexcept {
-  constexpr std::uint32_t checks_per_doubling = 16;
-  const std::uint32_t checks = lease_checks_;
-  const Clock::duration grown = (2 * period_after(checks / checks_per_doubling)) - period_after(0);
-  const Clock::duration period = peer_reports_stalls_ ? longest_period
-                                 : checks % 2 == 0    ? period_after(0)
-                                                      : grown;
+  const auto period =
+      peer_reports_stalls_ ? longest_lease_period : lease_period(*entries_[0].set, lease_checks_);
   reactor_.set_timer(*this, DeviceTimer::lease, next_check(now, period));
 }
 
 void Driver::start_watchdog() noexcept {
   if (!watchdog_runs_.exchange(true)) {
-    reactor_.set_timer(*this, DeviceTimer::watchdog, next_check(Clock::now(), period_after(0)));
+    reactor_.set_timer(*this, DeviceTimer::watchdog,
+                       next_check(Clock::now(), lease_period(*entries_[0].set, 0)));
   }
 }
 
