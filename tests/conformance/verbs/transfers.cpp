@@ -89,9 +89,10 @@ TEST_P(Transfers, TryWriteMovesAllOrNothing) {
   fill_pattern(to.bytes(), 2);
   EXPECT_FALSE(client.queue.try_write(bytes, to.remote().slice(0, 8)));
   EXPECT_TRUE(has_pattern(to.bytes(), 2));
-  const bool written = client.queue.try_write(bytes, to.remote());
-  EXPECT_EQ(written, client.queue.capabilities().direct_write);
-  EXPECT_TRUE(has_pattern(to.bytes(), written ? 1 : 2));
+  const bool is_direct = client.queue.capabilities().direct_write;
+  // The peer opens the direct way in the background.
+  EXPECT_TRUE(eventually([&] { return client.queue.try_write(bytes, to.remote()) == is_direct; }));
+  EXPECT_TRUE(has_pattern(to.bytes(), is_direct ? 1 : 2));
 }
 
 TEST_P(Transfers, WritesOfEverySizeArriveIntact) {
