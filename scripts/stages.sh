@@ -55,6 +55,16 @@ finish_stage() {
   if ((status > 1)); then record "$1" "$SECONDS" 0 1 0; fi
 }
 
+# describe_failures STAGE REPORT: each failed test's name, and its first lines, which usually hold the cause.
+describe_failures() {
+  awk -F '"' -v stage="$1" '
+    /^\t<testcase / {left = / status="fail"/ ? 30 : 0; if (left) print stage ": " $2 " failed"}
+    sub(/^\t\t<system-out>/, "") {in_output = 1}
+    {is_last = sub(/<\/system-out>$/, "")}
+    in_output && NF && !/^(Note: Google Test|\[[-= A-Z]+\])/ && left-- > 0 {print "    " $0}
+    is_last {in_output = 0}' "$2" | sed 's/&lt;/</g; s/&gt;/>/g; s/&amp;/\&/g'
+}
+
 # ctest_stage PRESET [CTEST_OPTION...]
 ctest_stage() {
   local start=$SECONDS status=0 report=$results/$1.xml passed failed skipped
@@ -64,7 +74,7 @@ ctest_stage() {
   read -r passed failed skipped <<<"$(awk -F 'status="' '
     /^\t<testcase / {sub(/".*/, "", $2); count[$2]++}
     END {print count["run"] + 0, count["fail"] + 0, count["notrun"] + count["disabled"]}' "$report")"
-  sed -n "s/^\t<testcase name=\"\([^\"]*\)\".* status=\"fail\".*/test-$1: \1 failed/p" "$report" >>"$results/failures"
+  describe_failures "test-$1" "$report" >>"$results/failures"
   # The report has no failure for a test that could not start, or for finding no tests.
   if ((status != 0 && failed == 0)); then failed=1; fi
   record "test-$1" "$start" "$passed" "$failed" "$skipped"
