@@ -2,6 +2,7 @@
 
 #include <array>
 #include <atomic>
+#include <span>
 
 #include "base/cancellation.hpp"
 
@@ -10,8 +11,13 @@ namespace {
 
 /// Eventfds between two sleeps. Opening one takes a lock of the whole process.
 struct SpareSignals {
-  SpareSignals() { slots.front() = new base::Signal(); }
+  SpareSignals() { slots.front() = lasting; }
 
+  [[nodiscard]] std::span<std::atomic<base::Signal*>> surplus() noexcept {
+    return std::span(slots).subspan(1);
+  }
+
+  base::Signal* const lasting = new base::Signal();  // The first slot is its alone.
   std::array<std::atomic<base::Signal*>, 16> slots{};
 };
 
@@ -32,13 +38,10 @@ std::unique_ptr<base::Signal> take_signal() noexcept try {
 
 void Sleeper::prepare() { base::per_process<SpareSignals>(); }
 
+// NOLINTNEXTLINE(bugprone-exception-escape): prepare() has made the spares.
 void Sleeper::trim() noexcept {
-  const Sleeper last(true);  // Puts one back.
-  try {
-    for (auto& slot : base::per_process<SpareSignals>().slots) {
-      delete slot.exchange(nullptr);
-    }
-  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): there are no spares.
+  for (auto& slot : base::per_process<SpareSignals>().surplus()) {
+    delete slot.exchange(nullptr);
   }
 }
 
@@ -49,7 +52,8 @@ Sleeper::~Sleeper() {
   if (signal_ == nullptr) {
     return;
   }
-  for (auto& slot : base::per_process<SpareSignals>().slots) {
+  auto& spares = base::per_process<SpareSignals>();
+  for (auto& slot : signal_.get() == spares.lasting ? spares.slots : spares.surplus()) {
     if (base::Signal* empty = nullptr; slot.compare_exchange_strong(empty, signal_.get())) {
       std::ignore = signal_.release();
       return;
