@@ -181,10 +181,12 @@ TEST(Connected, AWritePastItsRegionFailsAtBothEndsAndTheLineGivesKeyAndRange) {
     ends.a.post(IBV_WR_RDMA_WRITE, ends.a.memory(65), place);
     EXPECT_EQ(ends.a.next().status, IBV_WC_REM_ACCESS_ERR);
     EXPECT_TRUE(eventually([&] { return ends.b.state() == IBV_QPS_ERR; }));
+    if (is_drop_in()) {  // The state changes before the line is written, and the event comes after.
+      EXPECT_EQ(ends.b.next_event(), IBV_EVENT_QP_ACCESS_ERR);
+    }
   });
   EXPECT_EQ(ends.a.state(), IBV_QPS_ERR);
   if (is_drop_in()) {
-    EXPECT_EQ(ends.b.next_event(), IBV_EVENT_QP_ACCESS_ERR);
     EXPECT_TRUE(
         says(lines,
              (std::ostringstream() << "key 0x" << std::hex << place.region->rkey << ", for 65 bytes").str()));
