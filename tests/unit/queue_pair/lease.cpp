@@ -88,7 +88,9 @@ TEST(LeasePeriod, StaysPositiveWhileQueuePairsJoinAndLeave) {
     }
   });
   const Deadline deadline = Clock::now() + patience;
-  while (changes < scaled(1'000'000)) {
+  // Both count, since either thread may run alone for a while.
+  const std::size_t enough = scaled(1'000'000);
+  for (std::size_t readings = 0; readings < enough || changes < enough; ++readings) {
     ASSERT_GE(software::lease_period(set, 1), software::shortest_lease_period);
     ASSERT_LT(Clock::now(), deadline);
   }
