@@ -6,6 +6,14 @@
 #include "endpoints/endpoint_core.hpp"
 
 namespace verbena::detail {
+namespace {
+
+/// A thread that waits on a completion queue keeps the software device's links to itself, and the device
+/// frees the buffers of an idle link only once it has the link back. So after this long the worker sleeps on
+/// the queue's completion channel instead.
+constexpr std::chrono::milliseconds longest_wait_on_queue{500};
+
+}  // namespace
 
 CompletionWorker::Drain::Drain(const PolledQueue* source) noexcept
     : source_(source),
@@ -278,8 +286,11 @@ void CompletionWorker::end(const Ending& ending) {
 void CompletionWorker::idle() {
   if (polled_queues_.size() == 1 && !polled_queues_.front().failed) {
     // A queue's own wait is woken by the peer directly, which a channel may not be.
-    const PollResult waited = polled_queues_.front().account->queue.wait(batch_, forever, wait_mode_);
-    if (waited.code() != Errc::interrupted) {
+    const PollResult waited = polled_queues_.front().account->queue.wait(
+        batch_, wait_mode_ == WaitMode::spin ? forever : Timeout(longest_wait_on_queue), wait_mode_);
+    if (waited.code() == Errc::timed_out) {
+      sleep();
+    } else if (waited.code() != Errc::interrupted) {
       deliver_batch(polled_queues_.front(), waited);
     }
     return;

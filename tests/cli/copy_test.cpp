@@ -211,14 +211,14 @@ TEST_P(Copy, MemoryDoesNotGrowWithTheFile) {
   const std::string window = patterned_text(cli::copy::window_size);
   Listening receiver(copy_receiver("/dev/null"));
   ChildProcess sender = ChildProcess::command(copy_sender(receiver.address, "-"));
-  const auto resident_after = [&](std::size_t windows) {
+  const auto mapped_after = [&](std::size_t windows) {
     for (; windows > 0; --windows) {
       sender.write(window);
     }
-    return resident_bytes(sender.pid()) + resident_bytes(receiver.process.pid());
+    return writable_bytes(sender.pid()) + writable_bytes(receiver.process.pid());
   };
-  const std::size_t before = resident_after(2);
-  EXPECT_LT(resident_after(16), before + 6 * window.size());
+  const std::size_t before = mapped_after(2);
+  EXPECT_LT(mapped_after(16), before + 6 * window.size());
   EXPECT_TRUE(succeeded(sender.finish()));
   EXPECT_TRUE(succeeded(receiver.process.finish()));
   EXPECT_TRUE(fs::is_character_file("/dev/null"));

@@ -49,14 +49,18 @@ VERBENA_PEER(echo_server) {
   listener->accept_all();
   listener->bind(target.address());
   tell_parent(listener->local_address().to_string());
-  hear_parent();
+  while (!hear_parent().empty()) {
+    tell_parent(std::to_string(held_bytes()));
+  }
 }
 
 struct Footprint {
-  explicit Footprint(pid_t process)
-      : descriptors(descriptor_count(process)),
-        threads(thread_count(process)),
-        bytes(resident_bytes(process)) {}
+  static Footprint of_this_process() { return {descriptor_count(), thread_count(), held_bytes()}; }
+  static Footprint of(ChildProcess& echo_server) {
+    echo_server.write_line("held");
+    const std::size_t held = std::stoul(echo_server.read_line());
+    return {descriptor_count(echo_server.pid()), thread_count(echo_server.pid()), held};
+  }
 
   std::size_t descriptors;
   std::size_t threads;
@@ -103,12 +107,12 @@ TEST_P(Scale, TenThousandIdleConnectionsCostADescriptorAndLittleMemoryEach) {
   };
   for (const std::size_t count : {total / 10, total}) {
     grow_to(1);
-    const Footprint server_before(server.pid());
-    const Footprint client_before(::getpid());
+    const Footprint server_before = Footprint::of(server);
+    const Footprint client_before = Footprint::of_this_process();
     const std::size_t added = count - clients.size();
     grow_to(count);
-    expect_cheap_connections("server", server_before, Footprint(server.pid()), added);
-    expect_cheap_connections("client", client_before, Footprint(::getpid()), added);
+    expect_cheap_connections("server", server_before, Footprint::of(server), added);
+    expect_cheap_connections("client", client_before, Footprint::of_this_process(), added);
   }
   if (!under_thread_sanitizer()) {  // It has a thread of its own that never rests.
     EXPECT_TRUE(falls_asleep(server.pid()));

@@ -21,8 +21,8 @@ class Holdings {
     return ::testing::AssertionFailure()
            << "descriptors " << descriptors_ << " -> " << now.descriptors_ << ", threads " << threads_
            << " -> " << now.threads_ << ", mappings " << mappings_ << " -> " << now.mappings_
-           << ", resident bytes " << resident_ << " -> " << now.resident_ << ", heap bytes " << heap_
-           << " -> " << now.heap_;
+           << ", held bytes " << held_ << " -> " << now.held_ << ", heap bytes " << heap_ << " -> "
+           << now.heap_;
   }
 
  private:
@@ -31,10 +31,9 @@ class Holdings {
     // itself. The spare heap is less than one smallest block for each of 10,000 connections.
     constexpr std::size_t spare_mappings = 8;
     constexpr std::size_t spare_heap = std::size_t{256} << 10U;
-    constexpr std::size_t spare_resident = std::size_t{4} << 20U;
+    constexpr std::size_t spare_held = std::size_t{4} << 20U;
     const bool memory_is_back = later.mappings_ <= mappings_ + spare_mappings &&
-                                later.heap_ <= heap_ + spare_heap &&
-                                later.resident_ <= resident_ + spare_resident;
+                                later.heap_ <= heap_ + spare_heap && later.held_ <= held_ + spare_held;
     return later.descriptors_ <= descriptors_ && later.threads_ <= threads_ &&
            (memory_is_back || under_sanitizer());
   }
@@ -48,7 +47,7 @@ class Holdings {
   std::size_t threads_ = thread_count();
   std::size_t mappings_ = mapping_count();
   std::size_t heap_ = heap_in_use();
-  std::size_t resident_ = resident_bytes();
+  std::size_t held_ = held_bytes();
 };
 
 }  // namespace verbena::test

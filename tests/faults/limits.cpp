@@ -53,7 +53,7 @@ TEST_P(Limits, AReceiverThatTakesNothingPushesBackAndDoesNotGrow) {
   constexpr std::size_t size = 8 * mib;
   for (const Placement placement : placements) {
     RemoteEnd remote(target(), placement, size);
-    const std::size_t before = resident_bytes(remote.process.pid());
+    const std::size_t before = remote.held_bytes();
     const SendRequest message = send(remote.local.pattern(size, 2)).signaled();
     for (std::uint32_t count = remote.local.queue.limits().sends; count > 0; --count) {
       remote.local.post(message);
@@ -61,7 +61,7 @@ TEST_P(Limits, AReceiverThatTakesNothingPushesBackAndDoesNotGrow) {
     EXPECT_TRUE(eventually([&] { return remote.local.queue.counters().receiver_not_ready > 0; }));
     EXPECT_TRUE(stays_empty(remote.local.sends));
     EXPECT_EQ(remote.local.queue.post_send(message).code(), Errc::queue_full);
-    EXPECT_LT(resident_bytes(remote.process.pid()), before + size / 2);
+    EXPECT_LT(remote.held_bytes(), before + size / 2);
 
     remote.order("receive");
     EXPECT_EQ(remote.local.next_send(), succeeded(0));

@@ -110,6 +110,7 @@ VERBENA_PEER(puppet) {
       {"fork", fork_bystander},
       {"listen", [&] { answer = std::to_string(host.emplace(TransportSet::parse(first), second).port()); }},
       {"visit", [&] { answer = report_visit(TransportSet::parse(first), port_from_line(second)); }},
+      {"held", [&] { answer = std::to_string(held_bytes()); }},
       {"warning", [&] { answer = warning.get(); }}};
   for (std::string line = hear_parent(); !line.empty(); line = hear_parent()) {
     std::string word;

@@ -18,6 +18,7 @@ namespace verbena::test {
 /// | `fork` | forks a child that lives until the input ends | |
 /// | `listen TRANSPORTS ADDRESS` | accepts every client, for Visit | the port |
 /// | `visit TRANSPORTS PORT` | makes a Visit, and checks it | the transport and why, or the error |
+/// | `held` | | its held_bytes() |
 /// | `warning` | | the latest that the library logged |
 ///
 /// Its listener waits for a handshake for longer than any test lasts.
@@ -26,6 +27,7 @@ class Puppet {
   std::string order(const std::string& line);
   /// Orders it to listen on loopback.
   std::uint16_t listen(TransportSet transports);
+  std::size_t held_bytes() { return std::stoul(order("held")); }
 
   ChildProcess process = ChildProcess::peer("puppet");
 };

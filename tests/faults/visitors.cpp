@@ -51,13 +51,13 @@ TEST_P(Visitors, AThousandThatSayNothingKeepNobodyOutAndCostLittle) {
   const std::uint16_t port = host.listen(target().server);
   Visit before(target().client, port);
   const std::size_t descriptors = descriptor_count(host.process.pid());
-  const std::size_t resident = resident_bytes(host.process.pid());
+  const std::size_t held = host.held_bytes();
   {
     const auto crowd = silent_crowd(port, 1000);
     Visit after(target().client, port);
     EXPECT_LE(descriptor_count(host.process.pid()),
               descriptors + ConnectionOptions().max_pending_handshakes + 1);
-    EXPECT_TRUE(under_sanitizer() || resident_bytes(host.process.pid()) < resident + 16 * mib);
+    EXPECT_TRUE(under_sanitizer() || host.held_bytes() < held + 16 * mib);
     EXPECT_TRUE(after.works());
     EXPECT_TRUE(before.works());
   }

@@ -38,10 +38,10 @@ class IdleMessageChannels : public ChannelTest {
         ASSERT_TRUE(same_bytes(next_message(*client).bytes(), bytes));
       }
     };
-    const std::size_t allowed = resident_bytes() + 2 * pairs * (256U << 10U);
+    const std::size_t allowed = held_bytes() + 2 * pairs * (128U << 10U);
     echo_on_each();
-    EXPECT_TRUE(eventually([&] { return resident_bytes() <= allowed; }, 10s))
-        << resident_bytes() - allowed << " bytes too many";
+    EXPECT_TRUE(eventually([&] { return held_bytes() <= allowed; }, 10s))
+        << held_bytes() - allowed << " bytes too many";
     echo_on_each();
   }
 };

@@ -64,15 +64,15 @@ class Scale : public TargetTest {
     const std::string token(size, 't');
     Sockets first = connect();
     expect_echo(first, token);
-    const std::size_t before = resident_bytes();
+    const std::size_t before = held_bytes();
     std::vector<SocketChannel> all;
     while (all.size() < 2 * pairs) {
       add_batch(all, token);
     }
-    const auto each = [&] { return (std::max(resident_bytes(), before) - before) / (2 * pairs); };
+    const auto each = [&] { return (std::max(held_bytes(), before) - before) / (2 * pairs); };
     EXPECT_TRUE(eventually([&] { return each() <= idle_socket_budget; }))
         << each() << " bytes for each socket";
-    RecordProperty("resident_bytes_each", std::to_string(each()));
+    RecordProperty("held_bytes_each", std::to_string(each()));
   }
 
   ServerSocketChannel listener = listen_on(target());
@@ -139,11 +139,11 @@ TEST_P(Scale, ThreadsOpenAndCloseAtOnceAndNothingLeaks) {
   churn(scaled(100));
   const std::size_t descriptors = descriptor_count();
   const std::size_t threads = thread_count();
-  const std::size_t resident = resident_bytes();
+  const std::size_t held = held_bytes();
   churn(scaled(10'000) / thread_pairs / (in_guest() ? 5 : 1));
   EXPECT_TRUE(eventually([&] { return descriptor_count() <= descriptors && thread_count() <= threads; }));
   if (!under_sanitizer()) {
-    EXPECT_LT(resident_bytes(), resident + (8 << 20));
+    EXPECT_LT(held_bytes(), held + (8 << 20));
   }
 }
 

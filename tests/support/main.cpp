@@ -5,8 +5,10 @@
 
 #include "support/delays.hpp"
 #include "support/peer.hpp"
+#include "support/resources.hpp"
 
 int main(int argc, char** argv) {
+  verbena::test::prepare_to_measure_memory();
   verbena::test::start_random_delays();
   const std::vector<std::string> arguments(argv, argv + argc);
   if (arguments.size() >= 3 && arguments[1] == verbena::test::peer_flag) {

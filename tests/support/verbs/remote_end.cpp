@@ -42,6 +42,7 @@ VERBENA_PEER(remote_end) {
       {"sleep", [] {}},
       {"compute", [] {}},
       {"exit", [] {}},
+      {"held", [] { tell_parent(std::to_string(held_bytes())); }},
       {"poll", [&] { poll_briefly(side); }},
       {"arm", [&] { EXPECT_TRUE(side.sends.request_notify() && side.receives.request_notify()); }},
       {"receive", [&] { side.post(receive(memory)); }},
@@ -81,6 +82,13 @@ RemoteEnd::RemoteEnd(const Target& target, Placement placement, std::size_t size
 void RemoteEnd::order(const std::string& line) {
   process.write_line(line);
   process.read_line();
+}
+
+std::size_t RemoteEnd::held_bytes() {
+  process.write_line("held");
+  const std::size_t bytes = std::stoul(process.read_line());
+  process.read_line();
+  return bytes;
 }
 
 }  // namespace verbena::test

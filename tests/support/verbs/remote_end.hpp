@@ -30,6 +30,8 @@ class RemoteEnd {
 
   /// Returns once the order has been carried out or, if it has no end of its own, begun.
   void order(const std::string& line);
+  /// The process's held_bytes().
+  std::size_t held_bytes();
 
   ChildProcess process;
   Side local;           ///< The client, in this process.
