@@ -29,6 +29,12 @@ std::string join_paths(const std::string& first, const std::string& second) {
   return first + (first.empty() || second.empty() ? "" : ":") + second;
 }
 
+/// The variable `name`, with `option` in front unless it has that already.
+Setting with_option(const char* name, const std::string& option, char separator) {
+  const std::string own = variable(name);
+  return {name, own.find(option) != std::string::npos ? own : option + (own.empty() ? "" : separator + own)};
+}
+
 std::string drop_in_folder() {
   const std::filesystem::path folder =
       std::filesystem::read_symlink("/proc/self/exe").parent_path().parent_path() / VERBENA_DROP_IN_FOLDER;
@@ -103,6 +109,12 @@ class RunCommand final : public Command {
          own_preload.find(preload) != std::string::npos ? own_preload : join_paths(own_preload, preload)},
         {"LD_LIBRARY_PATH",
          (own_path + ':').starts_with(folder + ':') ? own_path : join_paths(folder, own_path)}};
+    // The library says the first too, for a test that sets ASAN_OPTIONS anew. This is for a program that has
+    // default options of its own. The user's come last, and so win.
+    all.push_back(with_option("ASAN_OPTIONS", "verify_asan_link_order=0", ':'));
+    if (!prefix.empty()) {
+      all.push_back(with_option("VALGRIND_OPTS", "--suppressions=" + prefix + "valgrind.supp", ' '));
+    }
     if (const std::string given = variable("VERBENA_NETWORK"); network_) {
       all.emplace_back("VERBENA_NETWORK", given.empty() || given == "off" ? "on" : given);
     }

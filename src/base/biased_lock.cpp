@@ -90,14 +90,17 @@ void wait_for_thread(const void* record, Busy busy) noexcept {
   }
 }
 
-bool holds_connection_lock(const ThreadRecord& record) noexcept {
+bool holds_queue_pair_lock(const ThreadRecord& record) noexcept {
   return record.held[static_cast<std::size_t>(LockLevel::queue_pair)].load(std::memory_order_acquire) !=
          nullptr;
 }
 
 }  // namespace
 
-void wait_for_queue_pair_locks() noexcept {
+void wait_for_queue_pair_locks(Deadline deadline) noexcept {
+  if (holds_queue_pair_lock(this_thread_record)) {
+    return;
+  }
   full_fence();
   if (thread_list.any_bias.load()) {
     fence_own_threads();
@@ -110,7 +113,7 @@ void wait_for_queue_pair_locks() noexcept {
       const std::scoped_lock lock(thread_list.mutex);
       for (const ThreadRecord* record = thread_list.first; record != nullptr; record = record->next) {
         if (std::less()(done, record) && (next == nullptr || std::less()(record, next)) &&
-            holds_connection_lock(*record)) {
+            holds_queue_pair_lock(*record)) {
           next = record;
           unlocks = record->queue_pair_unlocks.load(std::memory_order_acquire);
         }
@@ -119,9 +122,9 @@ void wait_for_queue_pair_locks() noexcept {
     if (next == nullptr) {
       return;
     }
-    wait_for_thread(next, [unlocks](const ThreadRecord& record) {
-      return holds_connection_lock(record) &&
-             record.queue_pair_unlocks.load(std::memory_order_acquire) == unlocks;
+    wait_for_thread(next, [&](const ThreadRecord& record) {
+      return holds_queue_pair_lock(record) &&
+             record.queue_pair_unlocks.load(std::memory_order_acquire) == unlocks && Clock::now() < deadline;
     });
     done = next;
   }

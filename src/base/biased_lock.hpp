@@ -6,6 +6,7 @@
 #include <mutex>
 
 #include "base/barriers.hpp"
+#include "verbena/base/timeout.hpp"
 
 namespace verbena::base {
 
@@ -28,8 +29,9 @@ struct ThreadRecord {
 [[gnu::tls_model("initial-exec")]] inline constinit thread_local ThreadRecord this_thread_record;
 
 /// Returns once every thread that held a queue pair's lock at the call has let go of it. What was unpublished
-/// before the call is then out of every link's reach. The caller must hold no such lock.
-void wait_for_queue_pair_locks() noexcept;
+/// before the call is then out of every link's reach. A caller that holds such a lock itself does not wait
+/// for the others, which could be waiting for it in the same way.
+void wait_for_queue_pair_locks(Deadline deadline = Deadline::max()) noexcept;
 
 /// The part of BiasedLock that does not depend on the level.
 class BiasedLockBase {

@@ -1,7 +1,6 @@
 #include "base/copy_on_fork.hpp"
 
 #include <sys/mman.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include <cerrno>
@@ -10,18 +9,15 @@
 namespace verbena::base {
 namespace {
 
-constexpr std::size_t most_copied_at_fork = std::size_t{16} << 20U;
-
 struct SharedRange {
   int file;
   std::size_t size;
   void* copy = MAP_FAILED;  // For the child, during a fork.
 };
 
-void* map_privately(int file, std::size_t size) noexcept {
+void* map_privately(std::size_t size) noexcept {
   // In a process that locks all its memory, a mapping that started out writable would be filled at once.
-  void* const start =
-      ::mmap(nullptr, size, PROT_NONE, MAP_PRIVATE | MAP_NORESERVE | (file < 0 ? MAP_ANONYMOUS : 0), file, 0);
+  void* const start = ::mmap(nullptr, size, PROT_NONE, MAP_PRIVATE | MAP_NORESERVE | MAP_ANONYMOUS, -1, 0);
   if (start != MAP_FAILED) {
     ::munlock(start, size);
     ::madvise(start, size, MADV_NOHUGEPAGE);
@@ -34,26 +30,23 @@ void* map_privately(int file, std::size_t size) noexcept {
 bool read_sparse_file(int file, std::byte* to) noexcept {
   for (off_t offset = 0; (offset = ::lseek(file, offset, SEEK_DATA)) >= 0;) {
     const off_t hole = ::lseek(file, offset, SEEK_HOLE);
-    if (hole < offset || ::pread(file, to + offset, static_cast<std::size_t>(hole - offset), offset) < 0) {
+    const ssize_t size =
+        hole > offset ? ::pread(file, to + offset, static_cast<std::size_t>(hole - offset), offset) : -1;
+    if (size <= 0) {
       return false;
     }
-    offset = hole;
+    offset += size;
   }
   return errno == ENXIO;
 }
 
-void* copy_for_child(const SharedRange& range, std::size_t& budget) noexcept {
-  struct stat status{};
-  const std::size_t used =
-      ::fstat(range.file, &status) == 0 ? static_cast<std::size_t>(status.st_blocks) * S_BLKSIZE : range.size;
-  if (void* const copy = used <= budget ? map_privately(-1, range.size) : MAP_FAILED; copy != MAP_FAILED) {
-    budget -= used;
-    if (read_sparse_file(range.file, static_cast<std::byte*>(copy))) {
-      return copy;
-    }
+void* copy_for_child(const SharedRange& range) noexcept {
+  void* const copy = map_privately(range.size);
+  if (copy != MAP_FAILED && !read_sparse_file(range.file, static_cast<std::byte*>(copy))) {
     ::munmap(copy, range.size);
+    return MAP_FAILED;
   }
-  return map_privately(range.file, range.size);
+  return copy;
 }
 
 /// Guarded by block_forks().
@@ -65,9 +58,8 @@ std::map<std::byte*, SharedRange>& shared_ranges() {
   ranges = new std::map<std::byte*, SharedRange>();
   on_fork_in_parent(
       []() noexcept {
-        std::size_t budget = most_copied_at_fork;
         for (auto& [start, range] : *ranges) {
-          range.copy = copy_for_child(range, budget);
+          range.copy = copy_for_child(range);
         }
       },
       []() noexcept {

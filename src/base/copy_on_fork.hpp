@@ -9,9 +9,8 @@ namespace verbena::base {
 
 /// While this lives, a forked child finds private memory in the place of a shared mapping.
 ///
-/// The kernel cannot copy a shared page on write, so each fork copies the pages in use, up to a total that
-/// a fork and exec can bear. Past that the child maps the file privately: its writes are its own, but a page
-/// that it has not written follows the parent's.
+/// The kernel cannot copy a shared page on write, so each fork copies the pages in use, as the kernel does
+/// with those that an adapter has pinned. posix_spawn() and vfork() copy nothing.
 class CopyOnFork {
  public:
   /// `bytes` maps `file` from its start. Both outlive this.

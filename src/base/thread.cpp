@@ -12,6 +12,7 @@
 #include "base/address_space.hpp"
 #include "base/errors.hpp"
 #include "base/fork.hpp"
+#include "base/sanitizers.hpp"
 #include "base/scope_exit.hpp"
 #include "verbena/base/threads.hpp"
 
@@ -92,6 +93,7 @@ std::thread base::start_thread(std::string name, std::function<void()> body,
   try {
     return std::thread([name = std::move(name), body = std::move(body), pinned, &threads,
                         entry = std::list<pid_t>(1)]() mutable {
+      const HiddenFromSanitizer hidden;
       ::pthread_setname_np(::pthread_self(), name.c_str());
       if (pinned) {
         ::sched_setaffinity(0, sizeof *pinned, &*pinned);

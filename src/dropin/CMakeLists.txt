@@ -28,7 +28,11 @@ verbena_sources(
   shared_queue.cpp
   transitions.cpp)
 # These redefine what system headers declare.
-target_sources(verbena_ibverbs PRIVATE files.cpp unsupported.cpp)
+target_sources(verbena_ibverbs PRIVATE files.cpp mappings.cpp unsupported.cpp)
+# The library's own calls of these go to the first definition, as the program's do. That may be an allocator's.
+foreach(name free realloc mmap munmap mremap mprotect madvise)
+  target_link_options(verbena_ibverbs PRIVATE LINKER:--export-dynamic-symbol=${name})
+endforeach()
 add_subdirectory(cm)
 target_include_directories(verbena_ibverbs SYSTEM PRIVATE ${VERBENA_RDMA_CORE_INCLUDE_DIRS})
 target_link_libraries(verbena_ibverbs PRIVATE verbena_static ${dependencies})
@@ -40,6 +44,8 @@ set_target_properties(verbena_rdmacm PROPERTIES INSTALL_RPATH $ORIGIN BUILD_RPAT
 
 # What files.cpp shows as the device's network interfaces.
 file(WRITE ${PROJECT_BINARY_DIR}/${VERBENA_DROP_IN_FOLDER}/net/lo "")
+
+configure_file(valgrind.supp ${PROJECT_BINARY_DIR}/${VERBENA_DROP_IN_FOLDER}/valgrind.supp COPYONLY)
 
 # clang-tidy looks for its settings beside a unity unit.
 configure_file(.clang-tidy .clang-tidy COPYONLY)

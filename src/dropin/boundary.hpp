@@ -12,6 +12,7 @@
 
 #include "base/cancellation.hpp"
 #include "base/logging.hpp"
+#include "base/sanitizers.hpp"
 
 // Between C callers and C++: each entry point runs in one of the three calls below, which turn what is thrown
 // into an `errno` and a line that says why.
@@ -73,6 +74,8 @@ int report_exception(const char* call) noexcept;
 template <typename Body>
 int status_call(const char* call, Body&& body) noexcept {
   const base::CancellationGuard no_cancel;
+  base::start_hiding_from_sanitizer();
+  const base::HiddenFromSanitizer hidden;
   start_logging();
   base::log(LogLevel::debug, "{}", call);
   try {

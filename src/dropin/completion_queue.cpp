@@ -12,7 +12,8 @@ std::uint32_t checked_capacity(std::int64_t capacity) {
   return static_cast<std::uint32_t>(capacity);
 }
 
-int poll_queue(ibv_cq* native, int room, ibv_wc* completions) noexcept {
+int poll_unseen(ibv_cq* native, int room, ibv_wc* completions) noexcept {
+  const base::HiddenFromSanitizer hidden;
   static_assert(sizeof(WorkCompletion) == sizeof(ibv_wc));
   const CompletionQueue& queue = CompletionQueue::of(*native);
   if (room <= 0 || queue.stamp.is_inherited()) [[unlikely]] {
@@ -21,6 +22,15 @@ int poll_queue(ibv_cq* native, int room, ibv_wc* completions) noexcept {
   const PollResult polled =
       queue.queue->poll({reinterpret_cast<WorkCompletion*>(completions), static_cast<std::size_t>(room)});
   return polled ? static_cast<int>(polled.count()) : -EOVERFLOW;
+}
+
+int poll_queue(ibv_cq* native, int room, ibv_wc* completions) noexcept {
+  const int count = poll_unseen(native, room, completions);
+  if (count > 0) {
+    base::take_for_sanitizer(native);
+    base::take_for_sanitizer(native->context);
+  }
+  return count;
 }
 
 int poll_next(ibv_cq_ex* native) noexcept {
@@ -88,6 +98,8 @@ CompletionQueue* create_queue(ibv_context* context, std::int64_t capacity, void*
 void add_completion_calls(verbs_context& context) noexcept {
   context.context.ops.poll_cq = poll_queue;
   context.context.ops.req_notify_cq = [](ibv_cq* native, int solicited_only) {
+    base::publish_for_sanitizer(native);
+    const base::HiddenFromSanitizer hidden;
     const CompletionQueue& queue = CompletionQueue::of(*native);
     if (queue.stamp.is_inherited()) {
       return EIO;
@@ -158,6 +170,7 @@ int ibv_destroy_cq(ibv_cq* native) {
 int ibv_get_cq_event(ibv_comp_channel* channel, ibv_cq** queue, void** user) {
   const std::optional<ibv_cq*> taken = Channel::of(*channel).events.take();
   if (taken) {
+    base::take_for_sanitizer(*taken);
     *queue = *taken;
     *user = (*taken)->cq_context;
   }

@@ -259,6 +259,9 @@ ibv_fork_status ibv_is_fork_initialized() { return IBV_FORK_UNNEEDED; }
 int ibv_dontfork_range(void* /*start*/, std::size_t /*size*/) { return 0; }
 int ibv_dofork_range(void* /*start*/, std::size_t /*size*/) { return 0; }
 
+// GCC's AddressSanitizer refuses to start behind a preloaded library. Ours pass on what they interpose.
+const char* __asan_default_options() { return "verify_asan_link_order=0"; }
+
 const char* ibv_get_sysfs_path() { return "/sys"; }
 
 }  // extern "C"

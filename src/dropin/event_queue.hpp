@@ -11,15 +11,23 @@
 #include <vector>
 
 #include "base/descriptor.hpp"
+#include "base/sanitizers.hpp"
 #include "dropin/boundary.hpp"
 
 namespace verbena::dropin {
+
+/// For a sanitizer: destroying an object comes after the acknowledgements of its events.
+inline constinit char acknowledgements = 0;
 
 /// An object that events name. It may not go while the program has one that it has not acknowledged.
 class EventSource {
  public:
   void count_taken() noexcept { add(1); }
-  void acknowledge(std::uint32_t count) noexcept { add(-std::int64_t{count}); }
+  void acknowledge(std::uint32_t count) noexcept {
+    base::publish_for_sanitizer(&acknowledgements);
+    const base::HiddenFromSanitizer hidden;
+    add(-std::int64_t{count});
+  }
   void wait_for_acknowledgements(const char* call) {
     std::unique_lock lock(mutex_);
     const auto has_all = [this] { return unacknowledged_ <= 0; };
@@ -61,6 +69,7 @@ class EventQueue {
   /// Empty, with `errno` set, if the read fails. A cancellation unwinds through this, so it is not
   /// `noexcept`.
   std::optional<Event> take() {
+    const base::HiddenFromSanitizer hidden;
     if (stamp_.is_inherited()) {
       errno = EBADF;
       return std::nullopt;

@@ -7,9 +7,10 @@
 #include <unistd.h>
 
 #include <array>
-#include <atomic>
 #include <cstdio>
 #include <string_view>
+
+#include "dropin/interposing.hpp"
 
 namespace verbena::dropin {
 namespace {
@@ -38,16 +39,6 @@ class MappedPath {
   const char* path_;
   std::array<char, 1024> own_;
 };
-
-/// The definition that ours hides.
-template <auto* ours>
-auto next_definition(const char* name) noexcept {
-  static constinit std::atomic<void*> next = nullptr;
-  if (next.load(std::memory_order_relaxed) == nullptr) {
-    next.store(::dlsym(RTLD_NEXT, name), std::memory_order_relaxed);
-  }
-  return reinterpret_cast<decltype(ours)>(next.load(std::memory_order_relaxed));
-}
 
 }  // namespace
 

@@ -119,8 +119,7 @@ void bind_window(Window& window, std::uint32_t key, const ibv_mw_bind_info& rang
     return window.window->unbind();
   }
   const Region& region = own<Region>(range.mr);
-  const software::Registration whole{
-      .address = region.address, .length = region.length, .memory = static_cast<std::byte*>(region.addr)};
+  const software::Registration& whole = software::Domain::registration_of(*region.region);
   if (region.pd != window.pd || (region.access & IBV_ACCESS_MW_BIND) == 0) {
     refuse(EINVAL, "the region lacks IBV_ACCESS_MW_BIND, or is of another protection domain");
   }
@@ -142,7 +141,8 @@ void bind_window(Window& window, std::uint32_t key, const ibv_mw_bind_info& rang
        .access = Access{range.mw_access_flags & plain_rights & ~unsigned{IBV_ACCESS_LOCAL_WRITE}},
        .address = is_zero_based ? 0 : range.addr,
        .length = range.length,
-       .memory = whole.at(range.addr)},
+       .memory = whole.at(range.addr),
+       .region = &whole},
       is_type_2);
   window.bound_to = &region;
 }

@@ -71,12 +71,14 @@ Object& own(Native* native) {
 /// Runs `release(object)` and deletes it. A forked child leaves its parent's objects alone.
 template <typename Object, typename Native, typename Release>
 int destroy_call(const char* call, Native* native, Release release) noexcept {
-  return status_call(call, [&] {
+  const int failure = status_call(call, [&] {
     if (Object& object = Object::of(required(native)); !object.stamp.is_inherited()) {
       release(object);
       delete &object;
     }
   });
+  base::take_for_sanitizer(&acknowledgements);
+  return failure;
 }
 
 template <typename Object, typename Native>

@@ -34,6 +34,8 @@ bool is_plain(const QueuePair& queue_pair, const ibv_send_wr& request) noexcept 
       refuse(EINVAL, "the message is longer than 2 GiB, or than 4096 bytes for a datagram");
     case Errc::invalid_argument:
       refuse(EINVAL, "an atomic needs one element of 8 bytes, and neither it nor a read can be inline");
+    case Errc::not_connected:
+      refuse(EINVAL, "the queue pair has just been reset, and sends need RTS");
     case Errc::unsupported:
       refuse(EOPNOTSUPP, "the peer is plain iWARP, which has no atomics, immediate data or invalidation");
     default:
@@ -124,12 +126,13 @@ Request* skip_requests(Request* request, std::size_t count) noexcept {
 }
 
 int post_receives(ibv_qp* native, ibv_recv_wr* first, ibv_recv_wr** refused) noexcept {
+  base::publish_for_sanitizer(native->recv_cq);
+  const base::HiddenFromSanitizer hidden;
   const QueuePair& queue_pair = QueuePair::of(*native);
   if (queue_pair.stamp.is_inherited()) [[unlikely]] {
     return finish_receives("ibv_post_recv", Errc::closed, first, refused);
   }
-  if (queue_pair.phase.load(std::memory_order_relaxed) == IBV_QPS_RESET || native->srq != nullptr)
-      [[unlikely]] {
+  if (native->srq != nullptr) [[unlikely]] {
     return finish_receives("ibv_post_recv", Errc::invalid_state, first, refused);
   }
   const auto* chain = reinterpret_cast<const detail::ReceiveWr*>(first);
@@ -144,7 +147,7 @@ int bind_type_1(ibv_qp* native, ibv_mw* window, ibv_mw_bind* binding) noexcept {
   request.opcode = IBV_WR_BIND_MW;
   request.send_flags = binding->send_flags;
   request.bind_mw = {.mw = window, .rkey = ibv_inc_rkey(window->rkey), .bind_info = binding->bind_info};
-  const int failure = post_one_by_one(native, &request, nullptr);
+  const int failure = post_sends(native, &request, nullptr);
   window->rkey = failure == 0 ? request.bind_mw.rkey : window->rkey;
   return failure;
 }
@@ -164,6 +167,8 @@ int finish_receives(const char* call, PostResult result, ibv_recv_wr* first, ibv
 }
 
 int post_sends(ibv_qp* native, ibv_send_wr* first, ibv_send_wr** refused) noexcept {
+  base::publish_for_sanitizer(native->send_cq);
+  const base::HiddenFromSanitizer hidden;
   const QueuePair& queue_pair = QueuePair::of(*native);
   if (queue_pair.phase.load(std::memory_order_relaxed) != IBV_QPS_RTS || !queue_pair.connected ||
       first == nullptr) [[unlikely]] {

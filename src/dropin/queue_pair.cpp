@@ -133,20 +133,22 @@ void QueuePair::open() {
   } else {
     connected = software::QueuePair::create(std::move(setup), qp_base.qp_num, std::move(service));
   }
+  datagram ? datagram->reset() : connected->reset();
 }
 
-void QueuePair::close() noexcept {
+void QueuePair::reset() noexcept {
   if (link_offer) {
     std::exchange(link_offer, nullptr)(false);
   }
   link_terms.reset();
+  attributes = {};
   if (datagram) {
-    datagram->discard();
+    datagram->reset();
   } else {
     base::log(LogLevel::debug, "queue pair {:#x} has posted {} bytes", qp_base.qp_num,
               connected->counters().bytes_sent);
     software::Port::get().disconnect(qp_base.qp_num);
-    connected->discard();
+    connected->reset();
   }
 }
 
@@ -224,8 +226,13 @@ int ibv_destroy_qp(ibv_qp* native) {
     if (!queue_pair.groups.empty()) {
       refuse(EBUSY, "it is still attached to {} multicast groups", queue_pair.groups.size());
     }
+    if (queue_pair.datagram) {
+      lock.unlock();
+      queue_pair.datagram->leave();
+      lock.lock();
+    }
     all_queue_pairs().erase(queue_pair.qp_base.qp_num);
-    queue_pair.close();
+    queue_pair.reset();
     software::Port::get().release_number(queue_pair.qp_base.qp_num);
     lock.unlock();
     queue_pair.parent->owner->events.withdraw(queue_pair);

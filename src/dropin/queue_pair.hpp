@@ -40,9 +40,9 @@ struct QueuePair : Behind<QueuePair, ibv_qp_ex>, EventSource {
   /// Takes what a handshake has settled into account.
   void set_link_terms(const software::SendTerms& terms);
 
-  /// Makes the device's queue pair. A reset replaces that with a new one of the same number.
+  /// Makes the device's queue pair.
   void open();
-  void close() noexcept;
+  void reset() noexcept;
   void apply_terms() const noexcept;
   void on_failure(const Error& error) noexcept;
   void raise(ibv_event_type type) noexcept {

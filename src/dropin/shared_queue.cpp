@@ -4,6 +4,8 @@ namespace verbena::dropin {
 
 void add_shared_queue_calls(verbs_context& context) noexcept {
   context.context.ops.post_srq_recv = [](ibv_srq* native, ibv_recv_wr* first, ibv_recv_wr** refused) {
+    base::publish_for_sanitizer(native->context);  // Any of its queues may report the receive.
+    const base::HiddenFromSanitizer hidden;
     const PostResult result =
         SharedQueue::of(*native).queue->post(reinterpret_cast<const detail::ReceiveWr*>(first));
     return result ? 0 : finish_receives("ibv_post_srq_recv", result, first, refused);

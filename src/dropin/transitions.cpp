@@ -211,13 +211,12 @@ void QueuePair::modify(const ibv_qp_attr& given, int mask) {
     path_of(given.ah_attr);
   }
   attributes = merge(attributes, given, mask);
-  if (to == IBV_QPS_RESET && from != IBV_QPS_RESET) {
-    close();
-    // As adapters' providers do, so that no flush of the old life is taken for news of the next.
-    send_queue->queue->purge(qp_base.qp_num);
-    receive_queue->queue->purge(qp_base.qp_num);
-    attributes = {};
-    open();
+  if (to != IBV_QPS_RESET) {
+    const auto posts = to >= IBV_QPS_RTS ? software::Posts::all : software::Posts::receives;
+    datagram ? datagram->admit(posts) : connected->admit(posts);
+  }
+  if (to == IBV_QPS_RESET) {
+    reset();
   } else if (to == IBV_QPS_ERR) {
     datagram ? datagram->flush() : connected->flush(std::nullopt);
   } else if (datagram) {

@@ -132,6 +132,36 @@ TEST_P(AddressSpace, MemoryThatWouldFaultIsRefusedWithoutProc) {
   EXPECT_EQ(status, 0);
 }
 
+TEST_P(AddressSpace, ARequestForATruncatedFileFailsAndItsOwnerLives) {
+  REQUIRE_SOFTWARE_DEVICE();
+  for (const bool is_sandboxed : {false, true}) {
+    ChildProcess child = ChildProcess::fork([&] {
+      if (is_sandboxed) {
+        fail_system_call(SYS_process_vm_readv, EPERM);
+      }
+      for (const std::size_t size : {std::size_t{8}, 200 * kib}) {
+        for (const bool reads : {true, false}) {
+          auto [near, far] = connect_pair(target());
+          const int file = ::memfd_create("test", MFD_CLOEXEC);
+          ASSERT_EQ(::ftruncate(file, mib), 0);
+          const MemoryRegion mapped = far.domain.register_memory(
+              map(mib, PROT_READ | PROT_WRITE, MAP_SHARED, file), {.access = Access::all});
+          const RemoteBuffer remote = mapped.remote().slice(0, size);
+          const MemoryRegion local = near.memory(size);
+          near.run(write(near.pattern(size, 2), remote));
+          near.run(read(local, remote));
+          EXPECT_TRUE(has_pattern(local.bytes(), 2));
+
+          ASSERT_EQ(::ftruncate(file, 0), 0);
+          EXPECT_TRUE(is_refused(near, reads ? read(local, remote) : write(local, remote),
+                                 CompletionStatus::remote_access_error));
+        }
+      }
+    });
+    EXPECT_EQ(child.wait(), 0);
+  }
+}
+
 TEST_P(AddressSpace, RegisteringSparseMemoryTakesNoPages) {
   REQUIRE_SOFTWARE_DEVICE();
   const std::span<std::byte> memory = map_zeros(1024 * mib);
@@ -176,7 +206,7 @@ TEST_P(AddressSpace, ConstMemoryIsSentAndRead) {
 }
 
 TEST_P(AddressSpace, AForkedChildsWritesStayItsOwn) {
-  for (const std::size_t size : {std::size_t{100}, 24 * mib}) {  // The second is too much to copy at a fork.
+  for (const std::size_t size : {std::size_t{100}, 24 * mib}) {
     if (size > mib && !target().is_software()) {
       continue;
     }
@@ -199,7 +229,7 @@ TEST_P(AddressSpace, AForkedChildsWritesStayItsOwn) {
 }
 
 TEST_P(AddressSpace, AForkedChildKeepsTheBytesThatItWasForkedWith) {
-  const MemoryRegion changed = server.domain.allocate(100 * kib);
+  const MemoryRegion changed = server.domain.allocate(target().is_software() ? 20 * mib : 100 * kib);
   const MemoryRegion freed = server.domain.allocate(100 * kib);
   const MemoryRegion untouched = server.domain.allocate(100 * kib);
   fill_pattern(changed.bytes(), 1);

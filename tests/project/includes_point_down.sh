@@ -27,7 +27,7 @@ src/provider/hardware/           fmt/|base/|$public|$seam|provider/hardware/|$rd
 src/$soft/memory/     $below|$soft/memory/
 src/$soft/queues/     $below|$soft/(memory|queues)/
 src/$soft/queue_pair/ $below|$soft/(memory|queues|queue_pair)/
-src/$soft/shm/        $below|$soft/(memory|queues|queue_pair|shm)/|sanitizer/
+src/$soft/shm/        $below|$soft/(memory|queues|queue_pair|shm)/
 src/$soft/iwarp/      $below|$soft/(memory|queues|queue_pair|iwarp)/|isa-l
 src/$soft/(connect/|[^/]+$) $below|$soft/(memory|queues|queue_pair|shm|iwarp|connect)/|$soft/software.hpp
 src/$soft/datagram/   $below|$soft/

@@ -6,6 +6,7 @@ verbena_test(
   datagrams.cpp
   fixture.cpp
   manager.cpp
+  mappings.cpp
   queues.cpp
   random_walk.cpp
   rsockets.cpp

@@ -106,6 +106,34 @@ TEST(Queues, AResizeKeepsWhatIsThereAndRefusesToLoseIt) {
   }
 }
 
+TEST(Queues, ADestroyedQueuePairsCompletionsGoAndTheOthersStayInOrder) {
+  REQUIRE_DROP_IN("mlx4 and mlx5 remove them, and Soft-RoCE does not");
+  End stays({.completions = 12});
+  const Memory& buffer = stays.memory(8);
+  stays.move_to(IBV_QPS_ERR);
+  std::uint64_t id = 0;
+  // More pass through the queue than it holds, so those that were removed take no room.
+  for (int round = 0; round < 4; ++round) {
+    ibv_qp_init_attr attributes{
+        nullptr, stays.queue.get(), stays.queue.get(), nullptr, {4, 4, 1, 1, 0}, IBV_QPT_RC, 0};
+    Owned<ibv_qp> goes = owned(ibv_create_qp(stays.domain.get(), &attributes), ibv_destroy_qp);
+    stays.queue_pair.swap(goes);
+    stays.to_init();
+    stays.move_to(IBV_QPS_ERR);
+    for (int count = 0; count < 2; ++count) {
+      stays.receive(buffer, 1000);
+      stays.queue_pair.swap(goes);
+      stays.receive(buffer, id++);
+      stays.queue_pair.swap(goes);
+    }
+    stays.queue_pair.swap(goes);
+  }
+  for (std::uint64_t expected = 0; expected != id; ++expected) {
+    EXPECT_EQ(stays.next().wr_id, expected);
+  }
+  EXPECT_TRUE(stays.stays_empty());
+}
+
 TEST(Queues, AnOverflowIsAnAsynchronousEvent) {
   End end({.completions = 1});
   end.connect(end.number());

@@ -2,9 +2,11 @@
 // walk itself checks that each accepted request is reported once, and that everything can be destroyed.
 
 #include <algorithm>
+#include <atomic>
 #include <map>
 #include <random>
 #include <set>
+#include <thread>
 
 #include "fixture.hpp"
 
@@ -214,6 +216,61 @@ TEST(VerbsWalk, EveryAcceptedRequestIsReportedOnce) {
     }
     walk.finish();
   });
+}
+
+class Recovery : public ::testing::TestWithParam<ibv_qp_type> {};
+INSTANTIATE_TEST_SUITE_P(, Recovery, ::testing::Values(IBV_QPT_RC, IBV_QPT_UC, IBV_QPT_UD));
+
+// A reset loses track of requests, so this walk asks less: none is reported twice, and the queue pair works
+// after.
+TEST_P(Recovery, ResetAndErrorFromASecondThreadAreSafeBesideEveryCall) {
+  REQUIRE_DROP_IN("Soft-RoCE's library lets a post race with a reset");
+  End end({.type = GetParam(), .completions = 64});
+  const Memory& source = end.memory(100, 1);
+  const Memory& target = end.memory(100 + header_room);
+  const auto send = [&](std::uint64_t id) {
+    ibv_send_wr request{};
+    request.wr_id = id;
+    request.opcode = IBV_WR_SEND;
+    request.wr.ud = {end.own_path.get(), end.number(), datagram_key};
+    return end.try_post(request, {source.element()});
+  };
+  const auto restart = [&] {
+    end.move_to(IBV_QPS_RESET);
+    end.to_init();
+    end.connect(end.number());
+  };
+
+  errors_of([&] {
+    std::atomic<bool> is_over = false;
+    const std::jthread recovery([&] {
+      std::mt19937_64 random(random_seed());
+      for (int round = 1; !is_over; is_over = ++round > 400) {
+        restart();
+        std::this_thread::yield();
+        end.move_to(random() % 2 == 0 ? IBV_QPS_ERR : IBV_QPS_RESET);
+      }
+    });
+    std::set<std::uint64_t> reported;
+    for (std::uint64_t id = 0; !is_over; id += 2) {
+      ibv_sge element = target.element();
+      ibv_recv_wr receive{.wr_id = id, .next = nullptr, .sg_list = &element, .num_sge = 1};
+      ibv_recv_wr* refused = nullptr;
+      for (const int failure : {ibv_post_recv(end.queue_pair.get(), &receive, &refused), send(id + 1)}) {
+        EXPECT_TRUE(failure == 0 || failure == EINVAL || failure == ENOMEM) << failure;
+      }
+      static_cast<void>(end.state());
+      for (ibv_wc completion{}; ibv_poll_cq(end.queue.get(), 1, &completion) == 1;) {
+        EXPECT_TRUE(reported.insert(completion.wr_id).second);
+      }
+    }
+  });
+
+  restart();
+  end.receive(target);
+  check(send(0));
+  EXPECT_EQ(end.next().status, IBV_WC_SUCCESS);
+  EXPECT_EQ(end.next().status, IBV_WC_SUCCESS);
 }
 
 }  // namespace

@@ -64,8 +64,19 @@ void DatagramQueuePair::flush() noexcept {
   engine_.end(std::nullopt);
 }
 
+void DatagramQueuePair::reset() noexcept {
+  const base::Held lock(lock_);
+  engine_.reset();
+  has_left_.clear();
+}
+
+void DatagramQueuePair::admit(Posts posts) noexcept {
+  const base::Held lock(lock_);
+  engine_.admit(posts);
+}
+
 // NOLINTNEXTLINE(bugprone-exception-escape): the exchange exists, since create().
-void DatagramQueuePair::discard() noexcept {
+void DatagramQueuePair::leave() noexcept {
   // An adapter has sent a datagram within microseconds, so programs post and leave. Here the first to a
   // process waits for a link. The exchange gives up on a stalled one before this limit.
   base::poll_with_backoff(Clock::now() + std::chrono::seconds(2), [this] {
@@ -73,8 +84,6 @@ void DatagramQueuePair::discard() noexcept {
     return !engine_.is_ready() || engine_.done() == engine_.sent();
   });
   DatagramExchange::get().remove(number_, *this);
-  const base::Held lock(lock_);
-  engine_.discard();
 }
 
 std::uint32_t DatagramQueuePair::free_send_slots() noexcept {
@@ -152,7 +161,7 @@ Errc DatagramQueuePair::post_send(const detail::SendWr& request, const DatagramP
 
 void DatagramQueuePair::on_sent(Position position) noexcept {
   const base::Held lock(lock_);
-  if (!engine_.is_ready()) {
+  if (!engine_.is_ready() || position - engine_.done() >= has_left_.size()) {
     return;
   }
   has_left_[position - engine_.done()] = true;

@@ -32,8 +32,10 @@ class DatagramQueuePair : public std::enable_shared_from_this<DatagramQueuePair>
   void set_key(std::uint32_t key) noexcept;
   void start() noexcept;
   void flush() noexcept;
-  /// It takes and reports nothing more.
-  void discard() noexcept;
+  void reset() noexcept;
+  void admit(Posts posts) noexcept;
+  /// It takes nothing more.
+  void leave() noexcept;
   [[nodiscard]] QueuePairState state() const noexcept { return engine_.state(); }
   [[nodiscard]] std::uint32_t free_send_slots() noexcept;
 

@@ -100,10 +100,14 @@ bool Receiver::read_once(bool& moved) {
 bool Receiver::read_into_place(bool& moved) {
   std::array<iovec, max_elements + 1> pieces;
   std::size_t count = 0;
-  const bool found = for_each_target(parser_.placeable(), [&](std::span<std::byte> piece) {
-    pieces[count++] = {piece.data(), piece.size()};
-  });
-  if (!found || count == 0) {
+  bool is_plain = true;
+  const bool found =
+      for_each_target(parser_.placeable(), [&](std::span<std::byte> piece, const Registration& target) {
+        pieces[count++] = {piece.data(), piece.size()};
+        is_plain = is_plain && target.is_plain();
+        return true;
+      });
+  if (!found || count == 0 || !is_plain) {
     return found && read_once(moved);  // A message that is being dropped has no place.
   }
   // The next header comes along, and most likely begins another payload that can go straight into place.
@@ -210,7 +214,10 @@ void Receiver::on_read_request(const ReadRequest& read) {
     count_served();
     sender_.owe(Sender::OwedRead{.request = segment(), .read = read});
   } else {
-    session_.refuse({.fault = fault, .segment = segment(), .read = read});
+    const Terminate reason{.fault = fault, .segment = segment(), .read = read};
+    sender_.can_owe() ? session_.refuse_access(reason, read.source_key, read.source_offset, read.length,
+                                               Access::remote_read)
+                      : session_.refuse(reason);
   }
 }
 
@@ -219,12 +226,17 @@ void Receiver::on_atomic_request(const std::optional<AtomicRequest>& atomic) {
   if (!atomic || atomic->offset % word != 0 || !sender_.can_owe()) {
     refuse(atomic ? Fault::broken_stream : Fault::bad_opcode);
   } else if (const Registration* target =
-                 session_.engine.find_target(atomic->key, atomic->offset, word, Access::remote_atomic)) {
+                 session_.engine.find_target(atomic->key, atomic->offset, word, Access::remote_atomic);
+             target != nullptr && target->can_touch({target->at(atomic->offset), word}, true)) {
     count_served();
     sender_.owe(
         AtomicResponse{.id = atomic->id, .original = run_atomic(*atomic, target->at(atomic->offset))});
   } else {
-    refuse(check_access(session_.engine, atomic->key, atomic->offset, word, Access::remote_atomic));
+    const Fault fault =
+        check_access(session_.engine, atomic->key, atomic->offset, word, Access::remote_atomic);
+    session_.refuse_access(
+        {.fault = fault != Fault::none ? fault : Fault::invalid_source_key, .segment = segment()},
+        atomic->key, atomic->offset, word, Access::remote_atomic);
   }
 }
 
@@ -280,7 +292,7 @@ bool Receiver::admit() {
     case MessageType::write: {
       const Fault fault = check_access(session_.engine, segment().key, segment().offset,
                                        segment().payload_size, Access::remote_write);
-      return fault == Fault::none || refuse(fault);
+      return fault == Fault::none || refuse_write(fault);
     }
     case MessageType::read_response:
       return admit_read_response();
@@ -328,17 +340,12 @@ bool Receiver::for_each_target(std::uint32_t size, Visit visit) {
   Engine& engine = session_.engine;
   const std::uint64_t offset = segment().offset + placed_;
   const auto scatter = [&](std::span<const detail::Sge> elements) {
-    return engine.keys().for_each_piece(
-        elements, offset, size, Access::local_write,
-        [&](std::span<std::byte> piece, const Registration&) { visit(piece); });
+    return engine.keys().for_each_piece(elements, offset, size, Access::local_write, visit);
   };
   if (segment().type == MessageType::write) {
     const Registration* target = engine.keys().find(segment().key, offset, size, Access::remote_write);
-    if (target == nullptr) {
-      return refuse(Fault::invalid_target_key);
-    }
-    visit(std::span(target->at(offset), size));
-    return true;
+    return (target != nullptr && visit(std::span(target->at(offset), size), *target)) ||
+           refuse_write(Fault::invalid_target_key);
   }
   if (segment().type == MessageType::read_response) {
     const bool found = scatter(engine.request(read_).elements());
@@ -348,8 +355,7 @@ bool Receiver::for_each_target(std::uint32_t size, Visit visit) {
     return found;
   }
   if (is_early_) [[unlikely]] {
-    visit(std::span(early_.newest().data).subspan(offset, size));
-    return true;
+    return visit(std::span(early_.newest().data).subspan(offset, size), Registration());
   }
   return scatter(engine.claim_receive()->elements()) ||
          fail_receive(Fault::placement_failure, CompletionStatus::local_protection_error);
@@ -358,9 +364,9 @@ bool Receiver::for_each_target(std::uint32_t size, Visit visit) {
 bool Receiver::place(Bytes piece) {
   const auto size = static_cast<std::uint32_t>(piece.size());
   const bool found =
-      size == 0 || for_each_target(size, [next = piece.data()](std::span<std::byte> to) mutable {
-        copy_in_order(to.data(), next, to.size());
-        next += to.size();
+      size == 0 || for_each_target(size, [next = piece.data()](std::span<std::byte> to,
+                                                               const Registration& target) mutable {
+        return target.write(to, std::exchange(next, next + to.size()));
       });
   placed_ += size;
   return found;
@@ -432,6 +438,12 @@ void Receiver::deliver_early_sends() {
 
 bool Receiver::refuse(Fault fault) {
   session_.refuse({.fault = fault, .segment = segment()});
+  return false;
+}
+
+bool Receiver::refuse_write(Fault fault) {
+  session_.refuse_access({.fault = fault, .segment = segment()}, segment().key, segment().offset,
+                         segment().payload_size, Access::remote_write);
   return false;
 }
 

@@ -58,6 +58,7 @@ class Receiver {
   void finish_message(const Arrival& arrival);
 
   bool refuse(Fault fault);
+  bool refuse_write(Fault fault);
   bool fail_receive(Fault fault, CompletionStatus status);
 
   Session& session_;

@@ -171,19 +171,16 @@ bool Sender::put_segment(const Segment& segment, ForEachPiece for_each_piece) {
   std::byte* const begin = output_.end();
   std::byte* at = encode_header(segment, begin);
   // The application may change its bytes at any time. Between the CRC and the socket that would be an error.
-  if (segment.payload_size <= max_copied_payload || with_crc) {
-    const bool found = for_each_piece([&](Bytes piece) {
-      copy_bytes(at, piece.data(), piece.size());
-      at += piece.size();
-    });
-    output_.commit(found ? seal_fpdu(begin, at, with_crc) : begin);
-    return found;
-  }
-  const bool found = for_each_piece([&](Bytes piece) {
-    output_.leave_hole(at, piece);
-    at += piece.size();
+  const bool is_copied = segment.payload_size <= max_copied_payload || with_crc;
+  const bool found = for_each_piece([&](Bytes piece, const Registration& source) {
+    std::byte* const place = std::exchange(at, at + piece.size());
+    if (is_copied || !source.is_plain()) {
+      return source.copy_out(place, piece);
+    }
+    output_.leave_hole(place, piece);
+    return true;
   });
-  output_.commit(found ? encode_trailer(segment.payload_size, nullptr, at) : begin);
+  output_.commit(found ? seal_fpdu(begin, at, with_crc) : begin);
   output_.roll_back();
   return found;
 }
@@ -203,13 +200,11 @@ void Sender::put_data(const Request& request) {
   segment.payload_size = next_piece(request.length - offset_, session_.max_payload);
   segment.last = offset_ + segment.payload_size == request.length;
   const bool found = put_segment(segment, [&](auto&& visit) {
-    return engine.for_each_source(request, offset_, segment.payload_size,
-                                  [&](Bytes piece, const Registration*) { visit(piece); });
+    return engine.for_each_source(request, offset_, segment.payload_size, visit);
   });
   if (!found) [[unlikely]] {
     output_.flush();  // Its holes are in memory that the failure gives back to the application.
-    engine.fail_request(engine.sent(), CompletionStatus::local_protection_error,
-                        "its memory was deregistered");
+    engine.fail_request(engine.sent(), CompletionStatus::local_protection_error);
     return;
   }
   offset_ += segment.payload_size;
@@ -272,14 +267,13 @@ void Sender::put_read_response(const OwedRead& owed) {
   const std::uint64_t address = read.source_offset + offset_;
   const Registration* source =
       session_.engine.find_target(read.source_key, address, size, Access::remote_read);
-  if (size != 0 && source == nullptr) {
-    session_.refuse({.fault = Fault::invalid_source_key, .segment = owed.request, .read = read});
-    return;
-  }
-  put_segment(segment, [&](auto&& visit) {
-    visit(size != 0 ? Bytes(source->at(address), size) : Bytes());
-    return true;
+  const bool found = put_segment(segment, [&](auto&& visit) {
+    return size == 0 || (source != nullptr && visit(Bytes(source->at(address), size), *source));
   });
+  if (!found) {
+    return session_.refuse_access({.fault = Fault::invalid_source_key, .segment = owed.request, .read = read},
+                                  read.source_key, address, size, Access::remote_read);
+  }
   offset_ += size;
   if (segment.last) {
     owed_.pop();

@@ -38,6 +38,14 @@ struct Session {
     terminate = reason;
     engine.fail(Error(Errc::protocol_error, "serve " + engine.peer_name(), describe(reason)));
   }
+
+  /// refuse() for memory that the peer may not use in that way, with words that name the key and the range.
+  void refuse_access(const Terminate& reason, std::uint32_t key, std::uint64_t address, std::uint64_t length,
+                     Access needed) {
+    terminate = reason;
+    engine.fail(Error(Errc::protocol_error, "serve " + engine.peer_name(),
+                      describe(reason) + ": " + engine.keys().explain_refusal(key, address, length, needed)));
+  }
 };
 
 }  // namespace verbena::software::iwarp

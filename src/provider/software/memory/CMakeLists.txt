@@ -1,1 +1,1 @@
-verbena_sources(verbena_objects allocator.cpp arena.cpp domain.cpp key_table.cpp)
+verbena_sources(verbena_objects allocator.cpp arena.cpp backing.cpp domain.cpp key_table.cpp registration.cpp)

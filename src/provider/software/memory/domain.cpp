@@ -1,6 +1,9 @@
 #include "provider/software/memory/domain.hpp"
 
+#include <optional>
+
 #include "base/address_space.hpp"
+#include "provider/software/memory/backing.hpp"
 
 namespace verbena::software {
 namespace {
@@ -15,36 +18,50 @@ Registration describe(std::span<std::byte> memory, Access access, Allocation* al
 
 }  // namespace
 
+struct Domain::Entry : Registration {
+  explicit Entry(const Registration& wanted) : Registration(wanted) {
+    if (allocation == nullptr) {
+      backing = &pages.emplace(std::span(memory, length), allows_plain_copies);
+    }
+  }
+
+  std::optional<Backing> pages;
+};
+
 class Domain::Region final : public provider::MemoryRegion {
  public:
-  Region(Domain& owner, std::unique_ptr<Registration>& registration, bool owns)
-      : provider::MemoryRegion(owner.shared_from_this(), {registration->memory, registration->length},
-                               registration->access,
-                               {.local = registration->key, .remote = registration->key}),
-        registration_(std::move(registration)),
+  Region(Domain& owner, std::unique_ptr<Entry>& entry, bool owns)
+      : provider::MemoryRegion(owner.shared_from_this(), {entry->memory, entry->length}, entry->access,
+                               {.local = entry->key, .remote = entry->key}),
+        entry_(std::move(entry)),
         owns_(owns) {}
   ~Region() override { deregister(); }
-  [[nodiscard]] Allocation* allocation() const noexcept { return registration_->allocation; }
+
+  [[nodiscard]] const Registration& registration() const noexcept { return *entry_; }
 
  private:
-  void release() noexcept override { static_cast<Domain&>(*domain()).remove_region(*registration_, owns_); }
+  void release() noexcept override { static_cast<Domain&>(*domain()).remove_region(*entry_, owns_); }
 
-  std::unique_ptr<Registration> registration_;
+  std::unique_ptr<Entry> entry_;
   bool owns_;
 };
 
+const Registration& Domain::registration_of(const provider::MemoryRegion& region) noexcept {
+  return static_cast<const Region&>(region).registration();
+}
+
 std::shared_ptr<provider::MemoryRegion> Domain::add_region(const Registration& wanted, bool owns) {
-  std::unique_ptr<Registration> registration;
+  std::unique_ptr<Entry> entry;
   bool has_key = false;
   try {
-    registration = std::make_unique<Registration>(wanted);
-    keys_.add(*registration);
+    entry = std::make_unique<Entry>(wanted);
+    keys_.add(*entry);
     has_key = true;
-    return base::make_owned<Region>(*this, registration, owns);
+    return base::make_owned<Region>(*this, entry, owns);
   } catch (...) {
-    // Once a Region has taken the registration, its destructor has cleaned up.
-    if (has_key && registration) {
-      remove_region(*registration, owns);
+    // Once a Region has taken the entry, its destructor has cleaned up.
+    if (has_key && entry) {
+      remove_region(*entry, owns);
     } else if (!has_key && owns) {
       allocator_.free(*wanted.allocation);
     }
@@ -52,10 +69,11 @@ std::shared_ptr<provider::MemoryRegion> Domain::add_region(const Registration& w
   }
 }
 
-void Domain::remove_region(const Registration& registration, bool owns) noexcept {
-  keys_.remove(registration);
+void Domain::remove_region(Entry& entry, bool owns) noexcept {
+  keys_.remove(entry);
+  entry.pages.reset();
   if (owns) {
-    allocator_.free(*registration.allocation);
+    allocator_.free(*entry.allocation);
   }
 }
 
@@ -87,7 +105,7 @@ std::shared_ptr<provider::MemoryRegion> Domain::register_within(const provider::
                                                                 std::span<std::byte> memory,
                                                                 bool is_writable) {
   return add_region(describe(memory, is_writable ? Access::local_write : Access::none,
-                             static_cast<const Region&>(allocated).allocation()),
+                             registration_of(allocated).allocation),
                     false);
 }
 

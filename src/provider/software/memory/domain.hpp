@@ -25,14 +25,18 @@ class Domain final : public provider::ProtectionDomain {
   std::shared_ptr<provider::MemoryRegion> register_within(const provider::MemoryRegion& allocated,
                                                           std::span<std::byte> memory, bool is_writable);
 
+  /// Of a region of any software domain.
+  static const Registration& registration_of(const provider::MemoryRegion& region) noexcept;
+
   [[nodiscard]] KeyTable& keys() noexcept { return keys_; }
 
  private:
+  struct Entry;
   class Region;
 
   /// With `owns`, it takes over the allocation, even when it throws.
   std::shared_ptr<provider::MemoryRegion> add_region(const Registration& wanted, bool owns);
-  void remove_region(const Registration& registration, bool owns) noexcept;
+  void remove_region(Entry& entry, bool owns) noexcept;
 
   KeyTable keys_;
   Allocator allocator_;

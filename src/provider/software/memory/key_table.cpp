@@ -66,6 +66,13 @@ bool KeyTable::invalidate(std::uint32_t key) noexcept {
   return true;
 }
 
+bool KeyTable::is_usable(std::uint32_t key, std::uint64_t address, std::uint64_t length,
+                         Access needed) const noexcept {
+  const Registration* found = find(key, address, length, needed);
+  return found != nullptr &&
+         found->can_touch({found->at(address), length}, without(needed, Access::remote_read) != Access::none);
+}
+
 std::string KeyTable::explain_refusal(std::uint32_t key, std::uint64_t address, std::uint64_t length,
                                       Access needed) const {
   const Registration* found = find(key);
@@ -75,6 +82,9 @@ std::string KeyTable::explain_refusal(std::uint32_t key, std::uint64_t address, 
   }
   if (!found->covers(address, length)) {
     return fmt::format("{} covers only {} bytes at {:#x}", what, found->length, found->address);
+  }
+  if (has(found->access, needed) && !is_usable(key, address, length, needed)) {
+    return what + " is for memory that the program has since unmapped, freed, protected or truncated";
   }
   const char* right = needed == Access::local_write    ? "local write"
                       : needed == Access::remote_write ? "remote write"

@@ -8,37 +8,11 @@
 #include <string>
 #include <vector>
 
-#include "provider/software/memory/copy.hpp"
+#include "provider/software/memory/registration.hpp"
 #include "verbena/detail/layout.hpp"
 #include "verbena/verbs/memory_options.hpp"
 
 namespace verbena::software {
-
-class Allocation;
-
-/// What a key opens.
-struct Registration {
-  std::uint32_t key = 0;
-  Access access = Access::none;
-  std::uint64_t address = 0;  // What requests call its first byte.
-  std::uint64_t length = 0;
-  std::byte* memory = nullptr;                // Where that byte is in this process.
-  Allocation* allocation = nullptr;           // Null for the caller's own memory.
-  const Registration* invalidated = nullptr;  // What takes its place, if its key can be invalidated.
-
-  [[nodiscard]] bool covers(std::uint64_t start, std::uint64_t size) const noexcept {
-    std::uint64_t rest = 0;  // The offset wraps to something huge if start is too low.
-    if (__builtin_sub_overflow(length, start - address, &rest)) [[unlikely]] {
-      return false;
-    }
-    return size <= rest;
-  }
-  [[nodiscard]] bool grants(Access needed, std::uint64_t start, std::uint64_t size) const noexcept {
-    return has(access, needed) && covers(start, size);
-  }
-  /// Where a covered address is.
-  [[nodiscard]] std::byte* at(std::uint64_t start) const noexcept { return memory + (start - address); }
-};
 
 /// The keys of one protection domain. Each is 32 random bits, drawn until it falls on a free slot, so a
 /// look-up is one probe; and keys that have different slots still do when the table doubles. The low byte
@@ -66,6 +40,10 @@ class KeyTable {
   [[nodiscard]] bool holds(const Registration& registration) const noexcept {
     return current_.load(std::memory_order_acquire)->of(registration.key).load() == &registration;
   }
+  /// Whether `key` grants `needed` over that range, and its memory is still there.
+  [[nodiscard]] bool is_usable(std::uint32_t key, std::uint64_t address, std::uint64_t length,
+                               Access needed) const noexcept;
+
   /// Why `key` does not grant `needed` over that range, in words.
   [[nodiscard]] std::string explain_refusal(std::uint32_t key, std::uint64_t address, std::uint64_t length,
                                             Access needed) const;
@@ -84,7 +62,7 @@ class KeyTable {
   }
 
   /// Calls `visit(bytes, registration)` for each contiguous piece of `length` bytes at `offset` in a list
-  /// that is long enough. Returns false on reaching an element that its key does not open.
+  /// that is long enough. Returns false if that does, or on reaching an element that its key does not open.
   template <typename Visit>
   bool for_each_piece(std::span<const detail::Sge> elements, std::uint64_t offset, std::uint64_t length,
                       Access needed, Visit&& visit) const {
@@ -101,7 +79,9 @@ class KeyTable {
         return false;
       }
       const std::uint64_t size = std::min(length, element.length - offset);
-      visit(std::span(registration->at(element.address + offset), size), *registration);
+      if (!visit(std::span(registration->at(element.address + offset), size), *registration)) {
+        return false;
+      }
       length -= size;
       offset = 0;
     }

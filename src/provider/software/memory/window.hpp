@@ -23,6 +23,7 @@ class Window {
   [[nodiscard]] bool is_bound() const noexcept { return bound_ && domain_->keys().holds(*bound_); }
 
   void bind(Registration range, bool can_be_invalidated) {
+    range.allows_plain_copies = false;  // That is for its region to say.
     range.invalidated = can_be_invalidated ? &unbound_ : nullptr;
     auto bound = std::make_unique<const Registration>(range);
     domain_->keys().replace(*bound);

@@ -24,9 +24,11 @@ void Engine::listen_to_shared_receives(std::weak_ptr<SharedReceiveQueue::Listene
   }
 }
 
-Engine::~Engine() {
-  send_completions_->forget(sends_.released);
-  receive_completions_->forget(receives_.released);
+Engine::~Engine() { retire_completions(true); }
+
+void Engine::retire_completions(bool entries_stay) noexcept {
+  send_completions_->retire(number_, entries_stay);
+  receive_completions_->retire(number_, entries_stay);
   if (shared_member_) {
     shared_->stop_waiting(*shared_member_);
   }
@@ -34,7 +36,8 @@ Engine::~Engine() {
 
 PostResult Engine::post_sends(const detail::SendWr* chain) noexcept {
   const QueuePairState now = state();
-  if (now == QueuePairState::connecting || now == QueuePairState::closed) [[unlikely]] {
+  if (now == QueuePairState::connecting || now == QueuePairState::closed || admitted_ != Posts::all)
+      [[unlikely]] {
     return now == QueuePairState::closed ? Errc::closed : Errc::not_connected;
   }
   const std::uint32_t room = free_send_slots();
@@ -64,8 +67,8 @@ PostResult Engine::post_sends(const detail::SendWr* chain) noexcept {
 }
 
 PostResult Engine::post_receives(const detail::ReceiveWr* chain) noexcept {
-  if (state() == QueuePairState::closed) [[unlikely]] {
-    return Errc::closed;
+  if (state() == QueuePairState::closed || admitted_ == Posts::none) [[unlikely]] {
+    return admitted_ == Posts::none ? Errc::invalid_state : Errc::closed;
   }
   const PostResult result = receives_.push(chain);
   counters_.receives_posted += result.accepted();
@@ -87,7 +90,7 @@ bool Engine::may_start(const Request& request) noexcept {
   const bool keys_fit =
       request.is(SendFlags::inlined) ||
       keys_->for_each_piece(request.elements(), 0, request.length, traits(request.opcode()).local_access,
-                            [](auto, const auto&) {});
+                            [](auto, const auto&) { return true; });
   if (may_issue(request.opcode()) && keys_fit) [[likely]] {
     return true;
   }
@@ -168,7 +171,7 @@ bool Engine::prepare_to_report(const Arrival& arrival) noexcept {
 
 std::string Engine::explain_keys(std::span<const detail::Sge> elements, Access needed) const {
   for (const detail::Sge& element : elements) {
-    if (element.length != 0 && keys_->find(element.key, element.address, element.length, needed) == nullptr) {
+    if (element.length != 0 && !keys_->is_usable(element.key, element.address, element.length, needed)) {
       return "the local " + keys_->explain_refusal(element.key, element.address, element.length, needed);
     }
   }
@@ -201,8 +204,8 @@ void Engine::flush() noexcept {
   while (shared_claim_ != nullptr || receives_.available() != 0) {
     report_receive(CompletionStatus::flushed, {});
   }
-  if (const auto on_flushed = std::exchange(service_.on_flushed, nullptr)) {
-    on_flushed();
+  if (service_.on_flushed && !std::exchange(has_flushed_, true)) {
+    service_.on_flushed();
   }
 }
 
@@ -212,8 +215,9 @@ void Engine::fail_request(Position position, CompletionStatus status, std::strin
   }
   const Request& failed = sends_.at(position);
   enter_error_state([&] {
-    // What has been sent may have taken a shortcut, which keeps no elements.
-    const bool is_local = status == CompletionStatus::local_protection_error && position == sends_.sent &&
+    // A send or write that has left may have taken a shortcut, which keeps no elements.
+    const bool has_elements = position == sends_.sent || traits(failed.opcode()).has_response();
+    const bool is_local = status == CompletionStatus::local_protection_error && has_elements &&
                           cause.empty() && !failed.is(SendFlags::inlined);
     return provider::request_error(status, traits(failed.opcode()).completion, failed.id, peer_,
                                    is_local
@@ -295,7 +299,19 @@ void Engine::close() noexcept {
   state_.store(QueuePairState::closed, std::memory_order_relaxed);
 }
 
-void Engine::discard() noexcept { state_.store(QueuePairState::closed, std::memory_order_relaxed); }
+// As adapters' drivers do. A server frees what the ids point to, and no flush of an old life must be taken
+// for news of the next.
+void Engine::reset() noexcept {
+  state_.store(QueuePairState::connecting, std::memory_order_relaxed);
+  retire_completions(false);
+  sends_.released = sends_.done = sends_.sent = sends_.posted;
+  receives_.released = receives_.taken = receives_.posted;
+  signaled_outstanding_ = responses_outstanding_ = 0;
+  shared_claim_ = nullptr;
+  admit(Posts::none);
+  is_dropping_ = has_flushed_ = false;
+  error_.reset();
+}
 
 void Engine::trim() noexcept {
   sends_.trim();

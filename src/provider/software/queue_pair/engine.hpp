@@ -47,6 +47,9 @@ struct SendTerms {
   Timeout link_timeout = forever;
 };
 
+/// What may be posted. In the words of the verbs: RESET; INIT and RTR; RTS and ERR.
+enum class Posts : std::uint8_t { none, receives, all };
+
 /// What is fixed when a queue pair is made, beyond its queues.
 struct Service {
   /// An unreliable connection drops a message that finds no receive, or no peer.
@@ -151,28 +154,27 @@ class Engine {
   void count_served() noexcept { ++counters_.requests_served; }
   void count_receiver_not_ready(std::uint64_t sends) noexcept { counters_.receiver_not_ready += sends; }
 
-  /// Calls `visit(bytes, registration)` for each contiguous piece of a range of a send's or write's data. The
-  /// registration is a null pointer for inline data. Returns false if the memory has been deregistered.
+  /// Calls `visit(bytes, registration)` for each contiguous piece of a range of a send's or write's data.
+  /// Returns false if that does, or if the memory has been deregistered.
   template <typename Visit>
   bool for_each_source(const Request& request, std::uint32_t offset, std::uint32_t length,
                        Visit&& visit) const {
-    if (request.is(SendFlags::inlined)) {
-      visit(std::span(request.inline_data() + offset, length), static_cast<const Registration*>(nullptr));
-      return true;
-    }
-    return keys_->for_each_piece(request.elements(), offset, length, Access::none,
-                                 [&](std::span<const std::byte> piece, const Registration& registration) {
-                                   visit(piece, &registration);
-                                 });
+    static constinit Registration of_inline_data;
+    return request.is(SendFlags::inlined)
+               ? visit(std::span(request.inline_data() + offset, length), std::as_const(of_inline_data))
+               : keys_->for_each_piece(request.elements(), offset, length, Access::none, visit);
   }
-  /// Copies a range of a send's or write's data out. Returns false if the memory has been deregistered.
-  bool gather(const Request& request, std::uint32_t offset, std::span<std::byte> to) const noexcept {
-    return for_each_source(request, offset, static_cast<std::uint32_t>(to.size()),
-                           [next = to.data()](std::span<const std::byte> piece, const Registration*) mutable {
-                             copy_bytes(next, piece.data(), piece.size());
-                             next += piece.size();
-                           });
+
+  /// Copies a range of a send's or write's data out. Returns false if the memory has gone.
+  [[gnu::noinline]] bool gather(const Request& request, std::uint32_t offset,
+                                std::span<std::byte> to) const noexcept {
+    return for_each_source(
+        request, offset, static_cast<std::uint32_t>(to.size()),
+        [next = to.data()](std::span<const std::byte> piece, const Registration& source) mutable {
+          return source.copy_out(std::exchange(next, next + piece.size()), piece);
+        });
   }
+
   /// gather() for the target of a write, as copy_in_order(). `to` is not empty.
   bool gather_in_order(const Request& request, std::uint32_t offset, std::span<std::byte> to) const noexcept {
     std::array<std::byte, base::word_size> word{};  // It may come from several elements.
@@ -191,9 +193,8 @@ class Engine {
                              std::span<const std::byte> from) const noexcept {
     return keys_->for_each_piece(
         elements, offset, from.size(), Access::local_write,
-        [next = from.data()](std::span<std::byte> piece, const Registration&) mutable {
-          copy_bytes<source>(piece.data(), next, piece.size());
-          next += piece.size();
+        [next = from.data()](std::span<std::byte> piece, const Registration& target) mutable {
+          return target.copy_in<source>(piece, std::exchange(next, next + piece.size()));
         });
   }
 
@@ -251,8 +252,12 @@ class Engine {
   /// The connection is over. If that is an error, the oldest request fails as one does whose peer is silent.
   void end(const std::optional<Error>& error) noexcept;
   void close() noexcept;
-  /// close() that reports nothing.
-  void discard() noexcept;
+  /// Forgets every request and completion, and the failure. It then takes no posts.
+  void reset() noexcept;
+  void admit(Posts posts) noexcept {
+    admitted_ = posts;
+    send_slots_ = posts == Posts::all ? limits_.sends : 0;
+  }
   void trim() noexcept;
 
   [[nodiscard]] const std::optional<Error>& error() const noexcept { return error_; }
@@ -262,7 +267,7 @@ class Engine {
   [[nodiscard]] std::uint64_t traffic() const noexcept {
     return counters_.sends_posted + counters_.receives_posted + counters_.requests_served;
   }
-  [[nodiscard]] std::uint32_t free_send_slots() const noexcept { return limits_.sends - sends_.in_use(); }
+  [[nodiscard]] std::uint32_t free_send_slots() const noexcept { return send_slots_ - sends_.in_use(); }
   [[nodiscard]] CompletionQueue& send_completions() const noexcept { return *send_completions_; }
   [[nodiscard]] CompletionQueue& receive_completions() const noexcept { return *receive_completions_; }
 
@@ -273,6 +278,7 @@ class Engine {
   [[nodiscard]] bool may_issue(detail::SendOpcode opcode) const noexcept {
     return !traits(opcode).has_response() || terms_.initiator_depth > 0;
   }
+  void retire_completions(bool entries_stay) noexcept;
   bool may_start(const Request& request) noexcept;
   const Receive* claim_shared_receive() noexcept;
   const Receive* claim_receive_slowly() noexcept;
@@ -339,9 +345,12 @@ class Engine {
   std::uint32_t responses_outstanding_ = 0;
   std::uint32_t signaled_outstanding_ = 0;
   QueuePairLimits limits_;
+  std::uint32_t send_slots_ = limits_.sends;  // None while sends are not admitted, which stops the shortcuts.
   Access remote_access_ = Access::all;
   bool claims_one_by_one_;
   bool is_dropping_ = false;  // The message that is arriving.
+  Posts admitted_ = Posts::all;
+  bool has_flushed_ = false;
   KeyTable* keys_;
   CompletionQueue* send_completions_;
   CompletionQueue* receive_completions_;

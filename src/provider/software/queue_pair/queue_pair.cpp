@@ -159,25 +159,31 @@ void QueuePair::flush(const std::optional<Error>& error) noexcept {
   settle();
 }
 
-void QueuePair::discard() noexcept {
+void QueuePair::reset() noexcept {
   constexpr int most_turns = 16;
-  {
-    const base::Held lock(lock_);
-    guard([this] {
-      for (int turn = 0; turn < most_turns && link_ && engine_.is_ready() && link_->progress(); ++turn) {
-      }
-    });
-  }
-  close(&Engine::discard);
+  const base::Held lock(lock_);
+  guard([this] {
+    for (int turn = 0; turn < most_turns && link_ && engine_.is_ready() && link_->progress(); ++turn) {
+    }
+  });
+  retire_link(Link::Ending::closed);
+  attachment_ = {};
+  link_due_ = Deadline::max();
+  engine_.reset();
 }
 
-Errc QueuePair::close(void (Engine::*close_engine)() noexcept) noexcept {
+void QueuePair::admit(Posts posts) noexcept {
+  const base::Held lock(lock_);
+  engine_.admit(posts);
+}
+
+Errc QueuePair::close() noexcept {
   std::vector<std::shared_ptr<Linger>> lingers;
   {
     const base::Held lock(lock_);
     retire_link(Link::Ending::closed);
     attachment_ = {};
-    (engine_.*close_engine)();
+    engine_.close();
     lingers.swap(lingers_);
   }
   leave_poll_sets();

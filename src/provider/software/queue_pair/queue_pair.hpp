@@ -53,9 +53,12 @@ class QueuePair final : public provider::QueuePair, public Driver {
   /// Flushes, and keeps the link. With an `error`, the oldest request fails as if the peer were silent.
   void flush(const std::optional<Error>& error) noexcept;
   /// As ConnectionId::close().
-  Errc close() noexcept { return close(&Engine::close); }
-  /// close() that reports no request. It first serves those of the peer that an adapter would have by now.
-  void discard() noexcept;
+  Errc close() noexcept;
+  /// Back to the start, with no link, request or completion. It first serves those of the peer's requests
+  /// that an adapter would have by now. The link winds down in the background. Posts may come meanwhile.
+  void reset() noexcept;
+  /// After reset().
+  void admit(Posts posts) noexcept;
 
   detail::PostEntry<detail::SendWr> send_entry() noexcept override;
   detail::PostEntry<detail::ReceiveWr> receive_entry() noexcept override;
@@ -68,7 +71,6 @@ class QueuePair final : public provider::QueuePair, public Driver {
   [[nodiscard]] std::optional<Error> error() const override;
 
  private:
-  Errc close(void (Engine::*close_engine)() noexcept) noexcept;
   [[nodiscard]] bool outlives_link() const noexcept override {
     return attachment_.on_loss == OnLoss::stay_ready;
   }

@@ -42,8 +42,8 @@ class ReceiveRun {
     // A registration that has been found stays for as long as the lock is held.
     if (range.key != latest_->key) {
       const Registration* found = engine_.keys().find(range.key);
-      if (found == nullptr || !has(found->access & (engine_.remote_access_ | Access::local_write), needed))
-          [[unlikely]] {
+      if (found == nullptr || !found->is_plain() ||
+          !has(found->access & (engine_.remote_access_ | Access::local_write), needed)) [[unlikely]] {
         return false;
       }
       latest_ = found;
@@ -76,7 +76,7 @@ class ReceiveRun {
   }
 
  private:
-  static constexpr Registration nothing{};  // It covers no byte.
+  static inline constinit const Registration nothing{};  // It covers no byte.
 
   Engine& engine_;
   PollArray& array_;

@@ -40,7 +40,7 @@ class SendRun {
     }
     const Registration* found =
         engine_.keys().find(element.key, element.address, element.length, traits(opcode).local_access);
-    return found != nullptr ? found->at(element.address) : nullptr;
+    return found != nullptr && found->is_plain() ? found->at(element.address) : nullptr;
   }
 
   /// The request is on its way, and gets no response.

@@ -42,6 +42,7 @@ void CompletionQueue::move_entries(std::uint32_t capacity) {
 
 bool CompletionQueue::resize(std::uint32_t capacity) {
   const base::Held lock(lock_);
+  apply_retirements(SIZE_MAX);
   if (has_overflowed() || size_.load(std::memory_order_relaxed) > capacity) {
     return false;
   }
@@ -50,6 +51,10 @@ bool CompletionQueue::resize(std::uint32_t capacity) {
 }
 
 bool CompletionQueue::make_room() noexcept {
+  apply_retirements(retired_.empty() ? 0 : SIZE_MAX);
+  if (size_.load(std::memory_order_relaxed) < room_) {
+    return true;
+  }
   try {
     if (grows_ && room_ != 0 && room_ < device()->description().limits.max_completions) {
       move_entries(2 * room_);
@@ -86,24 +91,52 @@ void CompletionQueue::wake() noexcept {
   }
 }
 
-void CompletionQueue::purge(std::uint32_t queue_pair_number) noexcept {
+void CompletionQueue::retire(std::uint32_t queue_pair_number, bool entries_stay) noexcept {
   const base::Held lock(lock_);
+  const std::uint32_t size = size_.load(std::memory_order_relaxed);
+  if (size == 0) {
+    return;
+  }
+  try {
+    retired_until_ = looked_at_ + size;
+    Retirement& retirement = retired_.try_emplace(queue_pair_number, 0, true).first->second;
+    retirement = {.end = retired_until_, .entries_stay = retirement.entries_stay && entries_stay};
+  } catch (const std::bad_alloc&) {
+    apply_retirements(SIZE_MAX);
+    sift(SIZE_MAX, [&](Completion& entry) {
+      return entry.queue_pair_number != queue_pair_number || entry.retire(entries_stay);
+    });
+  }
+}
+
+template <typename Keep>
+void CompletionQueue::sift(std::size_t wanted, Keep keep) noexcept {
+  const std::uint32_t size = size_.load(std::memory_order_relaxed);
+  std::uint32_t seen = 0;
   std::uint32_t kept = 0;
-  for (std::uint32_t index = 0; index < size_.load(std::memory_order_relaxed); ++index) {
-    if (const Completion entry = entries_[(head_ + index) & mask_];
-        entry.queue_pair_number != queue_pair_number) {
+  for (; seen != size && kept != wanted; ++seen) {
+    if (Completion entry = entries_[(head_ + seen) & mask_]; keep(entry)) {
       entries_[(head_ + kept++) & mask_] = entry;
     }
   }
-  size_.store(kept, std::memory_order_release);
+  // The gap closes toward those that have not been looked at.
+  for (std::uint32_t index = kept; index != 0; --index) {
+    entries_[(head_ + seen - kept + index - 1) & mask_] = entries_[(head_ + index - 1) & mask_];
+  }
+  head_ += seen - kept;
+  size_.store(size - (seen - kept), std::memory_order_release);
 }
 
-void CompletionQueue::forget(const std::atomic<Position>& released) noexcept {
-  const base::Held lock(lock_);
-  for (std::uint32_t index = 0; index < size_.load(std::memory_order_relaxed); ++index) {
-    if (Completion& entry = entries_[(head_ + index) & mask_]; entry.released == &released) {
-      entry.released = nullptr;
-    }
+// The `wanted` entries that it leaves at the front must be taken at once, unless that is all of them.
+void CompletionQueue::apply_retirements(std::size_t wanted) noexcept {
+  sift(wanted, [this](Completion& entry) {
+    const auto found = retired_.find(entry.queue_pair_number);
+    const bool applies = found != retired_.end() && looked_at_ < found->second.end;
+    ++looked_at_;
+    return !applies || entry.retire(found->second.entries_stay);
+  });
+  if (looked_at_ >= retired_until_) {
+    retired_.clear();
   }
 }
 

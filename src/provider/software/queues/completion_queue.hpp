@@ -5,6 +5,7 @@
 #include <bit>
 #include <cstdint>
 #include <functional>
+#include <unordered_map>
 
 #include "base/biased_lock.hpp"
 #include "provider/internals.hpp"
@@ -29,6 +30,12 @@ struct Completion {
   bool solicited;
   std::uint16_t source_lid;  // These two are of a datagram.
   std::uint32_t source_queue_pair;
+
+  /// Its queue pair has gone. Returns `stays`.
+  bool retire(bool stays) noexcept {
+    released = nullptr;
+    return stays;
+  }
 
   [[gnu::always_inline]] void write_to(WorkCompletion& completion) const noexcept {
     detail::Wc& native = detail::Internals::native(completion);
@@ -59,10 +66,10 @@ class CompletionQueue : public provider::CompletionQueue {
   /// Returns false if the completion is lost because the queue has overflowed.
   [[gnu::always_inline]] bool push(const Completion& completion) noexcept {
     const base::Held lock(lock_);
-    const std::uint32_t size = size_.load(std::memory_order_relaxed);
-    if (size >= room_ && !make_room()) [[unlikely]] {
+    if (size_.load(std::memory_order_relaxed) >= room_ && !make_room()) [[unlikely]] {
       return false;
     }
+    const std::uint32_t size = size_.load(std::memory_order_relaxed);
     entries_[(head_ + size) & mask_] = completion;
     size_.store(size + 1, std::memory_order_relaxed);
     if (awaited_.load(std::memory_order_relaxed) != Armed::no) [[unlikely]] {
@@ -84,10 +91,9 @@ class CompletionQueue : public provider::CompletionQueue {
   /// Returns false if it holds more than `capacity`, or has overflowed.
   bool resize(std::uint32_t capacity);
 
-  /// Drops the entries of a queue pair.
-  void purge(std::uint32_t queue_pair_number) noexcept;
-  /// Keeps polling from writing to a counter that is going.
-  void forget(const std::atomic<Position>& released) noexcept;
+  /// A queue pair is going, or starts a new life. Its entries no longer free its slots, and are dropped
+  /// unless they are to stay. It takes constant time, however many entries there are.
+  void retire(std::uint32_t queue_pair_number, bool entries_stay) noexcept;
 
   /// Whether it is armed for all completions, or has a sleeper. Its queue pairs must then be ready to wake
   /// somebody.
@@ -106,9 +112,17 @@ class CompletionQueue : public provider::CompletionQueue {
   void remove_sleeper(Sleeper& sleeper) noexcept;
 
  private:
+  struct Retirement {
+    std::uint64_t end;  // It applies to the entries before this one, as `looked_at_` counts them.
+    bool entries_stay;
+  };
+
   enum class Armed : std::uint8_t { no, for_solicited, for_all };
 
   [[gnu::always_inline]] std::uint32_t move_out(WorkCompletion* completions, std::size_t room) noexcept {
+    if (!retired_.empty()) [[unlikely]] {
+      apply_retirements(room);
+    }
     const std::uint32_t size = size_.load(std::memory_order_relaxed);
     std::uint32_t count = 0;
     for (; count != size && count != room; ++count) {
@@ -123,6 +137,10 @@ class CompletionQueue : public provider::CompletionQueue {
     return count;
   }
   [[nodiscard]] CompletionChannel* channel() const noexcept;
+  /// Drops the entries that `keep` refuses, from the front, until `wanted` are left there.
+  template <typename Keep>
+  void sift(std::size_t wanted, Keep keep) noexcept;
+  [[gnu::cold]] void apply_retirements(std::size_t wanted) noexcept;
   [[gnu::cold]] bool make_room() noexcept;
   void move_entries(std::uint32_t capacity);
   [[gnu::cold]] void announce(bool urgent) noexcept;
@@ -139,6 +157,9 @@ class CompletionQueue : public provider::CompletionQueue {
   std::atomic<bool> overflowed_ = false;
   Armed armed_ = Armed::no;
   bool grows_ = false;
+  std::unordered_map<std::uint32_t, Retirement> retired_;  // By queue pair number.
+  std::uint64_t looked_at_ = 0;                            // How many entries have left while there were any.
+  std::uint64_t retired_until_ = 0;
   Sleeper* sleepers_ = nullptr;
 
   CompletionChannel::Source events_{*this};

@@ -66,12 +66,9 @@ bool Requester::load_pull(const Request& request, Frame& frame, std::uint32_t& m
   std::uint32_t before = 0;  // Bytes that come before the first element that can be pulled.
   bool found = false;
   engine_.for_each_source(
-      request, offset_, most, [&](std::span<const std::byte> piece, const Registration* source) {
-        if (found) {
-          return;
-        }
-        if (piece.size() >= smallest_pull && source != nullptr && source->allocation != nullptr) {
-          const Allocation& allocation = *source->allocation;
+      request, offset_, most, [&](std::span<const std::byte> piece, const Registration& source) {
+        if (piece.size() >= smallest_pull && source.allocation != nullptr) {
+          const Allocation& allocation = *source.allocation;
           found = wire_.offers.is_mapped(allocation.arena());
           if (found && before == 0) {
             frame.payload = Payload::pulled;
@@ -83,11 +80,12 @@ bool Requester::load_pull(const Request& request, Frame& frame, std::uint32_t& m
                 .size =
                     static_cast<std::uint32_t>(std::min<std::size_t>(piece.size(), largest_direct_piece))};
             offset_ += std::min(static_cast<std::uint32_t>(piece.size()), largest_direct_piece);
-          } else if (!found && wire_.offers.suggest_arena(*source)) {
+          } else if (!found && wire_.offers.suggest_arena(source)) {
             wire_.host.wake_by(Clock::now());
           }
         }
         before += found ? 0 : static_cast<std::uint32_t>(piece.size());
+        return !found;
       });
   most = found ? before : most;
   return found && before == 0;

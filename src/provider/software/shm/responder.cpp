@@ -152,20 +152,24 @@ inline bool Responder::place_send(const Frame& frame) {
   return finish_piece(frame, bytes.size(), Opcode::receive);
 }
 
+bool Responder::refuse_access(const Frame& frame) {
+  const Access needed = traits(detail::SendOpcode{frame.opcode}).remote_access;
+  return refuse_and_fail(frame, CompletionStatus::remote_access_error,
+                         engine_.keys().explain_refusal(frame.key, frame.address, frame.length, needed));
+}
+
 /// The whole range is checked for every piece: a bad request changes nothing, and a key may go at any time.
-inline std::byte* Responder::target_of(const Frame& frame) {
+inline const Registration* Responder::target_of(const Frame& frame) {
   const Access needed = traits(detail::SendOpcode{frame.opcode}).remote_access;
   const Registration* registration = engine_.find_target(frame.key, frame.address, frame.length, needed);
   if (registration == nullptr) [[unlikely]] {
-    refuse_and_fail(frame, CompletionStatus::remote_access_error,
-                    engine_.keys().explain_refusal(frame.key, frame.address, frame.length, needed));
     return nullptr;
   }
   if ((frame.flags & Frame::wants_offer) != 0 && registration->allocation != nullptr &&
       wire_.offers.suggest_key(frame.key)) {
     wire_.host.wake_by(Clock::now());
   }
-  return registration->at(frame.address);
+  return registration;
 }
 
 inline bool Responder::place_write(const Frame& frame) {
@@ -180,20 +184,20 @@ inline bool Responder::place_write(const Frame& frame) {
   }
   const std::span<const std::byte> bytes = requests_.bytes_of(frame);
   check_piece(frame, bytes.size());
-  std::byte* target = target_of(frame);
-  if (target == nullptr) {
-    return false;
-  }
+  const Registration* target = target_of(frame);
   base::release_fence();  // A thread that watches for this write must also see those before it.
-  copy_in_order<Source::ring>(target + offset_, bytes.data(), bytes.size());
+  if (target == nullptr || !target->write<Source::ring>({target->at(frame.address + offset_), bytes.size()},
+                                                        bytes.data())) [[unlikely]] {
+    return refuse_access(frame);
+  }
   return finish_piece(frame, bytes.size(), opcode);
 }
 
 bool Responder::answer_read(const Frame& frame) {
   check_piece(frame, 0);
-  const std::byte* source = frame.length == 0 ? nullptr : target_of(frame);
+  const Registration* source = frame.length == 0 ? nullptr : target_of(frame);
   if (source == nullptr && frame.length != 0) {
-    return false;
+    return refuse_access(frame);
   }
   do {
     const std::uint32_t left = frame.length - offset_;
@@ -204,8 +208,9 @@ bool Responder::answer_read(const Frame& frame) {
       hold_ = Hold::response_room;
       return false;
     }
-    if (source != nullptr) {
-      copy_bytes(room.data(), source + offset_, room.size());
+    if (source != nullptr &&
+        !source->copy_out(room.data(), {source->at(frame.address + offset_), room.size()})) {
+      return refuse_access(frame);
     }
     response->position = frame.position;
     responses_.publish(*response);
@@ -223,16 +228,16 @@ bool Responder::answer_atomic(const Frame& frame) {
     return refuse_and_fail(frame, CompletionStatus::remote_invalid_request,
                            fmt::format("its address, {:#x}, is not a multiple of 8", frame.address));
   }
-  std::byte* target = target_of(frame);
-  if (target == nullptr) {
-    return false;
+  const Registration* target = target_of(frame);
+  if (target == nullptr || !target->can_touch({target->at(frame.address), frame.length}, true)) {
+    return refuse_access(frame);
   }
   Frame* response = responses_.claim();
   if (response == nullptr) {
     hold_ = Hold::response_room;
     return false;
   }
-  const std::uint64_t old = apply_atomic(target, detail::SendOpcode{frame.opcode},
+  const std::uint64_t old = apply_atomic(target->at(frame.address), detail::SendOpcode{frame.opcode},
                                          frame.operands.compare_or_add, frame.operands.swap);
   std::memcpy(responses_.make_room(*response, sizeof old).data(), &old, sizeof old);
   response->position = frame.position;

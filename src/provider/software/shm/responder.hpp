@@ -98,7 +98,8 @@ class Responder {
   void finish_message(const Frame& frame, Opcode opcode) noexcept;
   void check_piece(const Frame& frame, std::size_t size) const;
   const Receive* receive_for(const Frame& frame);
-  std::byte* target_of(const Frame& frame);
+  const Registration* target_of(const Frame& frame);
+  bool refuse_access(const Frame& frame);
   bool refuse(Position position, CompletionStatus status) noexcept;
   bool refuse_for_receive(const Frame& frame, CompletionStatus status, std::string_view why = {}) noexcept;
   bool refuse_and_fail(const Frame& frame, CompletionStatus status, std::string_view why);

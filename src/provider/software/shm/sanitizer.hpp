@@ -3,20 +3,7 @@
 #include <array>
 #include <cstdint>
 
-#if defined(__SANITIZE_THREAD__)
-#define VERBENA_THREAD_SANITIZER
-#elif defined(__has_feature)
-#if __has_feature(thread_sanitizer)
-#define VERBENA_THREAD_SANITIZER
-#endif
-#endif
-
-#ifdef VERBENA_THREAD_SANITIZER
-#include <sanitizer/tsan_interface.h>
-#endif
-
-// Two ends in one process map their shared memory at two addresses, so ThreadSanitizer cannot see that a
-// store through one pairs with a load through the other. These tell it, by the word's place within its page.
+#include "base/sanitizers.hpp"
 
 namespace verbena::software::shm {
 
