@@ -14,7 +14,7 @@ SendRing::SendRing(const Endpoint& endpoint, std::uint32_t window, std::uint32_t
       stride_(frame_stride(max_body)),
       memory_(endpoint.protection_domain().allocate((1 + places_) * stride_)),
       frames_(memory_.bytes().data()),
-      method_(queue_pair_.prepare_post_send(send(memory_.slice(0, FrameHeader::size)))),
+      method_(queue_pair_.prepare_post_send(send(memory_.slice(0, FrameHeader::size + max_body)))),
       request_(method_.work_request(0)),
       element_(request_.sge(0)) {
   prepare_next_frame();

@@ -87,7 +87,8 @@ WorkQueues::WorkQueues(const ConnectionId& id, const DeviceShare& share, const O
 }
 
 void WorkQueues::prepare_methods() {
-  const SendRequest write_payload = write(Slice(), {});
+  // SendWindow keeps each write within the peer's buffer, so the request itself gets no bounds.
+  const SendRequest write_payload = write(Slice(), {.length = UINT64_MAX});
   const ReceiveRequest take_message =
       iwarp_ ? receive(Slice::raw(0, sizeof(Message), inbox_.key)) : receive();
   send_ =

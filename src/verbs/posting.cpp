@@ -61,6 +61,16 @@ Flaw find_flaw(const SendRequest& request) noexcept {
   return {};
 }
 
+detail::PreparedRequest kept_about(const ReceiveRequest& request) noexcept {
+  return {.element_count = static_cast<std::uint8_t>(request.local.slices().size())};
+}
+
+detail::PreparedRequest kept_about(const SendRequest& request) noexcept {
+  return {.remote = request.remote,
+          .remote_end = request.remote.address + request.remote.length,
+          .element_count = static_cast<std::uint8_t>(request.local.slices().size())};
+}
+
 /// Fills in all but the elements and the link to the next request.
 void describe(const ReceiveRequest& request, ReceiveWr& native) noexcept { native.id = request.id; }
 
@@ -214,8 +224,8 @@ detail::PreparedChain<Wr> prepare_chain(const std::shared_ptr<provider::WorkQueu
     if (const Flaw flaw = find_flaw(request); flaw.code != Errc::none) {
       throw_unfit(storage->prepared.size(), flaw.code, flaw.cause);
     }
-    storage->prepared.push_back({.first_element = static_cast<std::uint32_t>(storage->sources.size()),
-                                 .element_count = static_cast<std::uint8_t>(request.local.slices().size())});
+    storage->prepared.emplace_back(kept_about(request)).first_element =
+        static_cast<std::uint32_t>(storage->sources.size());
     std::ranges::transform(request.local.slices(), std::back_inserter(storage->sources),
                            Internals::source_of);
   }
@@ -247,6 +257,9 @@ detail::PreparedChain<Wr> prepare_chain(const std::shared_ptr<provider::WorkQueu
 template <typename Method, typename Wr>
 Method make_method(detail::PreparedChain<Wr>& chain) {
   static_cast<verbs::TypedChainStorage<Wr>&>(*chain.storage).watch(chain);
+  for (detail::PreparedRequest& request : chain.storage->prepared) {
+    chain.storage->check_edit(request);
+  }
   return Internals::make_method<Method>(chain);
 }
 
@@ -301,6 +314,7 @@ PostSendMethod QueuePair::prepare_post_send(Chain<SendRequest> requests) const {
   for (std::size_t index = 0; index < chain.size; ++index) {
     check_fit(index, chain.requests[index], queue->limits(), offered);
   }
+  chain.storage->longest_request = queue->limits().message_size;
   chain.entry = queue->prepared_send_entry({chain.requests, chain.size});
   return make_method<PostSendMethod>(chain);
 }

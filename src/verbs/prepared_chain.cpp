@@ -14,6 +14,26 @@ template <typename Function>
   *static_cast<volatile Function*>(&entry) = replacement;
 }
 
+std::uint64_t length_of(std::span<const detail::Sge> elements) noexcept {
+  std::uint64_t length = 0;
+  for (const detail::Sge& element : elements) {
+    length += element.length;
+  }
+  return length;
+}
+
+/// Whether `request` starts within `remote`, and with `length` bytes ends beyond it.
+bool overruns(const detail::SendWr& request, std::uint64_t length, const RemoteBuffer& remote) noexcept {
+  const std::uint32_t key = detail::is_atomic(request.opcode) ? request.atomic.key : request.rdma.key;
+  const std::uint64_t offset = request.remote_address - remote.address;
+  return !provider::traits(request.opcode).is_send() && key == remote.key &&
+         (offset < remote.length || offset == 0) && length > remote.length - offset;
+}
+bool overruns(const detail::ReceiveWr& /*request*/, std::uint64_t /*length*/,
+              const RemoteBuffer& /*remote*/) noexcept {
+  return false;
+}
+
 }  // namespace
 
 template <typename Wr>
@@ -35,6 +55,33 @@ void TypedChainStorage<Wr>::watch(detail::PreparedChain<Wr>& chain) {
       add_watch(table, source);
     }
   }
+}
+
+template <typename Wr>
+Errc TypedChainStorage<Wr>::check_length(const Wr& request, std::span<const detail::Sge> used,
+                                         const detail::PreparedRequest& kept) const noexcept {
+  const std::uint64_t length = length_of(used);
+  const auto is_too_long = [](const detail::Sge& element) {
+    return element.length > provider::max_message_size;
+  };
+  if (std::ranges::any_of(used, is_too_long)) {
+    return Errc::message_too_large;
+  }
+  if (overruns(request, length, kept.remote)) {
+    return Errc::invalid_argument;
+  }
+  return length > longest_request ? Errc::message_too_large : Errc::none;
+}
+
+// The elements that are not in use count too, so that set_element_count() needs no check of its own.
+template <typename Wr>
+void TypedChainStorage<Wr>::check_edit(detail::PreparedRequest& request) noexcept {
+  const std::span all(owner_->elements + request.first_element, request.element_count);
+  if (check_length(owner_->requests[&request - prepared.data()], all, request) != Errc::none) {
+    check_each_post();
+  }
+  request.checked_length = length_of(all);
+  request.checked_element_length = all.size() == 1 ? all.front().length : 0;
 }
 
 // A few buffers that take turns are watched. With more, a look at each post is cheaper than a lock at each
@@ -122,26 +169,45 @@ void TypedChainStorage<Wr>::check_each_post() noexcept {
 template <typename Wr>
 PostResult TypedChainStorage<Wr>::post_checked(void* storage, Wr* chain, std::uint32_t count) noexcept {
   auto& self = *static_cast<TypedChainStorage*>(storage);
-  detail::PreparedRequest* const prepared = self.prepared.data() + (chain - self.owner_->requests);
+  const detail::PreparedRequest* const kept = self.prepared.data() + (chain - self.owner_->requests);
+  for (std::uint32_t index = 0; index < count; ++index) {
+    const std::span used(chain[index].elements, static_cast<std::size_t>(chain[index].element_count));
+    if (const Errc refusal = self.check_length(chain[index], used, kept[index]); refusal != Errc::none)
+        [[unlikely]] {
+      if (index == 0) {
+        return refusal;
+      }
+      Wr* const rest = std::exchange(chain[index - 1].next, nullptr);
+      const PostResult before = self.post_without_lost_memory(chain, index);
+      chain[index - 1].next = rest;
+      return before ? PostResult(refusal, index) : before;
+    }
+  }
+  return self.post_without_lost_memory(chain, count);
+}
+
+template <typename Wr>
+PostResult TypedChainStorage<Wr>::post_without_lost_memory(Wr* chain, std::uint32_t count) noexcept {
+  detail::PreparedRequest* const kept = prepared.data() + (chain - owner_->requests);
   bool changed_flags = false;
   for (std::uint32_t index = 0; index < count; ++index) {
     Wr& request = chain[index];
-    const detail::MemoryId* source = self.sources.data() + prepared[index].first_element;
+    const detail::MemoryId* source = sources.data() + kept[index].first_element;
     for (detail::Sge& element :
          std::span(request.elements, static_cast<std::size_t>(request.element_count))) {
       if (is_gone(*source)) [[unlikely]] {
         element.key = no_key;
         if (is_freed(*source, element) && clear_inline(request)) {
-          changed_flags = prepared[index].was_inline = true;
+          changed_flags = kept[index].was_inline = true;
         }
       }
       ++source;
     }
   }
-  const PostResult result = self.direct_.post(self.direct_.queue, chain, count);
+  const PostResult result = direct_.post(direct_.queue, chain, count);
   if constexpr (std::is_same_v<Wr, detail::SendWr>) {
     for (std::uint32_t index = 0; changed_flags && index < count; ++index) {
-      if (std::exchange(prepared[index].was_inline, false)) {
+      if (std::exchange(kept[index].was_inline, false)) {
         chain[index].flags |= static_cast<std::uint32_t>(SendFlags::inlined);
       }
     }
@@ -155,6 +221,10 @@ template class TypedChainStorage<detail::ReceiveWr>;
 // NOLINTEND(cppcoreguidelines-virtual-class-destructor)
 
 }  // namespace verbs
+
+void detail::check_edit(ChainStorage& storage, PreparedRequest& request) noexcept {
+  storage.check_edit(request);
+}
 
 void detail::move_chain(PreparedChain<SendWr>& from, PreparedChain<SendWr>& to) noexcept {
   verbs::TypedChainStorage<SendWr>::move(from, to);

@@ -103,6 +103,7 @@ TEST_P(Methods, EachRunTakesTheEditsMadeBeforeItAndNoLaterOnes) {
   PostSendMethod method = prepare_byte_writes(1);
   const StatefulWorkRequest request = method.work_request(0);
   request.sge(0).set_length(512);
+  request.rdma().set(remote.remote());
   const MemoryRegion scratch = client.memory(8);
   client.post(read(scratch, server.memory(8).remote()));
   request.set_flags(SendFlags::signaled | SendFlags::fenced);  // So that runs wait while the editing goes on.
@@ -164,10 +165,89 @@ TEST_P(Methods, FlagsAndElementCountsCanBeChanged) {
 TEST_P(Methods, AnEditThatBreaksALimitIsRefusedWhenExecuted) {
   PostSendMethod method = prepare_byte_writes(2);
   method.work_request(1).set_flags(SendFlags::inlined);
+  method.work_request(1).rdma().set(remote.remote());
   method.work_request(1).sge(0).set_length(client.queue.limits().inline_bytes + 1);
   const PostResult result = method.execute();
   EXPECT_EQ(result.code(), Errc::inline_too_large);
   EXPECT_EQ(result.accepted(), 1U);
+}
+
+TEST_P(Methods, NoEditorMakesAWriteOverrunItsRemoteBuffer) {
+  const RemoteBuffer slot = remote.remote().slice(0, 16);
+  const std::vector<std::function<void(const StatefulWorkRequest&)>> edits{
+      [&](const auto& request) { request.sge(0).set_length(17); },
+      [&](const auto& request) { request.sge(0).set(local.slice(0, 17)); },
+      [&](const auto& request) { request.rdma().set(slot.slice(0, 15)); },
+      [&](const auto& request) { request.rdma().set(slot.slice(0, 0)); },
+      [&](const auto& request) { request.rdma().set_remote_address(slot.address + 1); },
+      [&](const auto& request) {
+        request.rdma().set_remote_address(slot.address + 100);
+        request.sge(0).set_length(17);
+        request.rdma().set_remote_address(slot.address);
+      },
+      [&](const auto& request) {
+        request.rdma().set_remote_key(slot.key + 1);
+        request.sge(0).set_length(17);
+        request.rdma().set_remote_key(slot.key);
+      },
+      [&](const auto& request) {
+        request.set_element_count(0);
+        request.sge(0).set_length(17);
+        request.set_element_count(1);
+      }};
+  hand_over(client, server);  // After which a post takes its shortest path.
+  for (const auto& edit : edits) {
+    for (const SendRequest& request : {write(local.slice(0, 16), slot), read(local.slice(0, 16), slot)}) {
+      PostSendMethod method = client.queue.prepare_post_send(request);
+      edit(method.work_request(0));
+      EXPECT_EQ(method.execute().code(), Errc::invalid_argument) << "edit " << &edit - edits.data();
+    }
+  }
+  hand_over(client, server);
+  EXPECT_TRUE(is_zero(remote.bytes()));
+}
+
+TEST_P(Methods, AChainIsPostedUpToTheRequestThatOverruns) {
+  const RemoteBuffer all = remote.remote();
+  PostSendMethod method =
+      client.queue.prepare_post_send({write(local.slice(0, 8), all.slice(0, 8)),
+                                      write({local.slice(8, 4), local.slice(12, 4)}, all.slice(8, 8))});
+  method.work_request(1).sge(1).set_length(5);
+  const PostResult result = method.execute();
+  EXPECT_EQ(result.code(), Errc::invalid_argument);
+  EXPECT_EQ(result.accepted(), 1U);
+  hand_over(client, server);
+  EXPECT_TRUE(has_pattern(remote.bytes().first(8), 1));
+  EXPECT_TRUE(is_zero(remote.bytes().subspan(8)));
+
+  method.work_request(1).rdma().set(all.slice(8, 9));
+  ASSERT_OK(method.execute());
+  hand_over(client, server);
+  EXPECT_TRUE(has_pattern(remote.bytes().first(17), 1));
+}
+
+TEST_P(Methods, AnEditedAtomicNeedsAWholeWord) {
+  REQUIRE_CAPABILITY(atomics);
+  PostSendMethod method = client.queue.prepare_post_send(fetch_add(local.slice(0, 8), remote.remote(), 1));
+  method.work_request(0).rdma().set(remote.remote().slice(0, 4));
+  EXPECT_EQ(method.execute().code(), Errc::invalid_argument);
+}
+
+TEST_P(Methods, AnElementCannotBeEditedPastTheLongestMessage) {
+  PostSendMethod post = client.queue.prepare_post_send(send(local));
+  PostReceiveMethod repost = server.queue.prepare_post_receive(receive(remote));
+  hand_over(client, server);
+  post.work_request(0).sge(0).set_length(client.queue.limits().message_size + 1);
+  repost.work_request(0).sge(0).set_length(UINT32_MAX);
+  EXPECT_EQ(post.execute().code(), Errc::message_too_large);
+  EXPECT_EQ(repost.execute().code(), Errc::message_too_large);
+}
+
+TEST_P(Methods, AnEditedRequestGoesInlineOnlyWithinTheGrantedSize) {
+  PostSendMethod method = client.queue.prepare_post_send(write(local.slice(0, 8), remote.remote()).inlined());
+  hand_over(client, server);
+  method.work_request(0).sge(0).set_length(client.queue.limits().inline_bytes + 1);
+  EXPECT_EQ(method.execute().code(), Errc::inline_too_large);
 }
 
 TEST_P(Methods, TheImmediateCanBeChanged) {

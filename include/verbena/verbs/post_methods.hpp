@@ -19,13 +19,6 @@ struct PostEntry {
   void* queue;
 };
 
-/// What is kept about each request of a prepared chain.
-struct PreparedRequest {
-  std::uint32_t first_element = 0;  // Among those of the whole chain.
-  std::uint8_t element_count = 0;
-  bool was_inline = false;  // Set during a post that had to clear the flag.
-};
-
 /// Whether the queue of a prepared chain still takes work.
 VERBENA_API bool is_open(const ChainStorage& storage) noexcept;
 
@@ -39,7 +32,7 @@ struct PreparedChain {
 
   PostEntry<Wr> entry{&refuse, nullptr};
   Wr* requests = nullptr;
-  const PreparedRequest* prepared = nullptr;
+  PreparedRequest* prepared = nullptr;
   Sge* elements = nullptr;
   MemoryId* sources = nullptr;
   std::uint32_t size = 0;
@@ -98,9 +91,9 @@ class PostMethod {
     if (index >= chain_.size) [[unlikely]] {
       detail::throw_out_of_range("work request", index, chain_.size);
     }
-    const detail::PreparedRequest& prepared = chain_.prepared[index];
+    detail::PreparedRequest& prepared = chain_.prepared[index];
     return Editor({chain_.requests + index, chain_.storage.get(), chain_.elements + prepared.first_element,
-                   chain_.sources + prepared.first_element, prepared.element_count});
+                   chain_.sources + prepared.first_element, &prepared});
   }
   /// The number of requests; 0 once freed.
   [[nodiscard]] std::size_t size() const noexcept { return chain_.size; }

@@ -2,18 +2,37 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <utility>
 
 #include "verbena/detail/layout.hpp"
 #include "verbena/verbs/work_request.hpp"
 
 // Editors write straight into a prepared chain. They are small views, valid until their method is freed, and
 // may be kept. A change applies to later runs: a post has copied all that it needs by the time it returns.
+// Edits may come in any order. If they leave a request that a plain post would refuse, execute() refuses it.
 
 namespace verbena {
 
 namespace detail {
 /// Owns a prepared chain, and keeps its queue alive.
 class ChainStorage;
+
+/// What is kept about each request of a prepared chain.
+///
+/// execute() does not compare a request's length with its remote buffer. Instead an editor calls check_edit()
+/// whenever it leaves the range that has been checked before.
+struct PreparedRequest {
+  RemoteBuffer remote{};
+  std::uint64_t remote_end = 0;
+  std::uint64_t checked_length = 0;          // The request is no longer than this.
+  std::uint32_t checked_element_length = 0;  // The same if it has one element, and otherwise 0.
+  std::uint32_t first_element = 0;           // Among those of the whole chain.
+  std::uint8_t element_count = 0;
+  bool was_inline = false;  // Set during a post that had to clear the flag.
+};
+
+/// If `request` may now be too long, this makes the chain check each later post.
+VERBENA_API void check_edit(ChainStorage& storage, PreparedRequest& request) noexcept;
 
 /// Points an element at `slice`. Throws if a Buffer cannot be registered, or if it is too long.
 VERBENA_API void set_element(ChainStorage& storage, Sge& element, MemoryId& source, const Slice& slice);
@@ -25,7 +44,7 @@ struct EditedRequest {
   ChainStorage* storage;
   Sge* elements;
   MemoryId* sources;  // One for each element.
-  std::uint32_t prepared_elements;
+  PreparedRequest* prepared;
 };
 }  // namespace detail
 
@@ -42,25 +61,39 @@ class StatefulSge {
   /// Moves it, within the memory that its key covers.
   void set_address(std::uint64_t address) const noexcept { element_->address = address; }
   /// Resizes it.
-  void set_length(std::uint32_t length) const noexcept { element_->length = length; }
+  void set_length(std::uint32_t length) const noexcept {
+    element_->length = length;
+    check_length(length);
+  }
   /// Changes its key. It is then like Slice::raw(), of which only the device knows whether it is valid.
   void set_local_key(std::uint32_t key) const noexcept {
     element_->key = key;
     source_->record = nullptr;
   }
   /// Sets all three from `slice`. Throws as preparing does.
-  void set(const Slice& slice) const { detail::set_element(*storage_, *element_, *source_, slice); }
+  void set(const Slice& slice) const {
+    detail::set_element(*storage_, *element_, *source_, slice);
+    check_length(element_->length);
+  }
 
  private:
   template <typename Wr>
   friend class StatefulRequest;
 
-  StatefulSge(detail::Sge& element, detail::MemoryId& source, detail::ChainStorage* storage) noexcept
-      : element_(&element), source_(&source), storage_(storage) {}
+  StatefulSge(detail::Sge& element, detail::MemoryId& source, detail::ChainStorage* storage,
+              detail::PreparedRequest* prepared) noexcept
+      : element_(&element), source_(&source), storage_(storage), prepared_(prepared) {}
+
+  void check_length(std::uint32_t length) const noexcept {
+    if (length > prepared_->checked_element_length) [[unlikely]] {
+      detail::check_edit(*storage_, *prepared_);
+    }
+  }
 
   detail::Sge* element_;
   detail::MemoryId* source_;
   detail::ChainStorage* storage_;
+  detail::PreparedRequest* prepared_;
 };
 
 /// Edits the remote side of a prepared write, read or atomic.
@@ -71,26 +104,41 @@ class StatefulRdma {
   /// The peer's key.
   [[nodiscard]] std::uint32_t remote_key() const noexcept { return key(); }
 
-  /// Changes the address.
-  void set_remote_address(std::uint64_t address) const noexcept { request_->remote_address = address; }
-  /// Changes the key.
-  void set_remote_key(std::uint32_t value) const noexcept { key() = value; }
-  /// Sets both from `remote`.
+  /// Changes the address. A request that starts within its RemoteBuffer has to end there too. At any other
+  /// address, only the peer knows whether it fits.
+  void set_remote_address(std::uint64_t address) const noexcept {
+    request_->remote_address = address;
+    if (prepared_->remote_end - address < prepared_->checked_length) [[unlikely]] {
+      detail::check_edit(*storage_, *prepared_);
+    }
+  }
+  /// Changes the key. With another key than its RemoteBuffer's, only the peer knows whether the request fits.
+  void set_remote_key(std::uint32_t value) const noexcept {
+    if (std::exchange(key(), value) != value) {
+      detail::check_edit(*storage_, *prepared_);
+    }
+  }
+  /// Makes `remote` the request's RemoteBuffer, and sets the address and the key from it.
   void set(const RemoteBuffer& remote) const noexcept {
+    prepared_->remote = remote;
+    prepared_->remote_end = remote.address + remote.length;
+    key() = remote.key;
     set_remote_address(remote.address);
-    set_remote_key(remote.key);
   }
 
  private:
   friend class StatefulWorkRequest;
 
-  explicit StatefulRdma(detail::SendWr& request) noexcept : request_(&request) {}
+  explicit StatefulRdma(const detail::EditedRequest<detail::SendWr>& edited) noexcept
+      : request_(edited.request), storage_(edited.storage), prepared_(edited.prepared) {}
 
   [[nodiscard]] std::uint32_t& key() const noexcept {
     return detail::is_atomic(request_->opcode) ? request_->atomic.key : request_->rdma.key;
   }
 
   detail::SendWr* request_;
+  detail::ChainStorage* storage_;
+  detail::PreparedRequest* prepared_;
 };
 
 /// Edits the operands of a prepared atomic.
@@ -136,23 +184,25 @@ class StatefulRequest {
   }
   /// Uses only the first `count` elements. Throws `std::out_of_range` for more than were prepared.
   void set_element_count(std::uint32_t count) const {
-    if (count > edited_.prepared_elements) [[unlikely]] {
-      detail::throw_out_of_range("element count", count, edited_.prepared_elements);
+    if (count > edited_.prepared->element_count) [[unlikely]] {
+      detail::throw_out_of_range("element count", count, edited_.prepared->element_count);
     }
     request().element_count = static_cast<std::int32_t>(count);
     request().elements = count != 0 ? edited_.elements : &detail::no_element;
   }
   /// An editor for an element, in use or not. Throws `std::out_of_range` past those that were prepared.
   [[nodiscard]] StatefulSge sge(std::size_t index) const {
-    if (index >= edited_.prepared_elements) [[unlikely]] {
-      detail::throw_out_of_range("scatter/gather element", index, edited_.prepared_elements);
+    if (index >= edited_.prepared->element_count) [[unlikely]] {
+      detail::throw_out_of_range("scatter/gather element", index, edited_.prepared->element_count);
     }
-    return {edited_.elements[index], edited_.sources[index], edited_.storage};
+    return {edited_.elements[index], edited_.sources[index], edited_.storage, edited_.prepared};
   }
 
  protected:
   /// The request in the chain.
   [[nodiscard]] Wr& request() const noexcept { return *edited_.request; }
+  /// What the editors of its parts need.
+  [[nodiscard]] const detail::EditedRequest<Wr>& edited() const noexcept { return edited_; }
 
  private:
   detail::EditedRequest<Wr> edited_;
@@ -184,7 +234,7 @@ class StatefulWorkRequest : public StatefulRequest<detail::SendWr> {
   }
 
   /// An editor for its remote address and key. A send ignores them.
-  [[nodiscard]] StatefulRdma rdma() const noexcept { return StatefulRdma(request()); }
+  [[nodiscard]] StatefulRdma rdma() const noexcept { return StatefulRdma(edited()); }
   /// An editor for its operands. Throws Errc::invalid_argument unless it is an atomic.
   [[nodiscard]] StatefulAtomic atomic() const {
     if (!detail::is_atomic(request().opcode)) [[unlikely]] {

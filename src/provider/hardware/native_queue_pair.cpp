@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 #include <infiniband/mlx5dv.h>
 
+#include <algorithm>
 #include <cerrno>
 
 #include "base/errors.hpp"
@@ -90,6 +91,16 @@ std::uint32_t search(const provider::QueuePairSetup& setup, QueuePairLimits limi
   return works;
 }
 
+/// A driver may round the inline size up. A prepared send leaves it to the driver to refuse more, so the
+/// queue pair's limit has to be the driver's own.
+std::uint32_t inline_limit_of(ibv_qp& native, std::uint32_t asked) noexcept {
+  ibv_qp_attr now{};
+  ibv_qp_init_attr initial{};
+  return library().ibv_query_qp(&native, &now, IBV_QP_CAP, &initial) == 0
+             ? std::max(asked, initial.cap.max_inline_data)
+             : asked;
+}
+
 }  // namespace
 
 // Verbs cannot be asked for the inline limit. Nor for the true depth: mlx5's limit counts blocks, of which a
@@ -98,6 +109,7 @@ Native<ibv_qp> create_native_queue_pair(provider::QueuePairSetup& setup) {
   constexpr std::string_view operation = "create a queue pair";
   const QueuePairLimits wanted = setup.limits;
   if (auto native = try_to_create(setup, wanted)) {
+    setup.limits.inline_bytes = inline_limit_of(*native, wanted.inline_bytes);
     return native;
   }
   if (errno != EINVAL) {
