@@ -8,6 +8,7 @@ verbena_sources(
   connection_events.cpp
   delivery_check.cpp
   event_thread.cpp
+  fence_queue.cpp
   hardware.cpp
   keepalive.cpp
   layout.cpp

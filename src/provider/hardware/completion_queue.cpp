@@ -16,7 +16,7 @@ namespace {
 /// pair. So do hidden completions, between one post and the next.
 int native_capacity(std::uint32_t capacity, const Adapter& adapter) {
   constexpr std::uint32_t smallest_share = 8;
-  const std::uint32_t hidden = adapter.quirks().lends_unsignaled_pages ? 256 : 0;
+  const std::uint32_t hidden = adapter.quirks().needs_hidden_signals() ? 256 : 0;
   return static_cast<int>(std::min(capacity + (capacity / smallest_share) + hidden,
                                    adapter.description().limits.max_completions));
 }

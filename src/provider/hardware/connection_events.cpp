@@ -180,6 +180,9 @@ void Connection::on_timer(base::Reactor::Timer timer) {
   if (timer == WatcherTimer::reminder && stage_ == Stage::connecting) {
     provider::deliver(handler_, {.is_reminder = true});
   }
+  if (timer == WatcherTimer::fence && queue_pair_) {
+    queue_pair_->release_fenced_sends();
+  }
   if (stage_ == Stage::accepting && queue_pair_->take_early_data()) {
     library().rdma_notify(id_.get(), IBV_EVENT_COMM_EST);
   }

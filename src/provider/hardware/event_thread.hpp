@@ -24,7 +24,7 @@ struct CmEvent {
   Native<rdma_cm_id> request{};  // The new id of a connect request.
 };
 
-enum class WatcherTimer : std::uint8_t { deadline, wake_up, reminder };
+enum class WatcherTimer : std::uint8_t { deadline, wake_up, reminder, fence };
 
 /// A listener or a connection, as the event thread sees it. It is called with no lock held.
 class Watcher : public base::Reactor::Client {

@@ -42,6 +42,31 @@ std::span<const detail::Sge> elements_of(const Wr& request) noexcept {
 /// 1 for that of its own handshake, and does not report it.
 inline constexpr std::uint32_t placeholder_key = 2;
 
+/// Copies the bytes of an inline request to `to`, and returns the one element that describes them there.
+inline detail::Sge gather(const detail::SendWr& request, std::byte* to) noexcept {
+  std::byte* end = to;
+  for (const detail::Sge& element : elements_of(request)) {
+    end = std::copy_n(reinterpret_cast<const std::byte*>(element.address), element.length, end);
+  }
+  return {.address = reinterpret_cast<std::uintptr_t>(to),
+          .length = static_cast<std::uint32_t>(end - to),
+          .key = placeholder_key};
+}
+
+/// Calls `post_one` on each request of `chain`, up to the first error, and adds the answers up.
+template <typename Wr, typename PostOne>
+DriverAnswer post_one_by_one(std::span<Wr> chain, PostOne post_one) noexcept {
+  DriverAnswer total;
+  for (Wr request : chain) {  // A copy, which `post_one` may change.
+    const DriverAnswer answer = post_one(request);
+    total = {.error = answer.error, .taken = total.taken + answer.taken};
+    if (total.error != 0) {
+      break;
+    }
+  }
+  return total;
+}
+
 /// What a queue may be given in the way of elements that hold no bytes.
 enum class ElementRule : std::uint8_t {
   as_given,
@@ -68,19 +93,13 @@ DriverAnswer post_chain(std::span<Wr> chain, ElementRule rule, Verb verb) noexce
     return call_driver<NativeWr>(chain, verb);
   }
   const std::int32_t fewest = rule == ElementRule::at_least_one ? 1 : 0;
-  DriverAnswer total;
-  for (Wr request : chain) {
+  return post_one_by_one(chain, [&](Wr& request) {
     std::array<detail::Sge, max_elements> kept{{{.address = 0, .length = 0, .key = placeholder_key}}};
     const auto end = std::ranges::remove_copy_if(elements_of(request), kept.begin(), is_empty_element).out;
     request.elements = kept.data();
     request.element_count = std::max(static_cast<std::int32_t>(end - kept.begin()), fewest);
-    const DriverAnswer answer = call_driver<NativeWr>(std::span(&request, 1), verb);
-    total = {.error = answer.error, .taken = total.taken + answer.taken};
-    if (total.error != 0) {
-      break;
-    }
-  }
-  return total;
+    return call_driver<NativeWr>(std::span(&request, 1), verb);
+  });
 }
 
 /// A failed completion has an id but no opcode, and an application may give a send and a receive the same id.

@@ -50,6 +50,13 @@ bool flip_hidden_signals(std::span<SendWr> chain) noexcept {
   return any;
 }
 
+/// How often the event thread looks for the completions that a fence waits for, in case nobody polls.
+constexpr std::chrono::milliseconds fence_poll_interval{1};
+
+bool has_several_inline_elements(const SendWr& request) noexcept {
+  return request.element_count > 1 && has(SendFlags{request.flags}, SendFlags::inlined);
+}
+
 }  // namespace
 
 detail::PostEntry<SendWr> QueuePair::send_entry() noexcept {
@@ -57,7 +64,7 @@ detail::PostEntry<SendWr> QueuePair::send_entry() noexcept {
 }
 
 detail::PostEntry<SendWr> QueuePair::prepared_send_entry(std::span<const SendWr> chain) noexcept {
-  if (chain.size() != 1 || chain.front().element_count != 1 || hides_signals_) {
+  if (chain.size() != 1 || chain.front().element_count != 1 || hides_signals_ || fence_) {
     return send_entry();
   }
   return {.post = provider::traits(chain.front().opcode).has_response() ? &post_lone_read_or_atomic
@@ -173,17 +180,80 @@ PostResult QueuePair::submit_sends(std::span<SendWr> chain, std::uint32_t entry_
   if (state() != QueuePairState::ready) {
     return {Errc::none, count_of(chain)};
   }
-  const auto verb = [this](auto* first, auto** refused) {
-    return ibv_post_send(native_.get(), first, refused);
-  };
+  if (fence_) [[unlikely]] {
+    const DriverAnswer answer =
+        post_one_by_one(chain, [this](SendWr& request) { return post_or_hold(request); });
+    const PostResult result = settle(sends_, answer, count_of(chain));
+    send_completions().collect();  // The application has not sized its queue for the hidden completions.
+    return result;
+  }
   const bool has_hidden = hides_signals_ && flip_hidden_signals(chain);
-  const DriverAnswer answer = post_chain<ibv_send_wr>(chain, element_rule(capabilities_), verb);
-  const PostResult result = settle(sends_, answer, count_of(chain));
+  const PostResult result = settle(sends_, post_to_driver(chain), count_of(chain));
   if (has_hidden) {
     flip_hidden_signals(chain);
-    send_completions().collect();  // The application has not sized its queue for these.
+    send_completions().collect();
   }
   return result;
+}
+
+// `request` is a copy. A later fence has to see each read complete, so an unsignaled one gets a hidden
+// signal.
+DriverAnswer QueuePair::post_or_hold(SendWr& request) noexcept {
+  if (hides_signals_ && provider::traits(request.opcode).has_response() &&
+      (request.flags & IBV_SEND_SIGNALED) == 0) {
+    request.flags |= IBV_SEND_SIGNALED;
+    request.id ^= hidden_id_mask;
+  }
+  if (!fence_->is_holding() && !fence_->is_fenced_off(request)) {
+    const DriverAnswer answer = post_to_driver({&request, 1});
+    if (answer.taken != 0) {
+      fence_->on_posted(request);
+    }
+    return answer;
+  }
+  if (!fence_->is_holding()) {
+    EventThread::reactor().set_timer(connection_, WatcherTimer::fence, Deadline());
+  }
+  fence_->push(request);
+  return {.taken = 1};
+}
+
+void QueuePair::release_fenced_sends() noexcept {
+  const std::scoped_lock lock(send_lock_);
+  // Set first, so that a completion that another thread polls meanwhile can bring it forward.
+  EventThread::reactor().set_timer(connection_, WatcherTimer::fence, Clock::now() + fence_poll_interval);
+  send_completions().collect();
+  while (state() == QueuePairState::ready && fence_->is_holding()) {
+    if (fence_->is_fenced_off(fence_->front())) {
+      return;
+    }
+    if (const int error = post_to_driver({&fence_->front(), 1}).error; error != 0) {
+      refusal_.store(error);
+      fail(std::nullopt);  // The shadow queue has the held requests, and flushes them.
+    }
+    fence_->on_posted(fence_->front());
+    fence_->pop();
+  }
+  EventThread::reactor().set_timer(connection_, WatcherTimer::fence, Deadline::max());
+}
+
+DriverAnswer QueuePair::post_to_driver(std::span<SendWr> chain) noexcept {
+  const auto post = [this](std::span<SendWr> part) {
+    return post_chain<ibv_send_wr>(part, element_rule(capabilities_), [this](auto* first, auto** refused) {
+      return ibv_post_send(native_.get(), first, refused);
+    });
+  };
+  const auto post_gathered = [&](SendWr& request) {
+    detail::Sge whole{};
+    if (has_several_inline_elements(request)) {
+      whole = gather(request, gathered_.data());
+      request.elements = &whole;
+      request.element_count = 1;
+    }
+    return post({&request, 1});
+  };
+  const bool must_gather = !gathered_.empty() && std::ranges::any_of(chain, has_several_inline_elements);
+  return must_gather ? post_one_by_one(chain, post_gathered) : post(chain);
 }
 
 void QueuePair::probe(detail::SendOpcode opcode) noexcept {

@@ -37,12 +37,16 @@ QueuePair::QueuePair(provider::QueuePairSetup granted, Native<ibv_qp> native, ba
     : provider::QueuePair(std::move(granted), native->qp_num),
       SendPath(*native, setup()),
       capabilities_(domain()->device()->description().capabilities),
-      hides_signals_(!setup().signal_all && quirks().lends_unsignaled_pages),
+      hides_signals_(!setup().signal_all && quirks().needs_hidden_signals()),
       connection_(connection),
       peer_(std::move(peer)),
+      gathered_(quirks().inlines_one_element ? limits().inline_bytes : 0),
       receives_(limits().receives),
       native_(std::move(native)) {
   native_->qp_context = static_cast<SendPath*>(this);
+  if (quirks().fences_only_sends) {
+    fence_ = std::make_unique<FenceQueue>(limits().sends + probe_slots, limits());
+  }
 }
 
 const Quirks& QueuePair::quirks() const noexcept {
@@ -243,6 +247,12 @@ bool QueuePair::account_for_success(WorkCompletion& completion) noexcept {
     return true;
   }
   native.flags = 0;  // mlx5 tells the sender too that there is immediate data, but not its value.
+  if (fence_ && completion.opcode() >= Opcode::read) [[unlikely]] {
+    fence_->on_answered();
+    if (fence_->is_holding()) {  // The send lock cannot be taken here, so the event thread posts.
+      EventThread::reactor().set_timer(connection_, WatcherTimer::fence, Deadline());
+    }
+  }
   const auto entry = sends_.retire(completion.id(), false);
   if (!entry && hides_signals_) {
     return false;

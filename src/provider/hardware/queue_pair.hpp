@@ -1,11 +1,14 @@
 #pragma once
 
 #include <atomic>
+#include <memory>
 #include <mutex>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "provider/hardware/event_thread.hpp"
+#include "provider/hardware/fence_queue.hpp"
 #include "provider/hardware/native_queue_pair.hpp"
 #include "provider/hardware/post_chain.hpp"
 #include "provider/hardware/post_lock.hpp"
@@ -82,6 +85,8 @@ class QueuePair final : public provider::QueuePair,
   void close() noexcept;
   /// Accounts for the completions that nobody has polled.
   void collect() noexcept;
+  /// Posts the requests that a fence no longer holds back. While any are left, it sets WatcherTimer::fence.
+  void release_fenced_sends() noexcept;
   /// Whether data has arrived ahead of the end of the handshake, since the last call.
   bool take_early_data() noexcept { return early_data_.exchange(false); }
   /// Whether the peer has shown itself alive since the last call.
@@ -120,6 +125,8 @@ class QueuePair final : public provider::QueuePair,
   PostResult flush_sends_at_once(std::span<detail::SendWr> chain) noexcept;
   PostResult admit_sends(std::span<const detail::SendWr> chain) const noexcept;
   PostResult submit_sends(std::span<detail::SendWr> chain, std::uint32_t entry_flags) noexcept;
+  DriverAnswer post_or_hold(detail::SendWr& request) noexcept;
+  DriverAnswer post_to_driver(std::span<detail::SendWr> chain) noexcept;
   PostResult admit_receives(std::span<const detail::ReceiveWr> chain) const noexcept;
   PostResult submit_receives(std::span<detail::ReceiveWr> chain) noexcept;
   PostResult settle(ShadowQueue& shadow, DriverAnswer answer, std::uint32_t offered) noexcept;
@@ -140,13 +147,15 @@ class QueuePair final : public provider::QueuePair,
   [[nodiscard]] CompletionQueue& receive_completions() const noexcept;
 
   const Capabilities capabilities_;
-  const bool hides_signals_;  // See Quirks::lends_unsignaled_pages.
+  const bool hides_signals_;  // See Quirks::needs_hidden_signals().
   const base::Reactor::Key connection_;
   const std::string peer_;
   std::atomic<QueuePairState> state_ = QueuePairState::connecting;
   bool was_ready_ = false;  // The connection's own.
 
   // Guarded by `send_lock_`.
+  std::unique_ptr<FenceQueue> fence_;  // With Quirks::fences_only_sends.
+  std::vector<std::byte> gathered_;    // Room for a request's inline data, with Quirks::inlines_one_element.
   std::uint64_t probes_posted_ = 0;
   std::uint64_t sends_flushed_at_once_ = 0;
   std::uint64_t bytes_flushed_at_once_ = 0;

@@ -20,8 +20,8 @@ constexpr Driver siw{0x626d74,
                       .misses_solicited_events = true,
                       .lends_unsignaled_pages = true,
                       .races_its_reply = true}};
-constexpr Driver irdma{0x8086, {.resets_for_a_closed_port = true}};
-constexpr Driver cxgb4{0x1425, {.resets_for_a_closed_port = true}};
+constexpr Driver irdma{0x8086, {.resets_for_a_closed_port = true, .inlines_one_element = true}};
+constexpr Driver cxgb4{0x1425, {.resets_for_a_closed_port = true, .fences_only_sends = true}};
 
 }  // namespace
 

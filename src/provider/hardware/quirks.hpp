@@ -25,6 +25,15 @@ struct Quirks {
   /// On iWARP, ECONNREFUSED is the application's rejection, and ECONNRESET a closed port. For siw and erdma
   /// it is the other way round.
   bool resets_for_a_closed_port = false;
+  /// It ignores the fence of any request but a send.
+  bool fences_only_sends = false;
+  /// Before rdma-core 44, it sends only the first element of inline data.
+  bool inlines_one_element = false;
+
+  /// Whether verbena has to see completions that the application has not asked for.
+  [[nodiscard]] constexpr bool needs_hidden_signals() const noexcept {
+    return lends_unsignaled_pages || fences_only_sends;
+  }
 };
 
 Quirks quirks_of(ibv_context& context) noexcept;

@@ -96,6 +96,60 @@ TEST_P(Requests, OnlyTheReceiverSeesImmediateData) {
   EXPECT_EQ(server.next_receive().immediate(), 7U);
 }
 
+TEST_P(Requests, AFencedWriteWaitsForTheReadBeforeItThoughNobodyPolls) {
+  REQUIRE_HABIT(unfenced_writes);
+  connect();
+  const MemoryRegion original = server.pattern(4 * kib, 1);
+  const MemoryRegion copy = server.memory(4 * kib);
+  const MemoryRegion flag = server.memory(8);
+  const MemoryRegion between = client.memory(4 * kib);
+  const MemoryRegion word = client.pattern(8, 2);
+  PostSendMethod write_copy = client.queue.prepare_post_send(write(between, copy.remote()).fenced());
+  hand_over(client, server);  // After which a post takes its shortest path.
+
+  client.post(read(between, original.remote()));
+  ASSERT_OK(write_copy.execute());
+  client.post(write({word.slice(0, 3), word.slice(3, 5)}, flag.remote()).inlined().signaled().with_id(7));
+  fill_pattern(word.bytes(), 3);  // Inline data is free once it is posted.
+  ASSERT_TRUE(eventually([&] { return load_word(flag) != 0; }));
+  EXPECT_EQ(client.next_send(), succeeded(7));
+  hand_over(client, server);
+  EXPECT_TRUE(has_pattern(copy.bytes(), 1));
+  EXPECT_TRUE(has_pattern(flag.bytes(), 2));
+}
+
+TEST_P(Requests, WhatAFenceHoldsBackIsFlushedInOrder) {
+  REQUIRE_HABIT(unfenced_writes);
+  connect();
+  const MemoryRegion place = server.memory(8);
+  const MemoryRegion word = client.pattern(8, 1);
+  RemoteBuffer stale = place.remote();
+  ++stale.key;
+  client.post({read(word, stale).with_id(1), write(word, place.remote()).fenced().with_id(2),
+               write(word, place.remote()).with_id(3)});
+  const WorkCompletion failure = client.next_send();
+  EXPECT_EQ(failure.id(), 1U);
+  EXPECT_EQ(failure.status(), CompletionStatus::remote_access_error);
+  EXPECT_EQ(client.next_send(), flushed(2));
+  EXPECT_EQ(client.next_send(), flushed(3));
+  EXPECT_EQ(load_word(place), 0U);
+}
+
+TEST_P(Requests, EveryInlineElementIsSent) {
+  REQUIRE_HABIT(one_inline_element);
+  connect();
+  const MemoryRegion source = client.pattern(24, 1);
+  const std::array places{server.memory(24), server.memory(24)};
+  const SliceList pieces{source.slice(0, 5), source.slice(5, 19)};
+  server.post(receive(places[0]));
+  client.post(send(pieces).inlined());
+  ASSERT_OK(client.queue.prepare_post_send(write(pieces, places[1].remote()).inlined()).execute());
+  EXPECT_EQ(server.next_receive().length(), 24U);
+  hand_over(client, server);
+  EXPECT_TRUE(has_pattern(places[0].bytes(), 1));
+  EXPECT_TRUE(has_pattern(places[1].bytes(), 1));
+}
+
 /// A read whose local key is bad, which every driver reports.
 void expect_failed_read(const Side& side, const RemoteBuffer& source, const CompletionQueue& completions) {
   static std::uint64_t sink = 0;

@@ -54,6 +54,17 @@ int post_each(Wr* first, Wr** refused, Post post) {
   return result;
 }
 
+/// Counts the reads and atomics under way, and returns whether `request` could pass one in spite of its
+/// fence.
+bool could_pass_its_fence(const ibv_qp& queue_pair, const ibv_send_wr& request) {
+  const auto lock = lock_double();
+  int& unanswered = queue_pairs().at(queue_pair.qp_num).unanswered;
+  const bool is_send = request.opcode == IBV_WR_SEND || request.opcode == IBV_WR_SEND_WITH_IMM;
+  const bool could_pass = !is_send && (request.send_flags & IBV_SEND_FENCE) != 0 && unanswered != 0;
+  unanswered += request.opcode >= IBV_WR_RDMA_READ ? 1 : 0;
+  return could_pass;
+}
+
 int post_send(ibv_qp* queue_pair, ibv_send_wr* first, ibv_send_wr** refused) {
   return post_each(first, refused, [&](ibv_send_wr& request, ibv_send_wr*& bad) {
     const bool is_write = request.opcode == IBV_WR_RDMA_WRITE;
@@ -62,6 +73,14 @@ int post_send(ibv_qp* queue_pair, ibv_send_wr* first, ibv_send_wr** refused) {
         (has(Habit::no_null_elements) && is_write && request.sg_list == nullptr)) {
       bad = &request;
       return -EINVAL;
+    }
+    // The adapter would pass the read only now and then. A refusal fails the test every time.
+    if (has(Habit::unfenced_writes) && could_pass_its_fence(*queue_pair, request)) {
+      bad = &request;
+      return EINVAL;
+    }
+    if (has(Habit::one_inline_element) && (request.send_flags & IBV_SEND_INLINE) != 0) {
+      request.num_sge = std::min(request.num_sge, 1);
     }
     if (is_write || is_read) {
       use_first_element(request);
@@ -123,6 +142,7 @@ bool pass_on(ibv_wc& completion) {
   }
   QueuePairRecord& record = found->second;
   if ((completion.opcode & IBV_WC_RECV) == 0) {
+    record.unanswered -= completion.opcode >= IBV_WC_RDMA_READ ? 1 : 0;
     completion.wc_flags |= has(Habit::sender_immediate) ? unsigned{IBV_WC_WITH_IMM} : 0;
   } else if (std::exchange(record.stalls_next_receive, false)) {
     completion.status = IBV_WC_WR_FLUSH_ERR;

@@ -35,9 +35,12 @@ ibv_context* open_device(ibv_device* device) {
 
 int query_device(ibv_context* context, ibv_device_attr* attributes) {
   constexpr std::uint32_t intel = 0x8086;
+  constexpr std::uint32_t chelsio = 0x1425;
   const int result = real<query_device>(context, attributes);
-  if (has(Habit::swapped_refusal)) {
+  if (has(Habit::swapped_refusal) || has(Habit::one_inline_element)) {
     attributes->vendor_id = intel;
+  } else if (has(Habit::unfenced_writes)) {
+    attributes->vendor_id = chelsio;
   }
   return result;
 }

@@ -23,6 +23,8 @@ enum class Habit : std::uint8_t {
   no_null_elements,       ///< The first element of a write is looked at, so there has to be one.
   no_errno,               ///< More than 96 inline bytes are refused, and errno stays as it was.
   swapped_refusal,        ///< An Intel device, whose codes for a refusal and a rejection are not siw's.
+  unfenced_writes,        ///< A Chelsio device, which ignores the fence of any request but a send.
+  one_inline_element,     ///< An Intel device, which sends only the first element of inline data.
   no_connections,         ///< The device is neither InfiniBand nor iWARP.
 };
 

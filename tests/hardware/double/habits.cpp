@@ -17,7 +17,8 @@ struct Switch {
   std::string_view driver;
 };
 
-// The last two stand alone: over rxe or siw, they leave no connection that works.
+// The last four stand alone, since they change the device's vendor or kind. verbena then drops what it does
+// for rxe or siw.
 constexpr std::array switches{
     Switch{Habit::scatter_to_completion, "scatter_to_completion", "mlx5"},
     Switch{Habit::huge_empty_element, "huge_empty_element", "mlx5"},
@@ -31,6 +32,8 @@ constexpr std::array switches{
     Switch{Habit::no_null_elements, "no_null_elements", "cxgb4"},
     Switch{Habit::no_errno, "no_errno", "bnxt_re"},
     Switch{Habit::swapped_refusal, "swapped_refusal", {}},
+    Switch{Habit::unfenced_writes, "unfenced_writes", {}},
+    Switch{Habit::one_inline_element, "one_inline_element", {}},
     Switch{Habit::no_connections, "no_connections", {}},
 };
 

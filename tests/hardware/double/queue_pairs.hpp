@@ -14,6 +14,7 @@ struct QueuePairRecord {
 
   ibv_qp* native = nullptr;
   Posts posts = Posts::taken;
+  int unanswered = 0;  // Reads and atomics whose completion has not been polled.
 
   bool scatters = false;
   std::deque<ibv_sge> receives{};  // The first element of each.
