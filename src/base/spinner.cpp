@@ -3,6 +3,7 @@
 #include <sched.h>
 #include <sys/resource.h>
 
+#include <algorithm>
 #include <utility>
 
 namespace verbena::base {
@@ -19,6 +20,18 @@ constexpr std::uint32_t yields_per_look = 8;
 /// A yield that lasts this long lost the core to a thread that does not give it back.
 constexpr microseconds long_yield{500};
 constexpr std::uint32_t waits_without_yielding = 64;
+
+/// A wait that ends within a spell earns a credit, and a longer one costs one. With none left, a thread spins
+/// in only one wait in so many: two that have been putting each other to sleep then find that they need not.
+constexpr std::uint32_t most_credits = 4;
+constexpr std::uint32_t waits_per_trial = 128;
+
+struct Record {
+  std::uint32_t credits = most_credits;
+  std::uint32_t waits_without_spinning = 0;
+};
+
+[[gnu::tls_model("initial-exec")]] constinit thread_local Record record;
 
 struct CoreSharing {
   bool shares_core = false;
@@ -49,11 +62,29 @@ Deadline Spinner::deadline() noexcept {
   return timeout_.deadline();
 }
 
-bool Spinner::keep_spinning() noexcept {
-  CoreSharing& seen = core_sharing;
+void Spinner::learn_from_wait() noexcept {
+  const bool was_short = !has_stopped_spinning_ || Clock::now() - started_ < spin_before_sleeping;
+  record.credits =
+      was_short ? std::min(record.credits + 1, most_credits) : record.credits - std::min(record.credits, 1U);
+}
+
+bool Spinner::keep_spinning(WaitMode mode) noexcept {
   if (timeout_.is_zero()) {
     return false;
   }
+  if (rounds_ == 0 && record.credits == 0 && mode != WaitMode::spin &&
+      ++record.waits_without_spinning % waits_per_trial != 0) {
+    ++rounds_;
+    deadline();
+    has_stopped_spinning_ = true;
+  } else {
+    has_stopped_spinning_ = !spin_once();
+  }
+  return !has_stopped_spinning_;
+}
+
+bool Spinner::spin_once() noexcept {
+  CoreSharing& seen = core_sharing;
   if (++rounds_ % polls_per_batch != 0 && !seen.shares_core) {
     return true;
   }

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <utility>
 
+#include "base/scope_exit.hpp"
 #include "verbena/base/timeout.hpp"
 
 namespace verbena::base {
@@ -21,6 +22,8 @@ inline void relax_cpu() noexcept {
 /// A peer on another core answers soonest if we only spin. A peer on this core cannot answer until we yield.
 /// And beside an unrelated busy thread a yield costs a whole time slice, so it is best to sleep. What
 /// happens in a yield tells the three apart, and each thread remembers what it last found.
+///
+/// It spins only while that has been paying: while this thread's waits have been ending soon.
 class Spinner {
  public:
   explicit Spinner(Timeout timeout) noexcept : timeout_(timeout) {}
@@ -31,11 +34,12 @@ class Spinner {
   template <typename Poll, typename Sleep>
   [[gnu::always_inline]] bool wait(WaitMode mode, Poll poll, Sleep sleep) {
     bool spinning = mode != WaitMode::sleep;
+    const ScopeExit learn([this] { end_wait(); });
     for (bool is_new_spell = true; !poll();) {
       if (std::exchange(is_new_spell, false) && rounds_ != 0) {
         *this = Spinner(deadline());
       }
-      if (spinning && keep_spinning()) {
+      if (spinning && keep_spinning(mode)) {
         continue;
       }
       const bool is_over = timeout_.is_zero() || Clock::now() >= deadline();
@@ -48,14 +52,26 @@ class Spinner {
   }
 
   /// For after each poll that found nothing. False once it is time to sleep, or the deadline has passed.
-  bool keep_spinning() noexcept;
+  bool keep_spinning(WaitMode mode = WaitMode::spin_then_sleep) noexcept;
+
+  /// For a caller of keep_spinning(), once its wait is over, however it ended. It learns from how long that
+  /// took.
+  void end_wait() noexcept {
+    if (rounds_ != 0) {
+      learn_from_wait();
+    }
+  }
   /// The wait's deadline. The clock is first read here, so that a short wait never reads it.
   Deadline deadline() noexcept;
 
  private:
+  bool spin_once() noexcept;
+  void learn_from_wait() noexcept;
+
   Timeout timeout_;
   Deadline started_;
   std::uint32_t rounds_ = 0;
+  bool has_stopped_spinning_ = false;
 };
 
 }  // namespace verbena::base

@@ -26,6 +26,7 @@ verbena_sources(
   queue_pair.cpp
   request_batch.cpp
   shared_queue.cpp
+  signals.cpp
   transitions.cpp)
 # These redefine what system headers declare.
 target_sources(verbena_ibverbs PRIVATE files.cpp mappings.cpp unsupported.cpp)

@@ -1,4 +1,7 @@
+#include <fcntl.h>
+
 #include "dropin/objects.hpp"
+#include "dropin/signals.hpp"
 #include "provider/software/software.hpp"
 
 namespace verbena::dropin {
@@ -72,6 +75,25 @@ void add_extended_polling(ibv_cq_ex& calls) noexcept {
   calls.read_dlid_path_bits = read_field<&ibv_wc::dlid_path_bits>;
 }
 
+/// Acts as a read() of the descriptor would under O_NONBLOCK, signals and thread cancellation. The last
+/// unwinds through it, so it is not `noexcept`. Returns null with `errno` set.
+ibv_cq* wait_for_event(const Channel& channel) {
+  const base::HiddenFromSanitizer hidden;
+  if (channel.stamp.is_inherited()) {
+    errno = EBADF;
+    return nullptr;
+  }
+  ::pthread_testcancel();
+  const bool blocks = (::fcntl(channel.fd, F_GETFL) & O_NONBLOCK) == 0;
+  channel.events->show_sockets(!blocks);
+  const auto queue = channel.events->get_event(blocks ? Deadline::max() : Deadline(), poll_as_read_would);
+  if (!queue) {
+    errno = blocks ? EINTR : EAGAIN;
+    return nullptr;
+  }
+  return reinterpret_cast<ibv_cq*>(queue->setup().context);
+}
+
 CompletionQueue* create_queue(ibv_context* context, std::int64_t capacity, void* user,
                               ibv_comp_channel* channel, std::int64_t vector) {
   auto queue = std::make_unique<CompletionQueue>();
@@ -79,16 +101,16 @@ CompletionQueue* create_queue(ibv_context* context, std::int64_t capacity, void*
   if (vector < 0 || vector >= context->num_comp_vectors) {
     refuse(EINVAL, "comp_vector is {}, and there are {}", vector, context->num_comp_vectors);
   }
+  queue->reports_to = Use(channel != nullptr ? &own<Channel>(channel) : nullptr);
   queue->queue = base::make_owned<software::PollingQueue>(
-      software::device(), provider::CompletionQueueSetup{.capacity = checked_capacity(capacity)});
+      software::device(),
+      provider::CompletionQueueSetup{.capacity = checked_capacity(capacity),
+                                     .channel = channel != nullptr ? queue->reports_to->events : nullptr,
+                                     .context = reinterpret_cast<std::uintptr_t>(queue->native())});
   queue->context = context;
   queue->channel = channel;
   queue->cq_context = user;
   queue->cqe = static_cast<int>(capacity);
-  if (channel != nullptr) {
-    queue->reports_to = Use(&own<Channel>(channel));
-    queue->queue->set_event_handler([&self = *queue] { self.reports_to->events.push(self, self.native()); });
-  }
   add_extended_polling(*queue);
   return queue.release();
 }
@@ -132,7 +154,8 @@ ibv_comp_channel* ibv_create_comp_channel(ibv_context* context) {
   return value_call("ibv_create_comp_channel", [&]() -> ibv_comp_channel* {
     auto channel = std::make_unique<Channel>();
     channel->context = &own<Context>(context).context;
-    channel->fd = channel->events.descriptor();
+    channel->events = base::make_owned<software::CompletionChannel>(software::device());
+    channel->fd = channel->events->epoll().get();
     return channel.release();
   });
 }
@@ -160,21 +183,20 @@ int ibv_destroy_cq(ibv_cq* native) {
   return destroy_call<CompletionQueue>("ibv_destroy_cq", native, [](CompletionQueue& queue) {
     queue.check_unused("work queues");
     queue.owner->events.withdraw(queue);
-    if (queue.channel != nullptr) {
-      queue.reports_to->events.withdraw(queue);
-    }
+    queue.count_taken(queue.queue->leave_channel());
     queue.wait_for_acknowledgements("ibv_destroy_cq");
   });
 }
 
 int ibv_get_cq_event(ibv_comp_channel* channel, ibv_cq** queue, void** user) {
-  const std::optional<ibv_cq*> taken = Channel::of(*channel).events.take();
-  if (taken) {
-    base::take_for_sanitizer(*taken);
-    *queue = *taken;
-    *user = (*taken)->cq_context;
+  ibv_cq* const taken = wait_for_event(Channel::of(*channel));
+  if (taken == nullptr) {
+    return -1;
   }
-  return taken ? 0 : -1;
+  base::take_for_sanitizer(taken);
+  *queue = taken;
+  *user = taken->cq_context;
+  return 0;
 }
 
 void ibv_ack_cq_events(ibv_cq* native, unsigned count) { CompletionQueue::of(*native).acknowledge(count); }

@@ -22,7 +22,7 @@ inline constinit char acknowledgements = 0;
 /// An object that events name. It may not go while the program has one that it has not acknowledged.
 class EventSource {
  public:
-  void count_taken() noexcept { add(1); }
+  void count_taken(std::uint64_t count = 1) noexcept { add(static_cast<std::int64_t>(count)); }
   void acknowledge(std::uint32_t count) noexcept {
     base::publish_for_sanitizer(&acknowledgements);
     const base::HiddenFromSanitizer hidden;

@@ -130,7 +130,7 @@ struct Window : Behind<Window, ibv_mw> {
 };
 
 struct Channel : Behind<Channel, ibv_comp_channel> {
-  EventQueue<ibv_cq*> events;
+  std::shared_ptr<software::CompletionChannel> events;
 };
 
 /// `ibv_cq` is the start of `ibv_cq_ex`.

@@ -18,22 +18,18 @@ class CompletionChannel : public Object {
 
   [[nodiscard]] const std::shared_ptr<Device>& device() const noexcept { return device_; }
 
-  /// Readable while take_event() has something.
+  /// Readable while get_event() has something.
   [[nodiscard]] virtual int descriptor() const noexcept = 0;
-  /// Takes and acknowledges one event without blocking. Null if there is none, or its queue is gone.
-  virtual std::shared_ptr<CompletionQueue> take_event() = 0;
 
-  /// Raised for good by close(), to wake the threads that wait on descriptor().
-  [[nodiscard]] const base::Signal& closed_signal() const noexcept { return closed_signal_; }
+  /// Takes and acknowledges one event. Null once the deadline has passed, or the channel is closed.
+  virtual std::shared_ptr<CompletionQueue> get_event(Deadline deadline) = 0;
+
   [[nodiscard]] bool is_closed() const noexcept { return closed_.load(std::memory_order_acquire); }
-  void close() noexcept {
-    closed_.store(true, std::memory_order_release);
-    closed_signal_.raise();
-  }
+  /// An override also wakes the threads in get_event().
+  virtual void close() noexcept { closed_.store(true, std::memory_order_release); }
 
  private:
   std::shared_ptr<Device> device_;
-  base::Signal closed_signal_;
   std::atomic<bool> closed_ = false;
 };
 

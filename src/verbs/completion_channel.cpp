@@ -15,21 +15,13 @@ CompletionChannel::CompletionChannel(const Device& device)
 
 std::optional<CompletionQueue> CompletionChannel::get_event(Timeout timeout) const {
   auto& channel = Internals::live(*this);
-  const Deadline deadline = timeout.deadline();
-  std::array watched{pollfd{.fd = channel.descriptor(), .events = POLLIN, .revents = 0},
-                     pollfd{.fd = channel.closed_signal().descriptor(), .events = POLLIN, .revents = 0}};
-  while (!channel.is_closed()) {
-    if (auto queue = channel.take_event()) {
-      return Internals::wrap<CompletionQueue>(std::move(queue));
-    }
-    if (!base::poll_until(watched, deadline)) {
-      return std::nullopt;
-    }
-    if ((watched.front().revents & (POLLERR | POLLHUP)) != 0) {
-      throw Error(Errc::device_failure, "wait for a completion event", "the device has been removed");
-    }
+  if (auto queue = channel.get_event(timeout.is_zero() ? Deadline() : timeout.deadline())) {
+    return Internals::wrap<CompletionQueue>(std::move(queue));
   }
-  throw Error(Errc::closed, "wait for a completion event", "the channel is closed");
+  if (channel.is_closed()) {
+    throw Error(Errc::closed, "wait for a completion event", "the channel is closed");
+  }
+  return std::nullopt;
 }
 
 int CompletionChannel::descriptor() const { return Internals::live(*this).descriptor(); }

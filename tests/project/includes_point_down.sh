@@ -10,7 +10,7 @@ api='verbena/(base|verbs|cm|endpoints|messages|sockets)/|verbena/[^/]+$'
 seam='provider/[^/]+$'
 entry_points='provider/hardware/hardware.hpp|provider/software/software.hpp'
 soft=provider/software
-below="fmt/|base/|$public|$seam"
+below="fmt/|base/|$public|$seam|$soft/tuning.hpp"
 rdma_core='infiniband/|rdma/'
 within_cli="($(find "$source_dir/cli" -mindepth 1 -type d -printf '%P/|')cli/)?[^/]+$"
 cat >rules <<EOF

@@ -53,10 +53,28 @@ std::shared_ptr<provider::CompletionQueue> CompletionChannel::take_event() {
   }
   auto queue = notified_.front().lock();
   notified_.pop_front();
-  if (notified_.empty()) {
+  if (notified_.empty() && !is_closed()) {
     has_notified_.clear();
   }
   return queue;
+}
+
+std::shared_ptr<provider::CompletionQueue> CompletionChannel::get_event(Deadline deadline) {
+  while (!is_closed()) {
+    if (auto queue = take_event()) {
+      return queue;
+    }
+    if (deadline == Deadline() || !base::wait_readable(either_.get(), deadline)) {
+      break;
+    }
+  }
+  return nullptr;
+}
+
+void CompletionChannel::close() noexcept {
+  provider::CompletionChannel::close();
+  const std::scoped_lock lock(mutex_);
+  has_notified_.raise();
 }
 
 void CompletionChannel::notify(std::weak_ptr<provider::CompletionQueue> queue) {

@@ -31,13 +31,17 @@ class CompletionChannel final : public provider::CompletionChannel {
   explicit CompletionChannel(const std::shared_ptr<provider::Device>& adapter);
 
   [[nodiscard]] int descriptor() const noexcept override { return either_.get(); }
-  std::shared_ptr<provider::CompletionQueue> take_event() override;
+  std::shared_ptr<provider::CompletionQueue> get_event(Deadline deadline) override;
+  void close() noexcept override;
 
   [[nodiscard]] const std::shared_ptr<Interrupts>& interrupts() const noexcept { return interrupts_; }
   /// Queues an event for the application.
   void notify(std::weak_ptr<provider::CompletionQueue> queue);
 
  private:
+  /// Null if there is none, or its queue is gone.
+  std::shared_ptr<provider::CompletionQueue> take_event();
+
   std::shared_ptr<Interrupts> interrupts_;
   base::Signal has_notified_;
   base::Descriptor either_;  // An epoll set of the two above.

@@ -15,9 +15,9 @@ TEST(Sleeper, ATrimDuringASleepLeavesOneSpareDescriptor) {
   Sleeper::prepare();
   const std::size_t with_one_spare = descriptor_count();
   {
-    const Sleeper asleep(true);
+    const Sleeper asleep;
     {
-      const Sleeper other(true);
+      const Sleeper other;
       EXPECT_EQ(descriptor_count(), with_one_spare + 1);
     }
     Sleeper::trim();

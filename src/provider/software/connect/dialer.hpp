@@ -5,7 +5,7 @@
 #include <optional>
 
 #include "provider/connection.hpp"
-#include "provider/software/queue_pair/device_thread.hpp"
+#include "provider/software/queues/device_thread.hpp"
 #include "provider/software/shm/rendezvous.hpp"
 
 namespace verbena::software {

@@ -21,7 +21,7 @@ void Output::roll_back() noexcept {
 
 void Output::append(Bytes bytes) noexcept { commit(std::ranges::copy(bytes, end()).out); }
 
-bool Output::flush() noexcept {
+bool Output::flush(Push push) noexcept {
   if (is_empty()) {
     return error_ == 0;
   }
@@ -29,7 +29,7 @@ bool Output::flush() noexcept {
   if (blocked_ && !is_writable()) {
     return false;
   }
-  const std::ptrdiff_t sent = error_ == 0 ? send_batch() : 0;
+  const std::ptrdiff_t sent = error_ == 0 ? send_batch(push) : 0;
   if (sent < 0 && errno != EAGAIN && !base::is_transient(errno)) {
     error_ = errno;
     // Not every error breaks the socket: an unreadable source does not. This ends the input too.
@@ -64,9 +64,9 @@ bool Output::is_writable() const noexcept {
   return ::poll(&socket, 1, 0) > 0;
 }
 
-std::ptrdiff_t Output::send_batch() const noexcept {
+std::ptrdiff_t Output::send_batch(Push push) const noexcept {
   const base::CancellationGuard no_cancel;
-  const int flags = MSG_NOSIGNAL | extra_flags_;
+  const int flags = MSG_NOSIGNAL | extra_flags_ | (push == Push::later ? MSG_MORE : 0);
   std::byte* next = &bytes_[begin_];
   if (hole_count_ == 0) {
     return ::send(socket_, next, end_ - begin_, flags);

@@ -16,6 +16,8 @@ namespace verbena::software::iwarp {
 /// the application's memory, and the stream can always be finished at the end of an FPDU.
 class Output {
  public:
+  enum class Push : std::uint8_t { now, later };
+
   explicit Output(int socket) : socket_(socket), bytes_(largest_batch + max_received_fpdu_size + reserve) {}
 
   [[nodiscard]] bool is_empty() const noexcept { return end_ == 0; }
@@ -41,7 +43,7 @@ class Output {
   }
 
   /// Hands the socket what it takes, and returns whether that was all.
-  bool flush() noexcept;
+  bool flush(Push push = Push::now) noexcept;
   /// From now on each batch begins a TCP segment.
   void keep_batches_apart() noexcept;
   void trim() noexcept;
@@ -60,7 +62,7 @@ class Output {
   };
 
   [[nodiscard]] bool is_writable() const noexcept;
-  [[nodiscard]] std::ptrdiff_t send_batch() const noexcept;
+  [[nodiscard]] std::ptrdiff_t send_batch(Push push) const noexcept;
   void fill_holes() noexcept;
 
   int socket_;

@@ -5,56 +5,67 @@
 #include <utility>
 
 #include "provider/software/iwarp/extension.hpp"
+#include "provider/software/tuning.hpp"
 #include "verbena/base/timeout.hpp"
 
 namespace verbena::software::iwarp {
 
-/// What the peer has been told of its requests. A receipt rides along with whatever else is sent. One that
-/// the peer has asked for leaves at once, except in a dialogue, where it waits a moment for the answer.
+/// What the peer has been told of its requests.
+///
+/// A receipt is with the kernel before the application sees the message, so the peer gets it however this
+/// process ends. But the kernel holds it back to go with the next bytes, unless the peer has asked for it.
+/// Even then it waits a moment for the answer, if this end polls and has been answering.
 class Receipts {
  public:
-  [[nodiscard]] bool is_due() const noexcept { return due_ == Deadline(); }
-  /// Until when one is waiting for an answer. Deadline::max() if none is.
-  [[nodiscard]] Deadline deferred_until() const noexcept { return is_due() ? Deadline::max() : due_; }
+  /// Whether a receipt is to go on the wire now.
+  [[nodiscard]] bool is_due() const noexcept { return wish_ == Wish::due; }
+  [[nodiscard]] bool has_news() const noexcept { return announced_ != carried_out_; }
 
   void on_carried_out() noexcept { ++carried_out_; }
   void on_own_request() noexcept { has_answered_ = true; }
+
   void on_asked() noexcept {
     answered_in_a_row_ = std::exchange(has_answered_, false) ? answered_in_a_row_ + 1 : 0;
     empty_polls_ = 0;
-    const bool may_wait = answered_in_a_row_ >= shortest_dialogue && due_ == Deadline::max();
-    due_ = may_wait ? Clock::now() + longest_delay : Deadline();
+    wish_ =
+        answered_in_a_row_ >= tuning::shortest_dialogue && wish_ == Wish::none ? Wish::deferred : Wish::due;
   }
+
   /// An application that polls on in vain is not about to answer.
   void on_poll(bool was_empty) noexcept {
-    if (deferred_until() != Deadline::max() &&
-        ((was_empty && ++empty_polls_ >= most_empty_polls) || Clock::now() >= due_)) {
-      answered_in_a_row_ = 0;
+    if (wish_ == Wish::deferred && was_empty && ++empty_polls_ >= tuning::polls_before_receipt) {
       hurry();
     }
   }
-  void hurry() noexcept { due_ = Deadline(); }
 
-  /// What there is to tell.
-  std::optional<Notice> announce() noexcept {
-    due_ = Deadline::max();
-    if (std::exchange(announced_, carried_out_) == carried_out_) {
-      return std::nullopt;
+  /// Returns whether one was waiting for an answer.
+  bool hurry() noexcept {
+    if (wish_ != Wish::deferred) {
+      return false;
     }
-    return Notice{.kind = Notice::Kind::receipt, .value = carried_out_};
+    answered_in_a_row_ = 0;
+    wish_ = Wish::due;
+    return true;
   }
 
+  /// What there is to tell, in bytes that leave at once. One that is due is repeated, which pushes out the
+  /// copy that the kernel holds.
+  std::optional<Notice> announce() noexcept {
+    return std::exchange(wish_, Wish::none) == Wish::due || has_news() ? std::optional(take()) : std::nullopt;
+  }
+
+  /// For bytes that the kernel holds back.
+  Notice take() noexcept { return {.kind = Notice::Kind::receipt, .value = announced_ = carried_out_}; }
+
  private:
-  static constexpr std::uint64_t shortest_dialogue = 4;
-  static constexpr std::uint32_t most_empty_polls = 16;
-  static constexpr std::chrono::microseconds longest_delay{200};
+  enum class Wish : std::uint8_t { none, deferred, due };
 
   std::uint32_t carried_out_ = 0;
   std::uint32_t announced_ = 0;
   std::uint64_t answered_in_a_row_ = 0;
   std::uint32_t empty_polls_ = 0;
   bool has_answered_ = false;
-  Deadline due_ = Deadline::max();
+  Wish wish_ = Wish::none;
 };
 
 }  // namespace verbena::software::iwarp

@@ -128,6 +128,14 @@ void Sender::put_receipt() noexcept {
   }
 }
 
+void Sender::leave_receipt_with_kernel() noexcept {
+  if (session_.receipts.has_news() && session_.terms.receipts && output_.is_empty() &&
+      sending_ == Sending::nothing) {
+    put_notice(session_.receipts.take());
+    has_more_ = !output_.flush(Output::Push::later) && output_.is_blocked();
+  }
+}
+
 const Request* Sender::startable_request() {
   Engine& engine = session_.engine;
   const Request* request = held_ ? nullptr : engine.next_request();

@@ -49,6 +49,8 @@ class Sender {
   bool on_receipt(std::uint32_t count) noexcept;
   /// Tells the peer of all that has been carried out here, if it takes receipts.
   void put_receipt() noexcept;
+  /// The same, after a pump(), in bytes that the kernel holds back until others follow or the socket closes.
+  void leave_receipt_with_kernel() noexcept;
   /// How to learn whether the peer has what completed here. Empty if that is known.
   [[nodiscard]] std::optional<DeliveryCheck::Plan> plan_delivery_check() const noexcept;
   /// The request that the peer's Terminate is about, unless that has completed.

@@ -9,6 +9,7 @@
 #include "provider/software/iwarp/receiver.hpp"
 #include "provider/software/iwarp/sender.hpp"
 #include "provider/software/iwarp/teardown.hpp"
+#include "provider/software/tuning.hpp"
 
 namespace verbena::software::iwarp {
 namespace {
@@ -68,7 +69,7 @@ class TcpLink final : public Link {
       send();
       coalescer_.on_sent();
     } else {
-      session_.host.set_watchdog(true);
+      session_.host.set_work_in_hand(true);
     }
   }
 
@@ -87,7 +88,9 @@ class TcpLink final : public Link {
       return true;
     }
     session_.receipts.on_poll(!heard);
-    return (heard || !coalescer_.expects_more()) && (send() || heard);
+    const bool moved = (heard || !coalescer_.expects_more()) && (send() || heard);
+    sender_.leave_receipt_with_kernel();
+    return moved;
   }
 
   void on_timer() override {
@@ -109,11 +112,10 @@ class TcpLink final : public Link {
   }
 
   // All that can be waited for is the socket's or the timer's to report.
-  bool arm(Awaited /*awaited*/) override {
-    if (coalescer_.is_holding()) {
+  bool arm(const Waker& /*message*/, const Waker& /*completion*/) override {
+    if (const bool owes_receipt = session_.receipts.hurry(); owes_receipt || coalescer_.is_holding()) {
       send();
     }
-    session_.host.wake_by(session_.receipts.deferred_until());
     if (!session_.engine.is_ready()) {
       session_.host.on_link_lost(session_.engine.error());  // iWARP has no stream without a queue pair.
     }
@@ -121,8 +123,6 @@ class TcpLink final : public Link {
   }
 
   void trim() override {
-    session_.receipts.hurry();  // Until then the peer keeps its requests.
-    send();
     socket_->input.trim();
     socket_->output.trim();
   }
@@ -154,18 +154,33 @@ class TcpLink final : public Link {
 
  private:
   bool receive() {
-    const bool heard = receiver_.pump();
-    if (heard && receiver_.has_heard_peer()) {
+    const Engine& engine = session_.engine;
+    const std::uint64_t served = engine.requests_served();
+    const std::uint32_t messages = session_.receive_credit.consumed();
+    const Position done = engine.done();
+    const Deadline previous_read = std::exchange(latest_read_, Clock::now());
+    if (!receiver_.pump()) {
+      return false;
+    }
+    if (receiver_.has_heard_peer()) {
       sender_.hold(false);
     }
-    return heard;
+    using enum LinkHost::Input;
+    if (engine.requests_served() != served) {
+      session_.host.note_input(latest_read_ - previous_read > tuning::absence ? one_sided_kept_waiting
+                                                                              : one_sided);
+    } else {
+      session_.host.note_input(
+          session_.receive_credit.consumed() != messages || engine.done() != done ? message : other);
+    }
+    return true;
   }
 
   bool send() {
     const bool has_sent = sender_.pump();
     if (coalescer_.is_holding()) {
       coalescer_.on_sent();
-      session_.host.set_watchdog(false);
+      session_.host.set_work_in_hand(false);
     }
     if (has_sent && host_check_ == Deadline::max() && keepalive_ != 0s) [[unlikely]] {
       host_check_ = Clock::now() + keepalive_;
@@ -255,6 +270,7 @@ class TcpLink final : public Link {
   Receiver receiver_;
   Coalescer coalescer_;
   bool has_had_request_ = false;
+  Deadline latest_read_;
   Deadline host_check_ = Deadline::max();
   Deadline start_deadline_ = Deadline::max();
   std::chrono::milliseconds probe_interval_ = first_probe_interval;

@@ -1,1 +1,2 @@
-verbena_sources(verbena_objects driver.cpp driver_lease.cpp engine.cpp linger.cpp polling_queue.cpp queue_pair.cpp)
+verbena_sources(verbena_objects driver.cpp driver_timer.cpp driver_waking.cpp engine.cpp linger.cpp polling_queue.cpp
+                queue_pair.cpp)

@@ -4,47 +4,64 @@
 #include <atomic>
 #include <memory>
 
-#include "provider/software/queue_pair/device_thread.hpp"
-#include "provider/software/queue_pair/lease.hpp"
 #include "provider/software/queue_pair/link.hpp"
 #include "provider/software/queue_pair/poll_set.hpp"
+#include "provider/software/queues/device_thread.hpp"
 
 namespace verbena::software {
 
 /// Decides which thread runs a queue pair's link, so that it always makes progress and nobody spins for it.
+///
+/// A thread that polls has the link to itself. Otherwise the link is armed: what completes something wakes
+/// the thread that waits for that, and all else wakes the device thread. If the application stays away, a
+/// peer that waits wakes the device thread after a fixed time, and one timer here backs that up.
 class Driver : public base::Reactor::Client, public SharedReceiveQueue::Listener, protected LinkHost {
  public:
+  /// A socket that a sleeper watches in the device thread's place, until end_watch().
+  struct SocketWatch {
+    std::shared_ptr<Driver> driver;
+    int socket = -1;
+  };
+
   PostResult post_sends(const detail::SendWr* chain, std::uint32_t count) noexcept;
   PostResult post_receives(const detail::ReceiveWr* chain) noexcept;
   void on_shared_receives_posted() noexcept final;
 
-  // For a completion queue that visits its poll set. They return whether the entry stays.
+  // For a completion queue that visits its listed queue pairs. They return whether the entry stays.
+
   bool poll(PollSet::Entry& entry, PollArray& array) noexcept {
     const base::Held lock(lock_);
     if (mode_ != Mode::polled) [[unlikely]] {
       return poll_slowly(entry);
     }
-    lease_.begin_visit();
     guard([&] {
       if (link_->poll(array)) {
-        lease_.is_withheld() ? on_traffic(true) : note_traffic(true);
+        note_traffic();
       }
     });
-    lease_.end_visit();
+    was_visited_.store(true, std::memory_order_relaxed);
     settle_unless_polled();
     return true;
   }
-  bool stop_polling(PollSet::Entry& entry) noexcept;
+  /// The queue has been armed, or has a sleeper, which may offer to `watch` a socket.
+  bool prepare_for_wait(PollSet::Entry& entry, SocketWatch* watch) noexcept;
+  /// A sleeper has left.
+  bool end_wait(PollSet::Entry& entry) noexcept;
 
-  /// Arms the link and fills in what to sleep on. Null if the background thread has the link.
-  std::shared_ptr<Driver> begin_sleep(pollfd& descriptor) noexcept;
-  void end_sleep(const pollfd& descriptor) noexcept;
+  // For a completion queue that has heard from the link.
+  void on_ring(Waker::Kind kind) noexcept;
+  void on_input() noexcept;
+  void end_watch() noexcept;
 
   void on_ready() noexcept final;
   void on_timer(base::Reactor::Timer timer) noexcept final;
 
  protected:
   Driver(const provider::QueuePairSetup& setup, std::uint32_t number, Service service);
+
+  // These two are called without lock_, and while there is no link.
+  void join_poll_sets();
+  void leave_poll_sets() noexcept;
 
   // All of these need lock_.
 
@@ -53,7 +70,6 @@ class Driver : public base::Reactor::Client, public SharedReceiveQueue::Listener
   std::unique_ptr<Link> release_link() noexcept;
   /// Brings arming, epoll and timers in line with the state. It follows every call into the link.
   [[gnu::noinline]] void settle() noexcept;
-
   /// Runs `call`, which calls the link.
   template <typename Call>
   void guard(Call&& call) noexcept {
@@ -72,9 +88,6 @@ class Driver : public base::Reactor::Client, public SharedReceiveQueue::Listener
   /// It must release the link.
   virtual void retire_lost_link(std::optional<Error> error) noexcept = 0;
 
-  /// After this no completion queue refers to the driver. There is no link; call it without lock_.
-  void leave_poll_sets() noexcept;
-
   mutable base::BiasedLock<base::LockLevel::queue_pair> lock_;
   std::unique_ptr<Link> link_;
   base::Reactor& reactor_ = device_thread();
@@ -83,92 +96,107 @@ class Driver : public base::Reactor::Client, public SharedReceiveQueue::Listener
  private:
   enum class Mode : std::uint8_t {
     detached,
-    lost,      ///< The link goes once the current call into it has returned.
-    failed,    ///< The engine has. The background thread sees the link out.
-    watched,   ///< The link is armed, and the background thread has its socket in epoll.
-    listed,    ///< The same, and traffic has put it in the poll sets, where polls run it too.
-    polled,    ///< A thread that polls has the lease, for as long as it goes on. The link is disarmed.
-    slept_on,  ///< That thread has armed the link, and sleeps on its socket.
+    lost,    ///< The link goes once the current call into it has returned.
+    failed,  ///< The engine has. The device thread sees the link out.
+    armed,   ///< Work wakes somebody.
+    polled,  ///< A thread that polls has the link, for as long as it goes on.
   };
-  enum class Use : std::uint8_t { none, stale, recent };  // Since the latest check for trimming.
+  /// How the threads of its completion queues come to run it.
+  enum class Place : std::uint8_t {
+    unlisted,  ///< They do not, unless they wait. The device thread runs it, and lists it if there is
+               ///< traffic.
+    listed,    ///< Each poll visits it.
+    parked,    ///< It has made way for others, and tells their wait sets when it has work.
+  };
+  /// What the timer is set for.
+  enum class Pace : std::uint8_t { stopped, trimming, ticking };
+
+  // The bits of `traffic_`: who has yet to hear that there has been some.
+  static constexpr std::uint8_t since_tick = 1;
+  static constexpr std::uint8_t since_wait = 2;
 
   Engine& engine() noexcept final { return engine_; }
   void wake_by(Deadline deadline) noexcept final;
-  void set_watchdog(bool is_needed) noexcept final;
-  void end_lease() noexcept final;
+  void set_work_in_hand(bool has_some) noexcept final;
+  void note_input(Input input) noexcept final;
   void on_link_lost(std::optional<Error> error) noexcept final;
 
-  void note_traffic(bool moved) noexcept {
-    if (moved) {
-      had_traffic_.store(true, std::memory_order_relaxed);
-    }
-  }
+  void note_traffic() noexcept { traffic_.store(since_tick | since_wait, std::memory_order_relaxed); }
   void settle_unless_polled() noexcept {
     if (mode_ != Mode::polled || !engine_.is_ready()) [[unlikely]] {
       settle();
     }
   }
-  /// A thread that only posts would otherwise have the peer report a stall,
-  /// and lose both its lease and the bias of its lock.
-  [[nodiscard]] bool is_poll_due() const noexcept {
-    constexpr std::uint32_t posts_per_poll = 64;
-    return posts_ % posts_per_poll == 0 && peer_reports_stalls_.load(std::memory_order_relaxed);
-  }
-  [[nodiscard]] bool is_running() const noexcept { return mode_ >= Mode::watched && engine_.is_ready(); }
+  [[nodiscard]] bool is_running() const noexcept { return mode_ >= Mode::armed && engine_.is_ready(); }
   [[nodiscard]] std::span<PollSet::Entry> entries() noexcept {
-    return std::span(entries_).first(entries_[1].set == nullptr ? 1 : 2);
+    return std::span(entries_).first(entries_[1].queue == nullptr ? 1 : 2);
   }
+  [[nodiscard]] PollSet::Entry& entry_of(Waker::Kind kind) noexcept {
+    return kind == Waker::Kind::message ? entries_[0] : entries().back();
+  }
+
+  // driver.cpp: running the link.
   [[gnu::noinline]] bool poll_slowly(PollSet::Entry& entry) noexcept;
   [[gnu::noinline]] PostResult post_the_rest(const detail::SendWr* rest, std::uint32_t all) noexcept;
   [[gnu::noinline]] PostResult queue_sends(const detail::SendWr* chain, std::uint32_t accepted) noexcept;
   [[gnu::noinline]] PostResult queue_receives(const detail::ReceiveWr* chain) noexcept;
   [[gnu::cold]] void lose_link_to_exception() noexcept;
-  [[gnu::noinline]] void on_traffic(bool moved) noexcept;
+  void run_for_application() noexcept;
+  void on_traffic(bool moved) noexcept;
   void enter(Mode mode) noexcept;
-  [[nodiscard]] bool is_awaited() const noexcept {
-    return engine_.send_completions().is_awaited() || engine_.receive_completions().is_awaited();
-  }
-  void look_again() noexcept;
-  void note_use() noexcept;
-  void check_use() noexcept;
-  void arm_link();
-  void update_epoll() noexcept;
+  bool stays_linked(PollSet::Entry& entry) noexcept { return entry.linked = place_ == Place::listed; }
 
-  // driver_lease.cpp
-  void update_watchdog() noexcept;
-  void start_lease_timer(Deadline now) noexcept;
-  void start_watchdog() noexcept;
-  void check_watchdog() noexcept;
-  void check_lease() noexcept;
-  void take_link_back(Mode mode, bool may_withhold) noexcept;
-  void count_withheld_turn() noexcept;
+  // driver_waking.cpp: whom an armed link wakes.
+  [[nodiscard]] std::uint32_t most_listed() noexcept;
+  [[nodiscard]] bool may_be_polled() noexcept;
+  void move_to(Place place) noexcept;
+  [[nodiscard]] Waker waker_for(Waker::Kind kind) noexcept;
+  void arm_link();
+  void route_socket() noexcept;
+  void leave_wait_set() noexcept;
+
+  // driver_timer.cpp
+  void keep_ticking() noexcept;
+  void set_tick(Clock::duration period) noexcept;
+  void hurry_tick() noexcept;
+  void on_tick() noexcept;
+  void tick_again() noexcept;
+  void take_link_back() noexcept;
+  void rest() noexcept;
 
   base::ProcessStamp stamp_;
   Mode mode_ = Mode::detached;
-  Use use_ = Use::none;
-  bool lease_timer_runs_ = false;
-  bool link_needs_watchdog_ = false;
-  std::uint32_t posts_ = 0;
-  std::uint32_t sleepers_ = 0;
-  std::uint32_t epoll_events_ = 0;
-  short sleeper_events_ = 0;
+  Place place_ = Place::unlisted;
+  Pace pace_ = Pace::stopped;
+  std::uint32_t waits_in_vain_ = 0;
   Deadline link_timer_ = Deadline::max();
-  Deadline looking_since_;                   // When look_again() began with its current stream.
-  std::array<PollSet::Entry, 2> entries_{};  // The second has no set if both queues report to one.
+  std::array<PollSet::Entry, 2> entries_{};  // For receives, and for sends if those report to another queue.
   std::optional<Error> loss_;
 
-  // The background thread reads these without the lock.
-  Lease lease_;
-  std::atomic<bool> had_traffic_ = false;
-  std::atomic<bool> watchdog_is_needed_ = false;
-  std::atomic<bool> watchdog_runs_ = false;
-  std::atomic<bool> peer_reports_stalls_ = false;
-  std::atomic<std::uint32_t> lease_checks_ = 0;  // Since a thread last stayed away.
+  /// Of a link whose work comes through its socket.
+  struct SocketState {
+    std::uint32_t device_events = 0;  // What the device thread watches it for.
+    std::uint32_t sleepers = 0;
+    bool is_in_wait_set = false;
+    bool has_had_input = false;  // Since settle() last ran.
+    bool carries_messages =
+        false;                 // And of late nothing one-sided, so its input is worth waking the application.
+    bool is_deserted = false;  // The application has not come for a whole tick.
+    Deadline one_sided_until{};
+    Deadline
+        shared_until{};  // A poller has kept one-sided requests waiting, so the device thread watches too.
+  };
+  SocketState socket_;
 
-  // The background thread's own.
+  // The timer reads these without the lock, since taking that would take its bias from a poller.
+  std::atomic<bool> was_visited_ = false;
+  std::atomic<std::uint8_t> traffic_ = 0;
+  std::atomic<bool> has_work_in_hand_ = false;
+  std::atomic<bool> is_tick_short_ = false;
+
+  // The device thread's own.
   Deadline latest_traffic_;
-  std::uint32_t looks_to_skip_ = 0;
-  std::uint32_t look_backoff_ = 0;
+  bool was_quiet_ = false;  // At the latest tick.
 };
 
 }  // namespace verbena::software

@@ -4,8 +4,8 @@
 #include <mutex>
 
 #include "provider/connection.hpp"
-#include "provider/software/queue_pair/device_thread.hpp"
 #include "provider/software/queue_pair/link.hpp"
+#include "provider/software/queues/device_thread.hpp"
 
 namespace verbena::software {
 

@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "provider/software/queue_pair/engine.hpp"
+#include "provider/software/queues/bell.hpp"
 
 namespace verbena::software {
 
@@ -16,16 +17,37 @@ inline Deadline receiver_not_ready_deadline(std::uint32_t retries) noexcept {
   return retries >= retry_forever ? Deadline::max() : Clock::now() + retries * interval;
 }
 
+/// Whom the peer is to wake for one kind of completion at this end.
+struct Waker {
+  enum class Kind : std::uint8_t {
+    message,     ///< One of the peer's, which is whole.
+    completion,  ///< The end of a signaled request of this end's.
+  };
+
+  static constexpr Bell::Token token_for(std::uint32_t entry, Kind kind) noexcept {
+    return (2 * entry) + static_cast<std::uint32_t>(kind);
+  }
+  static constexpr std::uint32_t entry_of(Bell::Token token) noexcept { return token / 2; }
+  static constexpr Kind kind_of(Bell::Token token) noexcept { return static_cast<Kind>(token % 2); }
+
+  Bell::Name bell = Bell::nobody;
+  Bell::Token token = 0;
+  std::atomic<std::uint32_t>* stale_rings =
+      nullptr;  // Set for a wait set's bell, whose rings come to on_ring().
+};
+
 /// What a link asks of its queue pair. None of these calls back into the link.
 class LinkHost {
  public:
+  enum class Input : std::uint8_t { other, message, one_sided, one_sided_kept_waiting };
+
   [[nodiscard]] virtual Engine& engine() noexcept = 0;
   /// Has Link::on_timer() called on the background thread at `deadline`, unless it will be sooner.
   virtual void wake_by(Deadline deadline) noexcept = 0;
-  /// Whether this end has work in hand, which must go on soon should the thread that polls stay away.
-  virtual void set_watchdog(bool is_needed) noexcept = 0;
-  /// The peer reports that it has stayed away.
-  virtual void end_lease() noexcept = 0;
+  /// Whether this end has work in hand, which must go on soon should the application stay away.
+  virtual void set_work_in_hand(bool has_some) noexcept = 0;
+  /// A link that polls its socket has read from it.
+  virtual void note_input(Input input) noexcept = 0;
   /// Whether the queue pair stays ready when this link is lost.
   [[nodiscard]] virtual bool outlives_link() const noexcept = 0;
   /// The peer has gone: in good order, if there is no `error`. Link::stop() follows.
@@ -46,8 +68,6 @@ class LinkHost {
 class Link {
  public:
   enum class Ending : std::uint8_t { closed, lost };
-  /// Without `completions`, work that only reports this side's requests may wait for the next poll.
-  enum class Awaited : std::uint8_t { work, completions };
 
   /// How far a stopped link has got.
   struct Closing {
@@ -99,11 +119,15 @@ class Link {
   virtual void on_timer() = 0;
 
   /// Nobody is about to poll, or the engine has failed. Returns true if, from now on, anything that needs
-  /// doing makes the socket ready for interest(), or fires the timer; or false if there is work now, and
+  /// doing wakes somebody: through a waker, the socket or the timer. Returns false if there is work now, and
   /// progress() must run first. While nobody polls, it is called again after every other call.
-  virtual bool arm(Awaited awaited) = 0;
-  /// A thread polls again. progress() follows.
+  virtual bool arm(const Waker& message, const Waker& completion) = 0;
+  /// A thread polls again.
   virtual void disarm() noexcept {}
+  /// A wait set has the token of a waker. progress() follows.
+  virtual void on_ring(Waker::Kind /*kind*/) noexcept {}
+  /// There has been no traffic for a tick, so whatever is under way is being kept waiting.
+  virtual void on_quiet() {}
   /// Passes on to the engine the counts that the data path does not keep up.
   virtual void update_counters() noexcept {}
   /// It has been idle for a while: give back what memory can be.

@@ -1,11 +1,14 @@
 #pragma once
 
+#include <atomic>
+
 #include "provider/software/queue_pair/poll_set.hpp"
 #include "provider/software/queues/completion_queue.hpp"
+#include "provider/software/tuning.hpp"
 
 namespace verbena::software {
 
-/// A completion queue whose pollers and sleepers run the links of its active queue pairs themselves.
+/// A completion queue whose pollers and sleepers run the links of its queue pairs themselves.
 class PollingQueue final : public CompletionQueue {
  public:
   PollingQueue(std::shared_ptr<provider::Device> device, provider::CompletionQueueSetup setup);
@@ -15,13 +18,34 @@ class PollingQueue final : public CompletionQueue {
   Result request_notify(Notify which) noexcept override;
   Result sleep(Deadline deadline) noexcept override;
 
+  void run_links() noexcept override;
+  bool sleep_for_event(int channel, const Sleeper::Block& block) override;
+
   [[nodiscard]] PollSet& poll_set() noexcept { return poll_set_; }
 
- private:
-  PollResult drive_and_pop(std::span<WorkCompletion> completions) noexcept;
+  /// Whether a thread that polls it is likely to go on. One that has just armed it is about to sleep.
+  [[nodiscard]] bool is_polled_in_earnest() const noexcept {
+    return polls_since_arming_.load(std::memory_order_relaxed) >= tuning::polls_around_arming;
+  }
+  /// Has the next poll visit the links, even if it finds completions waiting.
+  void ask_for_visit() noexcept { polls_until_visit_.store(0, std::memory_order_relaxed); }
 
-  // A hint, so races between pollers do no harm.
-  std::atomic<std::uint32_t> polls_before_driving_ = 0;
+ private:
+  void run_signaled_links() noexcept override;
+  void prepare_links() noexcept override;
+
+  PollResult drive_and_pop(std::span<WorkCompletion> completions) noexcept;
+  void drive(PollArray& array) noexcept;
+  [[gnu::noinline]] void listen_if_due() noexcept;
+  void take_rings() noexcept;
+  void take_ready_sockets() noexcept;
+  void sleep_as(Sleeper& sleeper, int channel, const Sleeper::Block& block);
+
+  // These are hints, so races between pollers do no harm.
+  std::atomic<std::uint32_t> polls_since_arming_ = tuning::polls_around_arming;
+  std::atomic<std::uint32_t> polls_until_visit_ = 0;
+  std::atomic<Deadline> next_listening_{};
+
   PollSet poll_set_;
 };
 

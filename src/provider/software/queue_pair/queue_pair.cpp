@@ -11,6 +11,7 @@ std::shared_ptr<QueuePair> QueuePair::create(provider::QueuePairSetup setup, std
   }
   auto queue_pair = base::make_owned<QueuePair>(std::move(setup), number, std::move(service));
   queue_pair->engine_.listen_to_shared_receives(queue_pair);
+  queue_pair->join_poll_sets();
   queue_pair->reactor_.add_unowned(*queue_pair);
   return queue_pair;
 }

@@ -1,54 +1,174 @@
 #include "provider/software/queues/completion_channel.hpp"
 
+#include <array>
+#include <utility>
+
+#include "base/epoll.hpp"
+#include "base/scope_exit.hpp"
+#include "base/spinner.hpp"
+#include "provider/software/queues/completion_queue.hpp"
+#include "provider/software/tuning.hpp"
+
 namespace verbena::software {
+
+/// Marks a thread that is in get_event(). An event that it raises itself need not go through the eventfd.
+class CompletionChannel::Taking {
+ public:
+  explicit Taking(CompletionChannel& channel) noexcept
+      : channel_(channel), outer_(std::exchange(current, &channel)) {}
+  Taking(const Taking&) = delete;
+  Taking& operator=(const Taking&) = delete;
+  ~Taking() {
+    current = outer_;
+    const std::scoped_lock lock(channel_.mutex_);
+    channel_.update_signal();
+  }
+
+  [[gnu::tls_model("initial-exec")]] static inline constinit thread_local const CompletionChannel* current =
+      nullptr;
+
+ private:
+  CompletionChannel& channel_;
+  const CompletionChannel* outer_;
+};
+
+CompletionChannel::CompletionChannel(std::shared_ptr<provider::Device> device)
+    : provider::CompletionChannel(std::move(device)),
+      epoll_(base::open_epoll("create a completion channel")) {
+  base::add_to_epoll(epoll_, signal_.descriptor(), EPOLLIN, {.u64 = 0});
+}
+
+int CompletionChannel::descriptor() const noexcept {
+  shows_sockets_.store(true, std::memory_order_relaxed);
+  return epoll_.get();
+}
+
+void CompletionChannel::close() noexcept {
+  provider::CompletionChannel::close();
+  const std::scoped_lock lock(mutex_);
+  update_signal();
+}
+
+void CompletionChannel::update_signal() noexcept {
+  if (const bool is_due = has_news(); std::exchange(is_signaled_, is_due) != is_due) {
+    is_due ? signal_.raise() : static_cast<void>(signal_.clear());
+  }
+}
+
+void CompletionChannel::note_armed(Source& source) noexcept {
+  const std::scoped_lock lock(mutex_);
+  latest_armed_ = &source;
+}
 
 void CompletionChannel::raise(Source& source) noexcept {
   const std::scoped_lock lock(mutex_);
-  if (source.events_++ > 0) {
-    return;
+  if (source.waiting_++ == 0) {
+    source.next_ = nullptr;
+    *std::exchange(end_, &source.next_) = &source;
+    has_events_.store(true, std::memory_order_release);
   }
-  source.next_ = nullptr;
-  *std::exchange(end_, &source.next_) = &source;
-  if (first_ == &source) {
-    ready_.raise();
+  if (Taking::current != this) {
+    update_signal();
   }
 }
 
 void CompletionChannel::unlink(Source** link) noexcept {
   Source& source = **link;
-  source.events_ = 0;
+  source.waiting_ = 0;
   *link = source.next_;
   if (source.next_ == nullptr) {
     end_ = link;
   }
-  if (first_ == nullptr) {
-    ready_.clear();
-  }
+  has_events_.store(first_ != nullptr, std::memory_order_release);
 }
 
-std::shared_ptr<provider::CompletionQueue> CompletionChannel::take_event() {
+std::uint64_t CompletionChannel::leave(Source& source) noexcept {
   const std::scoped_lock lock(mutex_);
-  if (first_ == nullptr) {
-    return nullptr;
+  if (source.waiting_ != 0) {
+    Source** link = &first_;
+    while (*link != &source) {
+      link = &(*link)->next_;
+    }
+    unlink(link);
+    update_signal();
   }
-  // A queue that is being destroyed waits in forget(), so it can still be asked.
-  auto queue = first_->queue_->weak_from_this().lock();
-  if (--first_->events_ == 0) {
-    unlink(&first_);
+  latest_armed_ = latest_armed_ != &source ? latest_armed_ : nullptr;
+  queues_ -= std::exchange(source.queue_, nullptr) != nullptr ? 1 : 0;
+  return source.taken_;
+}
+
+// A queue that is being destroyed waits in leave(), so it can still be asked for a reference.
+std::shared_ptr<provider::CompletionQueue> CompletionChannel::take_raised() noexcept {
+  std::shared_ptr<provider::CompletionQueue> queue;
+  const std::scoped_lock lock(mutex_);
+  while (!queue && first_ != nullptr) {
+    queue = first_->queue_->weak_from_this().lock();
+    ++first_->taken_;
+    if (--first_->waiting_ == 0) {
+      unlink(&first_);
+    }
   }
   return queue;
 }
 
-void CompletionChannel::forget(Source& source) noexcept {
-  const std::scoped_lock lock(mutex_);
-  if (source.events_ == 0) {
-    return;
+// NOLINTNEXTLINE(bugprone-exception-escape): there is a device thread, or there would be no wait set.
+std::shared_ptr<provider::CompletionQueue> CompletionChannel::take_ready() noexcept {
+  std::array<epoll_event, 16> storage;
+  for (const epoll_event& event : base::take_events(epoll_, storage)) {
+    if (const auto set = event.data.u64 != 0 ? device_thread().find(event.data.u64) : nullptr) {
+      set->on_ready();
+    }
   }
-  Source** link = &first_;
-  while (*link != &source) {
-    link = &(*link)->next_;
+  return take_raised();
+}
+
+// The thread polls, and then sleeps on, the queue that was armed last, as it would in that queue's wait(). It
+// hears of any others through the descriptor.
+bool CompletionChannel::attend(Deadline deadline, const Block& block) {
+  std::shared_ptr<provider::CompletionQueue> reference;
+  if (const std::scoped_lock lock(mutex_); latest_armed_ != nullptr) {
+    reference = latest_armed_->queue_->weak_from_this().lock();
   }
-  unlink(link);
+  auto* const queue = static_cast<CompletionQueue*>(reference.get());
+  pollfd own{.fd = epoll_.get(), .events = POLLIN, .revents = 0};
+  if (queue == nullptr || !queue->begin_attending()) {
+    return block({&own, 1});
+  }
+  const base::ScopeExit leave([&] { queue->end_attending(); });
+
+  std::uint32_t polls = 0;
+  const auto poll = [&] {
+    queue->run_links();
+    return has_news() ||
+           (queues_ > 1 && ++polls % tuning::polls_per_visit == 0 && base::wait_readable(own.fd, {}));
+  };
+  bool goes_on = true;
+  const auto sleep = [&](Deadline until) {
+    if (until != Deadline() && !queue->sleep_for_event(own.fd, [&](auto all) { goes_on = block(all); })) {
+      goes_on = block({&own, 1});
+    }
+    return until != Deadline();
+  };
+  return base::Spinner(deadline).wait(WaitMode::spin_then_sleep, poll, sleep) && goes_on;
+}
+
+std::shared_ptr<provider::CompletionQueue> CompletionChannel::get_event(Deadline deadline,
+                                                                        const Block& block) {
+  const Taking taking(*this);
+  for (bool goes_on = deadline != Deadline(); !is_closed();) {
+    std::shared_ptr<provider::CompletionQueue> queue = has_news() ? take_raised() : take_ready();
+    if (queue || !goes_on) {
+      return queue;
+    }
+    goes_on = attend(deadline, block);
+  }
+  return nullptr;
+}
+
+std::shared_ptr<provider::CompletionQueue> CompletionChannel::get_event(Deadline deadline) {
+  return get_event(
+      deadline > Clock::now() ? deadline : Deadline(),
+      [deadline](std::span<pollfd> descriptors) { return base::poll_until(descriptors, deadline); });
 }
 
 }  // namespace verbena::software

@@ -2,6 +2,7 @@
 
 #include <bit>
 
+#include "base/logging.hpp"
 #include "provider/device.hpp"
 #include "provider/software/queues/sleeper.hpp"
 
@@ -12,12 +13,24 @@ CompletionQueue::CompletionQueue(std::shared_ptr<provider::Device> device,
     : provider::CompletionQueue(std::move(device), std::move(setup)),
       entries_(std::bit_ceil(this->setup().capacity)),
       mask_(std::bit_ceil(this->setup().capacity) - 1),
-      room_(this->setup().capacity) {}
+      room_(this->setup().capacity) {
+  if (channel() != nullptr) {
+    channel()->join();
+  }
+}
 
 CompletionQueue::~CompletionQueue() {
-  if (channel() != nullptr) {
-    channel()->forget(events_);
+  leave_channel();
+  if (own_wait_set_) {
+    own_wait_set_->close();
   }
+}
+
+std::uint64_t CompletionQueue::leave_channel() noexcept {
+  const base::Held lock(lock_);
+  armed_ = Armed::no;
+  update_waiters();
+  return channel() != nullptr ? channel()->leave(events_) : 0;
 }
 
 CompletionChannel* CompletionQueue::channel() const noexcept {
@@ -69,16 +82,86 @@ bool CompletionQueue::make_room() noexcept {
   return false;
 }
 
-void CompletionQueue::update_awaited() noexcept {
-  awaited_.store(sleepers_ != nullptr ? Armed::for_all : armed_);
+void CompletionQueue::update_waiters() noexcept {
+  Bell::Name bell = Bell::nobody;
+  for (const Sleeper* sleeper = sleepers_; sleeper != nullptr && bell == Bell::nobody;
+       sleeper = sleeper->next) {
+    bell = sleeper->bell();
+  }
+  is_watched_ = armed_ != Armed::no || sleepers_ != nullptr;
+  sleepers_bell_.store(bell);
+  is_awaited_.store(sleepers_ != nullptr || (armed_ == Armed::for_all && attendants_ == 0));
+
+  if (own_wait_set_) {
+    using enum WaitSet::Listener;
+    const bool is_heard =
+        bell != Bell::nobody || (attendants_ != 0 && sleepers_ == nullptr) || preparers_ != 0;
+    const WaitSet::Listener stand_in = is_watched_ && !is_heard ? device_thread : nobody;
+    const bool is_shown = armed_ == Armed::for_all && this->channel() != nullptr && preparers_ == 0;
+    own_wait_set_->set_listeners(is_shown && own_wait_set_->bell().stale_rings == 0 ? channel : stand_in,
+                                 is_shown && this->channel()->shows_sockets() ? channel : stand_in);
+  }
+}
+
+void CompletionQueue::update_listeners() noexcept {
+  const base::Held lock(lock_);
+  update_waiters();
+}
+
+void CompletionQueue::open_wait_set() noexcept try {
+  if (wait_set() != nullptr) {
+    return;
+  }
+  const auto set = std::make_shared<WaitSet>(channel() != nullptr ? &channel()->epoll() : nullptr,
+                                             [weak = weak_from_this()] {
+                                               if (const auto self = weak.lock()) {
+                                                 static_cast<CompletionQueue&>(*self).run_signaled_links();
+                                               }
+                                             });
+  set->open();
+  const base::Held lock(lock_);
+  if (own_wait_set_) {
+    return set->close();
+  }
+  own_wait_set_ = set;
+  update_waiters();
+  wait_set_.store(set.get(), std::memory_order_release);
+  wake_sleepers();  // They have a new descriptor to watch.
+} catch (const std::exception& error) {
+  base::log(LogLevel::info, "{}; the device thread will pass wake-ups on", error.what());
+}
+
+bool CompletionQueue::add_socket(int socket, Bell::Token token) noexcept {
+  const base::Held lock(lock_);
+  const bool is_first = own_wait_set_->sockets() < 0;
+  const bool is_added = own_wait_set_->add_socket(socket, token);
+  if (is_first && own_wait_set_->sockets() >= 0) {
+    wake_sleepers();  // They have a new descriptor to watch.
+  }
+  return is_added;
+}
+
+void CompletionQueue::raise_event() noexcept {
+  armed_ = Armed::no;
+  update_waiters();
+  on_event_ ? on_event_() : channel()->raise(events_);
+}
+
+void CompletionQueue::account_for_wake_up() noexcept {
+  const base::Held lock(lock_);
+  if (armed_ == Armed::for_all && attendants_ == 0 && preparers_ == 0) {
+    raise_event();
+  }
 }
 
 void CompletionQueue::announce(bool urgent) noexcept {
   if (armed_ == Armed::for_all || (armed_ == Armed::for_solicited && urgent)) {
-    armed_ = Armed::no;
-    update_awaited();
-    on_event_ ? on_event_() : channel()->raise(events_);
+    raise_event();
   }
+  wake_sleepers();
+}
+
+void CompletionQueue::wake_sleepers() noexcept {
   for (Sleeper* sleeper = sleepers_; sleeper != nullptr; sleeper = sleeper->next) {
     sleeper->wake();
   }
@@ -86,9 +169,7 @@ void CompletionQueue::announce(bool urgent) noexcept {
 
 void CompletionQueue::wake() noexcept {
   const base::Held lock(lock_);
-  for (Sleeper* sleeper = sleepers_; sleeper != nullptr; sleeper = sleeper->next) {
-    sleeper->wake();
-  }
+  wake_sleepers();
 }
 
 void CompletionQueue::retire(std::uint32_t queue_pair_number, bool entries_stay) noexcept {
@@ -140,19 +221,54 @@ void CompletionQueue::apply_retirements(std::size_t wanted) noexcept {
   }
 }
 
-void CompletionQueue::arm(Notify which) noexcept {
+template <typename Change>
+void CompletionQueue::become_awaited(Change change) noexcept {
+  {
+    const base::Held lock(lock_);
+    change();
+    ++preparers_;
+    update_waiters();
+  }
+  prepare_links();
   const base::Held lock(lock_);
-  armed_ = std::max(armed_, which == Notify::all ? Armed::for_all : Armed::for_solicited);
-  update_awaited();
+  --preparers_;
+  update_waiters();
 }
 
-bool CompletionQueue::add_sleeper(Sleeper& sleeper) noexcept {
+void CompletionQueue::arm(Notify which) noexcept {
+  if (which == Notify::all && channel() != nullptr) {
+    open_wait_set();
+    channel()->note_armed(events_);
+  }
+  become_awaited(
+      [&] { armed_ = std::max(armed_, which == Notify::all ? Armed::for_all : Armed::for_solicited); });
+}
+
+bool CompletionQueue::begin_attending() noexcept {
   const base::Held lock(lock_);
-  if (has_entries() || has_overflowed() || is_woken()) {
+  if (armed_ != Armed::for_all) {
+    return false;
+  }
+  ++attendants_;
+  update_waiters();
+  return true;
+}
+
+void CompletionQueue::end_attending() noexcept {
+  if (const base::Held lock(lock_); armed_ == Armed::no) {
+    --attendants_;
+    return;
+  }
+  become_awaited([this] { --attendants_; });
+}
+
+bool CompletionQueue::add_sleeper(Sleeper& sleeper, Sleep until) noexcept {
+  const base::Held lock(lock_);
+  if (until == Sleep::until_event ? armed_ == Armed::no : has_entries() || has_overflowed() || is_woken()) {
     return false;
   }
   sleeper.next = std::exchange(sleepers_, &sleeper);
-  update_awaited();
+  update_waiters();
   return true;
 }
 
@@ -163,7 +279,7 @@ void CompletionQueue::remove_sleeper(Sleeper& sleeper) noexcept {
     link = &(*link)->next;
   }
   *link = sleeper.next;
-  update_awaited();
+  update_waiters();
 }
 
 }  // namespace verbena::software

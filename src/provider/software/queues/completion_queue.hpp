@@ -11,10 +11,10 @@
 #include "provider/internals.hpp"
 #include "provider/software/queues/completion_channel.hpp"
 #include "provider/software/queues/send_queue.hpp"
+#include "provider/software/queues/sleeper.hpp"
+#include "provider/software/queues/wait_set.hpp"
 
 namespace verbena::software {
-
-class Sleeper;
 
 /// A completion as the engine reports it.
 struct Completion {
@@ -72,7 +72,7 @@ class CompletionQueue : public provider::CompletionQueue {
     const std::uint32_t size = size_.load(std::memory_order_relaxed);
     entries_[(head_ + size) & mask_] = completion;
     size_.store(size + 1, std::memory_order_relaxed);
-    if (awaited_.load(std::memory_order_relaxed) != Armed::no) [[unlikely]] {
+    if (is_watched_) [[unlikely]] {
       announce(completion.solicited || completion.status != 0);
     }
     return true;
@@ -96,8 +96,32 @@ class CompletionQueue : public provider::CompletionQueue {
   void retire(std::uint32_t queue_pair_number, bool entries_stay) noexcept;
 
   /// Whether it is armed for all completions, or has a sleeper. Its queue pairs must then be ready to wake
-  /// somebody.
-  [[nodiscard]] bool is_awaited() const noexcept { return awaited_.load() == Armed::for_all; }
+  /// somebody. An arming does not count while a thread polls it in get_event().
+  [[nodiscard]] bool is_awaited() const noexcept { return is_awaited_.load(); }
+  /// That of a thread which sleeps on it, or Bell::nobody.
+  [[nodiscard]] Bell::Name sleepers_bell() const noexcept { return sleepers_bell_.load(); }
+
+  /// Null until it is needed, or if something has run out. Once there, it stays.
+  [[nodiscard]] WaitSet* wait_set() const noexcept { return wait_set_.load(std::memory_order_acquire); }
+  void open_wait_set() noexcept;
+  /// WaitSet::add_socket().
+  bool add_socket(int socket, Bell::Token token) noexcept;
+  /// Something has made the channel's descriptor readable, and has been dealt with. If that raised no event,
+  /// this does, or a program that has seen the descriptor readable would block in get_event().
+  void account_for_wake_up() noexcept;
+
+  // For the channel.
+
+  /// Returns false unless it is armed for all completions. Until end_attending(), the caller runs the links.
+  bool begin_attending() noexcept;
+  void end_attending() noexcept;
+  /// As a poll does, but it leaves the completions in the queue.
+  virtual void run_links() noexcept = 0;
+  /// Sleeps until an event may be due, or `channel` is readable. Returns false if it has no means to.
+  virtual bool sleep_for_event(int channel, const Sleeper::Block& block) = 0;
+  /// Takes it off its channel, and returns how many of its events have been taken in all.
+  std::uint64_t leave_channel() noexcept;
+
   [[nodiscard]] bool has_overflowed() const noexcept { return overflowed_.load(std::memory_order_relaxed); }
 
  protected:
@@ -106,10 +130,18 @@ class CompletionQueue : public provider::CompletionQueue {
     return lock_.hold_for([this](WorkCompletion* to, std::size_t most) { return move_out(to, most); },
                           completions, room);
   }
+  enum class Sleep : std::uint8_t { until_entry, until_event };
+
   void arm(Notify which) noexcept;
   /// Returns false, having added nothing, if there is no reason to sleep.
-  bool add_sleeper(Sleeper& sleeper) noexcept;
+  bool add_sleeper(Sleeper& sleeper, Sleep until) noexcept;
   void remove_sleeper(Sleeper& sleeper) noexcept;
+  void update_listeners() noexcept;
+
+  /// Runs the links that the wait set names.
+  virtual void run_signaled_links() noexcept = 0;
+  /// The queue has become awaited.
+  virtual void prepare_links() noexcept = 0;
 
  private:
   struct Retirement {
@@ -144,7 +176,11 @@ class CompletionQueue : public provider::CompletionQueue {
   [[gnu::cold]] bool make_room() noexcept;
   void move_entries(std::uint32_t capacity);
   [[gnu::cold]] void announce(bool urgent) noexcept;
-  void update_awaited() noexcept;
+  template <typename Change>
+  void become_awaited(Change change) noexcept;
+  void raise_event() noexcept;
+  void wake_sleepers() noexcept;
+  void update_waiters() noexcept;
 
   base::BiasedLock<base::LockLevel::leaf>
       lock_;  // Guards all down to sleepers_. The atomics are also read without it.
@@ -153,13 +189,19 @@ class CompletionQueue : public provider::CompletionQueue {
   std::uint32_t room_;  // The capacity, or 0 once overflowed.
   std::uint32_t head_ = 0;
   std::atomic<std::uint32_t> size_ = 0;
-  std::atomic<Armed> awaited_ = Armed::no;  // A sleeper counts as for_all.
+  bool is_watched_ = false;  // It is armed, or has a sleeper.
+  std::atomic<bool> is_awaited_ = false;
+  std::atomic<Bell::Name> sleepers_bell_ = Bell::nobody;
+  std::atomic<WaitSet*> wait_set_ = nullptr;
   std::atomic<bool> overflowed_ = false;
   Armed armed_ = Armed::no;
   bool grows_ = false;
   std::unordered_map<std::uint32_t, Retirement> retired_;  // By queue pair number.
   std::uint64_t looked_at_ = 0;                            // How many entries have left while there were any.
   std::uint64_t retired_until_ = 0;
+  std::uint32_t attendants_ = 0;
+  std::uint32_t preparers_ = 0;  // Threads in prepare_links(), until whose end the channel does not listen.
+  std::shared_ptr<WaitSet> own_wait_set_;
   Sleeper* sleepers_ = nullptr;
 
   CompletionChannel::Source events_{*this};

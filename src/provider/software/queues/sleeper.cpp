@@ -2,89 +2,92 @@
 
 #include <array>
 #include <atomic>
-#include <span>
+#include <tuple>
 
-#include "base/cancellation.hpp"
+#include "base/scope_exit.hpp"
 
 namespace verbena::software {
 namespace {
 
-/// Eventfds between two sleeps. Opening one takes a lock of the whole process.
-struct SpareSignals {
-  SpareSignals() { slots.front() = lasting; }
+/// Bells between two sleeps. Opening one costs as much as several sleeps.
+struct SpareBells {
+  SpareBells() { slots.front() = lasting; }
 
-  [[nodiscard]] std::span<std::atomic<base::Signal*>> surplus() noexcept {
-    return std::span(slots).subspan(1);
-  }
+  [[nodiscard]] std::span<std::atomic<Bell*>> surplus() noexcept { return std::span(slots).subspan(1); }
 
-  base::Signal* const lasting = new base::Signal();  // The first slot is its alone.
-  std::array<std::atomic<base::Signal*>, 16> slots{};
+  Bell* const lasting = new Bell();  // The first slot is its alone.
+  std::array<std::atomic<Bell*>, 16> slots{};
 };
 
-/// Null if there is no descriptor or memory left. The background thread then watches the links.
-std::unique_ptr<base::Signal> take_signal() noexcept try {
-  for (auto& slot : base::per_process<SpareSignals>().slots) {
-    if (base::Signal* spare =
-            slot.load(std::memory_order_relaxed) != nullptr ? slot.exchange(nullptr) : nullptr) {
-      return std::unique_ptr<base::Signal>(spare);
+/// Null if there is no descriptor or memory left.
+std::unique_ptr<Bell> take_bell() noexcept try {
+  for (auto& slot : base::per_process<SpareBells>().slots) {
+    if (Bell* spare = slot.load(std::memory_order_relaxed) != nullptr ? slot.exchange(nullptr) : nullptr) {
+      return std::unique_ptr<Bell>(spare);
     }
   }
-  return std::make_unique<base::Signal>();
+  return std::make_unique<Bell>();
 } catch (const std::exception&) {
   return nullptr;
 }
 
 }  // namespace
 
-void Sleeper::prepare() { base::per_process<SpareSignals>(); }
+void Sleeper::prepare() { base::per_process<SpareBells>(); }
 
 // NOLINTNEXTLINE(bugprone-exception-escape): prepare() has made the spares.
 void Sleeper::trim() noexcept {
-  for (auto& slot : base::per_process<SpareSignals>().surplus()) {
+  for (auto& slot : base::per_process<SpareBells>().surplus()) {
     delete slot.exchange(nullptr);
   }
 }
 
-Sleeper::Sleeper(bool watches_links) noexcept : signal_(watches_links ? take_signal() : nullptr) {}
+Sleeper::Sleeper() noexcept : bell_(take_bell()) {}
 
-// NOLINTNEXTLINE(bugprone-exception-escape): with a signal, the spares exist already.
+// NOLINTNEXTLINE(bugprone-exception-escape): with a bell, the spares exist already.
 Sleeper::~Sleeper() {
-  if (signal_ == nullptr) {
+  if (bell_ == nullptr) {
     return;
   }
-  auto& spares = base::per_process<SpareSignals>();
-  for (auto& slot : signal_.get() == spares.lasting ? spares.slots : spares.surplus()) {
-    if (base::Signal* empty = nullptr; slot.compare_exchange_strong(empty, signal_.get())) {
-      std::ignore = signal_.release();
+  auto& spares = base::per_process<SpareBells>();
+  for (auto& slot : bell_.get() == spares.lasting ? spares.slots : spares.surplus()) {
+    if (Bell* empty = nullptr; slot.compare_exchange_strong(empty, bell_.get())) {
+      std::ignore = bell_.release();
       return;
     }
   }
 }
 
-void Sleeper::sleep(std::span<pollfd> descriptors, Deadline deadline) noexcept {
-  std::unique_lock lock(mutex_);
-  if (signal_ == nullptr) {
-    const base::CancellationGuard no_cancel;
-    changed_.wait_until(lock, deadline, [this] { return woken_; });
-  } else if (!woken_) {
-    asleep_ = true;
-    lock.unlock();
-    descriptors.front() = {.fd = signal_->descriptor(), .events = POLLIN, .revents = 0};
-    base::poll_until(descriptors, deadline);
-    lock.lock();
-    if (!std::exchange(asleep_, false)) {
-      signal_->clear();
-    }
+// A ring that comes late stays in the bell, and only ends the next sleep early.
+void Sleeper::sleep(std::span<pollfd> descriptors, const Block& block) {
+  if (const std::scoped_lock lock(mutex_); !(asleep_ = !woken_)) {
+    return;
   }
+  const base::ScopeExit awake([&] {
+    if (descriptors.front().revents != 0) {
+      std::array<Bell::Token, 16> tokens;
+      std::ignore = bell_->take(tokens);
+    }
+    const std::scoped_lock lock(mutex_);
+    asleep_ = false;
+  });
+  descriptors.front() = {.fd = bell_->descriptor(), .events = POLLIN, .revents = 0};
+  block(descriptors);
+}
+
+void Sleeper::sleep(Deadline deadline) noexcept {
+  const base::CancellationGuard no_cancel;
+  std::unique_lock lock(mutex_);
+  changed_.wait_until(lock, deadline, [this] { return woken_; });
 }
 
 void Sleeper::wake() noexcept {
   const std::scoped_lock lock(mutex_);
   woken_ = true;
-  if (signal_ == nullptr) {
+  if (bell_ == nullptr) {
     changed_.notify_one();
   } else if (std::exchange(asleep_, false)) {
-    signal_->raise();
+    bell_->ring();
   }
 }
 

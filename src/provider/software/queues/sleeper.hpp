@@ -1,38 +1,49 @@
 #pragma once
 
+#include <poll.h>
+
 #include <condition_variable>
+#include <functional>
 #include <memory>
 #include <mutex>
+#include <span>
 
-#include "base/descriptor.hpp"
+#include "provider/software/queues/bell.hpp"
 
 namespace verbena::software {
 
 /// One thread asleep on a completion queue. It can always be woken, even with no descriptor left.
 class Sleeper {
  public:
-  /// With `watches_links` it sleeps in poll(), if it can get a descriptor to be woken by.
-  explicit Sleeper(bool watches_links) noexcept;
+  /// Sleeps in poll(). A thread's cancellation may unwind through it.
+  using Block = std::function<void(std::span<pollfd> descriptors)>;
+
+  /// It takes a bell, if there is one to be had.
+  Sleeper() noexcept;
   Sleeper(const Sleeper&) = delete;
   Sleeper& operator=(const Sleeper&) = delete;
   ~Sleeper();
 
-  /// Opens the first descriptor, so that a sleep needs no heap.
+  /// Opens the first bell, so that a sleep needs no heap.
   static void prepare();
   /// Closes the others that earlier sleeps have left.
   static void trim() noexcept;
 
-  /// Whether sleep() can be given descriptors.
-  [[nodiscard]] bool can_watch() const noexcept { return signal_ != nullptr; }
-  /// The first of `descriptors` is filled in here.
-  void sleep(std::span<pollfd> descriptors, Deadline deadline) noexcept;
+  /// Where peers can wake it. With Bell::nobody it watches no descriptor, and so leaves the links to others.
+  [[nodiscard]] Bell::Name bell() const noexcept { return bell_ != nullptr ? bell_->name() : Bell::nobody; }
+
+  /// For one that has a bell. The first of `descriptors` is filled in here.
+  void sleep(std::span<pollfd> descriptors, const Block& block);
+  /// For one that has none.
+  void sleep(Deadline deadline) noexcept;
+
   /// Called under the queue's lock, which keeps the sleeper from leaving meanwhile.
   void wake() noexcept;
 
   Sleeper* next = nullptr;  // Guarded by the queue's lock.
 
  private:
-  std::unique_ptr<base::Signal> signal_;
+  std::unique_ptr<Bell> bell_;
   std::mutex mutex_;
   std::condition_variable changed_;
   bool woken_ = false;

@@ -1,5 +1,6 @@
 verbena_sources(
   verbena_objects
+  doorbell.cpp
   messages.cpp
   offers.cpp
   peer_memory.cpp

@@ -1,75 +1,83 @@
 #pragma once
 
+#include <array>
 #include <atomic>
 #include <cstdint>
 
 #include "base/barriers.hpp"
+#include "provider/software/queue_pair/link.hpp"
+#include "provider/software/shm/layout.hpp"
 #include "provider/software/shm/messages.hpp"
+#include "provider/software/tuning.hpp"
 
 namespace verbena::software::shm {
 
-/// Wakes an end that has stopped polling, with one byte on the socket.
+/// Wakes an end that has stopped polling.
 ///
-/// The sleeper sets what it wants in its word, and then looks for work. The other end publishes work, and
-/// then reads that word. With a full fence between the two steps on both sides, one of them sees the other's
-/// store.
+/// That end says in its words whom to wake, and then looks for work. The other end publishes work, and then
+/// reads those words. With a full fence between the two steps on both sides, one of them sees the other's
+/// store. The end that rings first clears the word, so each arming costs one ring at most.
 ///
-/// An end that has polled for a while sets its word to `unfenced`, which spares its peer the fence. It then
-/// pays itself, the next time that it arms, by fencing the peer's core: a store that came before that fence
-/// is visible to its look for work, and a load that came after it sees the new word. The fences stay until it
-/// has polled for a while again, so a connection that sleeps often pays once.
+/// A whole message, and the end of a signaled request, each have a word that names a Bell: they complete
+/// something, so the application is woken for them. The word also says how far that end had got, since the
+/// peer may come to read it only after that end has dealt with the work and armed again. All other work wakes
+/// the device thread.
+///
+/// An end that has polled for a while sets its word for work to `unfenced`, which spares its peer the fence.
+/// It then pays itself, the next time that it arms, by fencing the peer's core: a store that came before that
+/// fence is visible to its look for work, and a load that came after it sees the new word. The fences stay
+/// until it has polled for a while again, so a connection that sleeps often pays once.
 class Doorbell {
  public:
+  // Other work, for the device thread.
   static constexpr std::uint32_t frames = 1;  // And changes of status.
   static constexpr std::uint32_t receipts = 2;
 
-  Doorbell(std::atomic<std::uint32_t>& mine, std::atomic<std::uint32_t>& theirs,
-           const base::Descriptor& socket, bool both_can_fence) noexcept
-      : mine_(&mine), theirs_(&theirs), socket_(&socket), both_can_fence_(both_can_fence) {}
+  /// One kind of completion, as an end arms for it.
+  struct Wish {
+    Waker waker{};
+    std::uint32_t reached = 0;  ///< The frames that it has consumed, or its requests that are done.
+  };
 
-  /// Call this after publishing `what`.
-  void ring(std::uint32_t what) noexcept {
-    base::compiler_fence();
-    if (theirs_->load(std::memory_order_relaxed) != unfenced) [[unlikely]] {
-      ring_with_fence(what);
+  Doorbell(DoorbellWords& mine, DoorbellWords& theirs, const base::Descriptor& socket, bool both_can_fence)
+      : mine_(&mine), theirs_(&theirs), socket_(&socket), both_can_fence_(both_can_fence) {
+    mine.secret.store(Bell::own_secret(), std::memory_order_relaxed);
+  }
+
+  /// Call this after publishing `work`.
+  void ring(std::uint32_t work) noexcept {
+    if (needs_fence()) [[unlikely]] {
+      ring_for_work(work);
     }
   }
+  /// Call this after publishing what completes something: frames up to `end`, or the receipt of requests up
+  /// to it.
+  void ring(Waker::Kind kind, std::uint32_t end) noexcept {
+    if (needs_fence()) [[unlikely]] {
+      ring_for_completion(kind, end);
+    }
+  }
+  /// For a peer that has left requests waiting, whomever it has asked to be woken.
+  void report_stall() const noexcept { send_message(*socket_, WakeUp()); }
 
   /// Look for work after this.
-  void arm(std::uint32_t wanted) noexcept {
-    busy_polls_ = 0;
-    if ((mine_->load(std::memory_order_relaxed) & wanted) == wanted) {
-      return;  // Still armed, and the fence from then covers all that has been published since.
-    }
-    mine_->store(wanted, std::memory_order_relaxed);
-    if (std::exchange(peer_is_unfenced_, false)) {
-      base::fence_all_processes();
-    } else {
-      base::full_fence();
-    }
-  }
-
-  /// Look for work after this too: what is published later finds peer_is_polled().
-  void disarm() noexcept {
-    if (!peer_is_unfenced_) {
-      mine_->store(polled, std::memory_order_relaxed);
-      base::full_fence();
-    }
-  }
+  void arm(std::uint32_t work, const Wish& message, const Wish& completion) noexcept;
+  /// A thread polls from now on.
+  void disarm() noexcept;
+  /// The peer's ring for `kind` has come, or it has said that none will.
+  void note_ring(Waker::Kind kind) noexcept;
+  /// The link is ending.
+  void stop() noexcept;
 
   /// Whether nothing wakes the peer, which relies on its next poll.
   [[nodiscard]] bool peer_is_polled() const noexcept {
-    return (theirs_->load(std::memory_order_relaxed) & (polled | unfenced)) != 0;
+    return (theirs_->work.load(std::memory_order_relaxed) & (polled | unfenced)) != 0;
   }
-  void report_stall() const noexcept { send_message(*socket_, Stalled()); }
 
   /// Counts a poll that found work.
   void count_busy_poll() noexcept {
-    constexpr std::uint32_t polls_before_unfencing = 128;
-    if (++busy_polls_ == polls_before_unfencing && both_can_fence_ && base::can_fence_all_processes())
-        [[unlikely]] {
-      peer_is_unfenced_ = true;
-      mine_->store(unfenced, std::memory_order_relaxed);
+    if (++busy_polls_ == tuning::polls_before_unfencing) [[unlikely]] {
+      unfence();
     }
   }
 
@@ -77,20 +85,27 @@ class Doorbell {
   static constexpr std::uint32_t unfenced = 4;
   static constexpr std::uint32_t polled = 8;
 
-  [[gnu::noinline]] void ring_with_fence(std::uint32_t what) noexcept {
-    base::full_fence();
-    std::uint32_t word = theirs_->load(std::memory_order_relaxed);
-    while ((word & what) != 0) {
-      if (theirs_->compare_exchange_weak(word, 0, std::memory_order_relaxed)) {
-        send_wake_up(*socket_);
-        return;
-      }
-    }
-  }
+  /// What this end knows of one of its words for completions.
+  struct Armed {
+    std::uint64_t word = 0;                             // As this end last stored it.
+    std::atomic<std::uint32_t>* stale_rings = nullptr;  // Of the bell that it names, if those are counted.
+    bool awaits_ring = false;  // The peer has cleared it, and that bell has yet to hear.
+  };
 
-  std::atomic<std::uint32_t>* mine_;
-  std::atomic<std::uint32_t>* theirs_;
+  [[nodiscard]] bool needs_fence() const noexcept {
+    base::compiler_fence();
+    return theirs_->work.load(std::memory_order_relaxed) != unfenced;
+  }
+  void ring_for_work(std::uint32_t work) noexcept;
+  void ring_for_completion(Waker::Kind kind, std::uint32_t end) noexcept;
+  /// Returns whether the word has changed.
+  bool store_wish(Waker::Kind kind, Wish wish) noexcept;
+  void unfence() noexcept;
+
+  DoorbellWords* mine_;
+  DoorbellWords* theirs_;
   const base::Descriptor* socket_;
+  std::array<Armed, 2> armed_{};
   std::uint32_t busy_polls_ = 0;
   bool both_can_fence_;
   bool peer_is_unfenced_ = false;

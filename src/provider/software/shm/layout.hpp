@@ -15,7 +15,7 @@
 namespace verbena::software::shm {
 
 /// Part of the listener's socket name, so that peers whose layouts differ do not meet, and use tcp.
-inline constexpr int layout_version = 3;
+inline constexpr int layout_version = 4;
 
 /// Words that change at different times are this far apart, since cores fetch cache lines in pairs.
 inline constexpr std::size_t apart = 2 * base::cache_line;
@@ -26,7 +26,6 @@ enum class Payload : std::uint8_t {
   bulk,      ///< In the ring's bulk area.
   pulled,    ///< In an arena of the sender's, from which the receiver copies them.
   placed,    ///< At their target already. The frame only brings a write's immediate data.
-  none,      ///< Nowhere: the frame is no request, and only asks for a receipt.
 };
 
 /// Where a pulled piece is.
@@ -42,7 +41,7 @@ struct Pull {
 /// message crosses between cores in one transfer.
 struct alignas(base::cache_line) Frame {
   static constexpr std::uint8_t wants_offer = 1;  // The sender would use the target directly if it could.
-  static constexpr auto wants_receipt = static_cast<std::uint8_t>(SendFlags::signaled);
+  static constexpr auto signaled = static_cast<std::uint8_t>(SendFlags::signaled);
   static constexpr auto solicited = static_cast<std::uint8_t>(SendFlags::solicited);
   static constexpr auto invalidates = static_cast<std::uint8_t>(private_flags::invalidates);
   static constexpr std::size_t embedded_bytes = 32;
@@ -100,12 +99,20 @@ struct alignas(apart) Status {
   std::atomic<std::uint32_t> refused_position;
 };
 
+/// See Doorbell. The arrays have one element for each Waker::Kind.
+struct alignas(apart) DoorbellWords {
+  std::atomic<std::uint32_t> work;
+  std::atomic<std::uint32_t> secret;
+  std::array<std::atomic<std::uint32_t>, 2> tokens;
+  std::array<std::atomic<std::uint64_t>, 2> wishes;
+};
+
 /// What one end tells the other.
 struct EndControl {
   Status status;
   Receipt request_receipt;
   Receipt response_receipt;
-  alignas(apart) std::atomic<std::uint32_t> doorbell;
+  DoorbellWords doorbell;
   alignas(apart) CopyMarker copies;
   alignas(apart) std::atomic<std::uint32_t> receives_posted;
   alignas(apart) std::atomic<std::uint32_t> receiver_not_ready;

@@ -91,13 +91,6 @@ int send_packet(const base::Descriptor& socket, std::span<const std::byte> packe
   return ::sendmsg(socket.get(), &header, MSG_NOSIGNAL | MSG_DONTWAIT) < 0 ? errno : 0;
 }
 
-void send_wake_up(const base::Descriptor& socket) noexcept {
-  constexpr std::array<std::byte, 1 + sizeof(WakeUp)> packet{};
-  static_assert(Message(WakeUp()).index() == 0);
-  const base::CancellationGuard no_cancel;
-  ::send(socket.get(), packet.data(), packet.size(), MSG_NOSIGNAL | MSG_DONTWAIT);
-}
-
 Received receive_message(const base::Descriptor& socket) {
   std::array<std::byte, 2 + sizeof(Message)> packet{};  // Longer than any, so that too long a one shows.
   iovec data{.iov_base = packet.data(), .iov_len = packet.size()};

@@ -29,13 +29,9 @@ struct Parameters {
   std::array<std::byte, max_accept_private_data> private_data{};
 };
 
+/// For the device thread. If the sender could not ring a bell, this has the bit of that Waker::Kind.
 struct WakeUp {
-  std::byte unused{};
-};
-
-/// The sender's requests have been left waiting by a thread that was polling.
-struct Stalled {
-  std::byte unused{};
+  std::uint8_t missed_rings = 0;
 };
 
 /// From the client, with the Segment's file.
@@ -73,7 +69,7 @@ struct Mapped {
   std::uint64_t arena = 0;
 };
 
-using Message = std::variant<WakeUp, ConnectRequest, ConnectReply, ConnectReject, Offer, Mapped, Stalled>;
+using Message = std::variant<WakeUp, ConnectRequest, ConnectReply, ConnectReject, Offer, Mapped>;
 
 /// Throws Errc::protocol_error.
 Message decode(std::span<const std::byte> packet);
@@ -85,9 +81,6 @@ PrivateData private_data_of(const Parameters& parameters, std::size_t most);
 int send_message(const base::Descriptor& socket, const Message& message, int file = -1) noexcept;
 /// The same, for a message that is encoded already.
 int send_packet(const base::Descriptor& socket, std::span<const std::byte> packet, int file) noexcept;
-/// If the socket is full, the peer has reason enough to wake.
-void send_wake_up(const base::Descriptor& socket) noexcept;
-
 struct Received {
   enum class Kind : std::uint8_t { nothing, message, hang_up };
 

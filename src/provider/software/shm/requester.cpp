@@ -1,5 +1,7 @@
 #include "provider/software/shm/requester.hpp"
 
+#include "provider/software/queue_pair/test_settings.hpp"
+
 namespace verbena::software::shm {
 namespace {
 
@@ -37,26 +39,26 @@ inline Frame* Requester::claim_frame() noexcept {
 
 inline void Requester::send_frame(const Request& request, Frame& frame) noexcept {
   frame.opcode = static_cast<std::uint8_t>(request.opcode());
-  // Only a receipt tells this end that a write has not been left waiting.
-  const unsigned own = traits(request.opcode()).uses_receive ? 0 : Frame::wants_receipt;
-  frame.flags = static_cast<std::uint8_t>(extra_flags_ | own | Frame::flags_from(request.flags()));
+  frame.flags = static_cast<std::uint8_t>(extra_flags_ | Frame::flags_from(request.flags()));
   frame.position = engine_.sent();
   frame.length = request.length;
   frame.immediate = request.immediate;
   frame.key = request.remote_key;
   frame.address = request.remote_address;
   requests_.publish(frame);
-  published_ = true;
+  has_news_for_device_ |= !traits(request.opcode()).uses_receive;
 }
 
 inline void Requester::finish_in_ring(const Request& request) noexcept {
   engine_.mark_sent(request);
   ring_end_ = engine_.sent();
   ring_is_idle_ = false;
-  receipt_requested_ = false;
   latest_uses_receive_ = traits(request.opcode()).uses_receive;
   receives_used_ += latest_uses_receive_ ? 1 : 0;
-  if (!latest_uses_receive_) {
+  if (latest_uses_receive_) {
+    has_news_for_application_ = true;
+    message_end_ = requests_.produced();
+  } else {
     one_sided_end_ = ring_end_;
     one_sided_due_ = true;
   }
@@ -241,7 +243,7 @@ inline bool Requester::run_directly(const Request& request) {
     engine_.complete_until(engine_.sent());
   } else {
     engine_.mark_ahead();
-    needs_receipt_ |= request.is(SendFlags::signaled);
+    awaits_overtaken_ |= request.is(SendFlags::signaled);
   }
   return true;
 }
@@ -260,20 +262,6 @@ inline bool Requester::start(const Request& request) {
   return true;
 }
 
-void Requester::request_receipt() noexcept {
-  // The peer puts off the receipt for an unsignaled request. One that is half sent will bring a receipt
-  // anyway.
-  if (ring_is_idle_ || receipt_requested_ || (route_ == Route::ring && offset_ != 0)) {
-    needs_receipt_ = false;
-  } else if (Frame* frame = claim_frame()) {
-    frame->payload = Payload::none;
-    requests_.publish(*frame);
-    published_ = true;
-    receipt_requested_ = true;
-    needs_receipt_ = false;
-  }
-}
-
 void Requester::start_requests() {
   hold_ = Hold::none;
   while (const Request* request = engine_.next_request()) {
@@ -282,16 +270,18 @@ void Requester::start_requests() {
       break;
     }
   }
-  if ((needs_receipt_ || engine_.sent() != engine_.posted()) && hold_ != Hold::ring_full) [[unlikely]] {
-    request_receipt();
+  if (std::exchange(has_news_for_application_, false)) {
+    wire_.doorbell.ring(Waker::Kind::message, message_end_);
   }
-  if (std::exchange(published_, false)) {
+  // The rest of a message that fills the ring is nothing to wake the application for.
+  if (std::exchange(has_news_for_device_, false) ||
+      (hold_ == Hold::ring_full && requests_.produced() != message_end_)) {
     wire_.doorbell.ring(Doorbell::frames);
   }
 }
 
 // A peer that polls answers in less time than the copy that waits for it will take, and in far less than the
-// watchdog's timer costs.
+// shorter tick costs.
 bool Requester::receipt_comes_at_once() const noexcept {
   constexpr std::uint32_t bytes_per_nanosecond = 16;
   constexpr std::uint32_t most_nanoseconds = 4000;
@@ -314,12 +304,13 @@ bool Requester::transmit() {
   if (hold_ == Hold::earlier_requests && !was_held && receipt_comes_at_once()) [[unlikely]] {
     start_requests();
   }
-  wire_.set_watchdog(Wire::own_requests, has_urgent_work());
+  wire_.set_work_in_hand(Wire::own_requests, has_urgent_work());
   return engine_.sent() != sent_before || offset_ != offset_before;
 }
 
 void Requester::complete_through(Position end) {
   ring_is_idle_ = end == ring_end_;
+  awaits_overtaken_ = awaits_overtaken_ && !ring_is_idle_;
   one_sided_due_ = one_sided_due_ && !is_within(one_sided_end_, engine_.done(), end);
   // Direct writes that overtook frames are done when those are.
   while (end != engine_.sent() && engine_.request(end).is_ahead()) {
@@ -384,7 +375,7 @@ bool Requester::collect() {
     return false;
   }
   receipt_seen_ = frames;
-  stall_timer_.restart();
+  stall_at_ = {};
   if (!ring_is_idle_ && end != engine_.done() && is_within(end, engine_.done(), engine_.sent())) {
     check_that_no_response_is_missing(end);
     complete_through(end);
@@ -394,10 +385,10 @@ bool Requester::collect() {
 
 bool Requester::advance() {
   bool moved = collect();
-  if (is_held_up() || needs_receipt_) {
+  if (is_held_up()) {
     moved = transmit() || moved;
   }
-  wire_.set_watchdog(Wire::own_requests, has_urgent_work());
+  wire_.set_work_in_hand(Wire::own_requests, has_urgent_work());
   if (!moved) {
     count_idle_poll();
   }
@@ -405,38 +396,30 @@ bool Requester::advance() {
 }
 
 Clock::duration Requester::stall_threshold() const noexcept {
-  // A message is for the peer's application, which may be busy with the one before.
-  constexpr std::chrono::microseconds for_one_sided{10};
-  constexpr std::chrono::microseconds for_messages{100};
   constexpr std::uint32_t bytes_per_nanosecond = 4;
   const bool is_one_sided =
       one_sided_due_ || (is_held_up() && !traits(engine_.request(engine_.sent()).opcode()).uses_receive);
   const std::uint32_t piece = std::min(engine_.request(engine_.done()).length, largest_direct_piece);
-  return (is_one_sided ? for_one_sided : for_messages) +
+  return (is_one_sided ? tuning::stall_of_one_sided : tuning::stall_of_message) +
          std::chrono::nanoseconds(piece / bytes_per_nanosecond);
 }
 
-bool Requester::may_stall() const noexcept {
-  return stall_timer_.expiry() != Deadline::max() && is_waiting() && hold_ != Hold::own_turn_over &&
-         wire_.doorbell.peer_is_polled();
-}
-
-Deadline Requester::check_for_stall(Deadline now) noexcept {
-  if (stall_timer_.expires(now, stall_threshold())) {
+void Requester::check_for_stall() noexcept {
+  if (stall_at_ == Deadline::max() || hold_ == Hold::own_turn_over) {
+    return;
+  }
+  if (const Deadline now = Clock::now(); stall_at_ == Deadline()) {
+    stall_at_ = now + stall_threshold();
+  } else if (now >= stall_at_) {
+    stall_at_ = Deadline::max();
     wire_.doorbell.report_stall();
   }
-  return stall_timer_.expiry();
 }
 
-Deadline Requester::check_for_stall() noexcept {
-  return may_stall() ? check_for_stall(Clock::now()) : Deadline::max();
-}
-
-void Requester::time_idle_poll() noexcept {
-  if (may_stall()) {
-    const Deadline now = Clock::now();
-    stall_timer_.note_reading(now);
-    check_for_stall(now);
+void Requester::report_what_waits() {
+  collect();
+  if (!ring_is_idle_ && (!test_settings().lease_is_endless || wire_.doorbell.peer_is_polled())) {
+    wire_.doorbell.report_stall();
   }
 }
 

@@ -1,6 +1,5 @@
 #pragma once
 
-#include "provider/software/shm/stall_timer.hpp"
 #include "provider/software/shm/wire.hpp"
 
 namespace verbena::software::shm {
@@ -35,10 +34,11 @@ class Requester {
 
   /// Whether anybody is waiting for the peer to get further.
   [[nodiscard]] bool is_waiting() const noexcept { return engine_.owes_completion() || has_urgent_work(); }
-  /// Whether this end has more to do once the peer gets further, besides reporting completions.
-  [[nodiscard]] bool is_held_up() const noexcept { return engine_.sent() != engine_.posted(); }
-  /// Wakes a peer that was polling, and has left requests waiting. Returns when to call it again.
-  Deadline check_for_stall() noexcept;
+  /// Whether this end has more to do once the peer gets further, which no ring for a completion would
+  /// announce.
+  [[nodiscard]] bool needs_receipts() const noexcept { return is_held_up() || awaits_overtaken_; }
+  /// Wakes the peer's device thread if requests are waiting there.
+  void report_what_waits();
   /// Whether progress() would do something.
   [[nodiscard]] bool has_work() const noexcept;
   void trim() noexcept { requests_.trim(); }
@@ -66,18 +66,18 @@ class Requester {
   template <detail::SendOpcode opcode>
   const detail::SendWr* copy_at_once(const detail::SendWr* request) noexcept;
 
+  [[nodiscard]] bool is_held_up() const noexcept { return engine_.sent() != engine_.posted(); }
   /// Whether requests can be waited for with no poll here, as by a thread that spins on memory.
   [[nodiscard]] bool has_urgent_work() const noexcept { return one_sided_due_ || is_held_up(); }
   [[nodiscard]] Clock::duration stall_threshold() const noexcept;
   [[gnu::noinline]] bool advance();
-  [[nodiscard]] bool may_stall() const noexcept;
-  Deadline check_for_stall(Deadline now) noexcept;
-  [[gnu::noinline]] void time_idle_poll() noexcept;
+  [[gnu::noinline]] void check_for_stall() noexcept;
   void count_idle_poll() noexcept {
-    if (stall_timer_.is_reading_due()) [[unlikely]] {
-      time_idle_poll();
+    if (++idle_polls_ % tuning::polls_per_stall_check == 0) [[unlikely]] {
+      check_for_stall();
     }
   }
+
   void start_requests();
   [[nodiscard]] bool receipt_comes_at_once() const noexcept;
   bool start(const Request& request);
@@ -96,7 +96,6 @@ class Requester {
   Frame* claim_frame() noexcept;
   void send_frame(const Request& request, Frame& frame) noexcept;
   void finish_in_ring(const Request& request) noexcept;
-  void request_receipt() noexcept;
 
   bool take_responses();
   void check_that_no_response_is_missing(Position end) const;
@@ -111,8 +110,10 @@ class Requester {
   std::uint32_t offset_ = 0;
   Hold hold_ = Hold::none;
   std::uint8_t extra_flags_ = 0;
-  bool published_ = false;
-  bool needs_receipt_ = false;  // A signaled direct write waits for the receipts of what it overtook.
+  bool has_news_for_device_ = false;  // Since the doorbell was last rung.
+  bool has_news_for_application_ = false;
+  std::uint32_t message_end_ = 0;  // After the latest frame that ends a message.
+  bool awaits_overtaken_ = false;  // A signaled direct write waits for the receipts of what it overtook.
   bool responses_due_ = false;
   bool one_sided_due_ = false;  // The ring has a request that uses no receive.
   const bool peer_shares_receives_;
@@ -127,9 +128,10 @@ class Requester {
   std::uint32_t receives_used_ = 0;
   std::uint32_t receives_known_ = 0;
   bool ring_is_idle_ = true;  // Every request that went through it is done.
-  bool receipt_requested_ = false;
   bool latest_uses_receive_ = false;
-  StallTimer stall_timer_;
+  std::uint32_t idle_polls_ = 0;
+  Deadline
+      stall_at_{};  // Empty once the peer has got further, and Deadline::max() once it has been reported.
 };
 
 }  // namespace verbena::software::shm

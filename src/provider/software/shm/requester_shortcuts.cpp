@@ -68,10 +68,9 @@ template <SendOpcode opcode, Payload payload, Run extent>
     requests_.advance(run.count());
     barrier_end_ = ring_end_ = run.position();
     ring_is_idle_ = false;
-    receipt_requested_ = false;
     latest_uses_receive_ = true;
     receives_used_ += run.count();
-    wire_.doorbell.ring(Doorbell::frames);
+    wire_.doorbell.ring(Waker::Kind::message, message_end_ = first + run.count());
   }
   return chain;
 }
@@ -122,7 +121,7 @@ template <SendOpcode opcode>
 }
 
 bool Requester::progress(PollArray& array) {
-  if (has_urgent_work() || needs_receipt_) [[unlikely]] {
+  if (has_urgent_work() || awaits_overtaken_) [[unlikely]] {
     return progress();
   }
   if (!engine_.owes_completion()) {
@@ -139,7 +138,7 @@ bool Requester::progress(PollArray& array) {
     return advance();
   }
   receipt_seen_ = frames;
-  stall_timer_.restart();
+  stall_at_ = {};
   ring_is_idle_ = true;
   return true;
 }

@@ -20,11 +20,13 @@ Responder::Responder(Wire& wire) noexcept
 }
 
 void Responder::write_receipt() noexcept {
-  receipt_is_due_ = false;
-  wire_.set_watchdog(Wire::resumed_send, false);
+  wire_.set_work_in_hand(Wire::resumed_send, false);
   if (requests_.unreceipted() != 0) {
     requests_.write_receipt(carried_out_, std::exchange(is_faster_end_, false) || keeps_up_with_bulk());
     wire_.doorbell.ring(Doorbell::receipts);
+    if (std::exchange(has_completed_signaled_, false)) {
+      wire_.doorbell.ring(Waker::Kind::completion, signaled_end_);
+    }
   }
 }
 
@@ -91,6 +93,10 @@ inline void Responder::check_piece(const Frame& frame, std::size_t size) const {
 
 [[gnu::always_inline]] inline void Responder::finish_message(const Frame& frame, Opcode opcode) noexcept {
   carried_out_ = frame.position + 1;
+  if ((frame.flags & Frame::signaled) != 0) {
+    has_completed_signaled_ = true;
+    signaled_end_ = carried_out_;
+  }
   if (opcode >= Opcode::receive) {
     engine_.complete_receive({.length = frame.length,
                               .opcode = opcode,
@@ -193,6 +199,19 @@ inline bool Responder::place_write(const Frame& frame) {
   return finish_piece(frame, bytes.size(), opcode);
 }
 
+bool Responder::wait_for_room() noexcept {
+  hold_ = Hold::response_room;
+  wire_.doorbell.ring(Doorbell::frames);
+  return false;
+}
+
+// The response to a signaled request is announced with its receipt, to the thread that waits for it.
+void Responder::announce_response(const Frame& frame) noexcept {
+  if ((frame.flags & Frame::signaled) == 0) {
+    wire_.doorbell.ring(Doorbell::frames);
+  }
+}
+
 bool Responder::answer_read(const Frame& frame) {
   check_piece(frame, 0);
   const Registration* source = frame.length == 0 ? nullptr : target_of(frame);
@@ -205,8 +224,7 @@ bool Responder::answer_read(const Frame& frame) {
     const std::span<std::byte> room =
         response != nullptr ? responses_.make_room(*response, left) : std::span<std::byte>();
     if (response == nullptr || (room.empty() && left != 0)) {
-      hold_ = Hold::response_room;
-      return false;
+      return wait_for_room();
     }
     if (source != nullptr &&
         !source->copy_out(room.data(), {source->at(frame.address + offset_), room.size()})) {
@@ -214,9 +232,9 @@ bool Responder::answer_read(const Frame& frame) {
     }
     response->position = frame.position;
     responses_.publish(*response);
-    wire_.doorbell.ring(Doorbell::frames);
     finish_piece(frame, room.size(), Opcode::read);
   } while (offset_ != 0 && bytes_this_turn_ < bytes_per_turn);
+  announce_response(frame);
   return offset_ == 0;
 }
 
@@ -234,22 +252,18 @@ bool Responder::answer_atomic(const Frame& frame) {
   }
   Frame* response = responses_.claim();
   if (response == nullptr) {
-    hold_ = Hold::response_room;
-    return false;
+    return wait_for_room();
   }
   const std::uint64_t old = apply_atomic(target->at(frame.address), detail::SendOpcode{frame.opcode},
                                          frame.operands.compare_or_add, frame.operands.swap);
   std::memcpy(responses_.make_room(*response, sizeof old).data(), &old, sizeof old);
   response->position = frame.position;
   responses_.publish(*response);
-  wire_.doorbell.ring(Doorbell::frames);
+  announce_response(frame);
   return finish_piece(frame, sizeof old, Opcode::fetch_add);
 }
 
 inline bool Responder::carry_out(const Frame& frame) {
-  if (frame.payload == Payload::none) [[unlikely]] {
-    return true;
-  }
   switch (detail::SendOpcode{frame.opcode}) {
     case detail::SendOpcode::send:
     case detail::SendOpcode::send_with_immediate:
@@ -272,10 +286,10 @@ inline bool Responder::serve_frame() {
   const bool finished = carry_out(frame);
   if (finished) {
     requests_.pop(frame);
-    receipt_is_due_ |= frame.payload == Payload::none || (frame.flags & Frame::wants_receipt) != 0;
   }
   // After a long copy, a receipt costs little beside making the producer wait for the next one.
-  if (!finished || requests_.owes_bulk_receipt() || (receipt_is_due_ && frame.payload == Payload::pulled)) {
+  if (!finished || requests_.owes_bulk_receipt() ||
+      (has_completed_signaled_ && frame.payload == Payload::pulled)) {
     write_receipt();
   }
   return finished && bytes_this_turn_ < bytes_per_turn;
@@ -287,7 +301,7 @@ void Responder::serve() {
   std::uint32_t left = frames_per_turn;
   while (serve_frame() && requests_.has_frame() && --left != 0 && engine_.is_ready()) {
   }
-  end_turn(receipt_is_due_);
+  write_receipt();
 }
 
 }  // namespace verbena::software::shm

@@ -28,13 +28,11 @@ class Responder {
   }
   /// Takes a turn at the peer's requests. It has_work().
   [[gnu::noinline]] void serve();
-  void note_empty_poll() noexcept {
-    // A receipt that nobody asked for waits for a pause, since writing it may cost a cache miss.
-    constexpr std::uint32_t empty_polls_before_receipt = 128;
-    requests_.expect_bulk();
-    if (++empty_polls_ == empty_polls_before_receipt) [[unlikely]] {
-      write_receipt();
-    }
+  void note_empty_poll() noexcept { requests_.expect_bulk(); }
+
+  [[nodiscard]] std::uint32_t consumed() const noexcept { return requests_.consumed(); }
+  [[nodiscard]] bool can_take_message() const noexcept {
+    return hold_ == Hold::none && (engine_.claims_one_by_one() || engine_.claim_receive() != nullptr);
   }
   [[nodiscard]] bool has_work() const noexcept {
     return hold_ == Hold::none ? requests_.has_frame()
@@ -47,13 +45,14 @@ class Responder {
     wire_.mine.receives_posted.store(engine_.receives_posted(), std::memory_order_relaxed);
     if (hold_ == Hold::receive) [[unlikely]] {
       hold_ = Hold::none;
-      wire_.set_watchdog(Wire::resumed_send, true);  // The peer has reported this stall already.
+      wire_.set_work_in_hand(Wire::resumed_send, true);  // The peer has reported this stall already.
     }
   }
   /// Gives up on a send whose time to find a receive is over.
   void check_retry_deadline();
-  /// Tells the peer of all that has been carried out.
-  [[gnu::noinline]] void write_receipt() noexcept;
+  /// Tells the peer of all that has been carried out. Every turn ends with it, so that a message which the
+  /// application has seen is known to have been delivered, however this process ends.
+  void write_receipt() noexcept;
   void trim() noexcept { responses_.trim(); }
 
  private:
@@ -81,17 +80,12 @@ class Responder {
   bool deliver_at_once(PollArray& array) noexcept;
   template <detail::SendOpcode opcode, Payload payload, Run extent>
   bool deliver_at_once(PollArray& array) noexcept;
-  void end_turn(bool receipt_is_due) noexcept {
-    constexpr std::uint32_t most_unreceipted = request_frames / 8;
-    empty_polls_ = 0;
-    if (receipt_is_due || requests_.unreceipted() >= most_unreceipted) [[unlikely]] {
-      write_receipt();
-    }
-  }
   bool carry_out(const Frame& frame);
   bool place_send(const Frame& frame);
   bool pull_send(const Frame& frame, const Receive& receive);
   bool place_write(const Frame& frame);
+  bool wait_for_room() noexcept;
+  void announce_response(const Frame& frame) noexcept;
   bool answer_read(const Frame& frame);
   bool answer_atomic(const Frame& frame);
   bool finish_piece(const Frame& frame, std::size_t size, Opcode opcode);
@@ -110,11 +104,11 @@ class Responder {
   Producer<response_frames> responses_;
 
   Hold hold_ = Hold::none;
-  bool receipt_is_due_ = false;
-  bool is_faster_end_ = false;  // It has caught up with a stream since the latest receipt.
-  std::uint32_t offset_ = 0;    // Into the request at the head of the ring.
+  bool has_completed_signaled_ = false;  // Since the latest receipt.
+  bool is_faster_end_ = false;           // It has caught up with a stream since the latest receipt.
+  std::uint32_t offset_ = 0;             // Into the request at the head of the ring.
   Position carried_out_ = 0;
-  std::uint32_t empty_polls_ = 0;
+  Position signaled_end_ = 0;
   std::uint32_t stream_start_ = 0;
   Deadline next_look_{};
   std::uint64_t bytes_this_turn_ = 0;

@@ -33,7 +33,7 @@ template <SendOpcode opcode, Payload payload, Run extent>
   ReceiveRun run(engine_, array, extent == Run::one ? 1 : requests_.frames_in_a_row());
   const Frame* frame = &requests_.front();
   const std::uint32_t first = requests_.consumed();
-  std::uint32_t all_flags = 0;
+  const Frame* latest_signaled = nullptr;
   bool has_caught_up = false;
   if (!run.has_room()) [[unlikely]] {
     return false;
@@ -56,7 +56,7 @@ template <SendOpcode opcode, Payload payload, Run extent>
                 .opcode = traits(opcode).is_send() ? Opcode::receive : Opcode::receive_write_immediate,
                 .has_immediate = detail::has_immediate(opcode),
                 .immediate = detail::has_immediate(opcode) ? load_once(frame->immediate) : 0});
-    all_flags |= flags;
+    latest_signaled = (flags & Frame::signaled) != 0 ? frame : latest_signaled;
     ++frame;
     if (extent == Run::one || !run.has_room() ||
         (payload == Payload::bulk && requests_.owes_bulk_receipt())) {
@@ -70,10 +70,13 @@ template <SendOpcode opcode, Payload payload, Run extent>
   run.finish();
   requests_.advance(run.count());
   carried_out_ = load_once(frame[-1].position) + 1;
-  end_turn((all_flags & Frame::wants_receipt) != 0 ||
-           (payload == Payload::bulk && requests_.owes_bulk_receipt()));
-  // After a lone frame the next may be far off, and after a receipt the producer may start afresh.
-  if (has_caught_up && run.count() > 1 && requests_.unreceipted() != 0 && is_in_stream()) {
+  if (latest_signaled != nullptr) {
+    has_completed_signaled_ = true;
+    signaled_end_ = load_once(latest_signaled->position) + 1;
+  }
+  write_receipt();
+  // After a lone frame the next may be far off, and after a completion the producer may start afresh.
+  if (has_caught_up && run.count() > 1 && latest_signaled == nullptr && is_in_stream()) {
     next_look_ = Clock::now() + gathering_time;
     is_faster_end_ = true;
   }

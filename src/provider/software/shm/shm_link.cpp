@@ -25,7 +25,7 @@ CompletionStatus checked_refusal(std::uint32_t value) {
 /// Both halves of the link, and what the peer's status and the socket mean for them.
 class GeneralLink : public Link, private FlushGuard {
  public:
-  GeneralLink(Setup setup, LinkHost& host) noexcept
+  GeneralLink(Setup setup, LinkHost& host)
       : setup_(std::move(setup)),
         wire_(*reinterpret_cast<Segment*>(setup_.segment->bytes().data()), setup_.role, setup_.socket,
               setup_.both_can_fence, host),
@@ -103,24 +103,29 @@ class GeneralLink : public Link, private FlushGuard {
     }
   }
 
-  bool arm(Awaited awaited) final {
-    const bool ready = wire_.engine.is_ready();
-    responder_.write_receipt();
-    const bool wants_receipts =
-        ready && (requester_.is_held_up() || responder_.is_waiting_for_room() ||
-                  (awaited == Awaited::completions && wire_.engine.owes_completion()));
-    wire_.doorbell.arm(Doorbell::frames | (wants_receipts ? Doorbell::receipts : 0));
-    if (status_has_changed() || (ready && (responder_.has_work() || requester_.has_work()))) {
-      return false;
-    }
-    if (const Deadline next = ready ? requester_.check_for_stall() : Deadline::max();
-        next != Deadline::max()) {
-      constexpr std::chrono::microseconds shortest_timer{50};  // A stream would set one for each request.
-      wire_.host.wake_by(std::max(next, Clock::now() + shortest_timer));
-    }
-    return true;
+  bool arm(const Waker& message, const Waker& completion) final {
+    const Engine& engine = wire_.engine;
+    const bool ready = engine.is_ready();
+    const bool wants_receipts = ready && (requester_.needs_receipts() || responder_.is_waiting_for_room());
+    // A message that finds no receive completes nothing, and the device thread counts its retries.
+    const Waker device_thread{.bell = Bell::device_thread};
+    wire_.doorbell.arm(
+        Doorbell::frames | (wants_receipts ? Doorbell::receipts : 0),
+        {.waker = ready && responder_.can_take_message() ? message : device_thread,
+         .reached = responder_.consumed()},
+        {.waker = ready && engine.owes_completion() ? completion : Waker(), .reached = engine.done()});
+    return !status_has_changed() && !(ready && (responder_.has_work() || requester_.has_work()));
   }
+
   void disarm() noexcept final { wire_.doorbell.disarm(); }
+  void on_ring(Waker::Kind kind) noexcept final { wire_.doorbell.note_ring(kind); }
+
+  void on_quiet() final {
+    if (wire_.engine.is_ready()) {
+      requester_.report_what_waits();
+    }
+  }
+
   void update_counters() noexcept final {
     const std::uint32_t count = wire_.theirs.receiver_not_ready.load(std::memory_order_relaxed);
     wire_.engine.count_receiver_not_ready(count - std::exchange(receiver_not_ready_, count));
@@ -138,6 +143,7 @@ class GeneralLink : public Link, private FlushGuard {
     }
     update_counters();
     wire_.engine.set_flush_guard(nullptr);
+    wire_.doorbell.stop();
     announce(ending == Ending::closed ? EndState::closed : EndState::failed);
     settled_by_ = Clock::now() + settling_time;
     if (ending == Ending::lost) {
@@ -256,11 +262,13 @@ class GeneralLink : public Link, private FlushGuard {
       });
     } else if (const auto* mapped = std::get_if<Mapped>(&received.message)) {
       if_memory_allows([&] { wire_.offers.note_mapped(mapped->arena); });
-    } else if (std::holds_alternative<Stalled>(received.message)) {
-      if (responder_.has_work()) {
-        wire_.host.end_lease();
+    } else if (const auto* wake_up = std::get_if<WakeUp>(&received.message)) {
+      for (const Waker::Kind kind : {Waker::Kind::message, Waker::Kind::completion}) {
+        if ((wake_up->missed_rings >> static_cast<unsigned>(kind) & 1U) != 0) {
+          wire_.doorbell.note_ring(kind);
+        }
       }
-    } else if (!std::holds_alternative<WakeUp>(received.message)) {
+    } else {
       throw_protocol_error("a message out of turn");
     }
   }
@@ -295,7 +303,7 @@ class FastLink final : public GeneralLink {
   [[gnu::noinline]] bool poll_for_sends(PollArray& array) {
     constexpr std::uint32_t send_polls_per_look = 16;
     const bool awaits_only_receipts = requester_.is_waiting() && !wire_.is_own_peer() &&
-                                      (wire_.watchdog_reasons & Wire::resumed_send) == 0 &&
+                                      (wire_.work_in_hand & Wire::resumed_send) == 0 &&
                                       ++send_polls_ % send_polls_per_look != 0;
     return awaits_only_receipts && !status_has_changed() ? requester_.progress(array) : poll_sparingly(array);
   }

@@ -11,8 +11,7 @@ namespace verbena::software::shm {
 /// What the two halves of an established link share: the half that sends requests, and the half that serves
 /// the peer's.
 struct Wire {
-  Wire(Segment& shared, Role role, const base::Descriptor& socket, bool both_can_fence,
-       LinkHost& its_host) noexcept
+  Wire(Segment& shared, Role role, const base::Descriptor& socket, bool both_can_fence, LinkHost& its_host)
       : engine(its_host.engine()),
         host(its_host),
         segment(shared),
@@ -33,14 +32,14 @@ struct Wire {
     doorbell.ring(Doorbell::frames);
   }
 
-  // Work that must go on if the thread that polls here stays away.
+  // Work that must go on if the application stays away.
   static constexpr unsigned own_requests = 1;
   static constexpr unsigned resumed_send = 2;
 
-  void set_watchdog(unsigned reason, bool applies) noexcept {
-    if (((watchdog_reasons & reason) != 0) != applies) [[unlikely]] {
-      watchdog_reasons ^= reason;
-      host.set_watchdog(watchdog_reasons != 0);
+  void set_work_in_hand(unsigned reason, bool applies) noexcept {
+    if (((work_in_hand & reason) != 0) != applies) [[unlikely]] {
+      work_in_hand ^= reason;
+      host.set_work_in_hand(work_in_hand != 0);
     }
   }
 
@@ -55,7 +54,7 @@ struct Wire {
   PeerMemory peer_memory;
   Offers offers;
   std::uint32_t generation = 0;
-  unsigned watchdog_reasons = 0;
+  unsigned work_in_hand = 0;
 };
 
 /// How many messages a shortcut is compiled for. The form for one, which latency depends on, has no loop.

@@ -4,7 +4,7 @@
 
 namespace verbena::software {
 
-enum class DeviceTimer : std::uint8_t { deadline, link, lease, watchdog, resume, trim };
+enum class DeviceTimer : std::uint8_t { deadline, link, tick, resume };
 
 /// The software device's one background thread, started on first use.
 inline base::Reactor& device_thread() {

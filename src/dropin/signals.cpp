@@ -1,0 +1,98 @@
+// The kernel never restarts poll(), and does not say which signal ended it. That is of no matter if the
+// program's handlers all restart, or none does. If it has both kinds, those that restart are blocked during
+// the sleep, and a signalfd ends that when one of them is pending.
+
+#include "dropin/signals.hpp"
+
+#include <sys/signalfd.h>
+
+#include <algorithm>
+#include <array>
+#include <cerrno>
+#include <csignal>
+#include <vector>
+
+#include "base/descriptor.hpp"
+
+namespace verbena::dropin {
+namespace {
+
+struct Handlers {
+  /// It takes a system call for each signal, so a thread that sleeps often asks only now and then.
+  static Handlers& of_late(bool asks_anew) noexcept {
+    constexpr std::chrono::milliseconds lifetime{20};
+    static constinit thread_local Handlers known;
+    if (const Deadline now = Clock::now(); asks_anew || now - known.asked_at > lifetime) {
+      known = {.asked_at = now};
+      known.ask();
+    }
+    return known;
+  }
+
+  void ask() noexcept {
+    // These are the thread's own doing, and so never come while it sleeps.
+    constexpr std::array faults{SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGTRAP, SIGSYS};
+    for (int number = 1; number <= SIGRTMAX; ++number) {
+      struct sigaction action{};
+      if (std::ranges::find(faults, number) == faults.end() && ::sigaction(number, nullptr, &action) == 0 &&
+          action.sa_handler != SIG_DFL && action.sa_handler != SIG_IGN) {
+        ::sigaddset((action.sa_flags & SA_RESTART) != 0 ? &restarting : &interrupting, number);
+      }
+    }
+  }
+
+  Deadline asked_at{};
+  sigset_t restarting{};
+  sigset_t interrupting{};
+};
+
+bool has_any(const sigset_t& signals) noexcept {
+  for (int number = 1; number <= SIGRTMAX; ++number) {
+    if (::sigismember(&signals, number) == 1) {
+      return true;
+    }
+  }
+  return false;
+}
+
+int poll_with_both_kinds(std::span<pollfd> descriptors, sigset_t restarting) {
+  sigset_t mask{};
+  ::pthread_sigmask(SIG_BLOCK, nullptr, &mask);
+  for (int number = 1; number <= SIGRTMAX; ++number) {
+    if (::sigismember(&mask, number) == 1) {
+      ::sigdelset(&restarting, number);  // It could be pending for good.
+    }
+  }
+  const auto pending = base::Descriptor::try_open([&] { return ::signalfd(-1, &restarting, SFD_CLOEXEC); });
+  if (pending) {
+    ::sigorset(&mask, &mask, &restarting);
+  }
+  std::vector<pollfd> all(descriptors.begin(), descriptors.end());
+  all.push_back({.fd = pending.get(), .events = POLLIN, .revents = 0});
+  const int ready = ::ppoll(all.data(), all.size(), nullptr, &mask);
+  std::copy_n(all.begin(), descriptors.size(), descriptors.begin());
+  return ready < 0 ? -errno : ready;
+}
+
+}  // namespace
+
+bool poll_as_read_would(std::span<pollfd> descriptors) {
+  const Handlers& before = Handlers::of_late(false);
+  int result = 0;
+  if (has_any(before.restarting) && has_any(before.interrupting)) {
+    result = poll_with_both_kinds(descriptors, before.restarting);
+  } else if (::poll(descriptors.data(), descriptors.size(), -1) < 0) {
+    result = -errno;
+  }
+  if (result < 0 && result != -EINTR) {
+    base::poll_until(descriptors, Deadline::max());  // It knows how to wait for the kernel's memory.
+  }
+  if (result != -EINTR) {
+    return true;
+  }
+  // With SA_RESETHAND, the handler that ran has gone since.
+  const bool could_interrupt = has_any(before.interrupting);
+  return !could_interrupt && !has_any(Handlers::of_late(true).interrupting);
+}
+
+}  // namespace verbena::dropin

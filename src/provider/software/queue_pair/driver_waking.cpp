@@ -1,0 +1,125 @@
+// Whom a link wakes while no thread polls it.
+
+#include <sys/epoll.h>
+
+#include <algorithm>
+
+#include "provider/software/queue_pair/driver.hpp"
+#include "provider/software/queue_pair/polling_queue.hpp"
+
+namespace verbena::software {
+
+std::uint32_t Driver::most_listed() noexcept {
+  return std::max(entries_[0].queue->poll_set().listed(), entries().back().queue->poll_set().listed());
+}
+
+bool Driver::may_be_polled() noexcept {
+  return mode_ == Mode::armed && std::ranges::all_of(entries(), [](const PollSet::Entry& entry) {
+           return !entry.queue->is_awaited() && entry.queue->is_polled_in_earnest();
+         });
+}
+
+void Driver::move_to(Place place) noexcept {
+  const bool was_listed = std::exchange(place_, place) == Place::listed;
+  waits_in_vain_ = 0;
+  for (PollSet::Entry& entry : entries()) {
+    if (place == Place::parked) {
+      entry.queue->open_wait_set();
+    }
+    if (was_listed != (place == Place::listed)) {
+      was_listed ? entry.queue->poll_set().announce_leaving() : entry.queue->poll_set().list(entry);
+    }
+  }
+}
+
+Waker Driver::waker_for(Waker::Kind kind) noexcept {
+  const PollSet::Entry& own = entry_of(kind);
+  const Bell::Token token = Waker::token_for(own.number, kind);
+  // A sleeper takes both kinds, since what it waits for may hang on the other: two ends that each wait for a
+  // send's completion must each take the other's message.
+  for (const PollingQueue* queue : {own.queue, entries_[0].queue, entries().back().queue}) {
+    if (const Bell::Name bell = queue->sleepers_bell(); bell != Bell::nobody && place_ == Place::listed) {
+      return {.bell = bell, .token = token};
+    }
+  }
+  if (WaitSet* const set = own.queue->wait_set();
+      set != nullptr && (own.queue->is_awaited() || place_ == Place::parked)) {
+    return {.bell = set->bell().name(), .token = token, .stale_rings = &set->bell().stale_rings};
+  }
+  const bool can_wait_for_poll =
+      kind == Waker::Kind::completion && place_ == Place::listed && !own.queue->is_awaited();
+  return {.bell = can_wait_for_poll ? Bell::nobody : Bell::device_thread};
+}
+
+void Driver::arm_link() {
+  for (int turn = 0; mode_ != Mode::lost; ++turn) {
+    if (mode_ != Mode::failed && !engine_.is_ready()) {
+      enter(Mode::failed);
+      on_engine_failed();
+    }
+    if (mode_ == Mode::polled ||
+        link_->arm(waker_for(Waker::Kind::message), waker_for(Waker::Kind::completion))) {
+      if (mode_ <= Mode::failed || engine_.is_ready()) {
+        return;
+      }
+    } else if (turn >= tuning::turns_in_a_row) {
+      return reactor_.set_timer(*this, DeviceTimer::resume, Clock::now());
+    } else {
+      on_traffic(link_->progress());
+    }
+  }
+}
+
+void Driver::note_input(Input input) noexcept {
+  socket_.has_had_input = true;
+  if (input == Input::one_sided || input == Input::one_sided_kept_waiting) {
+    socket_.carries_messages = false;
+    socket_.one_sided_until = Clock::now() + tuning::one_sided_spell;
+  } else if (input == Input::message && !socket_.carries_messages) {
+    socket_.carries_messages = Clock::now() >= socket_.one_sided_until;
+  }
+  if (input == Input::one_sided_kept_waiting && mode_ == Mode::polled) {
+    socket_.shared_until = socket_.one_sided_until;
+    route_socket();
+  } else if (socket_.shared_until != Deadline() && Clock::now() >= socket_.shared_until) {
+    socket_.shared_until = {};
+    route_socket();
+  }
+}
+
+void Driver::leave_wait_set() noexcept {
+  if (std::exchange(socket_.is_in_wait_set, false)) {
+    entries_[0].queue->wait_set()->remove_socket(link_->interest().fd);
+  }
+}
+
+// Once in the wait set of the queue for receives, a socket stays there, so that a wait costs no call for
+// each.
+void Driver::route_socket() noexcept {
+  static_assert(POLLIN == EPOLLIN && POLLOUT == EPOLLOUT);
+  PollingQueue& receives = *entries_[0].queue;
+  const pollfd interest = link_->interest();
+  const bool is_heard = receives.is_awaited() || place_ == Place::parked;
+  if (mode_ < Mode::armed || !socket_.carries_messages) {
+    leave_wait_set();
+  } else if (!socket_.is_in_wait_set && is_heard && receives.wait_set() != nullptr) {
+    socket_.is_in_wait_set = receives.add_socket(interest.fd, entries_[0].number);
+  }
+
+  // What the application sees to. The hang-up is never among that.
+  std::uint32_t seen_to = 0;
+  if (mode_ == Mode::polled) {
+    seen_to = socket_.shared_until == Deadline() ? EPOLLIN | EPOLLOUT : EPOLLOUT;
+  } else if (socket_.sleepers > 0) {
+    seen_to = EPOLLIN;
+  } else if (socket_.is_in_wait_set && is_heard && !socket_.is_deserted) {
+    seen_to = entries().size() == 1 || !engine_.owes_completion() ? EPOLLIN : 0U;
+    keep_ticking();
+  }
+  const std::uint32_t events = (static_cast<std::uint32_t>(interest.events) & ~seen_to) | EPOLLRDHUP;
+  if (std::exchange(socket_.device_events, events) != events) {
+    reactor_.change(*this, interest.fd, events);
+  }
+}
+
+}  // namespace verbena::software
