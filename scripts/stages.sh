@@ -65,12 +65,12 @@ describe_failures() {
     is_last {in_output = 0}' "$2" | sed 's/&lt;/</g; s/&gt;/>/g; s/&amp;/\&/g'
 }
 
-# ctest_stage PRESET [CTEST_OPTION...]
+# ctest_stage NAME PRESET [CTEST_OPTION...]
 ctest_stage() {
   local start=$SECONDS status=0 report=$results/$1.xml passed failed skipped
   echo "==== test-$1"
   touch "$report"
-  ctest --preset "$@" --output-junit "$report" || status=$?
+  ctest --preset "${@:2}" --output-junit "$report" || status=$?
   read -r passed failed skipped <<<"$(awk -F 'status="' '
     /^\t<testcase / {sub(/".*/, "", $2); count[$2]++}
     END {print count["run"] + 0, count["fail"] + 0, count["notrun"] + count["disabled"]}' "$report")"

@@ -19,7 +19,7 @@ cat >CMakePresets.json <<'END'
 END
 cmake --preset sample >/dev/null
 
-if bash -c 'source "$0"; ctest_stage sample &>/dev/null; summarise_stages' "$source_dir/scripts/stages.sh" >summary; then
+if bash -c 'source "$0"; ctest_stage sample sample &>/dev/null; summarise_stages' "$source_dir/scripts/stages.sh" >summary; then
   fail "the summary reports success"
 fi
 diff <(printf '\ntest-sample: fails failed\n    a < b && c\n' && seq -f '    %g' 29 && echo) <(head -n 33 summary) ||

@@ -145,6 +145,16 @@ std::size_t sleep_count(pid_t process) {
   return count;
 }
 
+std::size_t sleep_count_of(const std::string& name) {
+  std::size_t count = 0;
+  for (const auto& thread : std::filesystem::directory_iterator(proc_path(::getpid(), "task"))) {
+    std::string its_name;
+    std::getline(std::ifstream(thread.path() / "comm"), its_name);
+    count += its_name == name ? labelled_number(thread.path() / "status", "voluntary_ctxt_switches:") : 0;
+  }
+  return count;
+}
+
 bool is_readable(int descriptor, std::chrono::milliseconds timeout) {
   pollfd entry{.fd = descriptor, .events = POLLIN, .revents = 0};
   return TEMP_FAILURE_RETRY(::poll(&entry, 1, static_cast<int>(timeout.count()))) == 1;

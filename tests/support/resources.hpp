@@ -5,6 +5,7 @@
 
 #include <chrono>
 #include <cstddef>
+#include <string>
 
 namespace verbena::test {
 
@@ -30,6 +31,9 @@ std::size_t sleep_count(pid_t process = ::getpid());
 std::size_t held_bytes();
 /// For main(), before there is a second thread: makes held_bytes() the same on every machine.
 void prepare_to_measure_memory();
+
+/// The same for the threads of this process that have `name`.
+std::size_t sleep_count_of(const std::string& name);
 
 /// Whether `descriptor` is readable, or becomes so within `timeout`.
 bool is_readable(int descriptor, std::chrono::milliseconds timeout = {});

@@ -23,6 +23,8 @@ class VERBENA_API CompletionChannel : public detail::Handle<provider::Completion
   /// nothing to acknowledge. Throws Errc::closed once the channel is closed.
   [[nodiscard]] std::optional<CompletionQueue> get_event(Timeout timeout) const;
   /// Readable while get_event() has something, for the caller's own poll or epoll. Do not read or close it.
+  /// The peer or the kernel makes it readable directly. On `tcp`, a program that watches it may now and then
+  /// get an event with no completion behind it, as the verbs allow.
   [[nodiscard]] int descriptor() const;
   /// The device that it belongs to.
   [[nodiscard]] Device device() const;

@@ -64,6 +64,24 @@ TEST(Channels, AWaitEndsWithEintrAndCanBeCancelled) {
   EXPECT_EQ(result, PTHREAD_CANCELED);
 }
 
+TEST(Channels, AHandlerThatRestartsEndsNoWaitBesideOneThatDoes) {
+  static std::atomic<int> restarts = 0;
+  struct sigaction action{};
+  action.sa_handler = [](int /*signal*/) {};
+  ::sigaction(SIGUSR1, &action, nullptr);
+  action.sa_handler = [](int /*signal*/) { ++restarts; };
+  action.sa_flags = SA_RESTART;
+  ::sigaction(SIGUSR2, &action, nullptr);
+  const Ends ends;
+  check(ibv_req_notify_cq(ends.b.queue.get(), 0));
+  std::atomic<int> failure = -1;
+  std::jthread waiter([&] { failure = wait_for_event(ends.b); });
+  EXPECT_TRUE(eventually([&] { return ::pthread_kill(waiter.native_handle(), SIGUSR2), restarts > 20; }));
+  EXPECT_EQ(failure, -1);
+  EXPECT_TRUE(eventually([&] { return ::pthread_kill(waiter.native_handle(), SIGUSR1), failure != -1; }));
+  EXPECT_EQ(failure, EINTR);
+}
+
 TEST(Channels, DestroyingAQueueWaitsForItsEventsToBeAcknowledged) {
   End end;
   end.receive(end.memory(8));

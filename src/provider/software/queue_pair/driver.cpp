@@ -65,7 +65,6 @@ PostResult Driver::queue_sends(const detail::SendWr* chain, std::uint32_t accept
     guard([this] { link_->transmit(); });
   }
   if (mode_ != Mode::polled || !engine_.is_ready()) [[unlikely]] {
-    socket_.is_deserted = false;
     on_traffic(true);
     settle();
     // Settling reports completions, so a sender's polls would find those, and seldom come for the link.
@@ -92,7 +91,6 @@ PostResult Driver::queue_sends(const detail::SendWr* chain, std::uint32_t accept
 [[gnu::flatten]] PostResult Driver::queue_receives(const detail::ReceiveWr* chain) noexcept {
   const PostResult result = engine_.post_receives(chain);
   if (is_running()) [[likely]] {
-    socket_.is_deserted = socket_.is_deserted && pace_ != Pace::ticking;
     guard([this] { link_->on_receives_posted(); });
     settle_unless_polled();
   }
@@ -178,7 +176,6 @@ void Driver::on_input() noexcept {
   const base::Held lock(lock_);
   if (link_) {
     run_for_application();
-    socket_.is_deserted = false;
     settle();
   }
 }
@@ -249,7 +246,6 @@ void Driver::enter(Mode mode) noexcept {
     move_to(Place::unlisted);
   } else if (mode == Mode::polled && before != mode) {
     link_->disarm();
-    socket_.is_deserted = false;
     was_visited_.store(true, std::memory_order_relaxed);
     keep_ticking();
   }
@@ -292,8 +288,8 @@ void Driver::settle() noexcept {
   }
   guard([this] { arm_link(); });
   if (std::exchange(socket_.has_had_input, false) && socket_.is_in_wait_set &&
-      entries_[0].queue->wait_set()->socket_listener() == WaitSet::Listener::channel) {
-    entries_[0].queue->account_for_wake_up();
+      entries_[0].queue->wait_set()->socket_listeners().channel) {
+    entries_[0].queue->account_for_wake_up(entries_[0].queue->events_raised());
   }
   if (mode_ == Mode::lost) {
     retire_lost_link(std::exchange(loss_, std::nullopt));

@@ -180,8 +180,7 @@ class Driver : public base::Reactor::Client, public SharedReceiveQueue::Listener
     bool is_in_wait_set = false;
     bool has_had_input = false;  // Since settle() last ran.
     bool carries_messages =
-        false;                 // And of late nothing one-sided, so its input is worth waking the application.
-    bool is_deserted = false;  // The application has not come for a whole tick.
+        false;  // And of late nothing one-sided, so its input is worth waking the application.
     Deadline one_sided_until{};
     Deadline
         shared_until{};  // A poller has kept one-sided requests waiting, so the device thread watches too.

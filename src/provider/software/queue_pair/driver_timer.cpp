@@ -7,10 +7,8 @@
 
 namespace verbena::software {
 
-// On whole periods, so that the ticks of all queue pairs share one wake-up.
 void Driver::set_tick(Clock::duration period) noexcept {
-  const Clock::duration now = Clock::now().time_since_epoch();
-  reactor_.set_timer(*this, DeviceTimer::tick, Deadline(((now + period / 2) / period * period) + period));
+  reactor_.set_timer(*this, DeviceTimer::tick, next_tick(period));
 }
 
 void Driver::keep_ticking() noexcept {
@@ -82,17 +80,12 @@ void Driver::take_link_back() noexcept {
       (!test_settings().lease_is_endless || link_->polls_socket() || has_work_in_hand_)) {
     enter(Mode::armed);
   }
-  socket_.is_deserted = true;
 }
 
 void Driver::rest() noexcept {
   if (pace_ == Pace::ticking) {
     pace_ = Pace::trimming;
-    socket_.is_deserted = true;
-    settle();
-    return reactor_.set_timer(
-        *this, DeviceTimer::tick,
-        Clock::now() + (pace_ == Pace::trimming ? tuning::idle_before_trimming : tuning::tick));
+    return reactor_.set_timer(*this, DeviceTimer::tick, Clock::now() + tuning::idle_before_trimming);
   }
   pace_ = Pace::stopped;
   if (mode_ == Mode::armed) {

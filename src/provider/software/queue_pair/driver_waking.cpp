@@ -112,9 +112,8 @@ void Driver::route_socket() noexcept {
     seen_to = socket_.shared_until == Deadline() ? EPOLLIN | EPOLLOUT : EPOLLOUT;
   } else if (socket_.sleepers > 0) {
     seen_to = EPOLLIN;
-  } else if (socket_.is_in_wait_set && is_heard && !socket_.is_deserted) {
+  } else if (socket_.is_in_wait_set && is_heard) {
     seen_to = entries().size() == 1 || !engine_.owes_completion() ? EPOLLIN : 0U;
-    keep_ticking();
   }
   const std::uint32_t events = (static_cast<std::uint32_t>(interest.events) & ~seen_to) | EPOLLRDHUP;
   if (std::exchange(socket_.device_events, events) != events) {

@@ -18,7 +18,8 @@ PollingQueue::~PollingQueue() { Sleeper::trim(); }
 void PollingQueue::take_rings() noexcept {
   WaitSet& set = *wait_set();
   // If the channel listens, the program may have seen its descriptor readable, and is then owed an event.
-  const bool may_have_been_seen = set.bell_listener() == WaitSet::Listener::channel;
+  const std::uint32_t events_before = events_raised();
+  const bool may_have_been_seen = set.bell_listeners().channel;
   std::array<Bell::Token, 16> storage;
   const std::span<const Bell::Token> tokens = set.bell().take(storage);
   for (const Bell::Token token : tokens) {
@@ -26,7 +27,7 @@ void PollingQueue::take_rings() noexcept {
                     [&](PollSet::Entry& entry) { entry.driver->on_ring(Waker::kind_of(token)); });
   }
   if (!tokens.empty()) {
-    may_have_been_seen ? account_for_wake_up() : update_listeners();
+    may_have_been_seen ? account_for_wake_up(events_before) : update_listeners();
   }
 }
 
@@ -43,6 +44,7 @@ void PollingQueue::run_signaled_links() noexcept {
 }
 
 void PollingQueue::listen_if_due() noexcept {
+  note_visit();
   take_ready_sockets();
   if (const Deadline now = Clock::now(); now >= next_listening_.load(std::memory_order_relaxed)) {
     next_listening_.store(now + tuning::listening_interval, std::memory_order_relaxed);

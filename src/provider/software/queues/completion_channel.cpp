@@ -143,9 +143,14 @@ bool CompletionChannel::attend(Deadline deadline, const Block& block) {
            (queues_ > 1 && ++polls % tuning::polls_per_visit == 0 && base::wait_readable(own.fd, {}));
   };
   bool goes_on = true;
+  // Preparing to sleep runs the links, and an event that this thread raises there leaves no mark on the
+  // eventfd.
+  const auto block_unless_raised = [&](std::span<pollfd> descriptors) {
+    goes_on = has_news() || block(descriptors);
+  };
   const auto sleep = [&](Deadline until) {
-    if (until != Deadline() && !queue->sleep_for_event(own.fd, [&](auto all) { goes_on = block(all); })) {
-      goes_on = block({&own, 1});
+    if (until != Deadline() && !queue->sleep_for_event(own.fd, block_unless_raised)) {
+      block_unless_raised({&own, 1});
     }
     return until != Deadline();
   };

@@ -93,14 +93,38 @@ void CompletionQueue::update_waiters() noexcept {
   is_awaited_.store(sleepers_ != nullptr || (armed_ == Armed::for_all && attendants_ == 0));
 
   if (own_wait_set_) {
-    using enum WaitSet::Listener;
-    const bool is_heard =
-        bell != Bell::nobody || (attendants_ != 0 && sleepers_ == nullptr) || preparers_ != 0;
-    const WaitSet::Listener stand_in = is_watched_ && !is_heard ? device_thread : nobody;
-    const bool is_shown = armed_ == Armed::for_all && this->channel() != nullptr && preparers_ == 0;
-    own_wait_set_->set_listeners(is_shown && own_wait_set_->bell().stale_rings == 0 ? channel : stand_in,
-                                 is_shown && this->channel()->shows_sockets() ? channel : stand_in);
+    const bool is_slept_on = bell != Bell::nobody;
+    const bool is_attended = is_slept_on || (attendants_ != 0 && sleepers_ == nullptr) || preparers_ != 0;
+    const bool is_unheard = is_watched_ && !is_attended;
+    const bool is_shown = armed_ == Armed::for_all && channel() != nullptr && preparers_ == 0;
+    const bool shows_bell = is_shown && own_wait_set_->bell().stale_rings == 0;
+    const bool shows_sockets = is_shown && channel()->shows_sockets();
+    // A peer on shm reports that it is kept waiting. One on tcp cannot, so the device thread backs those up.
+    own_wait_set_->set_listeners(
+        {.channel = shows_bell, .device_thread = is_unheard && !shows_bell},
+        {.channel = shows_sockets,
+         .device_thread = (is_unheard && !shows_sockets) || (is_deserted_ && !is_slept_on)});
   }
+}
+
+void CompletionQueue::note_visit() noexcept {
+  was_visited_.store(true, std::memory_order_relaxed);
+  if (WaitSet* const set = wait_set();
+      is_deserted_.load(std::memory_order_relaxed) && set != nullptr && set->sockets() >= 0) {
+    const base::Held lock(lock_);
+    is_deserted_ = false;
+    update_waiters();
+    set->set_tick();
+  }
+}
+
+void CompletionQueue::on_tick() noexcept {
+  if (was_visited_.exchange(false, std::memory_order_relaxed)) {
+    return wait_set()->set_tick();
+  }
+  const base::Held lock(lock_);
+  is_deserted_ = true;
+  update_waiters();
 }
 
 void CompletionQueue::update_listeners() noexcept {
@@ -112,12 +136,17 @@ void CompletionQueue::open_wait_set() noexcept try {
   if (wait_set() != nullptr) {
     return;
   }
-  const auto set = std::make_shared<WaitSet>(channel() != nullptr ? &channel()->epoll() : nullptr,
-                                             [weak = weak_from_this()] {
-                                               if (const auto self = weak.lock()) {
-                                                 static_cast<CompletionQueue&>(*self).run_signaled_links();
-                                               }
-                                             });
+  const auto call = [weak = weak_from_this()](void (CompletionQueue::*member)() noexcept) {
+    return [weak, member] {
+      if (const auto self = weak.lock()) {
+        (static_cast<CompletionQueue&>(*self).*member)();
+      }
+    };
+  };
+  const auto set =
+      std::make_shared<WaitSet>(channel() != nullptr ? &channel()->epoll() : nullptr,
+                                WaitSet::Owner{.run_links = call(&CompletionQueue::run_signaled_links),
+                                               .on_tick = call(&CompletionQueue::on_tick)});
   set->open();
   const base::Held lock(lock_);
   if (own_wait_set_) {
@@ -144,12 +173,13 @@ bool CompletionQueue::add_socket(int socket, Bell::Token token) noexcept {
 void CompletionQueue::raise_event() noexcept {
   armed_ = Armed::no;
   update_waiters();
+  ++events_raised_;
   on_event_ ? on_event_() : channel()->raise(events_);
 }
 
-void CompletionQueue::account_for_wake_up() noexcept {
+void CompletionQueue::account_for_wake_up(std::uint32_t events_before) noexcept {
   const base::Held lock(lock_);
-  if (armed_ == Armed::for_all && attendants_ == 0 && preparers_ == 0) {
+  if (armed_ == Armed::for_all && attendants_ == 0 && events_raised_ == events_before) {
     raise_event();
   }
 }
@@ -239,6 +269,7 @@ void CompletionQueue::arm(Notify which) noexcept {
   if (which == Notify::all && channel() != nullptr) {
     open_wait_set();
     channel()->note_armed(events_);
+    note_visit();
   }
   become_awaited(
       [&] { armed_ = std::max(armed_, which == Notify::all ? Armed::for_all : Armed::for_solicited); });

@@ -106,9 +106,11 @@ class CompletionQueue : public provider::CompletionQueue {
   void open_wait_set() noexcept;
   /// WaitSet::add_socket().
   bool add_socket(int socket, Bell::Token token) noexcept;
-  /// Something has made the channel's descriptor readable, and has been dealt with. If that raised no event,
-  /// this does, or a program that has seen the descriptor readable would block in get_event().
-  void account_for_wake_up() noexcept;
+  [[nodiscard]] std::uint32_t events_raised() const noexcept { return events_raised_.load(); }
+  /// Something has made the channel's descriptor readable, and has been dealt with. If there has been no
+  /// event since there were `events_before`, this raises one, or a program that has seen the descriptor
+  /// readable would block in get_event().
+  void account_for_wake_up(std::uint32_t events_before) noexcept;
 
   // For the channel.
 
@@ -137,6 +139,8 @@ class CompletionQueue : public provider::CompletionQueue {
   bool add_sleeper(Sleeper& sleeper, Sleep until) noexcept;
   void remove_sleeper(Sleeper& sleeper) noexcept;
   void update_listeners() noexcept;
+  /// The application has been here, and so will hear of the sockets in the wait set.
+  void note_visit() noexcept;
 
   /// Runs the links that the wait set names.
   virtual void run_signaled_links() noexcept = 0;
@@ -178,6 +182,7 @@ class CompletionQueue : public provider::CompletionQueue {
   [[gnu::cold]] void announce(bool urgent) noexcept;
   template <typename Change>
   void become_awaited(Change change) noexcept;
+  void on_tick() noexcept;
   void raise_event() noexcept;
   void wake_sleepers() noexcept;
   void update_waiters() noexcept;
@@ -192,6 +197,9 @@ class CompletionQueue : public provider::CompletionQueue {
   bool is_watched_ = false;  // It is armed, or has a sleeper.
   std::atomic<bool> is_awaited_ = false;
   std::atomic<Bell::Name> sleepers_bell_ = Bell::nobody;
+  std::atomic<std::uint32_t> events_raised_ = 0;
+  std::atomic<bool> was_visited_ = false;
+  std::atomic<bool> is_deserted_ = true;  // Nobody has visited it for a tick.
   std::atomic<WaitSet*> wait_set_ = nullptr;
   std::atomic<bool> overflowed_ = false;
   Armed armed_ = Armed::no;

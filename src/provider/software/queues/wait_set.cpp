@@ -20,7 +20,7 @@ void WaitSet::open() {
 }
 
 void WaitSet::close() noexcept {
-  set_listeners(Listener::nobody, Listener::nobody);
+  set_listeners({}, {});
   reactor_.remove(*this);
 }
 
@@ -30,29 +30,25 @@ bool WaitSet::add_socket(int socket, Bell::Token token) noexcept try {
     enrol(sockets.get());
     sockets_ = std::move(sockets);
     sockets_number_.store(sockets_.get(), std::memory_order_release);
-    hand_over(sockets_.get(), Listener::nobody, socket_listener_);
+    hand_over(sockets_.get(), {}, socket_listeners_);
   }
   return base::control_epoll(sockets_, EPOLL_CTL_ADD, socket, EPOLLIN, {.u32 = token}) == 0;
 } catch (const std::exception&) {
   return false;
 }
 
-void WaitSet::hand_over(int descriptor, Listener from, Listener to) noexcept {
-  if (from == to || descriptor < 0) {
-    return;
+void WaitSet::hand_over(int descriptor, Listeners from, Listeners to) noexcept {
+  if (descriptor >= 0 && from.channel != to.channel) {
+    base::control_epoll(*channel_, EPOLL_CTL_MOD, descriptor, to.channel ? EPOLLIN : 0U, {.u64 = key()});
   }
-  if (from == Listener::channel || to == Listener::channel) {
-    base::control_epoll(*channel_, EPOLL_CTL_MOD, descriptor, to == Listener::channel ? EPOLLIN : 0U,
-                        {.u64 = key()});
-  }
-  if (from == Listener::device_thread || to == Listener::device_thread) {
-    reactor_.change(*this, descriptor, to == Listener::device_thread ? EPOLLIN : 0U);
+  if (descriptor >= 0 && from.device_thread != to.device_thread) {
+    reactor_.change(*this, descriptor, to.device_thread ? EPOLLIN : 0U);
   }
 }
 
-void WaitSet::set_listeners(Listener of_bell, Listener of_sockets) noexcept {
-  hand_over(bell_.descriptor(), bell_listener_.exchange(of_bell), of_bell);
-  hand_over(sockets(), socket_listener_.exchange(of_sockets), of_sockets);
+void WaitSet::set_listeners(Listeners of_bell, Listeners of_sockets) noexcept {
+  hand_over(bell_.descriptor(), bell_listeners_.exchange(of_bell), of_bell);
+  hand_over(sockets(), socket_listeners_.exchange(of_sockets), of_sockets);
 }
 
 }  // namespace verbena::software

@@ -7,6 +7,7 @@
 #include "base/epoll.hpp"
 #include "provider/software/queues/bell.hpp"
 #include "provider/software/queues/device_thread.hpp"
+#include "provider/software/tuning.hpp"
 
 namespace verbena::software {
 
@@ -15,11 +16,19 @@ namespace verbena::software {
 class WaitSet final : public base::Reactor::Client {
  public:
   /// Who watches one of its two descriptors, besides any thread that polls or sleeps on the queue.
-  enum class Listener : std::uint8_t { nobody, channel, device_thread };
+  struct alignas(2) Listeners {
+    bool channel = false;
+    bool device_thread = false;
+  };
 
-  /// `channel` is the epoll set behind the queue's channel, or null. `run` runs the links that have work.
-  WaitSet(const base::Descriptor* channel, std::function<void()> run)
-      : channel_(channel), run_(std::move(run)) {}
+  /// What it calls on the device thread.
+  struct Owner {
+    std::function<void()> run_links;
+    std::function<void()> on_tick;
+  };
+
+  /// `channel` is the epoll set behind the queue's channel, or null.
+  WaitSet(const base::Descriptor* channel, Owner owner) : channel_(channel), owner_(std::move(owner)) {}
 
   /// Adds it to the device thread, and to the channel, with nobody listening.
   void open();
@@ -37,24 +46,27 @@ class WaitSet final : public base::Reactor::Client {
   }
 
   /// Needs the queue's lock.
-  void set_listeners(Listener of_bell, Listener of_sockets) noexcept;
-  [[nodiscard]] Listener bell_listener() const noexcept { return bell_listener_.load(); }
-  [[nodiscard]] Listener socket_listener() const noexcept { return socket_listener_.load(); }
+  void set_listeners(Listeners of_bell, Listeners of_sockets) noexcept;
+  [[nodiscard]] Listeners bell_listeners() const noexcept { return bell_listeners_.load(); }
+  [[nodiscard]] Listeners socket_listeners() const noexcept { return socket_listeners_.load(); }
 
-  void on_ready() override { run_(); }
+  void set_tick() noexcept { reactor_.set_timer(*this, DeviceTimer::tick, next_tick(tuning::tick)); }
+
+  void on_ready() override { owner_.run_links(); }
+  void on_timer(base::Reactor::Timer /*timer*/) override { owner_.on_tick(); }
 
  private:
   void enrol(int descriptor);
-  void hand_over(int descriptor, Listener from, Listener to) noexcept;
+  void hand_over(int descriptor, Listeners from, Listeners to) noexcept;
 
   const base::Descriptor* channel_;
-  std::function<void()> run_;
+  Owner owner_;
   base::Reactor& reactor_ = device_thread();
   Bell bell_;
   base::Descriptor sockets_;
   std::atomic<int> sockets_number_ = -1;
-  std::atomic<Listener> bell_listener_ = Listener::nobody;
-  std::atomic<Listener> socket_listener_ = Listener::nobody;
+  std::atomic<Listeners> bell_listeners_{Listeners()};
+  std::atomic<Listeners> socket_listeners_{Listeners()};
 };
 
 }  // namespace verbena::software
