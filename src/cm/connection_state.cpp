@@ -17,12 +17,6 @@ void check_private_data(std::string_view operation, const PrivateData& data, std
   }
 }
 
-/// The end of the first of `shares` equal parts of the time left.
-Deadline share_of(Deadline deadline, std::ptrdiff_t shares) noexcept {
-  const Deadline now = Clock::now();
-  return deadline == Deadline::max() || deadline <= now ? deadline : now + (deadline - now) / shares;
-}
-
 }  // namespace
 
 std::shared_ptr<ConnectionState> ConnectionState::create(const std::shared_ptr<EventQueue>& queue,
@@ -53,17 +47,8 @@ void ConnectionState::bind(const Address& address) {
   const std::vector<SocketAddress> candidates = address.resolve(std::chrono::seconds(10));
   const std::scoped_lock lock(mutex_);
   require("bind", {Stage::fresh});
-  for (const SocketAddress& candidate : candidates) {
-    try {
-      binding_.emplace(candidate, options_);
-      break;
-    } catch (const Error& error) {
-      // Taking a name's next address would leave the port's owner serving some of our clients.
-      if (&candidate == &candidates.back() || error.code() == Errc::address_in_use) {
-        throw;
-      }
-    }
-  }
+  base::bind_first(candidates,
+                   [this](const SocketAddress& candidate) { binding_.emplace(candidate, options_); });
   facts_.bound = binding_.value().address();
   facts_.listening = binding_.value().transports();
   stage_ = Stage::bound;
@@ -111,8 +96,7 @@ void ConnectionState::resolve_address(const Address& destination, Deadline deadl
   if (destination.is_name()) {
     look_up(destination);
   } else {
-    untried_ = destination.resolve(deadline);
-    std::ranges::reverse(untried_);
+    untried_ = base::Candidates(destination.resolve(deadline));
   }
   binding_.reset();  // The connection binds the same address again, on the one provider that it uses.
   facts_.listening = {};
@@ -137,10 +121,8 @@ void ConnectionState::try_next_address() {
   if (connection_) {
     std::exchange(connection_, nullptr)->close();
   }
-  // Each address gets an equal share of the time left, so that a silent one cannot use it all up.
-  destination_deadline_ = share_of(resolve_deadline_, std::ssize(untried_));
-  destination_ = untried_.back();
-  untried_.pop_back();
+  destination_ = untried_.take_next();
+  destination_deadline_ = untried_.attempt_deadline(resolve_deadline_);
   can_fall_back_ = false;
   detour_.clear();
   attempt_ = ++attempts_;
@@ -148,7 +130,8 @@ void ConnectionState::try_next_address() {
     cm::Client client = cm::open_connection(facts_.bound, destination_, options_);
     connection_ = std::move(client.connection);
     can_fall_back_ = client.can_fall_back;
-    connection_->resolve(share_of(destination_deadline_, can_fall_back_ ? 2 : 1), sink_->handler(attempt_));
+    connection_->resolve(base::share_of(destination_deadline_, can_fall_back_ ? 2 : 1),
+                         sink_->handler(attempt_));
   } catch (...) {
     report_address_error();
   }
@@ -162,8 +145,7 @@ void ConnectionState::report_address_error() {
 std::optional<provider::Event> ConnectionState::continue_resolving(QueuedEvent& queued) {
   provider::Event& event = queued.event;
   if (!queued.looked_up.empty()) {
-    untried_ = std::move(queued.looked_up);
-    std::ranges::reverse(untried_);
+    untried_ = base::Candidates(std::move(queued.looked_up));
     try_next_address();
     return std::nullopt;
   }

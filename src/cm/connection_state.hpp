@@ -6,6 +6,7 @@
 #include <optional>
 #include <string>
 
+#include "base/candidates.hpp"
 #include "cm/event_queue.hpp"
 #include "cm/selection.hpp"
 #include "verbena/cm/connection_event.hpp"
@@ -109,7 +110,7 @@ class ConnectionState final : public provider::Object, public std::enable_shared
   Facts facts_;
   std::optional<cm::Binding> binding_;
   std::shared_ptr<provider::Connection> connection_;
-  std::vector<SocketAddress> untried_;  // The next to try is last.
+  base::Candidates untried_;
   Deadline resolve_deadline_;
   SocketAddress destination_;      // The address that is being tried,
   Deadline destination_deadline_;  // and the end of its share of the time.
