@@ -49,6 +49,11 @@ class Correspondent {
         outgoing_(buffer_.bytes()) {
     std::ranges::fill(outgoing_, std::byte{1});
   }
+  Correspondent(const Correspondent&) = delete;
+  Correspondent& operator=(const Correspondent&) = delete;
+  /// Unlike a drop, this gives up on a peer that has stalled. A test's messages are not worth holding an exit
+  /// up for.
+  ~Correspondent() { channel_.close(); }
 
   void send_next() {
     if (payload_ != Payload::untouched) {

@@ -21,7 +21,10 @@ enum class Ask : std::uint8_t { nothing, echo, acknowledge, finish };
 class MessageStream {
  public:
   MessageStream(Socket& socket, const Plan& plan)
-      : socket_(&socket), payload_(plan.payload), message_(plan.size) {}
+      : socket_(&socket), payload_(plan.payload), message_(plan.size) {
+    socket.set_option(socket_option::linger,
+                      bench_patience);  // A test's data is not worth holding an exit up for.
+  }
 
   void send(Ask ask) {
     if (payload_ == Payload::rewritten) {

@@ -45,6 +45,7 @@ CompletionQueue ActiveDispatcher::reserve(Endpoint& endpoint, const Device& devi
   const auto member = std::make_shared<CompletionWorker::Member>();
   member->worker = &worker;
   member->endpoint = std::static_pointer_cast<ActiveEndpoint>(endpoint.shared_from_this());
+  member->protocol = EndpointCore::of(endpoint).protocol();
   if (const auto earlier = std::exchange(pool_->members[&endpoint], member)) {
     earlier->worker->withdraw(earlier);
   }

@@ -6,14 +6,6 @@
 #include "endpoints/endpoint_core.hpp"
 
 namespace verbena::detail {
-namespace {
-
-/// A thread that waits on a completion queue keeps the software device's links to itself, and the device
-/// frees the buffers of an idle link only once it has the link back. So after this long the worker sleeps on
-/// the queue's completion channel instead.
-constexpr std::chrono::milliseconds longest_wait_on_queue{500};
-
-}  // namespace
 
 CompletionWorker::Drain::Drain(const PolledQueue* source) noexcept
     : source_(source),
@@ -30,7 +22,8 @@ CompletionWorker::CompletionWorker(const ActiveGroupOptions& options, const Acti
       run_hook_(tools.run_hook),
       wait_mode_(options.wait_mode),
       wakeup_(options.group.threadless ? std::nullopt : std::make_optional<base::Signal>()),
-      queues_(options.queue_capacity, options.group.threadless ? tools.completion_channel : nullptr) {}
+      queues_(options.queue_capacity, options.group.threadless ? tools.completion_channel : nullptr),
+      has_thread_(!options.group.threadless) {}
 
 void CompletionWorker::attach(const std::shared_ptr<Member>& member, std::uint32_t queue_pair_number) {
   if (queues_.claim_number(member->reservation, queue_pair_number)) {
@@ -84,6 +77,14 @@ void CompletionWorker::run() {
       }
     });
   }
+  has_thread_ = false;
+}
+
+bool CompletionWorker::is_responsive() noexcept {
+  const std::scoped_lock lock(commands_mutex_);
+  const bool has_answered = !has_commands_.load(std::memory_order_relaxed);
+  wake();
+  return has_answered;
 }
 
 std::size_t CompletionWorker::progress() {
@@ -105,7 +106,7 @@ std::size_t CompletionWorker::run_round() {
       handled += deliver_batch(source, source.account->queue.poll(batch_));
     }
   }
-  return endings_.empty() ? handled : handled + advance_endings();
+  return departures_.empty() ? handled : handled + advance_departures();
 }
 
 std::size_t CompletionWorker::run_commands() {
@@ -160,11 +161,11 @@ void CompletionWorker::add_route(Command& command) {
 
 void CompletionWorker::take_event(const std::shared_ptr<Member>& member, EventType event) {
   if (event == EventType::address_resolved) {
-    endings_.push_back({.member = member, .event = event, .drain = Drain(member->source), .closed = true});
+    departures_.push_back({.member = member, .event = event, .drain = Drain(member->source), .closed = true});
     return;
   }
   if (event == EventType::disconnected || event == EventType::connect_error) {
-    endings_.push_back({.member = member, .event = event, .drain = Drain(member->source)});
+    departures_.push_back({.member = member, .event = event, .drain = Drain(member->source)});
   } else {
     run_hook_(*member->endpoint, event);
   }
@@ -199,8 +200,7 @@ void CompletionWorker::feed_protocols() {
       feed(source, std::span(batch).first(count));
     }
     for (const auto& [number, member] : source.routes) {
-      if (const auto protocol =
-              member->deferred.empty() ? nullptr : EndpointCore::of(*member->endpoint).protocol()) {
+      if (const auto protocol = member->deferred.empty() ? nullptr : member->protocol.lock()) {
         for (const WorkCompletion& completion : std::exchange(member->deferred, {})) {
           protocol->take_completion(completion);
         }
@@ -232,7 +232,11 @@ std::size_t CompletionWorker::deliver_batch(PolledQueue& source, PollResult poll
 }
 
 void CompletionWorker::deliver(Member& member, const WorkCompletion& completion) {
-  reporter_.guard("run on_completion", [&] { member.endpoint->on_completion(completion); });
+  if (member.endpoint) [[likely]] {
+    reporter_.guard("run on_completion", [&] { member.endpoint->on_completion(completion); });
+  } else if (const auto protocol = member.protocol.lock()) {
+    protocol->take_completion(completion);
+  }
 }
 
 void CompletionWorker::fail_queue(PolledQueue& source, const Error& error) {
@@ -240,45 +244,48 @@ void CompletionWorker::fail_queue(PolledQueue& source, const Error& error) {
   source.failed = true;
   queues_.retire(*source.account);
   for (const auto& [number, member] : source.routes) {
-    member->endpoint->close();
+    if (member->endpoint) {
+      member->endpoint->close();
+    }
   }
 }
 
-// An ending drains its queue twice. The first time, callbacks can still repost as they always do. Closing
+// A departure drains its queue twice. The first time, callbacks can still repost as they always do. Closing
 // then stops all posting, so after the second time nothing more can come.
-std::size_t CompletionWorker::advance_endings() {
-  const std::size_t count = endings_.size();
-  std::erase_if(endings_, [this](Ending& ending) {
-    if (!ending.drain.is_done()) {
+std::size_t CompletionWorker::advance_departures() {
+  const std::size_t count = departures_.size();
+  std::erase_if(departures_, [this](Departure& departure) {
+    if (!departure.drain.is_done()) {
       return false;
     }
-    if (std::exchange(ending.closed, true)) {
-      end(ending);
+    if (std::exchange(departure.closed, true)) {
+      end(departure);
       return true;
     }
-    ending.member->endpoint->close();
-    ending.drain = Drain(ending.member->source);
+    departure.member->endpoint->close();
+    departure.drain = Drain(departure.member->source);
     return false;
   });
   return count;
 }
 
-void CompletionWorker::end(const Ending& ending) {
-  Member& member = *ending.member;
-  const bool is_withdrawn = ending.event == EventType::address_resolved;
+void CompletionWorker::end(const Departure& departure) {
+  Member& member = *departure.member;
+  const bool is_withdrawn = departure.event == EventType::address_resolved;
   if (!is_withdrawn) {
     deliver_deferred(member);
   }
-  if (member.source != nullptr) {
+  // A connection that goes on in the background keeps its route. Its group is closed, so that is no leak.
+  if (member.source != nullptr && !EndpointCore::of(*member.endpoint).is_in_background()) {
     auto& routes = member.source->routes;
     const auto route = routes.find(*member.reservation.number);
-    if (route != routes.end() && route->second == ending.member) {
+    if (route != routes.end() && route->second == departure.member) {
       routes.erase(route);
     }
   }
   queues_.release(member.reservation);
   if (!is_withdrawn) {
-    run_hook_(*member.endpoint, ending.event);
+    run_hook_(*member.endpoint, departure.event);
   }
   member.endpoint.reset();
 }
@@ -286,11 +293,8 @@ void CompletionWorker::end(const Ending& ending) {
 void CompletionWorker::idle() {
   if (polled_queues_.size() == 1 && !polled_queues_.front().failed) {
     // A queue's own wait is woken by the peer directly, which a channel may not be.
-    const PollResult waited = polled_queues_.front().account->queue.wait(
-        batch_, wait_mode_ == WaitMode::spin ? forever : Timeout(longest_wait_on_queue), wait_mode_);
-    if (waited.code() == Errc::timed_out) {
-      sleep();
-    } else if (waited.code() != Errc::interrupted) {
+    const PollResult waited = polled_queues_.front().account->queue.wait(batch_, forever, wait_mode_);
+    if (waited.code() != Errc::interrupted) {
       deliver_batch(polled_queues_.front(), waited);
     }
     return;

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "base/descriptor.hpp"
+#include "endpoints/protocol.hpp"
 #include "endpoints/reporter.hpp"
 #include "endpoints/worker_queues.hpp"
 #include "verbena/endpoints/active_endpoint_group.hpp"
@@ -25,10 +26,11 @@ class CompletionWorker {
   struct PolledQueue;
 
  public:
-  /// One endpoint. The loop fills in the first three, and leaves them alone once it has sent a command.
+  /// One endpoint. The loop fills in the first four, and leaves them alone once it has sent a command.
   struct Member {
     CompletionWorker* worker = nullptr;
-    std::shared_ptr<ActiveEndpoint> endpoint{};
+    std::shared_ptr<ActiveEndpoint> endpoint{};  // Null after its last hook.
+    std::weak_ptr<Protocol> protocol{};          // It may outlive the endpoint, to deliver in the background.
     WorkerQueues::Reservation reservation{};
 
     PolledQueue* source = nullptr;
@@ -56,6 +58,10 @@ class CompletionWorker {
   /// One round, for a threadless group; after finish(), all that is left. Returns 0 if there was no work.
   std::size_t progress();
 
+  /// False in a threadless group, and once run() has returned.
+  [[nodiscard]] bool has_thread() const noexcept { return has_thread_; }
+  /// Wakes its thread, and returns whether that has answered the previous wake-up.
+  bool is_responsive() noexcept;
   [[nodiscard]] bool is_this_thread() const noexcept { return thread_ == std::this_thread::get_id(); }
   /// For when the group or the process is ending, maybe inside a callback: gives each Protocol its
   /// completions, and keeps the others for their endpoints' last hooks. It runs no callback.
@@ -96,7 +102,7 @@ class CompletionWorker {
   };
 
   /// An endpoint whose last hook waits for its completions.
-  struct Ending {
+  struct Departure {
     std::shared_ptr<Member> member;
     EventType event;
     Drain drain;
@@ -113,11 +119,11 @@ class CompletionWorker {
   void deliver(Member& member, const WorkCompletion& completion);
   void deliver_deferred(Member& member);
   void fail_queue(PolledQueue& source, const Error& error);
-  std::size_t advance_endings();
-  void end(const Ending& ending);
+  std::size_t advance_departures();
+  void end(const Departure& departure);
   void idle();
   void sleep();
-  [[nodiscard]] bool is_done() const noexcept { return finishing_ && endings_.empty(); }
+  [[nodiscard]] bool is_done() const noexcept { return finishing_ && departures_.empty(); }
 
   const Reporter reporter_;
   void (*const run_hook_)(Endpoint&, EventType) noexcept;
@@ -125,6 +131,7 @@ class CompletionWorker {
   const std::optional<base::Signal> wakeup_;  // Empty in a threadless group.
   WorkerQueues queues_;
   std::atomic<std::thread::id> thread_;
+  std::atomic<bool> has_thread_;
 
   std::mutex commands_mutex_;
   std::vector<Command> commands_;
@@ -134,7 +141,7 @@ class CompletionWorker {
 
   // The worker's own.
   std::deque<PolledQueue> polled_queues_;
-  std::vector<Ending> endings_;
+  std::vector<Departure> departures_;
   std::vector<pollfd> watched_;
   std::array<WorkCompletion, 32> batch_{};
   std::span<const WorkCompletion> undelivered_;  // The rest of the batch, while a callback runs.

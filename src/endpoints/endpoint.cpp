@@ -23,7 +23,7 @@ std::string_view to_string(EndpointState state) noexcept {
 }
 
 Endpoint::Endpoint() : core_(base::make_owned<detail::EndpointCore>()) {}
-Endpoint::~Endpoint() { core_->close(); }
+Endpoint::~Endpoint() { core_->end(detail::Ending::drop); }
 
 void Endpoint::connect(const Address& address, Timeout timeout, ConnectOptions options) {
   if (core_->group().loop().is_inside()) {
@@ -47,9 +47,9 @@ void Endpoint::start_connect(const Address& address, Timeout timeout, ConnectOpt
 bool Endpoint::finish_connect(Timeout timeout) { return core_->finish_connect(timeout.deadline()); }
 void Endpoint::disconnect() { core_->disconnect(); }
 bool Endpoint::wait_for_disconnect(Timeout timeout) { return core_->wait_for_disconnect(timeout.deadline()); }
-CloseResult Endpoint::close() noexcept { return core_->close(); }
+CloseResult Endpoint::close() noexcept { return core_->end(detail::Ending::close); }
 CloseResult Endpoint::close_with_error(const Error& reason) noexcept {
-  return core_->close_with_error(reason);
+  return core_->end(detail::Ending::close, reason);
 }
 
 Buffer Endpoint::allocate(std::size_t size, const AllocateOptions& options) const {

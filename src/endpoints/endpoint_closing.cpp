@@ -60,51 +60,94 @@ void EndpointCore::abort(const Error& reason) noexcept {
   disconnect_now(std::nullopt);
 }
 
-bool EndpointCore::start_close(const std::optional<Error>& reason) noexcept {
-  const auto protocol = started_protocol();
-  if (!protocol) {
-    return true;
-  }
+bool EndpointCore::start_lingering(Protocol& protocol, const std::optional<Error>& reason) noexcept {
   const bool may_wait = prepare_to_linger();
   defer_close(reason);
   if (is_close_deferred_) {
-    protocol->start_lingering();
+    protocol.start_lingering();
   }
-  // A callback would hold up the very thread that brings the completions, or one that this one waits for.
-  return may_wait && (current_queues().use != QueueUse::dispatched || !EventLoop::is_inside_any());
+  // A callback would hold up the very thread that brings the completions, or one that this one waits for. A
+  // group that is closed will bring no more by itself, so then there is no later time to wait.
+  return group_->is_closed() ||
+         (may_wait && (current_queues().use != QueueUse::dispatched || !EventLoop::is_inside_any()));
 }
 
-void EndpointCore::finish_lingering(Protocol& protocol) noexcept {
+void EndpointCore::start_close() noexcept {
+  if (const auto protocol = started_protocol()) {
+    start_lingering(*protocol, std::nullopt);
+  } else if (state() == EndpointState::connected) {
+    defer_close(std::nullopt);
+    disconnect_now(std::nullopt);
+  }
+}
+
+void EndpointCore::finish_delivery(Ending ending) noexcept {
+  if (const auto protocol = started_protocol(); protocol && start_lingering(*protocol, std::nullopt)) {
+    await_delivery(*protocol, ending);
+  }
+}
+
+bool EndpointCore::feed_protocol() noexcept {
+  const std::shared_ptr<CompletionWorker> worker = worker_.lock();
+  if (!worker) {
+    return true;
+  }
+  if (!worker->has_thread()) {
+    return group_->loop().run_between_rounds([&] { worker->feed_protocols(); });
+  }
+  if (worker->is_this_thread()) {
+    worker->feed_protocols();
+    return true;
+  }
+  return worker->is_responsive();
+}
+
+void EndpointCore::await_delivery(Protocol& protocol, Ending ending) noexcept {
+  EventLoop& loop = group_->loop();
+  const bool is_in_open_group = current_queues().use == QueueUse::dispatched && !group_->is_closed();
+  const auto is_over = [&] { return ended_by_ != Errc::none || protocol.has_finished(); };
   base::poll_with_backoff(Deadline::max(), [&] {
-    if (const auto worker = worker_.lock(); worker && group_->loop().is_threadless()) {
-      group_->loop().run_between_rounds([&] { worker->feed_protocols(); });
-    } else if (worker && worker->is_this_thread()) {
-      worker->feed_protocols();
+    if (is_in_open_group && loop.is_threadless()) {
+      loop.progress();
+    } else {
+      feed_protocol();
     }
-    return protocol.has_finished() || ended_by_ != Errc::none;
+    return is_over() || protocol.has_stalled(ending);
   });
+  if (is_over()) {
+    return;
+  }
+  if (ending == Ending::close) {
+    protocol.give_up();
+  } else if (!is_in_open_group) {  // An open active group keeps the endpoint, and delivers by itself.
+    leave_to_background(protocol);
+  }
 }
 
-Errc EndpointCore::close_with_error(const std::optional<Error>& reason) noexcept {
+void EndpointCore::leave_to_background(Protocol& protocol) noexcept {
+  {
+    const std::scoped_lock lock(mutex_);
+    background_worker_ = worker_.lock();
+  }
+  if (protocol.continue_in_background()) {
+    is_in_background_ = true;
+    close_now(std::nullopt);
+  }
+}
+
+Errc EndpointCore::end(Ending ending, const std::optional<Error>& reason) noexcept {
   if (stamp_.is_inherited()) {
     return Errc::none;
   }
   const auto protocol = started_protocol();
-  if (!protocol) {
+  if (!protocol || is_in_background_) {
     return close_now(reason);
   }
   const auto self = shared_from_this();  // A callback may drop the endpoint meanwhile.
-  const bool may_wait = start_close(reason);
-  EventLoop& loop = group_->loop();
-  if (group_->is_closed() ||
-      (may_wait && !(loop.is_threadless() && current_queues().use == QueueUse::dispatched))) {
-    finish_lingering(*protocol);
-  } else if (may_wait) {
-    base::poll_with_backoff(Deadline::max(), [&] {
-      loop.progress();
-      return protocol->has_finished() || ended_by_ != Errc::none;
-    });
-  } else if (is_close_deferred_ && !protocol->has_finished()) {
+  if (start_lingering(*protocol, reason)) {
+    await_delivery(*protocol, ending);
+  }
+  if (is_close_deferred_ && !protocol->has_finished()) {
     return protocol->is_delivered() ? Errc::none : Errc::unconfirmed;
   }
   await_last_completions(*protocol);
@@ -130,7 +173,7 @@ Errc EndpointCore::close_now(const std::optional<Error>& reason) noexcept {
     move_to(EndpointState::closed);
   }
   // Every caller goes through all of this, so that none returns before the memory is safe.
-  Errc result = id_.close().code();
+  Errc result = is_in_background_ ? Errc::unconfirmed : id_.close().code();
   conclude();
   if (result == Errc::none || result == Errc::unconfirmed) {
     const auto protocol = started_protocol();
@@ -146,19 +189,23 @@ Errc EndpointCore::close_now(const std::optional<Error>& reason) noexcept {
 // Another thread may be about to take them, and they tell how the peer left.
 void EndpointCore::await_last_completions(Protocol& protocol) const noexcept {
   constexpr std::chrono::seconds longest_wait{1};
-  const bool may_wait = current_queues().use != QueueUse::dispatched ||
-                        !(group_->loop().is_threadless() || EventLoop::is_inside_any());
+  const bool may_wait =
+      !is_in_background_ && (current_queues().use != QueueUse::dispatched ||
+                             !(group_->loop().is_threadless() || EventLoop::is_inside_any()));
   base::poll_with_backoff(may_wait ? Clock::now() + longest_wait : Deadline(),
                           [&] { return protocol.has_finished(); });
 }
 
 std::optional<Error> EndpointCore::error() const {
-  const auto protocol = ended_by_ != Errc::none ? started_protocol() : nullptr;
+  const auto protocol = started_protocol();
   if (!protocol) {
     return reported_error();
   }
-  await_last_completions(*protocol);
-  return protocol->final_error(reported_error());
+  const bool has_ended = ended_by_ != Errc::none;
+  if (has_ended || reported_error()) {
+    await_last_completions(*protocol);
+  }
+  return protocol->final_error(reported_error(), has_ended);
 }
 
 }  // namespace verbena::detail

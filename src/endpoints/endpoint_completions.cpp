@@ -86,6 +86,9 @@ PollResult EndpointCore::wait_on_shared_queue(const CompletionQueue& queue,
 }
 
 void EndpointCore::wake_waiters() const noexcept {
+  if (is_in_background_) {
+    return;  // The protocol still needs the queue, and has interrupted its own waiter.
+  }
   if (current_queues().use == QueueUse::exclusive) {
     current_queues().completions.close();
   } else if (shared_queue_waiters_ != 0) {

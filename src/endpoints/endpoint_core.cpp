@@ -269,6 +269,11 @@ void EndpointCore::on_disconnected(const ConnectionEvent& event) {
   }
   if (is_close_deferred_) {
     lock.unlock();
+    // The closing thread may not have got that far. What this posts is flushed, and so tells what had
+    // arrived.
+    if (const auto protocol = started_protocol()) {
+      protocol->start_lingering();
+    }
     close_now(std::nullopt);
     return;
   }

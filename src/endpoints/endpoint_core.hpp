@@ -55,11 +55,19 @@ class EndpointCore final : public GroupMember, public std::enable_shared_from_th
 
   // endpoint_closing.cpp has these.
   void disconnect();
-  void start_close() noexcept override { start_close(std::nullopt); }
-  Errc close() noexcept override { return close_with_error(std::nullopt); }
-  Errc close_with_error(const std::optional<Error>& reason) noexcept;
-  /// Waits until the protocol has finished, and runs no callback meanwhile.
-  void finish_lingering(Protocol& protocol) noexcept;
+  void start_close() noexcept override;
+  void finish_delivery(Ending ending) noexcept override;
+  /// Unless something else went wrong first, `reason` becomes the endpoint's error.
+  Errc end(Ending ending, const std::optional<Error>& reason) noexcept;
+  Errc end(Ending ending) noexcept override { return end(ending, std::nullopt); }
+  /// Whether the protocol has taken the connection over, to deliver the rest after a drop.
+  [[nodiscard]] bool is_in_background() const noexcept { return is_in_background_; }
+  [[nodiscard]] bool has_lost_connection() const noexcept {
+    return ended_by_ != Errc::none && !is_in_background_;
+  }
+  /// Gives the protocol its completions from the group's queue, where no thread of the group will. It runs no
+  /// callback. Returns false if a callback on another thread keeps them from it.
+  bool feed_protocol() noexcept;
   /// The first error, as the protocol sees it.
   [[nodiscard]] std::optional<Error> error() const;
 
@@ -118,8 +126,10 @@ class EndpointCore final : public GroupMember, public std::enable_shared_from_th
   void on_device_event(const ConnectionEvent& event);
   void fail(const Error& error);
   void on_disconnected(const ConnectionEvent& event);
-  /// Returns whether close() may wait for the protocol.
-  bool start_close(const std::optional<Error>& reason) noexcept;
+  /// Returns whether the caller may wait for the protocol.
+  bool start_lingering(Protocol& protocol, const std::optional<Error>& reason) noexcept;
+  void await_delivery(Protocol& protocol, Ending ending) noexcept;
+  void leave_to_background(Protocol& protocol) noexcept;
   bool prepare_to_linger() noexcept;
   void defer_close(const std::optional<Error>& reason) noexcept;
   void await_last_completions(Protocol& protocol) const noexcept;
@@ -148,6 +158,8 @@ class EndpointCore final : public GroupMember, public std::enable_shared_from_th
 
   std::weak_ptr<Protocol> protocol_;
   std::weak_ptr<CompletionWorker> worker_;
+  std::shared_ptr<CompletionWorker>
+      background_worker_;  // It has the queue of a connection in the background.
 
   mutable std::mutex mutex_;  // Guards the rest. The atomics are also read without it.
   std::atomic<EndpointState> state_ = EndpointState::created;
@@ -156,6 +168,7 @@ class EndpointCore final : public GroupMember, public std::enable_shared_from_th
   std::atomic<bool> asked_to_disconnect_ = false;
   std::atomic<bool> was_connected_ = false;
   std::atomic<bool> is_close_deferred_ = false;  // It counts as closed, and its connection has yet to end.
+  std::atomic<bool> is_in_background_ = false;
   bool setting_up_ = false;
   Errc cause_ = Errc::none;  // What ended_by_ will be.
   ConnectionId id_;

@@ -208,17 +208,19 @@ std::size_t EventLoop::take_turn(Deadline deadline) {
   return handled;
 }
 
-void EventLoop::run_between_rounds(const Task& task) noexcept {
+bool EventLoop::run_between_rounds(const Task& task) noexcept {
   std::unique_lock lock(mutex_);
   const std::thread::id holder = turn_holder_;
-  if (holder == std::thread::id() || holder == std::this_thread::get_id()) {
-    turn_holder_ = std::this_thread::get_id();
-    lock.unlock();
-    reporter_.guard("deliver completions", task);
-    lock.lock();
-    turn_holder_ = holder;
-    changed_.notify_all();
+  if (holder != std::thread::id() && holder != std::this_thread::get_id()) {
+    return false;
   }
+  turn_holder_ = std::this_thread::get_id();
+  lock.unlock();
+  reporter_.guard("deliver completions", task);
+  lock.lock();
+  turn_holder_ = holder;
+  changed_.notify_all();
+  return true;
 }
 
 std::size_t EventLoop::run_round() noexcept {

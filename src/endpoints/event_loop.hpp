@@ -67,8 +67,8 @@ class EventLoop {
   /// After stop(): waits for the last task and for every thread but the caller's.
   void join() noexcept;
 
-  /// Runs `task` unless another thread is in a round, and lets none begin meanwhile.
-  void run_between_rounds(const Task& task) noexcept;
+  /// Runs `task` unless another thread is in a round, and lets none begin meanwhile. Returns whether it ran.
+  bool run_between_rounds(const Task& task) noexcept;
 
   std::size_t progress();
   bool arm();

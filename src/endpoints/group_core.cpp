@@ -223,7 +223,7 @@ void GroupCore::dispatch(const std::shared_ptr<Endpoint>& endpoint, EventType ev
   }
 }
 
-void GroupCore::close_members() noexcept {
+void GroupCore::close_members(Ending ending) noexcept {
   {
     // With the first lock, no thread is inside create_protection_domain() once the group counts as closed.
     const std::scoped_lock lock(devices_mutex_, members_mutex_);
@@ -243,7 +243,8 @@ void GroupCore::close_members() noexcept {
     }
   };
   for_each_member([](GroupMember& member) { member.start_close(); });
-  for_each_member([](GroupMember& member) { member.close(); });
+  for_each_member([ending](GroupMember& member) { member.finish_delivery(ending); });
+  for_each_member([ending](GroupMember& member) { member.end(ending); });
   loop_.stop([this] { owner_.load()->on_close(); });
 }
 
@@ -251,7 +252,7 @@ Errc GroupCore::close() noexcept {
   if (is_inherited()) {
     return Errc::none;
   }
-  close_members();
+  close_members(Ending::close);
   if (!loop_.is_inside()) {
     loop_.join();
   }
@@ -262,7 +263,7 @@ void GroupCore::disown() noexcept {
   if (is_inherited() || owner_ == nullptr) {
     return;
   }
-  close_members();
+  close_members(Ending::drop);
   loop_.join();
   owner_ = nullptr;
 }

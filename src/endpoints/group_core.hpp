@@ -8,6 +8,7 @@
 #include <mutex>
 
 #include "endpoints/event_loop.hpp"
+#include "endpoints/protocol.hpp"
 #include "verbena/cm/connection_event.hpp"
 #include "verbena/endpoints/endpoint_group.hpp"
 
@@ -23,10 +24,16 @@ class GroupMember {
 
   /// Runs in the group's loop.
   virtual void handle(const ConnectionEvent& event) = 0;
-  /// Starts what close() would wait for, so that many members can wait at once.
+
+  // Members are closed in three steps, each taken for all before the next, so that they wait for their peers
+  // at the same time.
+
+  /// Starts to deliver the rest or, with nothing to deliver, to disconnect.
   virtual void start_close() noexcept {}
+  /// Waits for that delivery, and then starts to disconnect or leaves it to the background.
+  virtual void finish_delivery(Ending /*ending*/) noexcept {}
   /// Once the group is closed: by the time it returns, on any thread, the member's last task has been posted.
-  virtual Errc close() noexcept = 0;
+  virtual Errc end(Ending ending) noexcept = 0;
   /// Null for a listener, and once the application has dropped it.
   [[nodiscard]] virtual std::shared_ptr<Endpoint> endpoint() const noexcept { return nullptr; }
 };
@@ -72,7 +79,7 @@ class GroupCore : public std::enable_shared_from_this<GroupCore> {
   void dispatch(const std::shared_ptr<Endpoint>& endpoint, EventType event) noexcept;
 
   Errc close() noexcept;
-  /// close() that waits even inside a callback, and then forgets the owner.
+  /// For the owner's destructor: drops the members, waits even inside a callback, and then forgets the owner.
   void disown() noexcept;
 
  private:
@@ -89,7 +96,7 @@ class GroupCore : public std::enable_shared_from_this<GroupCore> {
   void watch_low_water(const SharedReceiveQueue& queue);
   void take_events();
   std::shared_ptr<GroupMember> find(std::uint64_t key);
-  void close_members() noexcept;
+  void close_members(Ending ending) noexcept;
 
   const base::ProcessStamp stamp_;
   const GroupOptions options_;

@@ -170,7 +170,7 @@ void ServerCore::accept_all(Handler handler) {
   }
 }
 
-Errc ServerCore::close() noexcept {
+Errc ServerCore::end(Ending ending) noexcept {
   if (group_->is_inherited()) {
     return Errc::none;
   }
@@ -190,7 +190,10 @@ Errc ServerCore::close() noexcept {
     EndpointCore::of(*endpoint).start_close();
   }
   for (const auto& endpoint : ready) {
-    endpoint->close();
+    EndpointCore::of(*endpoint).finish_delivery(ending);
+  }
+  for (const auto& endpoint : ready) {
+    EndpointCore::of(*endpoint).end(ending);
   }
   group_->remove(key_);
   group_->loop().notify();

@@ -24,7 +24,10 @@ class ServerCore final : public GroupMember, public std::enable_shared_from_this
   std::shared_ptr<Endpoint> accept(Deadline deadline);
   void accept_all(Handler handler);
   void handle(const ConnectionEvent& event) override;
-  Errc close() noexcept override;
+  Errc close() noexcept { return end(Ending::drop); }
+  /// `ending` is for the connections that nobody has accepted. A listener's own close() reports nothing of
+  /// them.
+  Errc end(Ending ending) noexcept override;
 
   [[nodiscard]] bool is_closed() const noexcept { return closed_ || group_->is_closed(); }
   [[nodiscard]] bool is_bound() const noexcept { return bound_ && !is_closed(); }

@@ -1,11 +1,13 @@
 verbena_sources(
   verbena_objects
   channel_background.cpp
-  channel_closing.cpp
   channel_core.cpp
-  channel_requests.cpp
+  channel_ending.cpp
+  closer.cpp
+  failures.cpp
   message_channel.cpp
   receive_ring.cpp
+  receiver.cpp
   region_pool.cpp
   send_ring.cpp
-  service.cpp)
+  sender.cpp)

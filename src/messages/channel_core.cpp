@@ -1,21 +1,17 @@
+// A channel's start, its calls, and the completions of a connection that is good.
+
 #include "messages/channel_core.hpp"
 
 #include <algorithm>
 
-#include "base/copy.hpp"
 #include "base/errors.hpp"
-#include "base/logging.hpp"
-#include "messages/service.hpp"
 
 namespace verbena::detail {
 namespace {
 
+using messages::Cause;
 using messages::FrameHeader;
 using messages::FrameKind;
-using messages::ReceiveRing;
-using messages::SendRing;
-
-static_assert(messages::offer_size == RemoteBuffer::encoded_size);
 
 MessageOptions checked(const MessageOptions& options) {
   if (!messages::is_valid(options)) {
@@ -25,17 +21,6 @@ MessageOptions checked(const MessageOptions& options) {
                messages::largest_small_message, options.max_message_size, messages::largest_message);
   }
   return options;
-}
-
-/// Whether `size` more bytes of large messages may be under way.
-bool is_within_budget(std::uint64_t under_way, std::uint64_t size) noexcept {
-  return under_way == 0 || under_way + size <= messages::large_bytes_under_way;
-}
-
-Errc errc_for_calls(const Error& error) noexcept {
-  // From a call, timed_out would say that it is worth waiting again.
-  return error.code() != Errc::timed_out ? base::errc_of(error, Errc::connection_reset)
-                                         : Errc::connection_reset;
 }
 
 }  // namespace
@@ -51,10 +36,10 @@ ChannelCore::ChannelCore(EndpointCore& endpoint, const MessageOptions& options, 
     : endpoint_(&endpoint),
       options_(checked(options)),
       kind_(kind),
-      update_threshold_((options.window + messages::window_parts - 1) / messages::window_parts),
-      peer_credits_(options.window),
-      slots_(options.window + spare_message_receives),
-      arrivals_(options.window) {}
+      receiver_(options_),
+      sender_(receiver_, kind == Kind::active ? messages::Sender::Reporting::each_request
+                                              : messages::Sender::Reporting::none),
+      closer_(sender_, receiver_) {}
 
 void ChannelCore::set_up(Endpoint& endpoint) {
   if (endpoint.is_server_side()) {
@@ -65,13 +50,15 @@ void ChannelCore::set_up(Endpoint& endpoint) {
                 "give it a completion queue of its own, as QueueUse::exclusive");
   }
   const std::uint32_t max_body = std::max(options_.small_message_size, messages::offer_size);
-  sends_.emplace(endpoint, options_.window, max_body);
-  receives_.emplace(endpoint, static_cast<std::uint32_t>(slots_.size()), max_body);
+  sender_.set_up(endpoint, options_.window, max_body);
+  receiver_.set_up(endpoint, max_body);
   endpoint.set_private_data(messages::encode_greeting(options_));
   join_service();
   const base::Held held(lock_);
   queue_ = endpoint.completion_queue();
-  is_parked_ = is_watched_ && queue_.request_notify(Notify::solicited);
+  if (attendance_ != Attendance::group) {
+    attendance_ = queue_.request_notify(Notify::solicited) ? Attendance::parked : Attendance::calls;
+  }
 }
 
 MessageOptions ChannelCore::peer_options() const {
@@ -87,7 +74,7 @@ MessageOptions ChannelCore::peer_options() const {
   throw Error(state == EndpointState::closed ? Errc::closed : Errc::not_connected, operation);
 }
 
-Errc ChannelCore::start_slowly() noexcept {
+Errc ChannelCore::read_greeting() noexcept {
   const EndpointState state = endpoint_->state();
   if (state < EndpointState::connected || state == EndpointState::failed) {
     return Errc::not_connected;
@@ -95,53 +82,69 @@ Errc ChannelCore::start_slowly() noexcept {
   if (!queue_) {
     return Errc::closed;
   }
-  if (failure_ != Errc::none) {
-    return failure_;
+  if (failure_.code != Errc::none) {
+    return failure_.code;
   }
   try {
-    peer_ = peer_options();
-    owes_goodbye_ = messages::announces_goodbye(endpoint_->peer_private_data().bytes());
-    const EndpointQueues& queues = *endpoint_->queues();
-    const Capabilities capabilities = queues.queue_pair.capabilities();
-    sends_->set_confirms_delivery(capabilities.confirms_delivery);
-    fetch_rights_ |= capabilities.read_needs_remote_write ? Access::remote_write : Access::none;
-    incoming_pool_.emplace(queues.domain, fetch_rights_);
-    outgoing_pool_.emplace(queues.domain, Access::remote_read);
+    const MessageOptions peer = peer_options();
+    const QueuePair& queue_pair = endpoint_->queues()->queue_pair;
+    receiver_.start(queue_pair, [this] { plan_trimming(); });
+    sender_.start(queue_pair, options_, peer, [this] { plan_trimming(); });
   } catch (...) {
     if (state == EndpointState::closed) {
       return Errc::closed;
     }
-    fail(base::current_error("open a message channel"));
-    return failure_;
+    fail(base::current_error("open a message channel"), Cause::as_code);
+    return failure_.code;
   }
-  credits_ = peer_.window;
-  small_size_ = std::min({options_.small_message_size, peer_.small_message_size, peer_.max_message_size});
-  started_ = true;
+  state_ = State::running;
   return Errc::none;
 }
 
-Errc ChannelCore::health() noexcept {
-  const EndpointState state = endpoint_->state();
-  if (state == EndpointState::disconnected) {
-    poll_own_queue();
+Errc ChannelCore::check_open() noexcept {
+  if (const Errc code = start(); code != Errc::none) {
+    return code;
   }
-  if (failure_ != Errc::none || state == EndpointState::connected) {
-    return failure_;
+  if (const Errc code = health(); code != Errc::none) {
+    return code;
   }
-  if (state == EndpointState::closed) {
-    return Errc::closed;
+  if (sender_.is_closed()) {
+    // While the process exits, an error would only have its other threads throw.
+    return service::is_exiting() ? sender_.refuse() : Errc::disconnected;
   }
-  // The completions that an active channel has yet to get may hold a goodbye. Its last hook follows.
-  return kind_ == Kind::passive || is_drained_ ? cause_of_end() : Errc::queue_full;
+  return Errc::none;
 }
 
-Errc ChannelCore::cause_of_end() const noexcept {
-  const std::optional<Error> cause = judge_end(endpoint_->reported_error());
-  return cause ? errc_for_calls(*cause) : Errc::disconnected;
+Errc ChannelCore::try_send_any(std::span<const std::byte> message) noexcept {
+  const Errc code = check_open();
+  return code != Errc::none ? code : sender_.send(message);
+}
+
+Errc ChannelCore::try_post(const SendRequest& request) noexcept {
+  const Errc code = check_open();
+  return code != Errc::none ? code : sender_.post(request);
+}
+
+Errc ChannelCore::try_flush() noexcept {
+  if (const Errc code = start(); code != Errc::none) {
+    return code;
+  }
+  const Errc code = sender_.confirm();
+  // A peer that is leaving, or has gone, no longer needs to hear which of its own messages were fetched.
+  const bool is_ending = closer_.is_peer_closing() || sender_.ring().is_stopped();
+  if (is_ending && sender_.has_delivered() && !sender_.has_requests()) {
+    return Errc::none;
+  }
+  const bool awaits_more =
+      sender_.has_unfetched() || receiver_.has_unreported_fetch() || sender_.has_requests();
+  if (code == Errc::queue_full || (code == Errc::none && awaits_more)) {
+    return sender_.refuse();
+  }
+  return code != Errc::none && failure_.code != Errc::none ? failure_.code : code;
 }
 
 Errc ChannelCore::wait(Deadline until) noexcept {
-  if (failure_ != Errc::none || (stage_ != Stage::open && endpoint_->state() == EndpointState::closed)) {
+  if (failure_.code != Errc::none || (!closer_.is_open() && endpoint_->state() == EndpointState::closed)) {
     return health();
   }
   const std::thread::id outer = std::exchange(waiter_, std::this_thread::get_id());
@@ -161,281 +164,137 @@ Errc ChannelCore::wait(Deadline until) noexcept {
     case Errc::unconfirmed:
       return cause_of_end();
     default:
-      return failure_ != Errc::none ? failure_ : waited.code();
+      return failure_.code != Errc::none ? failure_.code : waited.code();
   }
 }
 
-Errc ChannelCore::refuse() noexcept {
-  refused_ = true;
-  advanced_ = false;
-  return Errc::queue_full;
-}
-
-bool ChannelCore::take_writable() noexcept { return advanced_ && !broken_ && std::exchange(refused_, false); }
-
-Errc ChannelCore::check_open() noexcept {
-  if (const Errc code = start(); code != Errc::none) {
-    return code;
-  }
-  if (const Errc code = health(); code != Errc::none) {
-    return code;
-  }
-  if (refuses_sends_) {
-    // While the process exits, an error would only have its other threads throw.
-    return messages::Service::is_exiting() ? refuse() : Errc::disconnected;
-  }
-  return Errc::none;
-}
-
-Errc ChannelCore::check_sendable(std::uint64_t size) noexcept {
-  if (size > peer_.max_message_size) {
-    return Errc::message_too_large;
-  }
-  if (credits_ == 0 || !sends_->has_room() || broken_) {
-    return refuse();
-  }
-  if (unanswered_ != 0) {
-    sends_->fence_next_frame();  // The message may tell the peer that its memory is free.
-  }
-  return Errc::none;
-}
-
-bool ChannelCore::can_offer(std::uint64_t size) const noexcept {
-  return offered_.size() < messages::max_offers && is_within_budget(offered_bytes_, size);
-}
-
-[[gnu::noinline]] Errc ChannelCore::try_send_slowly(std::span<const std::byte> message) noexcept {
-  if (const Errc code = check_open(); code != Errc::none) {
-    return code;
-  }
-  if (const Errc code = check_sendable(message.size()); code != Errc::none) {
-    return code;
-  }
-  return spend_credit(message.size() <= small_size_ ? send_frame(FrameKind::message, message)
-                                                    : send_offer(message));
-}
-
-Errc ChannelCore::send_offer(std::span<const std::byte> message) noexcept {
-  if (!can_offer(message.size())) {
-    return refuse();
-  }
-  try {
-    MemoryRegion region = outgoing_pool_->take(message.size());
-    base::copy_bytes(region.bytes().data(), message.data(), message.size());
-    const RemoteBuffer source = region.remote().slice(0, message.size());
-    const Errc code = send_frame(FrameKind::offer, source.encode());
-    if (code == Errc::none) {
-      offered_.push({.region = std::move(region), .size = message.size()});
-      offered_bytes_ += message.size();
+void ChannelCore::poll_own_queue() noexcept {
+  // A waiter on this thread is running a hook of a threadless group, and has no completion in hand.
+  const bool is_free = waiter_ == std::thread::id() || waiter_ == std::this_thread::get_id();
+  if (kind_ == Kind::passive && is_free) {
+    for (PollResult polled; (polled = queue_.poll(batch_)).count() != 0;) {
+      handle(batch().first(polled.count()));
     }
-    return code;
-  } catch (...) {
-    return base::current_errc();
   }
 }
 
-Errc ChannelCore::confirm_sends() noexcept {
-  return sends_->confirm(std::max({last_message_, last_report_, last_write_}));
-}
-
-Errc ChannelCore::try_flush() noexcept {
-  if (const Errc code = start(); code != Errc::none) {
-    return code;
+void ChannelCore::take_completion(const WorkCompletion& completion) noexcept {
+  const base::Held held(lock_);
+  if (endpoint_ != nullptr && start() == Errc::none) {
+    handle({&completion, 1});
   }
-  const Errc code = confirm_sends();
-  if (peer_said_goodbye_ && has_delivered() && requests_.empty()) {
-    return Errc::none;
-  }
-  const bool awaits_more = !offered_.empty() || fetched_ != 0 || !requests_.empty();
-  if (code == Errc::queue_full || (code == Errc::none && awaits_more)) {
-    return refuse();
-  }
-  return code != Errc::none && failure_ != Errc::none ? failure_ : code;
 }
 
 void ChannelCore::handle(std::span<const WorkCompletion> completions) noexcept {
   for (const WorkCompletion& completion : completions) {
     if (!completion.is_success()) [[unlikely]] {
       on_failed(completion);
-    } else if (receives_->owns(completion.id())) {
-      on_frame(ReceiveRing::slot_of(completion.id()), completion.length());
-    } else {
+    } else if (!receiver_.ring().owns(completion.id())) {
       on_sent(completion.id());
+    } else if (const messages::Violation violation = on_frame(messages::ReceiveRing::slot_of(completion.id()),
+                                                              completion.length())) [[unlikely]] {
+      reject(violation);
     }
   }
   update_peer();
-  if (!unfetched_.empty()) [[unlikely]] {
-    fetch_offers();
+  if (receiver_.has_unfetched()) [[unlikely]] {
+    fetch_large_messages();
   }
-  if (stage_ == Stage::lingering && !completions.empty()) [[unlikely]] {
-    last_progress_ = Clock::now();
+  if (closer_.is_lingering() && !completions.empty()) [[unlikely]] {
+    closer_.note_progress();
     linger();
   }
 }
 
-void ChannelCore::take_completion(const WorkCompletion& completion) noexcept {
-  const base::Held held(lock_);
-  if (start() == Errc::none) {
-    handle({&completion, 1});
-  }
-}
-
 void ChannelCore::on_sent(std::uint64_t id) noexcept {
-  const bool is_fetch = (id & SendRing::read_tag) != 0;
-  if (!sends_->complete(id) || (is_fetch && fetching_.empty())) [[unlikely]] {
-    is_out_of_sync_ = true;
-    return fail(base::error_from([id] {
-      return Error(Errc::invalid_state, "run a message channel",
-                   fmt::format("request id {} was posted to its queue pair directly", id),
-                   "leave posting to the channel, also in a set-up handler");
-    }));
-  }
-  advanced_ = true;
-  if (is_fetch && has_abandoned_) {
-    return;
-  }
-  if (is_fetch) {
-    slots_[fetching_.pop()].is_whole = true;
-    ++fetched_;
-    --incomplete_;
-  } else if ((id & SendRing::request_tag) != 0) {
-    on_request_completed(id);
+  const bool is_fetch = (id & messages::SendRing::fetch_tag) != 0;
+  if (!sender_.on_completed(id) || (is_fetch && !receiver_.on_fetched())) [[unlikely]] {
+    receiver_.discard_the_rest();
+    fail(base::error_from([id] {
+           return Error(Errc::invalid_state, "run a message channel",
+                        fmt::format("request id {} was posted to its queue pair directly", id),
+                        "leave posting to the channel, also in a set-up handler");
+         }),
+         Cause::posted_directly);
   }
 }
 
-void ChannelCore::on_frame(std::uint32_t slot, std::uint32_t length) noexcept {
-  if (is_out_of_sync_) [[unlikely]] {
-    return;
+inline messages::Violation ChannelCore::on_frame(std::uint32_t slot, std::uint32_t length) noexcept {
+  if (receiver_.is_discarding()) [[unlikely]] {
+    return nullptr;
   }
-  const std::span frame(receives_->frame(slot), length);
+  const std::span frame(receiver_.ring().frame(slot), length);
+  // Nearly every frame of a stream is a message that reports no fetch, which one comparison tells.
+  if (const std::uint64_t credits = FrameHeader::credits_of_plain_message(frame.data());
+      length >= FrameHeader::size && sender_.has_spent(credits)) [[likely]] {
+    sender_.add_credits(static_cast<std::uint32_t>(credits));
+    return receiver_.on_message(slot, FrameKind::message, frame.subspan(FrameHeader::size));
+  }
+  return on_any_frame(slot, frame);
+}
+
+messages::Violation ChannelCore::on_any_frame(std::uint32_t slot, std::span<std::byte> frame) noexcept {
   const std::optional<FrameHeader> header = FrameHeader::decode(frame);
   if (!header) [[unlikely]] {
-    return reject("sent a malformed frame");
+    return "sent a malformed frame";
   }
-  if (header->credits > peer_.window - credits_ || header->fetched > offered_.size()) [[unlikely]] {
-    return reject("acknowledged more than was sent");
+  if (const messages::Violation violation = sender_.on_header(*header)) [[unlikely]] {
+    return violation;
+  }
+  if (header->kind == FrameKind::message || header->kind == FrameKind::offer) {
+    return receiver_.on_message(slot, header->kind, frame.subspan(FrameHeader::size));
   }
   if (header->kind == FrameKind::goodbye) [[unlikely]] {
-    peer_said_goodbye_ = refuses_sends_ = true;
-    peer_has_all_ = credits_ + header->credits == peer_.window;
-  } else {
-    credits_ += header->credits;
+    closer_.on_goodbye();
   }
-  advanced_ |= header->credits + header->fetched != 0;
-  for (std::uint32_t left = header->fetched; left > 0; --left) {
-    OutgoingOffer offer = offered_.pop();
-    offered_bytes_ -= offer.size;
-    offer.request ? finish_request(std::ranges::find(requests_, *offer.request, &Request::number))
-                  : give_back(*outgoing_pool_, std::move(offer.region));
+  // This receive is posted again at once, since what an update lets this side send may cause the next update.
+  receiver_.recycle(slot);
+  if (!receiver_.repost()) {
+    sender_.ring().stop();
   }
-  if (header->kind == FrameKind::update || header->kind == FrameKind::goodbye) {
-    receives_->recycle(slot);
-    return repost();  // At once: what the update lets us send may cause the next one.
-  }
-  if (peer_credits_ == 0) [[unlikely]] {
-    return reject("sent a message without credit");
-  }
-  --peer_credits_;
-  const std::span body = frame.subspan(FrameHeader::size);
-  if (header->kind == FrameKind::offer) {
-    return on_offer(slot, body);
-  }
-  if (body.size() > options_.max_message_size) [[unlikely]] {
-    return reject("sent a message longer than max_message_size");
-  }
-  slots_[slot].bytes = body;
-  slots_[slot].is_whole = true;
-  arrivals_.push(slot);
-}
-
-void ChannelCore::on_offer(std::uint32_t slot, std::span<const std::byte> body) noexcept {
-  const RemoteBuffer source = RemoteBuffer::decode(body);
-  if (source.length == 0 || source.length > options_.max_message_size) {
-    return reject("offered a message that is empty, or longer than max_message_size");
-  }
-  if (unfetched_.size() + fetching_.size() + fetched_ == messages::max_offers) {
-    return reject("made too many offers at once");
-  }
-  slots_[slot].is_whole = false;
-  ++incomplete_;
-  arrivals_.push(slot);
-  unfetched_.push({.slot = slot, .source = source});
+  return nullptr;
 }
 
 // What a closing peer has offered is fetched at once, whatever the application does.
-void ChannelCore::fetch_offers() noexcept {
+void ChannelCore::fetch_large_messages() noexcept {
   try {
-    while (!unfetched_.empty() && !broken_ && stage_ == Stage::open && sends_->has_room() &&
-           (peer_said_goodbye_ || (!is_parked_ && !is_placing_ &&
-                                   is_within_budget(fetched_ahead_, unfetched_.front().source.length)))) {
-      const auto [number, source] = unfetched_.pop();
-      Slot& slot = slots_[number];
-      slot.region = incoming_pool_->take(source.length);
-      slot.bytes = slot.region.bytes().first(source.length);
-      Result(sends_->post_read(slot.region.slice(0, source.length), source)).throw_if_failed();
-      fetching_.push(number);
-      fetched_ahead_ += source.length;
+    if (closer_.is_open() && (closer_.is_peer_closing() || attendance_ != Attendance::parked)) {
+      receiver_.fetch(sender_.ring(), closer_.is_peer_closing());
     }
   } catch (...) {
-    broken_ = true;
+    sender_.ring().stop();
     if (endpoint_->state() == EndpointState::connected) {
-      fail(base::current_error("fetch a large message"));
+      fail(base::current_error("fetch a large message"), Cause::other_failure);
     }
   }
 }
 
-// A flush has a cause of its own, which the endpoint will report. And a peer may leave after a goodbye.
-void ChannelCore::on_failed(const WorkCompletion& completion) noexcept {
-  is_drained_ = true;
-  const bool is_expected = completion.status() == CompletionStatus::flushed || stage_ != Stage::open ||
-                           (peer_said_goodbye_ && incomplete_ == 0);
-  if (!std::exchange(broken_, true) && !is_expected) {
+void ChannelCore::set_placing(bool is_placing) noexcept {
+  receiver_.set_placing(is_placing);
+  if (!is_placing && receiver_.has_unfetched()) {
+    was_called_.store(false, std::memory_order_relaxed);  // So that the next call fetches them.
+  }
+}
+
+Errc ChannelCore::try_receive_into(const Buffer& buffer, std::uint64_t offset, Message& message) noexcept
     try {
-      completion.throw_if_failed();
-    } catch (...) {
-      fail(base::current_error("run a message channel"));
-    }
+  if (!buffer || offset > buffer.bytes().size()) {
+    return Errc::invalid_argument;
   }
-}
-
-Message ChannelCore::take_message() noexcept {
-  const std::uint32_t number = arrivals_.pop();
-  const Slot& slot = slots_[number];
-  if (slot.region) [[unlikely]] {
-    fetched_ahead_ -= slot.bytes.size();
-    fetch_offers();
+  const Errc code = receiver_.place_next(buffer, offset, closer_.is_open() ? &sender_.ring() : nullptr);
+  if (code != Errc::none) {
+    fetch_large_messages();
+    return code;
   }
-  return lend(number, slot.bytes);
-}
-
-// Posting is refused only once the endpoint is closed, and that is reported by itself.
-[[gnu::noinline]] void ChannelCore::repost() noexcept {
-  broken_ |= receives_->repost() != Errc::none;
-  const std::uint32_t returnable = owed_ + std::exchange(released_, 0);
-  owed_ = refuses_sends_ ? 0 : returnable;
-}
-
-[[gnu::noinline]] void ChannelCore::send_update() noexcept {
-  if (!broken_ && sends_->has_room()) {
-    repost();
-    broken_ = broken_ || (owed_ + fetched_ != 0 && send_frame(FrameKind::update, {}) != Errc::none);
+  message = take_message();
+  const std::span target = buffer.bytes().subspan(offset, message.size());
+  if (message.bytes().data() != target.data()) {
+    std::ranges::copy(message.bytes(), target.begin());
+    message.bytes_ = target;
   }
-}
-
-void ChannelCore::reject(const char* what_the_peer_did) noexcept {
-  is_out_of_sync_ = true;
-  fail(base::error_from([=] {
-    return Error(Errc::protocol_error, "receive a message", fmt::format("the peer {}", what_the_peer_did));
-  }));
-}
-
-void ChannelCore::fail(const Error& error) noexcept {
-  broken_ = true;
-  if (failure_ == Errc::none) {
-    base::log(LogLevel::warning, "{}", error.what());
-    failure_ = errc_for_calls(error);
-    endpoint_->abort(error);
-  }
+  return Errc::none;
+} catch (...) {
+  return base::current_errc();
 }
 
 }  // namespace verbena::detail

@@ -2,31 +2,30 @@
 
 #include <array>
 #include <atomic>
-#include <deque>
 #include <optional>
+#include <string>
 #include <thread>
-#include <vector>
 
 #include "base/biased_lock.hpp"
-#include "base/fifo.hpp"
-#include "base/reactor.hpp"
 #include "endpoints/endpoint_core.hpp"
-#include "messages/receive_ring.hpp"
-#include "messages/region_pool.hpp"
-#include "messages/send_ring.hpp"
+#include "messages/closer.hpp"
+#include "messages/failures.hpp"
+#include "service/service.hpp"
 
 namespace verbena::detail {
 
-/// The protocol of one message channel. Its calls need lock(), except where noted. From set-up on the service
-/// keeps it, until its channel has gone and its last message is released.
+/// One message channel: a Sender, a Receiver and a Closer, joined to an endpoint and to the service. It hands
+/// each completion to the part that it concerns. Its calls need lock(), except where noted.
 ///
-/// A message or an offer costs its sender a credit, which comes back once the receiving application has
-/// released the message and its receive is posted again. Credits ride on whatever is sent the other way.
+/// From set-up on the service keeps it, until its channel has gone, its last message is released, and it has
+/// nothing left to deliver.
 ///
-/// What lies between a small message's arrival and the post of its answer is inline, at the end of this file.
-/// All else waits until that answer is on its way, or is done before the wait for the next message.
-class ChannelCore final : public Protocol, public base::Reactor::Client {
+/// All that lies between a small message's arrival and the post of its answer is inline. The rest is done
+/// once that answer is on its way, or before the wait for the next message.
+class ChannelCore final : public Protocol, public service::Client {
  public:
+  /// A passive channel polls a completion queue of its own. An active one gets its completions from its
+  /// group.
   enum class Kind : std::uint8_t { passive, active };
   using Lock = base::BiasedLock<base::LockLevel::message_channel>;
 
@@ -35,9 +34,11 @@ class ChannelCore final : public Protocol, public base::Reactor::Client {
 
   /// Not for a core that is_inherited().
   [[nodiscard]] Lock& lock() noexcept { return lock_; }
+  [[nodiscard]] messages::Sender& sender() noexcept { return sender_; }
+  [[nodiscard]] messages::Receiver& receiver() noexcept { return receiver_; }
 
   /// Succeeds once the connection has been up, and the peer's greeting was good.
-  Errc start() noexcept { return started_ ? Errc::none : start_slowly(); }
+  Errc start() noexcept { return state_ != State::connecting ? Errc::none : read_greeting(); }
   /// Begins each call of a passive channel.
   void note_call() noexcept {
     if (!was_called_.load(std::memory_order_relaxed)) [[unlikely]] {
@@ -45,72 +46,46 @@ class ChannelCore final : public Protocol, public base::Reactor::Client {
     }
   }
 
-  /// These call start(), and fail with Errc::queue_full where only a completion can help.
-  Errc try_send(std::span<const std::byte> message) noexcept;
+  // These call start(), and fail with Errc::queue_full where only a completion can help.
+
+  [[gnu::always_inline]] Errc try_send(std::span<const std::byte> message) noexcept {
+    if (endpoint_->state() == EndpointState::connected && sender_.can_send_small(message.size())) [[likely]] {
+      return sender_.send_small(message);
+    }
+    return try_send_any(message);
+  }
+  Errc try_post(const SendRequest& request) noexcept;
   Errc try_flush() noexcept;
 
-  // channel_requests.cpp: the application's own requests, which are numbered from 0.
-
-  /// A request of the application's. The id is its own, and the word is what an atomic found.
-  struct Request {
-    std::uint64_t id = 0;
-    Opcode opcode = Opcode::write;
-    std::uint64_t number = 0;
-    std::uint64_t completion_id = 0;
-    std::uint64_t bytes = 0;
-    std::optional<std::uint64_t> word_offset{};  // In words_, if the application gave no place.
-    std::uint64_t word = 0;
-    bool is_done = false;
-  };
-  /// Like try_send().
-  Errc try_post(const SendRequest& request) noexcept;
-  /// Fails with Errc::queue_full until the latest request is done, and the peer has what it wrote.
-  Errc try_finish_last() noexcept;
-  /// What the latest request found, once it is done, if it was an atomic.
-  [[nodiscard]] std::uint64_t last_word() const noexcept { return last_word_; }
-  /// How many requests there are from the oldest one on that is not done.
-  [[nodiscard]] std::uint64_t requests_under_way() const noexcept {
-    return requests_.empty() ? 0 : next_request_ - requests_.front().number;
-  }
-  /// For an active channel: takes the oldest request if it is done.
-  std::optional<Request> take_finished() noexcept;
-  /// A call gives up on memory that the device may still use. Returns whether the channel has to be closed.
-  bool abandon(Errc cause) noexcept;
-
-  /// While this is on, large messages are fetched only by try_receive_into().
+  /// Receiver::set_placing(), for the length of a receive_into().
   void set_placing(bool is_placing) noexcept;
   /// Takes the next message into `buffer`, or fails with Errc::queue_full.
   Errc try_receive_into(const Buffer& buffer, std::uint64_t offset, Message& message) noexcept;
-  /// Whether a read for try_receive_into() is under way.
-  [[nodiscard]] bool is_placing_message() noexcept {
-    return !fetching_.empty() && !slots_[fetching_.front()].region;
-  }
-
-  [[nodiscard]] bool has_message() noexcept {
-    return !arrivals_.empty() && slots_[arrivals_.front()].is_whole;
-  }
-  /// Needs has_message().
-  Message take_message() noexcept;
-  /// Whether lend_at_once() may be tried: a message would be the next in line, and call for no update.
-  [[nodiscard]] bool expects_plain_message() const noexcept {
-    return arrivals_.empty() && peer_credits_ > 1 && !broken_;
-  }
-  /// handle() and take_message() in one step, for a good small message that reports no fetch. For anything
-  /// else it changes nothing, and returns no message.
-  Message lend_at_once(const WorkCompletion& completion) noexcept;
+  /// Needs Receiver::has_message().
+  [[gnu::always_inline]] Message take_message() noexcept;
+  /// handle() and take_message() in one step, for a good small message that is the next in line and reports
+  /// no fetch. For anything else it changes nothing, and returns no message.
+  [[gnu::always_inline]] Message lend_at_once(const WorkCompletion& completion) noexcept;
   /// Acts on completions, and posts what they call for.
   void handle(std::span<const WorkCompletion> completions) noexcept;
-  /// Whether a call has failed with Errc::queue_full, and may now get further. It says so once.
-  [[nodiscard]] bool take_writable() noexcept;
-
-  /// Errc::none while the connection is good, and otherwise why it is not.
-  [[nodiscard]] Errc health() noexcept;
 
   // For a passive channel.
   [[nodiscard]] const CompletionQueue& queue() const noexcept { return queue_; }
   [[nodiscard]] std::span<WorkCompletion> batch() noexcept { return batch_; }
   /// Lets go of the lock until completions come, and handles them. It may also succeed with none.
   Errc wait(Deadline until) noexcept;
+  /// Handles all that is in the queue, unless another thread waits on it.
+  void poll_own_queue() noexcept;
+
+  // channel_ending.cpp has these.
+
+  /// Errc::none while the connection is good, and otherwise why it is not.
+  [[nodiscard]] Errc health() noexcept;
+  /// A call gives up on memory that the device may still use. Returns whether the channel has to be closed.
+  bool abandon(Errc cause) noexcept;
+  /// The Result of a call that has failed with `code`. `request` is what it was to post, if anything.
+  [[nodiscard, gnu::noinline]] Result explain(Errc code, messages::Call call,
+                                              const SendRequest* request = nullptr) noexcept;
 
   // The calls below need no lock.
 
@@ -119,246 +94,149 @@ class ChannelCore final : public Protocol, public base::Reactor::Client {
   [[nodiscard]] MessageOptions peer_options() const;
   [[nodiscard]] bool is_inherited() const noexcept { return stamp_.is_inherited(); }
   /// Takes back a lent message, which may destroy the core.
-  void release(std::uint32_t slot) noexcept;
-  /// The channel is closed, and about to be destroyed.
+  [[gnu::always_inline]] void release(std::uint32_t slot) noexcept;
+  /// The channel has been dropped, and is about to be destroyed.
   void detach() noexcept;
 
   void watch_queue(const Device& device, CompletionQueueOptions& options) override;
   void take_completion(const WorkCompletion& completion) noexcept override;
   void start_lingering() noexcept override;
-  void finish_lingering() noexcept;
   bool has_finished() noexcept override;
+  bool has_stalled(Ending ending) noexcept override;
+  void give_up() noexcept override;
+  bool continue_in_background() noexcept override;
   bool is_delivered() noexcept override;
-  std::optional<Error> final_error(std::optional<Error> reported) override;
+  std::optional<Error> final_error(std::optional<Error> reported, bool has_ended) override;
 
  private:
-  enum class Stage : std::uint8_t { open, lingering, ended };
+  enum class State : std::uint8_t {
+    connecting,  // The peer's greeting has yet to be read.
+    running,
+    drained,  // A request has failed, so all that arrived before the end has been handled.
+  };
+  /// Who sees to the completion queue; see channel_background.cpp.
+  enum class Attendance : std::uint8_t { group, calls, parked };
   enum class Timer : std::uint8_t { park, trim, linger };
 
-  /// The message that a receive brought, or announced.
-  struct Slot {
-    std::span<std::byte> bytes{};
-    bool is_whole = false;
-    MemoryRegion region{};  // Where a large message is read to.
-  };
-  struct IncomingOffer {
-    std::uint32_t slot = 0;
-    RemoteBuffer source{};
-  };
-  struct OutgoingOffer {
-    MemoryRegion region{};
-    std::uint64_t size = 0;
-    std::optional<std::uint64_t> request{};  // In place of a region: the application's memory is offered.
+  /// Why the channel itself ended the connection.
+  struct Failure {
+    Errc code = Errc::none;
+    messages::Cause cause = messages::Cause::as_code;
   };
 
-  Errc start_slowly() noexcept;
-  Errc refuse() noexcept;
+  Errc read_greeting() noexcept;
   Errc check_open() noexcept;
-  Errc check_sendable(std::uint64_t size) noexcept;
-  [[nodiscard]] bool can_offer(std::uint64_t size) const noexcept;
-  Errc try_send_slowly(std::span<const std::byte> message) noexcept;
-  Errc spend_credit(Errc posted) noexcept;
-  Errc send_offer(std::span<const std::byte> message) noexcept;
-  Errc send_frame(messages::FrameKind kind, std::span<const std::byte> body) noexcept;
-
-  Message lend(std::uint32_t slot, std::span<std::byte> bytes) noexcept;
-  Errc confirm_sends() noexcept;
-  [[nodiscard]] Errc cause_of_end() const noexcept;
-
+  [[gnu::noinline]] Errc try_send_any(std::span<const std::byte> message) noexcept;
+  Message lend(const messages::Arrival& arrival) noexcept {
+    ++loans_;
+    return {*this, arrival.bytes, arrival.slot};
+  }
+  void update_peer() noexcept {
+    if (receiver_.is_update_due()) [[unlikely]] {
+      sender_.send_update();
+    }
+  }
   void on_sent(std::uint64_t id) noexcept;
-  void on_frame(std::uint32_t slot, std::uint32_t length) noexcept;
-  void on_offer(std::uint32_t slot, std::span<const std::byte> body) noexcept;
+  [[nodiscard, gnu::always_inline]] messages::Violation on_frame(std::uint32_t slot,
+                                                                 std::uint32_t length) noexcept;
+  [[nodiscard, gnu::noinline]] messages::Violation on_any_frame(std::uint32_t slot,
+                                                                std::span<std::byte> frame) noexcept;
+  [[gnu::noinline]] void fetch_large_messages() noexcept;
+
+  // channel_ending.cpp
   void on_failed(const WorkCompletion& completion) noexcept;
-  void fetch_offers() noexcept;
-  void repost() noexcept;
-  void update_peer() noexcept;
-  void send_update() noexcept;
-  void fail(const Error& error) noexcept;
-  void reject(const char* what_the_peer_did) noexcept;
-
-  // channel_requests.cpp
-  Errc post_offer(const SendRequest& request);
-  Errc post_one_sided(SendRequest request);
-  void on_request_completed(std::uint64_t completion_id) noexcept;
-  void finish_request(const std::deque<Request>::iterator& request) noexcept;
-
-  // channel_closing.cpp
-  [[nodiscard]] bool has_delivered() const noexcept;
-  [[nodiscard]] Clock::duration linger_time() const noexcept;
+  void reject(messages::Violation violation) noexcept;
+  void fail(const Error& error, messages::Cause cause) noexcept;
+  [[nodiscard]] std::string peer_name() const;
+  [[nodiscard]] std::string describe_request(std::uint64_t id);
   [[nodiscard]] std::optional<Error> judge_end(std::optional<Error> reported) const noexcept;
-  void send_goodbye() noexcept;
+  [[nodiscard]] Errc cause_of_end() const noexcept;
+  [[nodiscard]] messages::Cause why_waiting(messages::Call call) const noexcept;
+  [[nodiscard]] messages::Cause why_ended(Errc code) const noexcept;
   void linger() noexcept;
-  void on_linger_timer() noexcept;
-  [[gnu::cold]] void leave_service() noexcept;
+  [[nodiscard]] bool make_progress() noexcept;
 
   // channel_background.cpp
-  void on_ready() override;
+  void on_completion_event() override;
   void on_timer(base::Reactor::Timer timer) override;
+  bool is_ready_for_exit(Deadline exit_began) noexcept override;
+  std::string describe_undelivered() override;
   void join_service();
+  [[nodiscard]] bool is_unused() const noexcept { return loans_ == 0 && endpoint_ == nullptr; }
+  [[gnu::cold]] void leave_service() noexcept;
   void set_timer(Timer timer, Clock::duration delay) noexcept;
   [[gnu::cold]] void unpark() noexcept;
   void serve_parked() noexcept;
-  void poll_own_queue() noexcept;
-  [[gnu::noinline]] void give_back(messages::RegionPool& pool, MemoryRegion region) noexcept;
+  void plan_trimming() noexcept;
+  void plan_lingering() noexcept;
+  void on_linger_timer() noexcept;
+  void end_background_delivery() noexcept;
+  [[nodiscard]] std::shared_ptr<EndpointCore> shared_endpoint() noexcept;
 
-  EndpointCore* endpoint_;  // Null once detached.
+  EndpointCore* endpoint_;  // Null once the channel has gone and has nothing left to deliver.
   const MessageOptions options_;
   const Kind kind_;
-  const std::uint32_t update_threshold_;
   const base::ProcessStamp stamp_;
   Lock lock_;
 
-  bool started_ = false;
-  bool broken_ = false;          // A request has failed, or the channel has. Nothing more is posted.
-  bool refuses_sends_ = false;   // Either side is closing.
-  bool is_out_of_sync_ = false;  // A frame was bad or went astray, so none behind it is delivered.
-  MessageOptions peer_;
+  State state_ = State::connecting;
+  Attendance attendance_ = Attendance::group;
+  std::uint32_t loans_ = 0;  // Messages that the application has not released.
   CompletionQueue queue_;
-  std::optional<messages::SendRing> sends_;
-  std::optional<messages::ReceiveRing> receives_;
-
-  // Sending.
-  std::uint32_t credits_ = 0;       // None until start() has succeeded.
-  std::uint32_t small_size_ = 0;    // The longest message that goes in a send, and that the peer takes.
-  std::uint64_t last_message_ = 0;  // The numbers of the latest requests that the peer must not miss.
-  std::uint64_t last_report_ = 0;
-  bool refused_ = false;
-  bool advanced_ = false;  // Since then a request has completed, or the peer has given something back.
-  base::Fifo<OutgoingOffer> offered_{messages::max_offers};
-  std::uint64_t offered_bytes_ = 0;
-  std::optional<messages::RegionPool> outgoing_pool_;
-
-  // The application's requests.
-  std::uint32_t unanswered_ = 0;        // Reads and atomics. The sends and writes behind them are fenced.
-  std::uint32_t unanswered_reads_ = 0;  // The atomics behind them too.
-  std::uint64_t last_write_ = 0;        // As last_message_.
-  std::deque<Request> requests_;        // A passive channel drops each as soon as it is done.
-  std::uint64_t next_request_ = 0;
-  std::uint64_t request_bytes_ = 0;
-  std::uint64_t words_used_ = 0;
-  std::uint64_t last_word_ = 0;
-  MemoryRegion words_;  // One for each request that can be under way.
-
-  // Receiving. Each place in the window is the peer's credit, a message, released or owed.
-  std::uint32_t peer_credits_;
-  std::uint32_t released_ = 0;  // Not yet posted again.
-  std::uint32_t owed_ = 0;      // Posted again, and the peer has yet to hear.
-  std::vector<Slot> slots_;
-  base::Fifo<std::uint32_t> arrivals_;
-  base::Fifo<IncomingOffer> unfetched_{messages::max_offers};
-  base::Fifo<std::uint32_t> fetching_{messages::max_offers};
-  std::uint32_t fetched_ = 0;        // The peer has yet to hear of these.
-  std::uint64_t fetched_ahead_ = 0;  // The bytes of large messages that the application has yet to take.
-  std::optional<messages::RegionPool> incoming_pool_;
-  Access fetch_rights_ = Access::local_write;
-  bool is_placing_ = false;
-  bool has_abandoned_ = false;  // The application has its memory back, so a message in there is not lent.
-
-  std::uint32_t incomplete_ = 0;  // Offers that have come, and have not been fetched.
-  std::uint32_t loans_ = 0;
-
-  // Ending.
-  Stage stage_ = Stage::open;
-  bool owes_goodbye_ = false;  // The peer takes one, and so will send one.
-  bool peer_said_goodbye_ = false;
-  bool peer_has_all_ = false;  // Its goodbye counted every message.
-  bool is_drained_ = false;    // A request has failed, so all that arrived has been handled.
-  Errc failure_ = Errc::none;  // Why the channel ended the connection, if it did.
-  Deadline last_progress_;
-
-  // The background. The atomics are also cleared without the lock.
-  bool is_watched_ = false;  // Its queue reports to the service.
-  bool is_parked_ = false;
-  bool will_trim_ = false;
-  std::atomic<bool> was_called_ = false;
-  std::atomic<bool> pools_were_used_ = false;
+  messages::Receiver receiver_;
+  messages::Sender sender_;
+  messages::Closer closer_;
+  std::array<WorkCompletion, 16> batch_;
   std::thread::id waiter_;  // Who is in wait().
 
-  std::array<WorkCompletion, 16> batch_;
+  Failure failure_;
+  std::string failed_operation_;  // The first request that failed, in the application's terms.
+
+  // The service's timers clear these without the lock, which a busy caller would have to win back.
+  std::atomic<bool> was_called_ = false;
+  std::atomic<bool> pools_were_used_ = false;
+  bool will_trim_ = false;
+  bool is_detached_ = false;
+  std::shared_ptr<EndpointCore> background_endpoint_;  // Keeps the connection for a delivery after a drop.
+  Deadline last_fed_;                                  // See is_ready_for_exit().
 };
 
-[[gnu::always_inline]] inline Message ChannelCore::lend_at_once(const WorkCompletion& completion) noexcept {
+inline Message ChannelCore::lend_at_once(const WorkCompletion& completion) noexcept {
   // A frame that is shorter than a header wraps round to a size that is too large.
   const std::uint32_t size = completion.length() - messages::FrameHeader::size;
-  if (!completion.is_success() || !receives_->owns(completion.id()) || size > options_.max_message_size)
-      [[unlikely]] {
+  if (!receiver_.can_pass_through() || sender_.ring().is_stopped() || !completion.is_success() ||
+      !receiver_.ring().owns(completion.id()) || size > options_.max_message_size) [[unlikely]] {
     return {};
   }
   const std::uint32_t slot = messages::ReceiveRing::slot_of(completion.id());
-  std::byte* const frame = receives_->frame(slot);
+  std::byte* const frame = receiver_.ring().frame(slot);
   const std::uint64_t credits = messages::FrameHeader::credits_of_plain_message(frame);
-  if (credits > peer_.window - credits_) [[unlikely]] {
+  if (!sender_.has_spent(credits)) [[unlikely]] {
     return {};
   }
-  credits_ += static_cast<std::uint32_t>(credits);
-  --peer_credits_;
-  return lend(slot, {frame + messages::FrameHeader::size, size});
+  sender_.add_credits(static_cast<std::uint32_t>(credits));
+  receiver_.pass_through();
+  return lend({.slot = slot, .bytes = {frame + messages::FrameHeader::size, size}});
 }
 
-inline Message ChannelCore::lend(std::uint32_t slot, std::span<std::byte> bytes) noexcept {
-  ++loans_;
-  return {*this, bytes, slot};
-}
-
-[[gnu::always_inline]] inline void ChannelCore::release(std::uint32_t slot) noexcept {
+inline void ChannelCore::release(std::uint32_t slot) noexcept {
   lock_.lock();
-  if (slots_[slot].region) [[unlikely]] {
-    give_back(*incoming_pool_, std::move(slots_[slot].region));
-  }
-  receives_->recycle(slot);
-  ++released_;
+  receiver_.release(slot);
   update_peer();
-  const bool is_unused = --loans_ == 0 && endpoint_ == nullptr;
+  --loans_;
+  const bool was_last_use = is_unused();
   lock_.unlock();
-  if (is_unused) [[unlikely]] {
+  if (was_last_use) [[unlikely]] {
     leave_service();
   }
 }
 
-inline void ChannelCore::update_peer() noexcept {
-  const std::uint32_t returnable = released_ + owed_;
-  if (returnable >= update_threshold_ || fetched_ != 0 || (peer_credits_ == 0 && returnable != 0))
-      [[unlikely]] {
-    send_update();
+inline Message ChannelCore::take_message() noexcept {
+  const messages::Arrival arrival = receiver_.take();
+  if (receiver_.has_unfetched()) [[unlikely]] {
+    fetch_large_messages();
   }
-}
-
-[[gnu::always_inline]] inline Errc ChannelCore::try_send(std::span<const std::byte> message) noexcept {
-  if (endpoint_->state() != EndpointState::connected || credits_ == 0 || message.size() > small_size_ ||
-      !sends_->has_room() || broken_ || refuses_sends_ || unanswered_ != 0) [[unlikely]] {
-    return try_send_slowly(message);
-  }
-  return spend_credit(send_frame(messages::FrameKind::message, message));
-}
-
-[[gnu::always_inline]] inline Errc ChannelCore::send_frame(messages::FrameKind kind,
-                                                           std::span<const std::byte> body) noexcept {
-  const Errc code = sends_->post_frame({.kind = kind,
-                                        .fetched = static_cast<std::uint8_t>(fetched_),
-                                        .credits = static_cast<std::uint16_t>(owed_)},
-                                       body);
-  if (code == Errc::none) [[likely]] {
-    if (kind == messages::FrameKind::message) {
-      last_message_ = sends_->posted();
-    }
-    if (fetched_ != 0) [[unlikely]] {
-      last_report_ = sends_->posted();
-    }
-    peer_credits_ += std::exchange(owed_, 0);
-    fetched_ = 0;
-  }
-  return code;
-}
-
-inline Errc ChannelCore::spend_credit(Errc posted) noexcept {
-  if (posted == Errc::none) [[likely]] {
-    --credits_;
-    // Now, while the message is on its way, and early enough that the next one carries the credits.
-    if (2 * released_ >= update_threshold_) {
-      repost();
-    }
-  }
-  return posted;
+  return lend(arrival);
 }
 
 }  // namespace verbena::detail

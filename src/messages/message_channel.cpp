@@ -6,12 +6,17 @@
 #include "base/errors.hpp"
 #include "base/spinner.hpp"
 #include "messages/channel_core.hpp"
-#include "messages/service.hpp"
 
 namespace verbena {
 namespace {
 
 using detail::ChannelCore;
+using messages::Call;
+using messages::Cause;
+
+constexpr Result in_forked_child(Call call) noexcept {
+  return messages::explained(Errc::closed, call, Cause::inherited);
+}
 
 /// Takes completions for the length of one blocking call, and handles them.
 ///
@@ -57,24 +62,38 @@ template <typename Attempt>
   return code;
 }
 
-/// One call of a passive channel, off the fast path: `attempt`, until it needs no more completions.
+/// One call of an active channel.
 template <typename Attempt>
-Errc run_call(ChannelCore& core, Timeout timeout, WaitMode mode, Attempt attempt) noexcept {
-  if (core.is_inherited()) {
-    return Errc::closed;
+Result try_call(ChannelCore& core, Call call, const SendRequest* request, Attempt attempt) noexcept {
+  if (core.is_inherited()) [[unlikely]] {
+    return in_forked_child(call);
   }
   const base::Held held(core.lock());
-  core.note_call();
   const Errc code = attempt();
-  return code == Errc::queue_full ? retry(core, timeout, mode, attempt) : code;
+  return code == Errc::none ? Result() : core.explain(code, call, request);
 }
 
-/// Ends a call that has failed with `code` while the device may still use its memory.
-Errc take_memory_back(MessageChannel& channel, std::unique_lock<ChannelCore::Lock> held, ChannelCore& core,
-                      Errc code) noexcept {
-  const bool must_close = core.abandon(code);
+/// One call of a passive channel, off the fast path: `attempt`, until it needs no more completions.
+template <typename Attempt>
+Result run_call(ChannelCore& core, Call call, const SendRequest* request, Timeout timeout, WaitMode mode,
+                Attempt attempt) noexcept {
+  return try_call(core, call, request, [&] {
+    core.note_call();
+    const Errc code = attempt();
+    return code == Errc::queue_full ? retry(core, timeout, mode, attempt) : code;
+  });
+}
+
+/// Ends a call that has failed while the device may still use its memory.
+Result take_memory_back(MessageChannel& channel, std::unique_lock<ChannelCore::Lock> held, ChannelCore& core,
+                        Call call, Result failure) noexcept {
+  const bool must_close = core.abandon(failure.code());
   held.unlock();
-  return must_close && channel.close() == Errc::peer_stalled ? Errc::peer_stalled : code;
+  if (must_close && channel.close() == Errc::peer_stalled) {
+    return messages::explained(Errc::peer_stalled, call, Cause::as_code);
+  }
+  return failure == Errc::timed_out ? messages::explained(Errc::timed_out, call, Cause::request_given_up)
+                                    : failure;
 }
 
 [[gnu::always_inline]] inline MessageResult await_message(ChannelCore& core, Timeout timeout,
@@ -82,16 +101,16 @@ Errc take_memory_back(MessageChannel& channel, std::unique_lock<ChannelCore::Loc
   Waiter waiter(core, timeout, mode);
   do {
     const PollResult polled = waiter.next();
-    if (polled.count() == 1 && core.expects_plain_message()) [[likely]] {
+    if (polled.count() == 1) [[likely]] {
       if (Message message = core.lend_at_once(core.batch().front())) [[likely]] {
         return message;
       }
     }
     core.handle(core.batch().first(polled.count()));
-    if (!polled && !core.has_message()) {
-      return polled.code();
+    if (!polled && !core.receiver().has_message()) {
+      return MessageResult(core.explain(polled.code(), Call::receive));
     }
-  } while (!core.has_message());
+  } while (!core.receiver().has_message());
   return core.take_message();
 }
 
@@ -106,9 +125,8 @@ void detail::release_message(ChannelCore& core, std::uint32_t slot) noexcept {
 MessageChannel::MessageChannel(const MessageOptions& options)
     : core_(ChannelCore::create(*this, options, ChannelCore::Kind::passive)) {}
 
-// The connection has to go before the memory that it uses.
 MessageChannel::~MessageChannel() {
-  close();
+  detail::EndpointCore::of(*this).end(detail::Ending::drop);
   core_->detach();
 }
 
@@ -118,91 +136,114 @@ std::uint32_t MessageChannel::max_send_size() const { return core_->peer_options
 Result MessageChannel::send(std::span<const std::byte> message, Timeout timeout, WaitMode mode) noexcept {
   ChannelCore& core = *core_;
   if (core.is_inherited()) [[unlikely]] {
-    return Errc::closed;
+    return in_forked_child(Call::send);
   }
   const base::Held held(core.lock());
   core.note_call();
-  const Errc code = core.try_send(message);
-  if (code == Errc::queue_full) [[unlikely]] {
-    return retry(core, timeout, mode, [&core, message] { return core.try_send(message); });
+  Errc code = core.try_send(message);
+  if (code == Errc::none) [[likely]] {
+    return {};
   }
-  return code;
+  if (code == Errc::queue_full) {
+    code = retry(core, timeout, mode, [&core, message] { return core.try_send(message); });
+  }
+  return core.explain(code, Call::send);
 }
 
 MessageResult MessageChannel::receive(Timeout timeout, WaitMode mode) noexcept {
   ChannelCore& core = *core_;
   if (core.is_inherited()) [[unlikely]] {
-    return Errc::closed;
+    return MessageResult(in_forked_child(Call::receive));
   }
   const base::Held held(core.lock());
   if (const Errc code = core.start(); code != Errc::none) [[unlikely]] {
-    return code;
+    return MessageResult(core.explain(code, Call::receive));
   }
   core.note_call();
-  return core.has_message() ? core.take_message() : await_message(core, timeout, mode);
+  return core.receiver().has_message() ? core.take_message() : await_message(core, timeout, mode);
 }
 
 Result MessageChannel::flush(Timeout timeout, WaitMode mode) noexcept {
-  return run_call(*core_, timeout, mode, [this] { return core_->try_flush(); });
+  ChannelCore& core = *core_;
+  return try_call(core, Call::flush, nullptr, [&] {
+    const auto attempt = [&core] { return core.try_flush(); };
+    core.note_call();
+    Errc code = attempt();
+    if (code != Errc::queue_full) {
+      return code;
+    }
+    code = retry(core, timeout, mode, attempt);
+    if (code == Errc::none || code == Errc::timed_out) {
+      return code;
+    }
+    core.poll_own_queue();  // The connection has ended, but its last completions may show that all had
+                            // arrived.
+    return attempt() == Errc::none ? Errc::none : code;
+  });
 }
 
 MessageResult MessageChannel::receive_into(const Buffer& buffer, std::uint64_t offset, Timeout timeout,
                                            WaitMode mode) noexcept {
   ChannelCore& core = *core_;
   if (core.is_inherited()) {
-    return Errc::closed;
+    return MessageResult(in_forked_child(Call::receive));
   }
   Message message;
   std::unique_lock held(core.lock());
   if (const Errc code = core.start(); code != Errc::none) {
-    return code;
+    return MessageResult(core.explain(code, Call::receive));
   }
   core.set_placing(true);
   core.note_call();
   const auto attempt = [&] { return core.try_receive_into(buffer, offset, message); };
   Errc code = attempt();
   code = code == Errc::queue_full ? retry(core, timeout, mode, attempt) : code;
-  if (code != Errc::none && core.has_message()) {
+  if (code != Errc::none && core.receiver().has_message()) {
     code = attempt();  // The last completions may come with the news of the end.
   }
   core.set_placing(false);
-  if (code != Errc::none && core.is_placing_message()) {
-    return take_memory_back(*this, std::move(held), core, code);
+  if (code == Errc::none) {
+    return message;
   }
-  return code == Errc::none ? MessageResult(std::move(message)) : code;
+  const Result failure = core.explain(code, Call::receive);
+  return MessageResult(core.receiver().is_placing_message()
+                           ? take_memory_back(*this, std::move(held), core, Call::receive, failure)
+                           : failure);
 }
 
 Result MessageChannel::post(const SendRequest& request, Timeout timeout, WaitMode mode) noexcept {
-  return run_call(*core_, timeout, mode, [&] { return core_->try_post(request); });
+  return run_call(*core_, Call::post, &request, timeout, mode, [&] { return core_->try_post(request); });
 }
 
 Result MessageChannel::wait_for_requests(std::size_t at_most, Timeout timeout, WaitMode mode) noexcept {
-  return run_call(*core_, timeout, mode,
-                  [&] { return core_->requests_under_way() <= at_most ? Errc::none : Errc::queue_full; });
+  return run_call(*core_, Call::wait_for_requests, nullptr, timeout, mode, [&] {
+    return core_->sender().requests_under_way() <= at_most ? Errc::none : Errc::queue_full;
+  });
 }
 
 AtomicResult MessageChannel::carry_out(const SendRequest& request, Timeout timeout, WaitMode mode) noexcept {
+  const Call call = messages::call_for(request);
   bool is_posted = false;
-  std::uint64_t word = 0;
-  const Errc code = run_call(*core_, timeout, mode, [&] {
+  std::uint64_t old_value = 0;
+  const Result result = run_call(*core_, call, &request, timeout, mode, [&] {
     if (const Errc refusal = is_posted ? Errc::none : core_->try_post(request); refusal != Errc::none) {
       return refusal;
     }
     is_posted = true;
-    word = core_->last_word();
-    return core_->try_finish_last();
+    old_value = core_->sender().last_old_value();
+    return core_->sender().finish_last();
   });
-  return {code != Errc::none && is_posted
-              ? take_memory_back(*this, std::unique_lock(core_->lock()), *core_, code)
-              : code,
-          word};
+  return {!result && is_posted
+              ? take_memory_back(*this, std::unique_lock(core_->lock()), *core_, call, result)
+              : result,
+          old_value};
 }
 
 ActiveMessageChannel::ActiveMessageChannel(const MessageOptions& options)
     : core_(ChannelCore::create(*this, options, ChannelCore::Kind::active)) {}
 
 ActiveMessageChannel::~ActiveMessageChannel() {
-  close();
+  detail::EndpointCore::of(*this).end(detail::Ending::drop);
   core_->detach();
 }
 
@@ -210,19 +251,11 @@ void ActiveMessageChannel::on_set_up() { core_->set_up(*this); }
 std::uint32_t ActiveMessageChannel::max_send_size() const { return core_->peer_options().max_message_size; }
 
 Result ActiveMessageChannel::try_send(std::span<const std::byte> message) noexcept {
-  if (core_->is_inherited()) [[unlikely]] {
-    return Errc::closed;
-  }
-  const base::Held held(core_->lock());
-  return core_->try_send(message);
+  return try_call(*core_, Call::send, nullptr, [&] { return core_->try_send(message); });
 }
 
 Result ActiveMessageChannel::try_post(const SendRequest& request) noexcept {
-  if (core_->is_inherited()) {
-    return Errc::closed;
-  }
-  const base::Held held(core_->lock());
-  return core_->try_post(request);
+  return try_call(*core_, Call::post, &request, [&] { return core_->try_post(request); });
 }
 
 void ActiveMessageChannel::abandon_requests() noexcept {
@@ -233,12 +266,13 @@ void ActiveMessageChannel::abandon_requests() noexcept {
 }
 
 Result ActiveMessageChannel::try_flush() noexcept {
-  if (core_->is_inherited()) {
-    return Errc::closed;
-  }
-  const base::Held held(core_->lock());
-  const Errc code = core_->try_flush();
-  return code == Errc::queue_full && core_->health() != Errc::none ? core_->health() : code;
+  return try_call(*core_, Call::flush, nullptr, [this] {
+    const Errc code = core_->try_flush();
+    const Errc health = code == Errc::queue_full ? core_->health() : Errc::none;
+    // The last completions of a connection that has ended may yet show that all had arrived.
+    return health == Errc::none || (!is_closed() && core_->sender().awaits_last_completions()) ? code
+                                                                                               : health;
+  });
 }
 
 void ActiveMessageChannel::on_completion(const WorkCompletion& completion) {
@@ -247,7 +281,7 @@ void ActiveMessageChannel::on_completion(const WorkCompletion& completion) {
     return;
   }
   core_->handle({&completion, 1});
-  if (messages::Service::is_exiting()) [[unlikely]] {
+  if (service::is_exiting()) [[unlikely]] {
     return;
   }
 
@@ -265,13 +299,13 @@ void ActiveMessageChannel::on_completion(const WorkCompletion& completion) {
     }
     lock.lock();
   };
-  while (const auto request = core_->take_finished()) {
-    call("run on_request_done", [&] { on_request_done(request->id, request->word); });
+  while (const auto request = core_->sender().take_finished()) {
+    call("run on_request_done", [&] { on_request_done(request->id, request->old_value); });
   }
-  if (core_->take_writable()) {
+  if (core_->sender().take_writable()) {
     call("run on_writable", [this] { on_writable(); });
   }
-  while (core_->has_message()) {
+  while (core_->receiver().has_message()) {
     call("run on_message",
          [this, message = core_->take_message()]() mutable { on_message(std::move(message)); });
   }

@@ -16,7 +16,8 @@ constexpr std::uint64_t smallest_region = 4096;
 
 }  // namespace
 
-RegionPool::RegionPool(ProtectionDomain domain, Access access) : domain_(std::move(domain)), access_(access) {
+RegionPool::RegionPool(ProtectionDomain domain, Access access, std::function<void()> on_kept)
+    : domain_(std::move(domain)), access_(access), on_kept_(std::move(on_kept)) {
   unused_.reserve(most_unused_regions + 1);
 }
 
@@ -40,6 +41,7 @@ void RegionPool::give_back(MemoryRegion region) noexcept {
     unused_bytes_ -= unused_.front().size();
     unused_.erase(unused_.begin());
   }
+  on_kept_();
 }
 
 }  // namespace verbena::messages

@@ -20,9 +20,22 @@ SendRing::SendRing(const Endpoint& endpoint, std::uint32_t window, std::uint32_t
   prepare_next_frame();
 }
 
+std::uint64_t SendRing::number_of(std::uint64_t id) const noexcept {
+  const std::uint64_t number = (id ^ send_tag) & ~(fetch_tag | request_tag);
+  return number <= posted_ ? number : 0;
+}
+
+void SendRing::fail(std::uint64_t id) noexcept {
+  stop();
+  if (const std::uint64_t number = number_of(id);
+      number != 0 && std::exchange(state_, State::failed) != State::failed && confirms_delivery_) {
+    confirmed_ = std::max(confirmed_, number - 1);
+  }
+}
+
 bool SendRing::complete(std::uint64_t id) noexcept {
-  const std::uint64_t number = (id ^ send_tag) & ~(read_tag | request_tag);
-  if (number == 0 || number > posted_) {
+  const std::uint64_t number = number_of(id);
+  if (number == 0) {
     return false;
   }
   completed_ = std::max(completed_, number);  // SoftiWARP reports a read after the sends behind it.
@@ -32,13 +45,16 @@ bool SendRing::complete(std::uint64_t id) noexcept {
   return true;
 }
 
-Errc SendRing::post_read(const Slice& target, const RemoteBuffer& source) noexcept {
-  return post_signaled(read(target, source), send_tag | read_tag);
+Errc SendRing::post_fetch(const Slice& target, const RemoteBuffer& source) noexcept {
+  return post_signaled(read(target, source), send_tag | fetch_tag);
 }
 
 Errc SendRing::confirm(std::uint64_t number) noexcept {
   if (is_confirmed(number)) {
     return Errc::none;
+  }
+  if (!can_learn_more()) {
+    return Errc::queue_full;
   }
   // A request of no bytes needs no key and no receive. A full queue always has a signaled request in it.
   Errc code = Errc::none;

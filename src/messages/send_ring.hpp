@@ -1,9 +1,8 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
-#include <span>
 
-#include "base/copy.hpp"
 #include "messages/wire.hpp"
 #include "verbena/endpoints/endpoint.hpp"
 
@@ -12,36 +11,48 @@ namespace verbena::messages {
 /// A channel's send queue, and the memory that its frames leave from. For one thread at a time.
 ///
 /// Requests are numbered upwards from 1, and a completion vouches for all up to its own. Posting needs
-/// has_room(). A frame that does not go inline needs a place in memory, and places are scarcer than slots in
-/// the queue. So it takes several numbers, and one count limits both: inline frames are then seldom signaled.
+/// can_post().
+///
+/// A frame that does not go inline needs a place in memory, and there are fewer places than slots in the
+/// queue. Such a frame therefore uses up several numbers, so that one count limits both, and inline frames
+/// need to be signaled only seldom.
 class SendRing {
  public:
   /// In the id of every request, to tell it from a receive.
   static constexpr std::uint64_t send_tag = std::uint64_t{1} << 63U;
-  /// In the id of a read.
-  static constexpr std::uint64_t read_tag = std::uint64_t{1} << 62U;
+  /// In the id of a read that fetches a large message.
+  static constexpr std::uint64_t fetch_tag = std::uint64_t{1} << 62U;
   /// In the id of one of the application's own requests.
   static constexpr std::uint64_t request_tag = std::uint64_t{1} << 60U;
 
   SendRing(const Endpoint& endpoint, std::uint32_t window, std::uint32_t max_body);
 
-  [[nodiscard]] bool has_room() const noexcept { return posted_ - completed_ < depth_; }
+  [[nodiscard]] bool can_post() const noexcept { return has_room() && !is_stopped(); }
+  /// Whether the connection or the channel has failed, so that nothing new is posted.
+  [[nodiscard]] bool is_stopped() const noexcept { return state_ != State::ready; }
+  void stop() noexcept { state_ = std::max(state_, State::stopped); }
+  [[nodiscard]] const QueuePair& queue_pair() const noexcept { return queue_pair_; }
   [[nodiscard]] std::uint64_t posted() const noexcept { return posted_; }
   /// Returns false if `id` is not that of one of these requests.
   [[nodiscard]] bool complete(std::uint64_t id) noexcept;
+  /// Takes a failed completion, of a receive too. The first request to fail is the first that the peer may
+  /// lack, so it vouches for all before it, as one that succeeds does.
+  void fail(std::uint64_t id) noexcept;
+  /// Whether a completion could still confirm more.
+  [[nodiscard]] bool can_learn_more() const noexcept {
+    return state_ == State::ready || (state_ == State::stopped && confirms_delivery_);
+  }
 
-  /// Copies and posts a frame.
-  [[gnu::always_inline]] Errc post_frame(const FrameHeader& header,
-                                         std::span<const std::byte> body) noexcept {
-    const auto length = static_cast<std::uint32_t>(FrameHeader::size + body.size());
-    std::byte* const frame = length <= inline_bytes_ ? frames_ : use_own_frame();
+  /// Where to write the next frame, of `length` bytes. post_frame() must follow.
+  [[gnu::always_inline]] std::byte* begin_frame(std::uint32_t length) noexcept {
     element_.set_length(length);
-    header.encode(frame);
-    base::copy_bytes(frame + FrameHeader::size, body.data(), body.size());
+    return length <= inline_bytes_ ? frames_ : use_own_frame();
+  }
+  [[gnu::always_inline]] Errc post_frame() noexcept {
     const PostResult result = method_.execute();
     return count(result, has(request_.flags(), SendFlags::signaled));
   }
-  Errc post_read(const Slice& target, const RemoteBuffer& source) noexcept;
+  Errc post_fetch(const Slice& target, const RemoteBuffer& source) noexcept;
   /// Afterwards id_of_last_request() is the id of its completion.
   Errc post_request(const SendRequest& request) noexcept {
     return post_signaled(request, send_tag | request_tag);
@@ -61,7 +72,16 @@ class SendRing {
   Errc confirm(std::uint64_t number) noexcept;
 
  private:
-  Errc count(PostResult result, bool signaled) noexcept {
+  enum class State : std::uint8_t {
+    ready,
+    stopped,  // Only confirm() still posts.
+    failed,   // One of these requests has failed, and so will all behind it.
+  };
+
+  [[nodiscard]] bool has_room() const noexcept { return posted_ - completed_ < depth_; }
+  /// 0 unless `id` is that of one of these requests.
+  [[nodiscard]] std::uint64_t number_of(std::uint64_t id) const noexcept;
+  [[gnu::always_inline]] Errc count(PostResult result, bool signaled) noexcept {
     if (result) [[likely]] {
       ++posted_;
       signaled_ = signaled ? posted_ : signaled_;
@@ -70,7 +90,7 @@ class SendRing {
     return result.code();
   }
   /// Does ahead of time all that does not depend on the frame, on the guess that it will go inline.
-  void prepare_next_frame() noexcept {
+  [[gnu::always_inline]] void prepare_next_frame() noexcept {
     const bool signaled = posted_ + 1 - signaled_ >= signal_interval_;
     element_.set_address(reinterpret_cast<std::uintptr_t>(frames_));
     request_.set_id(send_tag | (posted_ + 1));
@@ -106,6 +126,7 @@ class SendRing {
   std::uint64_t completed_ = 0;
   std::uint64_t confirmed_ = 0;
   std::uint64_t probe_ = 0;  // The latest empty read.
+  State state_ = State::ready;
   bool confirms_delivery_ = false;
 };
 

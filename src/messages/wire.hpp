@@ -12,6 +12,9 @@
 
 // What message channels say to each other; docs/contributors/protocols.md has the tables. Numbers are
 // big-endian. Nothing here knows of a connection.
+//
+// A small message travels in a send. For a large one the sender sends an offer, which names the message's
+// memory, and the receiver fetches it with an RDMA read: a rendezvous, in the words of MPI.
 
 namespace verbena::messages {
 
@@ -35,20 +38,14 @@ constexpr bool is_valid(const MessageOptions& options) noexcept {
          options.window >= 1 && options.window <= largest_window;
 }
 
-inline constexpr std::size_t greeting_size = 16;
-inline constexpr std::uint32_t greeting_mark = 0x766d7331;  // "vms1"
-/// Follows the greeting of a channel that sends and takes a goodbye. Those of verbena 0.1 do neither.
-inline constexpr std::uint64_t goodbye_mark = 0x676f6f6462796531;  // "goodbye1"
+inline constexpr std::size_t greeting_size = 24;
+inline constexpr std::uint32_t greeting_start = 0x766d7331;        // "vms1"
+inline constexpr std::uint64_t greeting_end = 0x676f6f6462796531;  // "goodbye1"
 
 /// The private data of a connect or an accept.
-inline std::array<std::byte, greeting_size + 8> encode_greeting(const MessageOptions& options) noexcept {
-  return base::pack(greeting_mark, options.window, options.small_message_size, options.max_message_size,
-                    goodbye_mark);
-}
-
-inline bool announces_goodbye(std::span<const std::byte> greeting) noexcept {
-  return greeting.size() >= greeting_size + 8 &&
-         base::load<std::uint64_t>(&greeting[greeting_size]) == goodbye_mark;
+inline std::array<std::byte, greeting_size> encode_greeting(const MessageOptions& options) noexcept {
+  return base::pack(greeting_start, options.window, options.small_message_size, options.max_message_size,
+                    greeting_end);
 }
 
 /// Empty unless `bytes` starts with a greeting whose fields are in range.
@@ -56,10 +53,12 @@ inline std::optional<MessageOptions> decode_greeting(std::span<const std::byte> 
   if (bytes.size() < greeting_size) {
     return std::nullopt;
   }
-  std::uint32_t mark = 0;
+  std::uint32_t start = 0;
+  std::uint64_t end = 0;
   MessageOptions options;
-  base::unpack(bytes, mark, options.window, options.small_message_size, options.max_message_size);
-  return mark == greeting_mark && is_valid(options) ? std::optional(options) : std::nullopt;
+  base::unpack(bytes, start, options.window, options.small_message_size, options.max_message_size, end);
+  return start == greeting_start && end == greeting_end && is_valid(options) ? std::optional(options)
+                                                                             : std::nullopt;
 }
 
 enum class FrameKind : std::uint8_t {

@@ -7,7 +7,6 @@ verbena_sources(
   selector.cpp
   selector_state.cpp
   send_window.cpp
-  service.cpp
   socket.cpp
   socket_iostream.cpp
   socket_state.cpp

@@ -27,7 +27,7 @@ class BufferCursor {
     return true;
   }
 
-  /// Offers each buffer to `move`, until that takes only a part of one, or the slice ends.
+  /// Gives each buffer to `move`, until that takes only a part of one, or the slice ends.
   template <typename Move>
   void feed(Move move) noexcept {
     while (!empty() && done_ != slice_end_) {

@@ -97,6 +97,7 @@ void Connection::apply(PollResult polled) noexcept {
   for (const WorkCompletion& completion : batch().first(polled.count())) {
     // Messages that arrived may be reported after a failed send, so only a violation ends the reading.
     if (!completion.is_success()) [[unlikely]] {
+      queues_.on_failed(completion);
       check(Errc::connection_reset);
       continue;
     }
@@ -113,6 +114,13 @@ void Connection::apply(PollResult polled) noexcept {
     if (violation_ != nullptr) [[unlikely]] {
       failure_ = Errc::protocol_error;
     }
+  }
+}
+
+// After any other failure, a post may have been refused or a completion skipped.
+void Connection::on_all_reported() noexcept {
+  if (violation_ == nullptr && (failure_ == Errc::none || failure_ == Errc::connection_reset)) {
+    queues_.on_all_reported();
   }
 }
 
@@ -432,7 +440,7 @@ void Connection::trim() noexcept {
     protocol_.incoming.remove_large_ring();
     large_receive_ring_ = {};
   }
-  // Only the sender can give back a buffer that it has been offered.
+  // Only the sender can give back a buffer that it has been advertised.
   while (can_signal() && !has_unsent() && protocol_.outgoing->release_if_larger(small_receive_ring / 2)) {
     send_control(Control::release);
   }

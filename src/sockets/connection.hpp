@@ -115,6 +115,14 @@ class Connection {
   [[nodiscard]] std::optional<Error> own_error(std::string_view operation) const;
   /// Whether the completions show that all that was written has left, or on an adapter has arrived.
   [[nodiscard]] bool is_flushed() const noexcept { return !has_unsent() && queues_.is_data_drained(); }
+  /// Whether a reset now could lose bytes that the peer would have read.
+  [[nodiscard]] bool has_data_at_stake() const noexcept {
+    return has_written_ && !protocol_.peer_closing() && !(confirms_delivery() && is_flushed());
+  }
+  [[nodiscard]] std::uint32_t sends_completed() const noexcept { return queues_.completed(); }
+  /// The id is closed and the completion queue drained, so a request that was not reported as failed
+  /// succeeded.
+  void on_all_reported() noexcept;
   [[nodiscard]] bool has_written_nothing() const noexcept { return !has_written_; }
   [[nodiscard]] bool is_iwarp() const noexcept { return queues_.is_iwarp(); }
   [[nodiscard]] bool confirms_delivery() const noexcept { return queues_.confirms_delivery(); }

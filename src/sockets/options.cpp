@@ -68,6 +68,7 @@ void Options::set(SocketOptionId id, std::int64_t value, Progress progress) {
     value = std::clamp(value, smallest_buffer, largest_buffer);
   }
   values_[static_cast<std::size_t>(id)] = value;
+  is_linger_set_ |= id == SocketOptionId::linger;
 }
 
 }  // namespace sockets

@@ -30,10 +30,14 @@ class Options {
     return static_cast<Value>(get(option.id));
   }
 
+  /// Whether the application has chosen how long a close may take.
+  [[nodiscard]] bool is_linger_set() const noexcept { return is_linger_set_; }
+
   static constexpr std::size_t count = 9;
 
  private:
   std::array<std::int64_t, count> values_{};
+  bool is_linger_set_ = false;
 };
 
 }  // namespace verbena::sockets

@@ -12,14 +12,14 @@ constexpr std::size_t streaming_backlog = 32 << 10;
 
 ReceiveWindow::ReceiveWindow(Area small_ring, std::uint16_t credits) noexcept
     : credits_(credits), limit_(credits), rings_{Ring{.area = small_ring, .used_size = small_ring.size}} {
-  offer();
+  advertise();
 }
 
 Violation ReceiveWindow::on_data(std::uint32_t length) noexcept {
   if (received_ == limit_) [[unlikely]] {
     return "it sent data without a credit";
   }
-  const std::uint32_t room = filled_ == offered_ ? 0 : buffer(filled_).area.size - fill_offset_;
+  const std::uint32_t room = filled_ == advertised_ ? 0 : buffer(filled_).area.size - fill_offset_;
   if (length == 0 || length > room) [[unlikely]] {
     return "it sent an empty message, or more bytes than its buffer holds";
   }
@@ -39,7 +39,7 @@ Violation ReceiveWindow::on_data(std::uint32_t length) noexcept {
 }
 
 Violation ReceiveWindow::on_release() noexcept {
-  if (filled_ == offered_) {
+  if (filled_ == advertised_) {
     return "it gave back a buffer that it did not have";
   }
   finish_buffer();
@@ -59,22 +59,22 @@ bool ReceiveWindow::retire_buffers() noexcept {
   return consumed_ != before;
 }
 
-Slot ReceiveWindow::offer() noexcept {
+Slot ReceiveWindow::advertise() noexcept {
   const Size size = next_ring();
   Ring& ring = rings_[size];
   const std::uint32_t start = ring.next_half * (ring.area.size / 2);
   const Area area{.data = ring.area.data + start, .size = ring.used_size / 2, .key = ring.area.key};
   ring.next_half ^= 1U;
   ++ring.halves_in_use;
-  buffer(offered_++) = {.area = area, .ring = size};
+  buffer(advertised_++) = {.area = area, .ring = size};
   return area.slot();
 }
 
 ReceiveWindow::Grant ReceiveWindow::next_grant() noexcept {
   limit_ = static_cast<std::uint16_t>(received_ + credits_);
-  Grant grant{.limit = limit_, .sequence = offered_};
-  if (can_offer()) {
-    grant.slot = offer();
+  Grant grant{.limit = limit_, .sequence = advertised_};
+  if (can_advertise()) {
+    grant.slot = advertise();
   }
   return grant;
 }

@@ -21,8 +21,8 @@ struct Area {
 
 /// What this side allows the peer to send, and where that is. It does no I/O.
 ///
-/// It offers the halves of a small ring, and those of a large one only while data comes in bulk, so a quiet
-/// connection holds little memory. A credit comes back when its message arrives, not when that is read.
+/// It advertises the halves of a small ring, and those of a large one only while data comes in bulk, so a
+/// quiet connection holds little memory. A credit comes back when its message arrives, not when that is read.
 class ReceiveWindow {
  public:
   struct Grant {
@@ -40,7 +40,7 @@ class ReceiveWindow {
   /// The count of data messages, which wraps.
   [[nodiscard]] std::uint16_t received() const noexcept { return received_; }
   /// Whether the peer can send nothing until something is read.
-  [[nodiscard]] bool is_full() const noexcept { return filled_ == offered_ && !can_offer(); }
+  [[nodiscard]] bool is_full() const noexcept { return filled_ == advertised_ && !can_advertise(); }
 
   [[nodiscard]] Violation on_data(std::uint32_t length) noexcept;
   [[nodiscard, gnu::noinline]] Violation on_release() noexcept;
@@ -59,14 +59,15 @@ class ReceiveWindow {
   }
 
   [[nodiscard]] bool is_grant_due() const noexcept {
-    return static_cast<std::uint16_t>(limit_ - received_) <= credits_ / 2 || can_offer();
+    return static_cast<std::uint16_t>(limit_ - received_) <= credits_ / 2 || can_advertise();
   }
   /// The receives for its credits must be posted before it is sent.
   Grant next_grant() noexcept;
 
   [[nodiscard]] bool wants_large_ring() const noexcept { return is_bulk() && rings_[large].area.size == 0; }
   [[nodiscard]] bool uses_large_ring() const noexcept { return rings_[large].halves_in_use != 0; }
-  /// Only while it has none. Just `usual_size` bytes of it are offered, and so touched, until data streams.
+  /// Only while it has none. Just `usual_size` bytes of it are advertised, and so touched, until data
+  /// streams.
   void add_large_ring(Area area, std::uint32_t usual_size) noexcept {
     rings_[large] = {.area = area, .used_size = usual_size};
   }
@@ -100,17 +101,17 @@ class ReceiveWindow {
     return is_bulk() && rings_[large].area.size != 0 ? large : small;
   }
   /// A slot may be written again only once its last buffer is full.
-  [[nodiscard]] bool can_offer() const noexcept {
-    return offered_ - filled_ < slot_count && rings_[next_ring()].halves_in_use < 2;
+  [[nodiscard]] bool can_advertise() const noexcept {
+    return advertised_ - filled_ < slot_count && rings_[next_ring()].halves_in_use < 2;
   }
-  Slot offer() noexcept;
+  Slot advertise() noexcept;
   void finish_buffer() noexcept;
   [[gnu::noinline]] bool retire_buffers() noexcept;
 
-  // Buffers are counted from the first: consumed_ <= filled_ <= offered_.
+  // Buffers are counted from the first: consumed_ <= filled_ <= advertised_.
   std::uint64_t consumed_ = 0;
   std::uint64_t filled_ = 0;
-  std::uint64_t offered_ = 0;
+  std::uint64_t advertised_ = 0;
   std::uint64_t bulk_until_ = 0;
   std::size_t unread_ = 0;
   std::uint32_t read_offset_ = 0;

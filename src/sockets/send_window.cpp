@@ -27,7 +27,7 @@ __attribute__((no_sanitize("thread"))) Slot take_slot(SlotTable::value_type& ent
 
 SendWindow::SendWindow(const Greeting& peer, SlotTable& table, bool receiver_waits) noexcept
     : slots_{peer.first_buffer},
-      offered_{peer.first_buffer.length},
+      advertised_{peer.first_buffer.length},
       limit_(peer.credits),
       peer_credits_(peer.credits),
       withheld_(
@@ -58,7 +58,7 @@ Violation SendWindow::on_grant(std::uint32_t value) noexcept {
       return "it offered a buffer that runs past the end of memory";
     }
     slots_[index] = slot;
-    offered_[index] = slot.length;
+    advertised_[index] = slot.length;
   }
   return nullptr;
 }

@@ -36,11 +36,11 @@ class SendWindow {
     ++sent_;
     return advance(length);
   }
-  /// Gives up the current buffer if it, or the next, was offered with more than `size` bytes.
+  /// Gives up the current buffer if it, or the next, was advertised with more than `size` bytes.
   /// Control::release must follow.
   bool release_if_larger(std::uint32_t size) noexcept;
   [[nodiscard]] bool holds_larger(std::uint32_t size) const noexcept {
-    return std::ranges::max(offered_) > size;
+    return std::ranges::max(advertised_) > size;
   }
 
   [[nodiscard, gnu::noinline]] Violation on_grant(std::uint32_t value) noexcept;
@@ -56,14 +56,14 @@ class SendWindow {
     slot.address += length;
     slot.length -= length;
     if (slot.length == 0) {
-      offered_[current_] = 0;
+      advertised_[current_] = 0;
       current_ = (current_ + 1) % slot_count;
     }
     return target;
   }
 
   std::array<Slot, slot_count> slots_{};  // Private copies, which the peer cannot change once checked.
-  std::array<std::uint32_t, slot_count> offered_{};
+  std::array<std::uint32_t, slot_count> advertised_{};
   std::uint32_t current_ = 0;
   std::uint16_t sent_ = 0;
   std::uint16_t limit_;

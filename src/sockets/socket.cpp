@@ -52,6 +52,12 @@ Answer ask(const BasicSocket& socket, Answer (State::*question)() const,
   return state != nullptr ? (state->*question)() : std::move(otherwise);
 }
 
+void drop(const BasicSocket& socket) noexcept {
+  if (auto* state = Inside::live_or_null<SocketState>(socket)) {
+    state->drop();
+  }
+}
+
 }  // namespace
 
 Socket open_socket(std::optional<AddressFamily> family, TransportSet transports) {
@@ -69,13 +75,13 @@ ServerSocketChannel open_server_socket_channel(std::optional<AddressFamily> fami
 
 BasicSocket& BasicSocket::operator=(BasicSocket&& other) noexcept {
   if (this != &other) {
-    static_cast<void>(close());
+    drop(*this);
     state_ = std::move(other.state_);
   }
   return *this;
 }
 
-BasicSocket::~BasicSocket() { static_cast<void>(close()); }
+BasicSocket::~BasicSocket() { drop(*this); }
 
 CloseResult BasicSocket::close() noexcept {
   auto* state = Inside::live_or_null<SocketState>(*this);

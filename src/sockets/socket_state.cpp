@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/cancellation.hpp"
+#include "base/candidates.hpp"
 
 namespace verbena::sockets {
 namespace {
@@ -96,25 +97,17 @@ std::vector<SocketAddress> SocketState::resolve_local(const Address& address) co
 }
 
 void SocketState::open_id(std::span<const SocketAddress> local) {
-  ConnectionId id(Service::get().events(), {.transports = transports_,
-                                            .keepalive = options_[socket_option::keepalive],
-                                            .reuse_address = options_[socket_option::reuse_address]});
-  for (const SocketAddress& candidate : local) {
-    try {
-      id.bind(candidate);
-      break;
-    } catch (const Error& error) {
-      if (&candidate == &local.back() || error.code() == Errc::address_in_use) {
-        throw;
-      }
-    }
-  }
+  ConnectionId id(service::Service::get().event_channel(),
+                  {.transports = transports_,
+                   .keepalive = options_[socket_option::keepalive],
+                   .reuse_address = options_[socket_option::reuse_address]});
+  base::bind_first(local, [&](const SocketAddress& candidate) { id.bind(candidate); });
   adopt_id(std::move(id));
 }
 
 void SocketState::adopt_id(ConnectionId id) {
   close_id();  // With a new key, events of an earlier id are no longer delivered.
-  Service::reactor().add(*this);
+  service::Service::get().add(*this);
   id_context_ = key();
   id_ = std::move(id);
   id_.set_context(key());
@@ -124,7 +117,7 @@ void SocketState::adopt_id(ConnectionId id) {
 void SocketState::close_id() noexcept {
   if (id_context_.exchange(0) != 0) {
     std::exchange(id_, {}).close();
-    Service::reactor().remove(*this);
+    service::Service::get().remove(*this);
   }
 }
 

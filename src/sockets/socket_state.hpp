@@ -6,9 +6,10 @@
 #include <mutex>
 #include <vector>
 
+#include "base/fork.hpp"
+#include "service/service.hpp"
 #include "sockets/mutex.hpp"
 #include "sockets/options.hpp"
-#include "sockets/service.hpp"
 #include "verbena/sockets/selector.hpp"
 
 namespace verbena::sockets {
@@ -24,7 +25,7 @@ class Watcher {
 };
 
 /// What streams and listeners share: options, the connection id, and the way to selectors. Thread-safe.
-class SocketState : public Service::Member {
+class SocketState : public service::Client {
  public:
   /// With no `family`, it takes addresses of both.
   SocketState(std::optional<AddressFamily> family, TransportSet transports, const Options& options)
@@ -37,6 +38,8 @@ class SocketState : public Service::Member {
   [[nodiscard]] bool is_inherited() const noexcept { return stamp_.is_inherited(); }
   [[nodiscard]] bool is_open() const noexcept { return open_.load(std::memory_order_relaxed); }
   virtual Result close() noexcept = 0;
+  /// close(), for a destructor, which cannot report a loss.
+  virtual void drop() noexcept { static_cast<void>(close()); }
 
   void set_option(SocketOptionId id, std::int64_t value);
   [[nodiscard]] std::int64_t option(SocketOptionId id) const;

@@ -7,6 +7,7 @@
 #include <thread>
 #include <vector>
 
+#include "base/candidates.hpp"
 #include "sockets/buffer_cursor.hpp"
 #include "sockets/connection.hpp"
 #include "sockets/socket_state.hpp"
@@ -52,6 +53,7 @@ class Stream final : public SocketState {
   std::size_t available() noexcept;
   void shutdown(Shutdown which);
   Result close() noexcept override;
+  void drop() noexcept override;
   /// Closes it at once, so that the peer sees a reset.
   void reset() noexcept;
 
@@ -96,6 +98,8 @@ class Stream final : public SocketState {
   void on_completion_event() override;
   void on_timer(base::Reactor::Timer timer) override;
   bool is_ready_for_exit(Deadline began) noexcept override;
+  void on_exit_held_up() noexcept override;
+  std::string describe_undelivered() override;
 
   // Connecting.
   void try_next_address();
@@ -152,6 +156,10 @@ class Stream final : public SocketState {
   void begin_closing(Timeout linger) noexcept;
   void abort() noexcept;
   void finish_closing(Lock& lock) noexcept;
+  void close_in_background() noexcept;
+  [[nodiscard]] bool may_give_up() const noexcept;
+  void on_linger_timer() noexcept;
+  [[nodiscard]] Lock lock_during_exit() noexcept;
 
   Phase phase_ = Phase::fresh;
   Waiter waiter_ = Waiter::nobody;
@@ -168,7 +176,7 @@ class Stream final : public SocketState {
   std::optional<Error> error_;
   std::optional<Route> route_;
   std::vector<SocketAddress> source_;  // What bind() took, if anything.
-  std::vector<SocketAddress> untried_;
+  base::Candidates untried_;
   std::string connect_operation_;
   Deadline deadline_ = Deadline::max();  // Of connecting, and later of lingering.
   std::optional<Greeting> client_greeting_;

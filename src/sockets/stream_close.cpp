@@ -2,7 +2,6 @@
 
 #include "base/errors.hpp"
 #include "base/logging.hpp"
-#include "base/thread.hpp"
 #include "sockets/stream.hpp"
 
 namespace verbena::sockets {
@@ -37,18 +36,14 @@ bool Stream::is_over() const noexcept {
   return connection_->has_sent_disconnect() && !confirms;
 }
 
-// Unless completions confirm delivery, closing an id waits for the peer. Neither the service, nor a call that
-// must not block, nor one that is bound by the linger time can wait with it.
 void Stream::close_id_in_background() noexcept {
-  try {
-    base::start_thread("verbena-close", [self = shared<Stream>(), id = id_] {
-      const Result result = id.close();
-      const Lock lock(self->mutex_);
-      if (self->id_ == id) {
-        self->on_id_closed(result);
-      }
-    }).detach();
-  } catch (const std::exception&) {
+  const auto then = [self = shared<Stream>(), id = id_](Result result) {
+    const Lock lock(self->mutex_);
+    if (self->id_ == id) {
+      self->on_id_closed(result);
+    }
+  };
+  if (!service::close_in_background(id_, then)) {
     on_id_closed(id_.close());
   }
 }
@@ -92,6 +87,9 @@ void Stream::end_connection() noexcept {
     id_.disconnect();
   }
   connection_->drain();  // With the link down, this is the last.
+  if (!id_) {
+    connection_->on_all_reported();
+  }
   phase_ = Phase::ended;
   try {
     note_why_it_ended();
@@ -180,14 +178,56 @@ Result Stream::close() noexcept {
   const bool blocking = is_blocking();
   if (blocking) {
     finish_closing(lock);
-  } else if (phase_ == Phase::connected) {
-    set_timer(TimerName::linger, deadline_);
-    hand_to_service();
+  } else {
+    close_in_background();
   }
   if (close_result_ == Errc::unconfirmed && id_) {
     return blocking ? Errc::timed_out : Errc::none;
   }
   return close_result_;
+}
+
+void Stream::drop() noexcept {
+  Lock lock(mutex_);
+  if (!is_open()) {
+    return;
+  }
+  if (options_.is_linger_set() || !is_blocking()) {
+    lock.unlock();
+    static_cast<void>(close());
+    return;
+  }
+  begin_closing(options_[socket_option::linger]);
+  // It waits for as long as requests keep completing, so that the process may end in any way once it returns.
+  for (std::optional<std::uint32_t> completed;
+       phase_ == Phase::connected && completed != connection_->sends_completed();) {
+    completed = connection_->sends_completed();
+    for (Wait wait{service::destructor_patience}; phase_ == Phase::connected && await_change(lock, wait);) {
+    }
+  }
+  close_in_background();
+  while (phase_ == Phase::ended && sleep_until(lock, deadline_)) {
+  }
+}
+
+void Stream::close_in_background() noexcept {
+  if (phase_ == Phase::connected) {
+    set_timer(TimerName::linger, deadline_);
+    hand_to_service();
+  }
+}
+
+/// Whether a close that cannot report a loss may end at its deadline.
+bool Stream::may_give_up() const noexcept {
+  return options_.is_linger_set() || phase_ != Phase::connected || !connection_->has_data_at_stake();
+}
+
+void Stream::on_linger_timer() noexcept {
+  if (may_give_up()) {
+    abort();
+  } else {
+    set_timer(TimerName::linger, Clock::now() + options_[socket_option::linger]);
+  }
 }
 
 void Stream::finish_closing(Lock& lock) noexcept {
@@ -208,25 +248,45 @@ void Stream::reset() noexcept {
   }
 }
 
+// If a signal handler has called exit(), the call that it interrupted never lets go of the lock or the queue.
+// The lock that this returns is then empty.
+Stream::Lock Stream::lock_during_exit() noexcept {
+  Lock lock(mutex_, std::chrono::seconds(1));
+  return lock && (waiter_ != Waiter::leader || leader_ != std::this_thread::get_id()) ? std::move(lock)
+                                                                                      : Lock();
+}
+
 // An open socket stays open, since other threads may be in its calls and would not expect them to fail.
 bool Stream::is_ready_for_exit(Deadline began) noexcept {
-  // If a signal handler has called exit(), the call that it interrupted never lets go of the lock or the
-  // queue.
-  const Lock lock(mutex_, std::chrono::seconds(1));
-  if (!lock || (waiter_ == Waiter::leader && leader_ == std::this_thread::get_id())) {
+  const Lock lock = lock_during_exit();
+  if (!lock) {
     return true;
   }
   drive();
   wake_peer();
   if (!is_open()) {
-    return phase_ == Phase::released || Clock::now() >= deadline_;
+    return phase_ == Phase::released || (may_give_up() && Clock::now() >= deadline_);
   }
   if (phase_ != Phase::connected || connection_->flush()) {
     return true;
   }
   advance();
-  return std::chrono::floor<std::chrono::milliseconds>(Clock::now() - began) >=
-         options_[socket_option::linger];
+  return may_give_up() && std::chrono::floor<std::chrono::milliseconds>(Clock::now() - began) >=
+                              options_[socket_option::linger];
+}
+
+// The peer may be exiting too, or be this very process, and be waiting for room that no read will ever make.
+void Stream::on_exit_held_up() noexcept {
+  const Lock lock = lock_during_exit();
+  if (lock && is_open() && phase_ == Phase::connected && connection_->protocol().incoming.is_full()) {
+    connection_->queue_closing();
+    advance();
+  }
+}
+
+std::string Stream::describe_undelivered() {
+  const Lock lock = lock_during_exit();
+  return "a socket's data to " + (lock && route_ ? route_->remote.to_string() : "its peer");
 }
 
 }  // namespace verbena::sockets

@@ -41,8 +41,7 @@ void Stream::connect(const Address& address, Timeout timeout) {
                 "open a new socket");
   }
   keep_family(candidates, source_.empty() ? family_ : source_.front().family(), operation);
-  std::ranges::reverse(candidates);
-  untried_ = std::move(candidates);
+  untried_ = base::Candidates(std::move(candidates));
   connect_operation_ = operation;
   deadline_ = deadline;
   try {
@@ -63,19 +62,15 @@ void Stream::try_next_address() {
     open_id(source_);
   }
   phase_ = Phase::connecting;
-  const SocketAddress destination = untried_.back();
-  untried_.pop_back();
+  const SocketAddress destination = untried_.take_next();
   id_.resolve_address(destination, attempt_deadline());
 }
 
-/// Each address gets an equal share of the time left, so that a silent one cannot use it all up.
+// With no deadline, an equal share would be for ever too.
 Deadline Stream::attempt_deadline() const noexcept {
-  const Deadline now = Clock::now();
-  if (untried_.empty() || deadline_ <= now) {
-    return deadline_;
-  }
-  return now +
-         std::min<Clock::duration>((deadline_ - now) / (std::ssize(untried_) + 1), default_connect_timeout);
+  return untried_.empty()
+             ? deadline_
+             : std::min(untried_.attempt_deadline(deadline_), Clock::now() + default_connect_timeout);
 }
 
 void Stream::cancel_connect() noexcept {
@@ -135,7 +130,10 @@ void Stream::answer(const ConnectionEvent& event, OutcomeHandler on_outcome) {
 }
 
 void Stream::make_connection() {
-  connection_ = std::make_unique<Connection>(id_, Service::get().share_for(id_.device()), options_);
+  service::Service& service = service::Service::get();
+  const DeviceShare share{.domain = service.protection_domain(id_.device()),
+                          .channel = service.completion_channel(id_.device())};
+  connection_ = std::make_unique<Connection>(id_, share, options_);
 }
 
 void Stream::on_connection_event(const ConnectionEvent& event) {

@@ -361,7 +361,7 @@ void Stream::schedule_tick() noexcept {
 }
 
 void Stream::set_timer(TimerName name, Deadline deadline) noexcept {
-  Service::reactor().set_timer(id_context_, name, deadline);
+  service::Service::get().set_timer(id_context_, name, deadline);
 }
 
 void Stream::on_timer(base::Reactor::Timer timer) {
@@ -391,7 +391,7 @@ void Stream::on_timer(base::Reactor::Timer timer) {
       }
       break;
     case TimerName::linger:
-      abort();
+      on_linger_timer();
       break;
   }
   plan_trimming();

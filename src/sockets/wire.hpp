@@ -9,7 +9,7 @@
 
 namespace verbena::sockets {
 
-/// The slots in the table where the peer says where data may go, and the buffers offered at one time.
+/// The slots in the table where the peer says where data may go, and the buffers advertised at one time.
 inline constexpr std::uint32_t slot_count = 2;
 
 /// A buffer that the peer may fill, laid out as in the table.
@@ -59,7 +59,7 @@ enum class Control : std::uint32_t {
   // Extended: the sender waits for data or a grant. It is solicited, and so wakes the receiver's service.
   wake = 0x102,
   // Extended, and ahead of any data that waits: the sender reads no more, and has at most its send buffer
-  // left to send. The low 16 bits count the data messages that it has received. Release 0.1.0 ignores it.
+  // left to send. The low 16 bits count the data messages that it has received.
   closing = 0x10000,
 };
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <utility>
 #include <vector>
 
 namespace verbena::sockets {
@@ -130,6 +131,7 @@ Result WorkQueues::send(std::span<const std::byte> payload, std::uint32_t key, c
   first.rdma().set_remote_key(target.key);
   if (iwarp_) [[unlikely]] {
     first.set_flags(payload_flags);
+    first.set_id(id - (std::uint64_t{1} << count_shift));  // It is reported only if it fails.
     return send_behind_write(message, flags, id, !payload.empty());
   }
   first.set_element_count(payload.empty() ? 0 : 1);
@@ -159,6 +161,12 @@ Result WorkQueues::send_fence(const Slot& target, std::uint32_t tag) noexcept {
 std::uint32_t WorkQueues::on_sent(const WorkCompletion& completion) noexcept {
   completed_ = static_cast<std::uint32_t>(completion.id() >> count_shift);
   return static_cast<std::uint32_t>(completion.id());
+}
+
+void WorkQueues::on_failed(const WorkCompletion& completion) noexcept {
+  if (!completion.is_receive() && !std::exchange(has_failed_send_, true) && confirms_delivery_) {
+    completed_ = static_cast<std::uint32_t>(completion.id() >> count_shift) - 1;
+  }
 }
 
 WorkQueues::Arrival WorkQueues::on_received(const WorkCompletion& completion) noexcept {

@@ -65,6 +65,11 @@ class WorkQueues {
   [[nodiscard]] bool has_fence_completed() const noexcept { return has_completed(fence_end_); }
   /// Accounts for a successful send, and returns its tag.
   std::uint32_t on_sent(const WorkCompletion& completion) noexcept;
+  /// The first request to fail is the first that the peer may lack, so it vouches for all before it.
+  void on_failed(const WorkCompletion& completion) noexcept;
+  /// No completion is left to come. Unless a request has failed, the unsignaled ones have succeeded too.
+  void on_all_reported() noexcept { completed_ = has_failed_send_ ? completed_ : posted_; }
+  [[nodiscard]] std::uint32_t completed() const noexcept { return completed_; }
   /// Accounts for a successful receive.
   Arrival on_received(const WorkCompletion& completion) noexcept;
 
@@ -93,6 +98,7 @@ class WorkQueues {
   bool peer_may_place_ = false;
   bool places_ = false;
   bool confirms_delivery_ = false;
+  bool has_failed_send_ = false;
   std::uint16_t credits_;
   std::uint32_t send_slots_;
   std::uint32_t receive_slots_;

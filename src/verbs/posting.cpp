@@ -308,11 +308,11 @@ PostSendMethod QueuePair::prepare_post_send(Chain<SendRequest> requests) const {
   const std::shared_ptr<provider::QueuePair>& queue = Internals::unwrap(*this);
   auto chain = prepare_chain(queue, queue->send_entry(), requests);
   // Until the peer is known, only the device's own limits rule a request out.
-  const Capabilities offered = queue->state() == QueuePairState::connecting
-                                   ? queue->domain()->device()->description().capabilities
-                                   : queue->capabilities();
+  const Capabilities capabilities = queue->state() == QueuePairState::connecting
+                                        ? queue->domain()->device()->description().capabilities
+                                        : queue->capabilities();
   for (std::size_t index = 0; index < chain.size; ++index) {
-    check_fit(index, chain.requests[index], queue->limits(), offered);
+    check_fit(index, chain.requests[index], queue->limits(), capabilities);
   }
   chain.storage->longest_request = queue->limits().message_size;
   chain.entry = queue->prepared_send_entry({chain.requests, chain.size});

@@ -1,3 +1,4 @@
+#include <future>
 #include <thread>
 
 #include "endpoints/fixture.hpp"
@@ -178,6 +179,46 @@ TEST_P(Grouping, AForkedChildDestroysWhatItInheritedHarmlessly) {
   });
   EXPECT_EQ(child.wait(), 0);
   EXPECT_EQ(echo(*client, clients->allocate(8), 5), 5U);
+}
+
+VERBENA_PEER(accepts_all) {
+  const Target target = Target::parse(arguments.at(0));
+  ActiveEndpointGroup<EchoEndpoint> group({.group = {.transports = target.server}});
+  const auto listener = group.create_server_endpoint();
+  listener->accept_all();
+  listener->bind(target.address());
+  tell_parent(listener->local_address().to_string());
+  hear_parent();
+}
+
+// With no receipts, a close confirms delivery with a read, which a stopped peer never answers.
+TEST_P(Grouping, ClosingWaitsForAllStoppedPeersAtOnce) {
+  if (target().client != Transport::tcp || !target().is_software()) {
+    GTEST_SKIP() << "it needs the tcp transport at both ends";
+  }
+  constexpr int many = 8;
+  auto server = ChildProcess::peer("accepts_all", {target().to_string()});
+  const Address address = server.read_line();
+  EndpointGroup alone;
+  EndpointGroup crowd;
+  std::vector<std::shared_ptr<Endpoint>> endpoints;
+  for (int index = 0; index <= many; ++index) {
+    endpoints.push_back(
+        dial(index == 0 ? alone : crowd, address, {.connection = {.iwarp_extension = false}}));
+  }
+  server.stop();
+  for (const auto& endpoint : endpoints) {
+    ASSERT_OK(endpoint->post_send(send({}).signaled()));
+    ASSERT_TRUE(endpoint->wait_for_completion(patience));
+  }
+  const auto time_to_close = [](EndpointGroup<>* group) {
+    const Deadline start = Clock::now();
+    EXPECT_EQ(group->close().code(), Errc::unconfirmed);
+    return Clock::now() - start;
+  };
+  auto for_one = std::async(std::launch::async, time_to_close, &alone);
+  const Clock::duration for_many = time_to_close(&crowd);
+  EXPECT_LT(for_many, for_one.get() * (many / 2));
 }
 
 }  // namespace

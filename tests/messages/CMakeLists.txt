@@ -1,4 +1,16 @@
-verbena_test(verbena_message_tests active.cpp allocations.cpp bad_peers.cpp closing.cpp idle_memory.cpp linger_time.cpp
-             passive.cpp requests.cpp wire.cpp)
+verbena_test(
+  verbena_message_tests
+  active.cpp
+  allocations.cpp
+  bad_peers.cpp
+  closing.cpp
+  errors.cpp
+  idle_memory.cpp
+  linger_time.cpp
+  passive.cpp
+  requests.cpp
+  stalled_peer.cpp
+  wire.cpp
+  SLOW *Slow.*)
 # For messages/wire.hpp, which needs nothing linked.
 target_include_directories(verbena_message_tests PRIVATE ${PROJECT_SOURCE_DIR}/src)

@@ -7,7 +7,6 @@
 #include <vector>
 
 #include "channel_test.hpp"
-#include "messages/wire.hpp"
 #include "support/slow_relay.hpp"
 
 namespace verbena::test {
@@ -239,29 +238,6 @@ TEST_P(MessageClosing, AnActiveChannelTellsAGoodbyeFromABareDisconnect) {
     ASSERT_EQ(end.wait_for(patience), std::future_status::ready);
     EXPECT_EQ(end.get(), says_goodbye ? std::error_code() : Errc::connection_reset);
   }
-}
-
-TEST_P(MessageClosing, APeerOfTheFirstReleaseNeitherGetsNorOwesAGoodbye) {
-  EndpointGroup<> plain;
-  const Buffer inbox = plain.allocate(64);
-  const auto listener = listen(servers);
-  const auto greeting = messages::encode_greeting({});
-  ConnectOptions options = connect_options();
-  options.parameters.private_data = std::span(greeting).first(messages::greeting_size);
-  options.set_up = [&](Endpoint& endpoint) { endpoint.post_receive(receive(inbox)).throw_if_failed(); };
-
-  const auto leaving = plain.create_endpoint();
-  leaving->connect(listener->local_address(), patience, options);
-  const auto left = listener->accept(patience);
-  leaving->disconnect();
-  EXPECT_EQ(left->receive(patience).code(), Errc::disconnected);
-
-  const auto staying = plain.create_endpoint();
-  staying->connect(listener->local_address(), patience, options);
-  EXPECT_OK(listener->accept(patience)->close());
-  WorkCompletion completion;
-  ASSERT_OK(staying->wait({&completion, 1}, patience));
-  EXPECT_EQ(completion.status(), CompletionStatus::flushed);
 }
 
 TEST_P(MessageClosing, AForkedChildsExitLeavesInheritedChannelsAlone) {

@@ -46,13 +46,11 @@ TEST(MessageWire, UnknownKindsReservedBitsAndEmptyUpdatesAreRefused) {
 }
 
 TEST(MessageWire, AGreetingHasTheDocumentedBytesAndMayBePadded) {
-  const auto bytes = octets({'v', 'm', 's', '1', 0, 0, 0, 7, 0, 0, 1, 0, 0, 2, 0, 0}, 40);
+  const auto bytes = octets(
+      {'v', 'm', 's', '1', 0, 0, 0, 7, 0, 0, 1, 0, 0, 2, 0, 0, 'g', 'o', 'o', 'd', 'b', 'y', 'e', '1'}, 32);
   const auto encoded =
       messages::encode_greeting({.max_message_size = 0x20000, .small_message_size = 256, .window = 7});
-  EXPECT_TRUE(same_bytes(std::span(encoded).first(16), std::span(bytes).first(16)));
-  EXPECT_TRUE(same_bytes(std::span(encoded).subspan(16), octets({'g', 'o', 'o', 'd', 'b', 'y', 'e', '1'})));
-  EXPECT_TRUE(messages::announces_goodbye(encoded));
-  EXPECT_FALSE(messages::announces_goodbye(bytes));
+  EXPECT_TRUE(same_bytes(encoded, std::span(bytes).first(24)));
   const MessageOptions options = messages::decode_greeting(bytes).value();
   EXPECT_EQ(options.max_message_size, 0x20000U);
   EXPECT_EQ(options.small_message_size, 256U);

@@ -34,9 +34,10 @@ src/$soft/datagram/   $below|$soft/
 src/$seam                        fmt/|base/|$public|$seam
 src/verbs/                       fmt/|base/|verbena/(base|detail|verbs)/|$seam|$entry_points|verbs/
 src/cm/                          fmt/|base/|$public|$seam|$entry_points|verbs/|cm/
+src/service/                     fmt/|base/|$public|service/
 src/endpoints/                   fmt/|base/|$public|verbena/endpoints/|endpoints/
-src/messages/                    fmt/|base/|$public|verbena/(endpoints|messages)/|endpoints/|messages/
-src/sockets/                     fmt/|base/|$public|verbena/(endpoints|sockets)/|sockets/
+src/messages/                    fmt/|base/|$public|verbena/(endpoints|messages)/|service/|endpoints/|messages/
+src/sockets/                     fmt/|base/|$public|verbena/(endpoints|sockets)/|service/|sockets/
 src/dropin/                      $below|$soft/|verbena/sockets/|dropin/|unsupported.inc|$rdma_core
 cli/                             $api|fmt/|CLI/|nlohmann/|isa-l|$within_cli
 examples/                        $api|asio|[^/]+$

@@ -11,5 +11,6 @@ verbena_test(
   selector_test.cpp
   timeouts_test.cpp
   transfer_test.cpp
-  wire_test.cpp)
+  wire_test.cpp
+  SLOW *Slow.*)
 add_subdirectory(asio)

@@ -122,6 +122,107 @@ TEST_P(Delivery, AnExitWaitsForTheLingerTimeAtMostAndInAForkedChildNotAtAll) {
   }
 }
 
+constexpr std::size_t late_bytes = 100'000;
+
+/// Once the parent speaks, it expects `late_bytes`.
+VERBENA_PEER(late_reader) {
+  auto listener = listen_on(Target::parse(arguments.at(0)));
+  tell_parent(address_of(listener).to_string());
+  auto socket = listener.accept(patience).value();
+  tell_parent("accepted");
+  hear_parent();
+  expect_pattern(socket, late_bytes, 5);
+}
+
+TEST_P(Delivery, ADroppedSocketGoesOnInTheBackground) {
+  auto reader = ChildProcess::peer("late_reader", {target().to_string()});
+  {
+    SocketChannel socket = dial(target(), reader.read_line());
+    reader.read_line();
+    reader.stop();
+    write_pattern(socket, late_bytes, 5);
+  }
+  reader.signal(SIGCONT);
+  EXPECT_EQ(reader.wait(), 0);
+}
+
+VERBENA_PEER(both_ends_in_one_exit) {
+  Sockets ends = connect_sockets(Target::parse(arguments.at(0)), use_smallest_sizes);
+  fill_window(ends.client, 1);
+  std::exit(0);
+}
+
+TEST_P(Delivery, AnExitDoesNotWaitForAReaderThatIsExitingToo) {
+  EXPECT_EQ(ChildProcess::peer("both_ends_in_one_exit", {target().to_string()}).wait(), 0);
+}
+
+VERBENA_PEER(vanishing_reader) {
+  SocketChannel socket = dial_parent(arguments);
+  tell_parent(read_text(socket, 4));
+  hear_parent();
+  ::_exit(0);
+}
+
+TEST_P(Delivery, WhatThePeerReadBeforeItDiedCountsAsDelivered) {
+  if (!target().is_software()) {
+    GTEST_SKIP() << "an adapter does not tell which unsignaled requests had succeeded";
+  }
+  for (int round = 0; round < 4; ++round) {
+    SCOPED_TRACE(round);
+    const bool knows_of_the_end = (round & 1) != 0;
+    const bool writes_more = (round & 2) != 0;
+    auto reader = start_client("vanishing_reader", target(), listener);
+    auto socket = listener.accept(patience).value();
+    EXPECT_OK(socket.write_all("last"));
+    EXPECT_EQ(reader.read_line(), "last");
+    reader.stop();
+    EXPECT_TRUE(!writes_more || socket.write_all("more"));
+    reader.kill();
+    ASSERT_TRUE(!knows_of_the_end || eventually([&] { return socket.error().has_value(); }));
+    EXPECT_EQ(socket.close().code(), writes_more ? Errc::connection_reset : Errc::none);
+  }
+}
+
+/// Writes once the parent speaks, and leaves in the way that its third argument names.
+VERBENA_PEER(late_writer) {
+  SocketChannel socket = dial_parent(arguments);
+  hear_parent();
+  write_pattern(socket, late_bytes, 5);
+  socket.set_blocking(arguments.at(2) != "background");
+  if (arguments.at(2) != "open") {
+    socket = {};
+  }
+  std::exit(::testing::Test::HasFailure() ? 1 : 0);
+}
+
+class DeliverySlow : public TargetTest {};
+VERBENA_ON_EVERY_TARGET(DeliverySlow);
+
+TEST_P(DeliverySlow, WithNoLingerSetAnExitWaitsForAStoppedPeerAndSaysSo) {
+  if (in_guest()) {
+    GTEST_SKIP() << "the guest has no ten seconds to spare";
+  }
+  std::vector<std::pair<ChildProcess, ChildProcess>> pairs;
+  for (const char* way : {"open", "drop", "background"}) {
+    auto reader = ChildProcess::peer("late_reader", {target().to_string()});
+    auto writer = ChildProcess::peer("late_writer", {target().to_string(), reader.read_line(), way},
+                                     {.captures_errors = true});
+    reader.read_line();
+    reader.stop();
+    writer.write_line("write");
+    pairs.emplace_back(std::move(reader), std::move(writer));
+  }
+  for (auto& [reader, writer] : pairs) {
+    const std::string notice = writer.read_error_line();
+    EXPECT_NE(notice.find("a socket's data to "), std::string::npos) << notice;
+  }
+  for (auto& [reader, writer] : pairs) {
+    reader.signal(SIGCONT);
+    EXPECT_EQ(reader.wait(), 0);
+    EXPECT_EQ(writer.wait(), 0);
+  }
+}
+
 VERBENA_PEER(exits_in_a_signal_handler) {
   SocketChannel socket = dial_parent(arguments);
   socket.set_option(socket_option::linger, 2 * patience);

@@ -81,7 +81,7 @@ ChildProcess ChildProcess::peer(const std::string& name, const std::vector<std::
                                 const ChildOptions& options) {
   std::vector<std::string> all{std::filesystem::read_symlink("/proc/self/exe"), peer_flag, name};
   all.insert(all.end(), arguments.begin(), arguments.end());
-  ChildProcess child = spawn(all, options, false);
+  ChildProcess child = spawn(all, options, options.captures_errors);
   child.name_ = name;
   return child;
 }

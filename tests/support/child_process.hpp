@@ -18,6 +18,7 @@ class NetworkNamespace;
 struct ChildOptions {
   std::vector<std::string> environment{};     ///< `NAME=value` entries, added to this process's.
   const NetworkNamespace* network = nullptr;  ///< Where it runs, if not in this thread's namespace.
+  bool captures_errors = false;               ///< Whether a peer's standard error is kept, as a command's is.
 };
 
 /// How a process ended, and what it wrote.

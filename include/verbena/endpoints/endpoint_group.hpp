@@ -95,7 +95,8 @@ class VERBENA_API EndpointGroupBase {
   /// Starts a thread, on `cpus` if there are any, that counts as the group's: close() waits for it, except
   /// when called on it. Throws Errc::invalid_argument for a CPU that does not exist, and Errc::closed.
   void start_thread(std::string name, std::function<void()> body, const std::vector<unsigned>& cpus = {});
-  /// close(), for destructors: afterwards nothing calls an override, even if a callback destroys the group.
+  /// close(), for destructors: afterwards nothing calls an override, even if a callback destroys the group. A
+  /// message channel whose peer has stalled goes on delivering in the background.
   void close_for_destruction() noexcept;
 
  private:

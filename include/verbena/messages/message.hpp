@@ -91,6 +91,8 @@ class [[nodiscard]] MessageResult : public Result {
  public:
   /// No message, because of `code`.
   MessageResult(Errc code) noexcept : Result(code) {}
+  /// No message, because of `failure`.
+  explicit MessageResult(Result failure) noexcept : Result(failure) {}
   /// Success.
   MessageResult(Message message) noexcept : message_(std::move(message)) {}
 

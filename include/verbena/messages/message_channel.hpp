@@ -16,8 +16,9 @@ namespace verbena {
 /// The outcome of an atomic. A plain value.
 class [[nodiscard]] AtomicResult : public Result {
  public:
-  /// The outcome `code`, and what the word held.
-  constexpr AtomicResult(Errc code, std::uint64_t old_value) noexcept : Result(code), old_value_(old_value) {}
+  /// The outcome, and what the word held.
+  constexpr AtomicResult(Result outcome, std::uint64_t old_value) noexcept
+      : Result(outcome), old_value_(old_value) {}
 
   /// What the word held before, if the call succeeded.
   [[nodiscard]] constexpr std::uint64_t old_value() const noexcept { return old_value_; }
@@ -38,8 +39,10 @@ class [[nodiscard]] AtomicResult : public Result {
 /// The queues are the channel's own: set-up fails with Errc::unsupported if it is to share a completion queue
 /// or a receive pool. Its greeting takes the place of any private data in the options.
 ///
-/// What send() has accepted is delivered, also after disconnect(), close(), destruction or a normal exit. The
-/// last three wait for that. close() fails with Errc::unconfirmed if the peer left first, or stalled.
+/// What send() has accepted is delivered, also after disconnect(), close(), destruction or a normal exit.
+/// close() waits for that, and fails with Errc::unconfirmed if the peer left first, or stalled. The others
+/// cannot report a loss, and so never give up on a peer that lives: the destructor leaves a stalled delivery
+/// to a background thread, and an exit waits for it.
 ///
 /// Until the connection is up, calls fail with Errc::not_connected. Once it has ended, they fail with the
 /// cause: Errc::disconnected, Errc::connection_reset, Errc::closed, or Errc::protocol_error if the peer broke
@@ -77,12 +80,12 @@ class VERBENA_API MessageChannel : public Endpoint {
   /// refuses ends it too, and error() says why.
   Result write(SliceList source, const RemoteBuffer& target, Timeout timeout,
                WaitMode mode = WaitMode::spin_then_sleep) noexcept {
-    return carry_out(verbena::write(std::move(source), target), timeout, mode).code();
+    return carry_out(verbena::write(std::move(source), target), timeout, mode);
   }
   /// Fills `target` from the start of `source`, by the rules of write().
   Result read(SliceList target, const RemoteBuffer& source, Timeout timeout,
               WaitMode mode = WaitMode::spin_then_sleep) noexcept {
-    return carry_out(verbena::read(std::move(target), source), timeout, mode).code();
+    return carry_out(verbena::read(std::move(target), source), timeout, mode);
   }
   /// Adds to the aligned word at `target`, by the rules of write().
   AtomicResult fetch_add(const RemoteBuffer& target, std::uint64_t addend, Timeout timeout,

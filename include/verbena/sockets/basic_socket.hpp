@@ -52,7 +52,8 @@ class VERBENA_API BasicSocket {
   /// A connection waits until the peer has all that was written. If socket_option::linger runs out, the
   /// connection is reset and the result is Errc::timed_out. If the peer went before it had everything, the
   /// result says how, and Errc::unconfirmed if that is not known. A non-blocking channel returns at once and
-  /// finishes in the background, for which a normal exit of the process waits.
+  /// finishes in the background, for which a normal exit of the process waits. The destructor does the same
+  /// once the delivery has stalled for a second or two, unless socket_option::linger is set.
   CloseResult close() noexcept;
 
  protected:

@@ -20,7 +20,7 @@ class [[nodiscard]] IoResult : public Result {
   /// `count` bytes were moved, and then the call ended with `code`.
   constexpr IoResult(Errc code = Errc::none, std::size_t count = 0,
                      detail::IoCall call = detail::IoCall::read) noexcept
-      : Result(code), call_(call), count_(count) {}
+      : Result(code, static_cast<std::uint32_t>(call)), count_(count) {}
 
   /// How many bytes were moved. read_exactly() and write_all() may move some and then fail.
   [[nodiscard]] constexpr std::size_t count() const noexcept { return count_; }
@@ -28,12 +28,13 @@ class [[nodiscard]] IoResult : public Result {
   [[nodiscard]] constexpr bool is_end_of_stream() const noexcept { return code() == Errc::disconnected; }
   /// Throws Error if the call failed or the stream ended, and otherwise returns count().
   std::size_t throw_if_failed() const {  // NOLINT(modernize-use-nodiscard): also called only to check.
-    Result::throw_if_failed(call_ == detail::IoCall::read ? "read from a socket" : "write to a socket");
+    Result::throw_if_failed(static_cast<detail::IoCall>(extra()) == detail::IoCall::read
+                                ? "read from a socket"
+                                : "write to a socket");
     return count_;
   }
 
  private:
-  detail::IoCall call_;
   std::size_t count_;
 };
 

@@ -52,8 +52,9 @@ inline constexpr SocketOption<bool> no_delay{SocketOptionId::no_delay};
 /// How long the peer may be silent before it is probed, so that a vanished host is noticed: 10 s. Zero is for
 /// never. Set it before bind() and connect().
 inline constexpr SocketOption<std::chrono::milliseconds> keepalive{SocketOptionId::keepalive};
-/// How long closing, or the exit of the process, waits for the peer to have the data: 10 s. With zero,
-/// closing resets the connection. May be changed at any time.
+/// How long a blocking close() waits for the peer to have the data: 10 s. Once it is set, it also bounds the
+/// destructor, a close in the background and the exit of the process, which otherwise go on while the peer
+/// lives. With zero, closing resets the connection. May be changed at any time.
 inline constexpr SocketOption<std::chrono::milliseconds> linger{SocketOptionId::linger};
 
 }  // namespace socket_option

@@ -335,14 +335,14 @@ PostResult QueuePair::submit_receives(std::span<ReceiveWr> chain) noexcept {
 
 // Unless the queue was full, a refusal fails the queue pair. The requests stay in the shadow queue, to be
 // flushed.
-PostResult QueuePair::settle(ShadowQueue& shadow, DriverAnswer answer, std::uint32_t offered) noexcept {
+PostResult QueuePair::settle(ShadowQueue& shadow, DriverAnswer answer, std::uint32_t count) noexcept {
   if (answer.error == 0) [[likely]] {
-    return {Errc::none, offered};
+    return {Errc::none, count};
   }
-  if (answer.taken == offered) {
+  if (answer.taken == count) {
     fail(std::nullopt);  // Only the doorbell failed, as it does once the connection has ended.
   } else if (answer.error == ENOMEM) {
-    shadow.unpush(offered - answer.taken);
+    shadow.unpush(count - answer.taken);
     return {Errc::queue_full, answer.taken};
   } else if (state() == QueuePairState::connecting) {
     fail_for_refusal(answer.error);
@@ -350,7 +350,7 @@ PostResult QueuePair::settle(ShadowQueue& shadow, DriverAnswer answer, std::uint
     refusal_.store(answer.error);
     fail(std::nullopt);
   }
-  return {Errc::none, offered};
+  return {Errc::none, count};
 }
 
 template <typename Wr>

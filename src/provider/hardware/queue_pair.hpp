@@ -129,7 +129,7 @@ class QueuePair final : public provider::QueuePair,
   DriverAnswer post_to_driver(std::span<detail::SendWr> chain) noexcept;
   PostResult admit_receives(std::span<const detail::ReceiveWr> chain) const noexcept;
   PostResult submit_receives(std::span<detail::ReceiveWr> chain) noexcept;
-  PostResult settle(ShadowQueue& shadow, DriverAnswer answer, std::uint32_t offered) noexcept;
+  PostResult settle(ShadowQueue& shadow, DriverAnswer answer, std::uint32_t count) noexcept;
   template <typename Wr>
   PostResult flush_at_once(CompletionQueue& queue, std::span<Wr> chain) noexcept;
   [[nodiscard]] WorkCompletion flushed_completion(std::uint64_t id, Opcode opcode) const noexcept;

@@ -1,0 +1,1 @@
+verbena_sources(verbena_objects exit.cpp service.cpp)

@@ -1,0 +1,98 @@
+// What a channel's errors say: the call, the true cause, and only ids that the application chose.
+
+#include "channel_test.hpp"
+
+namespace verbena::test {
+namespace {
+
+class ChannelErrors : public ChannelTest {};
+VERBENA_ON_EVERY_TARGET(ChannelErrors);
+
+TEST_P(ChannelErrors, EachMistakeHasItsOwnWords) {
+  const Pair pair = connect_pair({}, {.max_message_size = 100});
+  MessageChannel& client = *pair.client;
+  const Buffer local = clients.allocate(4096);
+  const Buffer place = servers.allocate(64, {.access = Access::all});
+  const RemoteBuffer remote = pair.server->remote(place);
+  constexpr Errc invalid = Errc::invalid_argument;
+  EXPECT_ERROR(client.read(local, remote, patience).throw_if_failed(), invalid,
+               "read on a channel: the local memory is longer");
+  EXPECT_ERROR(client.write(local, remote, patience).throw_if_failed(), invalid,
+               "write on a channel: the local memory is longer");
+  EXPECT_ERROR(client.fetch_add(remote.slice(0, 4), 1, patience).throw_if_failed(), invalid,
+               "run an atomic: the local memory is longer");
+  EXPECT_ERROR(client.post(send(local), patience).throw_if_failed(), invalid, "Access::remote_read");
+  EXPECT_ERROR(client.post(write({}, remote).with_immediate(1), patience).throw_if_failed(), invalid,
+               "immediate data");
+  EXPECT_ERROR(client.post(read(local.slice(0, 8), remote).inlined(), patience).throw_if_failed(), invalid,
+               "cannot be inline");
+  EXPECT_ERROR(client.receive_into(local, 5000, patience).throw_if_failed(), invalid, "offset");
+  EXPECT_ERROR(client.send(local.bytes(), patience).throw_if_failed(), Errc::message_too_large,
+               "send a message: the message is longer than the peer's max_message_size");
+  ASSERT_OK(client.send("more than one byte", patience));
+  EXPECT_ERROR(pair.server->receive_into(place, 63, patience).throw_if_failed(), Errc::message_too_large,
+               "does not fit");
+}
+
+TEST_P(ChannelErrors, ATimeoutSaysWhatWasAwaited) {
+  const Pair pair = connect_pair({}, {.window = 1});
+  send_numbered(*pair.client, 100'000, 0);
+  EXPECT_ERROR(pair.client->send({}, 0s).throw_if_failed(), Errc::timed_out, "window is full");
+  EXPECT_ERROR(pair.client->flush(0s).throw_if_failed(), Errc::timed_out,
+               "flush a channel: the peer has yet to fetch");
+  EXPECT_ERROR(pair.client->receive(0s).throw_if_failed(), Errc::timed_out, "no message came");
+  next_message(*pair.server);
+}
+
+TEST_P(ChannelErrors, AnEndSaysWhoseItWas) {
+  EXPECT_ERROR(clients.create_endpoint()->send({}, patience).throw_if_failed(), Errc::not_connected,
+               "connect it first");
+  const Pair pair = connect_pair();
+  pair.client->disconnect();
+  EXPECT_ERROR(pair.client->send({}, patience).throw_if_failed(), Errc::disconnected, "this side");
+  EXPECT_ERROR(pair.server->receive(patience).throw_if_failed(), Errc::disconnected, "the peer");
+  pair.server->close();
+  EXPECT_ERROR(pair.server->send({}, patience).throw_if_failed(), Errc::closed, "this side");
+}
+
+TEST_P(ChannelErrors, AStaleKeyBlamesTheRequestByItsOwnIdAndNoDeath) {
+  if (!target().is_software()) {
+    GTEST_SKIP() << "drivers differ in the status that they give a refused read";
+  }
+  for (const bool calls_first : {true, false}) {
+    const Pair pair = connect_pair();
+    const Buffer local = clients.allocate(64);
+    const Buffer place = servers.allocate(64, {.access = Access::remote_read});
+    const RemoteBuffer remote = pair.server->remote(place);
+    place.deregister();
+    ASSERT_OK(pair.client->post(read(local, remote).with_id(42), patience));
+    ASSERT_TRUE(calls_first || pair.client->wait_for_disconnect(patience));
+    if (calls_first) {
+      EXPECT_ERROR(pair.client->flush(patience).throw_if_failed(), Errc::connection_reset,
+                   "the peer refused a request");
+    }
+    EXPECT_ERROR(throw pair.client->error().value(), CompletionStatus::remote_access_error,
+                 "read (request id 42) with ");
+    EXPECT_ERROR(pair.client->send({}, patience).throw_if_failed(), Errc::connection_reset,
+                 "the peer refused a request");
+    MessageResult at_owner = pair.server->receive(patience);
+    EXPECT_ERROR(at_owner.throw_if_failed(), at_owner.code(), "this side refused");
+  }
+}
+
+TEST_P(ChannelErrors, ARequestWithNoIdIsGivenNone) {
+  if (!target().is_software()) {
+    GTEST_SKIP() << "drivers differ in the status that they give a bad local key";
+  }
+  const Pair pair = connect_pair();
+  const Buffer local = clients.allocate(64);
+  const Buffer place = servers.allocate(64, {.access = Access::remote_read});
+  const Slice freed = local.slice();
+  local.deregister();
+  EXPECT_ERROR(pair.client->read(freed, pair.server->remote(place), patience).throw_if_failed(),
+               Errc::connection_reset, "local memory was deregistered");
+  EXPECT_TRUE(pair.client->error().value().operation().starts_with("read with "));
+}
+
+}  // namespace
+}  // namespace verbena::test
