@@ -1,3 +1,5 @@
+#include <future>
+#include <thread>
 #include <utility>
 #include <vector>
 
@@ -5,6 +7,7 @@
 
 // After the headers above, which bring the <utility> that these forget.
 #include <asio/co_spawn.hpp>
+#include <asio/strand.hpp>
 #include <asio/use_awaitable.hpp>
 
 namespace verbena::test {
@@ -204,6 +207,38 @@ TEST_P(AsioRequests, OneThatCanNeverBePostedFailsAlone) {
   client->async_write(source, server->remote(remote), next.handler());
   EXPECT_EQ(finish(refused), Errc::inline_too_large);
   EXPECT_EQ(finish(next), success);
+}
+
+TEST_P(AsioRequests, AFailedRequestKeepsItsOwnIdAndTheEndpointItsAddresses) {
+  if (!target().is_software()) {
+    GTEST_SKIP() << "drivers differ in the status that they give a refused read";
+  }
+  connect_pair();
+  const SocketAddress peer = client->remote_address();
+  const Buffer place = group.allocate(8, {.access = Access::local_write | Access::remote_write});
+  Awaited<> refused;
+  client->async_post(read(place, server->remote(place)).with_id(42), refused.handler());
+  EXPECT_EQ(finish(refused), CompletionStatus::remote_access_error);
+  client->close();
+  EXPECT_EQ(client->remote_address(), peer);
+  EXPECT_ERROR(throw client->error().value(), CompletionStatus::remote_access_error, "(request id 42)");
+}
+
+TEST_P(AsioRequests, ABusyStrandHoldsUpNoOtherGroup) {
+  const AsioGroup<> busy(asio::make_strand(context));
+  AsioGroup<> other(asio::make_strand(context));
+  AsioAcceptor<> acceptor = other.listen(target().address(), {.connection = {.transports = target().server}});
+  const auto endpoint = other.create_endpoint();
+  std::promise<std::error_code> connected;
+  asio::post(busy.get_executor(), [&] {
+    endpoint->async_connect(acceptor.local_address(), patience, connect_options(),
+                            [&](std::error_code code) { connected.set_value(code); });
+    auto outcome = connected.get_future();
+    ASSERT_EQ(outcome.wait_for(patience), std::future_status::ready);
+    EXPECT_EQ(outcome.get(), success);
+  });
+  const std::jthread second([&] { context.run(); });
+  context.run();
 }
 
 }  // namespace

@@ -6,7 +6,7 @@
 #include <tuple>
 #include <utility>
 
-#include "verbena/asio/operation.hpp"
+#include "verbena/asio/detail/driver.hpp"
 #include "verbena/endpoints/endpoint.hpp"
 
 namespace VERBENA_ASIO_PUBLIC {

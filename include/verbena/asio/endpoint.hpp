@@ -2,15 +2,15 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <cstring>
-#include <deque>
 #include <optional>
+#include <string>
 #include <system_error>
 #include <tuple>
 #include <utility>
 #include <vector>
 
 #include "verbena/asio/connection.hpp"
+#include "verbena/detail/request_tracker.hpp"
 #include "verbena/endpoints/active_endpoint_group.hpp"
 
 namespace VERBENA_ASIO_PUBLIC {
@@ -72,6 +72,15 @@ class AsioEndpoint : public AsioConnection<ActiveEndpoint> {
                                                                          std::forward<Token>(token));
   }
 
+  /// Endpoint::error(), which names a failed request as the application posted it.
+  [[nodiscard]] std::optional<Error> error() const {
+    const std::optional<Error> first = Endpoint::error();
+    const auto lock = driver_->lock();
+    return first && failed_ && first->code() == failed_->code()
+               ? Error(first->code(), failed_->operation(), first->cause(), first->remedy())
+               : first;
+  }
+
  private:
   using ActiveEndpoint::post_receive;
   using ActiveEndpoint::post_send;
@@ -84,7 +93,6 @@ class AsioEndpoint : public AsioConnection<ActiveEndpoint> {
   static constexpr std::uint64_t number_mask = (std::uint64_t{1} << 48U) - 1;
   static constexpr std::uint64_t send_tag = std::uint64_t{0xa510} << 48U;
   static constexpr std::uint64_t receive_tag = std::uint64_t{0xa511} << 48U;
-  static constexpr std::size_t word_size = sizeof(std::uint64_t);
 
   struct Outcome {
     WorkCompletion completion{};
@@ -101,17 +109,15 @@ class AsioEndpoint : public AsioConnection<ActiveEndpoint> {
   };
 
   struct Posted {
-    detail::AsioOperationPointer<Outcome> operation;
-    std::optional<Outcome> outcome{};  // Set while it waits for those before it.
+    detail::AsioOperationPointer<Outcome> operation{};
+    WorkCompletion completion{};
   };
+  using Tracker = detail::RequestTracker<Posted>;
 
   template <typename Request>
   struct Queue {
-    [[nodiscard]] std::uint64_t next_number() const noexcept { return completed + posted.size(); }
-
     detail::AsioOperationQueue<Outcome, Request> waiting;
-    std::deque<Posted> posted;
-    std::uint64_t completed = 0;
+    Tracker posted;
     bool has_failed = false;  // What is still posted then waits for the connection to be closed.
   };
 
@@ -130,74 +136,67 @@ class AsioEndpoint : public AsioConnection<ActiveEndpoint> {
   template <typename Request>
   void post_waiting(Queue<Request>& queue) {
     while (!queue.waiting.empty() && !queue.has_failed) {
-      const Errc code = try_post(queue.waiting.front().request);
+      const Errc code = post_first(queue);
       if (code == Errc::queue_full || code == Errc::not_connected || code == Errc::closed) {
         return;  // A completion or a hook follows.
       }
-      auto operation = queue.waiting.pop();
-      if (code != Errc::none) {
-        operation->complete(code);
-        continue;
+      const auto operation = queue.waiting.pop();
+      code == Errc::none ? close_on_terminal_cancellation(*operation) : operation->complete(code);
+    }
+  }
+
+  Errc post_first(Queue<ReceiveRequest>& queue) {
+    ReceiveRequest request = queue.waiting.front().request;
+    return queue.posted.add(request.id, Opcode::receive, [&](Tracker::Request& entry) {
+      entry.extra.operation = queue.waiting.front().operation;
+      request.id = entry.tag = receive_tag | (entry.number & number_mask);
+      const Errc code = post_receive(request).code();
+      if (code == Errc::none && !is_up()) {
+        early_receives_.push_back(request);
       }
-      close_on_terminal_cancellation(*operation);
-      queue.posted.push_back({.operation = std::move(operation)});
-    }
+      return code;
+    });
   }
 
-  Errc try_post(ReceiveRequest& request) {
-    request.id = receive_tag | (receives_.next_number() & number_mask);
-    const Errc code = post_receive(request).code();
-    if (code == Errc::none && !is_up()) {
-      early_receives_.push_back(request);
-    }
-    return code;
-  }
-
-  Errc try_post(SendRequest& request) {
+  Errc post_first(Queue<SendRequest>& queue) {
     if (!is_up()) {
       return Errc::not_connected;
     }
-    // Counted here, since the queue frees a slot as soon as the group has polled, and its word is read later.
-    if (sends_.posted.size() >= limits().sends) {
+    // The device frees a slot as soon as the group has polled, but an atomic's result is read only later.
+    if (queue.posted.size() >= limits().sends) {
       return Errc::queue_full;
     }
-    const bool is_atomic = request.opcode == Opcode::fetch_add || request.opcode == Opcode::compare_swap;
-    if (is_atomic && request.local.slices().empty()) {
-      try {
-        words_ = words_ ? words_ : allocate(limits().sends * word_size);
-      } catch (const Error& error) {
-        return static_cast<Errc>(error.code().value());
-      }
-      request.local = words_.slice(word_offset(sends_.next_number()), word_size);
+    SendRequest request = queue.waiting.front().request;
+    try {
+      return queue.posted.add(request.id, request.opcode, [&](Tracker::Request& entry) {
+        entry.extra.operation = queue.waiting.front().operation;
+        queue.posted.lend_result_word(entry, request, queue_pair());
+        request.id = entry.tag = send_tag | (entry.number & number_mask);
+        return post_send(request.signaled()).code();
+      });
+    } catch (const Error& error) {
+      return static_cast<Errc>(error.code().value());
     }
-    request.id = send_tag | (sends_.next_number() & number_mask);
-    request.flags |= SendFlags::signaled;
-    return post_send(request).code();
   }
 
-  [[nodiscard]] std::size_t word_offset(std::uint64_t request_number) const {
-    return request_number % limits().sends * word_size;
-  }
-
-  // By number, since SoftiWARP reports a read after the sends and writes behind it.
   template <typename Request>
   void finish(Queue<Request>& queue, const WorkCompletion& completion) {
+    Tracker::Request* const request = queue.posted.find(completion.id());
     const CompletionStatus status = completion.status();
     if (status != CompletionStatus::success && status != CompletionStatus::flushed) {
+      if (!failed_ && request != nullptr) {
+        failed_.emplace(status, request->describe() + " with " + remote_address().to_string());
+      }
       close_because(status);
     }
     queue.has_failed |= status != CompletionStatus::success;
-    if (queue.has_failed) {
+    if (queue.has_failed || request == nullptr) {
       return;
     }
-    const std::uint64_t index = (completion.id() - queue.completed) & number_mask;
-    Outcome& outcome = queue.posted.at(index).outcome.emplace(Outcome{.completion = completion});
-    if (words_ && (completion.opcode() == Opcode::fetch_add || completion.opcode() == Opcode::compare_swap)) {
-      std::memcpy(&outcome.word, words_.data() + word_offset(queue.completed + index), word_size);
-    }
-    for (; !queue.posted.empty() && queue.posted.front().outcome; queue.posted.pop_front()) {
-      ++queue.completed;
-      queue.posted.front().operation->complete({}, *queue.posted.front().outcome);
+    request->extra.completion = completion;
+    Tracker::finish(*request);
+    while (const std::optional<Tracker::Request> done = queue.posted.take_finished()) {
+      done->extra.operation->complete({}, {.completion = done->extra.completion, .word = done->old_value});
     }
     post_waiting(queue);
   }
@@ -229,8 +228,8 @@ class AsioEndpoint : public AsioConnection<ActiveEndpoint> {
 
   void abandon(AsioErrorCode cause) final {
     const auto fail_all = [cause](auto& queue) {
-      for (const Posted& posted : std::exchange(queue.posted, {})) {
-        posted.operation->complete(cause);
+      for (const Tracker::Request& posted : queue.posted.take_all()) {
+        posted.extra.operation->complete(cause);
       }
       queue.waiting.fail_all(cause);
     };
@@ -241,7 +240,7 @@ class AsioEndpoint : public AsioConnection<ActiveEndpoint> {
   Queue<SendRequest> sends_;
   Queue<ReceiveRequest> receives_;
   std::vector<ReceiveRequest> early_receives_;  // Posted while connecting, and again after a fallback.
-  Buffer words_;  // Where atomics put their results: one word for each place in the send queue.
+  std::optional<Error> failed_;                 // The first request that failed.
 };
 
 }  // namespace VERBENA_ASIO_PUBLIC

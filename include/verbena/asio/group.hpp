@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstddef>
-#include <deque>
 #include <functional>
 #include <memory>
 #include <optional>
@@ -10,64 +9,8 @@
 #include <utility>
 #include <vector>
 
+#include "verbena/asio/detail/accepts.hpp"
 #include "verbena/asio/endpoint.hpp"
-
-namespace VERBENA_ASIO_DETAIL {
-
-/// An active group keeps its endpoints. This pointer closes one when the application lets go, as a socket
-/// would.
-template <typename E>
-std::shared_ptr<E> close_when_dropped(std::shared_ptr<E> endpoint) {
-  E* const pointer = endpoint.get();
-  return {pointer,
-          [kept = std::move(endpoint)](E* /*same*/) mutable { std::exchange(kept, nullptr)->close(); }};
-}
-
-/// The accepts that wait on one listener. It needs the driver's lock.
-template <typename E>
-struct AsioAccepts {
-  using Queue = AsioAttemptQueue<std::shared_ptr<E>>;
-
-  std::shared_ptr<ServerEndpoint<E>> listener;
-  Queue waiting{};
-  std::deque<std::shared_ptr<E>> taken{};  // From the listener, for accepts whose handlers are about to run.
-
-  std::optional<typename Queue::Outcome> attempt() {
-    if (listener->is_closed()) {
-      return {{.code = Errc::closed}};
-    }
-    if (taken.empty()) {
-      return std::nullopt;
-    }
-    typename Queue::Outcome outcome{.code = {}, .value = std::move(taken.front())};
-    taken.pop_front();
-    return outcome;
-  }
-
-  // Connections stay with the listener until they are asked for, so that its backlog holds.
-  // Call it only in a round: elsewhere try_accept() would run a round itself.
-  void serve() {
-    if (listener->is_closed()) {
-      return stop();
-    }
-    while (taken.size() < waiting.size()) {
-      std::shared_ptr<E> endpoint = listener->try_accept();
-      if (!endpoint) {
-        return;
-      }
-      taken.push_back(close_when_dropped(std::move(endpoint)));
-      waiting.serve();
-    }
-  }
-
-  /// The listener is closed.
-  void stop() {
-    taken.clear();
-    waiting.close();
-  }
-};
-
-}  // namespace VERBENA_ASIO_DETAIL
 
 namespace VERBENA_ASIO_PUBLIC {
 
@@ -156,14 +99,14 @@ class AsioGroup {
               return endpoint;
             },
             std::move(options)) {
-    driver_->open(group_);
+    driver_->open(group_, [this] { group_.drop(); });
     asio::use_service<detail::AsioDriverService>(asio::query(executor, asio::execution::context))
         .add(driver_);
   }
   AsioGroup(const AsioGroup&) = delete;
   AsioGroup& operator=(const AsioGroup&) = delete;
-  /// Closes the group.
-  ~AsioGroup() { driver_->forget_group(); }
+  /// Closes the group. A channel whose peer has stalled goes on delivering in the background.
+  ~AsioGroup() { driver_->drop(); }
 
   /// A new client endpoint. Throws Errc::closed, and what the factory throws.
   [[nodiscard]] std::shared_ptr<E> create_endpoint() {
@@ -203,7 +146,9 @@ class AsioGroup {
         : ActiveEndpointGroup<E>(std::move(factory), {.group = adapt(std::move(options))}) {}
     Group(const Group&) = delete;
     Group& operator=(const Group&) = delete;
-    ~Group() override { this->close_for_destruction(); }
+    ~Group() override { drop(); }
+
+    void drop() noexcept { this->close_for_destruction(); }
 
     std::vector<std::weak_ptr<detail::AsioAccepts<E>>> accepts;
 

@@ -2,12 +2,13 @@
 
 #include <array>
 #include <cstddef>
+#include <memory>
 #include <optional>
 #include <span>
 #include <system_error>
 #include <utility>
 
-#include "verbena/asio/channel_waits.hpp"
+#include "verbena/asio/detail/socket_state.hpp"
 
 namespace VERBENA_ASIO_PUBLIC {
 
@@ -17,7 +18,7 @@ namespace VERBENA_ASIO_PUBLIC {
 ///
 /// Operations take any completion token, and can be cancelled one by one, which leaves no effect. Their
 /// errors are `asio::error::eof`, `broken_pipe` and `operation_aborted`, or else an Errc.
-class AsioSocket : public detail::AsioChannelOwner<SocketChannel> {
+class AsioSocket : public detail::AsioSocketBase<SocketChannel, std::size_t> {
  public:
   /// For `asio::ssl::stream`.
   using lowest_layer_type = AsioSocket;
@@ -26,7 +27,7 @@ class AsioSocket : public detail::AsioChannelOwner<SocketChannel> {
   AsioSocket() noexcept = default;
   /// Takes over `opened`, connected or not, and makes it non-blocking.
   AsioSocket(const executor_type& executor, SocketChannel opened)
-      : AsioChannelOwner(executor, std::move(opened)) {}
+      : AsioSocketBase(executor, std::move(opened)) {}
   /// A new socket. Throws as open_socket_channel() does.
   explicit AsioSocket(const executor_type& executor, std::optional<AddressFamily> family = {},
                       TransportSet transports = {})
@@ -41,53 +42,50 @@ class AsioSocket : public detail::AsioChannelOwner<SocketChannel> {
   /// cancelled, the socket can connect again.
   template <typename Token>
   auto async_connect(Address address, Timeout timeout, Token&& token) {
-    return retry<>(Interest::connect, ConnectAttempt{std::move(address), timeout},
-                   std::forward<Token>(token));
+    return start<void(AsioErrorCode), detail::DropValue>(std::forward<Token>(token), Interest::connect,
+                                                         ConnectAttempt{std::move(address), timeout});
   }
 
   /// Reads at least one byte, and completes with `void(std::error_code, std::size_t)`.
   template <typename Buffers, typename Token>
   auto async_read_some(const Buffers& buffers, Token&& token) {
-    auto attempt = [buffers](SocketChannel& socket, std::size_t& count) {
-      const IoResult result = socket.read(spans_of<std::byte>(buffers));
-      count = result.count();
-      return outcome_of(result, asio::buffer_size(buffers), asio::error::eof);
-    };
-    return retry<std::size_t>(Interest::read, std::move(attempt), std::forward<Token>(token));
+    return start<void(AsioErrorCode, std::size_t), detail::KeepValue>(
+        std::forward<Token>(token), Interest::read, [buffers](SocketChannel& socket) {
+          return outcome_of(socket.read(spans_of<std::byte>(buffers)), asio::buffer_size(buffers),
+                            asio::error::eof);
+        });
   }
 
   /// Writes at least one byte, and completes with `void(std::error_code, std::size_t)`.
   template <typename Buffers, typename Token>
   auto async_write_some(const Buffers& buffers, Token&& token) {
-    auto attempt = [buffers](SocketChannel& socket, std::size_t& count) {
-      const IoResult result = socket.write(spans_of<const std::byte>(buffers));
-      count = result.count();
-      return outcome_of(result, asio::buffer_size(buffers), asio::error::broken_pipe);
-    };
-    return retry<std::size_t>(Interest::write, std::move(attempt), std::forward<Token>(token));
+    return start<void(AsioErrorCode, std::size_t), detail::KeepValue>(
+        std::forward<Token>(token), Interest::write, [buffers](SocketChannel& socket) {
+          return outcome_of(socket.write(spans_of<const std::byte>(buffers)), asio::buffer_size(buffers),
+                            asio::error::broken_pipe);
+        });
   }
 
  private:
-  using Outcome = std::optional<AsioErrorCode>;
   static constexpr std::size_t most_buffers = 16;
 
   struct ConnectAttempt {
-    Outcome operator()(SocketChannel& socket) {
-      if (!begun) {
+    Outcome operator()(SocketChannel& socket) const {
+      if (!*has_begun) {
         socket.connect(address, timeout);
-        begun = true;
+        *has_begun = true;
       }
-      return socket.finish_connect() ? Outcome(AsioErrorCode()) : std::nullopt;
+      return socket.finish_connect() ? Outcome(State::Outcome{.code = {}}) : std::nullopt;
     }
     void undo(SocketChannel& socket) const noexcept {
-      if (begun) {
+      if (*has_begun) {
         socket.cancel_connect();
       }
     }
 
     Address address;
     Timeout timeout;
-    bool begun = false;
+    std::shared_ptr<bool> has_begun = std::make_shared<bool>(false);  // Shared, since an attempt is copied.
   };
 
   template <typename Byte, typename Buffers>
@@ -105,18 +103,20 @@ class AsioSocket : public detail::AsioChannelOwner<SocketChannel> {
 
   static Outcome outcome_of(IoResult result, std::size_t wanted, AsioErrorCode at_end) {
     if (result) {
-      return result.count() != 0 || wanted == 0 ? Outcome(AsioErrorCode()) : std::nullopt;
+      return result.count() != 0 || wanted == 0 ? Outcome(State::Outcome{.code = {}, .value = result.count()})
+                                                : std::nullopt;
     }
-    return result.is_end_of_stream() ? at_end : AsioErrorCode(make_error_code(result.code()));
+    return {{.code = result.is_end_of_stream() ? at_end : AsioErrorCode(make_error_code(result.code())),
+             .value = result.count()}};
   }
 };
 
 /// A ServerSocketChannel that accepts AsioSockets. The rules are those of AsioSocket.
-class AsioSocketAcceptor : public detail::AsioChannelOwner<ServerSocketChannel> {
+class AsioSocketAcceptor : public detail::AsioSocketBase<ServerSocketChannel, AsioSocket> {
  public:
   /// Takes over `listener`, and makes it non-blocking.
   AsioSocketAcceptor(const executor_type& executor, ServerSocketChannel listener)
-      : AsioChannelOwner(executor, std::move(listener)) {}
+      : AsioSocketBase(executor, std::move(listener)) {}
   /// Listens on `address`. Throws as open_server_socket_channel() and bind() do.
   AsioSocketAcceptor(const executor_type& executor, const Address& address, TransportSet transports = {})
       : AsioSocketAcceptor(executor, open_server_socket_channel({}, transports)) {
@@ -127,16 +127,15 @@ class AsioSocketAcceptor : public detail::AsioChannelOwner<ServerSocketChannel> 
   /// object's executor, and is empty after an error.
   template <typename Token>
   auto async_accept(Token&& token) {
-    auto attempt = [executor = get_executor()](ServerSocketChannel& listener,
-                                               AsioSocket& socket) -> std::optional<AsioErrorCode> {
-      std::optional<SocketChannel> accepted = listener.accept();
-      if (!accepted) {
-        return std::nullopt;
-      }
-      socket = AsioSocket(executor, std::move(*accepted));
-      return AsioErrorCode();
-    };
-    return retry<AsioSocket>(Interest::accept, std::move(attempt), std::forward<Token>(token));
+    return start<void(AsioErrorCode, AsioSocket), detail::KeepValue>(
+        std::forward<Token>(token), Interest::accept,
+        [executor = get_executor()](ServerSocketChannel& listener) -> Outcome {
+          std::optional<SocketChannel> accepted = listener.accept();
+          if (!accepted) {
+            return std::nullopt;
+          }
+          return {{.code = {}, .value = AsioSocket(executor, std::move(*accepted))}};
+        });
   }
 };
 

@@ -9,8 +9,10 @@
 #include <asio/read.hpp>
 #include <asio/read_until.hpp>
 #include <asio/ssl/stream.hpp>
+#include <asio/strand.hpp>
 #include <asio/use_awaitable.hpp>
 #include <asio/write.hpp>
+#include <future>
 #include <thread>
 
 #include "sockets/fixture.hpp"
@@ -97,6 +99,35 @@ TEST_P(AsioSockets, EveryWayOfCancellingEndsAWaitAndLosesNothing) {
   run();
   EXPECT_EQ(sink.front(), 'k');
   expect_aborted_by([&] { server = {}; });
+}
+
+TEST_P(AsioSockets, ABusyStrandHoldsUpNoOtherSocket) {
+  const AsioSocket first(asio::make_strand(context));
+  auto [writer, accepted] = connect_sockets(target());
+  AsioSocket second(asio::make_strand(context), std::move(accepted));
+  std::promise<void> has_read;
+  second.async_read_some(asio::buffer(sink), [&](std::error_code, std::size_t) { has_read.set_value(); });
+  context.poll();
+  asio::post(first.get_executor(), [&, &peer = writer] {
+    EXPECT_OK(peer.write_all("x"));
+    EXPECT_EQ(has_read.get_future().wait_for(patience), std::future_status::ready);
+  });
+  const std::jthread other([&] { context.run(); });
+  context.run();
+}
+
+TEST_P(AsioSockets, AClosedOneKeepsItsAddressesAndItsError) {
+  connect();
+  const SocketAddress peer = server.channel().remote_address();
+  client.channel().set_option(socket_option::linger, 0s);
+  client.close();
+  start_read();
+  run();
+  server.close();
+  EXPECT_FALSE(server.channel().is_open());
+  EXPECT_EQ(server.channel().remote_address(), peer);
+  EXPECT_EQ(client.channel().local_address(), peer);
+  EXPECT_ERROR(throw server.channel().error().value(), Errc::connection_reset);
 }
 
 /// Starts `operation` against a short timer, again and again until it wins, and returns its value.

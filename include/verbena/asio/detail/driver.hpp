@@ -1,13 +1,14 @@
 #pragma once
 
 #include <cstddef>
+#include <functional>
 #include <memory>
 #include <mutex>
 #include <optional>
 #include <utility>
 #include <vector>
 
-#include "verbena/asio/library.hpp"
+#include "verbena/asio/detail/operation.hpp"
 #include "verbena/endpoints/endpoint_group.hpp"
 
 namespace VERBENA_ASIO_DETAIL {
@@ -15,43 +16,42 @@ namespace VERBENA_ASIO_DETAIL {
 /// Runs a threadless group on an executor, for as long as any operation is outstanding.
 ///
 /// Its lock guards the group's Asio objects. The group's hooks run under it, and may start operations.
-class AsioDriver : public std::enable_shared_from_this<AsioDriver> {
+class AsioDriver final : public AsioOwner, public std::enable_shared_from_this<AsioDriver> {
  public:
-  explicit AsioDriver(asio::any_io_executor executor) : executor_(std::move(executor)) {}
+  using AsioOwner::AsioOwner;
 
-  [[nodiscard]] std::unique_lock<std::recursive_mutex> lock() { return std::unique_lock(mutex_); }
-  [[nodiscard]] const asio::any_io_executor& executor() const noexcept { return executor_; }
-
-  void open(EndpointGroupBase& group) {
-    readiness_.emplace(executor_, group.descriptor());
+  /// `drop_group` closes `group` as its destructor would.
+  void open(EndpointGroupBase& group, std::function<void()> drop_group) {
+    drop_group_ = std::move(drop_group);
+    readiness_.emplace(executor(), group.descriptor());
     group_ = &group;
   }
 
   /// Closes the group, whose last hooks complete every operation. Idempotent.
   CloseResult close() noexcept {
     const auto held = lock();
-    if (is_open()) {
-      readiness_->release();  // The descriptor is the group's.
-      readiness_.reset();
-    }
+    stop_watching();
     return group_ != nullptr ? group_->close() : CloseResult();
   }
 
-  /// close(), for a group that is about to be destroyed.
-  void forget_group() noexcept {
+  /// close(), where nobody would hear of a loss: channels that have stalled go on delivering in the
+  /// background.
+  void drop() noexcept {
     const auto held = lock();
-    close();
-    group_ = nullptr;
+    stop_watching();
+    if (std::exchange(group_, nullptr) != nullptr) {
+      drop_group_();
+    }
   }
 
-  void begin_operation() {
+  void begin_operation() override {
     ++operations_;
     if (!is_waiting_) {
       schedule();
     }
   }
 
-  void end_operation() {
+  void end_operation() override {
     if (--operations_ == 0 && is_waiting_ && is_open()) {
       readiness_->cancel();  // So that run() can return.
     }
@@ -60,12 +60,19 @@ class AsioDriver : public std::enable_shared_from_this<AsioDriver> {
   /// Has the executor run a round, even if nothing has happened.
   void schedule() {
     if (is_open() && !std::exchange(is_scheduled_, true)) {
-      asio::post(executor_, [self = shared_from_this()] { self->run_round(self->is_scheduled_); });
+      asio::post(executor(), [self = shared_from_this()] { self->run_round(self->is_scheduled_); });
     }
   }
 
  private:
   [[nodiscard]] bool is_open() const noexcept { return readiness_.has_value(); }
+
+  void stop_watching() noexcept {
+    if (is_open()) {
+      readiness_->release();  // The descriptor is the group's.
+      readiness_.reset();
+    }
+  }
 
   // One round at a time, so that a busy connection leaves room for the executor's other work.
   void run_round(bool& cause) {
@@ -88,8 +95,7 @@ class AsioDriver : public std::enable_shared_from_this<AsioDriver> {
     }
   }
 
-  const asio::any_io_executor executor_;
-  std::recursive_mutex mutex_;
+  std::function<void()> drop_group_;
   EndpointGroupBase* group_ = nullptr;
   std::optional<asio::posix::stream_descriptor> readiness_;
   std::size_t operations_ = 0;
@@ -116,7 +122,7 @@ class AsioDriverService final : public asio::execution_context::service {
   void shutdown() override {
     for (const auto& weak : std::exchange(drivers_, {})) {
       if (const auto driver = weak.lock()) {
-        driver->close();
+        driver->drop();
       }
     }
   }

@@ -1,18 +1,43 @@
 #pragma once
 
+#include <algorithm>
 #include <deque>
 #include <functional>
 #include <memory>
+#include <mutex>
 #include <optional>
 #include <system_error>
 #include <tuple>
 #include <utility>
 
-#include "verbena/asio/driver.hpp"
+#include "verbena/asio/library.hpp"
+
+// Not API. The operations of sockets, endpoints, channels and acceptors are all made of what is here.
 
 namespace VERBENA_ASIO_DETAIL {
 
-/// An operation that has started, without the type of its handler. Its calls need the driver's lock.
+/// What operations belong to: a group, or one socket. Its lock guards them, and the objects that start them.
+class AsioOwner {
+ public:
+  explicit AsioOwner(asio::any_io_executor executor) : executor_(std::move(executor)) {}
+  AsioOwner(const AsioOwner&) = delete;
+  AsioOwner& operator=(const AsioOwner&) = delete;
+  virtual ~AsioOwner() = default;
+
+  [[nodiscard]] std::unique_lock<std::recursive_mutex> lock() { return std::unique_lock(mutex_); }
+  /// Where handlers run, unless they name an executor of their own.
+  [[nodiscard]] const asio::any_io_executor& executor() const noexcept { return executor_; }
+
+  /// These bracket each operation, under the lock.
+  virtual void begin_operation() {}
+  virtual void end_operation() {}
+
+ private:
+  const asio::any_io_executor executor_;
+  std::recursive_mutex mutex_;
+};
+
+/// An operation that has started, without the type of its handler. Its calls need the owner's lock.
 template <typename Value>
 class AsioOperation {
  public:
@@ -35,8 +60,9 @@ class AsioOperation {
   /// outcome at once, so that no other handler can come between the effect and the news of it.
   virtual void complete_in_handler(Attempt attempt) = 0;
 
-  /// Whether its handler has a cancellation slot.
-  bool is_cancellable = false;
+  /// Whether its attempts go through complete_in_handler(). That is so if its handler has a cancellation
+  /// slot.
+  bool attempts_on_executor = false;
   /// Set by whoever will complete the operation. It can run until the handler does.
   std::function<void(asio::cancellation_type_t)> on_cancel;
 };
@@ -66,21 +92,21 @@ class AsioHandlerOperation final
     : public AsioOperation<Value>,
       public std::enable_shared_from_this<AsioHandlerOperation<Value, Select, Handler>> {
  public:
-  /// Starts an operation: `begin` runs under the driver's lock, and sees to it that it completes.
+  /// Starts an operation: `begin` runs under the owner's lock, and sees to it that it completes.
   template <typename Begin>
-  static void start(const std::shared_ptr<AsioDriver>& driver, Handler handler, Begin& begin) {
+  static void start(const std::shared_ptr<AsioOwner>& owner, Handler handler, Begin& begin) {
     auto slot = asio::get_associated_cancellation_slot(handler);
-    const auto operation = std::make_shared<AsioHandlerOperation>(driver, std::move(handler));
+    const auto operation = std::make_shared<AsioHandlerOperation>(owner, std::move(handler));
     if (slot.is_connected()) {
-      operation->is_cancellable = true;
+      operation->attempts_on_executor = true;
       slot.assign([weak = std::weak_ptr(operation)](asio::cancellation_type_t type) {
         if (const auto alive = weak.lock(); alive && type != asio::cancellation_type::none) {
           alive->cancel(type);
         }
       });
     }
-    const auto lock = driver->lock();
-    driver->begin_operation();
+    const auto lock = owner->lock();
+    owner->begin_operation();
     try {
       begin(AsioOperationPointer<Value>(operation));
     } catch (const Error& error) {
@@ -88,9 +114,9 @@ class AsioHandlerOperation final
     }
   }
 
-  AsioHandlerOperation(std::shared_ptr<AsioDriver> driver, Handler handler)
-      : driver_(std::move(driver)),
-        work_(asio::prefer(asio::get_associated_executor(handler, driver_->executor()),
+  AsioHandlerOperation(std::shared_ptr<AsioOwner> owner, Handler handler)
+      : owner_(std::move(owner)),
+        work_(asio::prefer(asio::get_associated_executor(handler, owner_->executor()),
                            asio::execution::outstanding_work.tracked)),
         handler_(std::move(handler)) {}
 
@@ -103,7 +129,7 @@ class AsioHandlerOperation final
 
   void complete_in_handler(typename AsioOperation<Value>::Attempt attempt) override {
     asio::post(*work_, [self = this->shared_from_this(), attempt = std::move(attempt)] {
-      auto lock = self->driver_->lock();
+      auto lock = self->owner_->lock();
       if (auto outcome = self->handler_ ? attempt() : std::nullopt) {
         Handler handler = std::move(*self->handler_);
         self->on_cancel = nullptr;
@@ -128,17 +154,17 @@ class AsioHandlerOperation final
   void retire() {
     handler_.reset();
     work_.reset();
-    driver_->end_operation();
+    owner_->end_operation();
   }
 
   void cancel(asio::cancellation_type_t type) {
-    const auto lock = driver_->lock();
+    const auto lock = owner_->lock();
     if (const auto action = this->on_cancel) {  // A copy, since it may drop itself.
       action(type);
     }
   }
 
-  std::shared_ptr<AsioDriver> driver_;
+  std::shared_ptr<AsioOwner> owner_;
   std::optional<Work> work_;
   std::optional<Handler> handler_;
 };
@@ -146,16 +172,16 @@ class AsioHandlerOperation final
 /// Makes an operation of `Signature` for any completion token. `begin` owns what it needs, since some tokens
 /// start the operation later.
 template <typename Signature, typename Value, typename Select, typename Token, typename Begin>
-auto initiate(std::shared_ptr<AsioDriver> driver, Token&& token, Begin begin) {
+auto initiate(std::shared_ptr<AsioOwner> owner, Token&& token, Begin begin) {
   return asio::async_initiate<Token, Signature>(
-      [](auto handler, const std::shared_ptr<AsioDriver>& its_driver, Begin its_begin) {
-        AsioHandlerOperation<Value, Select, decltype(handler)>::start(its_driver, std::move(handler),
+      [](auto handler, const std::shared_ptr<AsioOwner>& its_owner, Begin its_begin) {
+        AsioHandlerOperation<Value, Select, decltype(handler)>::start(its_owner, std::move(handler),
                                                                       its_begin);
       },
-      token, std::move(driver), std::move(begin));
+      token, std::move(owner), std::move(begin));
 }
 
-/// Operations that wait their turn, and until then cancel cleanly. It needs the driver's lock.
+/// Operations that wait their turn, and until then cancel cleanly. It needs the owner's lock.
 template <typename Value, typename Request>
 class AsioOperationQueue {
  public:
@@ -173,12 +199,20 @@ class AsioOperationQueue {
   [[nodiscard]] std::size_t size() const noexcept { return entries_.size(); }
   [[nodiscard]] Entry& front() noexcept { return entries_.front(); }
 
-  /// `after_cancel` runs if this one leaves early, which may let those behind it go on.
-  void push(AsioOperationPointer<Value> operation, Request request, std::function<void()> after_cancel = {}) {
-    operation->on_cancel = [this, self = operation.get(), after = std::move(after_cancel)](auto /*type*/) {
+  /// If this one is cancelled, `undo` runs before it completes, and `after_cancel` afterwards.
+  void push(AsioOperationPointer<Value> operation, Request request, std::function<void()> undo = {},
+            std::function<void()> after_cancel = {}) {
+    operation->on_cancel = [this, self = operation.get(), undo = std::move(undo),
+                            after = std::move(after_cancel)](auto /*type*/) {
       self->on_cancel = nullptr;
+      const auto place =
+          std::ranges::find(entries_, self, [](const Entry& entry) { return entry.operation.get(); });
+      const Entry left = std::move(*place);  // It may be all that keeps this queue alive.
+      entries_.erase(place);
+      if (undo) {
+        undo();
+      }
       self->complete(asio::error::operation_aborted);
-      std::erase_if(entries_, [self](const Entry& entry) { return entry.operation.get() == self; });
       if (after) {
         after();
       }
@@ -193,6 +227,15 @@ class AsioOperationQueue {
     return operation;
   }
 
+  /// Cancels them all, the latest first, so that none gets its turn meanwhile.
+  void cancel_all() {
+    while (!empty()) {
+      const AsioOperationPointer<Value> operation = entries_.back().operation;
+      decltype(operation->on_cancel)(operation->on_cancel)(
+          asio::cancellation_type::all);  // A copy, since it drops itself.
+    }
+  }
+
   void fail_all(AsioErrorCode code) {
     while (!empty()) {
       pop()->complete(code);
@@ -203,7 +246,7 @@ class AsioOperationQueue {
   std::deque<Entry> entries_;
 };
 
-/// Operations that take turns to attempt their effect. It needs the driver's lock.
+/// Operations that take turns to attempt their effect. It needs the owner's lock.
 ///
 /// Of two operations that race, the one whose handler runs first cancels the other, and that one's result is
 /// thrown away. So one that can be cancelled has its effect only as its handler is about to run.
@@ -215,9 +258,11 @@ class AsioAttemptQueue {
 
   [[nodiscard]] std::size_t size() const noexcept { return waiting_.size(); }
 
-  /// `attempt` keeps the queue's owner alive.
-  void push(AsioOperationPointer<Value> operation, Attempt attempt) {
-    waiting_.push(std::move(operation), {.attempt = std::move(attempt)}, [this] { serve(); });
+  /// `attempt` keeps the queue's owner alive. If the operation is cancelled, `undo` takes back what its
+  /// attempts have left under way.
+  void push(AsioOperationPointer<Value> operation, Attempt attempt, std::function<void()> undo = {}) {
+    waiting_.push(std::move(operation), {.attempt = std::move(attempt)}, std::move(undo),
+                  [this] { serve(); });
     if (is_closed_) {
       close();
     } else if (size() == 1) {
@@ -227,13 +272,13 @@ class AsioAttemptQueue {
 
   /// For whenever the first attempt may succeed.
   void serve() {
-    while (!waiting_.empty() && !waiting_.front().operation->is_cancellable && attempt_now()) {
+    while (!waiting_.empty() && !waiting_.front().operation->attempts_on_executor && attempt_now()) {
     }
     if (waiting_.empty()) {
       return;
     }
     auto& [operation, turn] = waiting_.front();
-    if (operation->is_cancellable && !std::exchange(turn.is_posted, true)) {
+    if (operation->attempts_on_executor && !std::exchange(turn.is_posted, true)) {
       operation->complete_in_handler([this, self = operation.get(), attempt = turn.attempt] {
         if (waiting_.empty() || waiting_.front().operation.get() != self) {
           return std::optional<Outcome>();  // close() has posted it again.
@@ -257,6 +302,9 @@ class AsioAttemptQueue {
     }
     return outcome.has_value();
   }
+
+  /// Completes them all with `asio::error::operation_aborted`.
+  void cancel_all() { waiting_.cancel_all(); }
 
   /// From now on every attempt has an outcome. The executor gets them all, so that it can free their handlers
   /// if it never runs again.

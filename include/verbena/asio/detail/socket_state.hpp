@@ -1,0 +1,163 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <utility>
+
+#include "verbena/asio/detail/operation.hpp"
+#include "verbena/asio/detail/socket_selector.hpp"
+
+namespace VERBENA_ASIO_DETAIL {
+
+/// A non-blocking channel and its operations, which all give a `Value`. It outlives its Asio object for as
+/// long as an operation is under way.
+template <typename Channel, typename Value>
+class AsioSocketState final : public AsioOwner, public AsioSelectable {
+ public:
+  using Outcome = typename AsioOperation<Value>::Outcome;
+
+  static std::shared_ptr<AsioSocketState> create(const asio::any_io_executor& executor, Channel opened) {
+    auto state = std::make_shared<AsioSocketState>(executor, std::move(opened));
+    state->selector_.add(state, state->channel_);
+    return state;
+  }
+  AsioSocketState(const asio::any_io_executor& executor, Channel opened)
+      : AsioOwner(executor),
+        selector_(asio::use_service<AsioSocketSelector>(asio::query(executor, asio::execution::context))),
+        channel_(std::move(opened)) {}
+
+  [[nodiscard]] Channel& channel() noexcept { return channel_; }
+
+  /// Queues `operation`. When it is its turn, `attempt(channel)` is called until that has an outcome, with a
+  /// wait for `interest` in between. It needs the lock.
+  template <typename Attempt>
+  static void push(const std::shared_ptr<AsioSocketState>& self, AsioOperationPointer<Value> operation,
+                   Interest interest, Attempt attempt) {
+    // A connect may look a name up, which must not block the call that starts it.
+    operation->attempts_on_executor |= interest == Interest::connect;
+    self->queue_for(interest).push(
+        std::move(operation),
+        [self, interest, attempt]() mutable { return self->attempt_or_await(interest, attempt); },
+        [state = self.get(), interest, attempt]() mutable {
+          state->selector_.stop_awaiting(*state, interest);
+          if constexpr (requires { attempt.undo(state->channel_); }) {
+            attempt.undo(state->channel_);
+          }
+        });
+  }
+
+  void cancel() override {
+    const auto held = lock();
+    for (auto& queue : queues_) {
+      queue.cancel_all();
+    }
+  }
+
+  /// cancel(), and takes the channel out of the selector.
+  void detach() {
+    cancel();
+    selector_.remove(*this);
+  }
+
+ private:
+  template <typename Attempt>
+  std::optional<Outcome> attempt_or_await(Interest interest, Attempt& attempt) {
+    try {
+      std::optional<Outcome> outcome = attempt(channel_);
+      if (!outcome) {
+        selector_.await(*this, interest);
+      }
+      return outcome;
+    } catch (const Error& error) {
+      return Outcome{.code = error.code()};
+    }
+  }
+
+  void on_ready(Interest ready) override {
+    const auto held = lock();
+    for (const Interest interest : {Interest::accept, Interest::connect, Interest::read, Interest::write}) {
+      if (has(ready, interest)) {
+        queue_for(interest).serve();
+      }
+    }
+  }
+
+  AsioAttemptQueue<Value>& queue_for(Interest interest) noexcept {
+    return interest == Interest::read ? queues_[0] : (interest == Interest::write ? queues_[1] : queues_[2]);
+  }
+
+  AsioSocketSelector& selector_;
+  Channel channel_;
+  std::array<AsioAttemptQueue<Value>, 3> queues_;  // Reads, writes, and connects or accepts.
+};
+
+/// What Asio's sockets and acceptors share.
+template <typename Channel, typename Value>
+class AsioSocketBase {
+ public:
+  /// Where handlers run unless they have an executor of their own.
+  using executor_type = asio::any_io_executor;
+
+  AsioSocketBase(const AsioSocketBase&) = delete;
+  AsioSocketBase& operator=(const AsioSocketBase&) = delete;
+
+  /// Its executor.
+  [[nodiscard]] executor_type get_executor() const { return state()->executor(); }
+  /// The channel, for options, addresses and shutdown(). Close it only through this object.
+  [[nodiscard]] Channel& channel() const { return state()->channel(); }
+  /// Completes every operation that is under way with `asio::error::operation_aborted`.
+  void cancel() { state()->cancel(); }
+  /// cancel(), and gives the channel up. It is still non-blocking.
+  Channel release() {
+    state()->detach();
+    return std::move(state_->channel());
+  }
+  /// cancel(), and closes the channel, which finishes in the background. Its addresses and its error stay
+  /// known. Idempotent.
+  void close() {
+    if (const auto kept = state_) {
+      kept->detach();
+      kept->channel().close();
+    }
+  }
+
+ protected:
+  using State = AsioSocketState<Channel, Value>;
+  using Outcome = std::optional<typename State::Outcome>;
+
+  AsioSocketBase() noexcept = default;
+  AsioSocketBase(const executor_type& executor, Channel opened)
+      : state_(State::create(executor, std::move(opened))) {}
+  AsioSocketBase(AsioSocketBase&&) noexcept = default;
+  AsioSocketBase& operator=(AsioSocketBase&& other) noexcept {
+    AsioSocketBase previous(std::move(other));
+    state_.swap(previous.state_);
+    return *this;
+  }
+  ~AsioSocketBase() { close(); }
+
+  /// detail::initiate() for AsioSocketState::push().
+  template <typename Signature, typename Select, typename Token, typename Attempt>
+  auto start(Token&& token, Interest interest, Attempt attempt) {
+    return initiate<Signature, Value, Select>(
+        state(), std::forward<Token>(token),
+        [self = state(), interest, attempt = std::move(attempt)](auto operation) {
+          State::push(self, std::move(operation), interest, attempt);
+        });
+  }
+
+ private:
+  [[nodiscard]] const std::shared_ptr<State>& state() const {
+    if (!state_) {
+      throw_error(Errc::closed, "use an empty Asio socket");
+    }
+    return state_;
+  }
+
+  std::shared_ptr<State> state_;
+};
+
+}  // namespace VERBENA_ASIO_DETAIL
