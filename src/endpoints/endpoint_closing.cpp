@@ -202,9 +202,10 @@ std::optional<Error> EndpointCore::error() const {
     return reported_error();
   }
   const bool has_ended = ended_by_ != Errc::none;
-  if (has_ended || reported_error()) {
-    await_last_completions(*protocol);
+  if (!has_ended && !reported_error()) {
+    return std::nullopt;
   }
+  await_last_completions(*protocol);
   return protocol->final_error(reported_error(), has_ended);
 }
 

@@ -318,6 +318,7 @@ void Connection::wake_peer(bool wants_more) noexcept {
 void Connection::queue_closing() noexcept {
   if (protocol_.peer().extended) {
     closing_ = Control{static_cast<std::uint32_t>(Control::closing) | protocol_.incoming.received()};
+    has_queued_closing_ = true;
     ending_ = true;
   }
 }

@@ -102,6 +102,7 @@ class Connection {
   [[nodiscard]] bool has_queued_fin() const noexcept { return fin_queued_ != Fin::none; }
   /// Tells a verbena peer that nothing more is read here. That one then makes room for what is unsent.
   void queue_closing() noexcept;
+  [[nodiscard]] bool has_queued_closing() const noexcept { return has_queued_closing_; }
   /// For the end of the process: has the peer confirm what was written before the first call, and leaves the
   /// stream open. Returns whether that is done, or never will be. transmit() must follow.
   bool flush() noexcept;
@@ -189,6 +190,7 @@ class Connection {
   bool ending_ = false;               // Spares transmit() a look at each of the above, and at discarding_.
   bool no_delay_;
   bool awaits_client_ = false;
+  bool has_queued_closing_ = false;
   bool has_written_ = false;
   bool discarding_ = false;
   bool out_of_memory_ = false;  // A large ring could not be had. The small ones do until the next trim().

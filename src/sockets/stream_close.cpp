@@ -278,7 +278,8 @@ bool Stream::is_ready_for_exit(Deadline began) noexcept {
 // The peer may be exiting too, or be this very process, and be waiting for room that no read will ever make.
 void Stream::on_exit_held_up() noexcept {
   const Lock lock = lock_during_exit();
-  if (lock && is_open() && phase_ == Phase::connected && connection_->protocol().incoming.is_full()) {
+  if (lock && is_open() && phase_ == Phase::connected && connection_->protocol().incoming.is_full() &&
+      !connection_->has_queued_closing()) {
     connection_->queue_closing();
     advance();
   }

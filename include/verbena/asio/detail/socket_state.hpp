@@ -41,11 +41,9 @@ class AsioSocketState final : public AsioOwner, public AsioSelectable {
     self->queue_for(interest).push(
         std::move(operation),
         [self, interest, attempt]() mutable { return self->attempt_or_await(interest, attempt); },
-        [state = self.get(), interest, attempt]() mutable {
+        [state = self.get(), interest, attempt] {
           state->selector_.stop_awaiting(*state, interest);
-          if constexpr (requires { attempt.undo(state->channel_); }) {
-            attempt.undo(state->channel_);
-          }
+          state->undo(attempt);
         });
   }
 
@@ -73,6 +71,14 @@ class AsioSocketState final : public AsioOwner, public AsioSelectable {
       return outcome;
     } catch (const Error& error) {
       return Outcome{.code = error.code()};
+    }
+  }
+
+  /// An attempt that leaves work under way has an `undo(channel)`.
+  template <typename Attempt>
+  void undo([[maybe_unused]] const Attempt& attempt) {
+    if constexpr (requires { attempt.undo(channel_); }) {
+      attempt.undo(channel_);
     }
   }
 
