@@ -80,12 +80,12 @@ class VERBENA_API MessageChannel : public Endpoint {
   /// refuses ends it too, and error() says why.
   Result write(SliceList source, const RemoteBuffer& target, Timeout timeout,
                WaitMode mode = WaitMode::spin_then_sleep) noexcept {
-    return carry_out(verbena::write(std::move(source), target), timeout, mode);
+    return transfer(verbena::write(std::move(source), target), timeout, mode);
   }
   /// Fills `target` from the start of `source`, by the rules of write().
   Result read(SliceList target, const RemoteBuffer& source, Timeout timeout,
               WaitMode mode = WaitMode::spin_then_sleep) noexcept {
-    return carry_out(verbena::read(std::move(target), source), timeout, mode);
+    return transfer(verbena::read(std::move(target), source), timeout, mode);
   }
   /// Adds to the aligned word at `target`, by the rules of write().
   AtomicResult fetch_add(const RemoteBuffer& target, std::uint64_t addend, Timeout timeout,
@@ -115,6 +115,10 @@ class VERBENA_API MessageChannel : public Endpoint {
 
  private:
   void on_set_up() final;
+  Result transfer(const SendRequest& request, Timeout timeout, WaitMode mode) noexcept {
+    return carry_out(request, timeout,
+                     mode);  // NOLINT(cppcoreguidelines-slicing): only an atomic has an old value.
+  }
   AtomicResult carry_out(const SendRequest& request, Timeout timeout, WaitMode mode) noexcept;
 
   using Endpoint::poll;
