@@ -29,6 +29,7 @@ verbena_sources(
   run.cpp
   sockets.cpp
 )
+target_include_directories(verbena_cli PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_compile_definitions(verbena_cli PRIVATE VERBENA_DROP_IN_FOLDER="${VERBENA_DROP_IN_FOLDER}")
 add_dependencies(verbena_cli verbena_rdmacm)
 add_subdirectory(bench)

@@ -19,9 +19,14 @@ class SubcommandArguments final : public Arguments {
   void flag(const std::string& names, bool& value, const std::string& help) override {
     app_.add_flag_callback(names, [&value] { value = true; }, help);
   }
+  void flag_with_value(const std::string& name, const std::string& value_name, const std::string& help,
+                       Store store) override {
+    add(name, help, std::move(store))->type_name("[=" + value_name + "]")->expected(0, 1)->take_all();
+  }
   void option(const std::string& names, const std::string& value_name, const std::string& help,
               Store store) override {
     add(names, help, std::move(store))->type_name(value_name)->take_all();
+    takes_next_word.push_back(names);
   }
   void operand(const std::string& name, const std::string& help, Store store) override {
     add(name, help, std::move(store))->required();
@@ -33,6 +38,7 @@ class SubcommandArguments final : public Arguments {
   void footer(const std::string& text) override { app_.footer(text); }
 
   std::vector<std::string>* program_words = nullptr;
+  std::vector<std::string> takes_next_word;
 
  private:
   CLI::Option* add(const std::string& names, const std::string& help, Store store) {
@@ -83,10 +89,13 @@ std::vector<std::string> reversed_words(std::span<const char* const> argv) {
 }
 
 // Takes the program off the end of a command line, which CLI11 would search for options of ours.
-std::vector<std::string> take_program(std::span<const char* const>& argv) {
-  const auto first = std::find_if(argv.begin() + 2, argv.end(), [](std::string_view word) {
-    return word == "--" || !word.starts_with('-');
-  });
+std::vector<std::string> take_program(std::span<const char* const>& argv,
+                                      const std::vector<std::string>& takes_next_word) {
+  auto first = argv.begin() + 2;
+  while (first != argv.end() && std::string_view(*first) != "--" &&
+         std::string_view(*first).starts_with('-')) {
+    first += first + 1 != argv.end() && std::ranges::count(takes_next_word, *first) != 0 ? 2 : 1;
+  }
   std::vector<std::string> words(first != argv.end() && std::string_view(*first) == "--" ? first + 1 : first,
                                  argv.end());
   argv = {argv.begin(), first};
@@ -112,7 +121,7 @@ void run_command_line(std::span<const Subcommand> subcommands, int argc, const c
     if (arguments.program_words == nullptr) {
       common.declare(arguments);
     } else if (argc > 1 && std::string_view(argv[1]) == subcommand.name) {
-      *arguments.program_words = take_program(words);
+      *arguments.program_words = take_program(words, arguments.takes_next_word);
     }
   }
 

@@ -25,6 +25,9 @@ class Arguments {
 
   /// `names` is a list such as "-v,--verbose".
   virtual void flag(const std::string& names, bool& value, const std::string& help) = 0;
+  /// A flag that may be given as `--name=VALUE`. Without a value, `store` gets an empty text.
+  virtual void flag_with_value(const std::string& name, const std::string& value_name,
+                               const std::string& help, Store store) = 0;
   /// `store` runs each time that the option is given.
   virtual void option(const std::string& names, const std::string& value_name, const std::string& help,
                       Store store) = 0;

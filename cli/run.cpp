@@ -1,17 +1,21 @@
 // `verbena run`: becomes a program that finds verbena's libibverbs and librdmacm.
 
-#include <fmt/format.h>
+#include <arpa/inet.h>
+#include <fmt/ranges.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <cerrno>
 #include <cstdlib>
 #include <filesystem>
+#include <optional>
 #include <system_error>
 #include <vector>
 
 #include "command.hpp"
 #include "console.hpp"
+#include "settings/clause.hpp"
+#include "settings/devices.hpp"
 
 // NOLINTBEGIN(concurrency-mt-unsafe): the process has one thread.
 
@@ -64,10 +68,28 @@ std::string quote_value(const std::string& value) {
   return result + "'";
 }
 
+std::string join_clauses(const std::vector<std::string>& clauses) {
+  return fmt::format("{}", fmt::join(clauses, std::string_view(&settings::clause_separator, 1)));
+}
+
 class RunCommand final : public Command {
  public:
   void declare(Arguments& arguments) override {
-    arguments.flag("--network", network_, "Also reach other hosts, and listen for them, over TCP");
+    arguments.flag_with_value(
+        "--network", "ADDRESS",
+        "Also reach other hosts over TCP, and listen for them: with an address, on that alone",
+        [this](const std::string& text) {
+          if (in_addr address{}; !text.empty() && ::inet_pton(AF_INET, text.c_str(), &address) != 1) {
+            throw std::runtime_error("'" + text + "' is not an IPv4 address");
+          }
+          network_ = text;
+        });
+    arguments.option("--device", "KIND[,KEY=VALUE...]",
+                     "A device of the kind ib, roce or iwarp. Give it once for each",
+                     [this](const std::string& text) {
+                       devices_.push_back(text);
+                       settings::parse_devices(join_clauses(devices_));
+                     });
     arguments.flag("-q,--quiet", quiet_, "Do not say why a call was refused or a request failed");
     arguments.flag("--print-env", print_,
                    "Print the environment's settings, as NAME=VALUE lines, and run nothing");
@@ -82,7 +104,7 @@ class RunCommand final : public Command {
       throw UsageError(print_ ? "--print-env runs no program"
                               : "name a program, as in `verbena run -- ibv_devinfo`");
     }
-    for (const auto& [name, value] : settings()) {
+    for (const auto& [name, value] : environment()) {
       if (print_) {
         fmt::print("{}={}\n", name, quote_value(value));
       } else if (::setenv(name.c_str(), value.c_str(), 1) != 0) {
@@ -97,7 +119,7 @@ class RunCommand final : public Command {
  private:
   /// The search path serves dlopen() by name. The preload also wins over a path that is built into the
   /// program.
-  [[nodiscard]] std::vector<Setting> settings() const {
+  [[nodiscard]] std::vector<Setting> environment() const {
     const std::string folder = drop_in_folder();
     // LD_PRELOAD takes a space for a separator, and the search path then finds the bare names.
     const std::string prefix = folder.find(' ') == std::string::npos ? folder + '/' : "";
@@ -116,7 +138,11 @@ class RunCommand final : public Command {
       all.push_back(with_option("VALGRIND_OPTS", "--suppressions=" + prefix + "valgrind.supp", ' '));
     }
     if (const std::string given = variable("VERBENA_NETWORK"); network_) {
-      all.emplace_back("VERBENA_NETWORK", given.empty() || given == "off" ? "on" : given);
+      all.emplace_back("VERBENA_NETWORK",
+                       !network_->empty() ? *network_ : (given.empty() || given == "off" ? "on" : given));
+    }
+    if (!devices_.empty()) {
+      all.emplace_back(settings::devices_variable, join_clauses(devices_));
     }
     if (quiet_) {
       all.emplace_back("VERBENA_QUIET", "1");
@@ -138,7 +164,8 @@ class RunCommand final : public Command {
   }
 
   std::vector<std::string> words_;
-  bool network_ = false;
+  std::vector<std::string> devices_;
+  std::optional<std::string> network_;
   bool quiet_ = false;
   bool print_ = false;
 };

@@ -18,6 +18,7 @@ target_include_directories(verbena_objects SYSTEM PUBLIC ${VERBENA_RDMA_CORE_INC
 target_link_libraries(verbena_objects PUBLIC ${dependencies})
 
 add_subdirectory(base)
+add_subdirectory(settings)
 add_subdirectory(verbs)
 add_subdirectory(cm)
 add_subdirectory(service)

@@ -28,8 +28,7 @@
 namespace verbena::cli::copy {
 
 inline constexpr std::string_view greeting = "verbena copy/1";
-/// The receiver's private data. One that does not give it understands neither a Heartbeat nor an Offer's
-/// mode and name.
+/// The receiver's private data.
 inline constexpr std::string_view revision = "revision 2";
 inline constexpr std::size_t slots = 8;
 inline constexpr std::size_t slot_size = 256 << 10;

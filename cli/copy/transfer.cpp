@@ -60,8 +60,7 @@ class Sender {
       : receiver_(receiver), file_(file), slots_(receiver.allocate(window_size)) {}
 
   std::string run() {
-    receiver_.send(
-        encode(Offer{file_.expected_size(), has_revision_ ? file_.mode() : std::nullopt, file_.name()}));
+    receiver_.send(encode(Offer{file_.expected_size(), file_.mode(), file_.name()}));
     window_ = expect<Grant>(decode(receiver_.receive())).window;
     Progress progress(file_.expected_size());
     while (send_chunk()) {
@@ -100,7 +99,7 @@ class Sender {
       while (receiver_.has_mail(Clock::duration::zero())) {
         take_credit();
       }
-      if (has_revision_ && credits_ == chunks_) {
+      if (credits_ == chunks_) {
         receiver_.send(encode(Heartbeat{}));
         ++chunks_;
       }
@@ -116,7 +115,6 @@ class Sender {
 
   Mailbox& receiver_;
   const InputFile& file_;
-  const bool has_revision_ = receiver_.peer_private_data().text() == revision;
   Buffer slots_;
   RemoteBuffer window_;
   Tally tally_;

@@ -78,6 +78,10 @@ Descriptor::Descriptor(int number) {
   }
 }
 
+Descriptor Descriptor::duplicate(int number) noexcept {
+  return number < 0 ? Descriptor() : try_open([number] { return ::fcntl(number, F_DUPFD_CLOEXEC, 0); });
+}
+
 Descriptor& Descriptor::operator=(Descriptor&& other) noexcept {
   if (this != &other) {
     reset();

@@ -53,6 +53,9 @@ class Descriptor {
     return opened;
   }
 
+  /// Empty if `number` is negative, or no descriptor is left.
+  static Descriptor duplicate(int number) noexcept;
+
   [[nodiscard]] int get() const noexcept { return number_; }
   explicit operator bool() const noexcept { return number_ >= 0; }
   void reset() noexcept;

@@ -53,21 +53,6 @@ class ReadingClient final : public Reactor::Client {
   std::function<bool()> step_;
 };
 
-class TimedClient final : public Reactor::Client {
- public:
-  TimedClient(Reactor& reactor, std::function<void()> task) noexcept
-      : reactor_(reactor), task_(std::move(task)) {}
-
-  void on_timer(Reactor::Timer /*timer*/) override {
-    reactor_.remove(*this);
-    task_();
-  }
-
- private:
-  Reactor& reactor_;
-  std::function<void()> task_;
-};
-
 }  // namespace
 
 Reactor::Reactor(std::string thread_name)
@@ -208,12 +193,6 @@ void Reactor::post(std::function<void()> task) {
   if (std::exchange(asleep_, false)) {
     arm(Deadline());
   }
-}
-
-void Reactor::post_at(Deadline deadline, std::function<void()> task) {
-  const auto client = std::make_shared<TimedClient>(*this, std::move(task));
-  add(*client);
-  set_timer(*client, std::byte{}, deadline);
 }
 
 void Reactor::run_tasks() noexcept {

@@ -85,8 +85,6 @@ class Reactor {
 
   /// Runs `task` on the background thread, with no lock held, after those that were posted before it.
   void post(std::function<void()> task);
-  /// The same once `deadline` has passed, in no order with the others.
-  void post_at(Deadline deadline, std::function<void()> task);
 
  private:
   struct Alarm {

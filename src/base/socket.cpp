@@ -1,6 +1,8 @@
 #include "base/socket.hpp"
 
+#include <ifaddrs.h>
 #include <linux/rtnetlink.h>
+#include <net/if.h>
 #include <netinet/in.h>
 #include <sys/socket.h>
 
@@ -35,6 +37,16 @@ int connect_socket(const Descriptor& socket, const SocketAddress& address) noexc
   return ::connect(socket.get(), reinterpret_cast<const sockaddr*>(&storage), length) == 0 ? 0 : errno;
 }
 
+int outcome_of_connect(const Descriptor& socket) noexcept {
+  pollfd state{.fd = socket.get(), .events = POLLOUT, .revents = 0};
+  if (!poll_until({&state, 1}, Deadline::min())) {
+    return EINPROGRESS;
+  }
+  int failure = 0;
+  socklen_t size = sizeof failure;
+  return ::getsockopt(socket.get(), SOL_SOCKET, SO_ERROR, &failure, &size) == 0 ? failure : errno;
+}
+
 SocketAddress local_address_of(const Descriptor& socket) {
   sockaddr_storage storage{};
   socklen_t length = sizeof storage;
@@ -50,6 +62,26 @@ SocketAddress route_source(const SocketAddress& destination) {
     throw Error(Errc::unreachable, operation, std::generic_category().message(failure));
   }
   return local_address_of(probe);
+}
+
+std::vector<InterfaceAddress> interface_addresses() {
+  ifaddrs* first = nullptr;
+  {
+    const OpeningScope scope;
+    check_call(::getifaddrs(&first), "list this host's addresses");
+  }
+  const std::unique_ptr<ifaddrs, decltype(&::freeifaddrs)> owner(first, &::freeifaddrs);
+  std::vector<InterfaceAddress> addresses;
+  for (const ifaddrs* entry = first; entry != nullptr; entry = entry->ifa_next) {
+    if (entry->ifa_addr != nullptr &&
+        (entry->ifa_addr->sa_family == AF_INET || entry->ifa_addr->sa_family == AF_INET6)) {
+      addresses.push_back({.interface = entry->ifa_name,
+                           .address = SocketAddress::from_native(*entry->ifa_addr),
+                           .is_up = (entry->ifa_flags & IFF_UP) != 0,
+                           .is_loopback = (entry->ifa_flags & IFF_LOOPBACK) != 0});
+    }
+  }
+  return addresses;
 }
 
 // Trying to bind would not tell: with ip_nonlocal_bind, any address can be bound.

@@ -1,7 +1,9 @@
 #pragma once
 
 #include <cerrno>
+#include <string>
 #include <string_view>
+#include <vector>
 
 #include "base/descriptor.hpp"
 #include "verbena/base/address.hpp"
@@ -17,6 +19,9 @@ void bind_socket(const Descriptor& socket, const SocketAddress& address, std::st
 /// Returns 0 or the `errno` of connect().
 int connect_socket(const Descriptor& socket, const SocketAddress& address) noexcept;
 
+/// How a connect that gave EINPROGRESS stands: 0, an `errno`, or still that.
+int outcome_of_connect(const Descriptor& socket) noexcept;
+
 SocketAddress local_address_of(const Descriptor& socket);
 
 /// The address from which the kernel would reach `destination`, with a port that was free. It sends nothing.
@@ -27,6 +32,16 @@ SocketAddress route_source(const SocketAddress& destination);
 constexpr bool is_transient(int number) noexcept {
   return number == EINTR || number == ENOMEM || number == ENOBUFS;
 }
+
+struct InterfaceAddress {
+  std::string interface;
+  SocketAddress address;
+  bool is_up = false;
+  bool is_loopback = false;
+};
+
+/// The IP addresses of this network namespace, in the kernel's order.
+std::vector<InterfaceAddress> interface_addresses();
 
 /// Whether the kernel's route to `address` ends in this network namespace. False if it cannot be asked.
 bool has_local_route(const SocketAddress& address) noexcept;

@@ -12,33 +12,30 @@ QueuedEvent EventQueue::extract(std::list<QueuedEvent>::iterator position) noexc
   EventSink& sink = *event.sink;
   --sink.queued_;
   if (sink.free_places_.size() < EventSink::reserved_places) {
-    sink.free_places_.splice(sink.free_places_.end(), events_, position);
+    sink.free_places_.splice(sink.free_places_.end(), list_.events, position);
   } else {
-    events_.erase(position);
+    list_.events.erase(position);
   }
-  if (events_.empty() && !closed_) {
-    ready_.clear();
-  }
+  list_.update();
   return event;
 }
 
 std::optional<QueuedEvent> EventQueue::take() {
   const std::scoped_lock lock(mutex_);
-  if (closed_) {
+  if (list_.is_closed()) {
     throw Error(Errc::closed, "wait for a connection event", "the event channel is closed");
   }
-  if (events_.empty()) {
+  if (list_.events.empty()) {
     return std::nullopt;
   }
-  return extract(events_.begin());
+  return extract(list_.events.begin());
 }
 
 void EventQueue::close() noexcept {
   std::unique_lock lock(mutex_);
-  closed_ = true;
-  ready_.raise();
-  while (!events_.empty()) {
-    QueuedEvent dropped = extract(events_.begin());
+  list_.close();
+  while (!list_.events.empty()) {
+    QueuedEvent dropped = extract(list_.events.begin());
     lock.unlock();
     dropped = {};
     lock.lock();
@@ -51,18 +48,16 @@ void EventSink::deliver(QueuedEvent event) {
   }
   event.sink = shared_from_this();
   const std::scoped_lock lock(queue_->mutex_);
-  if (closed_ || queue_->closed_) {
+  if (closed_ || queue_->list_.is_closed()) {
     return;
   }
   if (free_places_.empty()) {
     free_places_.emplace_back();
   }
   free_places_.front() = std::move(event);
-  queue_->events_.splice(queue_->events_.end(), free_places_, free_places_.begin());
+  queue_->list_.events.splice(queue_->list_.events.end(), free_places_, free_places_.begin());
   ++queued_;
-  if (queue_->events_.size() == 1) {
-    queue_->ready_.raise();
-  }
+  queue_->list_.update();
 }
 
 provider::EventHandler EventSink::handler(std::uint32_t attempt) {
@@ -76,7 +71,7 @@ void EventSink::close() noexcept {
   closed_ = true;
   while (queued_ > 0) {
     QueuedEvent dropped = queue_->extract(std::ranges::find_if(
-        queue_->events_, [this](const auto& event) { return event.sink.get() == this; }));
+        queue_->list_.events, [this](const auto& event) { return event.sink.get() == this; }));
     lock.unlock();
     dropped = {};
     lock.lock();

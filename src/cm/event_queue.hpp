@@ -7,8 +7,8 @@
 #include <optional>
 #include <vector>
 
-#include "base/descriptor.hpp"
 #include "base/errors.hpp"
+#include "base/signaled_list.hpp"
 #include "provider/connection.hpp"
 
 namespace verbena::detail {
@@ -33,7 +33,7 @@ class EventQueue final : public provider::Object {
 
   /// Throws Errc::closed.
   std::optional<QueuedEvent> take();
-  [[nodiscard]] int descriptor() const noexcept { return ready_.descriptor(); }
+  [[nodiscard]] int descriptor() const noexcept { return list_.descriptor(); }
   void close() noexcept;
 
  private:
@@ -42,9 +42,7 @@ class EventQueue final : public provider::Object {
   QueuedEvent extract(std::list<QueuedEvent>::iterator position) noexcept;
 
   std::mutex mutex_;
-  std::list<QueuedEvent> events_;
-  base::Signal ready_;  // Raised while there are events, and once closed.
-  bool closed_ = false;
+  base::SignaledList<QueuedEvent> list_;
 };
 
 /// One id's way into its queue. Thread-safe.

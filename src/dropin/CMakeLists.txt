@@ -16,6 +16,7 @@ endfunction()
 verbena_drop_in(verbena_ibverbs ibverbs ${CMAKE_CURRENT_BINARY_DIR}/libibverbs.map)
 verbena_sources(
   verbena_ibverbs
+  adapter.cpp
   address_handle.cpp
   boundary.cpp
   completion_queue.cpp

@@ -2,31 +2,6 @@
 
 namespace verbena::dropin {
 
-software::DatagramPath path_of(const ibv_ah_attr& attributes) {
-  if (attributes.is_global != 0 && attributes.grh.sgid_index != 0) {
-    refuse(EINVAL, "grh.sgid_index is {}, and the port has only GID 0", attributes.grh.sgid_index);
-  }
-  software::DatagramPath path{.is_global = attributes.is_global != 0};
-  if (path.is_global) {
-    path.gid = std::bit_cast<software::Gid>(attributes.grh.dgid);
-    path.host = software::Host::from_gid(path.gid);
-  }
-  if (!path.host) {
-    path.host = software::Host::from_lid(attributes.dlid);
-  }
-  return path;
-}
-
-ibv_ah_attr attributes_for(software::Host host) {
-  ibv_ah_attr attributes{};
-  attributes.dlid = host.lid();
-  attributes.port_num = port_number;
-  attributes.is_global = software::Host::from_lid(host.lid()) != host ? 1 : 0;
-  attributes.grh.dgid = std::bit_cast<ibv_gid>(host.gid());
-  attributes.grh.hop_limit = 0xff;
-  return attributes;
-}
-
 extern "C" {
 
 ibv_ah* ibv_create_ah(ibv_pd* native, ibv_ah_attr* attributes) {
@@ -38,7 +13,15 @@ ibv_ah* ibv_create_ah(ibv_pd* native, ibv_ah_attr* attributes) {
     }
     handle->context = native->context;
     handle->pd = native;
-    handle->path = path_of(*attributes);
+    describe_call("pd={}, dlid={:#x}, is_global={}", fmt::ptr(native), attributes->dlid,
+                  attributes->is_global);
+    const Context& context = *handle->parent->owner;
+    if (context.adapter->is_iwarp()) {
+      decline(EOPNOTSUPP, "iWARP has no datagrams");
+    }
+    const software::DatagramPath path = context.adapter->path_of(*attributes);
+    const auto lock = context.device->lock();
+    handle->path = context.device->port().datagrams().number_of(path);
     return handle.release();
   });
 }

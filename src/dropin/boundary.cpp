@@ -4,6 +4,7 @@
 
 #include "base/errors.hpp"
 #include "base/immortal.hpp"
+#include "provider/software/instruments/instruments.hpp"
 
 namespace verbena::dropin {
 int errno_of(const std::error_code& code) noexcept {
@@ -60,11 +61,47 @@ int report_exception(const char* call) noexcept {
   return errno = number;
 }
 
-std::unique_lock<std::recursive_mutex> lock_control() {
-  struct Control {
-    std::recursive_mutex mutex;
-  };
-  return std::unique_lock(base::per_process<Control>().mutex);
+namespace {
+
+// NOLINTNEXTLINE(cppcoreguidelines-avoid-non-const-global-variables)
+constinit thread_local Call* innermost_call = nullptr;
+
+}  // namespace
+
+Call* Call::observed() noexcept { return innermost_call; }
+
+void Call::begin() {
+  const software::Seams& seams = software::instruments();
+  if (!seams.observers.empty()) {
+    is_observed_ = true;
+    outer_ = std::exchange(innermost_call, this);
+  }
+  if (const int number = seams.gate != nullptr ? seams.gate->admit(name_) : 0; number != 0) {
+    decline(number, "it was made to fail");
+  }
+}
+
+int Call::fail() noexcept {
+  const int number = report_exception(name_);
+  result = ::strerrorname_np(number) != nullptr ? ::strerrorname_np(number)
+                                                : "?";  // They are too short to allocate.
+  return number;
+}
+
+// NOLINTNEXTLINE(bugprone-exception-escape): begin() has made the instruments.
+Call::~Call() {
+  if (is_observed_) {
+    const int number = errno;
+    innermost_call = outer_;
+    software::instruments().tell(
+        software::happening::Called{.name = name_, .arguments = arguments, .result = result});
+    errno = number;
+  }
+}
+
+// NOLINTNEXTLINE(bugprone-exception-escape): an earlier call has made the instruments.
+void observe_event(const char* name, int status) noexcept {
+  software::instruments().tell(software::happening::Raised{.name = name, .status = status});
 }
 
 }  // namespace verbena::dropin

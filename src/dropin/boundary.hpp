@@ -4,7 +4,6 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
-#include <mutex>
 #include <stdexcept>
 #include <string>
 #include <system_error>
@@ -70,31 +69,85 @@ void start_logging() noexcept;
 /// Logs the exception that is being handled, and sets `errno` and returns it.
 int report_exception(const char* call) noexcept;
 
+/// A control call, as the device's instruments see it. It lasts for the call.
+class Call {
+ public:
+  explicit Call(const char* name) noexcept : name_(name) {}
+  Call(const Call&) = delete;
+  Call& operator=(const Call&) = delete;
+  ~Call();
+
+  /// The innermost on this thread, if anybody observes it.
+  static Call* observed() noexcept;
+
+  /// Throws if the call is to fail.
+  void begin();
+  /// Returns the `errno` of the exception that is being handled.
+  int fail() noexcept;
+
+  std::string arguments;
+  std::string result = "0";
+
+ private:
+  const char* name_;
+  Call* outer_ = nullptr;
+  bool is_observed_ = false;
+};
+
+/// Adds to what is said of the current call's arguments.
+template <typename... Args>
+void describe_call(fmt::format_string<Args...> format, Args&&... args) {
+  if (Call* const call = Call::observed()) {
+    fmt::format_to(std::back_inserter(call->arguments), format, std::forward<Args>(args)...);
+  }
+}
+
+/// Says more of the current call's result than its address or number.
+template <typename... Args>
+void describe_result(fmt::format_string<Args...> format, Args&&... args) {
+  if (Call* const call = Call::observed()) {
+    call->result = fmt::format(format, std::forward<Args>(args)...);
+  }
+}
+
+/// Tells the instruments of an event that the program is to get.
+void observe_event(const char* name, int status) noexcept;
+
 /// Returns 0 or the `errno`.
 template <typename Body>
-int status_call(const char* call, Body&& body) noexcept {
+int status_call(const char* name, Body&& body) noexcept {
   const base::CancellationGuard no_cancel;
   base::start_hiding_from_sanitizer();
   const base::HiddenFromSanitizer hidden;
   start_logging();
-  base::log(LogLevel::debug, "{}", call);
+  Call call(name);
   try {
+    call.begin();
     std::forward<Body>(body)();
     return 0;
   } catch (...) {
-    return report_exception(call);
+    return call.fail();
   }
 }
 
 /// Returns what `body` does, or else null or -1.
 template <typename Body>
-auto value_call(const char* call, Body&& body) noexcept {
+auto value_call(const char* name, Body&& body) noexcept {
   using Value = std::invoke_result_t<Body>;
   Value value{};
   if constexpr (std::is_integral_v<Value>) {
     value = -1;
   }
-  status_call(call, [&] { value = std::forward<Body>(body)(); });
+  status_call(name, [&] {
+    value = std::forward<Body>(body)();
+    if (Call* const call = Call::observed(); call != nullptr && call->result == "0") {
+      if constexpr (std::is_pointer_v<Value>) {
+        call->result = fmt::format("{}", fmt::ptr(value));
+      } else {
+        call->result = std::to_string(value);
+      }
+    }
+  });
   return value;
 }
 
@@ -103,9 +156,5 @@ template <typename Body>
 int system_call(const char* call, Body&& body) noexcept {
   return status_call(call, std::forward<Body>(body)) == 0 ? 0 : -1;
 }
-
-/// Guards the states of queue pairs and all of the connection manager. It comes before every lock of the
-/// device, and is never held while waiting for the program.
-[[nodiscard]] std::unique_lock<std::recursive_mutex> lock_control();
 
 }  // namespace verbena::dropin

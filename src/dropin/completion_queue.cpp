@@ -2,16 +2,16 @@
 
 #include "dropin/objects.hpp"
 #include "dropin/signals.hpp"
-#include "provider/software/software.hpp"
 
 namespace verbena::dropin {
 namespace {
 
-std::uint32_t checked_capacity(std::int64_t capacity) {
+std::uint32_t checked_capacity(const Context& context, std::int64_t capacity) {
+  describe_call("cqe={}", capacity);
   if (capacity < 1) {
     refuse(EINVAL, "cqe is {}, and must be at least 1", capacity);
   }
-  check_limit("cqe", static_cast<std::uint64_t>(capacity), max_completions);
+  check_limit("cqe", static_cast<std::uint64_t>(capacity), context.adapter->limits().max_cqe);
   return static_cast<std::uint32_t>(capacity);
 }
 
@@ -101,10 +101,13 @@ CompletionQueue* create_queue(ibv_context* context, std::int64_t capacity, void*
   if (vector < 0 || vector >= context->num_comp_vectors) {
     refuse(EINVAL, "comp_vector is {}, and there are {}", vector, context->num_comp_vectors);
   }
+  if (channel != nullptr && channel->context->device != context->device) {
+    refuse(EINVAL, "the completion channel is of another device");
+  }
   queue->reports_to = Use(channel != nullptr ? &own<Channel>(channel) : nullptr);
   queue->queue = base::make_owned<software::PollingQueue>(
-      software::device(),
-      provider::CompletionQueueSetup{.capacity = checked_capacity(capacity),
+      queue->owner->device->shared_from_this(),
+      provider::CompletionQueueSetup{.capacity = checked_capacity(*queue->owner, capacity),
                                      .channel = channel != nullptr ? queue->reports_to->events : nullptr,
                                      .context = reinterpret_cast<std::uintptr_t>(queue->native())});
   queue->context = context;
@@ -154,7 +157,8 @@ ibv_comp_channel* ibv_create_comp_channel(ibv_context* context) {
   return value_call("ibv_create_comp_channel", [&]() -> ibv_comp_channel* {
     auto channel = std::make_unique<Channel>();
     channel->context = &own<Context>(context).context;
-    channel->events = base::make_owned<software::CompletionChannel>(software::device());
+    channel->events =
+        base::make_owned<software::CompletionChannel>(Context::of(*context).device->shared_from_this());
     channel->fd = channel->events->epoll().get();
     return channel.release();
   });
@@ -172,7 +176,8 @@ ibv_cq* ibv_create_cq(ibv_context* context, int capacity, void* user, ibv_comp_c
 
 int ibv_resize_cq(ibv_cq* native, int capacity) {
   return status_call("ibv_resize_cq", [&] {
-    if (!own<CompletionQueue>(native).queue->resize(checked_capacity(capacity))) {
+    if (const auto& queue = own<CompletionQueue>(native);
+        !queue.queue->resize(checked_capacity(*queue.owner, capacity))) {
       refuse(EINVAL, "the queue holds more than {} completions, or has overflowed", capacity);
     }
     native->cqe = capacity;

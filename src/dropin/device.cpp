@@ -1,4 +1,4 @@
-// The one device, its contexts and their asynchronous events, and the queries.
+// The devices, their contexts and their asynchronous events, and the queries.
 
 #include <algorithm>
 #include <cstring>
@@ -12,23 +12,9 @@
 namespace verbena::dropin {
 namespace {
 
-struct Device {
-  ibv_device native;
-  std::array<void*, 32> unused;  // Vendors' libraries look here to see whether a device is theirs.
-};
+const Adapter& adapter_of(ibv_context* context) { return *Context::of(required(context)).adapter; }
 
-// NOLINTNEXTLINE(cppcoreguidelines-avoid-non-const-global-variables): programs get a pointer that is not
-// const.
-constinit Device the_device{{._ops = {},
-                             .node_type = IBV_NODE_CA,
-                             .transport_type = IBV_TRANSPORT_IB,
-                             .name = "verbena0",
-                             .dev_name = "verbena0",
-                             .dev_path = "/sys/class/infiniband_verbs/verbena0",
-                             .ibdev_path = "/sys/class/infiniband/verbena0"},
-                            {}};
-
-ibv_gid local_gid() { return std::bit_cast<ibv_gid>(software::Host::local().gid()); }
+__be64 guid_of(const Adapter& adapter) { return std::bit_cast<ibv_gid>(adapter.gid()).global.interface_id; }
 
 void check_port(ibv_context* context, std::uint32_t port, std::int64_t index = 0) {
   required(context);
@@ -37,30 +23,40 @@ void check_port(ibv_context* context, std::uint32_t port, std::int64_t index = 0
   }
 }
 
-ibv_device_attr device_attributes() {
-  constexpr int plenty = 1 << 20;
-  const DeviceLimits& limits = software::device()->description().limits;
+ibv_device_attr device_attributes(const Adapter& adapter) {
+  const settings::AdapterLimits& limits = adapter.limits();
   ibv_device_attr attributes{};
   version().copy(attributes.fw_ver, sizeof attributes.fw_ver - 1);
-  attributes.node_guid = attributes.sys_image_guid = local_gid().global.interface_id;
-  attributes.max_mr_size = limits.max_region_size;
+  attributes.node_guid = attributes.sys_image_guid = guid_of(adapter);
+  attributes.max_mr_size = limits.max_mr_size;
   attributes.page_size_cap = ~std::uint64_t{0xfff};
   attributes.vendor_id = 0x767262;  // "vrb". A real vendor's would make programs take that vendor's paths.
   attributes.vendor_part_id = attributes.hw_ver = 1;
-  attributes.max_qp = attributes.max_cq = attributes.max_pd = attributes.max_ah = attributes.max_srq = plenty;
-  attributes.max_mr = attributes.max_mw = plenty;
-  attributes.max_qp_wr = max_work_requests;
   attributes.device_cap_flags = IBV_DEVICE_CURR_QP_STATE_MOD | IBV_DEVICE_SYS_IMAGE_GUID |
                                 IBV_DEVICE_RC_RNR_NAK_GEN | IBV_DEVICE_MEM_WINDOW |
                                 IBV_DEVICE_MEM_WINDOW_TYPE_2B | IBV_DEVICE_MEM_MGT_EXTENSIONS;
-  attributes.max_sge = attributes.max_sge_rd = attributes.max_srq_sge = max_elements;
-  attributes.max_cqe = max_completions;
-  attributes.max_qp_rd_atom = attributes.max_qp_init_rd_atom = max_read_depth;
-  attributes.max_res_rd_atom = plenty * max_read_depth;
   attributes.atomic_cap = IBV_ATOMIC_GLOB;
-  attributes.max_mcast_grp = attributes.max_mcast_qp_attach = 1024;
-  attributes.max_total_mcast_qp_attach = plenty;
-  attributes.max_srq_wr = max_shared_receives;
+#define VERBENA_LIMIT(name) attributes.name = static_cast<int>(limits.name)
+  VERBENA_LIMIT(max_qp);
+  VERBENA_LIMIT(max_qp_wr);
+  VERBENA_LIMIT(max_sge);
+  VERBENA_LIMIT(max_sge_rd);
+  VERBENA_LIMIT(max_cq);
+  VERBENA_LIMIT(max_cqe);
+  VERBENA_LIMIT(max_mr);
+  VERBENA_LIMIT(max_pd);
+  VERBENA_LIMIT(max_qp_rd_atom);
+  VERBENA_LIMIT(max_res_rd_atom);
+  VERBENA_LIMIT(max_qp_init_rd_atom);
+  VERBENA_LIMIT(max_mw);
+  VERBENA_LIMIT(max_mcast_grp);
+  VERBENA_LIMIT(max_mcast_qp_attach);
+  VERBENA_LIMIT(max_total_mcast_qp_attach);
+  VERBENA_LIMIT(max_ah);
+  VERBENA_LIMIT(max_srq);
+  VERBENA_LIMIT(max_srq_wr);
+  VERBENA_LIMIT(max_srq_sge);
+#undef VERBENA_LIMIT
   attributes.max_pkeys = 1;
   attributes.local_ca_ack_delay = 15;
   attributes.phys_port_cnt = 1;
@@ -79,11 +75,11 @@ int query_port(ibv_context* context, std::uint8_t port, ibv_port_attr* to, std::
     check_port(context, port);
     ibv_port_attr attributes{};
     attributes.state = IBV_PORT_ACTIVE;
-    attributes.max_mtu = attributes.active_mtu = IBV_MTU_4096;
+    attributes.max_mtu = attributes.active_mtu = adapter_of(context).mtu();
     attributes.gid_tbl_len = attributes.pkey_tbl_len = 1;
     attributes.port_cap_flags = IBV_PORT_CM_SUP;
     attributes.max_msg_sz = provider::max_message_size;
-    attributes.lid = attributes.sm_lid = software::Host::local().lid();
+    attributes.lid = attributes.sm_lid = adapter_of(context).lid();
     attributes.max_vl_num = 1;
     attributes.subnet_timeout = 18;
     attributes.active_width = 2;   // Four lanes,
@@ -94,23 +90,23 @@ int query_port(ibv_context* context, std::uint8_t port, ibv_port_attr* to, std::
   });
 }
 
-int query_device(ibv_context* /*context*/, const ibv_query_device_ex_input* /*input*/, ibv_device_attr_ex* to,
+int query_device(ibv_context* context, const ibv_query_device_ex_input* /*input*/, ibv_device_attr_ex* to,
                  std::size_t size) noexcept {
   return status_call("ibv_query_device_ex", [&] {
     ibv_device_attr_ex attributes{};
-    attributes.orig_attr = device_attributes();
+    attributes.orig_attr = device_attributes(adapter_of(context));
     attributes.device_cap_flags_ex = attributes.orig_attr.device_cap_flags;
     attributes.phys_port_cnt_ex = 1;
     copy_out(to, size, attributes);
   });
 }
 
-void copy_gid_entry(ibv_gid_entry* to, std::size_t size, std::uint32_t flags) {
+void copy_gid_entry(ibv_context* context, ibv_gid_entry* to, std::size_t size, std::uint32_t flags) {
   if (flags != 0 || size < sizeof *to) {
     refuse(EINVAL, "flags is not 0, or the entry is too small");
   }
   copy_out(to, size,
-           ibv_gid_entry{.gid = local_gid(),
+           ibv_gid_entry{.gid = std::bit_cast<ibv_gid>(adapter_of(context).gid()),
                          .gid_index = 0,
                          .port_num = port_number,
                          .gid_type = IBV_GID_TYPE_IB,
@@ -123,9 +119,11 @@ extern "C" {
 
 ibv_device** ibv_get_device_list(int* count) {
   return value_call("ibv_get_device_list", [&] {
-    auto* list = new ibv_device*[2]{&the_device.native, nullptr};
+    const std::span<Adapter> adapters = Adapter::all();
+    auto* list = new ibv_device* [adapters.size() + 1] {};
+    std::ranges::transform(adapters, list, [](Adapter& adapter) { return &adapter.native; });
     if (count != nullptr) {
-      *count = 1;
+      *count = static_cast<int>(adapters.size());
     }
     return list;
   });
@@ -135,22 +133,22 @@ void ibv_free_device_list(ibv_device** list) { delete[] list; }
 const char* ibv_get_device_name(ibv_device* device) { return device->name; }
 int ibv_get_device_index(ibv_device* /*device*/) { return -1; }  // The kernel does not know it.
 
-__be64 ibv_get_device_guid(ibv_device* /*device*/) {
+__be64 ibv_get_device_guid(ibv_device* device) {
   __be64 guid = 0;
-  status_call("ibv_get_device_guid", [&] { guid = local_gid().global.interface_id; });
+  status_call("ibv_get_device_guid", [&] { guid = guid_of(Adapter::of(device)); });
   return guid;
 }
 
 ibv_context* ibv_open_device(ibv_device* device) {
   return value_call("ibv_open_device", [&] {
-    if (device != &the_device.native) {
-      refuse(ENODEV, "that device is not from ibv_get_device_list()");
-    }
+    const Adapter& adapter = Adapter::of(device);
+    describe_call("{}", device->name);
     if (const std::optional<Error> why = software::why_shm_is_unavailable()) {
       throw Error(*why);
     }
-    software::Host::local();
     const auto context = base::make_owned<Context>();
+    context->adapter = &adapter;
+    context->device = &adapter.device();
     context->sz = sizeof(verbs_context);
     context->query_port = query_port;
     context->query_device_ex = query_device;
@@ -174,8 +172,9 @@ int ibv_close_device(ibv_context* context) {
                      [&] { const auto last = std::move(Context::of(required(context)).self); });
 }
 
-int ibv_query_device(ibv_context* /*context*/, ibv_device_attr* attributes) {
-  return status_call("ibv_query_device", [&] { required(attributes) = device_attributes(); });
+int ibv_query_device(ibv_context* context, ibv_device_attr* attributes) {
+  return status_call("ibv_query_device",
+                     [&] { required(attributes) = device_attributes(adapter_of(context)); });
 }
 
 int ibv_query_port(ibv_context* context, std::uint8_t port, _compat_ibv_port_attr* attributes) {
@@ -193,7 +192,7 @@ int ibv_query_port_speed(ibv_context* context, std::uint32_t port, std::uint64_t
 int ibv_query_gid(ibv_context* context, std::uint8_t port, int index, ibv_gid* gid) {
   return system_call("ibv_query_gid", [&] {
     check_port(context, port, index);
-    required(gid) = local_gid();
+    required(gid) = std::bit_cast<ibv_gid>(adapter_of(context).gid());
   });
 }
 
@@ -208,17 +207,17 @@ int _ibv_query_gid_ex(ibv_context* context, std::uint32_t port, std::uint32_t in
                       std::uint32_t flags, std::size_t size) {
   return status_call("ibv_query_gid_ex", [&] {
     check_port(context, port, index);
-    copy_gid_entry(entry, size, flags);
+    copy_gid_entry(context, entry, size, flags);
   });
 }
 
-ssize_t _ibv_query_gid_table(ibv_context* /*context*/, ibv_gid_entry* entries, std::size_t room,
+ssize_t _ibv_query_gid_table(ibv_context* context, ibv_gid_entry* entries, std::size_t room,
                              std::uint32_t flags, std::size_t size) {
   const int failure = status_call("ibv_query_gid_table", [&] {
     if (room == 0) {
       refuse(EINVAL, "max_entries is 0, and there is one GID");
     }
-    copy_gid_entry(entries, size, flags);
+    copy_gid_entry(context, entries, size, flags);
   });
   return failure != 0 ? -failure : 1;
 }

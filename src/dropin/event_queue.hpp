@@ -1,18 +1,15 @@
 #pragma once
 
-#include <sys/eventfd.h>
-#include <sys/uio.h>
-#include <unistd.h>
+#include <fcntl.h>
 
 #include <condition_variable>
-#include <deque>
 #include <mutex>
 #include <optional>
-#include <vector>
 
-#include "base/descriptor.hpp"
 #include "base/sanitizers.hpp"
+#include "base/signaled_list.hpp"
 #include "dropin/boundary.hpp"
+#include "dropin/signals.hpp"
 
 namespace verbena::dropin {
 
@@ -49,24 +46,34 @@ class EventSource {
   std::int64_t unacknowledged_ = 0;
 };
 
-/// Events behind a descriptor of the program's. Waiting is a read() of that, so it acts as with the kernel's
-/// under O_NONBLOCK, signals and thread cancellation. Thread-safe.
+/// Events behind a descriptor of the program's. Waiting acts as a read() of the kernel's does under
+/// O_NONBLOCK, signals and thread cancellation. Thread-safe.
 template <typename Event>
 class EventQueue {
  public:
-  [[nodiscard]] int descriptor() const noexcept { return count_.get(); }
+  struct Entry {
+    EventSource* source;
+    Event event;
+  };
+
+  [[nodiscard]] int descriptor() const noexcept { return list_.descriptor(); }
+
+  [[nodiscard]] bool is_empty() noexcept {
+    const std::scoped_lock lock(mutex_);
+    return list_.events.empty();
+  }
 
   void push(EventSource& source, Event event) noexcept {
     const std::scoped_lock lock(mutex_);
     try {
-      entries_.push_back({&source, std::move(event)});
-      base::uncancelled(::eventfd_write, count_.get(), eventfd_t{1});
+      list_.events.push_back({&source, std::move(event)});
+      list_.announce();
     } catch (const std::bad_alloc&) {
       base::log(LogLevel::error, "there was no memory left for an event");
     }
   }
 
-  /// Empty, with `errno` set, if the read fails. A cancellation unwinds through this, so it is not
+  /// Empty, with `errno` set, if a read would fail. A cancellation unwinds through this, so it is not
   /// `noexcept`.
   std::optional<Event> take() {
     const base::HiddenFromSanitizer hidden;
@@ -74,46 +81,35 @@ class EventQueue {
       errno = EBADF;
       return std::nullopt;
     }
-    for (eventfd_t one = 0; ::read(count_.get(), &one, sizeof one) > 0;) {
-      const std::scoped_lock lock(mutex_);
-      if (!entries_.empty()) {
-        Entry entry = std::move(entries_.front());
-        entries_.pop_front();
+    ::pthread_testcancel();
+    for (pollfd ready{.fd = descriptor(), .events = POLLIN, .revents = 0};;) {
+      if (const std::scoped_lock lock(mutex_); !list_.events.empty()) {
+        Entry entry = std::move(list_.events.front());
+        list_.events.pop_front();
+        list_.update();
         entry.source->count_taken();
         return std::move(entry.event);
       }
+      const bool blocks = (::fcntl(descriptor(), F_GETFL) & O_NONBLOCK) == 0;
+      if (!blocks || !poll_as_read_would({&ready, 1})) {
+        errno = blocks ? EINTR : EAGAIN;
+        return std::nullopt;
+      }
     }
-    return std::nullopt;
   }
 
   /// Takes back the events of `source` that are still queued.
-  std::vector<Event> withdraw(const EventSource& source) {
-    std::vector<Event> events;
+  std::list<Entry> withdraw(const EventSource& source) noexcept {
+    std::list<Entry> withdrawn;
     const std::scoped_lock lock(mutex_);
-    for (Entry& entry : entries_) {
-      if (entry.source == &source) {
-        events.push_back(std::move(entry.event));
-        // Not waiting, since a reader may have the count already. That one then reads again.
-        eventfd_t one = 0;
-        const iovec place{.iov_base = &one, .iov_len = sizeof one};
-        ::preadv2(count_.get(), &place, 1, -1, RWF_NOWAIT);
-      }
-    }
-    std::erase_if(entries_, [&](const Entry& entry) { return entry.source == &source; });
-    return events;
+    list_.extract_if(withdrawn, [&](const Entry& entry) { return entry.source == &source; });
+    return withdrawn;
   }
 
  private:
-  struct Entry {
-    EventSource* source;
-    Event event;
-  };
-
-  base::Descriptor count_ =
-      base::Descriptor::open("create an eventfd", [] { return ::eventfd(0, EFD_CLOEXEC | EFD_SEMAPHORE); });
   base::ProcessStamp stamp_;
   std::mutex mutex_;
-  std::deque<Entry> entries_;
+  base::SignaledList<Entry> list_;
 };
 
 }  // namespace verbena::dropin

@@ -1,7 +1,6 @@
 // Protection domains, regions and windows.
 
 #include "dropin/objects.hpp"
-#include "provider/software/software.hpp"
 
 #undef ibv_reg_mr
 #undef ibv_reg_mr_iova
@@ -47,7 +46,7 @@ void register_as(Region& region, Domain& domain, void* memory, std::size_t lengt
   check_rights(access);
   address = (access & IBV_ACCESS_ZERO_BASED) != 0 ? 0 : address;
   const auto start = reinterpret_cast<std::uintptr_t>(memory);
-  if (length > software::device()->description().limits.max_region_size || start + length < start) {
+  if (length > domain.owner->adapter->limits().max_mr_size || start + length < start) {
     decline(EINVAL, "{} bytes are more than a region can have", length);
   }
   if ((access & (IBV_ACCESS_REMOTE_ATOMIC | IBV_ACCESS_MW_BIND)) != 0 &&
@@ -93,6 +92,7 @@ ibv_mr* add_region(ibv_pd* domain, void* memory, std::size_t length, std::uint64
     }
     auto region = std::make_unique<Region>();
     region->buffer = Use(buffer);
+    describe_call("pd={}, addr={}, length={}, access={:#x}", fmt::ptr(domain), memory, length, access);
     register_as(*region, own<Domain>(domain), memory, length, address, access);
     return region.release();
   });
@@ -181,7 +181,7 @@ ibv_pd* ibv_alloc_pd(ibv_context* context) {
     domain->owner = own<Context>(context).self;
     domain->context = context;
     domain->domain =
-        std::static_pointer_cast<software::Domain>(software::device()->create_protection_domain());
+        std::static_pointer_cast<software::Domain>(domain->owner->device->create_protection_domain());
     domain->handle = static_cast<std::uint32_t>(domain->domain->serial_number());
     return domain.release();
   });
@@ -237,7 +237,7 @@ ibv_mr* register_by_attributes(ibv_pd* domain, const RegionAttributes* attribute
 void* allocate_buffer(ibv_pd* native, std::size_t size, AllocatedBuffer** handle) {
   return value_call("ibv_alloc_buf", [&]() -> void* {
     auto& domain = own<Domain>(native);
-    check_limit("size", size, software::device()->description().limits.max_region_size);
+    check_limit("size", size, domain.owner->adapter->limits().max_mr_size);
     auto buffer = std::make_unique<AllocatedBuffer>();
     buffer->parent = Use(&domain);
     buffer->memory = domain.domain->allocate(size, {.alignment = base::page_size()});

@@ -7,8 +7,8 @@
 #include <mutex>
 #include <set>
 
+#include "dropin/adapter.hpp"
 #include "dropin/event_queue.hpp"
-#include "provider/software/datagram/datagram_queue_pair.hpp"
 #include "provider/software/memory/window.hpp"
 #include "provider/software/queue_pair/polling_queue.hpp"
 
@@ -16,13 +16,6 @@
 // and inline functions call through.
 
 namespace verbena::dropin {
-
-inline constexpr std::uint8_t port_number = 1;
-inline constexpr std::uint32_t max_work_requests = 1U << 16U;
-inline constexpr std::uint32_t max_shared_receives = 1U << 20U;
-inline constexpr std::uint32_t max_completions = 1U << 22U;
-inline constexpr std::uint8_t max_read_depth = 128;
-inline constexpr std::uint16_t default_partition_key = 0xffff;
 
 /// It cannot be destroyed while another object uses it.
 struct Resource {
@@ -72,6 +65,7 @@ Object& own(Native* native) {
 template <typename Object, typename Native, typename Release>
 int destroy_call(const char* call, Native* native, Release release) noexcept {
   const int failure = status_call(call, [&] {
+    describe_call("{}", fmt::ptr(native));
     if (Object& object = Object::of(required(native)); !object.stamp.is_inherited()) {
       release(object);
       delete &object;
@@ -95,7 +89,14 @@ struct Context : verbs_context {
                                                                    offsetof(verbs_context, context)));
   }
 
+  void raise(EventSource& source, const ibv_async_event& event) noexcept {
+    observe_event(ibv_event_type_str(event.event_type), 0);
+    events.push(source, event);
+  }
+
   base::ProcessStamp stamp;
+  const Adapter* adapter = nullptr;
+  software::Device* device = nullptr;
   EventQueue<ibv_async_event> events;
   base::Signal no_commands;       // Programs expect `cmd_fd` to be open.
   std::shared_ptr<Context> self;  // Until it is closed.
@@ -155,13 +156,8 @@ struct SharedQueue : Behind<SharedQueue, ibv_srq>, EventSource {
 
 struct AddressHandle : Behind<AddressHandle, ibv_ah> {
   Use<Domain> parent;
-  software::DatagramPath path;
+  std::uint32_t path = 0;  // Its number with the DatagramRouter.
 };
-
-/// Checks `attributes`, and says where they lead.
-software::DatagramPath path_of(const ibv_ah_attr& attributes);
-/// The attributes that lead to `host`.
-ibv_ah_attr attributes_for(software::Host host);
 
 void bind_window(Window& window, std::uint32_t key, const ibv_mw_bind_info& range);
 

@@ -31,7 +31,7 @@ bool is_plain(const QueuePair& queue_pair, const ibv_send_wr& request) noexcept 
       refuse(EINVAL, "the inline data is longer than cap.max_inline_data, which is {}",
              sizes.max_inline_data);
     case Errc::message_too_large:
-      refuse(EINVAL, "the message is longer than 2 GiB, or than 4096 bytes for a datagram");
+      refuse(EINVAL, "the message is longer than 2 GiB");
     case Errc::invalid_argument:
       refuse(EINVAL, "an atomic needs one element of 8 bytes, and neither it nor a read can be inline");
     case Errc::not_connected:
@@ -46,7 +46,7 @@ bool is_plain(const QueuePair& queue_pair, const ibv_send_wr& request) noexcept 
 /// Changes a window now, and has an empty write take the request's place, to be reported in order.
 void change_window(QueuePair& queue_pair, const ibv_send_wr& given, detail::SendWr& stand_in) {
   const bool binds = given.opcode == IBV_WR_BIND_MW;
-  if (queue_pair.connected->free_send_slots() == 0) {
+  if (queue_pair.core->free_send_slots() == 0) {
     refuse_post(Errc::queue_full, queue_pair.sizes);
   }
   if (queue_pair.current_state() == IBV_QPS_RTS && binds) {
@@ -67,9 +67,16 @@ void change_window(QueuePair& queue_pair, const ibv_send_wr& given, detail::Send
                                                      : software::private_flags::reports_invalidation);
 }
 
+void address_datagram(const AddressHandle& handle, const ibv_send_wr& given,
+                      detail::SendWr& request) noexcept {
+  request.remote_address =
+      static_cast<std::uint64_t>(software::datagram_address(handle.path, given.wr.ud.remote_qpn));
+  request.rdma.key = given.wr.ud.remote_qkey;
+}
+
 void post_one(QueuePair& queue_pair, const ibv_send_wr& given) {
   const unsigned opcode = raw_value(given.opcode);
-  if (const ibv_qp_state state = queue_pair.phase; state < IBV_QPS_RTS) {
+  if (const ibv_qp_state state = queue_pair.current_state(); state < IBV_QPS_RTS) {
     refuse(EINVAL, "the queue pair is in {}, and sends need RTS", name_of(state));
   }
   if ((given.send_flags & ~known_send_flags) != 0 || given.num_sge < 0) {
@@ -77,7 +84,7 @@ void post_one(QueuePair& queue_pair, const ibv_send_wr& given) {
   }
   const bool is_send = opcode == IBV_WR_SEND || opcode == IBV_WR_SEND_WITH_IMM;
   const bool is_of_windows = opcode >= IBV_WR_LOCAL_INV && opcode <= IBV_WR_SEND_WITH_INV;
-  if (queue_pair.datagram ? !is_send : opcode > last_plain_opcode(queue_pair) && !is_of_windows) {
+  if (queue_pair.datagram != nullptr ? !is_send : opcode > last_plain_opcode(queue_pair) && !is_of_windows) {
     refuse(EINVAL, "this type of queue pair does not offer opcode {}", opcode);
   }
   if (static_cast<std::uint32_t>(given.num_sge) > queue_pair.sizes.max_send_sge) {
@@ -92,11 +99,12 @@ void post_one(QueuePair& queue_pair, const ibv_send_wr& given) {
   } else if (is_of_windows) {
     change_window(queue_pair, given, request);
   }
-  const Errc code = queue_pair.datagram ? queue_pair.datagram->post_send(
-                                              request, own<AddressHandle>(given.wr.ud.ah).path,
-                                              given.wr.ud.remote_qpn & software::DatagramPath::multicast,
-                                              given.wr.ud.remote_qkey)
-                                        : queue_pair.connected->post_sends(&request, 1).code();
+  if (queue_pair.datagram != nullptr) {
+    address_datagram(own<AddressHandle>(given.wr.ud.ah), given, request);
+  }
+  const Errc code = (queue_pair.datagram != nullptr ? queue_pair.datagram->post(&request, 1)
+                                                    : queue_pair.core->post_sends(&request, 1))
+                        .code();
   if (code != Errc::none) {
     refuse_post(code, queue_pair.sizes);
   }
@@ -136,8 +144,7 @@ int post_receives(ibv_qp* native, ibv_recv_wr* first, ibv_recv_wr** refused) noe
     return finish_receives("ibv_post_recv", Errc::invalid_state, first, refused);
   }
   const auto* chain = reinterpret_cast<const detail::ReceiveWr*>(first);
-  const PostResult result = queue_pair.connected ? queue_pair.connected->post_receives(chain)
-                                                 : queue_pair.datagram->post_receives(chain);
+  const PostResult result = queue_pair.core->post_receives(chain);
   return result ? 0 : finish_receives("ibv_post_recv", result, first, refused);
 }
 
@@ -170,8 +177,7 @@ int post_sends(ibv_qp* native, ibv_send_wr* first, ibv_send_wr** refused) noexce
   base::publish_for_sanitizer(native->send_cq);
   const base::HiddenFromSanitizer hidden;
   const QueuePair& queue_pair = QueuePair::of(*native);
-  if (queue_pair.phase.load(std::memory_order_relaxed) != IBV_QPS_RTS || !queue_pair.connected ||
-      first == nullptr) [[unlikely]] {
+  if (queue_pair.datagram != nullptr || first == nullptr) [[unlikely]] {
     return post_one_by_one(native, first, refused);
   }
   std::uint32_t count = 0;
@@ -181,8 +187,8 @@ int post_sends(ibv_qp* native, ibv_send_wr* first, ibv_send_wr** refused) noexce
     }
   }
   const PostResult result =
-      queue_pair.connected->post_sends(reinterpret_cast<const detail::SendWr*>(first), count);
-  // The slow way finds the words.
+      queue_pair.core->post_sends(reinterpret_cast<const detail::SendWr*>(first), count);
+  // A request that was refused is posted again by itself, to find out why.
   return result ? 0 : post_one_by_one(native, skip_requests(first, result.accepted()), refused);
 }
 

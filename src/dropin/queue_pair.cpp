@@ -2,16 +2,8 @@
 
 #include "dropin/queue_pair.hpp"
 
-#include <unordered_map>
-
-#include "provider/software/connect/port.hpp"
-
 namespace verbena::dropin {
 namespace {
-
-std::unordered_map<std::uint32_t, QueuePair*>& all_queue_pairs() {
-  return base::per_process<std::unordered_map<std::uint32_t, QueuePair*>>();
-}
 
 void check_operations(const ibv_qp_init_attr_ex& given) {
   constexpr std::uint32_t known =
@@ -40,23 +32,60 @@ void check_operations(const ibv_qp_init_attr_ex& given) {
   }
 }
 
-ibv_qp_cap grant(const ibv_qp_cap& wanted, bool shares_receives) {
-  check_limit("cap.max_send_wr", wanted.max_send_wr, max_work_requests);
-  check_limit("cap.max_send_sge", wanted.max_send_sge, max_elements);
-  check_limit("cap.max_inline_data", wanted.max_inline_data, software::QueuePair::max_inline_bytes);
+ibv_qp_cap grant(const ibv_qp_cap& wanted, bool shares_receives, const settings::AdapterLimits& limits) {
+  check_limit("cap.max_send_wr", wanted.max_send_wr, limits.max_qp_wr);
+  check_limit("cap.max_send_sge", wanted.max_send_sge, limits.max_sge);
+  check_limit("cap.max_inline_data", wanted.max_inline_data, limits.max_inline_data);
   if (!shares_receives) {
-    check_limit("cap.max_recv_wr", wanted.max_recv_wr, max_work_requests);
-    check_limit("cap.max_recv_sge", wanted.max_recv_sge, max_elements);
+    check_limit("cap.max_recv_wr", wanted.max_recv_wr, limits.max_qp_wr);
+    check_limit("cap.max_recv_sge", wanted.max_recv_sge, limits.max_sge);
   }
-  constexpr std::uint32_t least_inline = 64;
+  constexpr std::uint64_t least_inline = 64;
   return {.max_send_wr = std::max(wanted.max_send_wr, 1U),
           .max_recv_wr = shares_receives ? 0 : std::max(wanted.max_recv_wr, 1U),
           .max_send_sge = std::max(wanted.max_send_sge, 1U),
           .max_recv_sge = shares_receives ? 0 : std::max(wanted.max_recv_sge, 1U),
-          .max_inline_data = std::max(wanted.max_inline_data, least_inline)};
+          .max_inline_data = std::max(wanted.max_inline_data, static_cast<std::uint32_t>(std::min(
+                                                                  least_inline, limits.max_inline_data)))};
+}
+
+void open_core(QueuePair& made) {
+  const ibv_qp_cap& sizes = made.sizes;
+  provider::QueuePairSetup setup{
+      .domain = made.parent->domain,
+      .send_completions = made.send_queue->queue,
+      .receive_completions = made.receive_queue->queue,
+      .shared_receives = made.shared_queue.get() != nullptr ? made.shared_queue->queue : nullptr,
+      .limits = {.sends = sizes.max_send_wr,
+                 .receives = sizes.max_recv_wr,
+                 .send_elements = sizes.max_send_sge,
+                 .read_elements = std::min(sizes.max_send_sge,
+                                           static_cast<std::uint32_t>(made.adapter().limits().max_sge_rd)),
+                 .receive_elements = sizes.max_recv_sge,
+                 .inline_bytes = sizes.max_inline_data},
+      .signal_all = made.signals_all};
+  software::Service service{
+      .is_reliable = made.qp_base.qp_type != IBV_QPT_UC,
+      .on_failure = [&made](const software::Failure& failure) { made.on_failure(failure); }};
+  if (made.qp_base.srq != nullptr) {
+    service.on_flushed = [&made] { made.raise(IBV_EVENT_QP_LAST_WQE_REACHED); };
+  }
+  const auto lock = made.device().lock();
+  if (software::Port& port = made.device().port(); made.qp_base.qp_type == IBV_QPT_UD) {
+    const auto datagram = port.create_datagram_queue_pair(std::move(setup), std::move(service));
+    made.datagram = datagram.get();
+    made.core = datagram;
+  } else {
+    made.core = port.create_queue_pair(std::move(setup), std::move(service));
+  }
+  made.core->reset();
 }
 
 ibv_qp* create_queue_pair(ibv_qp_init_attr_ex& given) {
+  describe_call(
+      "pd={}, qp_type={}, send_cq={}, recv_cq={}, srq={}, max_send_wr={}, max_recv_wr={}, max_inline_data={}",
+      fmt::ptr(given.pd), raw_value(given.qp_type), fmt::ptr(given.send_cq), fmt::ptr(given.recv_cq),
+      fmt::ptr(given.srq), given.cap.max_send_wr, given.cap.max_recv_wr, given.cap.max_inline_data);
   check_operations(given);
   auto made = std::make_unique<QueuePair>();
   made->parent = Use(&own<Domain>((given.comp_mask & IBV_QP_INIT_ATTR_PD) != 0 ? given.pd : nullptr));
@@ -66,10 +95,17 @@ ibv_qp* create_queue_pair(ibv_qp_init_attr_ex& given) {
   made->send_queue = Use(&own<CompletionQueue>(given.send_cq));
   made->receive_queue = Use(&own<CompletionQueue>(given.recv_cq));
   made->shared_queue = Use(given.srq != nullptr ? &own<SharedQueue>(given.srq) : nullptr);
+  const ibv_device* const device = given.pd->context->device;
+  if (given.send_cq->context->device != device || given.recv_cq->context->device != device) {
+    refuse(EINVAL, "a completion queue is of another device");
+  }
+  if (made->adapter().is_iwarp() && given.qp_type != IBV_QPT_RC) {
+    decline(EOPNOTSUPP, "iWARP has only reliable connections");
+  }
   if (given.srq != nullptr && given.srq->pd != given.pd) {
     refuse(EINVAL, "the shared receive queue is of another protection domain");
   }
-  made->sizes = grant(given.cap, given.srq != nullptr);
+  made->sizes = grant(given.cap, given.srq != nullptr, made->adapter().limits());
   made->signals_all = given.sq_sig_all != 0;
   made->is_extended = (given.comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS) != 0;
   add_batch_calls(*made);
@@ -82,22 +118,15 @@ ibv_qp* create_queue_pair(ibv_qp_init_attr_ex& given) {
   native.recv_cq = given.recv_cq;
   native.srq = given.srq;
   native.qp_type = given.qp_type;
-  const auto lock = lock_control();
-  native.handle = native.qp_num = software::Port::get().take_number();
-  try {
-    all_queue_pairs().emplace(native.qp_num, made.get());
-    made->open();
-  } catch (...) {
-    all_queue_pairs().erase(native.qp_num);
-    software::Port::get().release_number(native.qp_num);
-    throw;
-  }
+  open_core(*made);
+  native.handle = native.qp_num = made->core->number();
+  describe_result("{}, number {:#x}", fmt::ptr(&native), native.qp_num);
   given.cap = made->sizes;
   return &made.release()->qp_base;
 }
 
 software::Gid checked_group(const QueuePair& queue_pair, const ibv_gid* group) {
-  if (!queue_pair.datagram || required(group).raw[0] != 0xff) {
+  if (queue_pair.datagram == nullptr || required(group).raw[0] != 0xff) {
     refuse(EINVAL, "multicast needs a UD queue pair, and a GID that starts with ff");
   }
   return std::bit_cast<software::Gid>(*group);
@@ -105,70 +134,28 @@ software::Gid checked_group(const QueuePair& queue_pair, const ibv_gid* group) {
 
 }  // namespace
 
-QueuePair* QueuePair::find(std::uint32_t number) {
-  const auto found = all_queue_pairs().find(number);
-  return found != all_queue_pairs().end() ? found->second : nullptr;
-}
-
-void QueuePair::open() {
-  provider::QueuePairSetup setup{
-      .domain = parent->domain,
-      .send_completions = send_queue->queue,
-      .receive_completions = receive_queue->queue,
-      .shared_receives = shared_queue.get() != nullptr ? shared_queue->queue : nullptr,
-      .limits = {.sends = sizes.max_send_wr,
-                 .receives = sizes.max_recv_wr,
-                 .send_elements = sizes.max_send_sge,
-                 .read_elements = sizes.max_send_sge,
-                 .receive_elements = sizes.max_recv_sge,
-                 .inline_bytes = sizes.max_inline_data},
-      .signal_all = signals_all};
-  software::Service service{.is_reliable = qp_base.qp_type != IBV_QPT_UC,
-                            .on_failure = [this](const Error& error) { on_failure(error); }};
-  if (qp_base.srq != nullptr) {
-    service.on_flushed = [this] { raise(IBV_EVENT_QP_LAST_WQE_REACHED); };
-  }
-  if (qp_base.qp_type == IBV_QPT_UD) {
-    datagram = software::DatagramQueuePair::create(std::move(setup), qp_base.qp_num, std::move(service));
-  } else {
-    connected = software::QueuePair::create(std::move(setup), qp_base.qp_num, std::move(service));
-  }
-  datagram ? datagram->reset() : connected->reset();
-}
-
 void QueuePair::reset() noexcept {
-  if (link_offer) {
-    std::exchange(link_offer, nullptr)(false);
-  }
-  link_terms.reset();
   attributes = {};
-  if (datagram) {
-    datagram->reset();
-  } else {
-    base::log(LogLevel::debug, "queue pair {:#x} has posted {} bytes", qp_base.qp_num,
-              connected->counters().bytes_sent);
-    software::Port::get().disconnect(qp_base.qp_num);
-    connected->reset();
-  }
+  device().port().disconnect(core->number());
+  core->reset();
 }
 
 ibv_qp_state QueuePair::current_state() const noexcept {
-  return (datagram ? datagram->state() : connected->state()) >= QueuePairState::error ? IBV_QPS_ERR
-                                                                                      : phase.load();
+  constexpr std::array states{IBV_QPS_RESET, IBV_QPS_INIT, IBV_QPS_RTR, IBV_QPS_RTS, IBV_QPS_ERR};
+  return states[static_cast<std::size_t>(core->verbs_state())];
 }
 
-void QueuePair::on_failure(const Error& error) noexcept {
-  base::log(LogLevel::warning, "queue pair {:#x} failed: {}", qp_base.qp_num, error.what());
+void QueuePair::on_failure(const software::Failure& failure) noexcept {
+  using Cause = software::Failure::Cause;
+  base::log(LogLevel::warning, "queue pair {:#x} failed: {}", qp_base.qp_num, failure.error.what());
   for (CompletionQueue* queue : {send_queue.get(), receive_queue.get()}) {
     if (queue->queue->has_overflowed() && !queue->has_reported_overflow.exchange(true)) {
-      queue->owner->events.push(*queue, {.element = {.cq = queue->native()}, .event_type = IBV_EVENT_CQ_ERR});
+      queue->owner->raise(*queue, {.element = {.cq = queue->native()}, .event_type = IBV_EVENT_CQ_ERR});
     }
   }
-  // A request that has failed says so in its completion. These have none.
-  if (error.operation().starts_with("serve")) {
-    raise(error.code() == CompletionStatus::remote_invalid_request ? IBV_EVENT_QP_REQ_ERR
-                                                                   : IBV_EVENT_QP_ACCESS_ERR);
-  } else if (error.code().category() == error_category()) {
+  if (failure.cause == Cause::refused_access || failure.cause == Cause::refused_request) {
+    raise(failure.cause == Cause::refused_access ? IBV_EVENT_QP_ACCESS_ERR : IBV_EVENT_QP_REQ_ERR);
+  } else if (failure.cause != Cause::own_request) {  // That says so in its completion.
     raise(IBV_EVENT_QP_FATAL);
   }
 }
@@ -201,7 +188,7 @@ ibv_qp_ex* ibv_qp_to_qp_ex(ibv_qp* native) {
 int ibv_query_qp(ibv_qp* native, ibv_qp_attr* attributes, int /*mask*/, ibv_qp_init_attr* initial) {
   return status_call("ibv_query_qp", [&] {
     const auto& queue_pair = own<QueuePair>(native);
-    const auto lock = lock_control();
+    const auto lock = queue_pair.device().lock();
     required(attributes) = queue_pair.attributes;
     native->state = attributes->qp_state = attributes->cur_qp_state = queue_pair.current_state();
     attributes->cap = queue_pair.sizes;
@@ -222,18 +209,12 @@ int ibv_query_qp_data_in_order(ibv_qp* /*native*/, ibv_wr_opcode /*opcode*/, std
 
 int ibv_destroy_qp(ibv_qp* native) {
   return destroy_call<QueuePair>("ibv_destroy_qp", native, [](QueuePair& queue_pair) {
-    auto lock = lock_control();
+    auto lock = queue_pair.device().lock();
     if (!queue_pair.groups.empty()) {
       refuse(EBUSY, "it is still attached to {} multicast groups", queue_pair.groups.size());
     }
-    if (queue_pair.datagram) {
-      lock.unlock();
-      queue_pair.datagram->leave();
-      lock.lock();
-    }
-    all_queue_pairs().erase(queue_pair.qp_base.qp_num);
     queue_pair.reset();
-    software::Port::get().release_number(queue_pair.qp_base.qp_num);
+    queue_pair.device().port().withdraw(queue_pair.core->number());
     lock.unlock();
     queue_pair.parent->owner->events.withdraw(queue_pair);
     queue_pair.wait_for_acknowledgements("ibv_destroy_qp");
@@ -243,17 +224,16 @@ int ibv_destroy_qp(ibv_qp* native) {
 int ibv_attach_mcast(ibv_qp* native, const ibv_gid* gid, std::uint16_t /*lid*/) {
   return status_call("ibv_attach_mcast", [&] {
     auto& queue_pair = own<QueuePair>(native);
-    const auto lock = lock_control();
-    if (const software::Gid group = checked_group(queue_pair, gid); !queue_pair.groups.contains(group)) {
-      queue_pair.groups.emplace(group, software::join_multicast(group, native->qp_num));
-    }
+    const auto lock = queue_pair.device().lock();
+    const software::Gid group = checked_group(queue_pair, gid);
+    queue_pair.groups.try_emplace(group, group, native->qp_num);
   });
 }
 
 int ibv_detach_mcast(ibv_qp* native, const ibv_gid* gid, std::uint16_t /*lid*/) {
   return status_call("ibv_detach_mcast", [&] {
     auto& queue_pair = own<QueuePair>(native);
-    const auto lock = lock_control();
+    const auto lock = queue_pair.device().lock();
     if (queue_pair.groups.erase(checked_group(queue_pair, gid)) == 0) {
       refuse(EINVAL, "the queue pair is not attached to that group");
     }

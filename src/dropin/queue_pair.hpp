@@ -1,6 +1,5 @@
 #pragma once
 
-#include <functional>
 #include <map>
 #include <optional>
 #include <vector>
@@ -19,34 +18,22 @@ struct RequestBatch {
   int failure = 0;
 };
 
-/// A queue pair of any type, with the states of verbs. `ibv_qp` is the start of `ibv_qp_ex`.
-///
-/// All but posting needs lock_control().
+/// A queue pair of any type. `ibv_qp` is the start of `ibv_qp_ex`.
 struct QueuePair : Behind<QueuePair, ibv_qp_ex>, EventSource {
-  /// In `ah_attr.src_path_bits`, which a port with one LID has no use for: the link comes from the connection
-  /// manager, and not from the Port.
-  static constexpr std::uint8_t managed_mark = 0x7f;
-
   using Behind::of;
   static QueuePair& of(ibv_qp& native) noexcept { return of(reinterpret_cast<ibv_qp_ex&>(native)); }
-  /// Null if this process has none with that number.
-  static QueuePair* find(std::uint32_t number);
 
+  [[nodiscard]] const Adapter& adapter() const noexcept { return *parent->owner->adapter; }
+  [[nodiscard]] software::Device& device() const noexcept { return *parent->owner->device; }
   [[nodiscard]] ibv_qp_state current_state() const noexcept;
+  /// It takes the device's lock.
   void modify(const ibv_qp_attr& given, int mask);
-  /// Has `decide` called once it is known whether the connection manager is to attach the link: at RTR, or
-  /// when it will not get there.
-  void offer_link(std::function<void(bool is_wanted)> decide);
-  /// Takes what a handshake has settled into account.
-  void set_link_terms(const software::SendTerms& terms);
-
-  /// Makes the device's queue pair.
-  void open();
+  /// It needs that lock.
   void reset() noexcept;
-  void apply_terms() const noexcept;
-  void on_failure(const Error& error) noexcept;
+
+  void on_failure(const software::Failure& failure) noexcept;
   void raise(ibv_event_type type) noexcept {
-    parent->owner->events.push(*this, {.element = {.qp = &qp_base}, .event_type = type});
+    parent->owner->raise(*this, {.element = {.qp = &qp_base}, .event_type = type});
   }
 
   Use<Domain> parent;
@@ -56,16 +43,12 @@ struct QueuePair : Behind<QueuePair, ibv_qp_ex>, EventSource {
   ibv_qp_cap sizes{};
   bool signals_all = false;
   bool is_extended = false;
+  std::shared_ptr<software::QueuePair> core;
+  software::DatagramQueuePair* datagram = nullptr;  // The same, if it is of that type.
 
-  // One of these is set. Posts read them and `phase` with no lock.
-  std::shared_ptr<software::QueuePair> connected;
-  std::shared_ptr<software::DatagramQueuePair> datagram;
-  std::atomic<ibv_qp_state> phase = IBV_QPS_RESET;  // The latest that the program asked for.
-
+  // The device's lock guards these two.
   ibv_qp_attr attributes{};
-  std::optional<software::SendTerms> link_terms;
-  std::function<void(bool is_wanted)> link_offer;
-  std::map<software::Gid, base::Descriptor> groups;
+  std::map<software::Gid, software::DatagramRouter::Membership> groups;
   RequestBatch batch;
 };
 

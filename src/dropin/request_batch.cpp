@@ -86,8 +86,7 @@ int post_batch(ibv_qp_ex* native) noexcept {
   RequestBatch& batch = queue_pair.batch;
   // None is posted unless all fit.
   if (batch.failure == 0 && batch.requests.size() > 1 && !queue_pair.stamp.is_inherited() &&
-      batch.requests.size() > (queue_pair.connected ? queue_pair.connected->free_send_slots()
-                                                    : queue_pair.datagram->free_send_slots())) {
+      batch.requests.size() > queue_pair.core->free_send_slots()) {
     batch.failure = ENOMEM;
   }
   int failure = batch.failure;

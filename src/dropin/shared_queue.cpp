@@ -18,8 +18,9 @@ ibv_srq* ibv_create_srq(ibv_pd* native, ibv_srq_init_attr* given) {
   return value_call("ibv_create_srq", [&]() -> ibv_srq* {
     auto& domain = own<Domain>(native);
     ibv_srq_attr& sizes = required(given).attr;
-    check_limit("max_wr", sizes.max_wr, max_shared_receives);
-    check_limit("max_sge", sizes.max_sge, max_elements);
+    describe_call("pd={}, max_wr={}, max_sge={}", fmt::ptr(native), sizes.max_wr, sizes.max_sge);
+    check_limit("max_wr", sizes.max_wr, domain.owner->adapter->limits().max_srq_wr);
+    check_limit("max_sge", sizes.max_sge, domain.owner->adapter->limits().max_srq_sge);
     if (sizes.max_wr == 0) {
       refuse(EINVAL, "max_wr is 0");
     }
@@ -33,8 +34,7 @@ ibv_srq* ibv_create_srq(ibv_pd* native, ibv_srq_init_attr* given) {
         domain.domain, SharedReceiveQueueLimits{.receives = sizes.max_wr, .elements = sizes.max_sge});
     shared->queue->set_low_water_handler([&self = *shared] {
       self.limit = 0;
-      self.parent->owner->events.push(self,
-                                      {.element = {.srq = &self}, .event_type = IBV_EVENT_SRQ_LIMIT_REACHED});
+      self.parent->owner->raise(self, {.element = {.srq = &self}, .event_type = IBV_EVENT_SRQ_LIMIT_REACHED});
     });
     return shared.release();
   });

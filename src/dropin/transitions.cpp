@@ -1,7 +1,7 @@
 // ibv_modify_qp(): the states and attributes of InfiniBand's specification, section 11.2.5.2.
 
+#include "base/scope_exit.hpp"
 #include "dropin/queue_pair.hpp"
-#include "provider/software/connect/port.hpp"
 #include "provider/software/shm/shm_link.hpp"
 
 namespace verbena::dropin {
@@ -42,6 +42,7 @@ int attributes_of(ibv_qp_type type) noexcept {
 struct Attribute {
   int bit;
   const char* name;
+  const char* field;
   std::size_t offset;
   std::size_t size;
   std::uint32_t least;
@@ -49,7 +50,7 @@ struct Attribute {
 };
 
 #define VERBENA_ATTRIBUTE(bit, field, least, most) \
-  Attribute { bit, #bit, offsetof(ibv_qp_attr, field), sizeof(ibv_qp_attr::field), least, most }
+  Attribute { bit, #bit, #field, offsetof(ibv_qp_attr, field), sizeof(ibv_qp_attr::field), least, most }
 constexpr std::array attribute_table{
     VERBENA_ATTRIBUTE(IBV_QP_CUR_STATE, cur_qp_state, 0, IBV_QPS_ERR),
     VERBENA_ATTRIBUTE(IBV_QP_EN_SQD_ASYNC_NOTIFY, en_sqd_async_notify, 0, 0),
@@ -63,11 +64,11 @@ constexpr std::array attribute_table{
     VERBENA_ATTRIBUTE(IBV_QP_RETRY_CNT, retry_cnt, 0, 0),
     VERBENA_ATTRIBUTE(IBV_QP_RNR_RETRY, rnr_retry, 0, 0),
     VERBENA_ATTRIBUTE(IBV_QP_RQ_PSN, rq_psn, 0, 0),
-    VERBENA_ATTRIBUTE(IBV_QP_MAX_QP_RD_ATOMIC, max_rd_atomic, 0, max_read_depth),
+    VERBENA_ATTRIBUTE(IBV_QP_MAX_QP_RD_ATOMIC, max_rd_atomic, 0, 0),
     VERBENA_ATTRIBUTE(IBV_QP_ALT_PATH, alt_ah_attr, 0, 0),
     VERBENA_ATTRIBUTE(IBV_QP_MIN_RNR_TIMER, min_rnr_timer, 0, 0),
     VERBENA_ATTRIBUTE(IBV_QP_SQ_PSN, sq_psn, 0, 0),
-    VERBENA_ATTRIBUTE(IBV_QP_MAX_DEST_RD_ATOMIC, max_dest_rd_atomic, 0, max_read_depth),
+    VERBENA_ATTRIBUTE(IBV_QP_MAX_DEST_RD_ATOMIC, max_dest_rd_atomic, 0, 0),
     VERBENA_ATTRIBUTE(IBV_QP_PATH_MIG_STATE, path_mig_state, 0, IBV_MIG_ARMED),
     VERBENA_ATTRIBUTE(IBV_QP_CAP, cap, 0, 0),
     VERBENA_ATTRIBUTE(IBV_QP_DEST_QPN, dest_qp_num, 0, 0xffffff),
@@ -83,6 +84,21 @@ std::string names_of(int mask) {
     }
   }
   return mask == 0 ? names : fmt::format("{}{}the bits {:#x}", names, names.empty() ? "" : " and ", mask);
+}
+
+std::string describe(const ibv_qp_attr& given, int mask) {
+  std::string text = fmt::format(
+      "qp_state={}",
+      (mask & IBV_QP_STATE) != 0 && raw_value(given.qp_state) <= IBV_QPS_ERR ? name_of(given.qp_state) : "-");
+  for (const Attribute& attribute : attribute_table) {
+    if (std::uint32_t value = 0; (mask & attribute.bit) != 0 && attribute.size <= sizeof value) {
+      std::memcpy(&value, reinterpret_cast<const std::byte*>(&given) + attribute.offset, attribute.size);
+      text += fmt::format(", {}={:#x}", attribute.field, value);
+    }
+  }
+  return (mask & IBV_QP_AV) != 0
+             ? fmt::format("{}, dlid={:#x}, is_global={}", text, given.ah_attr.dlid, given.ah_attr.is_global)
+             : text;
 }
 
 void check_mask(ibv_qp_type type, ibv_qp_state from, ibv_qp_state to, int mask) {
@@ -136,30 +152,82 @@ ibv_qp_attr merge(ibv_qp_attr old, const ibv_qp_attr& given, int mask) {
   return old;
 }
 
-/// As long as an adapter would try, but long enough for a handshake on a machine that is busy.
+void check_limits(const ibv_qp_attr& attributes, const Adapter& adapter) {
+  const auto check = [](const char* name, unsigned value, std::uint64_t most) {
+    if (value > most) {
+      refuse(EINVAL, "{} is {}, and must be from 0 to {}", name, value, most);
+    }
+  };
+  check("IBV_QP_MAX_QP_RD_ATOMIC", attributes.max_rd_atomic, adapter.limits().max_qp_init_rd_atom);
+  check("IBV_QP_MAX_DEST_RD_ATOMIC", attributes.max_dest_rd_atomic, adapter.limits().max_qp_rd_atom);
+  if (attributes.path_mtu > adapter.mtu()) {
+    refuse(EINVAL, "IBV_QP_PATH_MTU stands for {} bytes, and the port's MTU is {}",
+           128U << attributes.path_mtu, adapter.limits().mtu);
+  }
+}
+
+/// As long as an adapter would try, but long enough for a handshake on a machine that is busy. An unreliable
+/// request is dropped as soon as it is known that its peer is not there.
 Timeout link_timeout(const ibv_qp_attr& attributes, bool is_reliable) noexcept {
   constexpr std::chrono::nanoseconds unit{4096};
   constexpr std::chrono::nanoseconds shortest = std::chrono::seconds(2);
-  if (is_reliable && attributes.timeout == 0) {
-    return forever;
+  if (!is_reliable || attributes.timeout == 0) {
+    return is_reliable ? forever : Timeout(std::chrono::seconds(0));
   }
   return std::max(unit * (std::int64_t{1} << attributes.timeout) * (attributes.retry_cnt + 1), shortest);
 }
 
+software::SendTerms terms_of(const QueuePair& queue_pair) noexcept {
+  const ibv_qp_attr& attributes = queue_pair.attributes;
+  return {.capabilities =
+              queue_pair.core->has_link() ? queue_pair.core->capabilities() : software::shm::capabilities,
+          .initiator_depth = std::max<std::uint32_t>(attributes.max_rd_atomic, 1),
+          .receiver_not_ready_retries = std::min(attributes.rnr_retry, retry_forever),
+          .link_timeout = link_timeout(attributes, queue_pair.qp_base.qp_type == IBV_QPT_RC),
+          .path = {.first_expected_psn = attributes.rq_psn, .first_sent_psn = attributes.sq_psn}};
+}
+
 void connect_to_peer(QueuePair& queue_pair) {
   const ibv_ah_attr& address = queue_pair.attributes.ah_attr;
-  const bool is_managed = address.src_path_bits == QueuePair::managed_mark;
-  if (is_managed) {
-    queue_pair.connected->explain_missing_link("it is not connected, or its peer has disconnected");
-  } else if (const std::optional<software::Host> host = path_of(address).host) {
-    software::Port::get().connect(queue_pair.connected,
-                                  {.number = queue_pair.attributes.dest_qp_num, .host = *host});
-  } else {
-    queue_pair.connected->explain_missing_link(fmt::format(
-        "neither the LID {:#x} nor a GID of its address is that of a verbena device", address.dlid));
+  const std::optional<software::Host> host = queue_pair.adapter().path_of(address).host;
+  queue_pair.device().port().connect(
+      queue_pair.core->number(),
+      {.peer = {.number = queue_pair.attributes.dest_qp_num, .host = host.value_or(software::Host())},
+       .obstacle =
+           host ? ""
+                : fmt::format("neither the LID {:#x} nor a GID of its address is that of a verbena device",
+                              address.dlid)});
+}
+
+void enter(QueuePair& queue_pair, ibv_qp_state to) {
+  software::QueuePair& core = *queue_pair.core;
+  core.admit(to == IBV_QPS_RTS ? software::Posts::all : software::Posts::receives);
+  if (queue_pair.datagram != nullptr) {
+    queue_pair.datagram->set_key(queue_pair.attributes.qkey);
+    to >= IBV_QPS_RTR
+        ? queue_pair.datagram->start(static_cast<std::uint32_t>(queue_pair.adapter().limits().mtu))
+        : void();
+    return;
   }
-  if (queue_pair.link_offer) {
-    std::exchange(queue_pair.link_offer, nullptr)(is_managed);
+  core.set_remote_access(Access{queue_pair.attributes.qp_access_flags} & Access::all);
+  if (to >= IBV_QPS_RTR) {
+    core.start(terms_of(queue_pair));
+  }
+  if (to == IBV_QPS_RTR) {
+    base::ScopeExit undo([&] { core.stand_down(); });
+    connect_to_peer(queue_pair);
+    undo.dismiss();
+  }
+}
+
+/// On iWARP the connection manager makes a queue pair ready, and any other state ends the connection.
+void enter_on_iwarp(software::QueuePair& core, ibv_qp_state from, ibv_qp_state to) {
+  if (to == IBV_QPS_SQD || to == IBV_QPS_ERR) {
+    core.disconnect();
+  } else if (to == IBV_QPS_RTS) {
+    refuse(EINVAL, "on iWARP, only the connection manager moves a queue pair to RTS");
+  } else if (from == IBV_QPS_RESET) {
+    core.admit(software::Posts::receives);
   }
 }
 
@@ -170,29 +238,6 @@ const char* name_of(ibv_qp_state state) noexcept {
   return names[state];
 }
 
-void QueuePair::apply_terms() const noexcept {
-  // Only a foreign iWARP peer has a real limit on reads.
-  const bool is_foreign = link_terms && !link_terms->capabilities.confirms_delivery;
-  connected->start({.capabilities = link_terms ? link_terms->capabilities : software::shm::capabilities,
-                    .initiator_depth = is_foreign ? link_terms->initiator_depth
-                                                  : std::max<std::uint32_t>(attributes.max_rd_atomic, 1),
-                    .receiver_not_ready_retries = std::min(attributes.rnr_retry, retry_forever),
-                    .link_timeout = link_timeout(attributes, qp_base.qp_type == IBV_QPT_RC)});
-}
-
-void QueuePair::set_link_terms(const software::SendTerms& terms) {
-  link_terms = terms;
-  apply_terms();
-}
-
-void QueuePair::offer_link(std::function<void(bool is_wanted)> decide) {
-  if (phase < IBV_QPS_RTR && !link_offer) {
-    link_offer = std::move(decide);
-  } else {
-    decide(attributes.ah_attr.src_path_bits == managed_mark && !link_terms);
-  }
-}
-
 void QueuePair::modify(const ibv_qp_attr& given, int mask) {
   for (const auto& [bit, state] :
        {std::pair{IBV_QP_STATE, &given.qp_state}, {IBV_QP_CUR_STATE, &given.cur_qp_state}}) {
@@ -200,48 +245,40 @@ void QueuePair::modify(const ibv_qp_attr& given, int mask) {
       refuse(EINVAL, "{} is no state", raw_value(*state));
     }
   }
+  const auto lock = device().lock();
   const ibv_qp_state from = current_state();
   const ibv_qp_state to = (mask & IBV_QP_STATE) != 0 ? given.qp_state : from;
   if ((mask & IBV_QP_CUR_STATE) != 0 && given.cur_qp_state != from) {
     refuse(EINVAL, "cur_qp_state is {}, but the queue pair is in {}", name_of(given.cur_qp_state),
            name_of(from));
   }
-  check_mask(qp_base.qp_type, from, to, mask);
+  if (!adapter().is_iwarp()) {
+    check_mask(qp_base.qp_type, from, to, mask);
+  }
   if ((mask & IBV_QP_AV) != 0) {
-    path_of(given.ah_attr);
+    static_cast<void>(adapter().path_of(given.ah_attr));
   }
-  attributes = merge(attributes, given, mask);
-  if (to != IBV_QPS_RESET) {
-    const auto posts = to >= IBV_QPS_RTS ? software::Posts::all : software::Posts::receives;
-    datagram ? datagram->admit(posts) : connected->admit(posts);
-  }
+  const ibv_qp_attr merged = merge(attributes, given, mask);
+  check_limits(merged, adapter());
+  attributes = merged;
   if (to == IBV_QPS_RESET) {
     reset();
+  } else if (adapter().is_iwarp()) {
+    to != from ? enter_on_iwarp(*core, from, to) : void();
   } else if (to == IBV_QPS_ERR) {
-    datagram ? datagram->flush() : connected->flush(std::nullopt);
-  } else if (datagram) {
-    datagram->set_key(attributes.qkey);
-    if (to >= IBV_QPS_RTR) {
-      datagram->start();
-    }
+    core->flush(std::nullopt);
   } else {
-    connected->set_remote_access(Access{attributes.qp_access_flags} & Access::all);
-    if (to >= IBV_QPS_RTR) {
-      apply_terms();
-    }
-    if (to == IBV_QPS_RTR) {
-      connect_to_peer(*this);
-    }
+    enter(*this, to);
   }
-  phase = qp_base.state = to;
+  qp_base.state = to;
 }
 
 extern "C" int ibv_modify_qp(ibv_qp* native, ibv_qp_attr* attributes, int mask) {
   return status_call("ibv_modify_qp", [&] {
     auto& queue_pair = own<QueuePair>(native);
-    const auto lock = lock_control();
+    describe_call("{}, {}", fmt::ptr(native),
+                  Call::observed() != nullptr ? describe(required(attributes), mask) : "");
     queue_pair.modify(required(attributes), mask);
-    base::log(LogLevel::debug, "queue pair {:#x} is in {}", native->qp_num, name_of(native->state));
   });
 }
 

@@ -271,6 +271,7 @@ TEST_P(AddressSpace, RunningOutOfMappingsNamesThatLimit) {
   ChildProcess child = ChildProcess::fork([&] {
     const ProtectionDomain domain(Device::software());
     const std::string named = "(vm.max_map_count) is " + std::to_string(limit);
+    std::string(64 * kib, ' ').clear();  // The heap cannot grow either, and the error needs a little of it.
     // Neighbours that differ in their protection are not merged.
     for (int protection = PROT_READ;
          ::mmap(nullptr, page_, protection, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0) != MAP_FAILED;) {

@@ -73,6 +73,13 @@ std::vector<ProgramPair> program_pairs() {
       {"network_uc", "run ibv_uc_pingpong -c", "", iterations, true, true},
       {"network_rping", "run rping -s " + ping, "run rping -c " + ping, "rdma-ping-4", true, true},
       {"network_rping_to_verbena", "$V ping -s " + ping, "run rping -c " + ping, "rdma-ping-4", true, true},
+      {"network_own_queue_pair_to_verbena", "$V ping -s " + ping, "run rping -q -c " + ping, "rdma-ping-4",
+       true, true},
+      {"network_verbena_to_iwarp", "FLAGS='--network --device iwarp'; run rping -s " + ping,
+       "$V ping -c " + ping, "rdma-ping-4", true, true},
+      {"network_iwarp_to_verbena", "$V ping -s " + ping,
+       "FLAGS='--network --device iwarp'; run rping -c " + ping, "rdma-ping-4", true, true},
+      {"network_udaddy", "run udaddy -b $A", "run udaddy -s $A", "return status 0", true, true},
   };
   for (const std::string test :
        {"send_bw", "send_lat", "write_bw", "write_lat", "read_bw", "read_lat", "atomic_bw", "atomic_lat"}) {

@@ -13,7 +13,7 @@ verbena run --network rping -c -p "$port" "${common[@]}"
 finish_rping "$server" 3
 port=$((port + 1))
 
-serve verbena run --network rping -s -p "$port" "${common[@]}"
+serve verbena run --network --device iwarp rping -s -p "$port" "${common[@]}"
 stock_rping -c -p "$port" "${common[@]}" &
 client=$!
 finish

@@ -1,6 +1,7 @@
 // `verbena run` itself, and the programs that need more than a server and a client.
 
 #include <csignal>
+#include <regex>
 #include <sstream>
 
 #include "stock_programs.hpp"
@@ -94,6 +95,42 @@ TEST_F(Running, AnotherUserIsNotReachedAndTheLineSaysSo) {
   EXPECT_TRUE(contains(client.errors, "another user")) << client.errors;
 }
 
+TEST_F(Running, ALoopbackAddressJoinsTwoUsersAndOpensNothingElse) {
+  ChildProcess server = start_server("FLAGS=--network=127.0.0.1; run rping -s -C 1");
+  const Outcome ports =
+      expect_to_run("ss -Htln | awk '{sub(/:[0-9]+$/, \"\", $4); print $4}' | sort -u", *host);
+  EXPECT_EQ(ports.output, "127.0.0.1\n");
+  expect_success(run_command(
+      {VERBENA_COMMAND, "run", "--network=127.0.0.1", "rping", "-c", "-a", "127.0.0.1", "-C", "1", "-V"},
+      {.network = &*host}));
+  expect_success(server.finish());
+}
+
+TEST_F(Running, AnotherReleaseGetsALineAtEitherEnd) {
+  const std::string earlier = R"(/usr/bin/python3 -c 'import socket, sys
+s = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET); name = "\0verbena/shm3/192.0.2.1:" + sys.argv[1]
+s.connect(name) if sys.argv[2] == "client" else (s.bind(name), s.listen(), sys.stdin.read())' )";
+  const ChildProcess old_server = start_server(earlier + "7175 server");
+  EXPECT_TRUE(contains(start("run rping -c -a $A -p 7175 -C 1", *host).finish().errors, "another release"));
+  ChildProcess server = start("run rping -s -a $A -p 7176", *host);
+  EXPECT_TRUE(eventually([&] { return start(earlier + "7176 client", *host).wait() == 0; }));
+  EXPECT_TRUE(contains(server.read_error_line(), "another release"));
+}
+
+TEST_F(Running, TheDebugLogHasTheTimeProcessArgumentsAndResultOfEachCall) {
+  ChildProcess server = start_server("run rping -s -a $A -C 1");
+  const std::string lines = start("VERBENA_LOG=debug run rping -c -a $A -C 1", *host).finish().errors;
+  for (const std::string line :
+       {R"(ibv_reg_mr\(pd=0x\w+, addr=0x\w+, length=16, access=0x1\) = 0x\w+)",
+        R"(rdma_resolve_addr\(id=0x\w+, dst=192.0.2.1:\d+\) = 0)",
+        "event RDMA_CM_EVENT_ROUTE_RESOLVED, status 0", R"(queue pair 0x\w+ is in RTS, .*)"}) {
+    EXPECT_TRUE(
+        std::regex_search(lines, std::regex(R"(debug: \d\d:\d\d:\d\d\.\d{6} \[\d+\] )" + line + "\n")))
+        << line << '\n'
+        << lines;
+  }
+}
+
 TEST_F(Running, MckeyReachesTwoMembers) {
   const auto member = [&] {
     ChildProcess process = start("run stdbuf -oL mckey -b $A -m 239.1.1.1", *host);
@@ -146,7 +183,7 @@ TEST_P(Mpi, FourRanksExchangeCheckedDataThroughTheDevice) {
                                                         std::min<std::size_t>(outcome.errors.size(), 4000));
   const std::uint64_t checked = std::stoull(outcome.output);
   std::uint64_t posted = 0;
-  const std::string mark = " has posted ";
+  const std::string mark = " is in RESET, and has posted ";
   for (std::size_t at = 0; (at = outcome.errors.find(mark, at)) != std::string::npos;) {
     posted += std::stoull(outcome.errors.substr(at += mark.size(), 20));
   }

@@ -21,7 +21,7 @@ bool has_line(const fs::path& file, const std::function<bool(const std::string&)
   return false;
 }
 
-/// Not counting the sockets on which queue pairs are called.
+/// Not counting the sockets on which queue pairs are called, or the TCP ports that stand for a listener's.
 bool somebody_listens(pid_t member) {
   const fs::path tables = "/proc/" + std::to_string(member) + "/net";
   const auto listens_on_tcp = [](const std::string& line) {
@@ -30,7 +30,7 @@ bool somebody_listens(pid_t member) {
     std::string state;
     std::istringstream(line) >> ignored >> local >> ignored >> state;
     const unsigned long port = state == "0A" ? std::stoul(local.substr(local.find(':') + 1), nullptr, 16) : 0;
-    return port != 0 && (port < 20480 || port >= 24576);
+    return port != 0 && (port < 20480 || port >= 28672);
   };
   return has_line(tables / "tcp", listens_on_tcp) || has_line(tables / "tcp6", listens_on_tcp) ||
          has_line(tables / "unix", [](const std::string& line) {

@@ -195,10 +195,21 @@ VERBENA_PEER(connect_with_small_files) {
   const Venue venue(arguments);
   {
     const SoftLimit small(RLIMIT_FSIZE, 64 * kib);
+    EXPECT_TRUE(venue.visit().works());
+    // It is the server that makes the file.
+    const Target target = Target::parse(arguments.at(0));
+    const Listener listener(target);
+    const Side client = Side::resolve(target, target.address(listener.port()), {});
+    client.id.connect(patience);
+    const Side server = listener.next_request();
+    server.id.accept();
     if (venue.transport == Transport::shm) {
-      EXPECT_ERROR(venue.visit(), Errc::limit_reached, "(ulimit -f)");
+      EXPECT_ERROR(throw server.await(EventType::connect_error).error.value(), Errc::limit_reached,
+                   "(ulimit -f)");
+      EXPECT_ERROR(throw client.await(EventType::rejected).error.value(), Errc::rejected,
+                   "ran out of resources");
     } else {
-      EXPECT_TRUE(venue.visit().works());
+      client.await(EventType::established);
     }
   }
   EXPECT_TRUE(venue.visit().works());

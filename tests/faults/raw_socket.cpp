@@ -51,7 +51,7 @@ NativeAddress place_of(Transport transport, std::uint16_t port) {
 
 int open_socket_for(Transport transport) {
   return transport == Transport::tcp ? ::socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0)
-                                     : ::socket(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+                                     : ::socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
 }
 
 }  // namespace

@@ -25,14 +25,6 @@ void insist(bool succeeded, const std::string& what) {
 
 }  // namespace
 
-SoftLimit::SoftLimit(decltype(RLIMIT_AS) resource, rlim_t value) : resource_(resource) {
-  insist(::getrlimit(resource, &before_) == 0, "read a limit");
-  const rlimit wanted{.rlim_cur = std::min(value, before_.rlim_max), .rlim_max = before_.rlim_max};
-  insist(::setrlimit(resource, &wanted) == 0, "set a limit");
-}
-
-SoftLimit::~SoftLimit() { ::setrlimit(resource_, &before_); }
-
 DescriptorsLeft::DescriptorsLeft(std::size_t count) {
   for (int filler = 0; (filler = ::open("/dev/null", O_RDONLY | O_CLOEXEC)) >= 0;) {
     fillers_.push_back(filler);

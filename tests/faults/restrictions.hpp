@@ -8,22 +8,11 @@
 #include <string>
 #include <vector>
 
+#include "support/resources.hpp"
+
 // Ways to make life hard for this process. Those that cannot be undone are for peers. They throw on failure.
 
 namespace verbena::test {
-
-/// Sets a soft limit, to no more than the hard one, until the end of the scope.
-class SoftLimit {
- public:
-  SoftLimit(decltype(RLIMIT_AS) resource, rlim_t value);
-  SoftLimit(const SoftLimit&) = delete;
-  SoftLimit& operator=(const SoftLimit&) = delete;
-  ~SoftLimit();
-
- private:
-  decltype(RLIMIT_AS) resource_;
-  rlimit before_{};
-};
 
 /// Uses up all but `count` descriptors, under a limit of 128, until the end of the scope.
 class DescriptorsLeft {

@@ -124,7 +124,6 @@ struct World {
 
   Target target = Target::parse("shm=shm@127.0.0.1");
   std::array<Home, 2> homes;
-  Listener listener{target};
   Pair bystanders;
 };
 
@@ -198,9 +197,10 @@ std::array<End, 2> connect_ends(World& world) {
     return SideOptions{.domain = world.homes.at(end).domain,
                        .queue = {.sizes = {.sends = 64, .receives = 64}}};
   };
-  Side client = Side::resolve(world.target, world.target.address(world.listener.port()), options(0));
+  const Listener listener(world.target);  // A new one has a new session, whose first file holds one segment.
+  Side client = Side::resolve(world.target, world.target.address(listener.port()), options(0));
   client.id.connect(patience);
-  Side server = world.listener.accept(options(1));
+  Side server = listener.accept(options(1));
   client.await(EventType::established);
   return {End(std::move(client), world.homes[0], world.homes[1]),
           End(std::move(server), world.homes[1], world.homes[0])};

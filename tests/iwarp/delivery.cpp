@@ -104,23 +104,20 @@ class ForeignClose : public ForeignTest {
     return closed;
   }
 
-  /// The peer says hello in `version` of the extension.
-  void connect_in_version(std::uint8_t version) {
+  void connect_with_extension() {
     exchange(iwarp::make_request({.extension = true, .inbound_reads = 16, .outbound_reads = 16}, 2));
-    peer.put(Frame{iwarp::Hello{.version = version}.encode().encode(), {}});
+    peer.put(Frame{iwarp::Hello().encode().encode(), {}});
     server.await(EventType::established);
   }
 };
 
 TEST_F(ForeignClose, WaitsForTheAnswerToAnEmptyRead) {
-  for (const bool is_first_version : {false, true}) {
-    is_first_version ? connect_in_version(1) : connect();
-    EXPECT_FALSE(server.queue.capabilities().confirms_delivery);
-    auto closed = close_after_a_write();
-    EXPECT_EQ(closed.wait_for(a_moment), std::future_status::timeout);
-    peer.put(Frame{{.type = MessageType::read_response, .key = iwarp::blank_key}, {}});
-    EXPECT_EQ(closed.get(), Errc::none);
-  }
+  connect();
+  EXPECT_FALSE(server.queue.capabilities().confirms_delivery);
+  auto closed = close_after_a_write();
+  EXPECT_EQ(closed.wait_for(a_moment), std::future_status::timeout);
+  peer.put(Frame{{.type = MessageType::read_response, .key = iwarp::blank_key}, {}});
+  EXPECT_EQ(closed.get(), Errc::none);
 }
 
 TEST_F(ForeignClose, SaysSoIfThePeerRefusesOrDies) {
@@ -129,7 +126,7 @@ TEST_F(ForeignClose, SaysSoIfThePeerRefusesOrDies) {
   peer.put(Frame{{.type = MessageType::terminate, .sequence = 1}, iwarp::Terminate().encode()});
   EXPECT_EQ(closed.get(), Errc::unconfirmed);
 
-  connect_in_version(1);
+  connect();
   closed = close_after_a_write();
   peer.hang_up();
   EXPECT_EQ(closed.get(), Errc::unconfirmed);
@@ -145,7 +142,7 @@ TEST_F(ForeignClose, ADisconnectSaysSoIfThePeerStaysSilent) {
 }
 
 TEST_F(ForeignClose, AReceiptForMoreThanWasSentEndsTheConnection) {
-  connect_in_version(2);
+  connect_with_extension();
   peer.put(Frame{Notice{.kind = Notice::Kind::receipt, .value = 1}.encode(), {}});
   expect_terminate(Fault::malformed_message);
 }

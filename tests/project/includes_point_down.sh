@@ -10,7 +10,8 @@ api='verbena/(base|verbs|cm|endpoints|messages|sockets)/|verbena/[^/]+$'
 seam='provider/[^/]+$'
 entry_points='provider/hardware/hardware.hpp|provider/software/software.hpp'
 soft=provider/software
-below="fmt/|base/|$public|$seam|$soft/tuning.hpp"
+below="fmt/|base/|$public|$seam|$soft/(tuning|seams|device_core).hpp"
+links='memory|queues|queue_pair|shm|iwarp'
 rdma_core='infiniband/|rdma/'
 within_cli="($(find "$source_dir/cli" -mindepth 1 -type d -printf '%P/|')cli/)?[^/]+$"
 cat >rules <<EOF
@@ -29,8 +30,14 @@ src/$soft/queues/     $below|$soft/(memory|queues)/
 src/$soft/queue_pair/ $below|$soft/(memory|queues|queue_pair)/
 src/$soft/shm/        $below|$soft/(memory|queues|queue_pair|shm)/
 src/$soft/iwarp/      $below|$soft/(memory|queues|queue_pair|iwarp)/|isa-l
-src/$soft/(connect/|[^/]+$) $below|$soft/(memory|queues|queue_pair|shm|iwarp|connect)/|$soft/software.hpp
-src/$soft/datagram/   $below|$soft/
+src/$soft/session/    $below|$soft/($links|session)/
+src/$soft/datagram/   $below|$soft/($links|session|datagram)/
+src/$soft/connect/    $below|$soft/($links|session|datagram|connect)/
+src/$soft/(tuning|seams|device_core).hpp $below
+src/$soft/device.     $below|$soft/($links|session|datagram|connect)/|$soft/device.hpp
+src/$soft/instruments/ $below|settings/|$soft/($links|session|datagram|connect|instruments)/|$soft/device.hpp
+src/$soft/software.   $below|$soft/
+src/settings/                    fmt/|base/|verbena/base/|settings/
 src/$seam                        fmt/|base/|$public|$seam
 src/verbs/                       fmt/|base/|verbena/(base|detail|verbs)/|$seam|$entry_points|verbs/
 src/cm/                          fmt/|base/|$public|$seam|$entry_points|verbs/|cm/
@@ -38,8 +45,8 @@ src/service/                     fmt/|base/|$public|service/
 src/endpoints/                   fmt/|base/|$public|verbena/endpoints/|endpoints/
 src/messages/                    fmt/|base/|$public|verbena/(endpoints|messages)/|service/|endpoints/|messages/
 src/sockets/                     fmt/|base/|$public|verbena/(endpoints|sockets)/|service/|sockets/
-src/dropin/                      $below|$soft/|verbena/sockets/|dropin/|unsupported.inc|$rdma_core
-cli/                             $api|fmt/|CLI/|nlohmann/|isa-l|$within_cli
+src/dropin/                      $below|settings/|$soft/|verbena/sockets/|dropin/|unsupported.inc|$rdma_core
+cli/                             $api|settings/|fmt/|CLI/|nlohmann/|isa-l|$within_cli
 examples/                        $api|asio|[^/]+$
 EOF
 

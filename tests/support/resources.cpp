@@ -98,6 +98,16 @@ std::size_t shared_file_bytes() {
 
 }  // namespace
 
+SoftLimit::SoftLimit(decltype(RLIMIT_AS) resource, rlim_t value) : resource_(resource) {
+  ::getrlimit(resource, &before_);
+  const rlimit wanted{.rlim_cur = std::min(value, before_.rlim_max), .rlim_max = before_.rlim_max};
+  if (::setrlimit(resource, &wanted) != 0) {
+    throw std::system_error(errno, std::generic_category(), "set a limit");
+  }
+}
+
+SoftLimit::~SoftLimit() { ::setrlimit(resource_, &before_); }
+
 std::size_t descriptor_count(pid_t process) {
   const std::size_t the_listing_itself = process == ::getpid() ? 1 : 0;
   return entries_in(proc_path(process, "fd")) - the_listing_itself;

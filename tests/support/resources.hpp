@@ -1,5 +1,6 @@
 #pragma once
 
+#include <sys/resource.h>
 #include <sys/types.h>
 #include <unistd.h>
 
@@ -8,6 +9,19 @@
 #include <string>
 
 namespace verbena::test {
+
+/// Sets a soft limit, to no more than the hard one, until the end of the scope.
+class SoftLimit {
+ public:
+  SoftLimit(decltype(RLIMIT_AS) resource, rlim_t value);
+  SoftLimit(const SoftLimit&) = delete;
+  SoftLimit& operator=(const SoftLimit&) = delete;
+  ~SoftLimit();
+
+ private:
+  decltype(RLIMIT_AS) resource_;
+  rlimit before_{};
+};
 
 // Readings of a process, by default this one.
 

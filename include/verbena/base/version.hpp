@@ -6,7 +6,7 @@
 
 namespace verbena {
 
-/// The version of the library that is running, such as "0.1.0".
+/// The version of the library that is running, such as "0.3.0".
 VERBENA_API std::string_view version() noexcept;
 
 }  // namespace verbena

@@ -2,88 +2,46 @@
 
 #include <netdb.h>
 
-#include "base/random.hpp"
-#include "base/socket.hpp"
 #include "dropin/cm/id.hpp"
-#include "provider/software/software.hpp"
 
 namespace verbena::dropin {
 namespace {
 
-bool is_own_address(const SocketAddress& address) {
-  return address.is_loopback() || address.is_wildcard() || base::has_local_route(address);
-}
+using Holder = software::PortTable::Holder;
 
-/// A listener on a wildcard has a name of its own, which that of one address does not collide with.
-void check_wildcards(const Id& id, const SocketAddress& address) {
-  if (address.family() == AddressFamily::ipv4 || !id.ipv6_only) {
-    software::shm::bind_name(id.port_space(), SocketAddress::wildcard(AddressFamily::ipv6, address.port()),
-                             false);
-  }
-  const bool takes_ipv4 = address.is_wildcard() && !id.ipv6_only;
-  software::shm::bind_name(
-      id.port_space(),
-      SocketAddress::wildcard(takes_ipv4 ? AddressFamily::ipv4 : address.family(), address.port()), true);
-}
-
-void bind_id(Id& id, const SocketAddress& wanted) {
-  constexpr std::uint16_t first_ephemeral = 32768;
-  constexpr std::uint16_t ephemeral_count = 28232;
-  id.expect(Id::Stage::idle, "the id is bound already");
-  if (!is_own_address(wanted)) {
-    decline(EADDRNOTAVAIL, "{} is not an address of this host", wanted.host());
-  }
-  const ConnectionOptions options = id.options();
-  for (int picks_left = 1000; !id.listener; --picks_left) {
-    const auto pick = static_cast<std::uint16_t>(first_ephemeral +
-                                                 (base::random_nonzero<std::uint32_t>() % ephemeral_count));
-    const SocketAddress address = wanted.port() != 0 ? wanted : wanted.with_port(pick);
-    try {
-      check_wildcards(id, address);
-      id.listener = base::make_owned<software::Listener>(
-          address, options, !options.transports.contains(Transport::tcp), id.port_space());
-    } catch (const Error& error) {
-      if (error.code() != Errc::address_in_use || wanted.port() != 0 || picks_left == 0) {
-        throw;
-      }
+void bind_id(Id& id, const SocketAddress& address, Holder holder) {
+  try {
+    id.core->bind(address, holder);
+  } catch (const Error& error) {
+    // Programs search for a free port, and for an address that has a device.
+    if (error.code() == Errc::address_in_use || error.code() == Errc::address_unavailable) {
+      decline(errno_of(error.code()), "{}", error.what());
     }
+    throw;
   }
-  id.listener->address().to_native(id.route.addr.src_storage);
-  if (!wanted.is_wildcard()) {
-    id.set_device();
-  }
-  id.stage = Id::Stage::bound;
+  id.show_route();
 }
 
 void resolve_id(Id& id, const sockaddr* source, SocketAddress destination) {
-  if (id.stage == Id::Stage::idle && source != nullptr && source->sa_family != AF_UNSPEC) {
-    bind_id(id, address_from(source));
-  }
-  if (id.stage != Id::Stage::bound) {
-    id.expect(Id::Stage::idle, "the id is listening, or has been resolved already");
+  describe_call(", dst={}", destination.to_string());
+  if (id.core->state() == Id::State::idle && source != nullptr && source->sa_family != AF_UNSPEC) {
+    const SocketAddress address = address_from(source);
+    bind_id(id, address, address.port() != 0 ? Holder::program : Holder::client);
   }
   if (destination.is_wildcard()) {
     destination = SocketAddress::loopback(destination.family(), destination.port());
   }
-  const bool is_group = id.is_datagram() && is_multicast(destination);
-  if (!is_group && !is_own_address(destination) && !id.options().transports.contains(Transport::tcp)) {
-    base::log(LogLevel::warning, "rdma_resolve_addr: {}",
-              id.is_datagram() ? "RDMA_PS_UDP reaches only this host"
-                               : software::needs_network(destination.host()));
+  try {
+    id.core->setup().is_datagram = id.is_datagram();
+    id.core->resolve_address(destination);
+  } catch (const Error& error) {
+    if (error.code() != Errc::unreachable) {
+      throw;
+    }
+    base::log(LogLevel::warning, "rdma_resolve_addr: {}", error.what());
     return id.raise(RDMA_CM_EVENT_ADDR_ERROR, -EHOSTUNREACH);
   }
-  SocketAddress from;
-  try {
-    from = is_group ? SocketAddress::loopback(destination.family()) : base::route_source(destination);
-  } catch (const Error& error) {
-    base::log(LogLevel::warning, "rdma_resolve_addr: {}", error.what());
-    return id.raise(RDMA_CM_EVENT_ADDR_ERROR, -ENETUNREACH);
-  }
-  if (id.listener) {
-    from = id.local().is_wildcard() ? from.with_port(id.local().port()) : id.local();
-  }
-  id.set_route(from, destination);
-  id.stage = Id::Stage::address_resolved;
+  id.show_route();
   id.raise(RDMA_CM_EVENT_ADDR_RESOLVED);
 }
 
@@ -144,39 +102,29 @@ SocketAddress address_from(const sockaddr* native) {
   return SocketAddress::from_native(*native);
 }
 
-software::shm::PortSpace Id::port_space() const noexcept {
-  return is_datagram() ? software::shm::PortSpace::datagram : software::shm::PortSpace::rdma;
-}
-
-ConnectionOptions Id::options() const {
-  const bool uses_tcp = !is_datagram() && software::Host::is_networked();
-  return {.transports = uses_tcp ? TransportSet{Transport::shm, Transport::tcp} : Transport::shm,
-          .traffic_class = traffic_class,
-          .ipv6_only = ipv6_only};
-}
-
-void Id::set_device() {
-  verbs = shared_context();
-  pd = pd != nullptr ? pd : default_domain();
+void Id::show_route() {
+  const provider::Path& addresses = core->path();
+  const bool has_peer = core->state() >= State::address_resolved;
+  addresses.local.to_native(route.addr.src_storage);
+  if (!has_peer && addresses.local.is_wildcard()) {
+    return;
+  }
+  verbs = shared_context(*adapter);
+  pd = pd != nullptr ? pd : default_domain(*adapter);
   port_num = port_number;
-  route.addr.addr.ibaddr.sgid = std::bit_cast<ibv_gid>(software::Host::local().gid());
-  route.addr.addr.ibaddr.pkey = default_partition_key;
-}
-
-void Id::set_route(const SocketAddress& from, const SocketAddress& to) {
-  set_device();
-  from.to_native(route.addr.src_storage);
-  to.to_native(route.addr.dst_storage);
-  const bool is_other_host = to.family() == AddressFamily::ipv4 && !is_multicast(to) && !is_own_address(to);
-  peer_host =
-      is_other_host ? software::Host{ntohl(route.addr.dst_sin.sin_addr.s_addr)} : software::Host::local();
-  path.sgid = route.addr.addr.ibaddr.sgid;
-  path.dgid = route.addr.addr.ibaddr.dgid = std::bit_cast<ibv_gid>(peer_host.gid());
-  path.slid = htons(software::Host::local().lid());
-  path.dlid = htons(peer_host.lid());
+  path.sgid = route.addr.addr.ibaddr.sgid = std::bit_cast<ibv_gid>(adapter->gid());
+  path.pkey = route.addr.addr.ibaddr.pkey = default_partition_key;
+  if (!has_peer) {
+    return;
+  }
+  addresses.remote.to_native(route.addr.dst_storage);
+  const software::Host peer =
+      software::is_multicast(addresses.remote) ? adapter->device().network().host : core->peer_host();
+  path.dgid = route.addr.addr.ibaddr.dgid = std::bit_cast<ibv_gid>(peer.gid());
+  path.slid = htons(adapter->lid());
+  path.dlid = htons(peer.lid());
   path.reversible = path.numb_path = 1;
-  path.pkey = default_partition_key;
-  path.mtu = IBV_MTU_4096;
+  path.mtu = static_cast<std::uint8_t>(adapter->mtu());
   path.rate = IBV_RATE_100_GBPS;
   route.path_rec = &path;
   route.num_paths = 1;
@@ -185,7 +133,10 @@ void Id::set_route(const SocketAddress& from, const SocketAddress& to) {
 extern "C" {
 
 int rdma_bind_addr(rdma_cm_id* native, sockaddr* address) {
-  return id_call("rdma_bind_addr", native, [&](Id& id) { bind_id(id, address_from(address)); });
+  return id_call("rdma_bind_addr", native, [&](Id& id) {
+    describe_call(", {}", address_from(address).to_string());
+    bind_id(id, address_from(address), Holder::program);
+  });
 }
 
 int rdma_resolve_addr(rdma_cm_id* native, sockaddr* source, sockaddr* destination, int /*timeout_ms*/) {
@@ -195,34 +146,19 @@ int rdma_resolve_addr(rdma_cm_id* native, sockaddr* source, sockaddr* destinatio
 
 int rdma_resolve_route(rdma_cm_id* native, int /*timeout_ms*/) {
   return event_call("rdma_resolve_route", native, [](Id& id) {
-    id.expect(Id::Stage::address_resolved, "rdma_resolve_addr() comes just before this");
-    id.stage = Id::Stage::route_resolved;
+    id.core->resolve_route();
     id.raise(RDMA_CM_EVENT_ROUTE_RESOLVED);
   });
 }
 
-int rdma_listen(rdma_cm_id* native, int /*backlog*/) {
-  return id_call("rdma_listen", native, [](Id& id) {
-    if (id.stage == Id::Stage::idle) {
-      bind_id(id, SocketAddress());
-    }
-    if (id.stage == Id::Stage::listening) {
-      return;
-    }
-    id.expect(Id::Stage::bound, "the id is a client");
-    software::device();
-    id.backlog_place = std::make_shared<char>();
-    id.listener->listen([weak = id.weak_from_this()](const std::shared_ptr<provider::Connection>& connection,
-                                                     const PrivateData& data) {
-      const auto lock = lock_control();
-      const auto listener = std::static_pointer_cast<Id>(weak.lock());
-      if (listener && listener->stage == Id::Stage::listening) {
-        on_request(*listener, std::static_pointer_cast<software::Connection>(connection), data);
-      } else {
-        connection->close();
-      }
-    });
-    id.stage = Id::Stage::listening;
+int rdma_listen(rdma_cm_id* native, int backlog) {
+  constexpr int most_backlog = 1024;  // The kernel's default.
+  return id_call("rdma_listen", native, [&](Id& id) {
+    describe_call(", backlog={}", backlog);
+    id.core->setup().is_datagram = id.is_datagram();
+    id.core->listen(
+        static_cast<std::uint32_t>(backlog > 0 && backlog < most_backlog ? backlog : most_backlog));
+    id.show_route();
   });
 }
 
@@ -231,14 +167,22 @@ int rdma_set_option(rdma_cm_id* native, int level, int name, void* value, std::s
     if (level != RDMA_OPTION_ID || name < RDMA_OPTION_ID_TOS || name > RDMA_OPTION_ID_ACK_TIMEOUT) {
       decline(ENOSYS, "option {} of level {} is not offered", name, level);
     }
+    ConnectionOptions& options = id.core->setup().options;
     if (name == RDMA_OPTION_ID_TOS) {
-      id.traffic_class = option_value<std::uint8_t>(value, size);
+      options.traffic_class = option_value<std::uint8_t>(value, size);
     } else if (name == RDMA_OPTION_ID_ACK_TIMEOUT) {
       id.ack_timeout = std::min<std::uint8_t>(option_value<std::uint8_t>(value, size), 31);
     } else if (const bool is_on = option_value<int>(value, size) != 0; name == RDMA_OPTION_ID_AFONLY) {
-      id.expect(Id::Stage::idle, "RDMA_OPTION_ID_AFONLY comes before rdma_bind_addr()");
-      id.ipv6_only = is_on;
-    }  // A port is free as soon as its id has gone, so RDMA_OPTION_ID_REUSEADDR has nothing to do.
+      if (id.core->state() > Id::State::bound) {
+        refuse(EINVAL, "RDMA_OPTION_ID_AFONLY comes before rdma_listen() or rdma_resolve_addr()");
+      }
+      options.ipv6_only = is_on;
+    } else if (is_on ? id.core->state() == Id::State::listening : id.core->state() != Id::State::idle) {
+      refuse(EINVAL,
+             "RDMA_OPTION_ID_REUSEADDR is set before rdma_listen(), and cleared before rdma_bind_addr()");
+    } else {
+      options.reuse_address = is_on || id.adapter->is_iwarp();
+    }
   });
 }
 

@@ -1,402 +1,341 @@
-// Connecting, accepting and disconnecting. The connection's own link carries the data, so the peer may be any
-// that verbena talks to.
+// Connecting, accepting and disconnecting, in the steps of librdmacm.
 
+#include "base/scope_exit.hpp"
 #include "dropin/cm/id.hpp"
-#include "provider/software/software.hpp"
 
 namespace verbena::dropin {
 namespace {
 
-// The statuses of RDMA_CM_EVENT_REJECTED.
-constexpr int no_listener = 8;
-constexpr int rejected_by_program = 28;
+using State = Id::State;
 
-constexpr std::chrono::seconds connect_timeout{60};
-constexpr std::chrono::seconds time_wait{2};
-constexpr long most_unanswered_requests = 16384;
+/// The most private data in the look-up of a datagram queue pair, and in its answer.
+constexpr std::size_t max_lookup_private_data = 180;
+constexpr std::size_t max_lookup_reply_private_data = 136;
 
-/// Programs such as qperf tell a client their port before they listen, which a fabric's delays forgive.
-constexpr std::chrono::milliseconds redial_pause{10};
-constexpr int most_redials = 10;
+/// On InfiniBand, that much arrives whatever was sent.
+std::size_t room_for(const Id& id, std::size_t of_connection, std::size_t of_lookup) noexcept {
+  return id.is_datagram() ? of_lookup : of_connection;
+}
 
-enum class IdTimer : std::uint8_t { redial, end_of_time_wait };
-
-PrivateData private_data_from(const void* bytes, std::size_t size, std::size_t most) {
-  if (size > most) {
+PrivateData private_data_from(const Id& id, const void* bytes, std::size_t size, std::size_t most) {
+  if (size > most && !id.adapter->is_iwarp()) {
     refuse(EINVAL, "there are {} bytes of private data, and the limit is {}", size, most);
   }
   return bytes != nullptr ? PrivateData(std::span(static_cast<const std::byte*>(bytes), size))
                           : PrivateData();
 }
 
-std::uint8_t checked_depth(const char* name, std::uint8_t depth) {
-  if (depth > max_read_depth && depth != RDMA_MAX_RESP_RES) {
-    refuse(EINVAL, "{} is {}, and the limit is {}", name, depth, max_read_depth);
+/// `unasked` stands in for RDMA_MAX_RESP_RES or RDMA_MAX_INIT_DEPTH.
+std::uint8_t checked_depth(const char* name, std::uint8_t depth, std::uint64_t limit, std::uint8_t unasked) {
+  if (depth > limit && depth != RDMA_MAX_RESP_RES) {
+    refuse(EINVAL, "{} is {}, and the limit is {}", name, depth, limit);
   }
-  return std::min(depth, max_read_depth);
+  return depth != RDMA_MAX_RESP_RES ? depth
+                                    : static_cast<std::uint8_t>(std::min<std::uint64_t>(unasked, limit));
 }
 
-/// Sets `id.mine`.
-void take_parameters(Id& id, const rdma_conn_param* given, std::size_t most_private_data) {
+software::Proposal proposal_from(const Id& id, const rdma_conn_param* given,
+                                 const ConnectionParameters& unasked, std::size_t most_private_data) {
   const rdma_conn_param defaults{.private_data = nullptr,
                                  .private_data_len = 0,
                                  .responder_resources = RDMA_MAX_RESP_RES,
                                  .initiator_depth = RDMA_MAX_INIT_DEPTH,
                                  .flow_control = 0,
-                                 .retry_count = 7,
+                                 .retry_count = retry_forever,
                                  .rnr_retry_count = retry_forever,
                                  .srq = 0,
                                  .qp_num = 0};
   const rdma_conn_param& chosen = given != nullptr ? *given : defaults;
-  id.mine = {
-      .parameters = {.private_data =
-                         private_data_from(chosen.private_data, chosen.private_data_len, most_private_data),
-                     .initiator_depth = checked_depth("initiator_depth", chosen.initiator_depth),
-                     .responder_resources = checked_depth("responder_resources", chosen.responder_resources),
+  describe_call(
+      ", responder_resources={}, initiator_depth={}, retry_count={}, rnr_retry_count={}, private_data_len={}",
+      chosen.responder_resources, chosen.initiator_depth, chosen.retry_count, chosen.rnr_retry_count,
+      chosen.private_data_len);
+  const settings::AdapterLimits& limits = id.adapter->limits();
+  return {
+      .parameters = {.private_data = private_data_from(id, chosen.private_data, chosen.private_data_len,
+                                                       most_private_data),
+                     .initiator_depth = checked_depth("initiator_depth", chosen.initiator_depth,
+                                                      limits.max_qp_init_rd_atom, unasked.initiator_depth),
+                     .responder_resources = checked_depth("responder_resources", chosen.responder_resources,
+                                                          limits.max_qp_rd_atom, unasked.responder_resources),
                      .retry_count = std::min(chosen.retry_count, retry_forever),
                      .receiver_not_ready_retries = std::min(chosen.rnr_retry_count, retry_forever)},
-      .queue_pair_number = id.qp != nullptr ? id.qp->qp_num : chosen.qp_num};
-  const QueuePair* queue_pair = QueuePair::find(id.mine.queue_pair_number);
-  id.mine.shares_receives = queue_pair != nullptr && queue_pair->qp_base.srq != nullptr;
+      .queue_pair = (id.qp != nullptr ? id.qp->qp_num : chosen.qp_num) & software::multicast_queue_pair,
+      .datagram_key = RDMA_UDP_QKEY,
+      .ack_timeout = id.ack_timeout,
+      .is_reliable = id.qp_type != IBV_QPT_UC,
+      .has_flow_control = chosen.flow_control != 0,
+      .shares_receives = id.qp != nullptr ? id.qp->srq != nullptr : chosen.srq != 0};
 }
 
 /// An event that tells what the peer has said.
-std::unique_ptr<CmEvent> event_from_peer(Id& id, rdma_cm_event_type type, std::size_t padded_size) {
+std::unique_ptr<CmEvent> event_from_peer(Id& id, rdma_cm_event_type type, const PrivateData& private_data,
+                                         std::size_t padded_size) {
   auto event = std::make_unique<CmEvent>(id, type);
-  const ConnectionParameters& said = id.theirs.parameters;
-  if (id.is_datagram()) {
-    event->param.ud.ah_attr = attributes_for(id.peer_host);
-    event->param.ud.qp_num = id.theirs.queue_pair_number;
-    event->param.ud.qkey = RDMA_UDP_QKEY;
-  } else {
+  const software::Proposal& peer = id.core->peer();
+  const bool is_request = type == RDMA_CM_EVENT_CONNECT_REQUEST;
+  if (!id.is_datagram()) {
     event->param.conn = {.private_data = nullptr,
                          .private_data_len = 0,
-                         .responder_resources = said.initiator_depth,
-                         .initiator_depth = said.responder_resources,
-                         .flow_control = 1,
-                         .retry_count = said.retry_count,
-                         .rnr_retry_count = said.receiver_not_ready_retries,
-                         .srq = static_cast<std::uint8_t>(id.theirs.shares_receives),
-                         .qp_num = id.theirs.queue_pair_number};
+                         .responder_resources = peer.parameters.initiator_depth,
+                         .initiator_depth = peer.parameters.responder_resources,
+                         .flow_control = static_cast<std::uint8_t>(peer.has_flow_control),
+                         .retry_count = is_request ? peer.parameters.retry_count : std::uint8_t{0},
+                         .rnr_retry_count = peer.parameters.receiver_not_ready_retries,
+                         .srq = static_cast<std::uint8_t>(peer.shares_receives),
+                         .qp_num = peer.queue_pair};
+  } else if (!is_request) {
+    event->param.ud.ah_attr = id.adapter->attributes_for(id.core->peer_host());
+    event->param.ud.qp_num = peer.queue_pair;
+    event->param.ud.qkey = peer.datagram_key;
   }
-  event->set_private_data(said.private_data, padded_size);
+  event->set_private_data(private_data, padded_size);
   return event;
 }
 
-void on_disconnected(Id& id) {
-  if (id.stage >= Id::Stage::responded && id.stage <= Id::Stage::disconnecting) {
-    id.stage = Id::Stage::ended;
-    id.raise(RDMA_CM_EVENT_DISCONNECTED);
-    software::device_thread().set_timer(id, IdTimer::end_of_time_wait, Clock::now() + time_wait);
-  }
+void on_request(Id& listener, software::CmEvent request) {
+  auto id = std::make_unique<Id>(*listener.adapter, std::move(request.request),
+                                 listener.own_channel != nullptr ? nullptr : listener.channel,
+                                 listener.context, listener.ps);
+  base::ScopeExit undo([&] { id->close(); });
+  id->is_unanswered = true;
+  id->qp_type = id->core->peer().is_reliable ? listener.qp_type : IBV_QPT_UC;
+  id->ack_timeout = listener.ack_timeout;
+  id->show_route();
+  auto event = event_from_peer(*id, RDMA_CM_EVENT_CONNECT_REQUEST, request.private_data,
+                               room_for(*id, max_connect_private_data, max_lookup_private_data));
+  event->listen_id = event->source = &listener;
+  listener.raise(std::move(event));
+  undo.dismiss();
+  static_cast<void>(id.release());  // NOLINT(bugprone-unused-return-value): it is the program's.
 }
 
-void on_handshake_failed(Id& id, const provider::Event& failure, bool is_client) {
-  if (id.stage != Id::Stage::requested && id.stage != Id::Stage::connecting) {
-    return;
-  }
-  const bool was_refused = failure.error->code() == Errc::refused;
-  if (was_refused && ++id.redials <= most_redials) {
-    return software::device_thread().set_timer(id, IdTimer::redial, Clock::now() + redial_pause);
-  }
-  id.stage = Id::Stage::ended;
-  const bool was_rejected = failure.type == EventType::rejected || !is_client;
-  // Correct programs are turned down, and try again until a server is up. Only a remedy makes that news.
-  base::log(was_rejected && failure.error->remedy().empty() ? LogLevel::info : LogLevel::warning, "{}{}",
-            failure.error->cause().empty() ? failure.error->what()
-                                           : failure.error->operation() + ": " + failure.error->cause(),
-            was_refused && !failure.error->remedy().empty()
-                ? "; only `verbena run --network` reaches another user"
-                : "");
-  if (was_rejected && !id.is_datagram()) {
-    auto event = std::make_unique<CmEvent>(id, RDMA_CM_EVENT_REJECTED,
-                                           was_refused ? no_listener : rejected_by_program);
-    event->set_private_data(failure.private_data, max_reject_private_data);
-    id.raise(std::move(event));
-  } else if (failure.type == EventType::connect_error && !id.is_datagram()) {
-    id.raise(RDMA_CM_EVENT_CONNECT_ERROR,
-             failure.error->code() == Errc::limit_reached ? -ENOMEM : -ECONNRESET);
+// Correct programs are turned down, and try again until a server is up. Only a remedy makes that news.
+void explain(const Id& id, const software::CmEvent& event) {
+  const Error& error = event.error.value();
+  const bool is_refused = error.code() == Errc::refused;
+  if (is_refused && software::is_own_address(id.core->path().remote) &&
+      software::names::is_of_another_release(id.core->path().remote.port())) {
+    base::log(LogLevel::warning, "{}: {}", error.operation(), software::names::release_mismatch);
+  } else if (is_refused && !error.remedy().empty()) {
+    base::log(LogLevel::warning, "{}: {}", error.operation(), software::needs_network_for_other_user);
   } else {
-    id.raise(RDMA_CM_EVENT_UNREACHABLE, was_rejected ? -ECONNREFUSED : -ETIMEDOUT);
+    base::log(event.type == software::CmEvent::Type::rejected ? LogLevel::info : LogLevel::warning, "{}",
+              error.what());
   }
 }
 
-/// A queue pair that nobody posts to. It is there to see the link end.
-std::shared_ptr<software::QueuePair> make_stand_in() {
-  const auto completions = software::device()->create_completion_queue({.capacity = 1});
-  return software::QueuePair::create({.domain = Domain::of(*default_domain()).domain,
-                                      .send_completions = completions,
-                                      .receive_completions = completions,
-                                      .limits = {.sends = 1}},
-                                     0);
-}
-
-void attach_link(Id& id, QueuePair* own_queue_pair, software::Handshake& handshake,
-                 const software::SendTerms& terms) {
-  std::shared_ptr<software::QueuePair> target;
-  if (own_queue_pair != nullptr) {
-    own_queue_pair->set_link_terms(terms);
-    target = own_queue_pair->connected;
+void on_failure(Id& id, const software::CmEvent& event) {
+  using software::RejectReason;
+  explain(id, event);
+  const bool is_rejected = event.type == software::CmEvent::Type::rejected;
+  std::unique_ptr<CmEvent> raised;
+  if (is_rejected && id.is_datagram()) {
+    constexpr int unsupported = 1;  // The statuses of a SIDR reply.
+    constexpr int rejected = 2;
+    raised = std::make_unique<CmEvent>(id, RDMA_CM_EVENT_UNREACHABLE,
+                                       event.reason == RejectReason::no_listener ? unsupported : rejected);
+  } else if (is_rejected) {
+    raised = std::make_unique<CmEvent>(
+        id, RDMA_CM_EVENT_REJECTED, id.adapter->is_iwarp() ? -ECONNREFUSED : static_cast<int>(event.reason));
+  } else if (event.type == software::CmEvent::Type::unreachable) {
+    return id.raise(RDMA_CM_EVENT_UNREACHABLE, -ETIMEDOUT);
   } else {
-    target = id.stand_in = make_stand_in();
-    target->start(terms);
-    target->set_remote_access(Access::none);
+    return id.raise(RDMA_CM_EVENT_CONNECT_ERROR, -errno_of(event.error.value().code()));
   }
-  id.linked = target;
-  const auto on_event = [weak = id.weak_from_this()](const provider::Event& event) {
-    if (event.type == EventType::disconnected) {
-      Id::later(weak, on_disconnected);
-    }
-  };
-  // As on InfiniBand, the queue pair stays as it is until its owner disconnects too.
-  target->attach([&](software::LinkHost& host) { return handshake.make_link(host); },
-                 {.peer_name = id.remote().to_string(),
-                  .on_loss = software::QueuePair::OnLoss::stay_ready,
-                  .handler = on_event});
+  raised->set_private_data(event.private_data,
+                           room_for(id, max_reject_private_data, max_lookup_reply_private_data));
+  id.raise(std::move(raised));
 }
 
-void offer_link(Id& id, std::shared_ptr<software::Handshake> handshake, const software::SendTerms& terms) {
-  QueuePair* const queue_pair = QueuePair::find(id.mine.queue_pair_number);
-  if (queue_pair == nullptr || !queue_pair->connected) {
-    return attach_link(id, nullptr, *handshake, terms);
-  }
-  id.offered_handshake = std::move(handshake);
-  queue_pair->offer_link([weak = id.weak_from_this(), queue_pair, terms](bool is_wanted) noexcept {
-    const auto alive = std::static_pointer_cast<Id>(weak.lock());
-    if (const auto offered = alive ? std::move(alive->offered_handshake) : nullptr;
-        offered && status_call("rdma_connect", [&] {
-                     attach_link(*alive, is_wanted ? queue_pair : nullptr, *offered, terms);
-                   }) != 0) {
-      status_call("rdma_connect", [&] { Id::later(weak, on_disconnected); });
-    }
-  });
-}
-
-void on_handshake_done(Id& id, std::shared_ptr<software::Handshake> handshake,
-                       const software::Handshake::Established& established, bool is_client) {
-  if (id.stage != Id::Stage::connecting) {
-    return;
-  }
-  id.stage = Id::Stage::established;
-  if (!is_client) {
-    if (!id.is_datagram()) {
-      id.raise(RDMA_CM_EVENT_ESTABLISHED);
-      offer_link(id, std::move(handshake), established.terms);
-    }
-    return;
-  }
-  id.theirs = established.server;
-  id.theirs.parameters.receiver_not_ready_retries = established.terms.receiver_not_ready_retries;
-  if (id.is_datagram()) {
-    return id.raise(event_from_peer(id, RDMA_CM_EVENT_ESTABLISHED, max_accept_private_data));
-  }
-  id.connection->path().local.to_native(id.route.addr.src_storage);
-  if (id.qp == nullptr) {
-    id.stage = Id::Stage::responded;
-  } else if (const int failure = status_call("rdma_connect", [&] { move_queue_pair(id, IBV_QPS_RTS); });
-             failure != 0) {
-    id.stage = Id::Stage::ended;
-    return id.raise(RDMA_CM_EVENT_CONNECT_ERROR, -failure);
-  }
-  offer_link(id, std::move(handshake), established.terms);
-  id.raise(event_from_peer(id, id.qp != nullptr ? RDMA_CM_EVENT_ESTABLISHED : RDMA_CM_EVENT_CONNECT_RESPONSE,
-                           max_accept_private_data));
-}
-
-void take_failures(Id& id, bool is_client) {
-  id.connection->adopt([weak = id.weak_from_this(), is_client](provider::Event event) {
-    Id::later(weak, [event = std::move(event), is_client](Id& failed) {
-      on_handshake_failed(failed, event, is_client);
-    });
-  });
-}
-
-void take_link(Id& id, bool is_client) {
-  id.stage = Id::Stage::connecting;
-  id.backlog_place.reset();
-  id.connection->yield_link(
-      id.mine.queue_pair_number, id.mine.shares_receives,
-      [weak = id.weak_from_this(), is_client](std::shared_ptr<software::Handshake> handshake,
-                                              software::Handshake::Established established) {
-        Id::later(weak, [handshake = std::move(handshake), established = std::move(established), is_client](
-                            Id& ready) { on_handshake_done(ready, handshake, established, is_client); });
-      });
-}
-
-void dial(Id& id) {
-  if (id.connection) {
-    id.connection->close();
-  }
-  id.connection =
-      base::make_owned<software::Connection>(id.local(), id.remote(), id.options(), id.port_space());
-  take_failures(id, true);
-  take_link(id, true);
-  id.connection->connect(id.mine.parameters, Clock::now() + connect_timeout);
-}
-
+/// As rdma_init_qp_attr() in the kernel.
 int fill_attributes(const Id& id, ibv_qp_state state, ibv_qp_attr& attributes) {
   attributes = {};
   attributes.qp_state = state;
   attributes.port_num = port_number;
-  attributes.qkey = RDMA_UDP_QKEY;
-  attributes.qp_access_flags = static_cast<unsigned>(Access::all);
-  if (state == IBV_QPS_INIT) {
-    return IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT |
-           (id.is_datagram() ? IBV_QP_QKEY : IBV_QP_ACCESS_FLAGS);
+  const software::CmId& core = *id.core;
+  const ConnectionParameters& own = core.own().parameters;
+  if (id.adapter->is_iwarp()) {
+    attributes.qp_access_flags = IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ;
+    return state == IBV_QPS_RTS ? 0 : IBV_QP_STATE | IBV_QP_ACCESS_FLAGS;
   }
   if (id.is_datagram()) {
-    return IBV_QP_STATE | (state == IBV_QPS_RTS ? IBV_QP_SQ_PSN : 0);
+    attributes.qkey = RDMA_UDP_QKEY;
+    return IBV_QP_STATE | (state == IBV_QPS_INIT ? IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_QKEY
+                                                 : (state == IBV_QPS_RTS ? IBV_QP_SQ_PSN : 0));
   }
-  if (id.stage < Id::Stage::requested) {
-    refuse(EINVAL, "the peer is not known until its request or response has come");
+  if (state == IBV_QPS_INIT && core.state() <= State::established) {
+    const unsigned responses =
+        own.responder_resources != 0 ? IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC : 0;
+    attributes.qp_access_flags =
+        core.state() >= State::request_sent ? IBV_ACCESS_REMOTE_WRITE | responses : 0;
+    return IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS;
+  }
+  if (core.state() < State::request_received || core.state() > State::established) {
+    core.state() < State::request_received
+        ? refuse(EINVAL, "the peer is not known until its request or response has come")
+        : decline(EINVAL, "the peer has gone");
   }
   const bool is_reliable = id.qp_type != IBV_QPT_UC;
-  const ConnectionParameters& mine = id.mine.parameters;
   if (state == IBV_QPS_RTR) {
-    attributes.ah_attr = attributes_for(id.peer_host);
-    attributes.ah_attr.src_path_bits = QueuePair::managed_mark;
-    attributes.path_mtu = IBV_MTU_4096;
-    attributes.dest_qp_num = id.theirs.queue_pair_number & software::DatagramPath::multicast;
-    attributes.max_dest_rd_atomic = mine.responder_resources;
+    attributes.ah_attr = id.adapter->attributes_for(core.peer_host());
+    attributes.path_mtu = id.adapter->mtu();
+    attributes.dest_qp_num = core.peer().queue_pair & software::multicast_queue_pair;
+    attributes.rq_psn = core.own().first_psn;
+    attributes.max_dest_rd_atomic = own.responder_resources;
     return IBV_QP_STATE | IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
            (is_reliable ? IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER : 0);
   }
+  attributes.sq_psn = core.peer().first_psn;
   attributes.timeout = id.ack_timeout;
-  attributes.retry_cnt = mine.retry_count;
-  attributes.rnr_retry = id.theirs.parameters.receiver_not_ready_retries;
-  attributes.max_rd_atomic = mine.initiator_depth;
+  attributes.retry_cnt = own.retry_count;
+  attributes.rnr_retry = core.peer().parameters.receiver_not_ready_retries;
+  attributes.max_rd_atomic = own.initiator_depth;
   return IBV_QP_STATE | IBV_QP_SQ_PSN |
          (is_reliable ? IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC : 0);
 }
 
+void fail_queue_pair(Id& id) noexcept {
+  status_call("ibv_modify_qp", [&] { move_queue_pair(id, IBV_QPS_ERR); });
+}
+
+/// Returns 0 or the `errno`.
+int take_response(Id& id) noexcept {
+  return status_call("rdma_connect", [&] {
+    for (const ibv_qp_state state : {IBV_QPS_INIT, IBV_QPS_RTR, IBV_QPS_RTS}) {
+      move_queue_pair(id, state);
+    }
+    if (const auto lock = id.lock(); id.core) {
+      id.core->establish();
+    }
+  });
+}
+
 }  // namespace
 
-void move_queue_pair(Id& id, ibv_qp_state state) {
-  QueuePair& queue_pair = QueuePair::of(*id.qp);
-  for (const ibv_qp_state next : {IBV_QPS_INIT, IBV_QPS_RTR, IBV_QPS_RTS}) {
-    if (ibv_qp_attr attributes{}; next > queue_pair.phase && next <= state) {
-      queue_pair.modify(attributes, fill_attributes(id, next, attributes));
-    }
-  }
-}
-
-void on_request(Id& listener, std::shared_ptr<software::Connection> connection, const PrivateData& data) {
-  if (listener.backlog_place.use_count() > most_unanswered_requests) {
-    connection->reject({});
-    connection->close();
+void move_queue_pair(Id& id, ibv_qp_state state, std::optional<std::uint8_t> depth) {
+  if (id.qp == nullptr) {
     return;
   }
-  Id& id =
-      Id::create(listener.own_channel != nullptr ? nullptr : listener.channel, listener.context, listener.ps);
-  id.stage = Id::Stage::requested;
-  id.backlog_place = listener.backlog_place;
-  id.qp_type = listener.qp_type;
-  id.ack_timeout = listener.ack_timeout;
-  id.connection = std::move(connection);
-  id.theirs = id.connection->peer();
-  id.theirs.parameters.private_data = data;
-  id.mine.parameters.initiator_depth = id.theirs.parameters.responder_resources =
-      std::min(id.theirs.parameters.responder_resources, max_read_depth);
-  id.mine.parameters.responder_resources = id.theirs.parameters.initiator_depth =
-      std::min(id.theirs.parameters.initiator_depth, max_read_depth);
-  take_failures(id, false);
-  const provider::Path path = id.connection->path();
-  id.set_route(path.local, path.remote);
-  auto event = event_from_peer(id, RDMA_CM_EVENT_CONNECT_REQUEST, max_connect_private_data);
-  event->listen_id = event->source = &listener;
-  listener.raise(std::move(event));
+  ibv_qp_attr attributes{};
+  attributes.qp_state = state;
+  int mask = IBV_QP_STATE;
+  if (const auto lock = id.lock(); state != IBV_QPS_ERR) {
+    mask = id.core ? fill_attributes(id, state, attributes) : mask;
+  }
+  attributes.max_dest_rd_atomic = depth.value_or(attributes.max_dest_rd_atomic);
+  attributes.max_rd_atomic = depth.value_or(attributes.max_rd_atomic);
+  QueuePair::of(*id.qp).modify(attributes, mask);
 }
 
-void hang_up(Id& id) noexcept {
-  id.offered_handshake.reset();
-  id.backlog_place.reset();
-  if (id.connection) {
-    id.connection->reject({});  // If it is a request that has had no answer.
-    std::exchange(id.connection, nullptr)->close();
+void on_event(Id& id, software::CmEvent event) {
+  using Type = software::CmEvent::Type;
+  if (event.type == Type::request) {
+    on_request(id, std::move(event));
+  } else if (id.is_unanswered) {
+    return;
+  } else if (event.type == Type::reply || (event.type == Type::established && id.core->is_client())) {
+    id.show_route();
+    id.raise(event_from_peer(
+        id, event.type == Type::reply ? RDMA_CM_EVENT_CONNECT_RESPONSE : RDMA_CM_EVENT_ESTABLISHED,
+        event.private_data, room_for(id, max_accept_private_data, max_lookup_reply_private_data)));
+  } else if (event.type == Type::established || event.type == Type::disconnected) {
+    id.raise(event.type == Type::established ? RDMA_CM_EVENT_ESTABLISHED : RDMA_CM_EVENT_DISCONNECTED);
+  } else if (event.type == Type::time_wait_over) {
+    id.own_channel == nullptr ? id.raise(RDMA_CM_EVENT_TIMEWAIT_EXIT) : void();
+  } else if (event.type != Type::queue_pair_failed) {
+    on_failure(id, event);
   }
-  if (const auto queue_pair = std::exchange(id.linked, {}).lock()) {
-    queue_pair->detach();
-  }
-  id.stand_in.reset();
 }
 
-void Id::on_timer(base::Reactor::Timer timer) {
-  const auto lock = lock_control();
-  if (timer == IdTimer::redial && stage == Stage::connecting) {
-    dial(*this);
-  } else if (timer == IdTimer::end_of_time_wait && stage == Stage::ended && own_channel == nullptr) {
-    raise(RDMA_CM_EVENT_TIMEWAIT_EXIT);
+bool prepare_event(CmEvent& event) {
+  Id& id = *event.source;
+  if (event.event == RDMA_CM_EVENT_CONNECT_REQUEST) {
+    const auto lock = id.lock();
+    id.core ? id.core->note_request_taken() : void();
+  } else if (event.event == RDMA_CM_EVENT_CONNECT_RESPONSE && id.qp != nullptr) {
+    event.status = -take_response(id);
+    event.event = event.status == 0 ? RDMA_CM_EVENT_ESTABLISHED : RDMA_CM_EVENT_CONNECT_ERROR;
+    id.has_connect_error = event.status != 0;
+    id.has_connect_error ? fail_queue_pair(id) : void();
+  } else if (event.event == RDMA_CM_EVENT_REJECTED || event.event == RDMA_CM_EVENT_DISCONNECTED) {
+    event.event == RDMA_CM_EVENT_REJECTED ? fail_queue_pair(id) : void();
+    return !id.has_connect_error;
   }
+  return true;
 }
 
 extern "C" {
 
 int rdma_connect(rdma_cm_id* native, rdma_conn_param* parameters) {
   return event_call("rdma_connect", native, [&](Id& id) {
-    id.expect(Id::Stage::route_resolved, "rdma_resolve_route() comes just before this");
-    take_parameters(id, parameters, max_connect_private_data);
-    dial(id);
+    id.core->setup().is_datagram = id.is_datagram();
+    id.core->connect(
+        proposal_from(id, parameters, {.initiator_depth = UINT8_MAX, .responder_resources = UINT8_MAX},
+                      room_for(id, max_connect_private_data, max_lookup_private_data)),
+        Clock::now() + software::CmId::usual_timeout);
   });
 }
 
 int rdma_accept(rdma_cm_id* native, rdma_conn_param* parameters) {
-  const int failure = id_call("rdma_accept", native, [&](Id& id) {
-    if (id.stage == Id::Stage::ended) {
-      decline(ECONNRESET, "the client has gone");
+  const int failure = unlocked_id_call("rdma_accept", native, [&](Id& id) {
+    auto lock = id.lock();
+    if (id.core->state() != State::request_received) {
+      id.is_unanswered ? decline(EINVAL, "the client has gone")
+                       : refuse(EINVAL, "the id is not that of an unanswered request");
     }
-    id.expect(Id::Stage::requested, "the id is not that of an unanswered request");
-    take_parameters(id, parameters, max_accept_private_data);
-    if (id.qp != nullptr) {
-      move_queue_pair(id, IBV_QPS_RTS);
+    software::Proposal proposal =
+        proposal_from(id, parameters, id.core->own().parameters,
+                      room_for(id, max_accept_private_data, max_lookup_reply_private_data));
+    lock.unlock();
+    base::ScopeExit undo([&] { id.is_datagram() ? void() : fail_queue_pair(id); });
+    if (!id.is_datagram()) {
+      move_queue_pair(id, IBV_QPS_INIT);
+      move_queue_pair(id, IBV_QPS_RTR, proposal.parameters.responder_resources);
+      move_queue_pair(id, IBV_QPS_RTS, proposal.parameters.initiator_depth);
     }
-    take_link(id, false);
-    id.connection->accept(id.mine.parameters);
+    const auto accepting = id.lock();
+    id.is_unanswered = false;
+    id.core->accept(std::move(proposal));
+    undo.dismiss();
   });
   return failure != 0 || Id::of(*native).is_datagram() ? failure : await_outcome(native);
 }
 
 int rdma_reject(rdma_cm_id* native, const void* bytes, std::uint8_t size) {
   return id_call("rdma_reject", native, [&](Id& id) {
-    if (!id.connection || (id.stage != Id::Stage::requested && id.stage != Id::Stage::responded &&
-                           id.stage != Id::Stage::ended)) {
-      refuse(EINVAL, "the id is not that of an unanswered request");
+    if (id.is_unanswered && id.core->state() == State::ended) {
+      decline(EINVAL, "the client has gone, or has been rejected already");
     }
-    id.connection->reject(private_data_from(bytes, size, max_reject_private_data));
-    id.stage = Id::Stage::ended;
-    hang_up(id);
+    id.core->reject(private_data_from(id, bytes, size,
+                                      room_for(id, max_reject_private_data, max_lookup_reply_private_data)));
   });
 }
 
 int rdma_establish(rdma_cm_id* native) {
   return id_call("rdma_establish", native, [](Id& id) {
-    if (id.stage != Id::Stage::ended) {
-      id.expect(Id::Stage::responded,
-                "it is for a client with no queue pair of the id's, after RDMA_CM_EVENT_CONNECT_RESPONSE");
-      id.stage = Id::Stage::established;
+    if (id.qp != nullptr) {
+      refuse(EINVAL, "it is for an id with no queue pair of its own");
     }
+    id.core->establish();
   });
 }
 
 int rdma_disconnect(rdma_cm_id* native) {
   bool has_event = false;
-  const int failure = id_call("rdma_disconnect", native, [&](Id& id) {
-    if (id.stage < Id::Stage::connecting || id.is_datagram()) {
+  const int failure = unlocked_id_call("rdma_disconnect", native, [&](Id& id) {
+    auto lock = id.lock();
+    // A link that the manager has made is closed in good order before the queue pair is flushed.
+    if (!id.core->drives_queue_pair() || id.core->state() != State::established) {
+      lock.unlock();
+      move_queue_pair(id, IBV_QPS_ERR);
+      lock.lock();
+    }
+    if (id.core->state() < State::request_sent) {
       decline(EINVAL, "the id is not connected");
     }
-    has_event = id.stage < Id::Stage::disconnecting;
-    // The link ends first, so that what the peer has taken is not flushed.
-    if (const auto queue_pair = id.linked.lock(); queue_pair && id.qp != nullptr) {
-      queue_pair->disconnect();
-    }
-    hang_up(id);
-    if (ibv_qp_attr attributes{}; id.qp != nullptr) {
-      attributes.qp_state = IBV_QPS_ERR;
-      QueuePair::of(*id.qp).modify(attributes, IBV_QP_STATE);
-    }
-    if (has_event) {
-      id.stage = Id::Stage::disconnecting;
-      on_disconnected(id);
-    }
+    has_event = id.core->state() == State::established || !id.events->is_empty();
+    id.core->disconnect();
   });
   return failure != 0 || !has_event ? failure : await_outcome(native);
 }
@@ -411,10 +350,14 @@ int rdma_init_qp_attr(rdma_cm_id* native, ibv_qp_attr* attributes, int* mask) {
   });
 }
 
-// A connection is established as soon as it is accepted.
-int rdma_notify(rdma_cm_id* native, ibv_event_type /*event*/) {
-  return id_call("rdma_notify", native, [](const Id& id) {
-    decline(id.stage >= Id::Stage::connecting ? EISCONN : EINVAL, "there is nothing to establish");
+int rdma_notify(rdma_cm_id* native, ibv_event_type event) {
+  return id_call("rdma_notify", native, [&](Id& id) {
+    if (raw_value(event) != IBV_EVENT_COMM_EST) {
+      decline(EINVAL, "the event is not IBV_EVENT_COMM_EST");
+    }
+    if (!id.core->notify()) {
+      decline(EISCONN, "the connection is established already");
+    }
   });
 }
 

@@ -53,7 +53,7 @@ void create_queue_pair_of(Id& id, ibv_qp_init_attr_ex& attributes) {
   }
   check_domain(id, attributes.pd);
   if (id.is_datagram() != (raw_value(attributes.qp_type) == IBV_QPT_UD)) {
-    refuse(EINVAL, "RDMA_PS_UDP needs a UD queue pair, and no other port space takes one");
+    refuse(EINVAL, "RDMA_PS_UDP needs a UD queue pair, and an id for connections takes none");
   }
   attributes.srq = attributes.srq != nullptr ? attributes.srq : id.srq;
   base::ScopeExit undo([&] { rdma_destroy_qp(&id); });
@@ -62,7 +62,9 @@ void create_queue_pair_of(Id& id, ibv_qp_init_attr_ex& attributes) {
   id.qp = made(ibv_create_qp_ex(id.verbs, &attributes));
   id.pd = attributes.pd;
   id.qp_type = attributes.qp_type;
-  move_queue_pair(id, id.is_datagram() ? IBV_QPS_RTS : IBV_QPS_INIT);
+  for (const ibv_qp_state state : {IBV_QPS_INIT, IBV_QPS_RTR, IBV_QPS_RTS}) {
+    state == IBV_QPS_INIT || id.is_datagram() ? move_queue_pair(id, state) : void();
+  }
   undo.dismiss();
 }
 
@@ -87,11 +89,12 @@ int prepare_endpoint(rdma_cm_id* id, const rdma_addrinfo& info, ibv_pd* domain,
 extern "C" {
 
 int rdma_create_qp_ex(rdma_cm_id* native, ibv_qp_init_attr_ex* attributes) {
-  return id_call("rdma_create_qp", native, [&](Id& id) { create_queue_pair_of(id, required(attributes)); });
+  return unlocked_id_call("rdma_create_qp", native,
+                          [&](Id& id) { create_queue_pair_of(id, required(attributes)); });
 }
 
 int rdma_create_qp(rdma_cm_id* native, ibv_pd* domain, ibv_qp_init_attr* attributes) {
-  return id_call("rdma_create_qp", native, [&](Id& id) {
+  return unlocked_id_call("rdma_create_qp", native, [&](Id& id) {
     constexpr std::size_t common = offsetof(ibv_qp_init_attr_ex, comp_mask);
     ibv_qp_init_attr_ex extended{};
     std::memcpy(&extended, &required(attributes), common);
@@ -105,9 +108,10 @@ int rdma_create_qp(rdma_cm_id* native, ibv_pd* domain, ibv_qp_init_attr* attribu
 void rdma_destroy_qp(rdma_cm_id* native) {
   ibv_qp* queue_pair = nullptr;
   if (!Id::of(*native).stamp.is_inherited()) {
-    id_call("rdma_destroy_qp", native, [&](Id& id) {
+    unlocked_id_call("rdma_destroy_qp", native, [&](Id& id) {
       queue_pair = std::exchange(id.qp, nullptr);
       if (queue_pair != nullptr) {
+        const auto lock = QueuePair::of(*queue_pair).device().lock();
         QueuePair::of(*queue_pair).groups.clear();
       }
     });
@@ -119,7 +123,7 @@ void rdma_destroy_qp(rdma_cm_id* native) {
 }
 
 int rdma_create_srq(rdma_cm_id* native, ibv_pd* domain, ibv_srq_init_attr* attributes) {
-  return id_call("rdma_create_srq", native, [&](Id& id) {
+  return unlocked_id_call("rdma_create_srq", native, [&](Id& id) {
     check_domain(id, domain);
     id.pd = domain != nullptr ? domain : id.pd;
     id.srq = made(ibv_create_srq(id.pd, attributes));
@@ -143,7 +147,9 @@ int rdma_create_ep(rdma_cm_id** result, rdma_addrinfo* info, ibv_pd* domain, ibv
   if (rdma_create_id(nullptr, &id, nullptr, static_cast<rdma_port_space>(info->ai_port_space)) != 0) {
     return -1;
   }
-  id->qp_type = info->ai_qp_type == IBV_QPT_UC ? IBV_QPT_UC : id->qp_type;
+  if (info->ai_qp_type == IBV_QPT_UC || (info->ai_qp_type == IBV_QPT_UD && id->ps == RDMA_PS_IB)) {
+    id->qp_type = static_cast<ibv_qp_type>(info->ai_qp_type);
+  }
   if (prepare_endpoint(id, *info, domain, attributes) != 0) {
     const int failure = errno;
     rdma_destroy_ep(id);
@@ -165,7 +171,7 @@ void rdma_destroy_ep(rdma_cm_id* id) {
 int rdma_get_request(rdma_cm_id* listener, rdma_cm_id** result) {
   rdma_cm_event* event = nullptr;
   const auto check = [](const Id& id) {
-    if (id.own_channel == nullptr || id.stage != Id::Stage::listening) {
+    if (id.own_channel == nullptr || id.core->state() != Id::State::listening) {
       refuse(EINVAL, "it is for a listening id that has no event channel");
     }
   };

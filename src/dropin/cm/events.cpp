@@ -7,19 +7,22 @@
 namespace verbena::dropin {
 namespace {
 
-struct SharedDevice {
-  SharedDevice() {
-    ibv_device** devices = ibv_get_device_list(nullptr);
-    context = devices != nullptr ? ibv_open_device(devices[0]) : nullptr;
-    ibv_free_device_list(devices);
-    domain = context != nullptr ? ibv_alloc_pd(context) : nullptr;
-    if (domain == nullptr) {
-      decline(errno, "the device did not open");
+struct SharedContexts {
+  SharedContexts() {
+    for (Adapter& adapter : Adapter::all()) {
+      ibv_context* const context = ibv_open_device(&adapter.native);
+      domains.push_back(context != nullptr ? ibv_alloc_pd(context) : nullptr);
+      if (domains.back() == nullptr) {
+        decline(errno, "the device did not open");
+      }
     }
   }
 
-  ibv_context* context;
-  ibv_pd* domain;
+  std::vector<ibv_pd*> domains;
+};
+
+struct CmChannel : Behind<CmChannel, rdma_event_channel> {
+  std::shared_ptr<CmEvents> events;  // Null once it is destroyed. Guarded by the mutex below.
 };
 
 /// Programs such as rping destroy a channel while their event thread is on its way back into
@@ -28,8 +31,44 @@ struct SharedDevice {
 struct DestroyedChannels {
   static constexpr std::size_t most = 16;
 
+  std::mutex mutex;
   std::deque<std::unique_ptr<CmChannel>> latest;
 };
+
+std::shared_ptr<CmEvents> events_of(rdma_event_channel* channel) {
+  const CmChannel& own_channel = own<CmChannel>(channel);
+  const std::scoped_lock lock(base::per_process<DestroyedChannels>().mutex);
+  return own_channel.events;
+}
+
+void destroy_channel(rdma_event_channel* native) {
+  std::unique_ptr<CmChannel> channel(&CmChannel::of(*native));
+  DestroyedChannels& destroyed = base::per_process<DestroyedChannels>();
+  const std::scoped_lock lock(destroyed.mutex);
+  channel->events.reset();
+  destroyed.latest.push_back(std::move(channel));
+  if (destroyed.latest.size() > DestroyedChannels::most) {
+    destroyed.latest.pop_front();
+  }
+}
+
+software::CmId::Setup setup_for(const Adapter& adapter, rdma_port_space space) {
+  using software::PortSpace;
+  const unsigned number = raw_value(space);
+  if (number != RDMA_PS_TCP && number != RDMA_PS_UDP && number != RDMA_PS_IB && number != RDMA_PS_IPOIB) {
+    refuse(EINVAL, "{:#x} is no port space", number);
+  }
+  const PortSpace of_connections = adapter.is_iwarp() ? PortSpace::tcp : PortSpace::rdma;
+  return {.space = space == RDMA_PS_TCP   ? of_connections
+                   : space == RDMA_PS_UDP ? PortSpace::datagram
+                   : space == RDMA_PS_IB  ? PortSpace::infiniband
+                                          : PortSpace::ipoib,
+          .options = {.transports = adapter.device().network().is_open()
+                                        ? TransportSet{Transport::shm, Transport::tcp}
+                                        : Transport::shm,
+                      .reuse_address = adapter.is_iwarp()},
+          .is_patient = true};
+}
 
 rdma_event_channel* create_channel() {
   auto channel = std::make_unique<CmChannel>();
@@ -40,8 +79,10 @@ rdma_event_channel* create_channel() {
 
 }  // namespace
 
-ibv_context* shared_context() { return base::per_process<SharedDevice>().context; }
-ibv_pd* default_domain() { return base::per_process<SharedDevice>().domain; }
+ibv_pd* default_domain(const Adapter& adapter) {
+  return base::per_process<SharedContexts>().domains[adapter.index];
+}
+ibv_context* shared_context(const Adapter& adapter) { return default_domain(adapter)->context; }
 
 CmEvent::CmEvent(Id& about, rdma_cm_event_type type, int its_status) : rdma_cm_event(), source(&about) {
   id = &about;
@@ -53,73 +94,50 @@ void CmEvent::set_private_data(const PrivateData& given, std::size_t size) noexc
   const std::size_t length = std::min(given.size(), bytes.size());
   std::copy_n(given.bytes().begin(), length, bytes.begin());
   param.conn.private_data = bytes.data();  // `param.ud` starts in the same way.
-  param.conn.private_data_len = static_cast<std::uint8_t>(std::max(length, size));
+  param.conn.private_data_len =
+      static_cast<std::uint8_t>(std::max(length, Id::of(*id).adapter->is_iwarp() ? 0 : size));
 }
 
-Id& Id::create(rdma_event_channel* channel, void* context, rdma_port_space space) {
-  const auto id = base::make_owned<Id>();
-  id->context = context;
-  id->ps = space;
-  id->qp_type = id->is_datagram() ? IBV_QPT_UD : IBV_QPT_RC;
-  software::device_thread().add(*id);
-  try {
-    id->use_channel(channel);
-  } catch (...) {
-    id->destroy();
-    software::device_thread().remove(*id);
-    throw;
-  }
-  return *id;
+Id::Id(const Adapter& its_adapter, std::unique_ptr<software::CmId> its_core, rdma_event_channel* chosen,
+       void* its_context, rdma_port_space space)
+    : adapter(&its_adapter), core(std::move(its_core)) {
+  context = its_context;
+  ps = space;
+  qp_type = space == RDMA_PS_UDP || space == RDMA_PS_IPOIB ? IBV_QPT_UD : IBV_QPT_RC;
+  core->set_handler([this](software::CmEvent raised) { on_event(*this, std::move(raised)); });
+  use_channel(chosen);
 }
 
 void Id::use_channel(rdma_event_channel* chosen) {
   rdma_event_channel* const next = chosen != nullptr ? chosen : create_channel();
-  const std::shared_ptr<CmEvents> earlier = std::exchange(events, own<CmChannel>(next).events);
+  std::shared_ptr<CmEvents> earlier = events_of(next);
+  if (!earlier) {
+    refuse(EBADF, "the event channel has been destroyed");
+  }
+  earlier.swap(events);
   channel = next;
   rdma_destroy_event_channel(std::exchange(own_channel, chosen != nullptr ? nullptr : next));
   if (earlier) {
-    for (std::unique_ptr<CmEvent>& waiting : earlier->withdraw(*this)) {
+    for (auto& [source, waiting] : earlier->withdraw(*this)) {
       if (waiting->id != this) {
         of(*waiting->id).use_channel(chosen);
       }
-      raise(std::move(waiting));
+      events->push(*this, std::move(waiting));
     }
   }
 }
 
 void Id::raise(std::unique_ptr<CmEvent> raised) noexcept {
-  base::log(LogLevel::debug, "event {}, status {}", rdma_event_str(raised->event), raised->status);
+  observe_event(rdma_event_str(raised->event), raised->status);
   events->push(*this, std::move(raised));
 }
 
-void Id::later(const std::weak_ptr<Client>& id, std::function<void(Id&)> step) {
-  software::device_thread().post([id, step = std::move(step)] {
-    const auto lock = lock_control();
-    if (const auto alive = std::static_pointer_cast<Id>(id.lock());
-        alive && alive->stage != Stage::destroyed) {
-      step(*alive);
-    }
-  });
-}
-
-void Id::expect(Stage wanted, const char* otherwise) const {
-  if (stage != wanted) {
-    refuse(EINVAL, "{}", otherwise);
-  }
-}
-
-void Id::destroy() noexcept {
-  stage = Stage::destroyed;
-  if (listener) {
-    listener->close();
-  }
-  hang_up(*this);
-  if (events) {
-    for (const std::unique_ptr<CmEvent>& waiting : events->withdraw(*this)) {
-      if (waiting->id != this) {  // A request that the program never saw.
-        of(*waiting->id).destroy();
-        software::device_thread().remove(of(*waiting->id));
-      }
+void Id::close() noexcept {
+  core.reset();
+  for (const auto& [source, waiting] : events->withdraw(*this)) {
+    if (waiting->id != this) {  // A request that the program never saw.
+      const std::unique_ptr<Id> request(&of(*waiting->id));
+      request->close();
     }
   }
   rdma_destroy_event_channel(std::exchange(own_channel, nullptr));
@@ -152,35 +170,37 @@ void rdma_destroy_event_channel(rdma_event_channel* native) {
   if (native == nullptr || CmChannel::of(*native).stamp.is_inherited()) {
     return;
   }
-  status_call("rdma_destroy_event_channel", [&] {
-    const auto lock = lock_control();
-    std::unique_ptr<CmChannel> channel(&CmChannel::of(*native));
-    channel->events.reset();
-    auto& latest = base::per_process<DestroyedChannels>().latest;
-    latest.push_back(std::move(channel));
-    if (latest.size() > DestroyedChannels::most) {
-      latest.pop_front();
-    }
-  });
+  status_call("rdma_destroy_event_channel", [&] { destroy_channel(native); });
 }
 
 int rdma_get_cm_event(rdma_event_channel* native, rdma_cm_event** event) {
   std::shared_ptr<CmEvents> events;
-  if (status_call("rdma_get_cm_event", [&] {
-        required(event);
-        const auto lock = lock_control();
-        events = own<CmChannel>(native).events;
-      }) != 0) {
+  try {
+    const base::HiddenFromSanitizer hidden;
+    required(event);
+    events = events_of(native);
+  } catch (const std::exception&) {
+    report_exception("rdma_get_cm_event");
     return -1;
   }
   if (!events) {
     return ::pause();
   }
-  std::optional<std::unique_ptr<CmEvent>> taken = events->take();
-  if (taken) {
-    *event = taken->release();
+  while (std::optional<std::unique_ptr<CmEvent>> taken = events->take()) {
+    bool is_wanted = true;
+    status_call("rdma_get_cm_event", [&] {
+      is_wanted = prepare_event(**taken);
+      describe_result("{}, status {}, id={}", rdma_event_str((*taken)->event), (*taken)->status,
+                      fmt::ptr((*taken)->id));
+    });
+    if (is_wanted) {
+      base::take_for_sanitizer(&id_calls);
+      *event = taken->release();
+      return 0;
+    }
+    rdma_ack_cm_event(taken->release());
   }
-  return taken ? 0 : -1;
+  return -1;
 }
 
 int rdma_ack_cm_event(rdma_cm_event* native) {
@@ -205,13 +225,14 @@ const char* rdma_event_str(rdma_cm_event_type type) {
 
 int rdma_create_id(rdma_event_channel* channel, rdma_cm_id** made, void* context, rdma_port_space space) {
   return system_call("rdma_create_id", [&] {
-    if (const unsigned number = raw_value(space);
-        number != RDMA_PS_TCP && number != RDMA_PS_UDP && number != RDMA_PS_IB && number != RDMA_PS_IPOIB) {
-      refuse(EINVAL, "{:#x} is no port space", number);
-    }
     rdma_cm_id*& result = required(made);
-    const auto lock = lock_control();
-    result = &Id::create(channel, context, space);
+    const Adapter& adapter = Adapter::all().front();
+    shared_context(adapter);  // Opening one is a verb, so it is not left for a time when the lock is held.
+    const auto lock = adapter.device().lock();
+    result = new Id(adapter,
+                    std::make_unique<software::CmId>(adapter.device().manager(), setup_for(adapter, space)),
+                    channel, context, space);
+    describe_result("{}", fmt::ptr(result));
   });
 }
 
@@ -224,11 +245,12 @@ int rdma_destroy_id(rdma_cm_id* native) {
     if (id.event != nullptr) {
       rdma_ack_cm_event(std::exchange(id.event, nullptr));
     }
-    auto lock = lock_control();
-    id.destroy();
+    describe_call("{}", fmt::ptr(native));
+    auto lock = id.lock();
+    id.close();
     lock.unlock();
     id.wait_for_acknowledgements("rdma_destroy_id");
-    software::device_thread().remove(id);
+    delete &id;
   });
 }
 
@@ -241,7 +263,7 @@ int rdma_migrate_id(rdma_cm_id* native, rdma_event_channel* channel) {
     if (id.event != nullptr) {
       rdma_ack_cm_event(std::exchange(id.event, nullptr));
     }
-    auto lock = lock_control();
+    auto lock = id.lock();
     id.use_channel(channel);
     lock.unlock();
     id.wait_for_acknowledgements("rdma_migrate_id");
@@ -250,9 +272,12 @@ int rdma_migrate_id(rdma_cm_id* native, rdma_event_channel* channel) {
 
 ibv_context** rdma_get_devices(int* count) {
   return value_call("rdma_get_devices", [&] {
-    auto* list = new ibv_context*[2]{shared_context(), nullptr};
+    const std::span<Adapter> adapters = Adapter::all();
+    shared_context(adapters.front());
+    auto* list = new ibv_context* [adapters.size() + 1] {};
+    std::ranges::transform(adapters, list, shared_context);
     if (count != nullptr) {
-      *count = 1;
+      *count = static_cast<int>(adapters.size());
     }
     return list;
   });

@@ -6,7 +6,7 @@
 
 #include "dropin/cm/api.hpp"
 #include "dropin/queue_pair.hpp"
-#include "provider/software/connect/listener.hpp"
+#include "provider/software/connect/cm_id.hpp"
 
 namespace verbena::dropin {
 
@@ -23,102 +23,78 @@ struct CmEvent : rdma_cm_event {
 
 using CmEvents = EventQueue<std::unique_ptr<CmEvent>>;
 
-struct CmChannel : Behind<CmChannel, rdma_event_channel> {
-  std::shared_ptr<CmEvents> events;  // Null once it is destroyed. Guarded by lock_control().
-};
+/// What stands behind an `rdma_cm_id`: the face of one of the manager's ids. As librdmacm does, it moves the
+/// id's own queue pair with ibv_modify_qp(). Its device's lock guards the members below, and is not held
+/// around a verb.
+struct Id final : Behind<Id, rdma_cm_id>, EventSource {
+  using State = software::CmId::State;
 
-/// What stands behind an `rdma_cm_id`. The background thread keeps it until it is destroyed, and it needs
-/// lock_control().
-struct Id final : Behind<Id, rdma_cm_id>, EventSource, base::Reactor::Client {
-  enum class Stage : std::uint8_t {
-    idle,
-    bound,
-    listening,
-    address_resolved,
-    route_resolved,
-    requested,
-    connecting,  ///< Or accepting.
-    responded,   ///< The program is to move its own queue pair, and then to call rdma_establish().
-    established,
-    disconnecting,
-    ended,
-    destroyed,
-  };
   struct Membership {
     ibv_gid gid;
     bool is_attached;
   };
 
-  /// With no `channel`, its calls block.
-  static Id& create(rdma_event_channel* channel, void* context, rdma_port_space space);
+  /// With no `channel`, its calls block. These need the lock of the adapter's device.
+  Id(const Adapter& its_adapter, std::unique_ptr<software::CmId> its_core, rdma_event_channel* channel,
+     void* context, rdma_port_space space);
   void use_channel(rdma_event_channel* chosen);
-  void destroy() noexcept;
-
-  [[nodiscard]] bool is_datagram() const noexcept { return ps == RDMA_PS_UDP || ps == RDMA_PS_IPOIB; }
-  [[nodiscard]] software::shm::PortSpace port_space() const noexcept;
-  [[nodiscard]] ConnectionOptions options() const;
-  [[nodiscard]] SocketAddress local() const { return SocketAddress::from_native(route.addr.src_addr); }
-  [[nodiscard]] SocketAddress remote() const { return SocketAddress::from_native(route.addr.dst_addr); }
-  void expect(Stage wanted, const char* otherwise) const;
-  /// Gives it the device.
-  void set_device();
-  void set_route(const SocketAddress& from, const SocketAddress& to);
+  /// It gets no more events, and those that wait are dropped.
+  void close() noexcept;
   void raise(std::unique_ptr<CmEvent> raised) noexcept;
   void raise(rdma_cm_event_type type, int status = 0) {
     raise(std::make_unique<CmEvent>(*this, type, status));
   }
+  /// Shows the program its device and addresses, as far as it has them.
+  void show_route();
 
-  /// Runs `step` on the background thread, under lock_control(), unless the id is destroyed by then. Needs no
-  /// lock.
-  static void later(const std::weak_ptr<Client>& id, std::function<void(Id&)> step);
-  void on_timer(base::Reactor::Timer timer) override;
+  [[nodiscard]] std::unique_lock<std::mutex> lock() const { return adapter->device().lock(); }
+  [[nodiscard]] bool is_datagram() const noexcept { return qp_type == IBV_QPT_UD; }
 
-  Stage stage = Stage::idle;
+  const Adapter* adapter;
+  std::unique_ptr<software::CmId> core;
   std::shared_ptr<CmEvents> events;
   rdma_event_channel* own_channel = nullptr;  // If its calls block.
   ibv_sa_path_rec path{};
-  software::Host peer_host;
-  bool ipv6_only = false;
-  std::optional<std::uint8_t> traffic_class;
   std::uint8_t ack_timeout = 14;
-
-  std::shared_ptr<software::Listener> listener;
+  bool is_unanswered = false;      // A request has no events until the program has accepted it.
+  bool has_connect_error = false;  // The program has been told that it is over.
   std::optional<ibv_qp_init_attr> accepted_attributes;  // For the queue pairs that rdma_get_request() makes.
-  std::shared_ptr<const void> backlog_place;  // A listener's requests hold copies until they are answered.
-
-  std::shared_ptr<software::Connection> connection;
-  int redials = 0;
-  software::Proposal mine;
-  software::Proposal theirs;
-  std::shared_ptr<software::Handshake> offered_handshake;  // Until the program's queue pair is in RTR.
-  std::weak_ptr<software::QueuePair> linked;
-  std::shared_ptr<software::QueuePair>
-      stand_in;  // Has the link where the program gives no queue pair for it.
-
   std::map<SocketAddress, Membership> groups;
 };
 
-/// The context that all ids share, and its default domain.
-ibv_context* shared_context();
-ibv_pd* default_domain();
+/// For a sanitizer: an event comes after the calls that led to it.
+inline constinit char id_calls = 0;
+
+/// The context that all ids on an adapter share, and its default domain.
+ibv_context* shared_context(const Adapter& adapter);
+ibv_pd* default_domain(const Adapter& adapter);
 
 SocketAddress address_from(const sockaddr* native);
-bool is_multicast(const SocketAddress& address) noexcept;
-/// Moves the id's own queue pair on to `state`. Throws if it cannot.
-void move_queue_pair(Id& id, ibv_qp_state state);
-void on_request(Id& listener, std::shared_ptr<software::Connection> connection, const PrivateData& data);
-/// Closes the connection or link, with no event.
-void hang_up(Id& id) noexcept;
+/// Turns an event of the manager's into the program's. It runs under the lock.
+void on_event(Id& id, software::CmEvent event);
+/// What librdmacm does with an event before the program gets it. Returns false if that is not to get it.
+bool prepare_event(CmEvent& event);
+/// Moves the id's own queue pair, if it has one, to `state`. Throws if it cannot. A depth replaces the id's.
+void move_queue_pair(Id& id, ibv_qp_state state, std::optional<std::uint8_t> depth = {});
 
 /// Waits for the event of an id whose calls block, and returns what the call is to.
 int await_outcome(rdma_cm_id* native);
 
-/// Runs `step(id)` under lock_control(), and returns 0 or -1.
+/// Runs `step(id)`, and returns 0 or -1.
+template <typename Step>
+int unlocked_id_call(const char* call, rdma_cm_id* native, Step step) noexcept {
+  base::publish_for_sanitizer(&id_calls);
+  return system_call(call, [&] {
+    describe_call("id={}", fmt::ptr(native));
+    step(own<Id>(native));
+  });
+}
+
+/// The same under the id's lock.
 template <typename Step>
 int id_call(const char* call, rdma_cm_id* native, Step step) noexcept {
-  return system_call(call, [&] {
-    Id& id = own<Id>(native);
-    const auto lock = lock_control();
+  return unlocked_id_call(call, native, [&](Id& id) {
+    const auto lock = id.lock();
     step(id);
   });
 }

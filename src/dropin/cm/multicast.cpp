@@ -19,7 +19,7 @@ ibv_gid group_gid(const SocketAddress& address) noexcept {
 }
 
 int join(rdma_cm_id* native, const sockaddr* group, bool receives, void* context) {
-  return event_call("rdma_join_multicast", native, [&](Id& id) {
+  const int outcome = unlocked_id_call("rdma_join_multicast", native, [&](Id& id) {
     const SocketAddress address = address_from(group).with_port(0);
     if (!id.is_datagram() || id.verbs == nullptr) {
       refuse(EINVAL, "it needs an id of RDMA_PS_UDP that is bound to an address, or resolved");
@@ -30,29 +30,23 @@ int join(rdma_cm_id* native, const sockaddr* group, bool receives, void* context
         failure != 0) {
       decline(failure, "the queue pair was not attached");
     }
+    const auto lock = id.lock();
     id.groups.emplace(address, membership);
     auto event = std::make_unique<CmEvent>(id, RDMA_CM_EVENT_MULTICAST_JOIN);
     rdma_ud_param& said = event->param.ud;
     said.private_data = context;
-    said.ah_attr = attributes_for(software::Host::local());
+    said.ah_attr = id.adapter->attributes_for(id.adapter->device().network().host);
     said.ah_attr.is_global = 1;
     said.ah_attr.grh.dgid = membership.gid;
     said.ah_attr.dlid = multicast_lid;
-    said.qp_num = software::DatagramPath::multicast;
+    said.qp_num = software::multicast_queue_pair;
     said.qkey = RDMA_UDP_QKEY;
     id.raise(std::move(event));
   });
+  return outcome == 0 ? await_outcome(native) : outcome;
 }
 
 }  // namespace
-
-bool is_multicast(const SocketAddress& address) noexcept {
-  sockaddr_storage native{};
-  address.to_native(native);
-  return address.family() == AddressFamily::ipv4
-             ? ntohl(reinterpret_cast<const sockaddr_in&>(native).sin_addr.s_addr) >> 28U == 0xe
-             : reinterpret_cast<const sockaddr_in6&>(native).sin6_addr.s6_addr[0] == 0xff;
-}
 
 extern "C" {
 
@@ -69,8 +63,10 @@ int rdma_join_multicast_ex(rdma_cm_id* native, rdma_cm_join_mc_attr_ex* attribut
 }
 
 int rdma_leave_multicast(rdma_cm_id* native, sockaddr* group) {
-  return id_call("rdma_leave_multicast", native, [&](Id& id) {
+  return unlocked_id_call("rdma_leave_multicast", native, [&](Id& id) {
+    auto lock = id.lock();
     const auto left = id.groups.extract(address_from(group).with_port(0));
+    lock.unlock();
     if (!left) {
       refuse(EADDRNOTAVAIL, "the id has not joined that group");
     }

@@ -18,7 +18,8 @@ struct Rsockets {
 };
 
 TransportSet socket_transports() {
-  return software::Host::is_networked() ? TransportSet{Transport::shm, Transport::tcp} : Transport::shm;
+  return Adapter::all().front().device().network().is_open() ? TransportSet{Transport::shm, Transport::tcp}
+                                                             : Transport::shm;
 }
 
 int add_socket(AddressFamily family, SocketChannel stream, bool has_dialed) {
@@ -169,7 +170,7 @@ bool finish_connect(Rsocket& socket) noexcept {
     return socket.connect_failure == 0 && socket.stream.finish_connect();
   } catch (const Error& error) {
     base::log(error.code() == Errc::unreachable ? LogLevel::warning : LogLevel::info, "rconnect: {}",
-              error.code() == Errc::unreachable && !software::Host::is_networked()
+              error.code() == Errc::unreachable && !Adapter::all().front().device().network().is_open()
                   ? software::needs_network("the peer")
                   : error.what());
     socket.connect_failure = errno_of(error.code());

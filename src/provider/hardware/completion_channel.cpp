@@ -37,7 +37,7 @@ CompletionChannel::CompletionChannel(const std::shared_ptr<provider::Device>& ad
     : provider::CompletionChannel(adapter),
       interrupts_(std::make_shared<Interrupts>(adapter->native_handle())),
       either_(base::open_epoll(creating_channel)) {
-  for (const int member : {interrupts_->native_handle()->fd, has_notified_.descriptor()}) {
+  for (const int member : {interrupts_->native_handle()->fd, notified_.descriptor()}) {
     base::add_to_epoll(either_, member, EPOLLIN);
   }
 }
@@ -45,17 +45,15 @@ CompletionChannel::CompletionChannel(const std::shared_ptr<provider::Device>& ad
 std::shared_ptr<provider::CompletionQueue> CompletionChannel::take_event() {
   const bool device_exists = interrupts_->dispatch();
   const std::scoped_lock lock(mutex_);
-  if (notified_.empty()) {
+  if (notified_.events.empty()) {
     if (!device_exists) {
       throw Error(Errc::device_failure, "wait for a completion event", "the device has been removed");
     }
     return nullptr;
   }
-  auto queue = notified_.front().lock();
-  notified_.pop_front();
-  if (notified_.empty() && !is_closed()) {
-    has_notified_.clear();
-  }
+  auto queue = notified_.events.front().lock();
+  notified_.events.pop_front();
+  notified_.update();
   return queue;
 }
 
@@ -74,13 +72,13 @@ std::shared_ptr<provider::CompletionQueue> CompletionChannel::get_event(Deadline
 void CompletionChannel::close() noexcept {
   provider::CompletionChannel::close();
   const std::scoped_lock lock(mutex_);
-  has_notified_.raise();
+  notified_.close();
 }
 
 void CompletionChannel::notify(std::weak_ptr<provider::CompletionQueue> queue) {
   const std::scoped_lock lock(mutex_);
-  notified_.push_back(std::move(queue));
-  has_notified_.raise();
+  notified_.events.push_back(std::move(queue));
+  notified_.announce();
 }
 
 }  // namespace verbena::hardware

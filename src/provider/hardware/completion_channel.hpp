@@ -1,9 +1,9 @@
 #pragma once
 
-#include <deque>
 #include <memory>
 #include <mutex>
 
+#include "base/signaled_list.hpp"
 #include "provider/completions.hpp"
 #include "provider/hardware/library.hpp"
 
@@ -43,11 +43,9 @@ class CompletionChannel final : public provider::CompletionChannel {
   std::shared_ptr<provider::CompletionQueue> take_event();
 
   std::shared_ptr<Interrupts> interrupts_;
-  base::Signal has_notified_;
-  base::Descriptor either_;  // An epoll set of the two above.
-
-  std::mutex mutex_;  // Guards all below. Nothing else is locked while it is held.
-  std::deque<std::weak_ptr<provider::CompletionQueue>> notified_;
+  std::mutex mutex_;  // Guards the list. Nothing else is locked while it is held.
+  base::SignaledList<std::weak_ptr<provider::CompletionQueue>> notified_;
+  base::Descriptor either_;  // An epoll set of the interrupts and the list.
 };
 
 }  // namespace verbena::hardware

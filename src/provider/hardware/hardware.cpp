@@ -1,8 +1,6 @@
 #include "provider/hardware/hardware.hpp"
 
-#include <ifaddrs.h>
-#include <net/if.h>
-
+#include "base/socket.hpp"
 #include "provider/hardware/adapter.hpp"
 #include "provider/hardware/cm_id.hpp"
 #include "provider/hardware/connection.hpp"
@@ -24,12 +22,6 @@ std::shared_ptr<Adapter> adapter_bound_by(const SocketAddress& local) {
   return id->verbs != nullptr ? Adapter::of(*id) : nullptr;
 }
 
-bool is_usable_address(const ifaddrs& entry) {
-  return entry.ifa_addr != nullptr &&
-         (entry.ifa_addr->sa_family == AF_INET || entry.ifa_addr->sa_family == AF_INET6) &&
-         (entry.ifa_flags & (IFF_UP | IFF_LOOPBACK)) == IFF_UP;
-}
-
 }  // namespace
 
 std::vector<std::shared_ptr<provider::Device>> devices() {
@@ -44,21 +36,11 @@ std::shared_ptr<provider::Device> device_with_address(const SocketAddress& local
 
 std::vector<SocketAddress> addresses_outside_tcp() {
   Adapter::list();
-  ifaddrs* first = nullptr;
-  {
-    const base::OpeningScope scope;
-    base::check_call(::getifaddrs(&first), "list this host's addresses");
-  }
-  const std::unique_ptr<ifaddrs, decltype(&::freeifaddrs)> owner(first, &::freeifaddrs);
   std::vector<SocketAddress> addresses;
-  for (const ifaddrs* entry = first; entry != nullptr; entry = entry->ifa_next) {
-    if (!is_usable_address(*entry)) {
-      continue;
-    }
-    const SocketAddress address = SocketAddress::from_native(*entry->ifa_addr);
-    if (const auto adapter = adapter_bound_by(address);
+  for (const base::InterfaceAddress& entry : base::interface_addresses()) {
+    if (const auto adapter = entry.is_up && !entry.is_loopback ? adapter_bound_by(entry.address) : nullptr;
         adapter && adapter->description().kind != DeviceKind::iwarp) {
-      addresses.push_back(address);
+      addresses.push_back(entry.address);
     }
   }
   return addresses;

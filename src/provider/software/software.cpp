@@ -1,100 +1,232 @@
+// The software device as the C++ API sees it. Its connections and listeners are faces of the manager's ids.
+
 #include "provider/software/software.hpp"
 
-#include "base/barriers.hpp"
-#include "provider/software/connect/listener.hpp"
-#include "provider/software/memory/domain.hpp"
-#include "provider/software/queue_pair/polling_queue.hpp"
-#include "provider/software/queues/shared_receive_queue.hpp"
+#include "provider/software/connect/cm_id.hpp"
+#include "provider/software/device.hpp"
+#include "provider/software/instruments/instruments.hpp"
+#include "provider/software/shm/shm_link.hpp"
 
 namespace verbena::software {
 namespace {
 
-constexpr DeviceLimits software_limits{.max_region_size = std::uint64_t{1} << 46U,
-                                       .max_message_size = provider::max_message_size,
-                                       .max_regions = KeyTable::max_keys,
-                                       .max_queue_pairs = 1U << 24U,
-                                       .max_requests = 1U << 16U,
-                                       .max_elements = max_elements,
-                                       .max_read_elements = max_elements,
-                                       .max_completions = 1U << 24U,
-                                       .max_shared_receives = 1U << 20U,
-                                       .max_initiator_depth = 128,
-                                       .max_responder_resources = 128,
-                                       .completion_vectors = 1};
+struct NativeDevice {
+  std::shared_ptr<Device> device =
+      Device::create({.name = "software",
+                      .network = {.host = Host::of(SocketAddress::loopback(AddressFamily::ipv4))},
+                      .is_addressed = false},
+                     instruments());
+};
 
-class SoftwareDevice final : public provider::Device {
+Device& native_device() { return *base::per_process<NativeDevice>().device; }
+
+/// The device's lock guards it.
+class NativeConnection final : public provider::Connection {
  public:
-  SoftwareDevice()
-      : provider::Device({.name = "software",
-                          .kind = DeviceKind::software,
-                          .limits = software_limits,
-                          .capabilities = {.atomics = true,
-                                           .immediate_data = true,
-                                           .receiver_not_ready_retry = true,
-                                           .confirms_delivery = true,
-                                           .direct_write = true}}) {
-    base::register_for_remote_fences();
+  /// These two are called under that lock.
+  NativeConnection(std::unique_ptr<CmId> id, const std::optional<SocketAddress>& source,
+                   const SocketAddress& destination)
+      : id_(std::move(id)), source_(source), destination_(destination) {
+    id_->set_handler([this](CmEvent event) { on_event(std::move(event)); });
+  }
+  explicit NativeConnection(std::unique_ptr<CmId> request)
+      : NativeConnection(std::move(request), std::nullopt, {}) {}
+
+  void resolve(Deadline deadline, provider::EventHandler handler) override {
+    const auto lock = device_.lock();
+    handler_ = std::move(handler);
+    is_resolving_ = true;
+    id_->reach(source_, destination_, deadline);
   }
 
-  [[nodiscard]] std::vector<PortInfo> ports() const override {
-    return {{.number = 1,
-             .active = true,
-             .link_layer = "software",
-             .max_message_size = provider::max_message_size}};
-  }
-  std::shared_ptr<provider::ProtectionDomain> create_protection_domain() override {
-    return base::make_owned<Domain>(shared_from_this());
-  }
-  std::shared_ptr<provider::CompletionChannel> create_completion_channel() override {
-    return base::make_owned<CompletionChannel>(shared_from_this());
-  }
-  std::shared_ptr<provider::CompletionQueue> create_completion_queue(
-      provider::CompletionQueueSetup setup) override {
-    return base::make_owned<PollingQueue>(shared_from_this(), std::move(setup));
-  }
-  std::shared_ptr<provider::SharedReceiveQueue> create_shared_receive_queue(
-      std::shared_ptr<provider::ProtectionDomain> domain, const SharedReceiveQueueLimits& limits) override {
-    return base::make_owned<SharedReceiveQueue>(std::move(domain), limits);
-  }
-};
-
-struct DeviceOfProcess {
-  std::shared_ptr<provider::Device> device = base::make_owned<SoftwareDevice>();
-};
-
-/// Running out of something is no verdict on the transport, so that is left to each connection to report.
-struct ShmProbe {
-  ShmProbe() {
-    try {
-      base::create_shared_file("verbena-probe", 0);
-    } catch (const Error& error) {
-      if (error.code() != Errc::limit_reached) {
-        failure = Error(Errc::unsupported, "use the shm transport",
-                        "memfd_create is refused: " + error.cause(), "allow that system call, or use tcp");
-      }
+  void adopt(provider::EventHandler handler) override {
+    const auto lock = device_.lock();
+    handler_ = std::move(handler);
+    if (failure_) {
+      provider::deliver(handler_, {.type = EventType::connect_error, .error = failure_});
     }
   }
 
-  std::optional<Error> failure;
+  [[nodiscard]] provider::Path path() const override {
+    const auto lock = device_.lock();
+    provider::Path path = id_->path();
+    path.device = device_.shared_from_this();
+    return path;
+  }
+
+  [[nodiscard]] Capabilities capabilities() const override {
+    const auto lock = device_.lock();
+    return expected_capabilities();
+  }
+
+  std::shared_ptr<provider::QueuePair> create_queue_pair(provider::QueuePairSetup setup) override {
+    constexpr std::uint32_t most_inline_bytes = 1024;
+    if (setup.limits.inline_bytes > most_inline_bytes) {
+      base::fail(Errc::invalid_argument, "create a queue pair",
+                 "{} inline bytes were asked for, but device software allows at most {}",
+                 setup.limits.inline_bytes, most_inline_bytes);
+    }
+    const auto lock = device_.lock();
+    queue_pair_ = device_.port().create_queue_pair(std::move(setup), {});
+    queue_pair_->expect(expected_capabilities());
+    return queue_pair_;
+  }
+
+  void connect(const ConnectionParameters& parameters, Deadline deadline) override {
+    const auto lock = device_.lock();
+    id_->connect(propose(parameters), deadline);
+  }
+
+  void accept(const ConnectionParameters& parameters) override {
+    const auto lock = device_.lock();
+    id_->catch_up();
+    failure_ ? queue_pair_->flush(failure_) : id_->accept(propose(parameters));
+  }
+
+  void reject(const PrivateData& private_data) noexcept override {
+    const auto lock = device_.lock();
+    try {
+      failure_ ? void() : id_->reject(private_data);
+    } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): close() tells the client too.
+    }
+    if (queue_pair_) {
+      queue_pair_->flush(std::nullopt);
+    }
+  }
+
+  void disconnect() noexcept override {
+    const auto lock = device_.lock();
+    id_->disconnect();
+  }
+
+  // The link ends before the peer is told, and is waited for with no lock held.
+  Errc close() noexcept override {
+    provider::EventHandler handler;  // It may hold the last reference to another connection.
+    auto lock = device_.lock();
+    handler.swap(handler_);
+    const std::shared_ptr<QueuePair> queue_pair = std::move(queue_pair_);
+    if (queue_pair) {
+      device_.port().withdraw(queue_pair->number());
+      queue_pair->stop();
+    }
+    id_.reset();
+    lock.unlock();
+    return queue_pair ? queue_pair->wait_for_links() : Errc::none;
+  }
+
+ private:
+  [[nodiscard]] Capabilities expected_capabilities() const noexcept {
+    return id_->path().transport == Transport::shm ? shm::capabilities : Capabilities{.iwarp_framing = true};
+  }
+
+  [[nodiscard]] Proposal propose(const ConnectionParameters& parameters) const {
+    return {.parameters = parameters,
+            .queue_pair = queue_pair_->number(),
+            .shares_receives = queue_pair_->setup().shared_receives != nullptr};
+  }
+
+  [[nodiscard]] EventType type_of(CmEvent::Type type) const noexcept {
+    switch (type) {
+      case CmEvent::Type::reached:
+        return EventType::route_resolved;
+      case CmEvent::Type::established:
+        return EventType::established;
+      case CmEvent::Type::rejected:
+        return id_->is_client() ? EventType::rejected : EventType::connect_error;
+      case CmEvent::Type::unreachable:
+        return is_resolving_ ? EventType::route_error : EventType::unreachable;
+      case CmEvent::Type::queue_pair_failed:
+        return EventType::queue_pair_error;
+      case CmEvent::Type::disconnected:
+        return EventType::disconnected;
+      default:
+        return is_resolving_ ? EventType::address_error : EventType::connect_error;
+    }
+  }
+
+  void on_event(CmEvent event) noexcept {
+    const EventType type = type_of(event.type);
+    is_resolving_ = false;
+    if (id_->state() == CmId::State::ended && type != EventType::disconnected) {
+      failure_ = event.error;
+      queue_pair_ ? queue_pair_->flush(failure_) : void();
+    }
+    provider::deliver(
+        handler_,
+        {.type = type, .error = std::move(event.error), .private_data = std::move(event.private_data)});
+  }
+
+  Device& device_ = native_device();
+  std::unique_ptr<CmId> id_;
+  const std::optional<SocketAddress> source_;
+  const SocketAddress destination_;  // Of a client.
+  provider::EventHandler handler_;
+  std::shared_ptr<QueuePair> queue_pair_;
+  std::optional<Error> failure_;  // Before it was established.
+  bool is_resolving_ = false;
+};
+
+class NativeListener final : public provider::Listener {
+ public:
+  /// Called under the device's lock.
+  explicit NativeListener(std::unique_ptr<CmId> id) : id_(std::move(id)), address_(id_->path().local) {}
+
+  [[nodiscard]] SocketAddress address() const override { return address_; }
+
+  void listen(provider::RequestHandler handler) override {
+    auto shared = std::make_shared<const provider::RequestHandler>(std::move(handler));
+    const auto lock = device_.lock();
+    handler_.swap(shared);
+    id_->set_handler([this](CmEvent event) {
+      device_.reactor().post([handler = handler_, data = std::move(event.private_data),
+                              connection = base::make_owned<NativeConnection>(std::move(event.request))] {
+        try {
+          (*handler)(connection, data);
+        } catch (const std::exception& error) {
+          base::log(LogLevel::warning, "dropped a connection request: {}", error.what());
+          connection->close();
+        }
+      });
+    });
+    id_->listen(CmId::any_backlog);  // The backlog is kept above us.
+  }
+
+  void close() noexcept override {
+    std::shared_ptr<const provider::RequestHandler> handler;
+    const auto lock = device_.lock();
+    handler.swap(handler_);
+    id_.reset();
+  }
+
+ private:
+  Device& device_ = native_device();
+  std::unique_ptr<CmId> id_;
+  const SocketAddress address_;
+  std::shared_ptr<const provider::RequestHandler> handler_;
 };
 
 }  // namespace
 
-std::shared_ptr<provider::Device> device() { return base::per_process<DeviceOfProcess>().device; }
+std::shared_ptr<provider::Device> device() { return native_device().shared_from_this(); }
 
-std::optional<Error> why_shm_is_unavailable() { return base::per_process<ShmProbe>().failure; }
+std::optional<Error> why_shm_is_unavailable() { return SegmentPool::why_unavailable(); }
 
 std::shared_ptr<provider::Listener> bind(const SocketAddress& address, const ConnectionOptions& options,
                                          bool port_is_held) {
-  device();  // Registers for fences while the background thread has not started, which is quicker.
-  return base::make_owned<Listener>(address, options, port_is_held);
+  Device& device = native_device();
+  const auto lock = device.lock();
+  auto id = std::make_unique<CmId>(device.manager(), CmId::Setup{.options = options});
+  id->bind(address, port_is_held ? PortTable::Holder::tcp_adapter : PortTable::Holder::program);
+  return base::make_owned<NativeListener>(std::move(id));
 }
 
 std::shared_ptr<provider::Connection> open(const std::optional<SocketAddress>& source,
                                            const SocketAddress& destination,
                                            const ConnectionOptions& options) {
-  device();
-  return base::make_owned<Connection>(source, destination, options);
+  Device& device = native_device();
+  const auto lock = device.lock();
+  return base::make_owned<NativeConnection>(
+      std::make_unique<CmId>(device.manager(), CmId::Setup{.options = options}), source, destination);
 }
 
 }  // namespace verbena::software

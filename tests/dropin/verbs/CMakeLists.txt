@@ -2,10 +2,13 @@
 pkg_check_modules(VERBENA_SYSTEM_VERBS REQUIRED IMPORTED_TARGET libibverbs librdmacm)
 verbena_test(
   verbena_ibverbs_tests
+  between_hosts.cpp
   connections.cpp
   datagrams.cpp
   fixture.cpp
+  devices.cpp
   manager.cpp
+  manager_ports.cpp
   mappings.cpp
   queues.cpp
   random_walk.cpp

@@ -99,58 +99,6 @@ TEST(Connected, AfterAResetBothWorkAgainAndNothingIsFlushed) {
   EXPECT_TRUE(ends.b.stays_empty());
 }
 
-/// A host of its own, which resets or sends when it is told to.
-VERBENA_PEER(resets_or_sends) {
-  End end;
-  const Memory& word = end.memory(8);
-  tell_parent(std::to_string(end.number()) + " " + std::to_string(own_address(end.context.get()).dlid));
-  std::uint32_t peer = 0;
-  std::istringstream(hear_parent()) >> peer >> end.settings.peer_lid;
-  for (std::string order = hear_parent(); order != "end"; order = hear_parent()) {
-    if (order == "send") {
-      end.post(IBV_WR_SEND, word);
-      tell_parent(ibv_wc_status_str(end.next().status));
-    } else {
-      if (order == "fail and reset") {
-        end.move_to(IBV_QPS_ERR);
-      }
-      end.move_to(IBV_QPS_RESET);
-      end.to_init();
-      end.receive(word);
-      end.connect(peer);
-      tell_parent("ready");
-    }
-  }
-}
-
-TEST(Connected, AfterAResetBothWorkAgainBetweenHosts) {
-  REQUIRE_DROP_IN("it makes hosts of loopback addresses");
-  std::array hosts{ChildProcess::peer("resets_or_sends", {}, {.environment = {"VERBENA_NETWORK=127.0.0.1"}}),
-                   ChildProcess::peer("resets_or_sends", {}, {.environment = {"VERBENA_NETWORK=127.0.0.2"}})};
-  hosts[0].write_line(hosts[1].read_line());
-  hosts[1].write_line(hosts[0].read_line());
-  const auto order = [&](std::size_t host, const std::string& what) {
-    hosts.at(host % 2).write_line(what);
-    return hosts.at(host % 2).read_line();
-  };
-  for (std::size_t round = 0; round < 200; ++round) {
-    order(round, "reset");
-    order(round + 1, round % 8 >= 4 ? "fail and reset" : "reset");
-    ASSERT_EQ(order(round / 2, "send"), "success") << "in round " << round;
-  }
-  for (std::size_t host = 0; host < 2; ++host) {
-    order(host, "reset");
-    for (int round = 0; round < 50; ++round) {
-      order(host + 1, "reset");
-    }
-    EXPECT_EQ(order(host + 1, "send"), "success") << "after many resets of host " << 1 - host;
-  }
-  for (ChildProcess& host : hosts) {
-    host.write_line("end");
-    EXPECT_EQ(host.wait(), 0);
-  }
-}
-
 TEST(Connected, ATransitionNeedsItsAttributesAndTakesNoOthers) {
   const End end;
   ibv_qp_attr attributes{};
@@ -349,12 +297,7 @@ int connect_many(End& end, std::size_t count, std::vector<Owned<ibv_qp>>& made) 
 TEST(Many, ThousandsOfQueuePairsInTwoBlocksOfNumbersAllCarryARequest) {
   REQUIRE_DROP_IN("the guest is too slow");
   const std::size_t count = 2 * scaled(2500);
-  rlimit limit{};
-  ::getrlimit(RLIMIT_NOFILE, &limit);
-  limit.rlim_cur = limit.rlim_max;
-  if (::setrlimit(RLIMIT_NOFILE, &limit) != 0 || limit.rlim_max < count + 100) {
-    GTEST_SKIP() << "it needs a descriptor for each queue pair";
-  }
+  const SoftLimit few(RLIMIT_NOFILE, 64);
   End end({.completions = static_cast<int>(count)});
   std::vector<Owned<ibv_qp>> made;
   ASSERT_EQ(connect_many(end, count, made), 0);
@@ -376,13 +319,9 @@ TEST(Many, RunningOutOfDescriptorsIsAnErrorThatNamesTheLimit) {
   }
   End end;
   std::vector<Owned<ibv_qp>> made;
-  rlimit before{};
-  ::getrlimit(RLIMIT_NOFILE, &before);
   EXPECT_TRUE(says(errors_of([&] {
-                     const rlimit low{.rlim_cur = 64, .rlim_max = before.rlim_max};
-                     ::setrlimit(RLIMIT_NOFILE, &low);
+                     const SoftLimit none(RLIMIT_NOFILE, 3);
                      EXPECT_EQ(connect_many(end, 400, made), ENOMEM);
-                     ::setrlimit(RLIMIT_NOFILE, &before);
                    }),
                    "ulimit -n"));
 }

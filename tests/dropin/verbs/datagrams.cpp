@@ -47,11 +47,57 @@ TEST(Datagrams, OneWithAWrongKeyOrNoReceiverIsDroppedAndItsSendSucceeds) {
   EXPECT_EQ(b.next().byte_len, header_room + 3);
 }
 
-constexpr std::uint32_t datagram_count = 200;
+TEST(Datagrams, OneThatCameBeforeItsReceiveIsGone) {
+  DatagramEnd a;
+  DatagramEnd b;
+  for (std::uint32_t round = 1; round <= 3; ++round) {
+    a.send_datagram(a.memory(100), b.number());
+    EXPECT_EQ(a.next().status, IBV_WC_SUCCESS);
+    is_drop_in() ? void() : static_cast<void>(b.stays_empty());  // Soft-RoCE receives in the background.
+    b.receive(b.memory(header_room + 100));
+    a.send_datagram(a.memory(round), b.number());
+    EXPECT_EQ(a.next().status, IBV_WC_SUCCESS);
+    EXPECT_EQ(b.next().byte_len, header_room + round);
+  }
+}
+
+TEST(Datagrams, OneThatIsTooLongForTheMtuOrItsReceiveFailsNoQueuePair) {
+  DatagramEnd a;
+  DatagramEnd b;
+  b.receive(b.memory(header_room + 8));
+  b.receive(b.memory(header_room + 8));
+  for (const std::size_t size : {4100U, 9U, 8U}) {
+    errors_of([&] { a.send_datagram(a.memory(size), b.number()); });
+    EXPECT_EQ(a.next().status, IBV_WC_SUCCESS);
+  }
+  // Soft-RoCE drops the second without a word, and an adapter reports it.
+  if (is_drop_in()) {
+    EXPECT_EQ(b.next().status, IBV_WC_LOC_LEN_ERR);
+  }
+  EXPECT_EQ(b.next().byte_len, header_room + 8);
+  EXPECT_EQ(std::pair(a.state(), b.state()), std::pair(IBV_QPS_RTS, IBV_QPS_RTS));
+}
+
+TEST(Datagrams, AReceiverThatIsResetGetsTheNext) {
+  DatagramEnd a;
+  DatagramEnd b;
+  for (std::uint32_t round = 1; round <= 3; ++round) {
+    b.receive(b.memory(header_room + 8));
+    a.send_datagram(a.memory(round), b.number());
+    EXPECT_EQ(a.next().status, IBV_WC_SUCCESS);
+    EXPECT_EQ(b.next().byte_len, header_room + round);
+    b.move_to(IBV_QPS_RESET);
+    b.to_init();
+    b.connect(0);
+  }
+}
+
+// More than one ring holds.
+constexpr std::uint32_t datagram_count = 1500;
 
 // Checks that all arrive, in order.
 VERBENA_PEER(takes_datagrams) {
-  DatagramEnd end;
+  DatagramEnd end({.type = IBV_QPT_UD, .slots = datagram_count, .completions = datagram_count});
   std::vector<const Memory*> inboxes;
   for (std::uint32_t index = 0; index < datagram_count; ++index) {
     end.receive(*inboxes.emplace_back(&end.memory(header_room + 1000)));
@@ -74,6 +120,21 @@ TEST(Datagrams, OneArrivesThoughItsSenderLeavesAtOnce) {
   end.receive(end.memory(header_room + 8));
   EXPECT_EQ(ChildProcess::peer("sends_datagrams_and_leaves", {std::to_string(end.number())}).wait(), 0);
   EXPECT_EQ(end.next().status, IBV_WC_SUCCESS);
+}
+
+TEST(Datagrams, ASenderMayBeDestroyedWhileItsReceiverIsStopped) {
+  ChildProcess peer = ChildProcess::peer("takes_datagrams");
+  const auto number = static_cast<std::uint32_t>(std::stoul(peer.read_line()));
+  peer.stop();
+  {
+    DatagramEnd end;
+    for (std::uint32_t index = 0; index < datagram_count; ++index) {
+      end.send_datagram(end.memory(1000, index + 1), number);
+      ASSERT_EQ(end.next().status, IBV_WC_SUCCESS);
+    }
+  }
+  peer.signal(SIGCONT);
+  EXPECT_EQ(peer.wait(), 0);
 }
 
 TEST(Datagrams, AStoppedOrDeadReceiverHoldsUpNoOtherAndTheStoppedOneLosesNothing) {
@@ -122,8 +183,11 @@ TEST(Datagrams, AGroupsMembersEachGetOneUntilTheyLeave) {
     EXPECT_EQ(ibv_destroy_qp(member.queue_pair.get()), EBUSY);
     check(ibv_detach_mcast(member.queue_pair.get(), &group, address.dlid));
   }
+  check(ibv_attach_mcast(members[1].queue_pair.get(), &group, address.dlid));
   sender.send_datagram(sender.memory(8), 0xffffff, datagram_key, path.get());
+  EXPECT_EQ(members[1].next().status, IBV_WC_SUCCESS);
   EXPECT_TRUE(members[0].stays_empty());
+  check(ibv_detach_mcast(members[1].queue_pair.get(), &group, address.dlid));
 }
 
 }  // namespace

@@ -2,15 +2,15 @@
 
 namespace verbena::test::ibv {
 
-Owned<ibv_context> open_device() {
+Owned<ibv_context> open_device(const std::string& name) {
   const std::unique_ptr<ibv_device*, decltype(&ibv_free_device_list)> devices(ibv_get_device_list(nullptr),
                                                                               ibv_free_device_list);
   for (ibv_device** device = devices.get(); device != nullptr && *device != nullptr; ++device) {
-    if (ibv_get_device_name(*device) == device_name()) {
+    if (ibv_get_device_name(*device) == name) {
       return owned(ibv_open_device(*device), ibv_close_device);
     }
   }
-  throw std::runtime_error("there is no device " + device_name() + "; start the tests with `verbena run`");
+  throw std::runtime_error("there is no device " + name + "; start the tests with `verbena run`");
 }
 
 ibv_ah_attr own_address(ibv_context* context) {
@@ -61,6 +61,7 @@ void End::to_rtr(std::uint32_t peer) const {
   attributes.qp_state = IBV_QPS_RTR;
   attributes.path_mtu = IBV_MTU_1024;
   attributes.dest_qp_num = peer;
+  attributes.rq_psn = settings.first_psn;
   attributes.ah_attr = own_address(context.get());
   attributes.ah_attr.dlid = settings.peer_lid != 0 ? settings.peer_lid : attributes.ah_attr.dlid;
   attributes.max_dest_rd_atomic = 4;
@@ -74,6 +75,7 @@ void End::to_rtr(std::uint32_t peer) const {
 void End::to_rts() const {
   ibv_qp_attr attributes{};
   attributes.qp_state = IBV_QPS_RTS;
+  attributes.sq_psn = settings.first_psn;
   attributes.timeout = 16;
   attributes.retry_cnt = 6;
   attributes.rnr_retry = settings.rnr_retry;

@@ -42,7 +42,7 @@ inline void check(int failure) {
   }
 }
 
-Owned<ibv_context> open_device();
+Owned<ibv_context> open_device(const std::string& name = device_name());
 ibv_ah_attr own_address(ibv_context* context);
 
 struct Memory {
@@ -62,7 +62,9 @@ struct EndOptions {
   std::uint32_t slots = 16;
   int completions = 64;
   bool shares_receives = false;
-  std::uint16_t peer_lid = 0;  ///< Unless the peer is on this host.
+  std::uint32_t first_psn = 0;   ///< In both directions.
+  const char* device = nullptr;  ///< Unless it is the usual one.
+  std::uint16_t peer_lid = 0;    ///< Unless the peer is on this host.
 };
 
 /// A queue pair with all that it needs, in INIT. Its sends and receives report to one queue.
@@ -99,7 +101,7 @@ class End {
   [[nodiscard]] bool stays_empty() const;
 
   EndOptions settings;
-  Owned<ibv_context> context = open_device();
+  Owned<ibv_context> context = open_device(settings.device != nullptr ? settings.device : device_name());
   Owned<ibv_pd> domain = owned(ibv_alloc_pd(context.get()), ibv_dealloc_pd);
   Owned<ibv_comp_channel> channel = owned(ibv_create_comp_channel(context.get()), ibv_destroy_comp_channel);
   Owned<ibv_cq> queue =

@@ -1,112 +1,12 @@
-// The connection manager.
+// The connection manager's connections: which side moves its queue pair and when, and which events an id
+// gets.
 
-#include <arpa/inet.h>
+#include "manager.hpp"
+
 #include <fcntl.h>
-#include <rdma/rdma_cma.h>
-#include <unistd.h>
-
-#include "fixture.hpp"
 
 namespace verbena::test::ibv {
 namespace {
-
-sockaddr_in device_address(std::uint16_t network_port = 0) {
-  sockaddr_in address{};
-  address.sin_family = AF_INET;
-  address.sin_port = network_port;
-  ::inet_pton(AF_INET, environment_variable("VERBENA_TEST_ADDRESS").value_or("127.0.0.1").c_str(),
-              &address.sin_addr);
-  return address;
-}
-
-struct Seen {
-  rdma_cm_id* id;
-  int status;
-  std::string data;
-  rdma_conn_param parameters;
-};
-
-/// An event channel, and the ids that report to it.
-class Manager {
- public:
-  Manager() = default;
-  Manager(const Manager&) = delete;
-  Manager& operator=(const Manager&) = delete;
-  ~Manager() {
-    for (rdma_cm_id* id : ids_) {
-      if (id->qp != nullptr) {
-        rdma_destroy_qp(id);
-      }
-      rdma_destroy_id(id);
-    }
-    rdma_destroy_event_channel(channel);
-  }
-
-  rdma_cm_id* create() {
-    check(rdma_create_id(channel, &ids_.emplace_back(), nullptr, RDMA_PS_TCP));
-    return ids_.back();
-  }
-  rdma_cm_id* listen() {
-    rdma_cm_id* id = create();
-    sockaddr_in address = device_address();
-    check(rdma_bind_addr(id, reinterpret_cast<sockaddr*>(&address)));
-    check(rdma_listen(id, 4));
-    return id;
-  }
-  rdma_cm_id* resolve(std::uint16_t network_port) {
-    rdma_cm_id* id = create();
-    sockaddr_in address = device_address(network_port);
-    check(rdma_resolve_addr(id, nullptr, reinterpret_cast<sockaddr*>(&address), 10'000));
-    await(RDMA_CM_EVENT_ADDR_RESOLVED);
-    check(rdma_resolve_route(id, 10'000));
-    await(RDMA_CM_EVENT_ROUTE_RESOLVED);
-    return give_queue_pair(id);
-  }
-  static rdma_cm_id* give_queue_pair(rdma_cm_id* id) {
-    ibv_qp_init_attr attributes{};
-    attributes.cap = {4, 4, 1, 1, 0};
-    attributes.qp_type = IBV_QPT_RC;
-    check(rdma_create_qp(id, nullptr, &attributes));
-    return id;
-  }
-  Seen await(rdma_cm_event_type type) {
-    rdma_cm_event* event = nullptr;
-    if (!is_readable(channel->fd, patience) || rdma_get_cm_event(channel, &event) != 0) {
-      throw std::runtime_error(std::string("no event came for ") + rdma_event_str(type));
-    }
-    EXPECT_STREQ(rdma_event_str(event->event), rdma_event_str(type));
-    const rdma_conn_param& said = event->param.conn;
-    const auto* bytes = static_cast<const char*>(said.private_data);
-    Seen seen{event->id, event->status, bytes != nullptr ? std::string(bytes, said.private_data_len) : "",
-              said};
-    if (event->event == RDMA_CM_EVENT_CONNECT_REQUEST) {
-      ids_.push_back(event->id);
-    }
-    rdma_ack_cm_event(event);
-    return seen;
-  }
-
-  rdma_event_channel* channel = rdma_create_event_channel();
-
- private:
-  std::vector<rdma_cm_id*> ids_;
-};
-
-rdma_conn_param saying(std::string_view text) {
-  return {text.data(), static_cast<std::uint8_t>(text.size()), 2, 3, 0, 7, 7, 0, 0};
-}
-
-std::string padded(std::string text, std::size_t size) {
-  text.resize(size);
-  return text;
-}
-
-ibv_qp_state state_of(const rdma_cm_id* id) {
-  ibv_qp_attr attributes{};
-  ibv_qp_init_attr initial{};
-  check(ibv_query_qp(id->qp, &attributes, IBV_QP_STATE, &initial));
-  return attributes.qp_state;
-}
 
 TEST(Managed, PrivateDataArrivesPaddedAndAPeersDisconnectLeavesTheQueuePairAlone) {
   Manager server;
@@ -152,21 +52,125 @@ TEST(Managed, ARejectionAndAMissingListenerHaveTheirStatuses) {
   EXPECT_EQ(client.await(RDMA_CM_EVENT_REJECTED).status, 8);
 }
 
-TEST(Managed, PortsAreApartFromThoseOfTcpAndConflictWithEachOther) {
-  Manager manager;
-  sockaddr_in address = device_address(rdma_get_src_port(manager.listen()));
-  EXPECT_EQ(rdma_bind_addr(manager.create(), reinterpret_cast<sockaddr*>(&address)), -1);
-  EXPECT_EQ(errno, EADDRINUSE);
+// So no data can come for a client that has not taken that event, which programs such as libvalkey rely on.
+TEST(Managed, AClientsQueuePairIsReadiedOnlyAsItTakesTheEventAndTheServerWaitsForThat) {
+  Call call;
+  check(rdma_accept(call.callee, nullptr));
+  EXPECT_EQ(state_of(call.callee), IBV_QPS_RTS);
+  ASSERT_TRUE(is_readable(call.client.channel->fd, patience));
+  EXPECT_TRUE(call.server.stays_quiet());
+  EXPECT_EQ(state_of(call.caller), IBV_QPS_INIT);
+  call.client.await(RDMA_CM_EVENT_ESTABLISHED);
+  EXPECT_EQ(state_of(call.caller), IBV_QPS_RTS);
+  call.server.await(RDMA_CM_EVENT_ESTABLISHED);
+}
 
-  const int socket = ::socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
-  address = device_address();
-  socklen_t size = sizeof address;
-  check(::bind(socket, reinterpret_cast<sockaddr*>(&address), size));
-  check(::getsockname(socket, reinterpret_cast<sockaddr*>(&address), &size));
-  rdma_cm_id* const same_number = manager.create();
-  EXPECT_EQ(rdma_bind_addr(same_number, reinterpret_cast<sockaddr*>(&address)), 0);
-  EXPECT_NE(same_number->verbs, nullptr);
-  ::close(socket);
+TEST(Managed, TheReplySettlesTheDepthsAndTheRequestTheRetries) {
+  Call call({nullptr, 0, 4, 4, 0, 5, 6, 0, 0});
+  call.establish({nullptr, 0, 2, 1, 0, 0, 3, 0, 0});
+  const ibv_qp_attr client = attributes_of(call.caller->qp);
+  const ibv_qp_attr server = attributes_of(call.callee->qp);
+  EXPECT_EQ(std::tuple(client.max_rd_atomic, client.max_dest_rd_atomic, client.retry_cnt, client.rnr_retry),
+            std::tuple(2, 1, 5, 3));
+  EXPECT_EQ(std::tuple(server.max_rd_atomic, server.max_dest_rd_atomic, server.retry_cnt, server.rnr_retry),
+            std::tuple(1, 2, 5, 6));
+  EXPECT_EQ(std::pair(client.sq_psn, client.dest_qp_num), std::pair(server.rq_psn, call.callee->qp->qp_num));
+}
+
+TEST(Managed, AProgramMayMoveAQueuePairOfItsOwnByTheAddressesThatItLearns) {
+  Manager server;
+  Manager client;
+  End own;
+  rdma_cm_id* const caller = client.resolve_alone(rdma_get_src_port(server.listen()));
+  rdma_conn_param parameters = saying("");
+  parameters.qp_num = own.number();
+  check(rdma_connect(caller, &parameters));
+  rdma_cm_id* const callee = Manager::give_queue_pair(server.await(RDMA_CM_EVENT_CONNECT_REQUEST).id);
+  check(rdma_accept(callee, nullptr));
+  EXPECT_EQ(client.await(RDMA_CM_EVENT_CONNECT_RESPONSE).parameters.qp_num, callee->qp->qp_num);
+  for (const ibv_qp_state state : {IBV_QPS_RTR, IBV_QPS_RTS}) {
+    ibv_qp_attr attributes{};
+    attributes.qp_state = state;
+    int mask = 0;
+    check(rdma_init_qp_attr(caller, &attributes, &mask));
+    check(ibv_modify_qp(own.queue_pair.get(), &attributes, mask));
+  }
+  ASSERT_EQ(own.try_post({}, {}), 0);
+  EXPECT_EQ(own.next().status, IBV_WC_SUCCESS);
+  EXPECT_TRUE(server.stays_quiet());
+  check(rdma_notify(callee, IBV_EVENT_COMM_EST));
+  server.await(RDMA_CM_EVENT_ESTABLISHED);
+  check(rdma_establish(caller));
+  EXPECT_TRUE(server.stays_quiet());
+}
+
+TEST(Managed, ARequestHasNoEventsAndCannotBeAcceptedOnceItsClientHasGone) {
+  Call call;
+  call.client.destroy(call.caller);
+  EXPECT_TRUE(call.server.stays_quiet());
+  EXPECT_TRUE(eventually([&] {
+    ibv_qp_attr attributes{};
+    attributes.qp_state = IBV_QPS_RTR;
+    int mask = 0;
+    return rdma_init_qp_attr(call.callee, &attributes, &mask) != 0;
+  }));
+  EXPECT_EQ(rdma_accept(call.callee, nullptr), -1);
+  EXPECT_EQ(errno, EINVAL);
+}
+
+TEST(Managed, AServerIsRejectedIfItsClientLeavesBeforeItIsReady) {
+  Call call;
+  check(rdma_accept(call.callee, nullptr));
+  ASSERT_TRUE(is_readable(call.client.channel->fd, patience));
+  call.client.destroy(call.caller);
+  EXPECT_EQ(call.server.await(RDMA_CM_EVENT_REJECTED).status, 28);
+  EXPECT_EQ(state_of(call.callee), IBV_QPS_ERR);
+}
+
+TEST(Managed, AnUnansweredRequestMayBeDisconnectedAndItsEndRejectsTheClient) {
+  Call call;
+  EXPECT_EQ(rdma_disconnect(call.callee), 0);
+  EXPECT_EQ(state_of(call.callee), IBV_QPS_ERR);
+  EXPECT_TRUE(call.client.stays_quiet());
+  call.server.destroy(call.callee);
+  EXPECT_EQ(call.client.await(RDMA_CM_EVENT_REJECTED).status, 28);
+  EXPECT_EQ(state_of(call.caller), IBV_QPS_ERR);
+}
+
+TEST(Managed, AConnectionOutlivesItsQueuePairAndEndsWithItsId) {
+  Call call;
+  call.establish();
+  rdma_destroy_qp(call.caller);
+  EXPECT_TRUE(call.server.stays_quiet());
+  call.client.destroy(call.caller);
+  call.server.await(RDMA_CM_EVENT_DISCONNECTED);
+}
+
+TEST(Managed, WhoDisconnectsHearsOfItOnceThePeerHasTooAndBothThenLeaveTimeWait) {
+  Call call;
+  call.establish();
+  check(rdma_disconnect(call.callee));
+  call.client.await(RDMA_CM_EVENT_DISCONNECTED);
+  EXPECT_TRUE(call.server.stays_quiet());
+  check(rdma_disconnect(call.caller));
+  call.server.await(RDMA_CM_EVENT_DISCONNECTED);
+  call.server.await(RDMA_CM_EVENT_TIMEWAIT_EXIT);
+  call.client.await(RDMA_CM_EVENT_TIMEWAIT_EXIT);
+}
+
+TEST(Managed, ManyConnectionsTakeNoDescriptorsEach) {
+  Manager server;
+  Manager client;
+  const std::uint16_t port = rdma_get_src_port(server.listen(1024));
+  const std::size_t before = descriptor_count();
+  constexpr std::size_t count = 100;
+  rdma_conn_param parameters = saying("");
+  for (std::size_t index = 0; index < count; ++index) {
+    parameters.qp_num = static_cast<std::uint32_t>(1000 + index);
+    check(rdma_connect(client.resolve_alone(port), &parameters));
+    server.await(RDMA_CM_EVENT_CONNECT_REQUEST);
+  }
+  EXPECT_LT(descriptor_count(), before + (count / 10));
 }
 
 TEST(Managed, AWaitingEventMovesWithItsIdAndTheChannelHonoursNonblock) {

@@ -76,8 +76,7 @@ TEST(Attaching, AnUnsignaledRequestThatWasLostFailsTheNextLink) {
 }
 
 void lose_a_link_that_the_peer_never_took(const LoneEnd& end) {
-  auto [client, server] = link_setups();
-  software::shm::abandon(server);
+  auto [client, server] = make_line();
   end.attach(std::move(client), LoneEnd::OnLoss::stay_ready);
   server = {};
   EXPECT_TRUE(end.loses_link());
@@ -108,7 +107,7 @@ TEST(Attaching, LinksThatTakeNothingDoNotPutOffTheLinkTimeout) {
 
 TEST(Attaching, AQueuePairCanBeItsOwnPeer) {
   const LoneEnd self;
-  self.core->attach(&software::shm::make_loopback_link, {.peer_name = "itself"});
+  self.attach_to_itself();
   self.receive_word(0);
   self.send_word(5);
   expect_transfer(self, self, 0, 5);
@@ -125,10 +124,10 @@ TEST(Attaching, AQueuePairCanBeItsOwnPeer) {
 
 TEST(Attaching, ASecondLinkAndOneAfterCloseAreRefused) {
   const LoneEnd one;
-  one.core->attach(&software::shm::make_loopback_link, {});
-  EXPECT_ERROR(one.core->attach(&software::shm::make_loopback_link, {}), Errc::invalid_state, "attach");
-  EXPECT_EQ(one.core->close(), Errc::none);
-  EXPECT_ERROR(one.core->attach(&software::shm::make_loopback_link, {}), Errc::closed, "attach");
+  one.attach_to_itself();
+  EXPECT_ERROR(one.attach_to_itself(), Errc::invalid_state, "attach");
+  EXPECT_EQ(one.close(), Errc::none);
+  EXPECT_ERROR(one.attach_to_itself(), Errc::closed, "attach");
 }
 
 }  // namespace

@@ -1,11 +1,10 @@
 #pragma once
 
-#include <sys/socket.h>
-
 #include <cstring>
 
 #include "provider/internals.hpp"
 #include "provider/software/queue_pair/queue_pair.hpp"
+#include "provider/software/session/switchboard.hpp"
 #include "provider/software/shm/shm_link.hpp"
 #include "provider/software/software.hpp"
 #include "support/verbs/verbs_test.hpp"
@@ -19,10 +18,14 @@ struct LoneEnd {
 
   static constexpr std::uint32_t slots = 64;
 
-  LoneEnd() { core->start({.capabilities = software::shm::capabilities, .initiator_depth = 4}); }
+  explicit LoneEnd(std::shared_ptr<provider::Device> its_device = software::device())
+      : device(Internals::wrap<Device>(std::move(its_device))) {
+    core->open();
+    core->start({.capabilities = software::shm::capabilities, .initiator_depth = 4});
+  }
 
-  void attach(software::shm::Setup setup, OnLoss on_loss) const {
-    core->attach([&](software::LinkHost& host) { return software::shm::make_link(std::move(setup), host); },
+  void attach(std::shared_ptr<software::shm::Line> line, OnLoss on_loss) const {
+    core->attach([&](software::LinkHost& host) { return software::shm::make_link(std::move(line), host); },
                  {.peer_name = "its peer",
                   .on_loss = on_loss,
                   .handler = [reports = events](const provider::Event& event) {
@@ -30,6 +33,14 @@ struct LoneEnd {
                       reports->raise();
                     }
                   }});
+  }
+  void attach_to_itself() const {
+    attach(software::shm::make_loopback_line(software::DeviceCore::of(software::device()).reactor()),
+           OnLoss::flush);
+  }
+  Errc close() const {
+    core->stop();
+    return core->wait_for_links();
   }
   /// Waits until it has lost its link.
   [[nodiscard]] bool loses_link() const {
@@ -45,43 +56,50 @@ struct LoneEnd {
     queue.post_receive(receive(word(index)).with_id(index)).throw_if_failed();
   }
 
-  Device device = Internals::wrap<Device>(software::device());
+  Device device;
   ProtectionDomain domain{device};
   CompletionQueue sends{device, {}};
   CompletionQueue receives{device, {}};
   std::vector<std::byte> bytes = std::vector<std::byte>(8 * std::size_t{slots});
   MemoryRegion memory = domain.register_memory(bytes, {.access = Access::all});
   std::shared_ptr<base::Signal> events = std::make_shared<base::Signal>();
-  std::shared_ptr<software::QueuePair> core =
-      software::QueuePair::create({.domain = Internals::unwrap(domain),
-                                   .send_completions = Internals::unwrap(sends),
-                                   .receive_completions = Internals::unwrap(receives),
-                                   .limits = {.sends = slots,
-                                              .receives = slots,
-                                              .send_elements = 1,
-                                              .read_elements = 1,
-                                              .receive_elements = 1,
-                                              .inline_bytes = 8}},
-                                  1);
+  std::shared_ptr<software::QueuePair> core = std::make_shared<software::QueuePair>(
+      1,
+      provider::QueuePairSetup{.domain = Internals::unwrap(domain),
+                               .send_completions = Internals::unwrap(sends),
+                               .receive_completions = Internals::unwrap(receives),
+                               .limits = {.sends = slots,
+                                          .receives = slots,
+                                          .send_elements = 1,
+                                          .read_elements = 1,
+                                          .receive_elements = 1,
+                                          .inline_bytes = 8}},
+      software::Service());
   QueuePair queue = Internals::wrap<QueuePair>(std::shared_ptr<provider::QueuePair>(core));
 };
 
-/// What a handshake would leave for its client and its server.
-inline std::array<software::shm::Setup, 2> link_setups() {
-  std::array<int, 2> sockets{};
-  base::check_call(::socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC, 0, sockets.data()),
-                   "pair sockets");
-  base::Descriptor first = base::Descriptor::try_open([&] { return sockets[0]; });
-  base::Descriptor second = base::Descriptor::try_open([&] { return sockets[1]; });
-  const auto segment = software::shm::map_segment(software::shm::create_segment());
-  return {{{.socket = std::move(first), .segment = segment, .role = software::Role::client},
-           {.socket = std::move(second), .segment = segment, .role = software::Role::server}}};
+/// The two ends of a fresh line, the maker's first.
+inline std::array<std::shared_ptr<software::shm::Line>, 2> make_line() {
+  struct Exchange {
+    std::shared_ptr<software::shm::Line> offered;
+    software::Switchboard switchboard{software::DeviceCore::of(software::device()),
+                                      [this](software::Session&, software::Session::Delivery delivery) {
+                                        offered = std::move(delivery.line);
+                                      }};
+  };
+  auto& exchange = base::per_process<Exchange>();
+  const auto lock = exchange.switchboard.device().lock();
+  software::Session& session = exchange.switchboard.call_self();
+  std::shared_ptr<software::shm::Line> made = session.make_line();
+  session.send(software::message::LinkOffer{.line = session.number_for_offer(*made)});
+  exchange.switchboard.call_self();
+  return {std::move(made), std::move(exchange.offered)};
 }
 
 /// Gives each a link to the other.
 inline void join(const LoneEnd& one, const LoneEnd& other,
                  LoneEnd::OnLoss on_loss = LoneEnd::OnLoss::stay_ready) {
-  auto [client, server] = link_setups();
+  auto [client, server] = make_line();
   one.attach(std::move(client), on_loss);
   other.attach(std::move(server), on_loss);
 }

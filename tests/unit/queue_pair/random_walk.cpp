@@ -74,9 +74,9 @@ std::uint64_t walk(Dice& dice) {
       dice.one_in(6) ? either().core->disconnect() : either().core->detach();
       pause();
     }
-    const std::jthread closing([&first = either()] { first.core->close(); });
-    sender.core->close();
-    receiver.core->close();
+    const std::jthread closing([&first = either()] { first.close(); });
+    sender.close();
+    receiver.close();
   }
   EXPECT_GE(arrived, completed);
   return arrived;

@@ -3,11 +3,10 @@
 #include <sys/epoll.h>
 #include <sys/socket.h>
 
+#include <algorithm>
 #include <cerrno>
 
-#include "base/errors.hpp"
 #include "base/socket.hpp"
-#include "provider/software/software.hpp"
 
 namespace verbena::software {
 namespace {
@@ -25,82 +24,60 @@ base::Descriptor try_to_reserve(const SocketAddress& address, std::string_view o
   return socket;
 }
 
+/// The local host comes last, since a very long name is cut short.
+std::string name_of_pair(const SocketAddress& local, const SocketAddress& remote) {
+  return fmt::format("{}/{}/{}", local.port(), remote.to_string(), local.host());
+}
+
 }  // namespace
 
-Dialer::Dialer(const std::optional<SocketAddress>& source, const SocketAddress& destination,
-               TransportSet allowed, shm::PortSpace space)
-    : source_(source),
-      destination_(destination),
-      allowed_(allowed),
-      space_(space),
-      operation_("connect to " + destination.to_string()) {}
-
-template <typename Step>
-void Dialer::advance(Step step) noexcept {
-  std::unique_lock lock(mutex_);
-  if (!handler_) {
-    return;
+std::array<std::uint16_t, 4> tcp_ports_for(PortSpace space, std::uint16_t port) noexcept {
+  constexpr std::uint32_t first = 24576;  // Just above those of the blocks of queue pairs.
+  constexpr std::uint32_t count = 4096;
+  constexpr std::uint32_t stride = 1021;
+  std::array<std::uint16_t, 4> ports{};
+  for (std::uint32_t place = port + (257 * (static_cast<std::uint32_t>(space) - 1));
+       std::uint16_t& one : ports) {
+    one = static_cast<std::uint16_t>(first + (std::exchange(place, place + stride) % count));
   }
-  try {
-    if (!step()) {
-      return;
-    }
-  } catch (...) {
-    outcome_.error = base::restate(base::current_error(operation_), operation_);
-  }
-  withdraw();
-  const Handler handler = std::exchange(handler_, nullptr);
-  Outcome outcome = std::move(outcome_);
-  lock.unlock();
-  handler(std::move(outcome));
+  return ports;
 }
 
-void Dialer::start(Deadline deadline, Handler handler) {
-  {
-    const std::scoped_lock lock(mutex_);
-    reactor_.add(*this);
-    handler_ = std::move(handler);
-  }
-  advance([&] {
-    if (dial()) {
-      return true;
-    }
-    reactor_.set_timer(*this, DeviceTimer::deadline, deadline);
-    return false;
-  });
+std::uint32_t service_for(PortSpace space, std::uint16_t port) noexcept {
+  return (static_cast<std::uint32_t>(space) << 16U) | port;
 }
 
-void Dialer::withdraw() noexcept {
-  if (std::exchange(watching_, false)) {
-    reactor_.unwatch(outcome_.socket.get());
+Dialer::Dialer(Switchboard& switchboard, Watch& watch, const Target& target)
+    : switchboard_(switchboard),
+      watch_(watch),
+      target_(target),
+      operation_("connect to " + target.destination.to_string()) {}
+
+Dialer::~Dialer() {
+  if (is_connecting_) {
+    watch_.forget_socket();
   }
-  reactor_.remove(*this);
 }
 
-void Dialer::cancel() noexcept {
-  const std::scoped_lock lock(mutex_);
-  withdraw();
-  handler_ = nullptr;
-  outcome_.socket.reset();
-  reservation_.reset();
+bool Dialer::advance() {
+  if (is_connecting_) {
+    const int failure = base::outcome_of_connect(outcome_.socket);
+    return failure != EINPROGRESS && finish_tcp(failure);
+  }
+  return candidates_.empty() ? start() : choose_session();
 }
 
-bool Dialer::dial() {
-  provider::Path& path = outcome_.path;
-  path.transport = allowed_.contains(Transport::tcp) ? Transport::tcp : Transport::shm;
-  // Queue pairs of one host find each other even if it has no interface up.
-  const bool needs_route = space_ != shm::PortSpace::queue_pairs || allowed_.contains(Transport::tcp);
-  const SocketAddress route = needs_route ? base::route_source(destination_) : destination_;
-  const SocketAddress host = source_ && !source_->is_wildcard() ? *source_ : route;
-  path.local = host.with_port(source_ && source_->port() != 0 ? source_->port() : route.port());
-  path.remote = destination_;
-  if (!allowed_.contains(Transport::shm) || why_shm_is_unavailable()) {
-    return dial_tcp(allowed_.contains(Transport::shm) ? "shared memory is unavailable"
-                                                      : "shm is not allowed");
+bool Dialer::start() {
+  const auto& [space, source, destination, allowed] = target_;
+  outcome_.transport = allowed.contains(Transport::tcp) ? Transport::tcp : Transport::shm;
+  const SocketAddress route = base::route_source(destination);
+  const SocketAddress host = source && !source->is_wildcard() ? *source : route;
+  outcome_.local = host.with_port(source && source->port() != 0 ? source->port() : route.port());
+  if (!allowed.contains(Transport::shm) || SegmentPool::why_unavailable()) {
+    return dial_tcp(allowed.contains(Transport::shm) ? "shared memory is unavailable" : "shm is not allowed");
   }
-  if (!destination_.is_loopback() && route.with_port(0) != destination_.with_port(0) &&
-      !base::has_local_route(destination_)) {
-    if (!allowed_.contains(Transport::tcp)) {
+  if (route.with_port(0) != destination.with_port(0) && !is_own_address(destination)) {
+    if (!allowed.contains(Transport::tcp)) {
       throw Error(Errc::unreachable, operation_, "shm reaches only this host", "allow the tcp transport");
     }
     return dial_tcp("the peer is on another host");
@@ -109,51 +86,49 @@ bool Dialer::dial() {
 }
 
 bool Dialer::dial_shm() {
-  provider::Path& path = outcome_.path;
-  path.transport = Transport::shm;
-  path.reason = "the listener is on this host and is the same user";
-  const shm::ConnectResult result = shm::connect_by_name(space_, destination_, outcome_.socket);
-  if (result == shm::ConnectResult::connected) {
-    if (space_ == shm::PortSpace::tcp) {
-      take_shm_address();
+  outcome_.transport = Transport::shm;
+  outcome_.reason = "the listener is on this host and is the same user";
+  const bool may_use_tcp = target_.allowed.contains(Transport::tcp);
+  bool is_other_users = false;
+  for (const std::string& name : names_covering(target_.space, target_.destination)) {
+    const auto [session, answer] = switchboard_.call(name);
+    if (session != nullptr) {
+      outcome_.session = Session::Use(*session, watch_.key());
+      target_.space == PortSpace::tcp ? take_shm_address() : void();
+      return true;
     }
-    return true;
-  }
-  if (result == shm::ConnectResult::backlog_full) {
-    // A Unix socket cannot wait for room in the backlog, nor tell whose that is. It may be another user's.
-    constexpr std::chrono::milliseconds pause{5};
-    constexpr int most_attempts = 40;
-    if (++shm_attempts_ >= most_attempts && allowed_.contains(Transport::tcp)) {
-      return dial_tcp("the listener's shm socket stays busy");
+    if (answer == names::Answer::backlog_full) {
+      // A Unix socket cannot wait for room in the backlog, nor tell whose that is. It may be another user's.
+      constexpr std::chrono::milliseconds pause{5};
+      constexpr int most_attempts = 40;
+      if (++shm_attempts_ >= most_attempts && may_use_tcp) {
+        return dial_tcp("the listener's shm socket stays busy");
+      }
+      watch_.set_timer(DeviceTimer::resume, Clock::now() + pause);
+      return false;
     }
-    reactor_.set_timer(*this, DeviceTimer::resume, Clock::now() + pause);
-    return false;
+    is_other_users |= answer == names::Answer::other_user;
   }
-  const bool other_user = result == shm::ConnectResult::other_user;
-  if (!allowed_.contains(Transport::tcp)) {
+  if (!may_use_tcp) {
     throw Error(Errc::refused, operation_,
-                other_user ? "connection refused: the listener belongs to another user"
-                           : "connection refused: nothing listens there for shm",
-                other_user ? "allow the tcp transport" : "");
+                is_other_users ? "connection refused: the listener belongs to another user"
+                               : "connection refused: nothing listens there for shm",
+                is_other_users ? "allow the tcp transport" : "");
   }
-  return dial_tcp(other_user ? "the listener belongs to another user" : "the listener does not offer shm");
+  return dial_tcp(is_other_users ? "the listener belongs to another user"
+                                 : "the listener does not offer shm");
 }
 
-// The address is unique among the listener's clients on both transports, at no cost of a descriptor: TCP has
-// the port free when the name is claimed, and a tcp client looks at the name once it has its port.
+// The address is unique among the listener's clients on both transports, and uses up no TCP port: TCP has the
+// port free when the name is claimed, and a tcp client looks at the name once it has its port.
 void Dialer::take_shm_address() {
-  base::Descriptor socket = std::move(outcome_.socket);
-  SocketAddress& local = outcome_.path.local;
+  SocketAddress& local = outcome_.local;
   const auto claim = [&] {
-    if (shm::claim_addresses(socket, local, destination_)) {
-      outcome_.socket = std::move(socket);
-    }
-    return static_cast<bool>(outcome_.socket);
+    return static_cast<bool>(claim_ = names::claim(name_of_pair(local, target_.destination)));
   };
-  if (source_) {
-    base::Descriptor reservation = open_tcp_socket();
+  if (target_.source) {
+    reservation_ = open_tcp_socket();
     if (claim()) {
-      reservation_ = std::move(reservation);
       return;
     }
   } else if (base::Descriptor sample = try_to_reserve(local.with_port(0), operation_)) {
@@ -162,7 +137,7 @@ void Dialer::take_shm_address() {
     constexpr int picks_in_own_half = 32;
     const int parity_of_bind = base::local_address_of(base::Descriptor(std::move(sample))).port() % 2;
     for (int pick = 0; pick < most_port_picks; ++pick) {
-      const int port = pick == 0 ? local.port() : base::route_source(destination_).port();
+      const int port = pick == 0 ? local.port() : base::route_source(target_.destination).port();
       const bool avoid = pick < picks_in_own_half && port % 2 == parity_of_bind;
       local = local.with_port(static_cast<std::uint16_t>(avoid ? port - 1 : port));
       if (const base::Descriptor reservation = try_to_reserve(local, operation_); reservation && claim()) {
@@ -174,36 +149,43 @@ void Dialer::take_shm_address() {
 }
 
 base::Descriptor Dialer::open_tcp_socket() const {
-  base::Descriptor socket = base::open_socket(destination_.family(), SOCK_STREAM, operation_);
-  if (source_) {
+  base::Descriptor socket = base::open_socket(target_.destination.family(), SOCK_STREAM, operation_);
+  if (target_.source) {
     base::set_socket_option(socket, SOL_SOCKET, SO_REUSEADDR, 1, operation_);
-    base::bind_socket(socket, space_ == shm::PortSpace::tcp ? *source_ : source_->with_port(0), operation_);
+    base::bind_socket(
+        socket, target_.space == PortSpace::tcp ? *target_.source : target_.source->with_port(0), operation_);
   }
   return socket;
 }
 
 Error Dialer::address_conflict() const {
-  if (source_) {
-    return {Errc::address_in_use, operation_, source_->to_string() + " is connected there already"};
+  if (target_.source) {
+    return {Errc::address_in_use, operation_, target_.source->to_string() + " is connected there already"};
   }
   return {Errc::limit_reached, operation_, "no local port is free",
           "close some connections, or widen net.ipv4.ip_local_port_range"};
 }
 
 bool Dialer::dial_tcp(std::string reason) {
-  outcome_.path.transport = Transport::tcp;
-  outcome_.path.reason = std::move(reason);
-  if (!allowed_.contains(Transport::tcp)) {
-    throw why_shm_is_unavailable().value();
+  const auto& [space, source, destination, allowed] = target_;
+  outcome_.transport = Transport::tcp;
+  outcome_.reason = std::move(reason);
+  if (!allowed.contains(Transport::tcp)) {
+    throw SegmentPool::why_unavailable().value();
   }
-  for (int pick = 0; pick < (source_ ? 1 : most_port_picks); ++pick) {
+  return space == PortSpace::tcp ? dial_iwarp() : choose_session();
+}
+
+bool Dialer::dial_iwarp() {
+  const auto& [space, source, destination, allowed] = target_;
+  for (int pick = 0; pick < (source ? 1 : most_port_picks); ++pick) {
     outcome_.socket = open_tcp_socket();
-    if (const int failure = base::connect_socket(outcome_.socket, destination_); failure != EINPROGRESS) {
+    if (const int failure = base::connect_socket(outcome_.socket, destination); failure != EINPROGRESS) {
       return finish_tcp(failure);
     }
-    if (!shm::are_claimed(base::local_address_of(outcome_.socket), destination_)) {
-      reactor_.watch(*this, outcome_.socket.get(), EPOLLOUT);
-      watching_ = true;
+    if (!names::is_claimed(name_of_pair(base::local_address_of(outcome_.socket), destination))) {
+      watch_.watch_socket(outcome_.socket, EPOLLOUT);
+      is_connecting_ = true;
       return false;
     }
     outcome_.socket.reset();
@@ -212,12 +194,15 @@ bool Dialer::dial_tcp(std::string reason) {
 }
 
 bool Dialer::finish_tcp(int failure) {
+  if (std::exchange(is_connecting_, false)) {
+    watch_.forget_socket();
+  }
   if (failure == 0) {
-    outcome_.path.local = base::local_address_of(outcome_.socket);
+    outcome_.local = base::local_address_of(outcome_.socket);
   }
   // With nobody on a local port, TCP may pick that very port for us and connect the socket to itself.
   if (failure == ECONNREFUSED || failure == ECONNRESET ||
-      (failure == 0 && outcome_.path.local == destination_)) {
+      (failure == 0 && outcome_.local == target_.destination)) {
     throw Error(Errc::refused, operation_);
   }
   if (failure == EADDRNOTAVAIL) {
@@ -230,22 +215,38 @@ bool Dialer::finish_tcp(int failure) {
   return true;
 }
 
-void Dialer::on_ready() noexcept {
-  advance([this] {
-    int failure = 0;
-    socklen_t size = sizeof failure;
-    base::check_call(::getsockopt(outcome_.socket.get(), SOL_SOCKET, SO_ERROR, &failure, &size), operation_);
-    return finish_tcp(failure);
-  });
-}
-
-void Dialer::on_timer(base::Reactor::Timer timer) noexcept {
-  advance([&] {
-    if (timer == DeviceTimer::deadline) {
-      throw Error(Errc::timed_out, operation_, "timed out: the peer did not answer");
+// All the ports are dialled at once, since what has an earlier one may never answer.
+bool Dialer::choose_session() {
+  const auto is_open = [](const Session::Use& use) { return !use->failure(); };
+  const auto is_there = [&](const Session::Use& use) { return is_open(use) && use->is_greeted(); };
+  const SocketAddress& destination = target_.destination;
+  if (candidates_.empty()) {
+    for (const std::uint16_t port : tcp_ports_for(target_.space, destination.port())) {
+      if (candidates_.empty() || !is_there(candidates_.back())) {
+        candidates_.emplace_back(
+            switchboard_.call(destination.with_port(port), service_for(target_.space, destination.port()),
+                              outcome_.local.with_port(0)),
+            watch_.key());
+      }
     }
-    return dial();
-  });
+  }
+  if (const auto found = std::ranges::find_if(candidates_, is_there); found != candidates_.end()) {
+    outcome_.session = std::move(*found);
+    candidates_.clear();
+    return true;
+  }
+  if (std::ranges::any_of(candidates_, is_open)) {
+    return false;
+  }
+  const Error first = candidates_.front()->failure().value();
+  candidates_.clear();
+  if (first.code() != Errc::connection_reset && first.code() != Errc::refused) {
+    throw base::restate(first, operation_);
+  }
+  if (target_.space != PortSpace::rdma) {
+    throw Error(Errc::refused, operation_);
+  }
+  return dial_iwarp();
 }
 
 }  // namespace verbena::software

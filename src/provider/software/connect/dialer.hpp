@@ -1,62 +1,70 @@
 #pragma once
 
-#include <functional>
-#include <mutex>
 #include <optional>
+#include <vector>
 
-#include "provider/connection.hpp"
-#include "provider/software/queues/device_thread.hpp"
-#include "provider/software/shm/rendezvous.hpp"
+#include "provider/software/connect/port_table.hpp"
+#include "provider/software/session/switchboard.hpp"
 
 namespace verbena::software {
 
-/// Chooses a client's link and connects its socket, without blocking. Thread-safe.
-class Dialer final : public base::Reactor::Client {
+/// Outside TCP's port space, a listener that other hosts can reach has the first of these TCP ports that is
+/// free. So a program may use one number for both TCP and RDMA, as on InfiniBand.
+std::array<std::uint16_t, 4> tcp_ports_for(PortSpace space, std::uint16_t port) noexcept;
+/// What the sessions at such a port are for.
+std::uint32_t service_for(PortSpace space, std::uint16_t port) noexcept;
+
+/// Finds a client's way to a listener, without blocking: a session, or a socket for iWARP. It
+/// needs the device's lock, and holds the client's address for as long as it lasts.
+class Dialer {
  public:
-  struct Outcome {
-    provider::Path path{};  // Also after a refusal, but without its device.
-    base::Descriptor socket{};
-    std::optional<Error> error{};
+  struct Target {
+    PortSpace space = PortSpace::tcp;
+    std::optional<SocketAddress> source{};
+    SocketAddress destination{};
+    TransportSet allowed{};
   };
-  /// Called once, with no lock held, maybe from start(). It may still come just after cancel(). It must not
-  /// throw.
-  using Handler = std::function<void(Outcome outcome)>;
+  /// The first three are also set after a refusal.
+  struct Outcome {
+    Transport transport = Transport::tcp;
+    std::string reason{};
+    SocketAddress local{};
+    Session::Use session{};
+    base::Descriptor socket{};
+  };
 
-  Dialer(const std::optional<SocketAddress>& source, const SocketAddress& destination, TransportSet allowed,
-         shm::PortSpace space);
+  /// It uses `watch` for its socket, and its timer DeviceTimer::resume.
+  Dialer(Switchboard& switchboard, Watch& watch, const Target& target);
+  Dialer(const Dialer&) = delete;
+  Dialer& operator=(const Dialer&) = delete;
+  ~Dialer();
 
-  void start(Deadline deadline, Handler handler);
-  void cancel() noexcept;
-
-  void on_ready() noexcept override;
-  void on_timer(base::Reactor::Timer timer) noexcept override;
+  /// Call it at the start, and whenever the watch has news. Returns true once it is there. Errc::refused
+  /// means that nothing listens.
+  bool advance();
+  [[nodiscard]] Outcome& outcome() noexcept { return outcome_; }
 
  private:
-  /// `step` returns whether the outcome is complete, or throws.
-  template <typename Step>
-  void advance(Step step) noexcept;
-  bool dial();
+  bool start();
   bool dial_shm();
   void take_shm_address();
   [[nodiscard]] base::Descriptor open_tcp_socket() const;
   [[nodiscard]] Error address_conflict() const;
   bool dial_tcp(std::string reason);
+  bool dial_iwarp();
   bool finish_tcp(int failure);
-  void withdraw() noexcept;
+  bool choose_session();
 
-  const std::optional<SocketAddress> source_;
-  const SocketAddress destination_;
-  const TransportSet allowed_;
-  const shm::PortSpace space_;
+  Switchboard& switchboard_;
+  Watch& watch_;
+  const Target target_;
   const std::string operation_;
-  base::Reactor& reactor_ = device_thread();
-
-  std::mutex mutex_;
-  Handler handler_;
   Outcome outcome_;
-  base::Descriptor reservation_;  // Holds the TCP port of an shm client that bound one, until cancel().
+  std::vector<Session::Use> candidates_;
+  base::Descriptor claim_;        // Of the addresses of an shm client.
+  base::Descriptor reservation_;  // The TCP port of one that bound it.
   int shm_attempts_ = 0;
-  bool watching_ = false;
+  bool is_connecting_ = false;
 };
 
 }  // namespace verbena::software

@@ -1,204 +1,241 @@
 #include "provider/software/datagram/datagram_queue_pair.hpp"
 
-#include <fmt/format.h>
+#include <algorithm>
+#include <unordered_map>
 
-#include "base/thread.hpp"
-#include "provider/software/datagram/exchange.hpp"
-#include "provider/software/shm/rendezvous.hpp"
+#include "provider/software/datagram/outlet.hpp"
 
 namespace verbena::software {
-namespace {
 
-std::string group_name(const Gid& group) {
-  return fmt::format("{:016x}{:016x}",
-                     base::load<std::uint64_t>(reinterpret_cast<const std::byte*>(group.data())),
-                     base::load<std::uint64_t>(reinterpret_cast<const std::byte*>(&group[8])));
-}
+/// A send completes as soon as it has left. Finding its receivers needs the device's lock, which comes before
+/// ours. So the link stops at an address that it does not know, and the queue pair looks that up.
+class DatagramQueuePair::DatagramLink final : public Link {
+ public:
+  /// All that get the datagrams for one address.
+  struct Destination {
+    std::vector<Outlet> outlets{};
+    base::Descriptor notices{};  // Of a group.
+    bool is_known = false;
+    Deadline empty_until{};
+  };
 
-/// InfiniBand's global routing header, which has the layout of IPv6's.
-auto routing_header(Host source, const Gid& destination, std::size_t payload_size) noexcept {
-  constexpr std::uint32_t version = 6U << 28U;
-  constexpr std::size_t transport_headers = 24;  // With the checksum.
-  constexpr std::byte next_header{0x1b};
-  std::array<std::byte, DatagramQueuePair::routing_header_size> bytes{};
-  base::store(bytes.data(), version);
-  base::store(&bytes[4], static_cast<std::uint16_t>(payload_size + transport_headers));
-  bytes[6] = next_header;
-  bytes[7] = std::byte{1};
-  std::memcpy(&bytes[8], source.gid().data(), sizeof(Gid));
-  std::memcpy(&bytes[24], destination.data(), sizeof(Gid));
-  return bytes;
-}
+  DatagramLink(DatagramQueuePair& queue_pair, LinkHost& host, std::uint32_t mtu)
+      : queue_pair_(queue_pair), host_(host), engine_(host.engine()), inlets_(queue_pair.inlets_), mtu_(mtu) {
+    inlets_->start(engine_);
+  }
 
-}  // namespace
+  /// The address that it has stopped at, and that one's notices.
+  std::optional<std::pair<DatagramAddress, base::Descriptor>> take_question() noexcept {
+    if (!std::exchange(has_question_, false)) {
+      return std::nullopt;
+    }
+    return std::pair(latest_address_, std::move(latest_->notices));
+  }
 
-base::Descriptor join_multicast(const Gid& group, std::uint32_t queue_pair) {
-  return shm::join_group(group_name(group), queue_pair);
-}
+  void answer(DatagramAddress address, base::Descriptor notices,
+              std::vector<DatagramRouter::Receiver> receivers) {
+    constexpr std::chrono::milliseconds time_until_next_look{100};
+    Destination& destination = find(address);
+    std::vector<Outlet> outlets;
+    for (DatagramRouter::Receiver& receiver : receivers) {
+      const auto earlier =
+          std::ranges::find(destination.outlets, receiver.envelope.destination, &Outlet::destination);
+      outlets.push_back(earlier != destination.outlets.end() && earlier->has_ring()
+                            ? std::move(*earlier)
+                            : Outlet(std::move(receiver)));
+    }
+    destination = {.outlets = std::move(outlets),
+                   .notices = std::move(notices),
+                   .is_known = true,
+                   .empty_until = Clock::now() + time_until_next_look};
+    is_waiting_for_answer_ = false;
+    next_outlet_ = 0;
+    transmit();
+  }
 
-std::shared_ptr<DatagramQueuePair> DatagramQueuePair::create(provider::QueuePairSetup setup,
-                                                             std::uint32_t number, Service service) {
-  auto queue_pair = base::make_owned<DatagramQueuePair>(std::move(setup), number, std::move(service));
-  queue_pair->engine_.listen_to_shared_receives({});
-  DatagramExchange::get().add(number, queue_pair);
-  return queue_pair;
-}
+  [[nodiscard]] pollfd interest() const noexcept override { return {.fd = -1, .events = 0, .revents = 0}; }
+  [[nodiscard]] bool polls_socket() const noexcept override { return false; }
 
-DatagramQueuePair::DatagramQueuePair(provider::QueuePairSetup setup, std::uint32_t number, Service service)
-    : setup_(std::move(setup)), number_(number), engine_(setup_, number, std::move(service)) {
-  engine_.set_terms({.capabilities = {.immediate_data = true}});
-}
+  void transmit() override {
+    is_waiting_for_room_ = false;
+    while (const Request* request =
+               is_waiting_for_answer_ || !engine_.is_ready() ? nullptr : engine_.next_request()) {
+      if (request->length > mtu_) [[unlikely]] {
+        // InfiniBand's specification, C10-93.1.1, has no packet for it, and no error.
+        base::log(LogLevel::warning, "queue pair {:#x} dropped a datagram of {} bytes, since the MTU is {}",
+                  engine_.number(), request->length, mtu_);
+      } else if (!send(*request)) {
+        return;
+      }
+      engine_.mark_sent(*request);
+      engine_.complete_until(engine_.sent());
+    }
+  }
+  void on_receives_posted() override { inlets_->on_receives_posted(engine_); }
+  bool progress() override {
+    const Position sent = engine_.sent();
+    if (is_waiting_for_room_) [[unlikely]] {
+      transmit();
+    }
+    return inlets_->progress(host_) || engine_.sent() != sent;
+  }
+  bool on_ready() override {
+    inlets_->sweep();
+    return progress();
+  }
+  void on_timer() override { progress(); }
+  bool arm(const Waker& message, const Waker& /*completion*/) override {
+    return inlets_->arm(engine_, message);
+  }
+  void disarm() noexcept override { inlets_->disarm(); }
+  void on_ring(Waker::Kind /*kind*/) noexcept override { inlets_->on_ring(); }
+  void on_quiet() override { inlets_->on_quiet(); }
+
+  void trim() override {
+    if (engine_.sent() != engine_.posted()) {
+      return;
+    }
+    latest_ = nullptr;
+    std::erase_if(destinations_, [](auto& entry) {
+      return !entry.second.notices && std::ranges::none_of(entry.second.outlets, &Outlet::has_ring);
+    });
+    for (auto& [address, destination] : destinations_) {
+      std::ranges::for_each(destination.outlets, &Outlet::trim);
+    }
+  }
+  void stop(Ending /*ending*/) noexcept override { inlets_->stop(); }
+  Closing wind_down() noexcept override { return {}; }
+
+ private:
+  Destination& find(DatagramAddress address) {
+    if (latest_ == nullptr || latest_address_ != address) {
+      latest_ = &destinations_[address];
+      latest_address_ = address;
+    }
+    return *latest_;
+  }
+
+  static bool is_up_to_date(const Destination& destination) noexcept {
+    if (destination.notices) [[unlikely]] {
+      return destination.is_known && !names::take_notice(destination.notices);
+    }
+    return destination.is_known && (!destination.outlets.empty() || Clock::now() < destination.empty_until);
+  }
+
+  /// Returns whether the request is over.
+  bool send(const Request& request) {
+    constexpr std::uint32_t use_own_key = 1U << 31U;
+    constexpr std::chrono::microseconds pause_for_room{100};
+    Destination& destination = find(DatagramAddress{request.remote_address});
+    if (next_outlet_ == 0 && !is_up_to_date(destination)) [[unlikely]] {
+      return ask(destination);
+    }
+    const std::uint32_t key = (request.remote_key & use_own_key) != 0 ? inlets_->key() : request.remote_key;
+    for (; next_outlet_ < destination.outlets.size(); ++next_outlet_) {
+      const Outlet::Result result = destination.outlets[next_outlet_].put(engine_, request, key);
+      if (result == Outlet::Result::no_room) {
+        is_waiting_for_room_ = true;
+        host_.wake_by(Clock::now() + pause_for_room);
+        return false;
+      }
+      if (result == Outlet::Result::bad_memory) {
+        engine_.fail_request(engine_.sent(), CompletionStatus::local_protection_error);
+        return false;
+      }
+      if (result == Outlet::Result::no_session &&
+          !destination.notices) {  // A member that has died gets no more.
+        return ask(destination);
+      }
+    }
+    next_outlet_ = 0;
+    return true;
+  }
+
+  // The thread that posts answers as soon as it has let go of the lock. The device thread is for any other
+  // time.
+  bool ask(Destination& destination) {
+    destination.is_known = false;
+    has_question_ = is_waiting_for_answer_ = true;
+    queue_pair_.needs_receivers_ = true;
+    queue_pair_.reactor_.post([weak = queue_pair_.weak_from_this()] {
+      if (const auto alive = std::static_pointer_cast<DatagramQueuePair>(weak.lock());
+          alive && alive->needs_receivers_) {
+        alive->find_receivers();
+      }
+    });
+    return false;
+  }
+
+  DatagramQueuePair& queue_pair_;
+  LinkHost& host_;
+  Engine& engine_;
+  const std::shared_ptr<Inlets> inlets_;
+  const std::uint32_t mtu_;
+  std::unordered_map<DatagramAddress, Destination> destinations_;
+  Destination* latest_ = nullptr;
+  DatagramAddress latest_address_{};
+  std::size_t next_outlet_ = 0;  // For the oldest request.
+  bool has_question_ = false;
+  bool is_waiting_for_answer_ = false;
+  bool is_waiting_for_room_ = false;
+};
 
 void DatagramQueuePair::set_key(std::uint32_t key) noexcept {
   const base::Held lock(lock_);
-  key_ = key;
+  inlets_->set_key(key);
 }
 
-void DatagramQueuePair::start() noexcept {
-  const base::Held lock(lock_);
-  engine_.start();
+void DatagramQueuePair::start(std::uint32_t mtu) {
+  if (!has_link()) {
+    QueuePair::start({.capabilities = {.immediate_data = true}});
+    attach([&](LinkHost& host) { return std::make_unique<DatagramLink>(*this, host, mtu); },
+           {.peer_name = "its peers"});
+  }
 }
 
-void DatagramQueuePair::flush() noexcept {
-  const base::Held lock(lock_);
-  engine_.end(std::nullopt);
-}
-
-void DatagramQueuePair::reset() noexcept {
-  const base::Held lock(lock_);
-  engine_.reset();
-  has_left_.clear();
-}
-
-void DatagramQueuePair::admit(Posts posts) noexcept {
-  const base::Held lock(lock_);
-  engine_.admit(posts);
-}
-
-// NOLINTNEXTLINE(bugprone-exception-escape): the exchange exists, since create().
-void DatagramQueuePair::leave() noexcept {
-  // An adapter has sent a datagram within microseconds, so programs post and leave. Here the first to a
-  // process waits for a link. The exchange gives up on a stalled one before this limit.
-  base::poll_with_backoff(Clock::now() + std::chrono::seconds(2), [this] {
+// A reset, which would take the link away between the question and its answer, needs the device's lock too.
+void DatagramQueuePair::find_receivers() noexcept {
+  const base::CancellationGuard no_cancel;
+  const auto device_lock = router_.device().lock();
+  const auto take_question = [this] {
     const base::Held lock(lock_);
-    return !engine_.is_ready() || engine_.done() == engine_.sent();
-  });
-  DatagramExchange::get().remove(number_, *this);
-}
-
-std::uint32_t DatagramQueuePair::free_send_slots() noexcept {
-  const base::Held lock(lock_);
-  return engine_.free_send_slots();
-}
-
-PostResult DatagramQueuePair::post_receives(const detail::ReceiveWr* chain) noexcept {
-  const base::Held lock(lock_);
-  return engine_.post_receives(chain);
-}
-
-Errc DatagramQueuePair::post_send(const detail::SendWr& request, const DatagramPath& path,
-                                  std::uint32_t number, std::uint32_t key) {
-  constexpr std::uint32_t use_own_key = 1U << 31U;
-  const std::uint64_t length = provider::total_length(request);
-  if (length > DatagramHeader::max_payload) {
-    return Errc::message_too_large;
-  }
-  std::vector<QueuePairAddress> destinations;
-  if (number == DatagramPath::multicast) {
-    for (const std::uint32_t member : shm::members_of(group_name(path.gid))) {
-      destinations.push_back({.number = member, .host = Host::local()});
-    }
-  } else if (path.host) {
-    destinations.push_back({.number = number, .host = *path.host});
-  }
-  std::vector<std::byte> datagram(DatagramHeader::size + length);
-  const SendFlags flags{request.flags};
-  DatagramHeader header{.source = number_,
-                        .immediate = detail::swap_immediate(request.immediate),
-                        .flags = (detail::has_immediate(request.opcode) ? DatagramHeader::has_immediate : 0) |
-                                 (has(flags, SendFlags::solicited) ? DatagramHeader::is_solicited : 0) |
-                                 (path.is_global ? DatagramHeader::is_global : 0),
-                        .gid = path.gid};
-
-  // It reports the request once every copy has left, whenever and wherever that is, but not under our lock.
-  struct Report {
-    Report() = default;
-    Report(const Report&) = delete;
-    Report& operator=(const Report&) = delete;
-    ~Report() {
-      if (const auto alive = queue_pair.lock()) {
-        alive->on_sent(position);
-      }
-    }
-    std::weak_ptr<DatagramQueuePair> queue_pair;
-    Position position = 0;
+    needs_receivers_ = false;
+    return link_ ? static_cast<DatagramLink&>(*link_).take_question() : std::nullopt;
   };
-  const auto report = std::make_shared<Report>();
+  while (auto question = take_question()) {
+    std::vector<DatagramRouter::Receiver> receivers;
+    try {
+      receivers = router_.find(number(), question->first, question->second);
+    } catch (const std::exception& error) {
+      base::log(LogLevel::warning, "queue pair {:#x} drops datagrams: {}", number(), error.what());
+      question->second.reset();
+    }
+    const base::Held lock(lock_);
+    if (link_) {
+      guard([&] {
+        static_cast<DatagramLink&>(*link_).answer(question->first, std::move(question->second),
+                                                  std::move(receivers));
+      });
+      settle();
+    }
+  }
+}
+
+void DatagramQueuePair::take_ring(const Envelope& envelope, std::shared_ptr<shm::Line> line) {
+  line->set_owner(key());
   {
     const base::Held lock(lock_);
-    has_left_.resize(engine_.sent() - engine_.done() + 1, false);
-    if (const PostResult posted = engine_.post_sends(&request); !posted || !engine_.is_ready()) {
-      return posted.code();
-    }
-    const Request* queued = engine_.next_request();
-    if (queued == nullptr || !engine_.gather(*queued, 0, std::span(datagram).subspan(DatagramHeader::size))) {
-      engine_.complete_until(engine_.sent());
-      engine_.fail_request(engine_.sent(), CompletionStatus::local_protection_error);
-      return Errc::none;
-    }
-    header.key = (key & use_own_key) != 0 ? key_ : key;
-    report->queue_pair = weak_from_this();
-    report->position = engine_.sent();
-    engine_.mark_sent(*queued);
+    inlets_->sweep();
+    inlets_->add(envelope, std::move(line));
   }
-  for (const QueuePairAddress& destination : destinations) {
-    header.destination = destination.number;
-    header.encode(datagram.data());
-    DatagramExchange::get().send(number_, destination, datagram, report);
-  }
-  return Errc::none;
+  on_ready();
 }
 
-void DatagramQueuePair::on_sent(Position position) noexcept {
+void DatagramQueuePair::take_datagram(const message::Datagram& datagram) noexcept {
   const base::Held lock(lock_);
-  if (!engine_.is_ready() || position - engine_.done() >= has_left_.size()) {
-    return;
-  }
-  has_left_[position - engine_.done()] = true;
-  Position end = engine_.done();
-  for (; !has_left_.empty() && has_left_.front(); ++end) {
-    has_left_.pop_front();
-  }
-  engine_.complete_until(end);
-}
-
-void DatagramQueuePair::deliver(Host source, const DatagramHeader& header,
-                                std::span<const std::byte> payload) noexcept {
-  const base::Held lock(lock_);
-  const Receive* receive = engine_.is_ready() && header.key == key_ ? engine_.claim_receive() : nullptr;
-  if (receive == nullptr) {
-    return;
-  }
-  const auto length = static_cast<std::uint32_t>(routing_header_size + payload.size());
-  const bool is_global = (header.flags & DatagramHeader::is_global) != 0;
-  if (length > receive->capacity) {
-    fmt::memory_buffer why;
-    fmt::format_to(std::back_inserter(why),
-                   "the datagram has {} bytes with its 40-byte header, but the receive holds {}", length,
-                   receive->capacity);
-    engine_.fail_receive(CompletionStatus::local_length_error, {why.data(), why.size()});
-  } else if (!engine_.scatter(receive->elements(), routing_header_size, payload) ||
-             (is_global &&
-              !engine_.scatter(receive->elements(), 0, routing_header(source, header.gid, payload.size())))) {
-    engine_.fail_receive(CompletionStatus::local_protection_error);
-  } else {
-    engine_.complete_receive({.length = length,
-                              .solicited = (header.flags & DatagramHeader::is_solicited) != 0,
-                              .has_immediate = (header.flags & DatagramHeader::has_immediate) != 0,
-                              .immediate = detail::swap_immediate(header.immediate),
-                              .has_routing_header = is_global,
-                              .source_lid = source.lid(),
-                              .source_queue_pair = header.source});
+  if (link_) {
+    inlets_->take(engine_, datagram);
+    settle();
   }
 }
 

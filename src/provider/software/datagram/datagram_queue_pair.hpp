@@ -1,65 +1,46 @@
 #pragma once
 
-#include <deque>
+#include <atomic>
 #include <memory>
 
-#include "provider/software/datagram/header.hpp"
-#include "provider/software/queue_pair/engine.hpp"
+#include "provider/software/datagram/inlets.hpp"
+#include "provider/software/datagram/router.hpp"
+#include "provider/software/queue_pair/queue_pair.hpp"
 
 namespace verbena::software {
 
-/// Where a datagram goes.
-struct DatagramPath {
-  static constexpr std::uint32_t multicast = 0xffffff;
-
-  std::optional<Host> host{};  // Empty for a group, or an address that names no host of ours.
-  bool is_global = false;
-  Gid gid{};
-};
-
-/// An unreliable datagram queue pair. It has no link: the process's DatagramExchange carries its datagrams.
-/// Thread-safe.
-class DatagramQueuePair : public std::enable_shared_from_this<DatagramQueuePair> {
+/// An unreliable datagram queue pair. Its one link leads to all its peers, so it is driven as any other is. A
+/// request has a DatagramAddress as its remote address, and a Q_Key as its remote key. Thread-safe.
+class DatagramQueuePair final : public QueuePair {
  public:
-  /// What the start of each receive is kept for.
-  static constexpr std::uint32_t routing_header_size = 40;
-
-  /// `number` is from the Port.
-  static std::shared_ptr<DatagramQueuePair> create(provider::QueuePairSetup setup, std::uint32_t number,
-                                                   Service service);
-  DatagramQueuePair(provider::QueuePairSetup setup, std::uint32_t number, Service service);
+  DatagramQueuePair(std::uint32_t number, provider::QueuePairSetup setup, Service service,
+                    DatagramRouter& router)
+      : QueuePair(number, std::move(setup), std::move(service)), router_(router) {}
 
   void set_key(std::uint32_t key) noexcept;
-  void start() noexcept;
-  void flush() noexcept;
-  void reset() noexcept;
-  void admit(Posts posts) noexcept;
-  /// It takes nothing more.
-  void leave() noexcept;
-  [[nodiscard]] QueuePairState state() const noexcept { return engine_.state(); }
-  [[nodiscard]] std::uint32_t free_send_slots() noexcept;
+  /// Makes it ready, unless it is. A datagram longer than `mtu` is not sent.
+  void start(std::uint32_t mtu);
 
-  /// `request` is one send, with or without immediate data. Throws only `std::bad_alloc`, or if the members
-  /// of a group cannot be listed.
-  Errc post_send(const detail::SendWr& request, const DatagramPath& path, std::uint32_t number,
-                 std::uint32_t key);
-  PostResult post_receives(const detail::ReceiveWr* chain) noexcept;
+  /// post_sends(). The first datagram for an address takes the device's lock, to find the way.
+  PostResult post(const detail::SendWr* chain, std::uint32_t count) noexcept {
+    const PostResult result = post_sends(chain, count);
+    if (needs_receivers_.load(std::memory_order_relaxed)) [[unlikely]] {
+      find_receivers();
+    }
+    return result;
+  }
 
-  /// Places a datagram, or drops it.
-  void deliver(Host source, const DatagramHeader& header, std::span<const std::byte> payload) noexcept;
+  void take_ring(const Envelope& envelope, std::shared_ptr<shm::Line> line);
+  void take_datagram(const message::Datagram& datagram) noexcept;
 
  private:
-  void on_sent(Position position) noexcept;
+  class DatagramLink;
 
-  const provider::QueuePairSetup setup_;
-  const std::uint32_t number_;
-  base::BiasedLock<base::LockLevel::queue_pair> lock_;
-  Engine engine_;
-  std::uint32_t key_ = 0;
-  std::deque<bool> has_left_;  // For each request from Engine::done() on.
+  void find_receivers() noexcept;
+
+  DatagramRouter& router_;
+  std::shared_ptr<Inlets> inlets_ = std::make_shared<Inlets>();
+  std::atomic<bool> needs_receivers_ = false;
 };
-
-/// Has `queue_pair` get what this host sends to `group`, for as long as the result is open.
-base::Descriptor join_multicast(const Gid& group, std::uint32_t queue_pair);
 
 }  // namespace verbena::software

@@ -1,6 +1,7 @@
 verbena_sources(
   verbena_objects
   delivery_check.cpp
+  handshake.cpp
   input.cpp
   messages.cpp
   mpa.cpp

@@ -11,9 +11,8 @@
 
 namespace verbena::software::iwarp {
 
-/// The highest version that this code speaks. Two peers use the lower of theirs.
+/// A peer with a later version speaks this one too.
 inline constexpr std::uint8_t extension_version = 2;
-inline constexpr std::uint8_t first_version_with_receipts = 2;
 
 /// The key of an empty message that says nothing. Not zero, which Chelsio's adapters refuse.
 inline constexpr std::uint32_t blank_key = 1;
@@ -29,7 +28,7 @@ struct Notice {
     credit = 2,     // The receives that the peer may have used up in all, since the connection began.
     demand = 3,     // The credit that would let a waiting request go.
     not_ready = 4,  // A demand found no receive. The value is the credit, which still stands.
-    immediate = 5,  // The immediate data of the next Send; or, with receipts, of the next Write.
+    immediate = 5,  // The immediate data of the next Send or Write.
     goodbye = 6,    // An orderly close. A bare FIN is then a death.
     receipt = 7,    // How many of the peer's requests have been carried out, since the connection began.
     receipt_request = 8,

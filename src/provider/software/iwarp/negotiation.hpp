@@ -29,7 +29,6 @@ struct Terms {
   bool crc = true;
   /// Both flags say that the peer is verbena. Its hello has yet to confirm that.
   bool extension = false;
-  bool receipts = false;  // Settled by the first FPDUs, as the extension is.
   /// The empty message with which the initiator begins, if the set-up is peer to peer.
   std::optional<MessageType> ready{};
   std::uint16_t outbound_reads = 0;

@@ -195,7 +195,7 @@ void Receiver::on_notice(const Notice& notice) {
       goodbye_ = true;
       return;
     case Notice::Kind::receipt:
-      if (session_.terms.receipts && !sender_.on_receipt(value)) {
+      if (session_.terms.extension && !sender_.on_receipt(value)) {
         refuse(Fault::malformed_message);
       }
       return;
@@ -278,11 +278,11 @@ void Receiver::on_terminate(const Terminate& terminate) {
   if (const std::optional<Position> culprit = sender_.blame(terminate)) {
     engine.fail_request(*culprit, status.value_or(CompletionStatus::remote_aborted), cause);
   } else if (status) {
-    engine.fail(Error(*status, operation, cause));
+    engine.fail(Failure::Cause::broken_link, Error(*status, operation, cause));
   } else if (terminate.fault == Fault::local_failure && session_.host.outlives_link()) {
     goodbye_ = true;  // As on InfiniBand, only a request that needs the peer finds that it has failed.
   } else {
-    engine.fail(Error(Errc::connection_reset, operation, cause));
+    engine.fail(Failure::Cause::broken_link, Error(Errc::connection_reset, operation, cause));
   }
 }
 

@@ -50,7 +50,7 @@ bool Sender::pump() {
       has_more_ = output_.is_blocked();
       return batches != 0;
     }
-    if (!session_.terms.receipts) {
+    if (!session_.terms.extension) {
       taken_ = session_.engine.sent();
       complete_taken();
     }
@@ -116,20 +116,20 @@ void Sender::put_notices(const Request* next) {
 }
 
 void Sender::put_receipt_request() noexcept {
-  if (std::exchange(wants_receipt_, false) && session_.terms.receipts) {
+  if (std::exchange(wants_receipt_, false) && session_.terms.extension) {
     asked_ = session_.engine.sent();
     put_notice({.kind = Notice::Kind::receipt_request});
   }
 }
 
 void Sender::put_receipt() noexcept {
-  if (const std::optional<Notice> notice = session_.receipts.announce(); notice && session_.terms.receipts) {
+  if (const std::optional<Notice> notice = session_.receipts.announce(); notice && session_.terms.extension) {
     put_notice(*notice);
   }
 }
 
 void Sender::leave_receipt_with_kernel() noexcept {
-  if (session_.receipts.has_news() && session_.terms.receipts && output_.is_empty() &&
+  if (session_.receipts.has_news() && session_.terms.extension && output_.is_empty() &&
       sending_ == Sending::nothing) {
     put_notice(session_.receipts.take());
     has_more_ = !output_.flush(Output::Push::later) && output_.is_blocked();
@@ -199,7 +199,7 @@ void Sender::put_data(const Request& request) {
   const std::uint32_t immediate = detail::swap_immediate(request.immediate);
   // This also tells the peer that a Write is not the end of its request, and so not yet for a receipt.
   if (offset_ == 0 && (opcode == SendOpcode::send_with_immediate ||
-                       (opcode == SendOpcode::write_with_immediate && session_.terms.receipts))) {
+                       (opcode == SendOpcode::write_with_immediate && session_.terms.extension))) {
     const bool invalidates = request.is(private_flags::invalidates);
     put_notice({.kind = invalidates ? Notice::Kind::invalidate : Notice::Kind::immediate,
                 .value = invalidates ? request.immediate : immediate});
@@ -339,7 +339,7 @@ bool Sender::on_receipt(std::uint32_t count) noexcept {
 }
 
 std::optional<DeliveryCheck::Plan> Sender::plan_delivery_check() const noexcept {
-  if (session_.terms.receipts || is_confirmed_) {
+  if (session_.terms.extension || is_confirmed_) {
     return std::nullopt;
   }
   // Nothing may follow half a message.
@@ -369,7 +369,7 @@ std::optional<Position> Sender::blame(const Terminate& terminate) const noexcept
     }
     bool matches = false;
     if (segment.type == MessageType::write) {
-      const bool has_arrived = session_.terms.receipts && is_ahead(taken_, position);
+      const bool has_arrived = session_.terms.extension && is_ahead(taken_, position);
       matches = !has_arrived && traits(opcode).is_write() && segment.key == request.remote_key &&
                 segment.offset - request.remote_address < request.length;
     } else if (queue_of(segment.type) == Queue::requests) {

@@ -36,14 +36,17 @@ struct Session {
   /// Fails the queue pair for something that the peer sent or asked for.
   void refuse(const Terminate& reason) {
     terminate = reason;
-    engine.fail(Error(Errc::protocol_error, "serve " + engine.peer_name(), describe(reason)));
+    engine.fail(reason.fault >= Fault::connection_lost ? Failure::Cause::broken_link
+                                                       : Failure::Cause::refused_request,
+                Error(Errc::protocol_error, "serve " + engine.peer_name(), describe(reason)));
   }
 
   /// refuse() for memory that the peer may not use in that way, with words that name the key and the range.
   void refuse_access(const Terminate& reason, std::uint32_t key, std::uint64_t address, std::uint64_t length,
                      Access needed) {
     terminate = reason;
-    engine.fail(Error(Errc::protocol_error, "serve " + engine.peer_name(),
+    engine.fail(Failure::Cause::refused_access,
+                Error(Errc::protocol_error, "serve " + engine.peer_name(),
                       describe(reason) + ": " + engine.keys().explain_refusal(key, address, length, needed)));
   }
 };

@@ -201,7 +201,7 @@ class TcpLink final : public Link {
   /// Sends what was held back, and completes what has a receipt waiting.
   void finish_what_is_under_way() noexcept {
     try {
-      if (session_.terms.receipts && session_.engine.done() != session_.engine.sent()) {
+      if (session_.terms.extension && session_.engine.done() != session_.engine.sent()) {
         receiver_.pump();
       }
       if (coalescer_.is_holding()) {

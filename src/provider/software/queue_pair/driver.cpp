@@ -8,7 +8,7 @@
 namespace verbena::software {
 
 Driver::Driver(const provider::QueuePairSetup& setup, std::uint32_t number, Service service)
-    : engine_(setup, number, std::move(service)) {
+    : reactor_(DeviceCore::of(setup.domain->device()).reactor()), engine_(setup, number, std::move(service)) {
   entries_[0] = {.driver = this, .queue = &static_cast<PollingQueue&>(engine_.receive_completions())};
   if (setup.receive_completions != setup.send_completions) {
     entries_[1] = {.driver = this, .queue = &static_cast<PollingQueue&>(engine_.send_completions())};
@@ -64,7 +64,7 @@ PostResult Driver::queue_sends(const detail::SendWr* chain, std::uint32_t accept
   if (is_running()) [[likely]] {
     guard([this] { link_->transmit(); });
   }
-  if (mode_ != Mode::polled || !engine_.is_ready()) [[unlikely]] {
+  if (mode_ != Mode::polled || !engine_.is_ready() || !is_established_) [[unlikely]] {
     on_traffic(true);
     settle();
     // Settling reports completions, so a sender's polls would find those, and seldom come for the link.
@@ -206,12 +206,17 @@ void Driver::on_timer(base::Reactor::Timer timer) noexcept {
   if (timer == DeviceTimer::tick) {
     return on_tick();
   }
+  if (timer == DeviceTimer::ready) {
+    return on_ready();
+  }
   const base::Held lock(lock_);
   if (timer == DeviceTimer::deadline) {
     on_link_overdue();
   } else if (timer == DeviceTimer::link && link_) {
     link_timer_ = Deadline::max();
     guard([this] { link_->on_timer(); });
+  } else if (timer == DeviceTimer::resume && is_running()) {
+    guard([this] { link_->transmit(); });  // The gate may have held a request until now.
   }
   settle();
 }
@@ -254,9 +259,13 @@ void Driver::enter(Mode mode) noexcept {
 void Driver::install_link(std::unique_ptr<Link> link) {
   link_ = std::move(link);
   socket_ = {.device_events = EPOLLIN | EPOLLRDHUP, .sleepers = socket_.sleepers};
+  link_->report_to(key());
   try {
-    reactor_.watch(*this, link_->interest().fd, socket_.device_events);
+    if (link_->polls_socket()) {
+      reactor_.watch(*this, link_->interest().fd, socket_.device_events);
+    }
   } catch (...) {
+    is_established_ = false;
     std::exchange(link_, nullptr)->stop(Link::Ending::lost);
     throw;
   }
@@ -267,6 +276,7 @@ void Driver::install_link(std::unique_ptr<Link> link) {
 
 std::unique_ptr<Link> Driver::release_link() noexcept {
   has_work_in_hand_.store(false, std::memory_order_relaxed);
+  is_established_ = false;
   enter(Mode::detached);
   leave_wait_set();
   link_timer_ = Deadline::max();
@@ -293,9 +303,11 @@ void Driver::settle() noexcept {
   }
   if (mode_ == Mode::lost) {
     retire_lost_link(std::exchange(loss_, std::nullopt));
-    wait_for_link();
   } else if (link_->polls_socket()) {
     route_socket();
+  }
+  if (!is_established_) {
+    wait_for_link();
   }
 }
 

@@ -4,9 +4,9 @@
 #include <atomic>
 #include <memory>
 
+#include "provider/software/device_core.hpp"
 #include "provider/software/queue_pair/link.hpp"
 #include "provider/software/queue_pair/poll_set.hpp"
-#include "provider/software/queues/device_thread.hpp"
 
 namespace verbena::software {
 
@@ -66,7 +66,7 @@ class Driver : public base::Reactor::Client, public SharedReceiveQueue::Listener
   // All of these need lock_.
 
   void install_link(std::unique_ptr<Link> link);
-  /// The reactor goes on watching its socket.
+  /// The reactor goes on watching its socket, if it has one.
   std::unique_ptr<Link> release_link() noexcept;
   /// Brings arming, epoll and timers in line with the state. It follows every call into the link.
   [[gnu::noinline]] void settle() noexcept;
@@ -82,7 +82,7 @@ class Driver : public base::Reactor::Client, public SharedReceiveQueue::Listener
 
   /// Called once for each link, at most.
   virtual void on_engine_failed() noexcept = 0;
-  /// There is no link. This may set DeviceTimer::deadline, for on_link_overdue().
+  /// No link is established. This may set DeviceTimer::deadline, for on_link_overdue().
   virtual void wait_for_link() noexcept = 0;
   virtual void on_link_overdue() noexcept = 0;
   /// It must release the link.
@@ -90,8 +90,9 @@ class Driver : public base::Reactor::Client, public SharedReceiveQueue::Listener
 
   mutable base::BiasedLock<base::LockLevel::queue_pair> lock_;
   std::unique_ptr<Link> link_;
-  base::Reactor& reactor_ = device_thread();
+  base::Reactor& reactor_;
   Engine engine_;
+  bool is_established_ = false;  // There is a link, and its peer is there.
 
  private:
   enum class Mode : std::uint8_t {
@@ -119,6 +120,7 @@ class Driver : public base::Reactor::Client, public SharedReceiveQueue::Listener
   void wake_by(Deadline deadline) noexcept final;
   void set_work_in_hand(bool has_some) noexcept final;
   void note_input(Input input) noexcept final;
+  void set_established(bool is_established) noexcept final { is_established_ = is_established; }
   void on_link_lost(std::optional<Error> error) noexcept final;
 
   void note_traffic() noexcept { traffic_.store(since_tick | since_wait, std::memory_order_relaxed); }

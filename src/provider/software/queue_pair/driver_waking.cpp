@@ -14,7 +14,8 @@ std::uint32_t Driver::most_listed() noexcept {
 }
 
 bool Driver::may_be_polled() noexcept {
-  return mode_ == Mode::armed && std::ranges::all_of(entries(), [](const PollSet::Entry& entry) {
+  return mode_ == Mode::armed && is_established_ &&
+         std::ranges::all_of(entries(), [](const PollSet::Entry& entry) {
            return !entry.queue->is_awaited() && entry.queue->is_polled_in_earnest();
          });
 }

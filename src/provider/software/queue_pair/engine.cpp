@@ -4,6 +4,11 @@
 
 namespace verbena::software {
 
+const char* name_of(VerbsState state) noexcept {
+  constexpr std::array names{"RESET", "INIT", "RTR", "RTS", "ERR"};
+  return names[static_cast<std::size_t>(state)];
+}
+
 Engine::Engine(const provider::QueuePairSetup& setup, std::uint32_t number, Service service)
     : forced_flags_(setup.signal_all ? static_cast<std::uint32_t>(SendFlags::signaled) : 0),
       number_(number),
@@ -34,10 +39,37 @@ void Engine::retire_completions(bool entries_stay) noexcept {
   }
 }
 
+VerbsState Engine::verbs_state() const noexcept {
+  if (state() != QueuePairState::connecting) {
+    return !is_ready()               ? VerbsState::error
+           : admitted_ == Posts::all ? VerbsState::ready_to_send
+                                     : VerbsState::ready_to_receive;
+  }
+  return admitted_ == Posts::none ? VerbsState::reset : VerbsState::init;
+}
+
+void Engine::admit(Posts posts) noexcept {
+  const VerbsState before = verbs_state();
+  admitted_ = posts;
+  direct_slots_ = posts == Posts::all && seams_ == nullptr ? limits_.sends : 0;
+  if (verbs_state() != before) {
+    tell(happening::StateChanged{*this, nullptr});
+  }
+}
+
+void Engine::use_seams(const Seams& seams, std::function<void(Deadline)> resume_at) noexcept {
+  if (seams.is_in_use()) {
+    seams_ = &seams;
+    resume_at_ = std::move(resume_at);
+    direct_slots_ = 0;
+    direct_send_completions_ = direct_receive_completions_ = nullptr;
+  }
+}
+
 PostResult Engine::post_sends(const detail::SendWr* chain) noexcept {
   const QueuePairState now = state();
-  if (now == QueuePairState::connecting || now == QueuePairState::closed || admitted_ != Posts::all)
-      [[unlikely]] {
+  if (now == QueuePairState::connecting || now == QueuePairState::closed ||
+      (admitted_ != Posts::all && now == QueuePairState::ready)) [[unlikely]] {
     return now == QueuePairState::closed ? Errc::closed : Errc::not_connected;
   }
   const std::uint32_t room = free_send_slots();
@@ -59,6 +91,7 @@ PostResult Engine::post_sends(const detail::SendWr* chain) noexcept {
     sends_.push(*source, static_cast<std::uint32_t>(length), flags);
     signaled_outstanding_ += has(SendFlags{flags}, SendFlags::signaled) ? 1U : 0U;
     count_posted(1, length);
+    tell(happening::Posted{*this, sends_.at(sends_.posted - 1), sends_.posted - 1});
   }
   if (now == QueuePairState::error) [[unlikely]] {
     flush();
@@ -72,6 +105,9 @@ PostResult Engine::post_receives(const detail::ReceiveWr* chain) noexcept {
   }
   const PostResult result = receives_.push(chain);
   counters_.receives_posted += result.accepted();
+  for (std::size_t left = seams_ != nullptr ? result.accepted() : 0; left != 0; --left, chain = chain->next) {
+    tell(happening::ReceivePosted{*this, *chain});
+  }
   if (result.code() == Errc::queue_full) [[unlikely]] {
     ++counters_.queue_full;
   }
@@ -81,10 +117,29 @@ PostResult Engine::post_receives(const detail::ReceiveWr* chain) noexcept {
   return result;
 }
 
+// A link asks again for a request that it has begun, so the gate's leave is remembered.
+bool Engine::passes_gate(const Request& request) noexcept {
+  if (seams_->gate == nullptr || let_through_ == sends_.sent) {
+    return true;
+  }
+  const Gate::Verdict verdict = seams_->gate->admit(*this, request, sends_.sent);
+  if (verdict.held_until != Deadline()) {
+    resume_at_(verdict.held_until);
+  } else if (verdict.failure == CompletionStatus::success) {
+    let_through_ = sends_.sent;
+  } else if (sends_.done == sends_.sent) {
+    fail_request(sends_.sent, verdict.failure);
+  }
+  return let_through_ == sends_.sent;
+}
+
 bool Engine::may_start(const Request& request) noexcept {
   const bool responds = traits(request.opcode()).has_response();
   if (responses_outstanding_ > 0 &&
       (request.is(SendFlags::fenced) || (responds && responses_outstanding_ >= terms_.initiator_depth))) {
+    return false;
+  }
+  if (seams_ != nullptr && !passes_gate(request)) [[unlikely]] {
     return false;
   }
   const bool keys_fit =
@@ -106,6 +161,7 @@ bool Engine::may_start(const Request& request) noexcept {
 
 bool Engine::report_send(CompletionStatus status) noexcept {
   const Request& request = sends_.at(sends_.done++);
+  tell(happening::Finished{*this, request, sends_.done - 1, status});
   constexpr Opcode bind{5};  // As `ibv_wc_opcode`.
   constexpr Opcode invalidation{6};
   const Opcode opcode = request.is(private_flags::reports_bind) ? bind
@@ -121,13 +177,14 @@ bool Engine::report_send(CompletionStatus status) noexcept {
     return;
   }
   while (sends_.done != end) {
-    if (responses_outstanding_ == 0 && !sends_.at(sends_.done).is(SendFlags::signaled)) {
+    if (responses_outstanding_ == 0 && seams_ == nullptr && !sends_.at(sends_.done).is(SendFlags::signaled)) {
       sends_.done = sends_.next_signaled(end);
       continue;
     }
     const Request& request = sends_.at(sends_.done);
     responses_outstanding_ -= traits(request.opcode()).has_response() ? 1U : 0U;
     if (!request.is(SendFlags::signaled)) {
+      tell(happening::Finished{*this, request, sends_.done, CompletionStatus::success});
       ++sends_.done;
       continue;
     }
@@ -179,7 +236,7 @@ std::string Engine::explain_keys(std::span<const detail::Sge> elements, Access n
 }
 
 template <typename MakeError>
-void Engine::enter_error_state(MakeError make_error) noexcept {
+void Engine::enter_error_state(Failure::Cause cause, MakeError make_error) noexcept {
   state_.store(QueuePairState::error, std::memory_order_relaxed);
   if (flush_guard_ != nullptr) {
     flush_guard_->before_flush();
@@ -189,8 +246,10 @@ void Engine::enter_error_state(MakeError make_error) noexcept {
   } catch (const std::bad_alloc&) {
     error_ = base::out_of_memory_error();
   }
-  if (error_ && service_.on_failure) {
-    service_.on_failure(*error_);
+  const auto failure = error_ ? std::optional(Failure{.cause = cause, .error = *error_}) : std::nullopt;
+  tell(happening::StateChanged{*this, failure ? &*failure : nullptr});
+  if (failure && service_.on_failure) {
+    service_.on_failure(*failure);
   }
 }
 
@@ -214,7 +273,7 @@ void Engine::fail_request(Position position, CompletionStatus status, std::strin
     return;
   }
   const Request& failed = sends_.at(position);
-  enter_error_state([&] {
+  enter_error_state(Failure::Cause::own_request, [&] {
     // A send or write that has left may have taken a shortcut, which keeps no elements.
     const bool has_elements = position == sends_.sent || traits(failed.opcode()).has_response();
     const bool is_local = status == CompletionStatus::local_protection_error && has_elements &&
@@ -236,7 +295,7 @@ void Engine::fail_receive(CompletionStatus status, std::string_view cause) noexc
     return;
   }
   const Receive& failed = *claim_receive();
-  enter_error_state([&] {
+  enter_error_state(Failure::Cause::own_request, [&] {
     const bool is_local = status == CompletionStatus::local_protection_error && cause.empty();
     return provider::request_error(
         status, Opcode::receive, failed.id, peer_,
@@ -248,15 +307,15 @@ void Engine::fail_receive(CompletionStatus status, std::string_view cause) noexc
   flush();
 }
 
-void Engine::fail(const Error& error) noexcept {
+void Engine::fail(Failure::Cause cause, const Error& error) noexcept {
   if (state() < QueuePairState::error) {
-    enter_error_state([&] { return error; });
+    enter_error_state(cause, [&] { return error; });
     flush();
   }
 }
 
 void Engine::fail_for_overflow() noexcept {
-  enter_error_state([&] {
+  enter_error_state(Failure::Cause::queue_overflow, [&] {
     return Error(Errc::queue_overflow, "complete a request with " + peer_, {},
                  "make its capacity the sum of the queues that report to it");
   });
@@ -266,6 +325,14 @@ void Engine::fail_for_overflow() noexcept {
 void Engine::start() noexcept {
   if (state() == QueuePairState::connecting) {
     state_.store(QueuePairState::ready, std::memory_order_relaxed);
+    tell(happening::StateChanged{*this, nullptr});
+  }
+}
+
+void Engine::stand_down() noexcept {
+  if (is_ready()) {
+    state_.store(QueuePairState::connecting, std::memory_order_relaxed);
+    tell(happening::StateChanged{*this, nullptr});
   }
 }
 
@@ -287,7 +354,7 @@ void Engine::end(const std::optional<Error>& error) noexcept {
   if (state() >= QueuePairState::error) {
     return;
   }
-  enter_error_state([&] { return error; });
+  enter_error_state(Failure::Cause::broken_link, [&] { return error; });
   if (error && sends_.done != sends_.posted) {
     report_send(CompletionStatus::retry_exceeded);
   }

@@ -11,6 +11,7 @@
 #include "provider/software/memory/key_table.hpp"
 #include "provider/software/queues/completion_queue.hpp"
 #include "provider/software/queues/shared_receive_queue.hpp"
+#include "provider/software/seams.hpp"
 #include "verbena/cm/connection_options.hpp"
 
 namespace verbena::software {
@@ -37,6 +38,12 @@ struct Arrival {
   }
 };
 
+/// What the two ends of a path must agree on, in the words of the verbs.
+struct PathTerms {
+  std::uint32_t first_expected_psn = 0;
+  std::uint32_t first_sent_psn = 0;
+};
+
 /// What a queue pair must know before it can send.
 struct SendTerms {
   Capabilities capabilities{};
@@ -45,6 +52,26 @@ struct SendTerms {
   std::uint8_t receiver_not_ready_retries = retry_forever;
   /// How long a request waits for a link.
   Timeout link_timeout = forever;
+  PathTerms path{};
+};
+
+/// The state of a queue pair, in the words of the verbs.
+enum class VerbsState : std::uint8_t { reset, init, ready_to_receive, ready_to_send, error };
+
+const char* name_of(VerbsState state) noexcept;
+
+/// Why a queue pair has failed by itself. Its asynchronous event and its line follow from this.
+struct Failure {
+  enum class Cause : std::uint8_t {
+    own_request,      ///< A send or a receive, whose completion tells the program.
+    refused_access,   ///< The peer used a key, a range or a right that it does not have.
+    refused_request,  ///< The peer asked for something else that cannot be.
+    queue_overflow,
+    broken_link,
+  };
+
+  Cause cause;
+  Error error;
 };
 
 /// What may be posted. In the words of the verbs: RESET; INIT and RTR; RTS and ERR.
@@ -55,7 +82,7 @@ struct Service {
   /// An unreliable connection drops a message that finds no receive, or no peer.
   bool is_reliable = true;
   // These run under the queue pair's lock as it enters the error state: before and after the flush.
-  std::function<void(const Error& error)> on_failure{};
+  std::function<void(const Failure& failure)> on_failure{};
   std::function<void()> on_flushed{};
 };
 
@@ -89,6 +116,8 @@ class Engine {
   /// The one call that needs no lock.
   [[nodiscard]] QueuePairState state() const noexcept { return state_.load(std::memory_order_relaxed); }
   [[nodiscard]] bool is_ready() const noexcept { return state() == QueuePairState::ready; }
+  [[nodiscard]] VerbsState verbs_state() const noexcept;
+  [[nodiscard]] std::uint32_t number() const noexcept { return number_; }
   [[nodiscard]] const KeyTable& keys() const noexcept { return *keys_; }
   /// What the peer may do through this queue pair, whatever a key grants.
   [[nodiscard]] Access remote_access() const noexcept { return remote_access_; }
@@ -120,11 +149,12 @@ class Engine {
       return nullptr;
     }
     const Request& next = sends_.at(sends_.sent);
-    const bool simple = next.is(SendFlags::inlined) && !next.is(SendFlags::fenced);
+    const bool simple = next.is(SendFlags::inlined) && !next.is(SendFlags::fenced) && seams_ == nullptr;
     return simple || may_start(next) ? &next : nullptr;
   }
   /// Moves past the request that next_request() gave.
   void mark_sent(const Request& request) noexcept {
+    tell(happening::Sent{*this, request, sends_.sent});
     responses_outstanding_ += traits(request.opcode()).has_response() ? 1U : 0U;
     ++sends_.sent;
   }
@@ -138,7 +168,7 @@ class Engine {
   [[gnu::always_inline]] bool complete_all_into(PollArray& array) noexcept {
     const Request& latest = sends_.at(sends_.sent - 1);
     if (signaled_outstanding_ != 1 || !latest.is(SendFlags::signaled) ||
-        !array.takes_next_of(send_completions_)) {
+        !array.takes_next_of(direct_send_completions_)) {
       return false;
     }
     signaled_outstanding_ = 0;
@@ -222,11 +252,17 @@ class Engine {
       fail_for_overflow();
     }
   }
+  /// Reports the claimed receive as failed, and goes on. Only a datagram does that.
+  void refuse_receive(CompletionStatus status) noexcept {
+    if (!report_receive(status, {})) {
+      fail_for_overflow();
+    }
+  }
   /// Fails the queue pair. The claimed receive gets `status`, and all else is flushed.
   void fail_receive(CompletionStatus status, std::string_view cause = {}) noexcept;
 
   /// Fails the queue pair for something that no request of its own is to blame for, and flushes it.
-  void fail(const Error& error) noexcept;
+  void fail(Failure::Cause cause, const Error& error) noexcept;
 
   /// May be null.
   void set_flush_guard(FlushGuard* guard) noexcept { flush_guard_ = guard; }
@@ -237,7 +273,7 @@ class Engine {
   PostResult post_receives(const detail::ReceiveWr* chain) noexcept;
   /// post_receives(), if ReceiveQueue::push_one() takes the chain. Returns whether it did.
   bool post_one_receive(const detail::ReceiveWr* chain) noexcept {
-    const bool is_posted = is_ready() && receives_.push_one(chain);
+    const bool is_posted = is_ready() && seams_ == nullptr && receives_.push_one(chain);
     counters_.receives_posted += is_posted ? 1 : 0;
     return is_posted;
   }
@@ -245,6 +281,7 @@ class Engine {
   void set_terms(const SendTerms& terms) noexcept { terms_ = terms; }
   void set_remote_access(Access access) noexcept { remote_access_ = access; }
   void start() noexcept;
+  void stand_down() noexcept;
   /// Reports success for every request, sent or not.
   void drop_sends() noexcept;
   /// A new link starts with the oldest receive, and the oldest request that has not been sent.
@@ -254,10 +291,9 @@ class Engine {
   void close() noexcept;
   /// Forgets every request and completion, and the failure. It then takes no posts.
   void reset() noexcept;
-  void admit(Posts posts) noexcept {
-    admitted_ = posts;
-    send_slots_ = posts == Posts::all ? limits_.sends : 0;
-  }
+  void admit(Posts posts) noexcept;
+  /// Follows the device's seams as they are now. `resume_at` is to have the link transmit at that time.
+  void use_seams(const Seams& seams, std::function<void(Deadline)> resume_at) noexcept;
   void trim() noexcept;
 
   [[nodiscard]] const std::optional<Error>& error() const noexcept { return error_; }
@@ -267,7 +303,7 @@ class Engine {
   [[nodiscard]] std::uint64_t traffic() const noexcept {
     return counters_.sends_posted + counters_.receives_posted + counters_.requests_served;
   }
-  [[nodiscard]] std::uint32_t free_send_slots() const noexcept { return send_slots_ - sends_.in_use(); }
+  [[nodiscard]] std::uint32_t free_send_slots() const noexcept { return limits_.sends - sends_.in_use(); }
   [[nodiscard]] CompletionQueue& send_completions() const noexcept { return *send_completions_; }
   [[nodiscard]] CompletionQueue& receive_completions() const noexcept { return *receive_completions_; }
 
@@ -279,6 +315,17 @@ class Engine {
     return !traits(opcode).has_response() || terms_.initiator_depth > 0;
   }
   void retire_completions(bool entries_stay) noexcept;
+  template <typename What>
+  [[gnu::always_inline]] void tell(const What& what) const noexcept {
+    if (seams_ != nullptr) [[unlikely]] {
+      seams_->tell(what);
+    }
+  }
+  [[gnu::always_inline]] bool push(CompletionQueue& queue, const Completion& completion) const noexcept {
+    tell(happening::Completed{*this, completion});
+    return queue.push(completion);
+  }
+  [[gnu::cold]] bool passes_gate(const Request& request) noexcept;
   bool may_start(const Request& request) noexcept;
   const Receive* claim_shared_receive() noexcept;
   const Receive* claim_receive_slowly() noexcept;
@@ -292,7 +339,7 @@ class Engine {
   /// Reports the request before done().
   [[gnu::always_inline]] bool report_done(std::uint64_t id, Opcode opcode, std::uint32_t length,
                                           CompletionStatus status) noexcept {
-    return send_completions_->push(completion_of(id, opcode, length, status));
+    return push(*send_completions_, completion_of(id, opcode, length, status));
   }
   [[gnu::always_inline]] Completion completion_of(std::uint64_t id, Opcode opcode, std::uint32_t length,
                                                   CompletionStatus status) noexcept {
@@ -313,8 +360,8 @@ class Engine {
     const bool shared = shared_ != nullptr;
     const std::uint64_t id = shared ? std::exchange(shared_claim_, nullptr)->id : receives_.front().id;
     receives_.taken += shared ? 0 : 1;
-    return receive_completions_->push(
-        completion_of(id, status, arrival, shared ? nullptr : &receives_.released));
+    return push(*receive_completions_,
+                completion_of(id, status, arrival, shared ? nullptr : &receives_.released));
   }
   [[gnu::always_inline]] Completion completion_of(std::uint64_t id, CompletionStatus status,
                                                   const Arrival& arrival,
@@ -334,7 +381,7 @@ class Engine {
   }
   [[gnu::cold]] void fail_for_overflow() noexcept;
   template <typename MakeError>
-  void enter_error_state(MakeError make_error) noexcept;
+  void enter_error_state(Failure::Cause cause, MakeError make_error) noexcept;
   [[gnu::noinline]] void flush() noexcept;
 
   std::atomic<QueuePairState> state_ = QueuePairState::connecting;
@@ -345,7 +392,9 @@ class Engine {
   std::uint32_t responses_outstanding_ = 0;
   std::uint32_t signaled_outstanding_ = 0;
   QueuePairLimits limits_;
-  std::uint32_t send_slots_ = limits_.sends;  // None while sends are not admitted, which stops the shortcuts.
+  // What the shortcuts see. They get none while sends are not admitted, or an instrument is to see each
+  // request.
+  std::uint32_t direct_slots_ = limits_.sends;
   Access remote_access_ = Access::all;
   bool claims_one_by_one_;
   bool is_dropping_ = false;  // The message that is arriving.
@@ -354,6 +403,9 @@ class Engine {
   KeyTable* keys_;
   CompletionQueue* send_completions_;
   CompletionQueue* receive_completions_;
+  const CompletionQueue* direct_send_completions_ = send_completions_;
+  const CompletionQueue* direct_receive_completions_ = receive_completions_;
+  const Seams* seams_ = nullptr;
   SharedReceiveQueue* shared_;
   const Receive* shared_claim_ = nullptr;
   SendQueue sends_;
@@ -367,6 +419,8 @@ class Engine {
   std::string peer_;
   std::optional<Error> error_;
   Service service_;
+  std::function<void(Deadline)> resume_at_;
+  std::optional<Position> let_through_;  // The latest request that the gate has passed.
 };
 
 /// Runs a fetch-and-add or compare-and-swap on an aligned word, and returns its old value. It is atomic with

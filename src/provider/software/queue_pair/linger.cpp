@@ -6,9 +6,13 @@ namespace verbena::software {
 
 using Stage = Link::Closing::Stage;
 
+/// Neither a peer that leaves a copy nor TCP's acknowledgement wakes anybody.
+constexpr std::chrono::microseconds longest_pause{5000};
+
 void Linger::start(std::unique_ptr<Link> link, provider::EventHandler handler) noexcept {
   const std::scoped_lock lock(mutex_);
   link_ = std::move(link);
+  link_->report_to(key());
   handler_ = std::move(handler);
   advance();
 }
@@ -22,14 +26,24 @@ void Linger::advance() noexcept {
   if (!link_) {
     return;
   }
-  closing_ = link_->wind_down();
-  if (const pollfd interest = link_->interest(); closing_.stage == Stage::finished) {
-    reactor_.unwatch(interest.fd);
+  const bool was_settled = std::exchange(closing_, link_->wind_down()).stage >= Stage::lingering;
+  const bool is_settled = closing_.stage >= Stage::lingering;
+  if (was_settled != is_settled) {
+    is_settled ? --device_.unsettled : ++device_.unsettled;
+  }
+  const pollfd interest = link_->interest();
+  if (closing_.stage == Stage::finished) {
+    if (interest.fd >= 0) {
+      reactor_.unwatch(interest.fd);
+    }
     link_.reset();
     reactor_.remove(*this);  // Every caller holds a reference.
   } else {
-    reactor_.change(*this, interest.fd, static_cast<std::uint32_t>(interest.events));
-    reactor_.set_timer(*this, DeviceTimer::deadline, closing_.deadline);
+    if (interest.fd >= 0) {
+      reactor_.change(*this, interest.fd, static_cast<std::uint32_t>(interest.events));
+    }
+    reactor_.set_timer(*this, DeviceTimer::deadline,
+                       closing_.stage == Stage::settling ? next_tick(longest_pause) : closing_.deadline);
   }
   if (handler_ && closing_.stage != Stage::confirming) {
     provider::Event event{.type = EventType::disconnected};
@@ -41,8 +55,6 @@ void Linger::advance() noexcept {
 }
 
 Errc Linger::wait() noexcept {
-  // Neither a peer that leaves a copy nor TCP's acknowledgement makes the socket ready.
-  constexpr std::chrono::microseconds longest_pause{5000};
   std::chrono::microseconds pause{100};
   std::unique_lock lock(mutex_);
   for (advance(); closing_.stage < Stage::lingering; advance()) {

@@ -4,8 +4,8 @@
 #include <mutex>
 
 #include "provider/connection.hpp"
+#include "provider/software/device_core.hpp"
 #include "provider/software/queue_pair/link.hpp"
-#include "provider/software/queues/device_thread.hpp"
 
 namespace verbena::software {
 
@@ -14,7 +14,9 @@ namespace verbena::software {
 /// pair's lock.
 class Linger final : public base::Reactor::Client {
  public:
-  /// The reactor watches the socket of `link` already. `handler`, if there is one, gets `disconnected` once
+  explicit Linger(DeviceCore& device) : device_(device), reactor_(device.reactor()) {}
+
+  /// The reactor watches any socket of `link` already. `handler`, if there is one, gets `disconnected` once
   /// it is known whether the peer has everything.
   void start(std::unique_ptr<Link> link, provider::EventHandler handler) noexcept;
   /// Waits until the process may exit and its memory be reused, and returns what close() is to report.
@@ -28,7 +30,8 @@ class Linger final : public base::Reactor::Client {
  private:
   void advance() noexcept;
 
-  base::Reactor& reactor_ = device_thread();
+  DeviceCore& device_;
+  base::Reactor& reactor_;
   std::mutex mutex_;
   std::unique_ptr<Link> link_;
   provider::EventHandler handler_;

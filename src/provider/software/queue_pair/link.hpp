@@ -4,12 +4,11 @@
 #include <cstdint>
 #include <optional>
 
+#include "base/reactor.hpp"
 #include "provider/software/queue_pair/engine.hpp"
 #include "provider/software/queues/bell.hpp"
 
 namespace verbena::software {
-
-enum class Role : std::uint8_t { client, server, both };
 
 /// When a send that has just found no receive has used up its retries.
 inline Deadline receiver_not_ready_deadline(std::uint32_t retries) noexcept {
@@ -48,6 +47,8 @@ class LinkHost {
   virtual void set_work_in_hand(bool has_some) noexcept = 0;
   /// A link that polls its socket has read from it.
   virtual void note_input(Input input) noexcept = 0;
+  /// A link is taken to have its peer from the start, unless it says otherwise.
+  virtual void set_established(bool is_established) noexcept = 0;
   /// Whether the queue pair stays ready when this link is lost.
   [[nodiscard]] virtual bool outlives_link() const noexcept = 0;
   /// The peer has gone: in good order, if there is no `error`. Link::stop() follows.
@@ -60,7 +61,7 @@ class LinkHost {
   ~LinkHost() = default;
 };
 
-/// Moves one queue pair's bytes, over a non-blocking socket that it owns.
+/// Moves one queue pair's bytes.
 ///
 /// Until stop(), every call is made under the queue pair's lock, on whichever thread is posting, polling,
 /// waiting or in the background. None may block, and each does a bounded amount of work. An exception loses
@@ -91,11 +92,12 @@ class Link {
   Link& operator=(const Link&) = delete;
   virtual ~Link() = default;
 
-  /// Its socket, and the events that it waits for.
+  /// Its non-blocking socket, or -1, and the events that it waits for.
   [[nodiscard]] virtual pollfd interest() const noexcept = 0;
-  /// Whether progress() sees to those events. Otherwise the socket only brings set-up messages, wake-ups, and
-  /// the peer's reports of a stall.
+  /// Whether it has one, so that progress() is a system call.
   [[nodiscard]] virtual bool polls_socket() const noexcept = 0;
+  /// One that has none is woken by its peer, through the on_ready() of this client of the device thread.
+  virtual void report_to(base::Reactor::Key /*owner*/) noexcept {}
 
   /// May carry out requests from the front of a chain at once, through a SendRun, so that they need not be
   /// queued first. Returns the rest, with which it is called again until it takes none. The engine is ready.
@@ -114,7 +116,7 @@ class Link {
   virtual bool progress() = 0;
   /// progress(), for a thread that polls a queue which nobody awaits. It may use a ReceiveRun.
   [[gnu::noinline]] virtual bool poll(PollArray& /*array*/) { return progress(); }
-  /// progress(), when the socket may be ready.
+  /// progress(), when the socket may be ready or the peer has sent word.
   virtual bool on_ready() { return progress(); }
   virtual void on_timer() = 0;
 
@@ -134,7 +136,7 @@ class Link {
   virtual void trim() = 0;
 
   /// The link may first complete what the peer is known to have taken. After that it uses neither its host
-  /// nor the application's memory, and gets only interest() and wind_down().
+  /// nor the application's memory, and gets only interest(), report_to() and wind_down().
   virtual void stop(Ending ending) noexcept = 0;
   /// After a hang-up this must get to Stage::finished, since epoll reports that for ever.
   virtual Closing wind_down() noexcept = 0;

@@ -2,21 +2,16 @@
 
 namespace verbena::software {
 
-std::shared_ptr<QueuePair> QueuePair::create(provider::QueuePairSetup setup, std::uint32_t number,
-                                             Service service) {
-  if (setup.limits.inline_bytes > max_inline_bytes) {
-    base::fail(Errc::invalid_argument, "create a queue pair",
-               "{} inline bytes were asked for, but device software allows at most {}",
-               setup.limits.inline_bytes, max_inline_bytes);
-  }
-  auto queue_pair = base::make_owned<QueuePair>(std::move(setup), number, std::move(service));
-  queue_pair->engine_.listen_to_shared_receives(queue_pair);
-  queue_pair->join_poll_sets();
-  queue_pair->reactor_.add_unowned(*queue_pair);
-  return queue_pair;
+void QueuePair::open(std::function<void()> on_destroyed) {
+  on_destroyed_ = std::move(on_destroyed);
+  engine_.listen_to_shared_receives(std::static_pointer_cast<Driver>(shared_from_this()));
+  engine_.use_seams(DeviceCore::of(domain()->device()).seams(),
+                    [this](Deadline time) { reactor_.set_timer(*this, DeviceTimer::resume, time); });
+  join_poll_sets();
+  reactor_.add_unowned(*this);
 }
 
-QueuePair::QueuePair(provider::QueuePairSetup setup, std::uint32_t number, Service service)
+QueuePair::QueuePair(std::uint32_t number, provider::QueuePairSetup setup, Service service)
     : provider::QueuePair(std::move(setup), number), Driver(this->setup(), number, std::move(service)) {}
 
 QueuePair::~QueuePair() {
@@ -26,6 +21,9 @@ QueuePair::~QueuePair() {
   }
   leave_poll_sets();
   reactor_.remove(*this);
+  if (on_destroyed_) {
+    on_destroyed_();
+  }
 }
 
 void QueuePair::expect(const Capabilities& capabilities) noexcept {
@@ -43,22 +41,43 @@ void QueuePair::start(const SendTerms& terms) noexcept {
   }
 }
 
+void QueuePair::stand_down() noexcept {
+  const base::Held lock(lock_);
+  engine_.stand_down();
+}
+
 void QueuePair::set_remote_access(Access access) noexcept {
   const base::Held lock(lock_);
   engine_.set_remote_access(access);
 }
 
-void QueuePair::explain_missing_link(std::string reason) noexcept {
+void QueuePair::set_route(base::Reactor::Key route) noexcept {
   const base::Held lock(lock_);
-  why_no_link_ = std::move(reason);
+  route_ = route;
 }
 
+bool QueuePair::is_waiting_for_link() const noexcept {
+  return !is_established_ && engine_.is_ready() &&
+         (engine_.sent() != engine_.posted() || engine_.owes_completion());
+}
+
+bool QueuePair::needs_link() const noexcept {
+  const base::Held lock(lock_);
+  return is_waiting_for_link();
+}
+
+bool QueuePair::has_link() const noexcept {
+  const base::Held lock(lock_);
+  return link_ != nullptr;
+}
+
+// Links that come and go do not put the deadline off, unless one takes the request that was waiting.
 void QueuePair::wait_for_link() noexcept {
-  if (link_due_ == Deadline::max() && engine_.is_ready() &&
-      (engine_.sent() != engine_.posted() || engine_.owes_completion())) {
+  if (is_waiting_for_link() && (link_due_ == Deadline::max() || engine_.sent() != next_to_leave_)) {
     link_due_ = engine_.terms().link_timeout.deadline();
     next_to_leave_ = engine_.sent();
     reactor_.set_timer(*this, DeviceTimer::deadline, link_due_);
+    reactor_.set_timer(route_, DeviceTimer::link, Deadline());
   }
 }
 
@@ -66,19 +85,55 @@ void QueuePair::on_link_overdue() noexcept {
   if (Clock::now() < link_due_) {
     return;
   }
-  link_due_ = Deadline::max();
-  if (link_ || engine_.sent() != next_to_leave_) {
-    return;
-  }
-  if (engine_.is_reliable()) {
-    engine_.fail_request(engine_.done(), CompletionStatus::retry_exceeded, why_no_link_);
+  if (!is_waiting_for_link() || engine_.sent() != next_to_leave_) {
+    link_due_ = Deadline::max();
+  } else if (route_ != 0) {
+    reactor_.set_timer(route_, DeviceTimer::deadline, Deadline());
   } else {
-    engine_.drop_sends();
+    fail_for_want_of_link({});
+  }
+}
+
+void QueuePair::fail_for_want_of_link(std::string_view reason) noexcept {
+  if (is_waiting_for_link() && Clock::now() >= link_due_) {
+    link_due_ = Deadline::max();
+    engine_.is_reliable() ? engine_.fail_request(engine_.done(), CompletionStatus::retry_exceeded, reason)
+                          : engine_.drop_sends();
+  }
+}
+
+void QueuePair::give_up(std::string_view reason) noexcept {
+  const base::Held lock(lock_);
+  run_link_dry();  // The peer may have come, and its word be on its way.
+  fail_for_want_of_link(reason);
+  settle();
+}
+
+void QueuePair::run_link_dry() noexcept {
+  constexpr int most_turns = 64;
+  guard([this] {
+    for (int turn = 0; turn < most_turns && link_ && engine_.is_ready() && link_->progress(); ++turn) {
+    }
+  });
+}
+
+void QueuePair::catch_up() noexcept {
+  const base::Held lock(lock_);
+  run_link_dry();
+  settle();
+}
+
+void QueuePair::lose_link(std::optional<Error> error) noexcept {
+  const base::Held lock(lock_);
+  run_link_dry();
+  settle();
+  if (link_) {
+    retire_lost_link(std::move(error));
   }
 }
 
 void QueuePair::attach(const LinkFactory& make_link, Attachment attachment) {
-  auto linger = base::make_owned<Linger>();
+  auto linger = base::make_owned<Linger>(DeviceCore::of(domain()->device()));
   const base::Held lock(lock_);
   if (link_ || engine_.state() == QueuePairState::closed) {
     throw Error(link_ ? Errc::invalid_state : Errc::closed, "attach a link");
@@ -88,8 +143,10 @@ void QueuePair::attach(const LinkFactory& make_link, Attachment attachment) {
   engine_.prepare_for_link(attachment.peer_name);
   reactor_.add(*linger);
   try {
+    is_established_ = true;
     install_link(make_link(*this));
   } catch (...) {
+    is_established_ = false;
     reactor_.remove(*linger);
     throw;
   }
@@ -98,7 +155,7 @@ void QueuePair::attach(const LinkFactory& make_link, Attachment attachment) {
     if (engine_.is_ready()) {
       link_->transmit();
     }
-    link_->progress();
+    link_->on_ready();
   });
   settle();
 }
@@ -132,6 +189,10 @@ void QueuePair::detach() noexcept {
 
 void QueuePair::disconnect() noexcept {
   const base::Held lock(lock_);
+  close_link_and_flush();
+}
+
+void QueuePair::close_link_and_flush() noexcept {
   if (!link_) {
     engine_.end(std::nullopt);
     return;
@@ -144,6 +205,10 @@ void QueuePair::disconnect() noexcept {
 void QueuePair::retire_lost_link(std::optional<Error> error) noexcept {
   retire_link(Link::Ending::lost);
   const Attachment attachment = std::exchange(attachment_, {});
+  if (link_due_ != Deadline::max()) {
+    reactor_.set_timer(route_, Clock::now() < link_due_ ? DeviceTimer::link : DeviceTimer::deadline,
+                       Deadline());
+  }
   attachment.on_loss == OnLoss::flush ? engine_.end(error) : fail_what_was_in_flight();
   provider::deliver(attachment.handler, {.type = EventType::disconnected, .error = std::move(error)});
 }
@@ -156,17 +221,18 @@ void QueuePair::on_engine_failed() noexcept {
 
 void QueuePair::flush(const std::optional<Error>& error) noexcept {
   const base::Held lock(lock_);
+  run_link_dry();  // What the peer has taken is not flushed, and what it has sent is not lost.
+  settle();
+  if (!error && link_ && link_->polls_socket()) {
+    return close_link_and_flush();  // iWARP has no stream without a queue pair, and nothing has gone wrong.
+  }
   engine_.end(error);
   settle();
 }
 
 void QueuePair::reset() noexcept {
-  constexpr int most_turns = 16;
   const base::Held lock(lock_);
-  guard([this] {
-    for (int turn = 0; turn < most_turns && link_ && engine_.is_ready() && link_->progress(); ++turn) {
-    }
-  });
+  run_link_dry();
   retire_link(Link::Ending::closed);
   attachment_ = {};
   link_due_ = Deadline::max();
@@ -178,13 +244,17 @@ void QueuePair::admit(Posts posts) noexcept {
   engine_.admit(posts);
 }
 
-Errc QueuePair::close() noexcept {
+void QueuePair::stop() noexcept {
+  const base::Held lock(lock_);
+  retire_link(Link::Ending::closed);
+  attachment_ = {};
+  engine_.close();
+}
+
+Errc QueuePair::wait_for_links() noexcept {
   std::vector<std::shared_ptr<Linger>> lingers;
   {
     const base::Held lock(lock_);
-    retire_link(Link::Ending::closed);
-    attachment_ = {};
-    engine_.close();
     lingers.swap(lingers_);
   }
   leave_poll_sets();
@@ -214,6 +284,16 @@ bool QueuePair::try_write(std::span<const std::byte> bytes, std::uint64_t addres
                           std::uint32_t key) noexcept {
   const base::Held lock(lock_);
   return link_ && engine_.is_ready() && link_->try_write(bytes, address, key);
+}
+
+VerbsState QueuePair::verbs_state() const noexcept {
+  const base::Held lock(lock_);
+  return engine_.verbs_state();
+}
+
+SendTerms QueuePair::terms() const noexcept {
+  const base::Held lock(lock_);
+  return engine_.terms();
 }
 
 std::uint32_t QueuePair::free_send_slots() const noexcept {

@@ -9,13 +9,11 @@
 
 namespace verbena::software {
 
-/// A reliable queue pair. It takes receives from the start, and sends once it is started. It has at most one
+/// It takes receives from the start, and sends once it is started. It has at most one
 /// link at a time, and knows nothing of how that came to be. With none, its requests wait for
 /// SendTerms::link_timeout. Thread-safe.
-class QueuePair final : public provider::QueuePair, public Driver {
+class QueuePair : public provider::QueuePair, public Driver {
  public:
-  static constexpr std::uint32_t max_inline_bytes = 1024;
-
   /// Called under the queue pair's lock.
   using LinkFactory = std::function<std::unique_ptr<Link>(LinkHost& host)>;
 
@@ -30,18 +28,32 @@ class QueuePair final : public provider::QueuePair, public Driver {
     provider::EventHandler handler{};
   };
 
-  static std::shared_ptr<QueuePair> create(provider::QueuePairSetup setup, std::uint32_t number,
-                                           Service service = {});
-  QueuePair(provider::QueuePairSetup setup, std::uint32_t number, Service service);
+  /// open() follows.
+  QueuePair(std::uint32_t number, provider::QueuePairSetup setup, Service service);
   ~QueuePair() override;
+
+  /// `on_destroyed` runs as the last thing, with no lock held.
+  void open(std::function<void()> on_destroyed = {});
 
   /// What capabilities() says until start().
   void expect(const Capabilities& capabilities) noexcept;
   /// Makes it ready, or changes the terms.
   void start(const SendTerms& terms) noexcept;
+  /// Undoes the start() of one that has had no link and no send.
+  void stand_down() noexcept;
   void set_remote_access(Access access) noexcept;
-  /// For the error of a request that waits for a link in vain.
-  void explain_missing_link(std::string reason) noexcept;
+  /// The client of the device thread that finds its links. It gets DeviceTimer::link when a request waits and
+  /// no link is established. Once that has lasted for the link timeout it gets DeviceTimer::deadline, and is
+  /// to call give_up(), unless the peer is only slow. With no route, the request just fails.
+  void set_route(base::Reactor::Key route) noexcept;
+  /// Whether a request waits, and no link is established.
+  [[nodiscard]] bool needs_link() const noexcept;
+  [[nodiscard]] bool has_link() const noexcept;
+  /// If it still needs a link, its oldest request fails for that reason. An unreliable one's are dropped.
+  void give_up(std::string_view reason) noexcept;
+  /// Runs the link until it has nothing more, as far as that can be.
+  void catch_up() noexcept;
+
   /// It has been started, and has no link.
   void attach(const LinkFactory& make_link, Attachment attachment);
   /// Closes the link in good order, with no event. The queue pair stays ready, but a request that was in
@@ -50,10 +62,14 @@ class QueuePair final : public provider::QueuePair, public Driver {
   void detach() noexcept;
   /// Closes the link in good order, and flushes. If there was a link, `disconnected` follows.
   void disconnect() noexcept;
-  /// Flushes, and keeps the link. With an `error`, the oldest request fails as if the peer were silent.
+  /// The peer has ended the connection: in good order, if there is no `error`. What it has sent is taken
+  /// first.
+  void lose_link(std::optional<Error> error) noexcept;
+  /// Flushes. With an `error`, the oldest request fails as if the peer were silent.
   void flush(const std::optional<Error>& error) noexcept;
-  /// As ConnectionId::close().
-  Errc close() noexcept;
+  /// These two make up ConnectionId::close(). The first does not wait.
+  void stop() noexcept;
+  Errc wait_for_links() noexcept;
   /// Back to the start, with no link, request or completion. It first serves those of the peer's requests
   /// that an adapter would have by now. The link winds down in the background. Posts may come meanwhile.
   void reset() noexcept;
@@ -65,6 +81,8 @@ class QueuePair final : public provider::QueuePair, public Driver {
   bool try_write(std::span<const std::byte> bytes, std::uint64_t address,
                  std::uint32_t key) noexcept override;
   [[nodiscard]] QueuePairState state() const noexcept override { return engine_.state(); }
+  [[nodiscard]] VerbsState verbs_state() const noexcept;
+  [[nodiscard]] SendTerms terms() const noexcept;
   [[nodiscard]] std::uint32_t free_send_slots() const noexcept override;
   [[nodiscard]] Capabilities capabilities() const noexcept override;
   [[nodiscard]] QueuePairCounters counters() const noexcept override;
@@ -80,12 +98,17 @@ class QueuePair final : public provider::QueuePair, public Driver {
   void retire_lost_link(std::optional<Error> error) noexcept override;
   /// Returns whether there was a link.
   bool retire_link(Link::Ending ending) noexcept;
+  void close_link_and_flush() noexcept;
   void fail_what_was_in_flight() noexcept;
+  void run_link_dry() noexcept;
+  void fail_for_want_of_link(std::string_view reason) noexcept;
+  [[nodiscard]] bool is_waiting_for_link() const noexcept;
 
   Attachment attachment_;
-  std::string why_no_link_;
-  Deadline link_due_ = Deadline::max();           // A link that comes and goes does not put it off,
-  Position next_to_leave_ = 0;                    // unless it takes this request.
+  base::Reactor::Key route_ = 0;
+  std::function<void()> on_destroyed_;
+  Deadline link_due_ = Deadline::max();
+  Position next_to_leave_ = 0;                    // The request that it is for.
   std::vector<std::shared_ptr<Linger>> lingers_;  // The last is for the current link.
 };
 

@@ -15,7 +15,7 @@ class ReceiveRun {
   /// It has room for at most `most` messages, and for none if a report could overtake an earlier one.
   [[gnu::always_inline]] ReceiveRun(Engine& engine, PollArray& array, std::uint32_t most) noexcept
       : engine_(engine), array_(array), completion_(array.completions + array.count) {
-    if (!array.takes_next_of(engine.receive_completions_)) [[unlikely]] {
+    if (!array.takes_next_of(engine.direct_receive_completions_)) [[unlikely]] {
       return;
     }
     if (engine.shared_ != nullptr) [[unlikely]] {

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <algorithm>
+
 #include "provider/software/queue_pair/engine.hpp"
 
 namespace verbena::software {
@@ -13,7 +15,9 @@ class SendRun {
   explicit SendRun(Engine& engine) noexcept
       : engine_(engine),
         first_(engine.sends_.posted),
-        room_(engine.sends_.sent == first_ ? engine.free_send_slots() : 0) {}
+        room_(engine.sends_.sent == first_
+                  ? engine.direct_slots_ - std::min(engine.direct_slots_, engine.sends_.in_use())
+                  : 0) {}
 
   /// How many requests it may take in all.
   [[nodiscard]] std::uint32_t room() const noexcept { return room_; }

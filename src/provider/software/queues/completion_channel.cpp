@@ -21,7 +21,7 @@ class CompletionChannel::Taking {
   ~Taking() {
     current = outer_;
     const std::scoped_lock lock(channel_.mutex_);
-    channel_.update_signal();
+    channel_.raised_.update();
   }
 
   [[gnu::tls_model("initial-exec")]] static inline constinit thread_local const CompletionChannel* current =
@@ -35,7 +35,7 @@ class CompletionChannel::Taking {
 CompletionChannel::CompletionChannel(std::shared_ptr<provider::Device> device)
     : provider::CompletionChannel(std::move(device)),
       epoll_(base::open_epoll("create a completion channel")) {
-  base::add_to_epoll(epoll_, signal_.descriptor(), EPOLLIN, {.u64 = 0});
+  base::add_to_epoll(epoll_, raised_.descriptor(), EPOLLIN, {.u64 = 0});
 }
 
 int CompletionChannel::descriptor() const noexcept {
@@ -46,13 +46,7 @@ int CompletionChannel::descriptor() const noexcept {
 void CompletionChannel::close() noexcept {
   provider::CompletionChannel::close();
   const std::scoped_lock lock(mutex_);
-  update_signal();
-}
-
-void CompletionChannel::update_signal() noexcept {
-  if (const bool is_due = has_news(); std::exchange(is_signaled_, is_due) != is_due) {
-    is_due ? signal_.raise() : static_cast<void>(signal_.clear());
-  }
+  raised_.close();
 }
 
 void CompletionChannel::note_armed(Source& source) noexcept {
@@ -63,34 +57,19 @@ void CompletionChannel::note_armed(Source& source) noexcept {
 void CompletionChannel::raise(Source& source) noexcept {
   const std::scoped_lock lock(mutex_);
   if (source.waiting_++ == 0) {
-    source.next_ = nullptr;
-    *std::exchange(end_, &source.next_) = &source;
+    raised_.events.splice(raised_.events.end(), source.node_);
     has_events_.store(true, std::memory_order_release);
   }
   if (Taking::current != this) {
-    update_signal();
+    raised_.update();
   }
-}
-
-void CompletionChannel::unlink(Source** link) noexcept {
-  Source& source = **link;
-  source.waiting_ = 0;
-  *link = source.next_;
-  if (source.next_ == nullptr) {
-    end_ = link;
-  }
-  has_events_.store(first_ != nullptr, std::memory_order_release);
 }
 
 std::uint64_t CompletionChannel::leave(Source& source) noexcept {
   const std::scoped_lock lock(mutex_);
-  if (source.waiting_ != 0) {
-    Source** link = &first_;
-    while (*link != &source) {
-      link = &(*link)->next_;
-    }
-    unlink(link);
-    update_signal();
+  if (std::exchange(source.waiting_, 0) != 0) {
+    raised_.extract_if(source.node_, [&](const Source* other) { return other == &source; });
+    has_events_.store(!raised_.events.empty(), std::memory_order_release);
   }
   latest_armed_ = latest_armed_ != &source ? latest_armed_ : nullptr;
   queues_ -= std::exchange(source.queue_, nullptr) != nullptr ? 1 : 0;
@@ -101,13 +80,15 @@ std::uint64_t CompletionChannel::leave(Source& source) noexcept {
 std::shared_ptr<provider::CompletionQueue> CompletionChannel::take_raised() noexcept {
   std::shared_ptr<provider::CompletionQueue> queue;
   const std::scoped_lock lock(mutex_);
-  while (!queue && first_ != nullptr) {
-    queue = first_->queue_->weak_from_this().lock();
-    ++first_->taken_;
-    if (--first_->waiting_ == 0) {
-      unlink(&first_);
+  while (!queue && !raised_.events.empty()) {
+    Source& source = *raised_.events.front();
+    queue = source.queue_->weak_from_this().lock();
+    ++source.taken_;
+    if (--source.waiting_ == 0) {
+      source.node_.splice(source.node_.end(), raised_.events, raised_.events.begin());
     }
   }
+  has_events_.store(!raised_.events.empty(), std::memory_order_release);
   return queue;
 }
 
@@ -115,7 +96,8 @@ std::shared_ptr<provider::CompletionQueue> CompletionChannel::take_raised() noex
 std::shared_ptr<provider::CompletionQueue> CompletionChannel::take_ready() noexcept {
   std::array<epoll_event, 16> storage;
   for (const epoll_event& event : base::take_events(epoll_, storage)) {
-    if (const auto set = event.data.u64 != 0 ? device_thread().find(event.data.u64) : nullptr) {
+    if (const auto set =
+            event.data.u64 != 0 ? DeviceCore::of(device()).reactor().find(event.data.u64) : nullptr) {
       set->on_ready();
     }
   }

@@ -5,6 +5,7 @@
 #include <mutex>
 
 #include "base/descriptor.hpp"
+#include "base/signaled_list.hpp"
 #include "provider/completions.hpp"
 #include "provider/software/queues/sleeper.hpp"
 
@@ -20,13 +21,13 @@ class CompletionChannel final : public provider::CompletionChannel {
   /// One queue's events. It lives in the queue, so that raising an event allocates nothing.
   class Source {
    public:
-    explicit Source(CompletionQueue& queue) noexcept : queue_(&queue) {}
+    explicit Source(CompletionQueue& queue) : queue_(&queue) {}
 
    private:
     friend class CompletionChannel;
 
     CompletionQueue* queue_;
-    Source* next_ = nullptr;
+    std::list<Source*> node_{this};  // Empty while it is in the channel's list.
     std::uint32_t waiting_ = 0;
     std::uint64_t taken_ = 0;
   };
@@ -64,8 +65,6 @@ class CompletionChannel final : public provider::CompletionChannel {
  private:
   class Taking;
 
-  void unlink(Source** link) noexcept;
-  void update_signal() noexcept;
   std::shared_ptr<provider::CompletionQueue> take_raised() noexcept;
   std::shared_ptr<provider::CompletionQueue> take_ready() noexcept;
   [[nodiscard]] bool has_news() const noexcept {
@@ -74,15 +73,12 @@ class CompletionChannel final : public provider::CompletionChannel {
   bool attend(Deadline deadline, const Block& block);
 
   base::Descriptor epoll_;
-  base::Signal signal_;
   mutable std::atomic<bool> shows_sockets_ = false;
   std::atomic<bool> has_events_ = false;
   std::atomic<std::uint32_t> queues_ = 0;
 
   std::mutex mutex_;  // Guards all below, and comes after a queue's lock.
-  bool is_signaled_ = false;
-  Source* first_ = nullptr;
-  Source** end_ = &first_;
+  base::SignaledList<Source*> raised_;
   Source* latest_armed_ = nullptr;
 };
 

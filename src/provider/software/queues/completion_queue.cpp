@@ -143,10 +143,10 @@ void CompletionQueue::open_wait_set() noexcept try {
       }
     };
   };
-  const auto set =
-      std::make_shared<WaitSet>(channel() != nullptr ? &channel()->epoll() : nullptr,
-                                WaitSet::Owner{.run_links = call(&CompletionQueue::run_signaled_links),
-                                               .on_tick = call(&CompletionQueue::on_tick)});
+  const auto set = std::make_shared<WaitSet>(
+      DeviceCore::of(device()).reactor(), channel() != nullptr ? &channel()->epoll() : nullptr,
+      WaitSet::Owner{.run_links = call(&CompletionQueue::run_signaled_links),
+                     .on_tick = call(&CompletionQueue::on_tick)});
   set->open();
   const base::Held lock(lock_);
   if (own_wait_set_) {
@@ -174,7 +174,7 @@ void CompletionQueue::raise_event() noexcept {
   armed_ = Armed::no;
   update_waiters();
   ++events_raised_;
-  on_event_ ? on_event_() : channel()->raise(events_);
+  channel()->raise(events_);
 }
 
 void CompletionQueue::account_for_wake_up(std::uint32_t events_before) noexcept {

@@ -83,8 +83,6 @@ class CompletionQueue : public provider::CompletionQueue {
     return size_.load(std::memory_order_acquire) == 0 && !overflowed_.load(std::memory_order_relaxed);
   }
 
-  /// Takes the place of a channel. It runs under the queue's lock, and is set before the queue is used.
-  void set_event_handler(std::function<void()> handler) noexcept { on_event_ = std::move(handler); }
   /// From now on it grows instead of overflowing. For the queue of a shared receive queue, which can be
   /// refilled before its completions are polled, so that no capacity is enough.
   void allow_growth() noexcept;
@@ -213,7 +211,6 @@ class CompletionQueue : public provider::CompletionQueue {
   Sleeper* sleepers_ = nullptr;
 
   CompletionChannel::Source events_{*this};
-  std::function<void()> on_event_;
 };
 
 /// A polling thread's array. A link that fills it directly spares the way through the queue.

@@ -15,7 +15,14 @@ struct SpareBells {
 
   [[nodiscard]] std::span<std::atomic<Bell*>> surplus() noexcept { return std::span(slots).subspan(1); }
 
-  Bell* const lasting = new Bell();  // The first slot is its alone.
+  // The first slot is its alone. A sandbox may forbid Unix sockets, and threads then sleep without bells.
+  Bell* const lasting = []() -> Bell* {
+    try {
+      return new Bell();
+    } catch (const Error& error) {
+      return error.code() == Errc::limit_reached ? throw : nullptr;
+    }
+  }();
   std::array<std::atomic<Bell*>, 16> slots{};
 };
 

@@ -5,8 +5,8 @@
 #include <span>
 
 #include "base/epoll.hpp"
+#include "provider/software/device_core.hpp"
 #include "provider/software/queues/bell.hpp"
-#include "provider/software/queues/device_thread.hpp"
 #include "provider/software/tuning.hpp"
 
 namespace verbena::software {
@@ -28,7 +28,8 @@ class WaitSet final : public base::Reactor::Client {
   };
 
   /// `channel` is the epoll set behind the queue's channel, or null.
-  WaitSet(const base::Descriptor* channel, Owner owner) : channel_(channel), owner_(std::move(owner)) {}
+  WaitSet(base::Reactor& reactor, const base::Descriptor* channel, Owner owner)
+      : channel_(channel), owner_(std::move(owner)), reactor_(reactor) {}
 
   /// Adds it to the device thread, and to the channel, with nobody listening.
   void open();
@@ -61,7 +62,7 @@ class WaitSet final : public base::Reactor::Client {
 
   const base::Descriptor* channel_;
   Owner owner_;
-  base::Reactor& reactor_ = device_thread();
+  base::Reactor& reactor_;
   Bell bell_;
   base::Descriptor sockets_;
   std::atomic<int> sockets_number_ = -1;

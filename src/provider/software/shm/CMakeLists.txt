@@ -1,10 +1,9 @@
 verbena_sources(
   verbena_objects
   doorbell.cpp
-  messages.cpp
-  offers.cpp
+  invitations.cpp
+  line.cpp
   peer_memory.cpp
-  rendezvous.cpp
   requester.cpp
   requester_shortcuts.cpp
   responder.cpp

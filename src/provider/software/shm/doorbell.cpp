@@ -16,7 +16,7 @@ void Doorbell::ring_for_work(std::uint32_t work) noexcept {
   std::uint32_t word = theirs_->work.load(std::memory_order_relaxed);
   while ((word & work) != 0) {
     if (theirs_->work.compare_exchange_weak(word, 0, std::memory_order_relaxed)) {
-      send_message(*socket_, WakeUp());
+      line_->send(WakeUp());
       return;
     }
   }
@@ -31,10 +31,10 @@ void Doorbell::ring_for_completion(Waker::Kind kind, std::uint32_t end) noexcept
       continue;
     }
     if (const auto bell = static_cast<Bell::Name>(word >> 32U); bell == Bell::device_thread) {
-      send_message(*socket_, WakeUp());
+      line_->send(WakeUp());
     } else if (!Bell::ring(bell, theirs_->secret.load(std::memory_order_relaxed),
                            theirs_->tokens[index].load(std::memory_order_relaxed))) {
-      send_message(*socket_, WakeUp{.missed_rings = static_cast<std::uint8_t>(1U << index)});
+      line_->send(WakeUp{.missed_rings = static_cast<std::uint8_t>(1U << index)});
     }
     return;
   }
@@ -77,6 +77,15 @@ void Doorbell::note_ring(Waker::Kind kind) noexcept {
   }
 }
 
+void Doorbell::note_missed_rings() noexcept {
+  const unsigned missed = line_->take_missed_rings();
+  for (const Waker::Kind kind : {Waker::Kind::message, Waker::Kind::completion}) {
+    if ((missed >> static_cast<unsigned>(kind) & 1U) != 0) {
+      note_ring(kind);
+    }
+  }
+}
+
 void Doorbell::arm(std::uint32_t work, const Wish& message, const Wish& completion) noexcept {
   busy_polls_ = 0;
   bool has_changed = store_wish(Waker::Kind::message, message);
@@ -100,8 +109,8 @@ void Doorbell::disarm() noexcept {
 }
 
 void Doorbell::unfence() noexcept {
-  if (mine_->work.load(std::memory_order_relaxed) == polled && both_can_fence_ &&
-      base::can_fence_all_processes()) {
+  if (mine_->work.load(std::memory_order_relaxed) == polled &&
+      peer_can_fence_->load(std::memory_order_relaxed) && base::can_fence_all_processes()) {
     peer_is_unfenced_ = true;
     mine_->work.store(unfenced, std::memory_order_relaxed);
   }

@@ -7,7 +7,7 @@
 #include "base/barriers.hpp"
 #include "provider/software/queue_pair/link.hpp"
 #include "provider/software/shm/layout.hpp"
-#include "provider/software/shm/messages.hpp"
+#include "provider/software/shm/line.hpp"
 #include "provider/software/tuning.hpp"
 
 namespace verbena::software::shm {
@@ -39,9 +39,13 @@ class Doorbell {
     std::uint32_t reached = 0;  ///< The frames that it has consumed, or its requests that are done.
   };
 
-  Doorbell(DoorbellWords& mine, DoorbellWords& theirs, const base::Descriptor& socket, bool both_can_fence)
-      : mine_(&mine), theirs_(&theirs), socket_(&socket), both_can_fence_(both_can_fence) {
-    mine.secret.store(Bell::own_secret(), std::memory_order_relaxed);
+  Doorbell(Line& line, EndControl& mine, EndControl& theirs)
+      : mine_(&mine.doorbell),
+        theirs_(&theirs.doorbell),
+        line_(&line),
+        peer_can_fence_(&theirs.status.can_fence) {
+    mine.doorbell.secret.store(Bell::own_secret(), std::memory_order_relaxed);
+    mine.status.can_fence.store(base::can_fence_all_processes(), std::memory_order_relaxed);
   }
 
   /// Call this after publishing `work`.
@@ -58,14 +62,23 @@ class Doorbell {
     }
   }
   /// For a peer that has left requests waiting, whomever it has asked to be woken.
-  void report_stall() const noexcept { send_message(*socket_, WakeUp()); }
+  void report_stall() const noexcept { line_->send(WakeUp()); }
 
   /// Look for work after this.
   void arm(std::uint32_t work, const Wish& message, const Wish& completion) noexcept;
   /// A thread polls from now on.
   void disarm() noexcept;
+  /// Whether the peer has rung for `kind`, and note_ring() has yet to follow.
+  [[nodiscard]] bool has_rung(Waker::Kind kind) const noexcept {
+    const auto index = static_cast<std::size_t>(kind);
+    return armed_[index].awaits_ring ||
+           (armed_[index].stale_rings != nullptr &&
+            mine_->wishes[index].load(std::memory_order_relaxed) != armed_[index].word);
+  }
   /// The peer's ring for `kind` has come, or it has said that none will.
   void note_ring(Waker::Kind kind) noexcept;
+  /// Takes what the peer has said of rings that will not come.
+  void note_missed_rings() noexcept;
   /// The link is ending.
   void stop() noexcept;
 
@@ -104,10 +117,10 @@ class Doorbell {
 
   DoorbellWords* mine_;
   DoorbellWords* theirs_;
-  const base::Descriptor* socket_;
+  Line* line_;
+  const std::atomic<bool>* peer_can_fence_;
   std::array<Armed, 2> armed_{};
   std::uint32_t busy_polls_ = 0;
-  bool both_can_fence_;
   bool peer_is_unfenced_ = false;
 };
 

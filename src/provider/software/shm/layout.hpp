@@ -14,7 +14,7 @@
 
 namespace verbena::software::shm {
 
-/// Part of the listener's socket name, so that peers whose layouts differ do not meet, and use tcp.
+/// Part of every socket's name, so that peers whose layouts or sessions differ do not meet.
 inline constexpr int layout_version = 4;
 
 /// Words that change at different times are this far apart, since cores fetch cache lines in pairs.
@@ -40,7 +40,8 @@ struct Pull {
 /// A request or response, or the next piece of one. With its ready mark it fills one cache line, so a small
 /// message crosses between cores in one transfer.
 struct alignas(base::cache_line) Frame {
-  static constexpr std::uint8_t wants_offer = 1;  // The sender would use the target directly if it could.
+  static constexpr std::uint8_t wants_invitation =
+      1;  // The sender would use the target directly if it could.
   static constexpr auto signaled = static_cast<std::uint8_t>(SendFlags::signaled);
   static constexpr auto solicited = static_cast<std::uint8_t>(SendFlags::solicited);
   static constexpr auto invalidates = static_cast<std::uint8_t>(private_flags::invalidates);
@@ -89,7 +90,13 @@ struct alignas(apart) Receipt {
   std::atomic<std::uint32_t> requests;  // The position after the latest that was carried out.
 };
 
-enum class EndState : std::uint32_t { running, failed, closed };
+/// Which end of a segment this is.
+enum class Role : std::uint8_t { maker, taker, both };
+
+constexpr std::size_t index_of(Role role) noexcept { return role == Role::taker ? 1 : 0; }
+
+/// It only ever goes up. An end that is `claimed` is about to run.
+enum class EndState : std::uint32_t { absent, claimed, running, failed, closed };
 
 /// What rarely changes. `generation` is stored last, so a poll looks at that alone.
 struct alignas(apart) Status {
@@ -97,6 +104,10 @@ struct alignas(apart) Status {
   std::atomic<EndState> state;
   std::atomic<std::uint32_t> refusal;  // The CompletionStatus of the peer's request at `refused_position`.
   std::atomic<std::uint32_t> refused_position;
+
+  // These are stored before the end runs.
+  std::atomic<bool> can_fence;  // Its process is registered for fence_all_processes().
+  std::atomic<bool> claims_one_by_one;
 };
 
 /// See Doorbell. The arrays have one element for each Waker::Kind.
@@ -124,7 +135,7 @@ inline constexpr std::uint32_t response_frames = 16;
 /// More than a core's own cache, which the lines of a stream have then left before they are written again.
 inline constexpr std::uint32_t bulk_bytes = 1024 * 1024;
 
-/// Index 0 of each pair is what the client writes. Only the first page is resident until there is traffic.
+/// Index 0 of each pair is what the maker writes. Only the first page is resident until there is traffic.
 struct Segment {
   std::array<EndControl, 2> controls;
   alignas(apart) std::array<std::array<Frame, response_frames>, 2> responses;

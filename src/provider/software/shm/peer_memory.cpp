@@ -15,21 +15,21 @@ constexpr std::size_t most_grants = 4096;
 
 class ArenaMappings {
  public:
-  std::shared_ptr<const MappedArena> map(const Offer& offer, const base::Descriptor& file) {
+  std::shared_ptr<const MappedArena> map(const ArenaInvitation& invitation, const base::Descriptor& file) {
     const std::scoped_lock lock(mutex_);
-    if (const auto found = known_.find(offer.arena); found != known_.end()) {
+    if (const auto found = known_.find(invitation.arena); found != known_.end()) {
       if (auto arena = found->second.lock()) {
         return arena;
       }
     }
     std::erase_if(known_, [](const auto& entry) { return entry.second.expired(); });
-    const bool writable = offer.writable != 0;
+    const bool writable = invitation.writable != 0;
     auto arena = std::make_shared<const MappedArena>(
-        MappedArena{.id = offer.arena,
+        MappedArena{.id = invitation.arena,
                     .writable = writable,
-                    .mapping = base::Mapping::of_file(file, offer.arena_size, writable)});
+                    .mapping = base::Mapping::of_file(file, invitation.arena_size, writable)});
     arena->mapping.hide_from_children();
-    known_[offer.arena] = arena;
+    known_[invitation.arena] = arena;
     return arena;
   }
 
@@ -57,12 +57,12 @@ void PeerMemory::forget_what_is_gone() {
   grants_before_tidying_ = std::min(2 * (grants_.size() + 1), most_grants);
 }
 
-bool PeerMemory::take_offer(const Offer& offer, const base::Descriptor& file) {
-  if (offer.arena_size < sizeof(Cell)) {
+bool PeerMemory::take_invitation(const ArenaInvitation& invitation, const base::Descriptor& file) {
+  if (invitation.arena_size < sizeof(Cell)) {
     throw_protocol_error("an empty arena");
   }
-  if (const auto known = find_arena(arenas_, offer.arena); known != arenas_.end()) {
-    add_grant(offer, std::shared_ptr(*known));
+  if (const auto known = find_arena(arenas_, invitation.arena); known != arenas_.end()) {
+    add_grant(invitation, std::shared_ptr(*known));
     return false;
   }
   forget_what_is_gone();
@@ -70,7 +70,7 @@ bool PeerMemory::take_offer(const Offer& offer, const base::Descriptor& file) {
     return false;
   }
   try {
-    arenas_.push_back(base::per_process<ArenaMappings>().map(offer, file));
+    arenas_.push_back(base::per_process<ArenaMappings>().map(invitation, file));
   } catch (const Error& error) {
     if (error.code() == Errc::protocol_error) {
       throw;
@@ -78,17 +78,18 @@ bool PeerMemory::take_offer(const Offer& offer, const base::Descriptor& file) {
     base::log(LogLevel::warning, "{}; the peer's memory will be reached with two copies", error.what());
     return false;
   }
-  add_grant(offer, std::shared_ptr(arenas_.back()));
+  add_grant(invitation, std::shared_ptr(arenas_.back()));
   return true;
 }
 
-void PeerMemory::add_grant(const Offer& offer, const std::shared_ptr<const MappedArena>& arena) {
-  if (offer.key == 0) {
+void PeerMemory::add_grant(const ArenaInvitation& invitation,
+                           const std::shared_ptr<const MappedArena>& arena) {
+  if (invitation.key == 0) {
     return;
   }
-  const Cell* cell = arena->cell(offer.cell);
-  if (cell == nullptr || !arena->contains(offer.offset, offer.length) ||
-      (offer.address - offer.offset) % sizeof(std::uint64_t) != 0) {
+  const Cell* cell = arena->cell(invitation.cell);
+  if (cell == nullptr || !arena->contains(invitation.offset, invitation.length) ||
+      (invitation.address - invitation.offset) % sizeof(std::uint64_t) != 0) {
     throw_protocol_error("a block that does not lie in its arena");
   }
   if (grants_.size() >= grants_before_tidying_) {
@@ -96,18 +97,18 @@ void PeerMemory::add_grant(const Offer& offer, const std::shared_ptr<const Mappe
   }
   latest_ = nullptr;
   if (grants_.size() == most_grants) {
-    // Half at once, so that a peer with more keys than this does not make us tidy on every offer.
+    // Half at once, so that a peer with more keys than this does not make us tidy on every invitation.
     grants_.erase(grants_.begin(), std::next(grants_.begin(), most_grants / 2));
   }
   const Access usable = arena->writable ? Access::all : Access::remote_read;
-  std::byte* const start = arena->mapping.bytes().data() + offer.offset;
-  grants_[offer.key] = {.registration = {.key = offer.key,
-                                         .access = Access{offer.access} & usable,
-                                         .address = offer.address,
-                                         .length = offer.length,
-                                         .memory = start},
-                        .block = {.start = start, .cell = cell, .token = offer.token},
-                        .arena = arena};
+  std::byte* const start = arena->mapping.bytes().data() + invitation.offset;
+  grants_[invitation.key] = {.registration = {.key = invitation.key,
+                                              .access = Access{invitation.access} & usable,
+                                              .address = invitation.address,
+                                              .length = invitation.length,
+                                              .memory = start},
+                             .block = {.start = start, .cell = cell, .token = invitation.token},
+                             .arena = arena};
 }
 
 PeerBlock PeerMemory::locate(const Pull& pull) const {

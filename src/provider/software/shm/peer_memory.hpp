@@ -8,7 +8,7 @@
 #include "provider/opcodes.hpp"
 #include "provider/software/memory/key_table.hpp"
 #include "provider/software/shm/layout.hpp"
-#include "provider/software/shm/messages.hpp"
+#include "provider/software/shm/line.hpp"
 
 namespace verbena::software::shm {
 
@@ -44,13 +44,13 @@ struct Grant {
   std::shared_ptr<const MappedArena> arena;
 };
 
-/// The peer's allocated memory, as far as it has been offered and mapped.
+/// The peer's allocated memory, as far as this end has been invited to map it.
 class PeerMemory {
  public:
   PeerMemory(CopyMarker& marker, const Status& peer) noexcept : marker_(&marker), peer_(&peer) {}
 
   /// Maps the arena, if it can. Returns whether that is news to the peer.
-  bool take_offer(const Offer& offer, const base::Descriptor& file);
+  bool take_invitation(const ArenaInvitation& invitation, const base::Descriptor& file);
 
   /// Null if the operation is in any doubt. It then goes through the ring, so that the peer finds the fault
   /// and both ends fail as they should.
@@ -99,7 +99,7 @@ class PeerMemory {
   }
   [[gnu::noinline]] bool look_up(std::uint32_t key) noexcept;
   void forget_what_is_gone();
-  void add_grant(const Offer& offer, const std::shared_ptr<const MappedArena>& arena);
+  void add_grant(const ArenaInvitation& invitation, const std::shared_ptr<const MappedArena>& arena);
 
   CopyMarker* marker_;
   const Status* peer_;

@@ -18,14 +18,13 @@ bool is_within(Position position, Position first, Position last) noexcept {
 
 }  // namespace
 
-Requester::Requester(Wire& wire, bool peer_shares_receives) noexcept
+Requester::Requester(Wire& wire) noexcept
     : wire_(wire),
       engine_(wire.engine),
       requests_(wire.segment.requests[wire.me], wire.segment.request_bulk[wire.me],
                 wire.theirs.request_receipt),
       responses_(wire.segment.responses[wire.peer], wire.segment.response_bulk[wire.peer],
                  wire.mine.response_receipt),
-      peer_shares_receives_(peer_shares_receives),
       ring_end_(engine_.sent()),
       barrier_end_(ring_end_) {}
 
@@ -71,7 +70,7 @@ bool Requester::load_pull(const Request& request, Frame& frame, std::uint32_t& m
       request, offset_, most, [&](std::span<const std::byte> piece, const Registration& source) {
         if (piece.size() >= smallest_pull && source.allocation != nullptr) {
           const Allocation& allocation = *source.allocation;
-          found = wire_.offers.is_mapped(allocation.arena());
+          found = wire_.invitations.is_mapped(allocation.arena());
           if (found && before == 0) {
             frame.payload = Payload::pulled;
             frame.pull = {
@@ -82,7 +81,7 @@ bool Requester::load_pull(const Request& request, Frame& frame, std::uint32_t& m
                 .size =
                     static_cast<std::uint32_t>(std::min<std::size_t>(piece.size(), largest_direct_piece))};
             offset_ += std::min(static_cast<std::uint32_t>(piece.size()), largest_direct_piece);
-          } else if (!found && wire_.offers.suggest_arena(source)) {
+          } else if (!found && wire_.invitations.suggest_arena(source)) {
             wire_.host.wake_by(Clock::now());
           }
         }
@@ -143,7 +142,8 @@ inline bool Requester::send_through_ring(const Request& request) {
 bool Requester::may_overtake(const Request& request) noexcept {
   // A write may pass immediate data that carries no bytes and is sure of a receive: that cannot fail, and
   // nothing can tell the order. This is what lets a stream of writes with immediate run without pauses.
-  if (traits(request.opcode()).has_response() || peer_shares_receives_ ||
+  if (traits(request.opcode()).has_response() ||
+      wire_.theirs.status.claims_one_by_one.load(std::memory_order_relaxed) ||
       is_within(barrier_end_ - 1, engine_.done(), engine_.sent() - 1)) {
     return false;
   }
@@ -161,7 +161,7 @@ inline Requester::Route Requester::choose_route(const Request& request) {
     return Route::ring;
   }
   if (grant_for(request) == nullptr) {
-    extra_flags_ = Frame::wants_offer;
+    extra_flags_ = Frame::wants_invitation;
     return Route::ring;
   }
   if (ring_is_idle_ || may_overtake(request)) {
@@ -264,9 +264,9 @@ inline bool Requester::start(const Request& request) {
 
 void Requester::start_requests() {
   hold_ = Hold::none;
-  while (const Request* request = engine_.next_request()) {
-    // A peer that has been reset is back with another link, which can take only what has not left.
-    if (!wire_.peer_memory.peer_is_running() || !start(*request)) {
+  // A peer that has been reset is back with another link, which can take only what has not left.
+  while (const Request* request = wire_.peer_memory.peer_is_running() ? engine_.next_request() : nullptr) {
+    if (!start(*request)) {
       break;
     }
   }
@@ -405,7 +405,7 @@ Clock::duration Requester::stall_threshold() const noexcept {
 }
 
 void Requester::check_for_stall() noexcept {
-  if (stall_at_ == Deadline::max() || hold_ == Hold::own_turn_over) {
+  if (stall_at_ == Deadline::max() || ring_is_idle_) {
     return;
   }
   if (const Deadline now = Clock::now(); stall_at_ == Deadline()) {

@@ -8,7 +8,7 @@ namespace verbena::software::shm {
 /// of requests allows, and otherwise through the ring, for the peer to carry out.
 class Requester {
  public:
-  Requester(Wire& wire, bool peer_shares_receives) noexcept;
+  explicit Requester(Wire& wire) noexcept;
 
   /// Link::take_shortcut().
   const detail::SendWr* take_shortcut(const detail::SendWr* chain) noexcept;
@@ -116,7 +116,6 @@ class Requester {
   bool awaits_overtaken_ = false;  // A signaled direct write waits for the receipts of what it overtook.
   bool responses_due_ = false;
   bool one_sided_due_ = false;  // The ring has a request that uses no receive.
-  const bool peer_shares_receives_;
 
   Position ring_end_;          // After the latest request that went through the ring,
   Position barrier_end_;       // of those that nothing may overtake,

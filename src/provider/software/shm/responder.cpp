@@ -56,7 +56,9 @@ bool Responder::refuse_and_fail(const Frame& frame, CompletionStatus status, std
     return false;  // The request is to fail with its own status, and takes the queue pair with it.
   }
   const std::string_view operation = to_string(traits(detail::SendOpcode{frame.opcode}).completion);
-  engine_.fail(Error(status, fmt::format("serve a {} from {}", operation, wire_.engine.peer_name()), why));
+  engine_.fail(status == CompletionStatus::remote_access_error ? Failure::Cause::refused_access
+                                                               : Failure::Cause::refused_request,
+               Error(status, fmt::format("serve a {} from {}", operation, wire_.engine.peer_name()), why));
   return false;
 }
 
@@ -171,8 +173,8 @@ inline const Registration* Responder::target_of(const Frame& frame) {
   if (registration == nullptr) [[unlikely]] {
     return nullptr;
   }
-  if ((frame.flags & Frame::wants_offer) != 0 && registration->allocation != nullptr &&
-      wire_.offers.suggest_key(frame.key)) {
+  if ((frame.flags & Frame::wants_invitation) != 0 && registration->allocation != nullptr &&
+      wire_.invitations.suggest_key(frame.key)) {
     wire_.host.wake_by(Clock::now());
   }
   return registration;

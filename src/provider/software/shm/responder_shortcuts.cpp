@@ -20,7 +20,7 @@ template <SendOpcode opcode, Payload payload>
     base::release_fence();  // As in place_write().
     return run.opens({.address = load_once(frame.address), .length = length, .key = load_once(frame.key)},
                      Access::remote_write, target) &&
-           !(payload == Payload::bulk && (load_once(frame.flags) & Frame::wants_offer) != 0 &&
+           !(payload == Payload::bulk && (load_once(frame.flags) & Frame::wants_invitation) != 0 &&
              run.latest_registration().allocation != nullptr);
   }
 }

@@ -111,6 +111,10 @@ class Producer {
     return receipt_->frames.load(std::memory_order_acquire) != consumed_;
   }
 
+  [[nodiscard]] bool has_been_read() const noexcept {
+    return receipt_->frames.load(std::memory_order_relaxed) != 0;
+  }
+
   /// Gives the pages back, if the consumer has finished with all of them.
   void trim() noexcept {
     if (receipt_->frames.load(std::memory_order_acquire) != produced_) {

@@ -1,9 +1,6 @@
 #include "provider/software/shm/shm_link.hpp"
 
-#include <sys/socket.h>
-
 #include "provider/software/queue_pair/test_settings.hpp"
-#include "provider/software/shm/rendezvous.hpp"
 #include "provider/software/shm/requester.hpp"
 #include "provider/software/shm/responder.hpp"
 
@@ -22,24 +19,19 @@ CompletionStatus checked_refusal(std::uint32_t value) {
   throw_protocol_error("a refusal for an unknown reason");
 }
 
-/// Both halves of the link, and what the peer's status and the socket mean for them.
+/// Both halves of the link, and what the peer's status and the line mean for them.
 class GeneralLink : public Link, private FlushGuard {
  public:
-  GeneralLink(Setup setup, LinkHost& host)
-      : setup_(std::move(setup)),
-        wire_(*reinterpret_cast<Segment*>(setup_.segment->bytes().data()), setup_.role, setup_.socket,
-              setup_.both_can_fence, host),
-        requester_(wire_, setup_.peer_shares_receives),
-        responder_(wire_) {
+  GeneralLink(std::shared_ptr<Line> line, LinkHost& host)
+      : line_(std::move(line)), wire_(*line_, host), requester_(wire_), responder_(wire_) {
     wire_.engine.set_flush_guard(this);
-    if (!wire_.engine.is_ready()) {
-      announce(EndState::failed);
-    }
+    wire_.mine.status.claims_one_by_one.store(wire_.engine.claims_one_by_one(), std::memory_order_relaxed);
+    wire_.host.set_established(false);
+    announce(wire_.engine.is_ready() ? EndState::running : EndState::failed);
   }
 
-  [[nodiscard]] pollfd interest() const noexcept final {
-    return {.fd = setup_.socket.get(), .events = POLLIN, .revents = 0};
-  }
+  [[nodiscard]] pollfd interest() const noexcept final { return {.fd = -1, .events = 0, .revents = 0}; }
+  void report_to(base::Reactor::Key owner) noexcept final { line_->set_owner(owner); }
   [[nodiscard]] bool polls_socket() const noexcept final { return false; }
 
   bool try_write(std::span<const std::byte> bytes, std::uint64_t address, std::uint32_t key) noexcept final {
@@ -58,7 +50,7 @@ class GeneralLink : public Link, private FlushGuard {
   void transmit() final {
     wire_.mine.retries.store(wire_.engine.terms().receiver_not_ready_retries, std::memory_order_relaxed);
     requester_.transmit();
-    if (peer_state_ != EndState::running) [[unlikely]] {
+    if (peer_state_ > EndState::running) [[unlikely]] {
       read_status();  // A peer that had failed may have been reset since.
       fail_what_is_outstanding();
     }
@@ -83,22 +75,24 @@ class GeneralLink : public Link, private FlushGuard {
   }
 
   bool on_ready() final {
-    read_socket([this](const Received& received) { take(received); });
-    if (!hung_up_) {
+    wire_.doorbell.note_missed_rings();
+    const bool has_hung_up = line_->has_hung_up();  // First, since all notes come before that.
+    while (const std::optional<Line::Received> received = line_->take_note()) {
+      take(*received);
+    }
+    if (!has_hung_up) {
       return progress();
     }
     read_status();
     drain_requests();
     collect();
-    wire_.host.on_link_lost(Error(Errc::connection_reset,
-                                  "keep the connection with " + wire_.engine.peer_name(),
-                                  "connection reset: the peer's process died, or exited without closing"));
+    wire_.host.on_link_lost(peer_has_died(wire_.engine.peer_name()));
     return true;
   }
   void on_timer() final {
     if (wire_.engine.is_ready()) {
       // The marker keeps the segment mapped for whoever is reading it, and expires with this link.
-      wire_.offers.send(setup_.socket, wire_.engine.keys(), {setup_.segment, &wire_.theirs.copies});
+      wire_.invitations.send(*line_, wire_.engine.keys(), {line_, &wire_.theirs.copies});
       responder_.check_retry_deadline();
     }
   }
@@ -146,17 +140,14 @@ class GeneralLink : public Link, private FlushGuard {
     wire_.doorbell.stop();
     announce(ending == Ending::closed ? EndState::closed : EndState::failed);
     settled_by_ = Clock::now() + settling_time;
-    if (ending == Ending::lost) {
-      ::shutdown(setup_.socket.get(), SHUT_WR);  // The peer hangs up in turn, once it is out of its copy.
+    if (line_->role() == Role::maker) {
+      line_->withdraw();
     }
   }
+
   // While the link lives, the blocks that the peer may be writing are not reused.
   Closing wind_down() noexcept final {
-    try {
-      read_socket([](const Received&) {});
-    } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): only the hang-up still matters.
-    }
-    if (hung_up_ || copies_at_stop_ % 2 == 0 || wire_.theirs.copies.load() != copies_at_stop_) {
+    if (line_->has_hung_up() || copies_at_stop_ % 2 == 0 || wire_.theirs.copies.load() != copies_at_stop_) {
       return {};
     }
     return {.stage = Clock::now() < settled_by_ ? Closing::Stage::settling : Closing::Stage::lingering,
@@ -173,11 +164,11 @@ class GeneralLink : public Link, private FlushGuard {
     }
   }
 
-  Setup setup_;
+  std::shared_ptr<Line> line_;
   Wire wire_;
   Requester requester_;
   Responder responder_;
-  EndState peer_state_ = EndState::running;
+  EndState peer_state_ = EndState::absent;
 
  private:
   void before_flush() noexcept final { announce(EndState::failed); }
@@ -230,7 +221,10 @@ class GeneralLink : public Link, private FlushGuard {
       requester_.take_refusal(status.refused_position.load(std::memory_order_relaxed),
                               checked_refusal(refusal));
     }
-    if (peer_state_ != EndState::running) {
+    wire_.host.set_established(peer_state_ >= EndState::running);
+    if (peer_state_ == EndState::running && wire_.engine.is_ready()) {
+      transmit();  // What has waited for the peer to come.
+    } else if (peer_state_ > EndState::running) {
       drain_requests();
       fail_what_is_outstanding();
     }
@@ -240,41 +234,19 @@ class GeneralLink : public Link, private FlushGuard {
     return true;
   }
 
-  template <typename Take>
-  void read_socket(Take take) {
-    constexpr int most_at_once = 64;
-    for (int count = 0; count < most_at_once && !hung_up_; ++count) {
-      const Received received = receive_message(setup_.socket);
-      if (received.kind != Received::Kind::message) {
-        hung_up_ = received.kind == Received::Kind::hang_up;
-        return;
-      }
-      take(received);
-    }
-  }
-
-  void take(const Received& received) {
-    if (const auto* offer = std::get_if<Offer>(&received.message)) {
+  void take(const Line::Received& received) {
+    if (const auto* invitation = std::get_if<ArenaInvitation>(&received.note)) {
       if_memory_allows([&] {
-        if (wire_.peer_memory.take_offer(*offer, received.file)) {
-          send_message(setup_.socket, Mapped{.arena = offer->arena});
+        if (wire_.peer_memory.take_invitation(*invitation, received.file)) {
+          line_->send(ArenaMapped{.arena = invitation->arena});
         }
       });
-    } else if (const auto* mapped = std::get_if<Mapped>(&received.message)) {
-      if_memory_allows([&] { wire_.offers.note_mapped(mapped->arena); });
-    } else if (const auto* wake_up = std::get_if<WakeUp>(&received.message)) {
-      for (const Waker::Kind kind : {Waker::Kind::message, Waker::Kind::completion}) {
-        if ((wake_up->missed_rings >> static_cast<unsigned>(kind) & 1U) != 0) {
-          wire_.doorbell.note_ring(kind);
-        }
-      }
     } else {
-      throw_protocol_error("a message out of turn");
+      if_memory_allows([&] { wire_.invitations.note_mapped(std::get<ArenaMapped>(received.note).arena); });
     }
   }
 
-  EndState state_ = EndState::running;
-  bool hung_up_ = false;
+  EndState state_ = EndState::absent;
   std::uint32_t generation_seen_ = 0;
   std::uint32_t receiver_not_ready_ = 0;
   std::uint64_t copies_at_stop_ = 0;
@@ -349,32 +321,11 @@ class FastLink final : public GeneralLink {
 
 }  // namespace
 
-std::unique_ptr<Link> make_link(Setup setup, LinkHost& host) {
+std::unique_ptr<Link> make_link(std::shared_ptr<Line> line, LinkHost& host) {
   if (test_settings().shortcuts_are_off) {
-    return std::make_unique<GeneralLink>(std::move(setup), host);
+    return std::make_unique<GeneralLink>(std::move(line), host);
   }
-  return std::make_unique<FastLink>(std::move(setup), host);
-}
-
-std::unique_ptr<Link> make_loopback_link(LinkHost& host) {
-  return make_link({.socket = connect_to_self(),
-                    .segment = map_segment(create_segment()),
-                    .role = Role::both,
-                    .peer_shares_receives = host.engine().claims_one_by_one()},
-                   host);
-}
-
-void abandon(const Setup& setup) noexcept {
-  Segment& segment = *reinterpret_cast<Segment*>(setup.segment->bytes().data());
-  segment.controls[Wire::own_index(setup.role)].status.state.store(EndState::closed);
-}
-
-base::Descriptor create_segment() { return base::create_shared_file("verbena-link", sizeof(Segment)); }
-
-std::shared_ptr<const base::Mapping> map_segment(const base::Descriptor& file) {
-  auto segment = std::make_shared<const base::Mapping>(base::Mapping::of_file(file, sizeof(Segment), true));
-  segment->hide_from_children();
-  return segment;
+  return std::make_unique<FastLink>(std::move(line), host);
 }
 
 }  // namespace verbena::software::shm

@@ -1,18 +1,11 @@
 #pragma once
 
-#include "base/mapping.hpp"
+#include <memory>
+
 #include "provider/software/queue_pair/link.hpp"
+#include "provider/software/shm/line.hpp"
 
 namespace verbena::software::shm {
-
-/// What a handshake leaves for the link.
-struct Setup {
-  base::Descriptor socket{};  // A Unix socket whose peer is the same user.
-  std::shared_ptr<const base::Mapping> segment{};
-  Role role = Role::client;
-  bool both_can_fence = false;
-  bool peer_shares_receives = false;
-};
 
 inline constexpr Capabilities capabilities{.atomics = true,
                                            .immediate_data = true,
@@ -20,14 +13,13 @@ inline constexpr Capabilities capabilities{.atomics = true,
                                            .confirms_delivery = true,
                                            .direct_write = true};
 
-/// The link over shared memory.
-std::unique_ptr<Link> make_link(Setup setup, LinkHost& host);
-/// In place of make_link(). The peer may have its end already, and then starts no request on it.
-void abandon(const Setup& setup) noexcept;
-/// For a queue pair that is its own peer.
-std::unique_ptr<Link> make_loopback_link(LinkHost& host);
+inline Error peer_has_died(const std::string& peer_name) {
+  return {Errc::connection_reset, "keep the connection with " + peer_name,
+          "connection reset: the peer's process died, or exited without closing"};
+}
 
-base::Descriptor create_segment();
-std::shared_ptr<const base::Mapping> map_segment(const base::Descriptor& file);
+/// The link over shared memory. On a line that has been offered, it carries nothing until the peer has made
+/// its own.
+std::unique_ptr<Link> make_link(std::shared_ptr<Line> line, LinkHost& host);
 
 }  // namespace verbena::software::shm

@@ -2,7 +2,7 @@
 
 #include "provider/software/queue_pair/link.hpp"
 #include "provider/software/shm/doorbell.hpp"
-#include "provider/software/shm/offers.hpp"
+#include "provider/software/shm/invitations.hpp"
 #include "provider/software/shm/peer_memory.hpp"
 #include "provider/software/shm/ring.hpp"
 
@@ -11,18 +11,17 @@ namespace verbena::software::shm {
 /// What the two halves of an established link share: the half that sends requests, and the half that serves
 /// the peer's.
 struct Wire {
-  Wire(Segment& shared, Role role, const base::Descriptor& socket, bool both_can_fence, LinkHost& its_host)
+  Wire(Line& line, LinkHost& its_host)
       : engine(its_host.engine()),
         host(its_host),
-        segment(shared),
-        me(own_index(role)),
-        peer(role == Role::client ? 1 : 0),
-        mine(shared.controls[me]),
-        theirs(shared.controls[peer]),
-        doorbell(mine.doorbell, theirs.doorbell, socket, both_can_fence),
+        segment(line.segment()),
+        me(index_of(line.role())),
+        peer(line.role() == Role::maker ? index_of(Role::taker) : index_of(Role::maker)),
+        mine(segment.controls[me]),
+        theirs(segment.controls[peer]),
+        doorbell(line, mine, theirs),
         peer_memory(mine.copies, theirs.status) {}
 
-  static std::size_t own_index(Role role) noexcept { return role == Role::server ? 1 : 0; }
   [[nodiscard]] bool is_own_peer() const noexcept { return peer == me; }
 
   /// Call this after changing `mine.status`.
@@ -52,7 +51,7 @@ struct Wire {
   EndControl& theirs;
   Doorbell doorbell;
   PeerMemory peer_memory;
-  Offers offers;
+  Invitations invitations;
   std::uint32_t generation = 0;
   unsigned work_in_hand = 0;
 };

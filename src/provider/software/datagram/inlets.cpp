@@ -1,0 +1,221 @@
+#include "provider/software/datagram/inlets.hpp"
+
+#include <algorithm>
+
+#include "base/bytes.hpp"
+#include "base/logging.hpp"
+
+namespace verbena::software {
+namespace {
+
+constexpr std::uint32_t shortest_stream = 64;
+constexpr std::chrono::milliseconds longest_wait_for_receive{100};
+constexpr std::uint32_t frames_per_turn = 32;
+
+/// InfiniBand's global routing header, which has the layout of IPv6's.
+auto routing_header(const Envelope& envelope, std::size_t payload_size) noexcept {
+  constexpr std::uint32_t version = 6U << 28U;
+  constexpr std::size_t transport_headers = 24;  // With the checksum.
+  constexpr std::uint8_t next_header = 0x1b;
+  std::array<std::byte, Inlets::routing_header_size> bytes{};
+  auto* const addresses =
+      std::ranges::copy(
+          base::pack(
+              version | (std::uint32_t{envelope.traffic_class} << 20U) | (envelope.flow_label & 0xfffffU),
+              static_cast<std::uint16_t>(payload_size + transport_headers), next_header, envelope.hop_limit),
+          bytes.data())
+          .out;
+  std::memcpy(addresses, envelope.source_gid.data(), sizeof(Gid));
+  std::memcpy(addresses + sizeof(Gid), envelope.destination_gid.data(), sizeof(Gid));
+  return bytes;
+}
+
+}  // namespace
+
+void Inlets::add(const Envelope& envelope, std::shared_ptr<shm::Line> line) {
+  line->claim();
+  const auto earlier =
+      std::ranges::find(inlets_, envelope, [](const auto& inlet) { return inlet->envelope; });
+  if (earlier != inlets_.end()) {
+    (*earlier)->later.push_back(std::move(line));
+  } else {
+    inlets_.push_back(std::unique_ptr<Inlet>(new Inlet{.envelope = envelope, .ring = Ring(std::move(line))}));
+  }
+}
+
+bool Inlets::place(Engine& engine, const Envelope& envelope, std::span<const std::byte> payload,
+                   Arrival arrival) noexcept {
+  const Receive* const receive = engine.claim_receive();
+  if (receive == nullptr) {
+    return false;
+  }
+  ++receives_used_;
+  ++stream_length_;
+  arrival.length = static_cast<std::uint32_t>(routing_header_size + payload.size());
+  arrival.has_routing_header = envelope.is_global;
+  arrival.source_lid = envelope.source_lid;
+  arrival.source_queue_pair = envelope.source;
+  if (arrival.length > receive->capacity) [[unlikely]] {
+    base::log(LogLevel::warning,
+              "queue pair {:#x}: a datagram has {} bytes with its 40-byte header, but the receive holds {}",
+              engine.number(), arrival.length, receive->capacity);
+    engine.refuse_receive(CompletionStatus::local_length_error);
+  } else if (!engine.scatter(receive->elements(), routing_header_size, payload) ||
+             (envelope.is_global && !engine.scatter(receive->elements(), 0,
+                                                    routing_header(envelope, payload.size())))) [[unlikely]] {
+    engine.fail_receive(CompletionStatus::local_protection_error);
+  } else {
+    engine.complete_receive(arrival);
+  }
+  return true;
+}
+
+void Inlets::take(Engine& engine, const message::Datagram& datagram) noexcept {
+  if (engine.is_ready() && datagram.key == key_ && datagram.payload.size() <= largest_datagram) {
+    place(engine, datagram.envelope, datagram.payload,
+          {.solicited = datagram.is_solicited,
+           .has_immediate = datagram.has_immediate,
+           .immediate = detail::swap_immediate(datagram.immediate)});
+  }
+}
+
+bool Inlets::waits_for_receive(LinkHost& host) noexcept {
+  if (stream_length_ >= shortest_stream && !waiting_until_) {
+    waiting_until_ = Clock::now() + longest_wait_for_receive;
+    host.wake_by(*waiting_until_);
+  } else if (waiting_until_ && Clock::now() >= *waiting_until_) {
+    waiting_until_.reset();
+    stream_length_ = 0;
+  }
+  return waiting_until_.has_value();
+}
+
+bool Inlets::serve(LinkHost& host, Inlet& inlet) {
+  Engine& engine = host.engine();
+  auto& frames = inlet.ring.frames;
+  bool waits = false;
+  for (std::uint32_t turn = 0; turn < frames_per_turn && engine.is_ready() && frames.has_frame() && !waits;
+       ++turn) {
+    const shm::Frame frame = frames.read();
+    const bool is_wanted = frame.key == key_ && (frame.address == 0 || frame.address >= receptive_since_);
+    waits = is_wanted &&
+            !place(engine, inlet.envelope, frames.bytes_of(frame),
+                   {.solicited = (frame.flags & shm::Frame::solicited) != 0,
+                    .has_immediate = detail::has_immediate(detail::SendOpcode{frame.opcode}),
+                    .immediate = frame.immediate}) &&
+            waits_for_receive(host);
+    if (!waits) {
+      frames.pop(frame);
+    }
+  }
+  if (frames.unreceipted() >= frames_per_turn || frames.owes_bulk_receipt()) {
+    frames.write_receipt(0);
+  }
+  inlet.ring.doorbell.count_busy_poll();
+  return !waits;
+}
+
+bool Inlets::progress(LinkHost& host) {
+  bool moved = false;
+  bool has_ended_one = false;
+  const std::size_t count = host.engine().is_ready() ? inlets_.size() : 0;
+  for (std::size_t visited = 0, index = first_served_; visited < count; ++visited, ++index) {
+    index = index < count ? index : 0;
+    if (Inlet& inlet = *inlets_[index]; inlet.ring.frames.has_frame()) {
+      first_served_ = index + 1;
+      if (!serve(host, inlet)) {
+        break;
+      }
+      moved = true;
+      has_ended_one |= inlet.ring.line->has_hung_up();
+    }
+  }
+  has_ended_one ? sweep() : void();
+  return moved;
+}
+
+void Inlets::sweep() {
+  for (std::unique_ptr<Inlet>& inlet : inlets_) {
+    inlet->ring.doorbell.note_missed_rings();
+    while (inlet && inlet->ring.line->has_hung_up() && !inlet->ring.frames.has_frame()) {
+      inlet->ring.doorbell.stop();
+      if (inlet->later.empty()) {
+        inlet.reset();
+      } else {
+        inlet->ring = Ring(std::move(inlet->later.front()));
+        inlet->later.pop_front();
+      }
+    }
+  }
+  std::erase(inlets_, nullptr);
+}
+
+void Inlets::drop_all() {
+  receptive_since_ = datagram_time();
+  for (bool has_more = true; std::exchange(has_more, false); sweep()) {
+    for (const auto& inlet : inlets_) {
+      auto& frames = inlet->ring.frames;
+      for (std::uint32_t turn = 0; turn < shm::request_frames && frames.has_frame(); ++turn) {
+        frames.pop(frames.read());
+      }
+      frames.write_receipt(0);
+      has_more |= !inlet->later.empty() && inlet->ring.line->has_hung_up();
+    }
+  }
+}
+
+void Inlets::start(const Engine& engine) {
+  receives_seen_ = engine.receives_posted();
+  receives_used_ = stream_length_ = 0;
+  waiting_until_.reset();
+  drop_all();
+}
+
+void Inlets::on_receives_posted(const Engine& engine) {
+  const bool had_none = std::exchange(receives_seen_, engine.receives_posted()) == receives_used_;
+  waiting_until_.reset();
+  if (had_none && stream_length_ < shortest_stream && !engine.claims_one_by_one()) {
+    drop_all();
+  }
+}
+
+bool Inlets::arm(const Engine& engine, const Waker& message) {
+  const bool takes_more = engine.is_ready() && !waiting_until_;
+  bool has_work = false;
+  for (const auto& inlet : inlets_) {
+    inlet->ring.doorbell.arm(
+        0, {.waker = takes_more ? message : Waker(), .reached = inlet->ring.frames.consumed()}, {});
+    has_work |= takes_more && inlet->ring.frames.has_frame();
+  }
+  return !has_work;
+}
+
+void Inlets::disarm() noexcept {
+  for (const auto& inlet : inlets_) {
+    inlet->ring.doorbell.disarm();
+  }
+}
+
+// The rings of all senders have one token, so one that has come is put down to any that has rung.
+void Inlets::on_ring() noexcept {
+  const auto found = std::ranges::find_if(
+      inlets_, [](const auto& inlet) { return inlet->ring.doorbell.has_rung(Waker::Kind::message); });
+  if (found != inlets_.end()) {
+    (*found)->ring.doorbell.note_ring(Waker::Kind::message);
+  }
+}
+
+void Inlets::on_quiet() noexcept {
+  stream_length_ = waiting_until_ ? stream_length_ : 0;
+  for (const auto& inlet : inlets_) {
+    inlet->ring.frames.write_receipt(0);  // So that its sender can give the pages back.
+  }
+}
+
+void Inlets::stop() noexcept {
+  for (const auto& inlet : inlets_) {
+    inlet->ring.doorbell.stop();
+  }
+}
+
+}  // namespace verbena::software

@@ -1,0 +1,102 @@
+#include "provider/software/device.hpp"
+
+#include <algorithm>
+#include <cstdlib>
+
+#include "base/barriers.hpp"
+#include "base/immortal.hpp"
+#include "base/thread.hpp"
+#include "provider/software/memory/domain.hpp"
+#include "provider/software/queue_pair/polling_queue.hpp"
+#include "provider/software/shm/shm_link.hpp"
+
+namespace verbena::software {
+namespace {
+
+constexpr DeviceLimits software_limits{.max_region_size = std::uint64_t{1} << 46U,
+                                       .max_message_size = provider::max_message_size,
+                                       .max_regions = KeyTable::max_keys,
+                                       .max_queue_pairs = 1U << 24U,
+                                       .max_requests = 1U << 16U,
+                                       .max_elements = max_elements,
+                                       .max_read_elements = max_elements,
+                                       .max_completions = 1U << 24U,
+                                       .max_shared_receives = 1U << 20U,
+                                       .max_initiator_depth = 128,
+                                       .max_responder_resources = 128,
+                                       .completion_vectors = 1};
+
+struct DevicesOfProcess {
+  std::mutex mutex;
+  std::vector<std::shared_ptr<Device>> all;
+};
+
+/// Destroying a queue pair waits for nobody. So it is here that all their peers are waited for, together.
+struct WaitAtExit {
+  WaitAtExit() noexcept {
+    static_cast<void>(std::atexit([] {
+      DevicesOfProcess& devices = base::per_process<DevicesOfProcess>();
+      base::poll_with_backoff(Clock::now() + Link::settling_time, [&] {
+        const std::scoped_lock lock(devices.mutex);
+        return std::ranges::all_of(devices.all, [](const auto& device) { return device->unsettled == 0; });
+      });
+    }));
+  }
+};
+
+}  // namespace
+
+std::shared_ptr<Device> Device::create(const Description& description, const Seams& seams) {
+  base::register_for_remote_fences();  // It is quicker while the device thread has not started.
+  base::immortal<WaitAtExit>();
+  DevicesOfProcess& devices = base::per_process<DevicesOfProcess>();
+  const std::scoped_lock lock(devices.mutex);
+  return devices.all.emplace_back(base::make_owned<Device>(description, seams));
+}
+
+Device::Device(const Description& description, const Seams& seams)
+    : DeviceCore({.name = description.name,
+                  .kind = DeviceKind::software,
+                  .limits = software_limits,
+                  .capabilities = shm::capabilities},
+                 seams),
+      network_(description.network),
+      switchboard_(*this, [this](Session& session,
+                                 Session::Delivery delivery) { deliver(session, std::move(delivery)); }),
+      port_(switchboard_, network_, description.is_addressed),
+      manager_(port_) {}
+
+void Device::deliver(Session& session, Session::Delivery delivery) {
+  if (auto* const message = std::get_if<message::Management>(&delivery.message)) {
+    manager_.deliver(session, std::move(*message));
+  } else {
+    port_.deliver(session, std::move(delivery));
+  }
+}
+
+std::vector<PortInfo> Device::ports() const {
+  return {{.number = 1,
+           .active = true,
+           .link_layer = "software",
+           .max_message_size = provider::max_message_size}};
+}
+
+std::shared_ptr<provider::ProtectionDomain> Device::create_protection_domain() {
+  return base::make_owned<Domain>(shared_from_this());
+}
+
+std::shared_ptr<provider::CompletionChannel> Device::create_completion_channel() {
+  return base::make_owned<CompletionChannel>(shared_from_this());
+}
+
+std::shared_ptr<provider::CompletionQueue> Device::create_completion_queue(
+    provider::CompletionQueueSetup setup) {
+  return base::make_owned<PollingQueue>(shared_from_this(), std::move(setup));
+}
+
+std::shared_ptr<provider::SharedReceiveQueue> Device::create_shared_receive_queue(
+    std::shared_ptr<provider::ProtectionDomain> domain, const SharedReceiveQueueLimits& limits) {
+  return base::make_owned<SharedReceiveQueue>(std::move(domain), limits);
+}
+
+}  // namespace verbena::software

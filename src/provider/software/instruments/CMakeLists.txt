@@ -1,0 +1,1 @@
+verbena_sources(verbena_objects debug_log.cpp instruments.cpp)

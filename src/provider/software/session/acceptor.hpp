@@ -1,0 +1,64 @@
+#pragma once
+
+#include <functional>
+#include <list>
+#include <span>
+#include <string>
+
+#include "provider/software/session/watch.hpp"
+#include "verbena/base/address.hpp"
+#include "verbena/cm/connection_options.hpp"
+
+namespace verbena::software {
+
+/// A listening socket, and the callers that have yet to say what they want. It looks at their first bytes
+/// without taking them, and hands each on once its first message is whole. It needs the device's lock.
+class Acceptor {
+ public:
+  struct Caller {
+    base::Descriptor socket;
+    SocketAddress remote;  ///< On TCP.
+    bool is_session;       ///< Otherwise it is for MPA.
+  };
+  /// It must not destroy the acceptor.
+  using Handler = std::function<void(Caller caller)>;
+
+  /// `socket` listens already. If it is a Unix socket, other users are turned away. `name` is for the log.
+  Acceptor(DeviceCore& device, base::Descriptor socket, bool is_local, std::string name,
+           const ConnectionOptions& options, Handler handler);
+
+ private:
+  struct Pending {
+    Pending(Acceptor& acceptor, Caller its_caller);
+
+    Caller caller;
+    Deadline since = Clock::now();
+    Watch watch;
+  };
+
+  void serve() noexcept;
+  // These two return whether there may be another caller to take. They throw to have the acceptor pause.
+  bool accept_one(std::size_t most_pending);
+  bool recover_from(int failure);
+  /// Returns false if the caller is to be waited for.
+  bool hand_on(Caller& caller, Watch* watch) noexcept;
+  void look_at(const Pending& pending) noexcept;
+  void drop_oldest(std::string_view why) noexcept;
+  void pause_until(Deadline deadline) noexcept;
+
+  DeviceCore& device_;
+  const base::Descriptor socket_;
+  const bool is_local_;
+  const std::string name_;
+  const std::chrono::milliseconds patience_;
+  const std::uint32_t most_pending_;
+  const Handler handler_;
+  std::list<Pending> pending_;  // Oldest first.
+  bool is_paused_ = false;
+  Watch watch_;
+};
+
+/// A TCP socket that listens on `address`. Empty if the port is taken.
+base::Descriptor listen_on_tcp(const SocketAddress& address, bool ipv6_only = false);
+
+}  // namespace verbena::software

@@ -1,0 +1,1 @@
+verbena_sources(verbena_objects clause.cpp devices.cpp)
