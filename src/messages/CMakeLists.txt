@@ -4,6 +4,7 @@ verbena_sources(
   channel_core.cpp
   channel_ending.cpp
   closer.cpp
+  eager_ring.cpp
   failures.cpp
   message_channel.cpp
   receive_ring.cpp

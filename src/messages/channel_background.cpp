@@ -1,19 +1,21 @@
 // What a channel does on the service's thread, and while the process exits.
 //
 // A passive channel works inside the application's calls, but a peer that is closing must not have to wait
-// for one. So a channel that has had no call for a while is parked: its queue is armed, and the peer's
-// goodbye wakes the service. An armed queue is slow to poll, which is why it is not armed all the time. The
-// queue of an active or threadless group belongs to that group, and is never parked.
+// for one. So its queue is always armed for solicited messages, which costs a poll nothing, and the peer's
+// goodbye wakes the service. The queue of an active or threadless group belongs to that group.
 
 #include <algorithm>
 
 #include "messages/channel_core.hpp"
+#include "service/tuning.hpp"
 
 namespace verbena::detail {
 namespace {
 
-constexpr std::chrono::milliseconds idle_before_parking{100};
-constexpr std::chrono::seconds idle_before_trimming{1};
+using service::tuning::idle_before_trimming;
+
+/// A goodbye can overtake the news that the connection is up. It is then looked at again after this long.
+constexpr std::chrono::milliseconds wait_for_connection{5};
 
 // A lingering channel polls, and does so less often the longer its peer has been silent.
 constexpr std::chrono::milliseconds shortest_linger_poll{5};
@@ -45,52 +47,43 @@ void ChannelCore::watch_queue(const Device& device, CompletionQueueOptions& opti
   options.channel = service::Service::get().completion_channel(device);
   options.context = key();
   const base::Held held(lock_);
-  attendance_ = Attendance::calls;
+  is_watched_ = true;
 }
 
-void ChannelCore::unpark() noexcept {
-  const bool is_started = start() == Errc::none;
-  was_called_.store(is_started, std::memory_order_relaxed);
-  if (!is_started) {
+/// Arms the queue, and handles what is in it.
+void ChannelCore::attend(Notify at_least) noexcept {
+  if (!is_watched_ || endpoint_ == nullptr || state_ == State::drained) {
     return;
   }
-  if (attendance_ == Attendance::parked) {
-    attendance_ = Attendance::calls;
-    // Nothing disarms a queue but an event, so let the next completion be one.
-    static_cast<void>(queue_.request_notify(Notify::all));
-    set_timer(Timer::park, idle_before_parking);
-  }
-  fetch_large_messages();
-}
-
-void ChannelCore::serve_parked() noexcept {
-  if (attendance_ != Attendance::parked || endpoint_ == nullptr || waiter_ != std::thread::id() ||
-      state_ == State::drained) {
-    return;
-  }
-  if (endpoint_->state() == EndpointState::connecting) {
-    return set_timer(Timer::park, idle_before_parking);
-  }
-  // The queue is armed before it is polled, so that nothing slips between. If the poll brings a goodbye,
-  // every completion matters from then on, and it is armed once more.
-  const auto needs_all = [this] { return closer_.is_peer_closing() || sender_.has_unfetched(); };
-  for (bool is_armed = false; start() == Errc::none && !is_armed;) {
-    const bool for_all = needs_all();
-    static_cast<void>(queue_.request_notify(for_all ? Notify::all : Notify::solicited));
+  if (waiter_ != std::thread::id()) {
+    has_missed_event_ = true;
+  } else if (endpoint_->state() == EndpointState::connecting) {
+    set_timer(Timer::attend, wait_for_connection);
+  } else if (start() == Errc::none) {
+    static_cast<void>(queue_.request_notify(closer_.is_peer_closing() ? Notify::all : at_least));
     poll_own_queue();
-    is_armed = for_all || !needs_all();
   }
 }
 
 void ChannelCore::on_completion_event() {
   const base::Held held(lock_);
-  serve_parked();
+  attend();
 }
 
 void ChannelCore::plan_trimming() noexcept {
-  pools_were_used_ = true;
-  if (!std::exchange(will_trim_, true)) {
+  has_moved_bulk_.store(true, std::memory_order_relaxed);
+  if (std::exchange(trim_, Trim::planned) != Trim::planned) {
     set_timer(Timer::trim, idle_before_trimming);
+  }
+}
+
+void ChannelCore::trim() noexcept {
+  attend();
+  receiver_.trim();
+  sender_.trim();
+  trim_ = sender_.holds_memory() ? Trim::awaits_completion : Trim::unplanned;
+  if (trim_ == Trim::awaits_completion) {
+    attend(Notify::all);
   }
 }
 
@@ -98,22 +91,11 @@ void ChannelCore::on_timer(base::Reactor::Timer timer) {
   if (timer == Timer::linger) {
     return on_linger_timer();
   }
-  if (timer == Timer::park && was_called_.exchange(false, std::memory_order_relaxed)) {
-    return set_timer(Timer::park, idle_before_parking);
-  }
-  if (timer == Timer::trim && pools_were_used_.exchange(false)) {
+  if (timer == Timer::trim && has_moved_bulk_.exchange(false, std::memory_order_relaxed)) {
     return set_timer(Timer::trim, idle_before_trimming);
   }
   const base::Held held(lock_);
-  if (timer == Timer::park) {
-    was_called_.store(false, std::memory_order_relaxed);
-    attendance_ = Attendance::parked;
-    serve_parked();
-  } else {
-    will_trim_ = false;
-    receiver_.trim();
-    sender_.trim();
-  }
+  timer == Timer::trim ? trim() : attend();
 }
 
 void ChannelCore::plan_lingering() noexcept {

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "base/errors.hpp"
+#include "service/tuning.hpp"
 
 namespace verbena::detail {
 namespace {
@@ -43,7 +44,7 @@ ChannelCore::ChannelCore(EndpointCore& endpoint, const MessageOptions& options, 
 
 void ChannelCore::set_up(Endpoint& endpoint) {
   if (endpoint.is_server_side()) {
-    static_cast<void>(peer_options());  // Turns a stranger away.
+    static_cast<void>(peer_greeting());  // Turns a stranger away.
   }
   if (kind_ == Kind::passive && endpoint.queue_use() != QueueUse::exclusive) {
     throw Error(Errc::unsupported, "set up a message channel", "it would take other endpoints' completions",
@@ -52,20 +53,25 @@ void ChannelCore::set_up(Endpoint& endpoint) {
   const std::uint32_t max_body = std::max(options_.small_message_size, messages::offer_size);
   sender_.set_up(endpoint, options_.window, max_body);
   receiver_.set_up(endpoint, max_body);
-  endpoint.set_private_data(messages::encode_greeting(options_));
+  // An adapter answers a read by itself, and on shm the reader copies by itself.
+  const Capabilities capabilities = endpoint.connection_id().capabilities();
+  const bool uses_eager_rings = capabilities.iwarp_framing && !capabilities.pins_memory;
+  endpoint.set_private_data(
+      messages::Greeting{.options = options_, .uses_eager_rings = uses_eager_rings}.encode());
   join_service();
   const base::Held held(lock_);
   queue_ = endpoint.completion_queue();
-  if (attendance_ != Attendance::group) {
-    attendance_ = queue_.request_notify(Notify::solicited) ? Attendance::parked : Attendance::calls;
+  uses_eager_rings_ = uses_eager_rings;
+  if (is_watched_) {
+    static_cast<void>(queue_.request_notify(Notify::solicited));
   }
 }
 
-MessageOptions ChannelCore::peer_options() const {
+messages::Greeting ChannelCore::peer_greeting() const {
   constexpr std::string_view operation = "open a message channel";
   const EndpointState state = endpoint_->state();
-  if (const auto options = messages::decode_greeting(endpoint_->peer_private_data().bytes())) {
-    return *options;
+  if (const auto greeting = messages::Greeting::decode(endpoint_->peer_private_data().bytes())) {
+    return *greeting;
   }
   if (endpoint_->is_server_side() || state == EndpointState::connected ||
       state == EndpointState::disconnected) {
@@ -86,10 +92,11 @@ Errc ChannelCore::read_greeting() noexcept {
     return failure_.code;
   }
   try {
-    const MessageOptions peer = peer_options();
+    const messages::Greeting peer = peer_greeting();
     const QueuePair& queue_pair = endpoint_->queues()->queue_pair;
     receiver_.start(queue_pair, [this] { plan_trimming(); });
-    sender_.start(queue_pair, options_, peer, [this] { plan_trimming(); });
+    sender_.start(queue_pair, options_, peer.options, uses_eager_rings_ && peer.uses_eager_rings,
+                  [this] { plan_trimming(); });
   } catch (...) {
     if (state == EndpointState::closed) {
       return Errc::closed;
@@ -153,8 +160,10 @@ Errc ChannelCore::wait(Deadline until) noexcept {
       batch_, until == Deadline() ? Timeout(Clock::duration::zero()) : until, WaitMode::sleep);
   lock_.lock();
   waiter_ = outer;
-  note_call();
   handle(batch().first(waited.count()));
+  if (std::exchange(has_missed_event_, false) || waited.count() == batch_.size()) [[unlikely]] {
+    attend();  // A goodbye may be among what is left.
+  }
   switch (waited.code()) {
     case Errc::none:
     case Errc::interrupted:
@@ -204,6 +213,10 @@ void ChannelCore::handle(std::span<const WorkCompletion> completions) noexcept {
     closer_.note_progress();
     linger();
   }
+  if (trim_ == Trim::awaits_completion && !completions.empty()) [[unlikely]] {
+    trim_ = Trim::planned;
+    set_timer(Timer::trim, service::tuning::idle_before_trimming);
+  }
 }
 
 void ChannelCore::on_sent(std::uint64_t id) noexcept {
@@ -224,7 +237,7 @@ inline messages::Violation ChannelCore::on_frame(std::uint32_t slot, std::uint32
     return nullptr;
   }
   const std::span frame(receiver_.ring().frame(slot), length);
-  // Nearly every frame of a stream is a message that reports no fetch, which one comparison tells.
+  // Nearly every frame of a stream is a message that reports only credits, which one comparison tells.
   if (const std::uint64_t credits = FrameHeader::credits_of_plain_message(frame.data());
       length >= FrameHeader::size && sender_.has_spent(credits)) [[likely]] {
     sender_.add_credits(static_cast<std::uint32_t>(credits));
@@ -241,11 +254,27 @@ messages::Violation ChannelCore::on_any_frame(std::uint32_t slot, std::span<std:
   if (const messages::Violation violation = sender_.on_header(*header)) [[unlikely]] {
     return violation;
   }
-  if (header->kind == FrameKind::message || header->kind == FrameKind::offer) {
-    return receiver_.on_message(slot, header->kind, frame.subspan(FrameHeader::size));
-  }
-  if (header->kind == FrameKind::goodbye) [[unlikely]] {
-    closer_.on_goodbye();
+  const std::span<std::byte> body = frame.subspan(FrameHeader::size);
+  switch (header->kind) {
+    case FrameKind::message:
+    case FrameKind::offer:
+    case FrameKind::eager:
+      return receiver_.on_message(slot, header->kind, body);
+    case FrameKind::leave:
+      return receiver_.on_leave(slot);
+    case FrameKind::grant:
+      if (const messages::Violation violation = sender_.on_grant(body)) {
+        return violation;
+      }
+      break;
+    case FrameKind::goodbye:
+      closer_.on_goodbye();
+      if (is_watched_) {
+        set_timer(Timer::attend, {});  // This call may be the application's last.
+      }
+      break;
+    case FrameKind::update:
+      break;
   }
   // This receive is posted again at once, since what an update lets this side send may cause the next update.
   receiver_.recycle(slot);
@@ -258,21 +287,13 @@ messages::Violation ChannelCore::on_any_frame(std::uint32_t slot, std::span<std:
 // What a closing peer has offered is fetched at once, whatever the application does.
 void ChannelCore::fetch_large_messages() noexcept {
   try {
-    if (closer_.is_open() && (closer_.is_peer_closing() || attendance_ != Attendance::parked)) {
-      receiver_.fetch(sender_.ring(), closer_.is_peer_closing());
-    }
+    receiver_.fetch(closer_.is_open() ? &sender_.ring() : nullptr,
+                    closer_.is_open() && closer_.is_peer_closing());
   } catch (...) {
     sender_.ring().stop();
     if (endpoint_->state() == EndpointState::connected) {
       fail(base::current_error("fetch a large message"), Cause::other_failure);
     }
-  }
-}
-
-void ChannelCore::set_placing(bool is_placing) noexcept {
-  receiver_.set_placing(is_placing);
-  if (!is_placing && receiver_.has_unfetched()) {
-    was_called_.store(false, std::memory_order_relaxed);  // So that the next call fetches them.
   }
 }
 

@@ -39,10 +39,10 @@ class ChannelCore final : public Protocol, public service::Client {
 
   /// Succeeds once the connection has been up, and the peer's greeting was good.
   Errc start() noexcept { return state_ != State::connecting ? Errc::none : read_greeting(); }
-  /// Begins each call of a passive channel.
+  /// Begins each call of a passive channel, which fetches what receive_into() has left.
   void note_call() noexcept {
-    if (!was_called_.load(std::memory_order_relaxed)) [[unlikely]] {
-      unpark();
+    if (receiver_.has_unfetched()) [[unlikely]] {
+      fetch_large_messages();
     }
   }
 
@@ -57,14 +57,12 @@ class ChannelCore final : public Protocol, public service::Client {
   Errc try_post(const SendRequest& request) noexcept;
   Errc try_flush() noexcept;
 
-  /// Receiver::set_placing(), for the length of a receive_into().
-  void set_placing(bool is_placing) noexcept;
   /// Takes the next message into `buffer`, or fails with Errc::queue_full.
   Errc try_receive_into(const Buffer& buffer, std::uint64_t offset, Message& message) noexcept;
   /// Needs Receiver::has_message().
   [[gnu::always_inline]] Message take_message() noexcept;
   /// handle() and take_message() in one step, for a good small message that is the next in line and reports
-  /// no fetch. For anything else it changes nothing, and returns no message.
+  /// only credits. For anything else it changes nothing, and returns no message.
   [[gnu::always_inline]] Message lend_at_once(const WorkCompletion& completion) noexcept;
   /// Acts on completions, and posts what they call for.
   void handle(std::span<const WorkCompletion> completions) noexcept;
@@ -91,7 +89,7 @@ class ChannelCore final : public Protocol, public service::Client {
 
   /// Posts the receives, and greets the peer. start() fails until it is done.
   void set_up(Endpoint& endpoint);
-  [[nodiscard]] MessageOptions peer_options() const;
+  [[nodiscard]] messages::Greeting peer_greeting() const;
   [[nodiscard]] bool is_inherited() const noexcept { return stamp_.is_inherited(); }
   /// Takes back a lent message, which may destroy the core.
   [[gnu::always_inline]] void release(std::uint32_t slot) noexcept;
@@ -114,9 +112,8 @@ class ChannelCore final : public Protocol, public service::Client {
     running,
     drained,  // A request has failed, so all that arrived before the end has been handled.
   };
-  /// Who sees to the completion queue; see channel_background.cpp.
-  enum class Attendance : std::uint8_t { group, calls, parked };
-  enum class Timer : std::uint8_t { park, trim, linger };
+  enum class Timer : std::uint8_t { attend, trim, linger };
+  enum class Trim : std::uint8_t { unplanned, planned, awaits_completion };
 
   /// Why the channel itself ended the connection.
   struct Failure {
@@ -165,8 +162,8 @@ class ChannelCore final : public Protocol, public service::Client {
   [[nodiscard]] bool is_unused() const noexcept { return loans_ == 0 && endpoint_ == nullptr; }
   [[gnu::cold]] void leave_service() noexcept;
   void set_timer(Timer timer, Clock::duration delay) noexcept;
-  [[gnu::cold]] void unpark() noexcept;
-  void serve_parked() noexcept;
+  [[gnu::cold]] void attend(Notify at_least = Notify::solicited) noexcept;
+  void trim() noexcept;
   void plan_trimming() noexcept;
   void plan_lingering() noexcept;
   void on_linger_timer() noexcept;
@@ -180,7 +177,10 @@ class ChannelCore final : public Protocol, public service::Client {
   Lock lock_;
 
   State state_ = State::connecting;
-  Attendance attendance_ = Attendance::group;
+  Trim trim_ = Trim::unplanned;
+  bool is_watched_ = false;  // The service hears of its queue.
+  bool has_missed_event_ = false;
+  bool uses_eager_rings_ = false;
   std::uint32_t loans_ = 0;  // Messages that the application has not released.
   CompletionQueue queue_;
   messages::Receiver receiver_;
@@ -192,10 +192,8 @@ class ChannelCore final : public Protocol, public service::Client {
   Failure failure_;
   std::string failed_operation_;  // The first request that failed, in the application's terms.
 
-  // The service's timers clear these without the lock, which a busy caller would have to win back.
-  std::atomic<bool> was_called_ = false;
-  std::atomic<bool> pools_were_used_ = false;
-  bool will_trim_ = false;
+  // The service's timer clears this without the lock, which a busy caller would have to win back.
+  std::atomic<bool> has_moved_bulk_ = false;
   bool is_detached_ = false;
   std::shared_ptr<EndpointCore> background_endpoint_;  // Keeps the connection for a delivery after a drop.
   Deadline last_fed_;                                  // See is_ready_for_exit().

@@ -131,7 +131,9 @@ MessageChannel::~MessageChannel() {
 }
 
 void MessageChannel::on_set_up() { core_->set_up(*this); }
-std::uint32_t MessageChannel::max_send_size() const { return core_->peer_options().max_message_size; }
+std::uint32_t MessageChannel::max_send_size() const {
+  return core_->peer_greeting().options.max_message_size;
+}
 
 Result MessageChannel::send(std::span<const std::byte> message, Timeout timeout, WaitMode mode) noexcept {
   ChannelCore& core = *core_;
@@ -193,15 +195,14 @@ MessageResult MessageChannel::receive_into(const Buffer& buffer, std::uint64_t o
   if (const Errc code = core.start(); code != Errc::none) {
     return MessageResult(core.explain(code, Call::receive));
   }
-  core.set_placing(true);
-  core.note_call();
+  core.receiver().set_placing(true);
   const auto attempt = [&] { return core.try_receive_into(buffer, offset, message); };
   Errc code = attempt();
   code = code == Errc::queue_full ? retry(core, timeout, mode, attempt) : code;
   if (code != Errc::none && core.receiver().has_message()) {
     code = attempt();  // The last completions may come with the news of the end.
   }
-  core.set_placing(false);
+  core.receiver().set_placing(false);
   if (code == Errc::none) {
     return message;
   }
@@ -248,7 +249,9 @@ ActiveMessageChannel::~ActiveMessageChannel() {
 }
 
 void ActiveMessageChannel::on_set_up() { core_->set_up(*this); }
-std::uint32_t ActiveMessageChannel::max_send_size() const { return core_->peer_options().max_message_size; }
+std::uint32_t ActiveMessageChannel::max_send_size() const {
+  return core_->peer_greeting().options.max_message_size;
+}
 
 Result ActiveMessageChannel::try_send(std::span<const std::byte> message) noexcept {
   return try_call(*core_, Call::send, nullptr, [&] { return core_->try_send(message); });

@@ -12,7 +12,8 @@ Receiver::Receiver(const MessageOptions& options)
       update_threshold_((options.window + window_parts - 1) / window_parts),
       peer_credits_(options.window),
       slots_(options.window + spare_message_receives),
-      arrivals_(options.window) {}
+      arrivals_(options.window),
+      unfetched_(options.window) {}
 
 void Receiver::set_up(const Endpoint& endpoint, std::uint32_t max_body) {
   ring_.emplace(endpoint, static_cast<std::uint32_t>(slots_.size()), max_body);
@@ -28,32 +29,74 @@ void Receiver::stop_granting() noexcept {
   owed_ = 0;
 }
 
-Violation Receiver::on_offer(std::uint32_t slot, std::span<const std::byte> body) noexcept {
-  const RemoteBuffer source = RemoteBuffer::decode(body);
-  if (source.length == 0 || source.length > max_message_size_) {
-    return "offered a message that is empty, or longer than max_message_size";
+Violation Receiver::on_large_message(std::uint32_t slot, FrameKind kind,
+                                     std::span<const std::byte> body) noexcept {
+  Unfetched message{.slot = slot, .is_eager = kind == FrameKind::eager};
+  if (message.is_eager) {
+    const EagerPlace place = EagerPlace::decode(body);
+    message.source = {.address = place.offset, .length = place.size};
+  } else {
+    message.source = RemoteBuffer::decode(body);
   }
-  if (unfetched_.size() + fetching_.size() + fetched_ == max_offers) {
+  if (message.source.length == 0 || message.source.length > max_message_size_) {
+    return "announced a message that is empty, or longer than max_message_size";
+  }
+  if (message.is_eager) {
+    if (!eager_.on_message(message.place())) {
+      return "announced a message outside its eager ring";
+    }
+  } else if (incomplete_ + fetched_ == max_offers) {
     return "made too many offers at once";
+  } else {
+    ++incomplete_;
+    deserves_eager_ring_ = message.source.length <= largest_eager_message;
   }
   slots_[slot].is_whole = false;
-  ++incomplete_;
   arrivals_.push(slot);
-  unfetched_.push({.slot = slot, .source = source});
+  unfetched_.push(message);
   return nullptr;
 }
 
-void Receiver::fetch(SendRing& sends, bool everything) {
-  while (!unfetched_.empty() && sends.can_post() &&
+Violation Receiver::on_leave(std::uint32_t slot) noexcept {
+  if (peer_credits_ == 0) {
+    return "sent a message without credit";
+  }
+  --peer_credits_;
+  release(slot);
+  eager_.on_left();
+  return nullptr;
+}
+
+std::optional<RemoteBuffer> Receiver::grant_eager_ring(const ProtectionDomain& domain) noexcept {
+  const bool is_due = fetched_ != 0 && deserves_eager_ring_ && !eager_.exists() && state_ == State::open;
+  return is_due ? eager_.open(domain) : std::nullopt;
+}
+
+/// Needs can_fetch_next(). `bytes` are those of `target`.
+Errc Receiver::fetch_next(const Slice& target, std::span<std::byte> bytes, SendRing* sends) noexcept {
+  const Unfetched next = unfetched_.front();
+  if (next.is_eager) {
+    eager_.unload(next.place(), bytes.data());
+    slots_[next.slot].is_whole = true;
+  } else if (const Errc code = sends->post_fetch(target, next.source); code != Errc::none) {
+    return code;
+  } else {
+    fetching_.push(next.slot);
+  }
+  slots_[next.slot].bytes = bytes;
+  unfetched_.pop();
+  return Errc::none;
+}
+
+void Receiver::fetch(SendRing* sends, bool everything) {
+  while (!unfetched_.empty() && can_fetch_next(sends) &&
          (everything || (target_ == FetchTarget::pool &&
                          is_within_budget(pooled_bytes_, unfetched_.front().source.length)))) {
-    const auto [number, source] = unfetched_.pop();
-    Slot& slot = slots_[number];
-    slot.region = pool_->take(source.length);
-    slot.bytes = slot.region.bytes().first(source.length);
-    Result(sends.post_fetch(slot.region.slice(0, source.length), source)).throw_if_failed();
-    fetching_.push(number);
-    pooled_bytes_ += source.length;
+    const std::uint64_t size = unfetched_.front().source.length;
+    MemoryRegion& region = slots_[unfetched_.front().slot].region;
+    region = pool_->take(size);
+    Result(fetch_next(region.slice(0, size), region.bytes().first(size), sends)).throw_if_failed();
+    pooled_bytes_ += size;
   }
 }
 
@@ -87,13 +130,11 @@ Errc Receiver::place_next(const Buffer& buffer, std::uint64_t offset, SendRing* 
   }
   if (is_unfetched && !has(buffer.access(), fetch_rights_)) {
     set_placing(false);  // No read may fill that buffer, so the message goes through the pool.
-  } else if (is_unfetched && sends != nullptr && sends->can_post()) {
-    if (const Errc code = sends->post_fetch(buffer.slice(offset, size), unfetched_.front().source);
+  } else if (is_unfetched && can_fetch_next(sends)) {
+    if (const Errc code = fetch_next(buffer.slice(offset, size), buffer.bytes().subspan(offset, size), sends);
         code != Errc::none) {
       return code;
     }
-    slot.bytes = buffer.bytes().subspan(offset, size);
-    fetching_.push(unfetched_.pop().slot);
   }
   return slot.is_whole ? Errc::none : Errc::queue_full;
 }

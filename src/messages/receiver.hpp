@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "base/fifo.hpp"
+#include "messages/eager_ring.hpp"
 #include "messages/receive_ring.hpp"
 #include "messages/region_pool.hpp"
 
@@ -44,9 +45,10 @@ class Receiver {
   // Frames that come.
 
   [[nodiscard]] const ReceiveRing& ring() const noexcept { return *ring_; }
-  /// Takes a frame that holds a message or an offer.
+  /// Takes a frame that holds a message, or says where one is.
   [[nodiscard, gnu::always_inline]] Violation on_message(std::uint32_t slot, FrameKind kind,
                                                          std::span<std::byte> body) noexcept;
+  [[nodiscard]] Violation on_leave(std::uint32_t slot) noexcept;
   /// Whether a message would be the next in line, and would call for no update.
   [[nodiscard]] bool can_pass_through() const noexcept { return arrivals_.empty() && peer_credits_ > 1; }
   /// on_message() and take() in one, for a small message that has been checked. Needs can_pass_through().
@@ -55,15 +57,19 @@ class Receiver {
   void recycle(std::uint32_t slot) noexcept { ring_->recycle(slot); }
 
   // Large messages.
+  // One that has come by the eager ring counts as fetched once it is copied out.
 
   [[nodiscard]] bool has_unfetched() const noexcept { return !unfetched_.empty(); }
   /// Whether an offer has come whose message is not yet whole.
   [[nodiscard]] bool has_incomplete() const noexcept { return incomplete_ != 0; }
   /// Starts to fetch into the pool: what the budget allows or, for a peer that is closing, `everything`.
-  /// Throws if there is no memory, or the post is refused.
-  void fetch(SendRing& sends, bool everything);
+  /// `sends` is null if nothing may be posted. Throws if there is no memory, or the post is refused.
+  void fetch(SendRing* sends, bool everything);
   /// The oldest read has completed. Returns false if none was under way.
   [[nodiscard]] bool on_fetched() noexcept;
+
+  /// A ring for the peer, if it has none and the next frame reports a fetch that a ring would have spared.
+  std::optional<RemoteBuffer> grant_eager_ring(const ProtectionDomain& domain) noexcept;
 
   /// While this is on, fetch() leaves large messages to place_next().
   void set_placing(bool is_placing) noexcept;
@@ -98,7 +104,8 @@ class Receiver {
   [[nodiscard]] FrameHeader header_for(FrameKind kind) const noexcept {
     return {.kind = kind,
             .fetched = static_cast<std::uint8_t>(fetched_),
-            .credits = static_cast<std::uint16_t>(owed_)};
+            .credits = static_cast<std::uint16_t>(owed_),
+            .unloaded = eager_.unreported()};
   }
   /// A goodbye's credits count the messages that have arrived and have not been returned.
   [[nodiscard]] FrameHeader goodbye_header() const noexcept;
@@ -106,6 +113,7 @@ class Receiver {
   void on_reported() noexcept {
     peer_credits_ += std::exchange(owed_, 0);
     fetched_ = 0;
+    eager_.on_reported();
   }
   [[nodiscard]] bool has_unreported_fetch() const noexcept { return fetched_ != 0; }
   [[nodiscard]] bool has_report() const noexcept { return owed_ + fetched_ != 0; }
@@ -128,12 +136,23 @@ class Receiver {
     bool is_whole = false;
     MemoryRegion region{};  // From the pool, for a large message.
   };
-  struct Offer {
+  struct Unfetched {
     std::uint32_t slot = 0;
-    RemoteBuffer source{};
+    bool is_eager = false;
+    RemoteBuffer source{};  // For an eager one, the address is the offset in the ring.
+
+    [[nodiscard]] EagerPlace place() const noexcept {
+      return {.offset = static_cast<std::uint32_t>(source.address),
+              .size = static_cast<std::uint32_t>(source.length)};
+    }
   };
 
-  [[nodiscard]] Violation on_offer(std::uint32_t slot, std::span<const std::byte> body) noexcept;
+  [[nodiscard]] Violation on_large_message(std::uint32_t slot, FrameKind kind,
+                                           std::span<const std::byte> body) noexcept;
+  [[nodiscard]] bool can_fetch_next(const SendRing* sends) noexcept {
+    return unfetched_.front().is_eager || (sends != nullptr && sends->can_post());
+  }
+  Errc fetch_next(const Slice& target, std::span<std::byte> bytes, SendRing* sends) noexcept;
   [[gnu::noinline]] void give_region_back(std::uint32_t slot) noexcept;
 
   const std::uint32_t window_;
@@ -150,7 +169,9 @@ class Receiver {
   base::Fifo<std::uint32_t> arrivals_;
   std::optional<ReceiveRing> ring_;
 
-  base::Fifo<Offer> unfetched_{max_offers};
+  EagerInbox eager_;
+  bool deserves_eager_ring_ = false;  // The latest offer would have fitted.
+  base::Fifo<Unfetched> unfetched_;
   base::Fifo<std::uint32_t> fetching_{max_offers};
   std::uint32_t incomplete_ = 0;
   std::uint64_t pooled_bytes_ = 0;  // Of the large messages in the pool that the application has yet to take.
@@ -164,8 +185,8 @@ inline Violation Receiver::on_message(std::uint32_t slot, FrameKind kind,
     return "sent a message without credit";
   }
   --peer_credits_;
-  if (kind == FrameKind::offer) {
-    return on_offer(slot, body);
+  if (kind != FrameKind::message) {
+    return on_large_message(slot, kind, body);
   }
   if (body.size() > max_message_size_) [[unlikely]] {
     return "sent a message longer than max_message_size";

@@ -1,6 +1,7 @@
 #include "messages/send_ring.hpp"
 
 #include <algorithm>
+#include <array>
 
 namespace verbena::messages {
 
@@ -43,6 +44,25 @@ bool SendRing::complete(std::uint64_t id) noexcept {
     confirmed_ = std::max(confirmed_, number);
   }
   return true;
+}
+
+void SendRing::begin_write() noexcept {
+  const SendFlags fence = request_.flags() & SendFlags::fenced;
+  write_ = ++posted_;
+  prepare_next_frame();
+  request_.set_flags(request_.flags() | fence);
+}
+
+Errc SendRing::post_write_and_frame(const Slice& source, const RemoteBuffer& target,
+                                    bool is_request) noexcept {
+  const SendFlags flags = request_.flags() | (is_request ? SendFlags::signaled : SendFlags::none);
+  const std::array<SendRequest, 2> chain{
+      {{.opcode = Opcode::write, .local = source, .remote = target, .id = send_tag | write_},
+       {.opcode = Opcode::send,
+        .local = Slice::raw(element_.address(), element_.length(), memory_.local_key()),
+        .id = request_.id() | (is_request ? request_tag : 0),
+        .flags = flags}}};
+  return count(queue_pair_.post_send(chain), has(flags, SendFlags::signaled));
 }
 
 Errc SendRing::post_fetch(const Slice& target, const RemoteBuffer& source) noexcept {

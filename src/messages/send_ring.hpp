@@ -52,6 +52,15 @@ class SendRing {
     const PostResult result = method_.execute();
     return count(result, has(request_.flags(), SendFlags::signaled));
   }
+  /// Whether there is room for begin_write().
+  [[nodiscard]] bool can_post_two() const noexcept {
+    return posted_ + 1 - completed_ < depth_ && !is_stopped();
+  }
+  /// Comes before begin_frame(), for a frame that is to follow a write. post_write_and_frame() must follow.
+  void begin_write() noexcept;
+  /// Posts both as one chain. If it `is_request`, id_of_last_request() is afterwards the id of its
+  /// completion.
+  Errc post_write_and_frame(const Slice& source, const RemoteBuffer& target, bool is_request) noexcept;
   Errc post_fetch(const Slice& target, const RemoteBuffer& source) noexcept;
   /// Afterwards id_of_last_request() is the id of its completion.
   Errc post_request(const SendRequest& request) noexcept {
@@ -125,6 +134,7 @@ class SendRing {
   std::uint64_t signaled_ = 0;
   std::uint64_t completed_ = 0;
   std::uint64_t confirmed_ = 0;
+  std::uint64_t write_ = 0;  // That of begin_write().
   std::uint64_t probe_ = 0;  // The latest empty read.
   State state_ = State::ready;
   bool confirms_delivery_ = false;

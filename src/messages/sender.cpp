@@ -12,14 +12,28 @@ void Sender::set_up(const Endpoint& endpoint, std::uint32_t window, std::uint32_
 }
 
 void Sender::start(const QueuePair& queue_pair, const MessageOptions& own, const MessageOptions& peer,
-                   std::function<void()> on_region_kept) {
+                   bool uses_eager_rings, std::function<void()> on_memory_kept) {
   domain_ = queue_pair.protection_domain();
-  pool_.emplace(domain_, Access::remote_read, std::move(on_region_kept));
+  pool_.emplace(domain_, Access::remote_read, on_memory_kept);
+  on_memory_kept_ = std::move(on_memory_kept);
+  uses_eager_rings_ = uses_eager_rings;
   ring_->set_confirms_delivery(queue_pair.capabilities().confirms_delivery);
   peer_ = peer;
   credits_ = peer.window;
   small_size_ = std::min({own.small_message_size, peer.small_message_size, peer.max_message_size});
   state_ = State::open;
+}
+
+void Sender::trim() noexcept {
+  pool_->clear();
+  if (eager_.is_open() && state_ == State::open && credits_ != 0 && ring_->can_post()) {
+    eager_.close();
+    ring_->solicit_next_frame();  // The peer's application may be away.
+    post_frame(FrameKind::leave, {}) == Errc::none ? static_cast<void>(--credits_) : ring_->stop();
+  }
+  if (eager_.has_staging() && !eager_.is_open() && ring_->confirm(last_eager_) == Errc::none) {
+    eager_.free_staging();
+  }
 }
 
 Errc Sender::refuse() noexcept {
@@ -35,12 +49,12 @@ bool Sender::take_writable() noexcept {
   return true;
 }
 
-Errc Sender::admit_message(std::uint64_t size, bool is_large) noexcept {
+Errc Sender::admit_message(std::uint64_t size, bool is_offered) noexcept {
   if (size > peer_.max_message_size) {
     return Errc::message_too_large;
   }
   if (credits_ == 0 || !ring_->can_post() ||
-      (is_large && (offers_.size() == max_offers || !is_within_budget(offered_bytes_, size)))) {
+      (is_offered && (offers_.size() == max_offers || !is_within_budget(offered_bytes_, size)))) {
     return refuse();
   }
   if (unanswered_ != 0) {
@@ -51,13 +65,17 @@ Errc Sender::admit_message(std::uint64_t size, bool is_large) noexcept {
 
 Errc Sender::send(std::span<const std::byte> message) noexcept {
   const bool is_large = message.size() > small_size_;
-  if (const Errc code = admit_message(message.size(), is_large); code != Errc::none) {
+  const std::optional<EagerPlace> place = is_large ? find_eager_room(message.size()) : std::nullopt;
+  if (const Errc code = admit_message(message.size(), is_large && !place); code != Errc::none) {
     return code;
   }
   if (!is_large) {
     return send_small(message);
   }
   try {
+    if (place) {
+      return send_eagerly(eager_.stage(*place, message, domain_), *place, false);
+    }
     MemoryRegion copy = pool_->take(message.size());
     base::copy_bytes(copy.bytes().data(), message.data(), message.size());
     const RemoteBuffer source = copy.remote().slice(0, message.size());
@@ -72,13 +90,35 @@ Errc Sender::send_offer(const RemoteBuffer& source, Offer offer) noexcept {
   if (code == Errc::none) {
     offered_bytes_ += offer.size;
     offers_.push(std::move(offer));
+    on_memory_kept_();
+  }
+  return code;
+}
+
+Errc Sender::send_eagerly(const Slice& source, EagerPlace place, bool is_request) noexcept {
+  ring_->begin_write();
+  write_frame(FrameKind::eager, place.encode());
+  const Errc code =
+      spend_credit(note_frame(ring_->post_write_and_frame(source, eager_.target_of(place), is_request)));
+  if (code == Errc::none) {
+    eager_.on_written(place);
+    last_eager_ = last_message_;
+    on_memory_kept_();
   }
   return code;
 }
 
 void Sender::send_update() noexcept {
-  if (ring_->can_post() &&
-      (!receiver_.repost() || (receiver_.has_report() && post_frame(FrameKind::update, {}) != Errc::none))) {
+  if (!ring_->can_post()) {
+    return;
+  }
+  Errc code = receiver_.repost() ? Errc::none : Errc::closed;
+  if (code == Errc::none && receiver_.has_report()) {
+    const std::optional<RemoteBuffer> granted =
+        uses_eager_rings_ ? receiver_.grant_eager_ring(domain_) : std::nullopt;
+    code = granted ? post_frame(FrameKind::grant, granted->encode()) : post_frame(FrameKind::update, {});
+  }
+  if (code != Errc::none) {
     ring_->stop();
   }
 }
@@ -111,16 +151,23 @@ bool can_be_fetched(const SendRequest& request) noexcept {
          has(detail::access_of_buffer(slices.front()), Access::remote_read);
 }
 
-// No completion finishes this request, so its number serves as its tag. A completion's id is far greater.
 Errc Sender::post_message(const SendRequest& request, Requests::Request& entry) {
   if (!can_be_fetched(request)) {
     return Errc::invalid_argument;
   }
-  const RemoteBuffer source = domain_.remote(request.local.slices().front());
-  if (const Errc code = admit_message(source.length, true); code != Errc::none) {
+  const Slice& slice = request.local.slices().front();
+  const std::optional<EagerPlace> place = find_eager_room(slice.size());
+  if (const Errc code = admit_message(slice.size(), !place); code != Errc::none) {
     return code;
   }
+  if (place) {
+    const Errc code = send_eagerly(slice, *place, true);
+    entry.tag = ring_->id_of_last_request();
+    return code;
+  }
+  // No completion finishes this request, so its number serves as its tag. A completion's id is far greater.
   entry.tag = entry.number;
+  const RemoteBuffer source = domain_.remote(slice);
   return send_offer(source, {.size = source.length, .request_tag = entry.tag});
 }
 
@@ -153,17 +200,33 @@ Violation Sender::on_header(const FrameHeader& header) noexcept {
   if (!has_spent(header.credits) || header.fetched > offers_.size()) [[unlikely]] {
     return "acknowledged more than was sent";
   }
+  if (header.unloaded != 0) {
+    if (!uses_eager_rings_ || header.unloaded > eager_ring_size) [[unlikely]] {
+      return "sent a malformed frame";
+    }
+    eager_.on_unloaded(header.unloaded);
+  }
   if (header.kind != FrameKind::goodbye) [[likely]] {
     credits_ += header.credits;
   } else if (credits_ + header.credits == peer_.window) {
     last_message_ = 0;  // The goodbye counts every message, so none needs to be confirmed.
   }
-  if (header.credits + header.fetched != 0) {
+  if (header.credits + header.fetched != 0 || header.unloaded != 0) {
     note_progress();
   }
   if (header.fetched != 0) [[unlikely]] {
     on_fetched(header.fetched);
   }
+  return nullptr;
+}
+
+Violation Sender::on_grant(std::span<const std::byte> body) noexcept {
+  const RemoteBuffer ring = RemoteBuffer::decode(body);
+  if (!uses_eager_rings_ || eager_.is_open() || ring.length != eager_ring_size) {
+    return "granted an eager ring that was not agreed, or has the wrong size";
+  }
+  eager_.open(ring);
+  on_memory_kept_();
   return nullptr;
 }
 
@@ -182,7 +245,7 @@ bool Sender::on_completed(std::uint64_t id) noexcept {
   note_progress();
   if (Requests::Request* const request = (id & SendRing::request_tag) != 0 ? requests_.find(id) : nullptr) {
     request_bytes_ -= request->extra;
-    unanswered_ -= request->opcode == Opcode::write ? 0 : 1;
+    unanswered_ -= request->opcode == Opcode::write || request->opcode == Opcode::send ? 0 : 1;
     unanswered_reads_ -= request->opcode == Opcode::read ? 1 : 0;
     finish(*request);
   }
@@ -243,7 +306,8 @@ bool Sender::awaits_last_completions() noexcept {
 }
 
 std::uint64_t Sender::bytes_under_way() const noexcept {
-  return offered_bytes_ + request_bytes_ + (std::uint64_t{peer_.window - credits_} * small_size_);
+  return offered_bytes_ + request_bytes_ + (ring_->is_confirmed(last_eager_) ? 0 : eager_.bytes_in_use()) +
+         (std::uint64_t{peer_.window - credits_} * small_size_);
 }
 
 }  // namespace verbena::messages

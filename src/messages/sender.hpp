@@ -28,13 +28,18 @@ class Sender {
   Sender(Receiver& receiver, Reporting reporting) : receiver_(receiver), reporting_(reporting) {}
 
   void set_up(const Endpoint& endpoint, std::uint32_t window, std::uint32_t max_body);
-  /// The connection is up. `on_region_kept` is for the RegionPool.
+  /// The connection is up. `on_memory_kept` is called whenever there is reason to plan a trim().
   void start(const QueuePair& queue_pair, const MessageOptions& own, const MessageOptions& peer,
-             std::function<void()> on_region_kept);
+             bool uses_eager_rings, std::function<void()> on_memory_kept);
   /// Either side is closing, so nothing more is accepted.
   void close() noexcept { state_ = State::closed; }
   [[nodiscard]] bool is_closed() const noexcept { return state_ == State::closed; }
-  void trim() noexcept { pool_->clear(); }
+  /// Gives back the memory of large messages, as far as it can.
+  void trim() noexcept;
+  /// After a trim(): whether a later completion may let another give back more.
+  [[nodiscard]] bool holds_memory() const noexcept {
+    return !ring_->is_stopped() && (has_unfetched() || eager_.is_open() || eager_.has_staging());
+  }
   [[nodiscard]] SendRing& ring() noexcept { return *ring_; }
   [[nodiscard]] const SendRing& ring() const noexcept { return *ring_; }
 
@@ -67,6 +72,7 @@ class Sender {
   }
   /// Takes the credits and the count of fetches from one of the peer's frames.
   [[nodiscard]] Violation on_header(const FrameHeader& header) noexcept;
+  [[nodiscard]] Violation on_grant(std::span<const std::byte> body) noexcept;
   /// Returns false if `id` is not that of one of the ring's requests.
   [[nodiscard]] bool on_completed(std::uint64_t id) noexcept;
   void on_failed(std::uint64_t id) noexcept;
@@ -121,9 +127,18 @@ class Sender {
     std::uint64_t request_tag = 0;
   };
 
-  [[gnu::always_inline]] Errc post_frame(FrameKind kind, std::span<const std::byte> body) noexcept;
+  [[gnu::always_inline]] void write_frame(FrameKind kind, std::span<const std::byte> body) noexcept;
+  [[gnu::always_inline]] Errc note_frame(Errc posted) noexcept;
+  [[gnu::always_inline]] Errc post_frame(FrameKind kind, std::span<const std::byte> body) noexcept {
+    write_frame(kind, body);
+    return note_frame(ring_->post_frame());
+  }
   [[gnu::always_inline]] Errc spend_credit(Errc posted) noexcept;
-  Errc admit_message(std::uint64_t size, bool is_large) noexcept;
+  Errc admit_message(std::uint64_t size, bool is_offered) noexcept;
+  std::optional<EagerPlace> find_eager_room(std::uint64_t size) noexcept {
+    return ring_->can_post_two() ? eager_.find_room(size) : std::nullopt;
+  }
+  Errc send_eagerly(const Slice& source, EagerPlace place, bool is_request) noexcept;
   Errc send_offer(const RemoteBuffer& source, Offer offer) noexcept;
   Errc post_message(const SendRequest& request, Requests::Request& entry);
   Errc post_one_sided(SendRequest request, Requests::Request& entry);
@@ -150,6 +165,10 @@ class Sender {
   base::Fifo<Offer> offers_{max_offers};
   std::uint64_t offered_bytes_ = 0;
   std::optional<RegionPool> pool_;
+  std::function<void()> on_memory_kept_;
+  bool uses_eager_rings_ = false;
+  EagerOutbox eager_;
+  std::uint64_t last_eager_ = 0;
 
   ProtectionDomain domain_;
   Requests requests_;
@@ -160,18 +179,20 @@ class Sender {
 /// Whether `request`, a send, can go as a message that is not copied.
 bool can_be_fetched(const SendRequest& request) noexcept;
 
-inline Errc Sender::post_frame(FrameKind kind, std::span<const std::byte> body) noexcept {
+inline void Sender::write_frame(FrameKind kind, std::span<const std::byte> body) noexcept {
   std::byte* const frame = ring_->begin_frame(static_cast<std::uint32_t>(FrameHeader::size + body.size()));
   (kind == FrameKind::goodbye ? receiver_.goodbye_header() : receiver_.header_for(kind)).encode(frame);
   base::copy_bytes(frame + FrameHeader::size, body.data(), body.size());
-  const Errc code = ring_->post_frame();
-  if (code == Errc::none) [[likely]] {
+}
+
+inline Errc Sender::note_frame(Errc posted) noexcept {
+  if (posted == Errc::none) [[likely]] {
     if (receiver_.has_unreported_fetch()) [[unlikely]] {
       last_report_ = ring_->posted();
     }
     receiver_.on_reported();
   }
-  return code;
+  return posted;
 }
 
 inline Errc Sender::spend_credit(Errc posted) noexcept {

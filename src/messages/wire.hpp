@@ -14,7 +14,8 @@
 // big-endian. Nothing here knows of a connection.
 //
 // A small message travels in a send. For a large one the sender sends an offer, which names the message's
-// memory, and the receiver fetches it with an RDMA read: a rendezvous, in the words of MPI.
+// memory, and the receiver fetches it with an RDMA read: a rendezvous, in the words of MPI. See
+// eager_ring.hpp for the third way.
 
 namespace verbena::messages {
 
@@ -38,34 +39,71 @@ constexpr bool is_valid(const MessageOptions& options) noexcept {
          options.window >= 1 && options.window <= largest_window;
 }
 
-inline constexpr std::size_t greeting_size = 24;
-inline constexpr std::uint32_t greeting_start = 0x766d7331;        // "vms1"
-inline constexpr std::uint64_t greeting_end = 0x676f6f6462796531;  // "goodbye1"
+/// The size of every eager ring. Only the pages that are in use at one time are touched.
+inline constexpr std::uint32_t eager_ring_size = 4U << 20U;
+/// Two of these fit. A longer message takes so long that two more trips across the wire add little.
+inline constexpr std::uint32_t largest_eager_message = eager_ring_size / 2;
 
-/// The private data of a connect or an accept.
-inline std::array<std::byte, greeting_size> encode_greeting(const MessageOptions& options) noexcept {
-  return base::pack(greeting_start, options.window, options.small_message_size, options.max_message_size,
-                    greeting_end);
-}
+/// Where a message lies in an eager ring.
+struct EagerPlace {
+  static constexpr std::uint32_t encoded_size = 8;
 
-/// Empty unless `bytes` starts with a greeting whose fields are in range.
-inline std::optional<MessageOptions> decode_greeting(std::span<const std::byte> bytes) noexcept {
-  if (bytes.size() < greeting_size) {
-    return std::nullopt;
+  std::uint32_t offset = 0;
+  std::uint32_t size = 0;
+
+  /// Where the next message may begin: at a cache line.
+  [[nodiscard]] std::uint32_t end() const noexcept { return offset + ((size + 63) / 64 * 64); }
+  [[nodiscard]] std::array<std::byte, encoded_size> encode() const noexcept {
+    return base::pack(offset, size);
   }
-  std::uint32_t start = 0;
-  std::uint64_t end = 0;
-  MessageOptions options;
-  base::unpack(bytes, start, options.window, options.small_message_size, options.max_message_size, end);
-  return start == greeting_start && end == greeting_end && is_valid(options) ? std::optional(options)
-                                                                             : std::nullopt;
-}
+  static EagerPlace decode(std::span<const std::byte> bytes) noexcept {
+    EagerPlace place;
+    base::unpack(bytes, place.offset, place.size);
+    return place;
+  }
+};
+
+/// The private data of a connect or an accept. Its flags may be missing, which is the same as zero.
+struct Greeting {
+  static constexpr std::size_t least_size = 24;
+  static constexpr std::uint32_t start = 0x766d7331;        // "vms1"
+  static constexpr std::uint64_t end = 0x676f6f6462796531;  // "goodbye1"
+  static constexpr std::uint8_t eager_flag = 1;
+
+  MessageOptions options{};
+  /// Eager rings are used only if both sides say so.
+  bool uses_eager_rings = false;
+
+  [[nodiscard]] std::array<std::byte, least_size + 1> encode() const noexcept {
+    return base::pack(start, options.window, options.small_message_size, options.max_message_size, end,
+                      uses_eager_rings ? eager_flag : std::uint8_t{0});
+  }
+
+  /// Empty unless `bytes` starts with a greeting whose fields are in range.
+  static std::optional<Greeting> decode(std::span<const std::byte> bytes) noexcept {
+    if (bytes.size() < least_size) {
+      return std::nullopt;
+    }
+    std::uint32_t its_start = 0;
+    std::uint64_t its_end = 0;
+    Greeting greeting;
+    MessageOptions& options = greeting.options;
+    base::unpack(bytes, its_start, options.window, options.small_message_size, options.max_message_size,
+                 its_end);
+    greeting.uses_eager_rings =
+        bytes.size() > least_size && (std::to_integer<std::uint8_t>(bytes[least_size]) & eager_flag) != 0;
+    return its_start == start && its_end == end && is_valid(options) ? std::optional(greeting) : std::nullopt;
+  }
+};
 
 enum class FrameKind : std::uint8_t {
   message = 1,  ///< The message follows.
   offer = 2,    ///< A RemoteBuffer follows, from which to read the message.
   update = 3,   ///< Nothing follows.
   goodbye = 4,  ///< No message follows this frame. Its credits count what has arrived, and cannot be spent.
+  grant = 5,    ///< An update that reports a fetch. The RemoteBuffer of an eager ring follows.
+  eager = 6,    ///< An EagerPlace follows, to which the message has been written.
+  leave = 7,    ///< Nothing follows. The sender gives its eager ring back. This costs a credit.
 };
 
 /// The start of every send.
@@ -73,18 +111,19 @@ struct FrameHeader {
   static constexpr std::uint32_t size = 8;
 
   FrameKind kind = FrameKind::message;
-  std::uint8_t fetched = 0;   ///< How many more offers have been read.
-  std::uint16_t credits = 0;  ///< How many more messages and offers may be sent.
+  std::uint8_t fetched = 0;    ///< How many more offers have been read.
+  std::uint16_t credits = 0;   ///< How many more messages and offers may be sent.
+  std::uint32_t unloaded = 0;  ///< The end of the latest message that has left the eager ring; 0 if no news.
 
   void encode(std::byte* frame) const noexcept {
     base::store(frame, std::uint64_t{static_cast<std::uint8_t>(kind)} << 56U | std::uint64_t{fetched} << 48U |
-                           std::uint64_t{credits} << 32U);
+                           std::uint64_t{credits} << 32U | unloaded);
   }
 
   /// Empty unless `frame` is a whole frame of a known kind.
   static std::optional<FrameHeader> decode(std::span<const std::byte> frame) noexcept;
 
-  /// The credits of a message that reports no fetch. Any other header gives more than a window can have.
+  /// The credits of a message that reports nothing else. Any other header gives more than a window can have.
   static std::uint64_t credits_of_plain_message(const std::byte* frame) noexcept {
     return std::rotr(base::load<std::uint64_t>(frame), 32) ^
            (std::uint64_t{static_cast<std::uint8_t>(FrameKind::message)} << 24U);
@@ -93,7 +132,7 @@ struct FrameHeader {
   bool operator==(const FrameHeader&) const = default;
 };
 
-/// The bytes that follow the header of an offer: RemoteBuffer::encoded_size.
+/// The bytes that follow the header of an offer or a grant: RemoteBuffer::encoded_size.
 inline constexpr std::uint32_t offer_size = 20;
 
 inline std::optional<FrameHeader> FrameHeader::decode(std::span<const std::byte> frame) noexcept {
@@ -103,13 +142,17 @@ inline std::optional<FrameHeader> FrameHeader::decode(std::span<const std::byte>
   const std::uint64_t word = base::load<std::uint64_t>(frame.data());
   const FrameHeader header{.kind = static_cast<FrameKind>(word >> 56U),
                            .fetched = static_cast<std::uint8_t>(word >> 48U),
-                           .credits = static_cast<std::uint16_t>(word >> 32U)};
+                           .credits = static_cast<std::uint16_t>(word >> 32U),
+                           .unloaded = static_cast<std::uint32_t>(word)};
+  const std::size_t body = frame.size() - size;
   const bool fits_kind =
-      header.kind == FrameKind::message ||
-      (header.kind == FrameKind::offer && frame.size() == size + offer_size) ||
-      (header.kind == FrameKind::goodbye && frame.size() == size) ||
-      (header.kind == FrameKind::update && frame.size() == size && header.fetched + header.credits != 0);
-  return fits_kind && static_cast<std::uint32_t>(word) == 0 ? std::optional(header) : std::nullopt;
+      header.kind == FrameKind::message || (header.kind == FrameKind::offer && body == offer_size) ||
+      (header.kind == FrameKind::update && body == 0 && header.fetched + header.credits != 0) ||
+      (header.kind == FrameKind::goodbye && body == 0) ||
+      (header.kind == FrameKind::grant && body == offer_size && header.fetched != 0) ||
+      (header.kind == FrameKind::eager && body == EagerPlace::encoded_size) ||
+      (header.kind == FrameKind::leave && body == 0);
+  return fits_kind ? std::optional(header) : std::nullopt;
 }
 
 }  // namespace verbena::messages

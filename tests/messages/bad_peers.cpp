@@ -27,7 +27,7 @@ class BadMessagePeers : public ChannelTest {
   std::shared_ptr<MessageChannel> channel_sent(const std::vector<Frame>& frames) {
     const auto listener = listen(servers);
     ConnectOptions options = connect_options();
-    options.parameters.private_data = messages::encode_greeting({});
+    options.parameters.private_data = greeting.encode();
     rogue_ = plain.create_endpoint();
     rogue_->connect(listener->local_address(), patience, options);
     for (const Frame& bytes : frames) {
@@ -49,6 +49,9 @@ class BadMessagePeers : public ChannelTest {
     EXPECT_TRUE(rogue_->wait_for_disconnect(patience));
   }
 
+  Endpoint& rogue() { return *rogue_; }
+
+  messages::Greeting greeting;
   EndpointGroup<> plain;
 
  private:
@@ -111,6 +114,35 @@ TEST_P(BadMessagePeers, ExceedingTheSizeLimitEndsTheChannel) {
   expect_ended(*channel_sent({offer({.length = 11})}), "max_message_size");
   expect_ended(*channel_sent({offer({.length = std::uint64_t{1} << 32U})}), "max_message_size");
   expect_ended(*channel_sent({offer({.length = 0})}), "empty");
+}
+
+TEST_P(BadMessagePeers, UsingAnEagerRingThatWasNotGrantedEndsTheChannel) {
+  const auto eager = [](messages::EagerPlace place) {
+    return frame({.kind = messages::FrameKind::eager}, place.encode());
+  };
+  expect_ended(*channel_sent({eager({.offset = 0, .size = 5000})}), "outside its eager ring");
+  expect_ended(*channel_sent({eager({.offset = 0, .size = 0})}), "empty");
+  const RemoteBuffer ring{.length = messages::eager_ring_size};
+  expect_ended(*channel_sent({frame({.kind = messages::FrameKind::grant, .fetched = 1}, ring.encode())}),
+               "more than was sent");
+}
+
+TEST_P(BadMessagePeers, AMessageBeyondTheEndOfTheEagerRingEndsTheChannel) {
+  greeting.uses_eager_rings = true;
+  const auto channel = channel_sent({});
+  if (!channel->capabilities().iwarp_framing || channel->capabilities().pins_memory) {
+    GTEST_SKIP() << "there are no eager rings here";
+  }
+  const Buffer memory = plain.allocate(5000, {.access = Access::local_write | Access::remote_read});
+  ASSERT_OK(rogue().post_receive(receive(memory)));
+  send_frame(offer(rogue().remote(memory)));
+  EXPECT_EQ(next_message(*channel).size(), 5000U);
+  EXPECT_TRUE(rogue().wait_for_completion(patience).throw_if_failed().is_receive());
+  EXPECT_EQ(memory.bytes().front(), std::byte{static_cast<std::uint8_t>(messages::FrameKind::grant)});
+  send_frame(frame({.kind = messages::FrameKind::eager},
+                   messages::EagerPlace{.offset = messages::eager_ring_size - 4999, .size = 5000}.encode()));
+  EXPECT_EQ(channel->receive(patience).code(), Errc::protocol_error);
+  EXPECT_ERROR(throw channel->error().value(), Errc::protocol_error, "outside its eager ring");
 }
 
 TEST_P(BadMessagePeers, AnOfferThatCannotBeReadEndsTheChannelAndHidesWhatFollows) {

@@ -30,8 +30,8 @@ class IdleMessageChannels : public ChannelTest {
       ends.emplace_back(client, listener->accept(patience));
       ASSERT_TRUE(client->finish_connect(patience));
     }
-    const auto bytes = make_pattern(2U << 20U, 0);
-    const auto echo_on_each = [&] {
+    const auto echo_on_each = [&](std::size_t size) {
+      const auto bytes = make_pattern(size, 0);
       for (const auto& [client, server] : ends) {
         ASSERT_OK(client->send(bytes, patience));
         serve(*server);
@@ -39,10 +39,13 @@ class IdleMessageChannels : public ChannelTest {
       }
     };
     const std::size_t allowed = held_bytes() + 2 * pairs * (128U << 10U);
-    echo_on_each();
+    for (const std::size_t size : {2U << 20U, 200'000U, 200'000U, 200'000U}) {
+      echo_on_each(size);
+    }
     EXPECT_TRUE(eventually([&] { return held_bytes() <= allowed; }, 10s))
         << held_bytes() - allowed << " bytes too many";
-    echo_on_each();
+    echo_on_each(200'000);
+    echo_on_each(200'000);
   }
 };
 VERBENA_ON_EVERY_TARGET(IdleMessageChannels);

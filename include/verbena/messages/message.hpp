@@ -22,7 +22,7 @@ struct MessageOptions {
   /// The longest message that the peer may send: up to 1 GiB.
   std::uint32_t max_message_size = 16U << 20U;
   /// The longest message that travels in a send, up to 1 MiB. The smaller of the two sides' values holds.
-  /// A longer message is fetched by its receiver, with a read.
+  /// A longer message travels by a read or a write.
   std::uint32_t small_message_size = 4096;
   /// How many messages the peer may have sent that this side has not released: 1 to 16,384.
   /// The receive queue needs `spare_message_receives` more slots than this.

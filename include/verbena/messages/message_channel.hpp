@@ -100,7 +100,7 @@ class VERBENA_API MessageChannel : public Endpoint {
   /// Starts a request, in order with the messages, and waits only for room. Its memory is the device's until
   /// wait_for_requests() or flush() has covered it, or close() has returned; a timeout changes nothing.
   ///
-  /// A verbena::send() is a message that is not copied, and is done once the peer has fetched it. It takes
+  /// A verbena::send() is a message that is not copied, and is done once the peer has it. It takes
   /// one slice, not empty, of a Buffer with Access::remote_read, whose key the peer so gets. Any other send,
   /// and immediate data, give Errc::invalid_argument.
   Result post(const SendRequest& request, Timeout timeout,

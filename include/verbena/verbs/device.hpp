@@ -51,6 +51,7 @@ struct Capabilities {
   bool read_needs_remote_write = false;   ///< The local buffer of a read needs Access::remote_write.
   bool confirms_delivery = false;         ///< A send or write completes only once the peer has it.
   bool direct_write = false;              ///< QueuePair::try_write() can succeed.
+  bool pins_memory = false;               ///< Registered memory is locked in RAM, whether it is used or not.
 
   /// Whether all fields agree.
   bool operator==(const Capabilities&) const = default;

@@ -62,7 +62,8 @@ provider::DeviceDescription describe_adapter(ibv_context& context) {
                            .receiver_not_ready_retry = !iwarp,
                            .iwarp_framing = iwarp,
                            .read_needs_remote_write = iwarp,
-                           .confirms_delivery = !iwarp}};
+                           .confirms_delivery = !iwarp,
+                           .pins_memory = true}};
 }
 
 /// Keeps two threads from opening one device twice.
