@@ -31,6 +31,7 @@ constexpr std::array<OptionRule, Options::count> option_rules{{
     {"no_delay", 0, 0, std::nullopt},
     {"keepalive", 10'000, 0, Progress::bound},
     {"linger", 10'000, 0, std::nullopt},
+    {"crc", 1, 0, Progress::bound},
 }};
 
 /// Those that a server lacks come last.
@@ -41,6 +42,7 @@ constexpr std::array<SocketOptionId, Options::count> all_options{SocketOptionId:
                                                                  SocketOptionId::receive_buffer_size,
                                                                  SocketOptionId::reuse_address,
                                                                  SocketOptionId::keepalive,
+                                                                 SocketOptionId::crc,
                                                                  SocketOptionId::no_delay,
                                                                  SocketOptionId::linger};
 

@@ -33,7 +33,7 @@ class Options {
   /// Whether the application has chosen how long a close may take.
   [[nodiscard]] bool is_linger_set() const noexcept { return is_linger_set_; }
 
-  static constexpr std::size_t count = 9;
+  static constexpr std::size_t count = 10;
 
  private:
   std::array<std::int64_t, count> values_{};

@@ -100,6 +100,7 @@ void SocketState::open_id(std::span<const SocketAddress> local) {
   ConnectionId id(service::Service::get().event_channel(),
                   {.transports = transports_,
                    .keepalive = options_[socket_option::keepalive],
+                   .crc = options_[socket_option::crc],
                    .reuse_address = options_[socket_option::reuse_address]});
   base::bind_first(local, [&](const SocketAddress& candidate) { id.bind(candidate); });
   adopt_id(std::move(id));

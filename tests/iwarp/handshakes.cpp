@@ -1,5 +1,6 @@
 #include "foreign_peer.hpp"
 #include "provider/software/iwarp/extension.hpp"
+#include "verbena/sockets/socket.hpp"
 
 namespace verbena::test {
 namespace {
@@ -61,6 +62,19 @@ TEST_F(ForeignInitiator, CrcIsOffOnlyIfBothDecline) {
   listener = Listener(tcp_target(), {.crc = false});
   EXPECT_TRUE(exchange(make_request(foreign_preferences, 1)).crc);
   EXPECT_FALSE(exchange(make_request(declining, 1)).crc);
+}
+
+TEST(ForeignResponderOfASocket, IsAskedForCrcUnlessTheOptionDeclines) {
+  for (const bool declines : {false, true}) {
+    const ForeignListener listener;
+    SocketChannel socket = open_socket_channel({}, Transport::tcp);
+    socket.set_blocking(false);
+    if (declines) {
+      socket.set_option(socket_option::crc, false);
+    }
+    socket.connect({"127.0.0.1", listener.port()}, patience);
+    EXPECT_NE(listener.accept().take_handshake(iwarp::Side::initiator).crc, declines);
+  }
 }
 
 TEST_F(ForeignInitiator, ARequestForMarkersIsRejectedAndTheListenerLives) {

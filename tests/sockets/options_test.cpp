@@ -49,6 +49,7 @@ TEST_P(Options, ValuesReadBackAndAcceptedSocketsInheritThem) {
     socket.set_option(option::receive_buffer_size, 40'001);
     socket.set_option(option::reuse_address, false);
     socket.set_option(option::keepalive, 3s);
+    socket.set_option(option::crc, false);
   });
   for (const Socket* socket : {&client, &server}) {
     EXPECT_EQ(socket->option(option::send_queue_size), 100);
@@ -58,6 +59,7 @@ TEST_P(Options, ValuesReadBackAndAcceptedSocketsInheritThem) {
     EXPECT_EQ(socket->option(option::receive_buffer_size), 40'001);
     EXPECT_FALSE(socket->option(option::reuse_address));
     EXPECT_EQ(socket->option(option::keepalive), 3s);
+    EXPECT_FALSE(socket->option(option::crc));
     EXPECT_FALSE(socket->option(option::no_delay));
   }
 }

@@ -19,6 +19,7 @@ enum class SocketOptionId : std::uint8_t {
   no_delay,             ///< socket_option::no_delay
   keepalive,            ///< socket_option::keepalive
   linger,               ///< socket_option::linger
+  crc,                  ///< socket_option::crc
 };
 
 /// The enumerator's name, such as "no_delay".
@@ -56,6 +57,9 @@ inline constexpr SocketOption<std::chrono::milliseconds> keepalive{SocketOptionI
 /// destructor, a close in the background and the exit of the process, which otherwise go on while the peer
 /// lives. With zero, closing resets the connection. May be changed at any time.
 inline constexpr SocketOption<std::chrono::milliseconds> linger{SocketOptionId::linger};
+/// Whether to ask for CRC32C on `tcp`: true. It is off only if both sides decline. Set it before bind() and
+/// connect().
+inline constexpr SocketOption<bool> crc{SocketOptionId::crc};
 
 }  // namespace socket_option
 }  // namespace verbena
