@@ -24,6 +24,8 @@ class Partner {
   Partner& operator=(const Partner&) = delete;
   ~Partner();
 
+  [[nodiscard]] pid_t id() const noexcept { return process_; }
+
  private:
   pid_t process_;
 };

@@ -33,6 +33,8 @@ label() {
     ucx) echo "UCX ${ucx_versions[words[1]]} ${words[3]} (${words[2]})" ;;
     floor) echo "${words[1]} floor" ;;
     verbena) echo "verbena ${words[2]}" ;;
+    at) echo "$(label "${words[*]:2}") at ${words[1]} B" ;;
+    servers) echo "${words[2]} ${words[3]}" ;;
     *) echo "$1" ;;
   esac
 }
@@ -121,6 +123,13 @@ run_floor() {
   read_json_rate "$build/bin/verbena_floor" "$1" "$size" "$seconds" "$client_cpu" "$server_cpu"
 }
 
+run_servers() {
+  read_json_rate "$build/bin/verbena_servers" "$@" "$size" "$seconds" "$client_cpu" "$server_cpu"
+}
+
+# Another contestant, at a size of its own.
+run_at() { size=$1 "run_$2" "${@:3}"; }
+
 run_ucx() {
   local count program
   count=$(iterations "ucx $*")
@@ -142,8 +151,8 @@ run_ucx() {
 run_perftest() {
   local program
   choose_port
-  program=(env MALLOC_PERTURB_=1 "$build/bin/verbena" run -- "$1" -F -p "$port" -s "$size"
-    -n "$(iterations "perftest $1")")
+  program=(env MALLOC_PERTURB_=1 "$build/bin/verbena" run -- "$@" -F -p "$port" -s "$size"
+    -n "$(iterations "perftest $*")")
   if [[ $1 == ib_write_bw ]]; then program+=(--perform_warm_up); fi
   start_server "${program[@]}" || return
   run_client "${program[@]}" 127.0.0.1 || return

@@ -17,6 +17,15 @@ for floor in cache-line bare-ring memcpy rewritten-copy busy-polled-tcp blocking
 done
 expect '10 connections, each: open' "$("$build/bin/verbena_connections" shm 10 "$cpu" "$cpu")"
 
+for interface in kernel selector epoll asio-socket active-channel group asio-channel; do
+  for load in echo paced quiet connects; do
+    "$build/bin/verbena_servers" "$load" "$interface" tcp 2 5000 0.02 "$cpu" "$cpu" |
+      jq --exit-status '.messages_per_second > 0'
+  done
+done
+expect 'k/s | kernel unix |' \
+  "$("$compare" --build "$build" --cpus "$cpu,$cpu" --rounds 1 --seconds 0.02 unix-epoll-1x64)"
+
 table=$("$compare" --build "$build" --cpus "$cpu,$cpu" --rounds 1 --seconds 0.01 shm-one-core)
 expect 'us | blocking-unix floor |' "$table"
 
