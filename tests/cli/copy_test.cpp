@@ -171,17 +171,6 @@ TEST_P(Copy, WhatComesWithNoModeIsPrivate) {
   EXPECT_EQ(status_of(outputs.path("out")).st_mode & ALLPERMS, 0600U);
 }
 
-TEST_P(Copy, AReceiverThatDoesNotAskForTheModeGetsTheShortOffer) {
-  EndpointGroup<cli::Mailbox> group({.transports = target().server});
-  const auto listener = group.create_server_endpoint();
-  listener->bind(target().address());
-  const ChildProcess sender =
-      ChildProcess::command(copy_sender(listener->local_address(), inputs.write("in", "new")));
-  const auto receiver = listener->accept(patience);
-  ASSERT_TRUE(receiver->has_mail(patience));
-  EXPECT_EQ(receiver->receive().size(), 1 + sizeof(std::uint64_t));
-}
-
 TEST_P(Copy, NoMessageLandsInTheFileWhenStandardOutputIsClosed) {
   Listening receiver(Words{"sh", "-c", R"(exec "$@" >&-)", "sh"} + copy_receiver(outputs.path("out")));
   EXPECT_TRUE(succeeded(run_command(copy_sender(receiver.address, inputs.write("in", "new")))));

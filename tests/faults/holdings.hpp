@@ -12,6 +12,9 @@ namespace verbena::test {
 /// and descriptors stay for good.
 class Holdings {
  public:
+  explicit Holdings(std::size_t spare_descriptors = 0)
+      : descriptors_(descriptor_count() + spare_descriptors) {}
+
   /// Whether the process comes back to that. Connections are released in the background, so this waits.
   [[nodiscard]] ::testing::AssertionResult are_restored() const {
     if (eventually([this] { return covers(Holdings()); })) {
@@ -43,7 +46,7 @@ class Holdings {
     return heap.uordblks + heap.hblkhd;
   }
 
-  std::size_t descriptors_ = descriptor_count();
+  std::size_t descriptors_;
   std::size_t threads_ = thread_count();
   std::size_t mappings_ = mapping_count();
   std::size_t heap_ = heap_in_use();

@@ -14,14 +14,15 @@ namespace {
 class Leaks : public VerbsTest {
  protected:
   // Runs `cycle` until the process has all that it keeps for good, and then `count` times more.
-  static void expect_no_growth(std::size_t count, const std::function<void()>& cycle) {
+  static void expect_no_growth(std::size_t count, const std::function<void()>& cycle,
+                               std::size_t spare_descriptors = 0) {
     const auto repeat = [&](std::size_t times) {
       for (; times > 0 && !HasFailure(); --times) {
         cycle();
       }
     };
     repeat(10 + count / 20);
-    const Holdings baseline;
+    const Holdings baseline(spare_descriptors);
     repeat(count);
     EXPECT_TRUE(baseline.are_restored());
   }
@@ -50,18 +51,24 @@ TEST_P(Leaks, NoneAfterTenThousandConnections) {
   };
   const std::array sources{client.memory(20 * kib), client.memory(8)};
   const MemoryRegion inbox = server.memory(20 * kib);
-  expect_no_growth(scaled(10'000), [&] {
-    const Side caller = Side::resolve(target(), target().address(listener.port()), lasting(client));
-    caller.id.connect(patience);
-    const Side called = listener.accept(lasting(server));
-    caller.await(EventType::established);
-    called.post({receive(inbox), receive()});
-    caller.run(send(sources.at(dice.one_in(8) ? 0 : 1)));
-    EXPECT_EQ(called.next_receive(), succeeded(0));
-    (dice.one_in(2) ? caller : called).id.close();
-    called.id.close();
-    EXPECT_EQ(called.next_receive(), flushed(0));
-  });
+  // Each of the four queues opens two descriptors, for good, when it first has a quiet link beside a busy
+  // one.
+  constexpr std::size_t of_wait_sets = 8;
+  expect_no_growth(
+      scaled(10'000),
+      [&] {
+        const Side caller = Side::resolve(target(), target().address(listener.port()), lasting(client));
+        caller.id.connect(patience);
+        const Side called = listener.accept(lasting(server));
+        caller.await(EventType::established);
+        called.post({receive(inbox), receive()});
+        caller.run(send(sources.at(dice.one_in(8) ? 0 : 1)));
+        EXPECT_EQ(called.next_receive(), succeeded(0));
+        (dice.one_in(2) ? caller : called).id.close();
+        called.id.close();
+        EXPECT_EQ(called.next_receive(), flushed(0));
+      },
+      of_wait_sets);
 }
 
 TEST_P(Leaks, NoneAfterAttemptsThatFail) {

@@ -15,6 +15,7 @@
 #include "provider/software/connect/port_table.hpp"
 #include "provider/software/session/message_stream.hpp"
 #include "provider/software/session/names.hpp"
+#include "support/resources.hpp"
 #include "support/verbs/side.hpp"
 
 namespace verbena::fuzz {
@@ -152,7 +153,7 @@ struct World {
   SideOptions options{.domain = domain, .queue = {.sizes = {.sends = 4, .receives = 4}}};
   std::vector<std::byte> bytes = std::vector<std::byte>(offered.length);
   MemoryRegion memory = domain.register_memory(bytes);
-  EventChannel events;
+  EventChannel events = EventChannel::create();
   ConnectionId port_holder{events, {.transports = Transport::tcp}};
   base::Descriptor door;
 };

@@ -120,15 +120,10 @@ TEST_F(ForeignClose, WaitsForTheAnswerToAnEmptyRead) {
   EXPECT_EQ(closed.get(), Errc::none);
 }
 
-TEST_F(ForeignClose, SaysSoIfThePeerRefusesOrDies) {
+TEST_F(ForeignClose, SaysSoIfThePeerRefuses) {
   connect();
   auto closed = close_after_a_write();
   peer.put(Frame{{.type = MessageType::terminate, .sequence = 1}, iwarp::Terminate().encode()});
-  EXPECT_EQ(closed.get(), Errc::unconfirmed);
-
-  connect();
-  closed = close_after_a_write();
-  peer.hang_up();
   EXPECT_EQ(closed.get(), Errc::unconfirmed);
 }
 

@@ -39,27 +39,25 @@ void DeliveryCheck::consume() noexcept {
 }
 
 void DeliveryCheck::on_segment(const Segment& segment) noexcept {
-  const std::optional<Notice> notice = terms_.extension ? Notice::decode(segment) : std::nullopt;
   if (segment.type == MessageType::terminate) {
     state_ = State::failed;
   } else if (segment.type == MessageType::read_response || segment.type == MessageType::atomic_response) {
     if (segment.last && --plan_.unanswered == 0 && has_asked_) {
       state_ = State::confirmed;
     }
-  } else if (segment.type == MessageType::read_request || (notice && notice->kind == Notice::Kind::goodbye)) {
-    state_ =
-        State::awaiting_end;  // The peer is closing too, or may be, and would wait for our answer in vain.
+  } else if (segment.type == MessageType::read_request) {
+    // The peer may be closing too, and would wait for our answer in vain.
+    state_ = State::awaiting_end;
   }
 }
 
 bool DeliveryCheck::has_ended_well() const noexcept {
-  // What may follow the data: the Read Request, a goodbye and the FIN.
+  // What may follow the data: the Read Request and the FIN.
   const std::size_t after_data =
       (has_asked_ ? Segment{.type = MessageType::read_request, .payload_size = ReadRequest::size}.fpdu_size()
                   : 0) +
-      (state_ == State::awaiting_end ? 1 + (terms_.extension ? Segment().fpdu_size() : 0) : 0);
-  const bool has_died = terms_.extension && state_ == State::awaiting_response;
-  return !has_died && socket_.input.error() == 0 && socket_.output.is_empty() &&
+      (state_ == State::awaiting_end ? 1 : 0);
+  return socket_.input.error() == 0 && socket_.output.is_empty() &&
          static_cast<std::size_t>(unacknowledged_bytes(socket_.descriptor)) <= after_data;
 }
 

@@ -68,13 +68,13 @@ class Writer {
       append(base::pack(value));
     } else {
       // fields() only takes references.
-      std::apply([this](const auto&... field) { (put(field), ...); }, fields(const_cast<Value&>(value)));
+      std::apply([&](const auto&... field) { (put(field), ...); }, fields(const_cast<Value&>(value)));
     }
   }
   template <typename... Kinds>
   void put(const std::variant<Kinds...>& value) {
     put(static_cast<std::uint8_t>(value.index()));
-    std::visit([this](const auto& kind) { put(kind); }, value);
+    std::visit([&](const auto& kind) { put(kind); }, value);
   }
   void put(const Gid& gid) { append(std::as_bytes(std::span(gid))); }
   void put(const std::vector<std::byte>& bytes) { put_counted(bytes); }
@@ -113,7 +113,7 @@ class Reader {
     } else if constexpr (std::is_integral_v<Value>) {
       value = next<Value>();
     } else {
-      std::apply([this](auto&... field) { (get(field), ...); }, fields(value));
+      std::apply([&](auto&... field) { (get(field), ...); }, fields(value));
     }
   }
   template <typename... Kinds>
