@@ -206,8 +206,8 @@ TEST(Factories, AnUnavailableTransportGivesTheSameErrorEveryTime) {
   EXPECT_EQ(descriptor_count(), descriptors);
   EXPECT_EQ(thread_count(), threads);
   EXPECT_EQ(to_string(socket_option::inline_size.id), "inline_size");
-  EXPECT_EQ(Socket::supported_options().size(), 9U);
-  EXPECT_EQ(ServerSocket::supported_options().size(), 7U);
+  EXPECT_EQ(Socket::supported_options().size(), 10U);
+  EXPECT_EQ(ServerSocket::supported_options().size(), 8U);
 }
 
 TEST(Factories, ASocketThatIsUnconnectedOrEmptySaysSo) {
