@@ -63,14 +63,10 @@ class EventQueue {
     return list_.events.empty();
   }
 
-  void push(EventSource& source, Event event) noexcept {
+  void push(EventSource& source, Event event) {
     const std::scoped_lock lock(mutex_);
-    try {
-      list_.events.push_back({&source, std::move(event)});
-      list_.announce();
-    } catch (const std::bad_alloc&) {
-      base::log(LogLevel::error, "there was no memory left for an event");
-    }
+    list_.events.push_back({&source, std::move(event)});
+    list_.announce();
   }
 
   /// Empty, with `errno` set, if a read would fail. A cancellation unwinds through this, so it is not

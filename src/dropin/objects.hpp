@@ -91,7 +91,11 @@ struct Context : verbs_context {
 
   void raise(EventSource& source, const ibv_async_event& event) noexcept {
     observe_event(ibv_event_type_str(event.event_type), 0);
-    events.push(source, event);
+    try {
+      events.push(source, event);
+    } catch (const std::bad_alloc&) {
+      base::log(LogLevel::error, "there was no memory left for an event");
+    }
   }
 
   base::ProcessStamp stamp;

@@ -1,6 +1,6 @@
 // The kernel never restarts poll(), and does not say which signal ended it. That is of no matter if the
-// program's handlers all restart, or none does. If it has both kinds, those that restart are blocked during
-// the sleep, and a signalfd ends that when one of them is pending.
+// program's handlers all restart. Otherwise those that do are blocked during the sleep, and a signalfd ends
+// that when one of them is pending.
 
 #include "dropin/signals.hpp"
 
@@ -55,7 +55,7 @@ bool has_any(const sigset_t& signals) noexcept {
   return false;
 }
 
-int poll_with_both_kinds(std::span<pollfd> descriptors, sigset_t restarting) {
+int poll_apart_from(std::span<pollfd> descriptors, sigset_t restarting) {
   sigset_t mask{};
   ::pthread_sigmask(SIG_BLOCK, nullptr, &mask);
   for (int number = 1; number <= SIGRTMAX; ++number) {
@@ -63,6 +63,10 @@ int poll_with_both_kinds(std::span<pollfd> descriptors, sigset_t restarting) {
       ::sigdelset(&restarting, number);  // It could be pending for good.
     }
   }
+  // The C library's own handler, by which setuid() reaches every thread, restarts too. sigaddset() refuses
+  // its number.
+  constexpr unsigned set_id_signal = 33;
+  restarting.__val[0] |= 1UL << (set_id_signal - 1);
   const auto pending = base::Descriptor::try_open([&] { return ::signalfd(-1, &restarting, SFD_CLOEXEC); });
   if (pending) {
     ::sigorset(&mask, &mask, &restarting);
@@ -79,8 +83,8 @@ int poll_with_both_kinds(std::span<pollfd> descriptors, sigset_t restarting) {
 bool poll_as_read_would(std::span<pollfd> descriptors) {
   const Handlers& before = Handlers::of_late(false);
   int result = 0;
-  if (has_any(before.restarting) && has_any(before.interrupting)) {
-    result = poll_with_both_kinds(descriptors, before.restarting);
+  if (has_any(before.interrupting)) {
+    result = poll_apart_from(descriptors, before.restarting);
   } else if (::poll(descriptors.data(), descriptors.size(), -1) < 0) {
     result = -errno;
   }

@@ -204,9 +204,9 @@ void enter(QueuePair& queue_pair, ibv_qp_state to) {
   core.admit(to == IBV_QPS_RTS ? software::Posts::all : software::Posts::receives);
   if (queue_pair.datagram != nullptr) {
     queue_pair.datagram->set_key(queue_pair.attributes.qkey);
-    to >= IBV_QPS_RTR
-        ? queue_pair.datagram->start(static_cast<std::uint32_t>(queue_pair.adapter().limits().mtu))
-        : void();
+    if (to >= IBV_QPS_RTR) {
+      queue_pair.datagram->start(static_cast<std::uint32_t>(queue_pair.adapter().limits().mtu));
+    }
     return;
   }
   core.set_remote_access(Access{queue_pair.attributes.qp_access_flags} & Access::all);
@@ -264,7 +264,9 @@ void QueuePair::modify(const ibv_qp_attr& given, int mask) {
   if (to == IBV_QPS_RESET) {
     reset();
   } else if (adapter().is_iwarp()) {
-    to != from ? enter_on_iwarp(*core, from, to) : void();
+    if (to != from) {
+      enter_on_iwarp(*core, from, to);
+    }
   } else if (to == IBV_QPS_ERR) {
     core->flush(std::nullopt);
   } else {

@@ -199,7 +199,9 @@ void lie_to_client(const World& world, Script& script) {
   if (is_readable(client.events.descriptor(), 0ms)) {
     const ConnectionEvent answer = next_event(client.events);
     require(answer.type != EventType::unreachable);
-    answer.type == EventType::established ? run_to_the_end(world, client, liar) : void();
+    if (answer.type == EventType::established) {
+      run_to_the_end(world, client, liar);
+    }
   }
   // The client may have dialled again.
   client.id.close();

@@ -95,8 +95,8 @@ std::unique_ptr<CmEvent> event_from_peer(Id& id, rdma_cm_event_type type, const 
 
 void on_request(Id& listener, software::CmEvent request) {
   auto id = std::make_unique<Id>(*listener.adapter, std::move(request.request),
-                                 listener.own_channel != nullptr ? nullptr : listener.channel,
-                                 listener.context, listener.ps);
+                                 listener.own_channel != nullptr ? nullptr : listener.channel, nullptr,
+                                 listener.ps);
   base::ScopeExit undo([&] { id->close(); });
   id->is_unanswered = true;
   id->qp_type = id->core->peer().is_reliable ? listener.qp_type : IBV_QPT_UC;
@@ -242,7 +242,9 @@ void on_event(Id& id, software::CmEvent event) {
   } else if (event.type == Type::established || event.type == Type::disconnected) {
     id.raise(event.type == Type::established ? RDMA_CM_EVENT_ESTABLISHED : RDMA_CM_EVENT_DISCONNECTED);
   } else if (event.type == Type::time_wait_over) {
-    id.own_channel == nullptr ? id.raise(RDMA_CM_EVENT_TIMEWAIT_EXIT) : void();
+    if (id.own_channel == nullptr) {
+      id.raise(RDMA_CM_EVENT_TIMEWAIT_EXIT);
+    }
   } else if (event.type != Type::queue_pair_failed) {
     on_failure(id, event);
   }
@@ -251,15 +253,22 @@ void on_event(Id& id, software::CmEvent event) {
 bool prepare_event(CmEvent& event) {
   Id& id = *event.source;
   if (event.event == RDMA_CM_EVENT_CONNECT_REQUEST) {
+    event.id->context = id.context;
     const auto lock = id.lock();
-    id.core ? id.core->note_request_taken() : void();
+    if (id.core) {
+      id.core->note_request_taken();
+    }
   } else if (event.event == RDMA_CM_EVENT_CONNECT_RESPONSE && id.qp != nullptr) {
     event.status = -take_response(id);
     event.event = event.status == 0 ? RDMA_CM_EVENT_ESTABLISHED : RDMA_CM_EVENT_CONNECT_ERROR;
     id.has_connect_error = event.status != 0;
-    id.has_connect_error ? fail_queue_pair(id) : void();
+    if (id.has_connect_error) {
+      fail_queue_pair(id);
+    }
   } else if (event.event == RDMA_CM_EVENT_REJECTED || event.event == RDMA_CM_EVENT_DISCONNECTED) {
-    event.event == RDMA_CM_EVENT_REJECTED ? fail_queue_pair(id) : void();
+    if (event.event == RDMA_CM_EVENT_REJECTED) {
+      fail_queue_pair(id);
+    }
     return !id.has_connect_error;
   }
   return true;
@@ -288,7 +297,11 @@ int rdma_accept(rdma_cm_id* native, rdma_conn_param* parameters) {
         proposal_from(id, parameters, id.core->own().parameters,
                       room_for(id, max_accept_private_data, max_lookup_reply_private_data));
     lock.unlock();
-    base::ScopeExit undo([&] { id.is_datagram() ? void() : fail_queue_pair(id); });
+    base::ScopeExit undo([&] {
+      if (!id.is_datagram()) {
+        fail_queue_pair(id);
+      }
+    });
     if (!id.is_datagram()) {
       move_queue_pair(id, IBV_QPS_INIT);
       move_queue_pair(id, IBV_QPS_RTR, proposal.parameters.responder_resources);

@@ -26,11 +26,15 @@ void provide_queue(Id& id, ibv_cq*& chosen, std::uint32_t size, ibv_comp_channel
 }
 
 void destroy_queues(rdma_cm_id& id) noexcept {
-  for (const auto& [queue, channel] :
-       {std::pair{&id.send_cq, &id.send_cq_channel}, {&id.recv_cq, &id.recv_cq_channel}}) {
+  // A program may have put one queue in both places.
+  id.send_cq = id.send_cq != id.recv_cq ? id.send_cq : nullptr;
+  id.send_cq_channel = id.send_cq_channel != id.recv_cq_channel ? id.send_cq_channel : nullptr;
+  for (ibv_cq** queue : {&id.send_cq, &id.recv_cq}) {
     if (*queue != nullptr) {
       ibv_destroy_cq(std::exchange(*queue, nullptr));
     }
+  }
+  for (ibv_comp_channel** channel : {&id.send_cq_channel, &id.recv_cq_channel}) {
     if (*channel != nullptr) {
       ibv_destroy_comp_channel(std::exchange(*channel, nullptr));
     }
@@ -63,7 +67,9 @@ void create_queue_pair_of(Id& id, ibv_qp_init_attr_ex& attributes) {
   id.pd = attributes.pd;
   id.qp_type = attributes.qp_type;
   for (const ibv_qp_state state : {IBV_QPS_INIT, IBV_QPS_RTR, IBV_QPS_RTS}) {
-    state == IBV_QPS_INIT || id.is_datagram() ? move_queue_pair(id, state) : void();
+    if (state == IBV_QPS_INIT || id.is_datagram()) {
+      move_queue_pair(id, state);
+    }
   }
   undo.dismiss();
 }

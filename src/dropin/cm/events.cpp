@@ -127,7 +127,7 @@ void Id::use_channel(rdma_event_channel* chosen) {
   }
 }
 
-void Id::raise(std::unique_ptr<CmEvent> raised) noexcept {
+void Id::raise(std::unique_ptr<CmEvent> raised) {
   observe_event(rdma_event_str(raised->event), raised->status);
   events->push(*this, std::move(raised));
 }

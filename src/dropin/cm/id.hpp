@@ -40,7 +40,7 @@ struct Id final : Behind<Id, rdma_cm_id>, EventSource {
   void use_channel(rdma_event_channel* chosen);
   /// It gets no more events, and those that wait are dropped.
   void close() noexcept;
-  void raise(std::unique_ptr<CmEvent> raised) noexcept;
+  void raise(std::unique_ptr<CmEvent> raised);
   void raise(rdma_cm_event_type type, int status = 0) {
     raise(std::make_unique<CmEvent>(*this, type, status));
   }

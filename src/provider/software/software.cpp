@@ -86,7 +86,9 @@ class NativeConnection final : public provider::Connection {
   void reject(const PrivateData& private_data) noexcept override {
     const auto lock = device_.lock();
     try {
-      failure_ ? void() : id_->reject(private_data);
+      if (!failure_) {
+        id_->reject(private_data);
+      }
     } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): close() tells the client too.
     }
     if (queue_pair_) {
@@ -149,7 +151,9 @@ class NativeConnection final : public provider::Connection {
     is_resolving_ = false;
     if (id_->state() == CmId::State::ended && type != EventType::disconnected) {
       failure_ = event.error;
-      queue_pair_ ? queue_pair_->flush(failure_) : void();
+      if (queue_pair_) {
+        queue_pair_->flush(failure_);
+      }
     }
     provider::deliver(
         handler_,

@@ -152,7 +152,9 @@ TEST_P(Waking, ABlockingCallReturnsOnceTheDescriptorHasBeenReadable) {
     // The device cannot tell this from a message before it has read it.
     client.post(write(local, server.memory(8).remote()).signaled());
     if (is_readable(descriptor, a_moment)) {
-      polls_first ? static_cast<void>(drain(server.receives)) : void();
+      if (polls_first) {
+        static_cast<void>(drain(server.receives));
+      }
       EXPECT_EQ(server.channel.get_event(patience), server.receives);
     }
     EXPECT_TRUE(client.next_send().is_success());

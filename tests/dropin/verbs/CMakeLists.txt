@@ -13,6 +13,7 @@ verbena_test(
   queues.cpp
   random_walk.cpp
   rsockets.cpp
+  shortages.cpp
   windows.cpp
   LIBRARIES PkgConfig::VERBENA_SYSTEM_VERBS
   ENVIRONMENT LD_LIBRARY_PATH=${PROJECT_BINARY_DIR}/${VERBENA_DROP_IN_FOLDER})

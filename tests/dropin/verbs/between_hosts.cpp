@@ -21,7 +21,9 @@ VERBENA_PEER(obeys) {
       tell_parent(ibv_wc_status_str(end.next().status));
       continue;
     }
-    order == "fail and reset" ? end.move_to(IBV_QPS_ERR) : void();
+    if (order == "fail and reset") {
+      end.move_to(IBV_QPS_ERR);
+    }
     end.move_to(IBV_QPS_RESET);
     end.to_init();
     end.receive(word);

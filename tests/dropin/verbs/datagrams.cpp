@@ -53,7 +53,9 @@ TEST(Datagrams, OneThatCameBeforeItsReceiveIsGone) {
   for (std::uint32_t round = 1; round <= 3; ++round) {
     a.send_datagram(a.memory(100), b.number());
     EXPECT_EQ(a.next().status, IBV_WC_SUCCESS);
-    is_drop_in() ? void() : static_cast<void>(b.stays_empty());  // Soft-RoCE receives in the background.
+    if (!is_drop_in()) {  // Soft-RoCE receives in the background.
+      static_cast<void>(b.stays_empty());
+    }
     b.receive(b.memory(header_room + 100));
     a.send_datagram(a.memory(round), b.number());
     EXPECT_EQ(a.next().status, IBV_WC_SUCCESS);

@@ -5,6 +5,9 @@
 
 #include <fcntl.h>
 
+#include <csignal>
+#include <thread>
+
 namespace verbena::test::ibv {
 namespace {
 
@@ -158,6 +161,35 @@ TEST(Managed, WhoDisconnectsHearsOfItOnceThePeerHasTooAndBothThenLeaveTimeWait) 
   call.client.await(RDMA_CM_EVENT_TIMEWAIT_EXIT);
 }
 
+TEST(Managed, ADisconnectJustAfterTheAcceptIsNotLost) {
+  REQUIRE_DROP_IN("the kernel forgets one that comes before the client's ready-to-use");
+  Call call;
+  check(rdma_accept(call.callee, nullptr));
+  check(rdma_disconnect(call.callee));
+  call.client.await(RDMA_CM_EVENT_ESTABLISHED);
+  call.client.await(RDMA_CM_EVENT_DISCONNECTED);
+}
+
+TEST(Managed, AnIdMayHaveOneQueueInBothPlaces) {
+  Manager manager;
+  rdma_cm_id* const id = manager.resolve_alone(htons(7));
+  id->send_cq_channel = id->recv_cq_channel = ibv_create_comp_channel(id->verbs);
+  id->send_cq = id->recv_cq = ibv_create_cq(id->verbs, 8, id, id->recv_cq_channel, 0);
+  rdma_destroy_qp(Manager::give_queue_pair(id));
+  EXPECT_EQ(std::pair(id->send_cq, id->recv_cq), (std::pair<ibv_cq*, ibv_cq*>()));
+}
+
+TEST(Managed, ARequestHasTheContextThatItsListenerHasWhenItIsTaken) {
+  Manager server;
+  Manager client;
+  rdma_cm_id* const listener = server.listen();
+  rdma_conn_param parameters = saying("");
+  check(rdma_connect(client.resolve(rdma_get_src_port(listener)), &parameters));
+  ASSERT_TRUE(is_readable(server.channel->fd, patience));
+  listener->context = &server;
+  EXPECT_EQ(server.await(RDMA_CM_EVENT_CONNECT_REQUEST).id->context, &server);
+}
+
 TEST(Managed, ManyConnectionsTakeNoDescriptorsEach) {
   Manager server;
   Manager client;
@@ -186,6 +218,27 @@ TEST(Managed, AWaitingEventMovesWithItsIdAndTheChannelHonoursNonblock) {
   EXPECT_EQ(rdma_get_cm_event(first.channel, &event), -1);
   EXPECT_EQ(errno, EAGAIN);
   EXPECT_EQ(second.await(RDMA_CM_EVENT_ADDR_RESOLVED).id, id);
+}
+
+TEST(Managed, AChangeOfUserInAnotherThreadDoesNotEndAWait) {
+  struct sigaction interrupting{};
+  interrupting.sa_handler = [](int /*number*/) {};
+  struct sigaction before{};
+  check(::sigaction(SIGUSR2, &interrupting, &before));
+  Manager manager;
+  rdma_cm_id* const id = manager.create();
+  std::atomic<int> outcome = 1;
+  {
+    const std::jthread waiter([&] {
+      rdma_cm_event* event = nullptr;
+      outcome = rdma_get_cm_event(manager.channel, &event) == 0 ? rdma_ack_cm_event(event) : -1;
+    });
+    EXPECT_FALSE(eventually([&] { return ::setegid(::getegid()) != 0 || outcome != 1; }, a_moment));
+    sockaddr_in address = device_address(htons(7));
+    check(rdma_resolve_addr(id, nullptr, reinterpret_cast<sockaddr*>(&address), 10'000));
+  }
+  EXPECT_EQ(outcome, 0);
+  check(::sigaction(SIGUSR2, &before, nullptr));
 }
 
 VERBENA_PEER(dials_and_waits) {

@@ -84,6 +84,20 @@ TEST(Managed, IdsThatAskForItShareAPortUntilOneListens) {
   EXPECT_EQ(Manager::bind(sharing(manager.create()), address), EADDRINUSE);
 }
 
+TEST(Managed, AListenerForIpv6AloneLeavesItsPortToIpv4) {
+  Manager manager;
+  rdma_cm_id* const id = manager.create();
+  sockaddr_in6 any{};
+  any.sin6_family = AF_INET6;
+  check(rdma_bind_addr(id, reinterpret_cast<sockaddr*>(&any)));
+  int on = 1;
+  check(rdma_set_option(id, RDMA_OPTION_ID, RDMA_OPTION_ID_AFONLY, &on, sizeof on));
+  check(rdma_listen(id, 1));
+  rdma_conn_param parameters = saying("");
+  check(rdma_connect(manager.resolve(rdma_get_src_port(id)), &parameters));
+  EXPECT_EQ(manager.await(RDMA_CM_EVENT_REJECTED).status, 8);
+}
+
 TEST(Managed, ResolvingTakesAPortOfItsOwn) {
   Manager manager;
   std::set<std::uint16_t> ports;

@@ -194,7 +194,9 @@ void CmId::reject(const PrivateData& private_data) {
 void CmId::establish() {
   require(State::reply_received, "establish",
           "it comes after RDMA_CM_EVENT_CONNECT_RESPONSE, unless the server has gone");
-  handshake_ ? link_through_handshake() : void();
+  if (handshake_) {
+    link_through_handshake();
+  }
   state_ = State::established;
   send(Kind::ready_to_use);
 }
@@ -220,6 +222,9 @@ void CmId::take(message::Management message) {
     state_ = State::established;
     watch_.set_timer(DeviceTimer::deadline, deadline_ = Deadline::max());
     raise({.type = CmEvent::Type::established});
+    if (is_to_disconnect_) {
+      disconnect();
+    }
   } else if (message.kind == Kind::reject) {
     on_reject(RejectReason{message.reason}, std::move(message.proposal.parameters.private_data));
   } else if (message.kind == Kind::disconnect_request) {
@@ -273,7 +278,9 @@ void CmId::on_disconnect_request(const std::optional<Error>& error) {
     end_link(error);
   } else if (state_ == State::disconnect_sent) {
     send(Kind::disconnect_reply);
-    drives_queue_pair() ? void() : on_deadline();
+    if (!drives_queue_pair()) {
+      on_deadline();
+    }
   } else if (state_ >= State::reply_sent && state_ <= State::established) {
     if (const std::shared_ptr<QueuePair> own = queue_pair()) {
       own->catch_up();  // On a wire, what the peer sent before has come before.
@@ -307,17 +314,24 @@ void CmId::disconnect() {
   if (state_ < State::request_sent || setup_.is_datagram) {
     throw Error(Errc::invalid_state, "disconnect", "the id is not connected");
   }
-  if (state_ == State::disconnect_received) {
+  if (state_ == State::reply_sent) {
+    // The client's first data may have overtaken its ready-to-use, which on a wire it seldom does.
+    is_to_disconnect_ = true;
+  } else if (state_ == State::disconnect_received) {
     send(Kind::disconnect_reply);
     enter_time_wait();
   } else if (state_ == State::established && drives_queue_pair()) {
     const std::shared_ptr<QueuePair> driven = queue_pair();
     const bool has_link = driven && driven->has_link();
-    driven ? driven->disconnect() : void();
+    if (driven) {
+      driven->disconnect();
+    }
     send(Kind::disconnect_request);
     hang_up(State::disconnect_sent);
     take_link_news();
-    has_link ? void() : on_link_ended(std::nullopt);
+    if (!has_link) {
+      on_link_ended(std::nullopt);
+    }
   } else if (state_ == State::established) {
     send(Kind::disconnect_request);
     state_ = State::disconnect_sent;

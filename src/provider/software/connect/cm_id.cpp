@@ -12,7 +12,10 @@ CmId::CmId(Manager& manager, const Setup& setup)
       watch_(manager.switchboard().device(), [this](base::Reactor::Timer timer) { on_timer(timer); }) {}
 
 CmId::~CmId() {
-  take_leave(state_ == State::request_sent ? RejectReason::timeout : RejectReason::by_program);
+  const bool is_unseen = state_ == State::request_received && std::uncaught_exceptions() != 0;
+  take_leave(state_ == State::request_sent
+                 ? RejectReason::timeout
+                 : (is_unseen ? RejectReason::no_resources : RejectReason::by_program));
   if (const std::shared_ptr<QueuePair> driven =
           link_news_ && state_ == State::established ? queue_pair() : nullptr) {
     driven->disconnect();
@@ -66,13 +69,15 @@ void CmId::resolve_route() {
   state_ = State::route_resolved;
 }
 
-void CmId::raise(CmEvent event) noexcept {
+bool CmId::raise(CmEvent event) noexcept {
   try {
     if (handler_) {
       handler_(std::move(event));
     }
+    return true;
   } catch (const std::exception& error) {
     base::log(LogLevel::error, "an event of the connection manager was lost: {}", error.what());
+    return false;
   }
 }
 

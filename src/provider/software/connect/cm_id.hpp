@@ -151,7 +151,8 @@ class CmId {
 
   // cm_id.cpp
   void require(State wanted, std::string_view operation, std::string_view otherwise) const;
-  void raise(CmEvent event) noexcept;
+  /// Returns whether the handler took it.
+  bool raise(CmEvent event) noexcept;
   void on_timer(base::Reactor::Timer timer) noexcept;
   void on_deadline();
   /// Runs `step`, and ends the connection with what that throws.
@@ -225,6 +226,7 @@ class CmId {
 
   bool is_dialing_ = false;
   bool has_found_iwarp_ = false;  // Outside TCP's port space.
+  bool is_to_disconnect_ = false;
   bool has_been_hung_up_on_ = false;
   std::uint8_t redials_ = 0;
   std::uint8_t mpa_revision_ = 2;

@@ -43,7 +43,7 @@ void CmId::listen(std::uint32_t backlog) {
     bind(SocketAddress());
   }
   require(State::bound, "listen", "the id is a client");
-  binding_.value().take_for_listening();
+  binding_.value().take_for_listening(setup_.options);
   auto listening = std::make_unique<Listening>();
   listening->places = backlog;
   open_doors(*listening);
@@ -173,10 +173,12 @@ void CmId::release_held() {
     listening_->held.pop_front();
     if (request->state_ == State::request_received) {
       PrivateData private_data = request->peer_.parameters.private_data;
-      listening_->places -= listening_->places != any_backlog ? 1 : 0;
-      raise({.type = CmEvent::Type::request,
-             .private_data = std::move(private_data),
-             .request = std::move(request)});
+      if (raise({.type = CmEvent::Type::request,
+                 .private_data = std::move(private_data),
+                 .request = std::move(request)}) &&
+          listening_->places != any_backlog) {
+        --listening_->places;
+      }
     }
   }
 }

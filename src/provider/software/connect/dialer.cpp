@@ -94,7 +94,9 @@ bool Dialer::dial_shm() {
     const auto [session, answer] = switchboard_.call(name);
     if (session != nullptr) {
       outcome_.session = Session::Use(*session, watch_.key());
-      target_.space == PortSpace::tcp ? take_shm_address() : void();
+      if (target_.space == PortSpace::tcp) {
+        take_shm_address();
+      }
       return true;
     }
     if (answer == names::Answer::backlog_full) {

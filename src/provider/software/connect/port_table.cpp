@@ -73,8 +73,12 @@ PortTable::Binding::Binding(PortTable& table, PortSpace space, const SocketAddre
       is_shared_(space != PortSpace::tcp && options.reuse_address) {
   constexpr int most_picks = 1000;
   if (space == PortSpace::tcp) {
-    holder == Holder::tcp_adapter ? void() : reserve_tcp_port();
-    holder == Holder::client ? void() : claim_name();
+    if (holder != Holder::tcp_adapter) {
+      reserve_tcp_port();
+    }
+    if (holder != Holder::client) {
+      claim_name();
+    }
   } else if (wanted.port() != 0) {
     take(wanted, holder);
   }
@@ -201,8 +205,10 @@ void PortTable::Binding::do_without_name() const {
             address_.to_string());
 }
 
-void PortTable::Binding::take_for_listening() {
-  if (std::exchange(is_shared_, false)) {
+void PortTable::Binding::take_for_listening(const ConnectionOptions& options) {
+  const bool has_changed =
+      space_ != PortSpace::tcp && std::exchange(options_.ipv6_only, options.ipv6_only) != options.ipv6_only;
+  if (std::exchange(is_shared_, false) || has_changed) {
     base::ScopeExit undo([this] {
       is_shared_ = true;
       claim_.reset();

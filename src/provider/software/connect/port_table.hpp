@@ -47,8 +47,9 @@ class PortTable {
 
     [[nodiscard]] const SocketAddress& address() const noexcept { return address_; }
     [[nodiscard]] std::string name() const;
-    /// An address that was shared is this one's alone from now on.
-    void take_for_listening();
+    /// An address that was shared is this one's alone from now on. `options` may have changed which families
+    /// it is for.
+    void take_for_listening(const ConnectionOptions& options);
     /// These two give sockets that listen, or empty ones for a transport that it does not serve.
     base::Descriptor listen_on_this_host();
     base::Descriptor listen_on_tcp_port();
@@ -62,7 +63,7 @@ class PortTable {
 
     PortTable& table_;
     const PortSpace space_;
-    const ConnectionOptions options_;
+    ConnectionOptions options_;
     SocketAddress address_;
     bool is_shared_;
     base::Descriptor reservation_;

@@ -85,8 +85,12 @@ void Route::advance() {
   if (!queue_pair_.needs_link()) {
     is_overdue_ = false;
     pause_ = {};
-  } else if (awaits_pong_ && !session_->failure()) {
-    return;
+  } else if (awaits_pong_) {
+    if (session_->failure()) {
+      awaits_pong_ = false;
+      session_ = {};
+      fail_attempt(hangs_up, false);
+    }
   } else if (Clock::now() < not_before_ && !(is_overdue_ && hang_ups_ == 0)) {
     watch_.set_timer(DeviceTimer::resume, not_before_);
   } else {

@@ -41,6 +41,8 @@ class Route {
   void take_call(const LinkCall& call, const Host& source, std::unique_ptr<iwarp::Handshake> handshake);
 
  private:
+  static constexpr std::string_view hangs_up = "its process hangs up, and may have run out of descriptors";
+
   struct Offer {
     std::uint32_t source;
     const Session* session;

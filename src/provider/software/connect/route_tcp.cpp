@@ -97,7 +97,7 @@ void Route::take(Attempt& attempt, const iwarp::Handshake::Step& step) {
     fail_attempt(refusal.explain(queue_pair_.terms().path.first_sent_psn),
                  refusal.cause != LinkRefusal::Cause::crossed);
   } else if (std::holds_alternative<iwarp::Handshake::Unanswered>(step)) {
-    fail_attempt("its process hangs up, and may have run out of descriptors", false);
+    fail_attempt(hangs_up, false);
   } else if (const auto* established = std::get_if<iwarp::Handshake::Established>(&step)) {
     if (!established->terms.capabilities.confirms_delivery) {
       return fail_attempt("something other than verbena has the TCP port of its number", true);

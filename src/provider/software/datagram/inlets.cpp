@@ -82,11 +82,11 @@ void Inlets::take(Engine& engine, const message::Datagram& datagram) noexcept {
 bool Inlets::waits_for_receive(LinkHost& host) noexcept {
   if (stream_length_ >= shortest_stream && !waiting_until_) {
     waiting_until_ = Clock::now() + longest_wait_for_receive;
-    host.wake_by(*waiting_until_);
   } else if (waiting_until_ && Clock::now() >= *waiting_until_) {
     waiting_until_.reset();
     stream_length_ = 0;
   }
+  host.wake_by(waiting_until_.value_or(Deadline::max()));
   return waiting_until_.has_value();
 }
 
@@ -130,13 +130,19 @@ bool Inlets::progress(LinkHost& host) {
       has_ended_one |= inlet.ring.line->has_hung_up();
     }
   }
-  has_ended_one ? sweep() : void();
+  if (has_ended_one) {
+    sweep();
+  }
   return moved;
 }
 
 void Inlets::sweep() {
+  for (const auto& inlet : inlets_) {
+    if (inlet->ring.line->take_missed_rings() != 0) {
+      on_ring();
+    }
+  }
   for (std::unique_ptr<Inlet>& inlet : inlets_) {
-    inlet->ring.doorbell.note_missed_rings();
     while (inlet && inlet->ring.line->has_hung_up() && !inlet->ring.frames.has_frame()) {
       inlet->ring.doorbell.stop();
       if (inlet->later.empty()) {

@@ -1,5 +1,7 @@
 #include "provider/software/datagram/outlet.hpp"
 
+#include "base/logging.hpp"
+
 namespace verbena::software {
 namespace {
 
@@ -39,13 +41,19 @@ Outlet::Result Outlet::open_ring() {
     ring_.reset();
     dropping_until_ = Clock::now() + dropping_time;
   }
-  if (Clock::now() >= dropping_until_) {
+  if (Clock::now() < dropping_until_) {
+    return Result::gone;
+  }
+  try {
     // The next is offered before the last is let go, so that the receiver knows them for one stream.
     auto ring = std::make_unique<Ring>(session_->make_line());
     session_->send(
         message::RingOffer{.line = session_->number_for_offer(*ring->line), .envelope = envelope_});
     ring_ = std::move(ring);
     full_at_ = 0;
+  } catch (const std::exception& error) {
+    base::log(LogLevel::warning, "queue pair {:#x} drops datagrams: {}", envelope_.source, error.what());
+    dropping_until_ = Clock::now() + dropping_time;
   }
   return Result::gone;
 }

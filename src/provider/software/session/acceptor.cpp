@@ -114,7 +114,9 @@ bool Acceptor::hand_on(Caller& caller, Watch* watch) noexcept {
   std::array<std::byte, iwarp::MpaFrame::max_size> buffer{};
   const ssize_t size = base::uncancelled(::recv, caller.socket.get(), buffer.data(), buffer.size(), MSG_PEEK);
   if (size < 0 && base::is_transient(errno)) {
-    watch != nullptr ? watch->set_timer(DeviceTimer::resume, Clock::now() + milliseconds(1)) : void();
+    if (watch != nullptr) {
+      watch->set_timer(DeviceTimer::resume, Clock::now() + milliseconds(1));
+    }
     return false;
   }
   const iwarp::Bytes bytes = std::span(buffer).first(static_cast<std::size_t>(std::max<ssize_t>(size, 0)));
@@ -137,7 +139,9 @@ bool Acceptor::hand_on(Caller& caller, Watch* watch) noexcept {
     if (!is_whole) {
       throw Error(Errc::connection_reset, "shake hands", "the peer hung up during the handshake");
     }
-    watch != nullptr ? watch->forget_socket() : void();
+    if (watch != nullptr) {
+      watch->forget_socket();
+    }
     handler_(std::move(caller));
   } catch (const std::exception& error) {
     base::log(LogLevel::warning, "accept a connection on {}: {}", name_, error.what());
@@ -213,7 +217,9 @@ bool Acceptor::accept_one(std::size_t most_pending) {
       .socket = std::move(socket),
       .remote = is_local_ ? SocketAddress() : SocketAddress::from_native(reinterpret_cast<sockaddr&>(remote)),
       .is_session = false};
-  is_crowded ? drop_oldest("too many handshakes are pending") : void();
+  if (is_crowded) {
+    drop_oldest("too many handshakes are pending");
+  }
   if (!hand_on(caller, nullptr)) {
     pending_.emplace_back(*this, std::move(caller));
   }

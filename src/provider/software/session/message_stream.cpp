@@ -109,7 +109,9 @@ void MessageStream::flush() noexcept {
     backlog_ -= first.is_message ? sent : 0;
     if (sent != first.bytes.size()) {
       first.bytes.erase(0, sent);
-      sent != 0 ? first.file.reset() : void();
+      if (sent != 0) {
+        first.file.reset();
+      }
       return;
     }
     unsent_.pop_front();

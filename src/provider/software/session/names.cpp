@@ -72,6 +72,9 @@ std::vector<std::string> all_names() {
   const std::string mark = fmt::format(" @{}", common_prefix);
   const base::OpeningScope scope;
   std::ifstream sockets("/proc/thread-self/net/unix");
+  if (!sockets) {
+    base::throw_errno("list the Unix sockets, in /proc");
+  }
   std::vector<std::string> names;
   for (std::string line; std::getline(sockets, line);) {
     if (const std::size_t found = line.find(mark); found != std::string::npos) {
@@ -140,7 +143,7 @@ std::vector<std::string> list(std::string_view prefix) {
   return rests;
 }
 
-bool is_of_another_release(std::uint16_t port) {
+bool is_of_another_release(std::uint16_t port) try {
   const std::string own = fmt::format("{}/", shm::layout_version);
   const std::string end = fmt::format(":{}", port);
   const std::vector<std::string> names = all_names();
@@ -149,6 +152,8 @@ bool is_of_another_release(std::uint16_t port) {
              names, [&](const auto& name) { return !name.starts_with(own) && name.ends_with(end); }) &&
          std::ranges::none_of(names,
                               [&](const auto& name) { return name.starts_with(own) && name.ends_with(end); });
+} catch (const Error&) {
+  return false;
 }
 
 }  // namespace verbena::software::names

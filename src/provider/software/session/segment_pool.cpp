@@ -50,7 +50,8 @@ void SegmentPool::add_slots(std::uint32_t count) {
 
 std::pair<base::Descriptor, std::uint32_t> SegmentPool::grow() {
   const auto first = static_cast<std::uint32_t>(slots_.size());
-  const std::uint32_t count = std::min(first + 1, most_in_a_file);
+  const auto usable = static_cast<std::uint32_t>(std::ranges::count(slots_, false, &Slot::is_abandoned));
+  const std::uint32_t count = std::min(usable + 1, most_in_a_file);
   base::Descriptor file = base::create_shared_file("verbena-link", count * segment_stride());
   base::Mapping memory = map_segments(file, count);
   free_.reserve(first + count);
@@ -77,8 +78,13 @@ void SegmentPool::release(std::uint32_t slot, bool is_by_peer) noexcept {
   if (std::exchange(is_by_peer ? state.is_held_by_peer : state.is_held, false) && !state.is_held &&
       !state.is_held_by_peer) {
     files_[state.file].release_pages(state.index * segment_stride(), segment_stride());
+    const auto is_in_use = [&](const Slot& other) {
+      return other.file == state.file && (other.is_held || other.is_held_by_peer);
+    };
     if (!state.is_abandoned) {
       free_.push_back(slot);
+    } else if (std::ranges::none_of(slots_, is_in_use)) {
+      files_[state.file] = {};
     }
   }
 }

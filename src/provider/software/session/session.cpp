@@ -207,7 +207,9 @@ void Session::take(Message message) {
       poke(line->owner());
     }
     if ((release->line & made_by_sender) == 0) {
-      release->was_mapped ? void() : own_segments_.abandon_file_of(slot_of(release->line));
+      if (!release->was_mapped) {
+        own_segments_.abandon_file_of(slot_of(release->line));
+      }
       own_segments_.release(slot_of(release->line), true);
     }
   } else if (const auto* chunk = std::get_if<message::Chunk>(&message)) {
