@@ -36,6 +36,7 @@ foreach(name free realloc mmap munmap mremap mprotect madvise)
   target_link_options(verbena_ibverbs PRIVATE LINKER:--export-dynamic-symbol=${name})
 endforeach()
 add_subdirectory(cm)
+add_subdirectory(rsocket)
 target_include_directories(verbena_ibverbs SYSTEM PRIVATE ${VERBENA_RDMA_CORE_INCLUDE_DIRS})
 target_link_libraries(verbena_ibverbs PRIVATE verbena_static ${dependencies})
 

@@ -1,1 +1,1 @@
-verbena_sources(verbena_ibverbs addresses.cpp connecting.cpp endpoints.cpp events.cpp multicast.cpp rpoll.cpp rsocket.cpp)
+verbena_sources(verbena_ibverbs addresses.cpp connecting.cpp endpoints.cpp events.cpp multicast.cpp)

@@ -1,6 +1,6 @@
 // The stream sockets of rsockets, over verbena's sockets, which speak that protocol.
 
-#include "dropin/cm/rsocket.hpp"
+#include "dropin/rsocket/rsocket.hpp"
 
 #include <fcntl.h>
 #include <netinet/tcp.h>

@@ -2,7 +2,7 @@
 #include <vector>
 
 #include "base/scope_exit.hpp"
-#include "dropin/cm/rsocket.hpp"
+#include "dropin/rsocket/rsocket.hpp"
 
 namespace verbena::dropin {
 namespace {

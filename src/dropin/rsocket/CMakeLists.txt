@@ -1,0 +1,1 @@
+verbena_sources(verbena_ibverbs rpoll.cpp rsocket.cpp)
