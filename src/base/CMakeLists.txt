@@ -8,6 +8,7 @@ verbena_sources(
   descriptor.cpp
   errors.cpp
   fork.cpp
+  kernel.cpp
   logging.cpp
   mapping.cpp
   reactor.cpp

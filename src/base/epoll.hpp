@@ -10,18 +10,19 @@
 
 #include "base/cancellation.hpp"
 #include "base/descriptor.hpp"
+#include "base/kernel.hpp"
 
 namespace verbena::base {
 
 inline Descriptor open_epoll(std::string_view operation) {
-  return Descriptor::open(operation, [] { return ::epoll_create1(EPOLL_CLOEXEC); });
+  return Descriptor::open(operation, [] { return kernel::epoll_create1(EPOLL_CLOEXEC); });
 }
 
 /// epoll_ctl(), with its result. `tag` comes back with each event.
 inline int control_epoll(const Descriptor& epoll, int change, int descriptor, std::uint32_t events = 0,
                          epoll_data_t tag = {}) noexcept {
   epoll_event event{.events = events, .data = tag};
-  return ::epoll_ctl(epoll.get(), change, descriptor, &event);
+  return kernel::epoll_ctl(epoll.get(), change, descriptor, &event);
 }
 
 /// Throws if the descriptor cannot be watched.
@@ -34,7 +35,8 @@ inline void add_to_epoll(const Descriptor& epoll, int descriptor, std::uint32_t 
 inline std::span<const epoll_event> take_events(const Descriptor& epoll, std::span<epoll_event> storage,
                                                 int milliseconds = 0) noexcept {
   const CancellationGuard no_cancel;
-  const int count = ::epoll_wait(epoll.get(), storage.data(), static_cast<int>(storage.size()), milliseconds);
+  const int count =
+      kernel::epoll_wait(epoll.get(), storage.data(), static_cast<int>(storage.size()), milliseconds);
   return storage.first(static_cast<std::size_t>(std::max(count, 0)));
 }
 

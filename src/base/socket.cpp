@@ -10,31 +10,32 @@
 #include <cstring>
 
 #include "base/cancellation.hpp"
+#include "base/kernel.hpp"
 
 namespace verbena::base {
 
 Descriptor open_socket(AddressFamily family, int type, std::string_view operation) {
   return Descriptor::open(operation, [&] {
-    return ::socket(family == AddressFamily::ipv4 ? AF_INET : AF_INET6, type | SOCK_NONBLOCK | SOCK_CLOEXEC,
-                    0);
+    return kernel::socket(family == AddressFamily::ipv4 ? AF_INET : AF_INET6,
+                          type | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
   });
 }
 
 void set_socket_option(const Descriptor& socket, int level, int name, int value, std::string_view operation) {
-  check_call(::setsockopt(socket.get(), level, name, &value, sizeof value), operation);
+  check_call(kernel::setsockopt(socket.get(), level, name, &value, sizeof value), operation);
 }
 
 void bind_socket(const Descriptor& socket, const SocketAddress& address, std::string_view operation) {
   sockaddr_storage storage{};
   const socklen_t length = address.to_native(storage);
-  check_call(::bind(socket.get(), reinterpret_cast<const sockaddr*>(&storage), length), operation);
+  check_call(kernel::bind(socket.get(), reinterpret_cast<const sockaddr*>(&storage), length), operation);
 }
 
 int connect_socket(const Descriptor& socket, const SocketAddress& address) noexcept {
   sockaddr_storage storage{};
   const socklen_t length = address.to_native(storage);
   const CancellationGuard no_cancel;
-  return ::connect(socket.get(), reinterpret_cast<const sockaddr*>(&storage), length) == 0 ? 0 : errno;
+  return kernel::connect(socket.get(), reinterpret_cast<const sockaddr*>(&storage), length) == 0 ? 0 : errno;
 }
 
 int outcome_of_connect(const Descriptor& socket) noexcept {
@@ -44,14 +45,14 @@ int outcome_of_connect(const Descriptor& socket) noexcept {
   }
   int failure = 0;
   socklen_t size = sizeof failure;
-  return ::getsockopt(socket.get(), SOL_SOCKET, SO_ERROR, &failure, &size) == 0 ? failure : errno;
+  return kernel::getsockopt(socket.get(), SOL_SOCKET, SO_ERROR, &failure, &size) == 0 ? failure : errno;
 }
 
 SocketAddress local_address_of(const Descriptor& socket) {
   sockaddr_storage storage{};
   socklen_t length = sizeof storage;
   auto* address = reinterpret_cast<sockaddr*>(&storage);
-  check_call(::getsockname(socket.get(), address, &length), "read a socket's address");
+  check_call(kernel::getsockname(socket.get(), address, &length), "read a socket's address");
   return SocketAddress::from_native(*address);
 }
 
@@ -112,11 +113,11 @@ bool has_local_route(const SocketAddress& address) noexcept {
     message.header.nlmsg_len -= std::uint32_t{sizeof(in6_addr) - sizeof(in_addr)};
   }
   const CancellationGuard no_cancel;
-  const auto kernel = Descriptor::try_open(
-      [] { return ::socket(AF_NETLINK, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, NETLINK_ROUTE); });
-  return kernel && ::send(kernel.get(), &message, message.header.nlmsg_len, 0) > 0 &&
-         ::recv(kernel.get(), &message, sizeof message, 0) > 0 && message.header.nlmsg_type == RTM_NEWROUTE &&
-         message.route.rtm_type == RTN_LOCAL;
+  const auto netlink = Descriptor::try_open(
+      [] { return kernel::socket(AF_NETLINK, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, NETLINK_ROUTE); });
+  return netlink && ::send(netlink.get(), &message, message.header.nlmsg_len, 0) > 0 &&
+         ::recv(netlink.get(), &message, sizeof message, 0) > 0 &&
+         message.header.nlmsg_type == RTM_NEWROUTE && message.route.rtm_type == RTN_LOCAL;
 }
 
 }  // namespace verbena::base

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "base/errors.hpp"
+#include "base/kernel.hpp"
 #include "base/socket.hpp"
 
 namespace verbena::hardware {
@@ -51,7 +52,7 @@ std::uint16_t free_tcp_port(const SocketAddress& address, std::string_view opera
   const base::Descriptor socket = base::open_socket(address.family(), SOCK_STREAM, operation);
   sockaddr_storage native{};
   address.to_native(native);
-  const bool found = ::bind(socket.get(), reinterpret_cast<sockaddr*>(&native), sizeof native) == 0;
+  const bool found = kernel::bind(socket.get(), reinterpret_cast<sockaddr*>(&native), sizeof native) == 0;
   return found ? base::local_address_of(socket).port() : 0;
 }
 

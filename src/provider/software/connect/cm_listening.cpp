@@ -6,6 +6,7 @@
 
 #include <algorithm>
 
+#include "base/kernel.hpp"
 #include "base/random.hpp"
 #include "base/scope_exit.hpp"
 #include "base/socket.hpp"
@@ -93,7 +94,7 @@ void CmId::open_doors(Listening& listening) {
 
 void CmId::turn_away_earlier_release() noexcept {
   if (base::Descriptor::try_open([this] {
-        return ::accept4(listening_->for_earlier_release.get(), nullptr, nullptr, SOCK_CLOEXEC);
+        return kernel::accept4(listening_->for_earlier_release.get(), nullptr, nullptr, SOCK_CLOEXEC);
       })) {
     base::log(LogLevel::warning, "turned a client away from port {}: {}", path_.local.port(),
               names::release_mismatch);

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <cerrno>
 
+#include "base/kernel.hpp"
 #include "base/socket.hpp"
 
 namespace verbena::software {
@@ -18,7 +19,8 @@ base::Descriptor try_to_reserve(const SocketAddress& address, std::string_view o
   base::Descriptor socket = base::open_socket(address.family(), SOCK_STREAM, operation);
   sockaddr_storage native{};
   const socklen_t size = address.to_native(native);
-  if (::bind(socket.get(), reinterpret_cast<const sockaddr*>(&native), size) != 0 && errno == EADDRINUSE) {
+  if (kernel::bind(socket.get(), reinterpret_cast<const sockaddr*>(&native), size) != 0 &&
+      errno == EADDRINUSE) {
     socket.reset();
   }
   return socket;

@@ -3,6 +3,7 @@
 #include <netinet/in.h>
 #include <sys/socket.h>
 
+#include "base/kernel.hpp"
 #include "base/logging.hpp"
 #include "base/random.hpp"
 #include "base/scope_exit.hpp"
@@ -232,7 +233,7 @@ base::Descriptor PortTable::Binding::listen_on_tcp_port() {
   }
   const std::string operation = "listen on " + address_.to_string();
   // The application's backlog counts requests, and is kept above us.
-  base::check_call(::listen(reservation_.get(), SOMAXCONN), operation);
+  base::check_call(kernel::listen(reservation_.get(), SOMAXCONN), operation);
   // Connections inherit this, so that they do not keep the next listener off the port.
   base::set_socket_option(reservation_, SOL_SOCKET, SO_REUSEADDR, 1, operation);
   return std::move(reservation_);

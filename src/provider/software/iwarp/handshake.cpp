@@ -6,6 +6,7 @@
 
 #include <system_error>
 
+#include "base/kernel.hpp"
 #include "provider/software/iwarp/parser.hpp"
 
 namespace verbena::software::iwarp {
@@ -39,7 +40,7 @@ Handshake::~Handshake() {
   if (setup_.socket) {
     // Closing with unread input would reset the connection, and might cost the peer our reason.
     output_.flush();
-    ::shutdown(setup_.socket->descriptor.get(), SHUT_WR);
+    kernel::shutdown(setup_.socket->descriptor.get(), SHUT_WR);
     input_.discard();
   }
 }

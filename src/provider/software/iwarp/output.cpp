@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "base/cancellation.hpp"
+#include "base/kernel.hpp"
 #include "base/socket.hpp"
 
 namespace verbena::software::iwarp {
@@ -33,7 +34,7 @@ bool Output::flush(Push push) noexcept {
   if (sent < 0 && errno != EAGAIN && !base::is_transient(errno)) {
     error_ = errno;
     // Not every error breaks the socket: an unreadable source does not. This ends the input too.
-    ::shutdown(socket_, SHUT_RDWR);
+    kernel::shutdown(socket_, SHUT_RDWR);
   }
   begin_ += static_cast<std::size_t>(std::max<std::ptrdiff_t>(sent, 0));
   const bool was_blocked = std::exchange(blocked_, begin_ != end_ && error_ == 0);

@@ -5,6 +5,7 @@
 #include <cerrno>
 #include <system_error>
 
+#include "base/kernel.hpp"
 #include "provider/software/iwarp/coalescer.hpp"
 #include "provider/software/iwarp/receiver.hpp"
 #include "provider/software/iwarp/sender.hpp"
@@ -194,7 +195,7 @@ class TcpLink final : public Link {
     host_check_ = has_data ? now + Clock::duration(keepalive_) / 2 : Deadline::max();
     if (has_data && has_host_vanished(socket_->descriptor, keepalive_)) {
       session_.host.on_link_lost(reset("the peer's host no longer answers"));
-      ::shutdown(socket_->descriptor.get(), SHUT_RDWR);  // There is nobody to linger for.
+      kernel::shutdown(socket_->descriptor.get(), SHUT_RDWR);  // There is nobody to linger for.
     }
   }
 

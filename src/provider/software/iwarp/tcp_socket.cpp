@@ -8,6 +8,7 @@
 
 #include <algorithm>
 
+#include "base/kernel.hpp"
 #include "base/socket.hpp"
 #include "provider/software/iwarp/segment.hpp"
 
@@ -45,7 +46,7 @@ std::chrono::seconds keepalive_interval(const ConnectionOptions& options) noexce
 bool has_host_vanished(const base::Descriptor& socket, std::chrono::seconds keepalive) noexcept {
   tcp_info info{};
   socklen_t size = sizeof info;
-  ::getsockopt(socket.get(), IPPROTO_TCP, TCP_INFO, &info, &size);
+  kernel::getsockopt(socket.get(), IPPROTO_TCP, TCP_INFO, &info, &size);
   const bool has_resent =
       info.tcpi_retransmits >= unanswered_probes && info.tcpi_last_data_sent < info.tcpi_last_ack_recv;
   return (has_resent || info.tcpi_probes >= unanswered_probes) &&
@@ -57,7 +58,7 @@ std::uint32_t payload_per_tcp_segment(const base::Descriptor& socket) noexcept {
   constexpr int overhead = untagged_header_size + crc_size;
   int segment_size = 0;
   socklen_t size = sizeof segment_size;
-  ::getsockopt(socket.get(), IPPROTO_TCP, TCP_MAXSEG, &segment_size, &size);
+  kernel::getsockopt(socket.get(), IPPROTO_TCP, TCP_MAXSEG, &segment_size, &size);
   return static_cast<std::uint32_t>(
       std::clamp<int>((segment_size - overhead) & ~3, smallest, max_sent_payload));
 }

@@ -2,6 +2,7 @@
 
 #include <sys/socket.h>
 
+#include "base/kernel.hpp"
 #include "provider/software/iwarp/extension.hpp"
 
 namespace verbena::software::iwarp {
@@ -22,7 +23,7 @@ Link::Closing Teardown::advance() noexcept {
     socket_.output.append_fpdu(Notice{.kind = Notice::Kind::goodbye}.encode(), {}, with_crc_);
   }
   if (socket_.output.flush() && may_end && !std::exchange(sent_fin_, true)) {
-    ::shutdown(socket_.descriptor.get(), SHUT_WR);
+    kernel::shutdown(socket_.descriptor.get(), SHUT_WR);
   }
   if (!check_ && !socket_.input.has_ended()) {
     socket_.input.discard();

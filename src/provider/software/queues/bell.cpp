@@ -9,6 +9,7 @@
 #include <array>
 #include <charconv>
 
+#include "base/kernel.hpp"
 #include "base/random.hpp"
 
 namespace verbena::software {
@@ -39,8 +40,9 @@ class BellAddress {
 };
 
 base::Descriptor open_datagram_socket() {
-  return base::Descriptor::open(
-      "open a Unix socket", [] { return ::socket(AF_UNIX, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0); });
+  return base::Descriptor::open("open a Unix socket", [] {
+    return kernel::socket(AF_UNIX, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+  });
 }
 
 struct Ringer {
@@ -63,11 +65,11 @@ Bell::Bell() : socket_(open_datagram_socket()) {
                                     {BPF_RET | BPF_K, 0, 0, sizeof(Ring)},
                                     {BPF_RET | BPF_K, 0, 0, 0}}};
   const sock_fprog filter{.len = steps.size(), .filter = steps.data()};
-  base::check_call(::setsockopt(socket_.get(), SOL_SOCKET, SO_ATTACH_FILTER, &filter, sizeof filter),
+  base::check_call(kernel::setsockopt(socket_.get(), SOL_SOCKET, SO_ATTACH_FILTER, &filter, sizeof filter),
                    operation);
   while (name_ == nobody) {
     const Name name = base::random_nonzero<Name>() | (1U << 31U);
-    if (const BellAddress address(name); ::bind(socket_.get(), address.native(), address.size()) == 0) {
+    if (const BellAddress address(name); kernel::bind(socket_.get(), address.native(), address.size()) == 0) {
       name_ = name;
     } else if (errno != EADDRINUSE) {
       base::throw_errno(operation);

@@ -9,6 +9,7 @@
 #include <algorithm>
 #include <cerrno>
 
+#include "base/kernel.hpp"
 #include "base/logging.hpp"
 #include "base/socket.hpp"
 #include "provider/software/iwarp/mpa.hpp"
@@ -30,8 +31,8 @@ constexpr int accepts_per_turn = 32;
 base::Descriptor accept_caller(const base::Descriptor& listening, sockaddr_storage& remote) {
   socklen_t size = sizeof remote;
   return base::Descriptor::try_open([&] {
-    return ::accept4(listening.get(), reinterpret_cast<sockaddr*>(&remote), &size,
-                     SOCK_NONBLOCK | SOCK_CLOEXEC);
+    return kernel::accept4(listening.get(), reinterpret_cast<sockaddr*>(&remote), &size,
+                           SOCK_NONBLOCK | SOCK_CLOEXEC);
   });
 }
 
@@ -79,7 +80,7 @@ base::Descriptor listen_on_tcp(const SocketAddress& address, bool ipv6_only) {
   base::set_socket_option(socket, SOL_SOCKET, SO_REUSEADDR, 1, operation);
   try {
     base::bind_socket(socket, address, operation);
-    base::check_call(::listen(socket.get(), SOMAXCONN), operation);
+    base::check_call(kernel::listen(socket.get(), SOMAXCONN), operation);
   } catch (const Error& error) {
     if (error.code() != Errc::address_in_use) {
       throw;
@@ -209,7 +210,7 @@ bool Acceptor::accept_one(std::size_t most_pending) {
   if (is_local_ && !names::is_same_user(socket)) {
     // A caller sees the user that called listen(). If this process has since become another, this tells the
     // next caller, which then takes tcp.
-    ::listen(socket_.get(), SOMAXCONN);
+    kernel::listen(socket_.get(), SOMAXCONN);
     base::log(LogLevel::info, "turned another user away from the shm link of {}", name_);
     return true;
   }

@@ -8,6 +8,7 @@
 #include <cstring>
 
 #include "base/bytes.hpp"
+#include "base/kernel.hpp"
 #include "base/logging.hpp"
 #include "base/socket.hpp"
 #include "provider/software/session/names.hpp"
@@ -207,7 +208,7 @@ base::Descriptor MessageStream::take_file() noexcept {
 
 void MessageStream::fail(const Error& error) noexcept {
   failure_ = error;
-  ::shutdown(socket_.get(), SHUT_RDWR);
+  kernel::shutdown(socket_.get(), SHUT_RDWR);
 }
 
 void MessageStream::close() noexcept {

@@ -10,6 +10,7 @@
 #include <fstream>
 
 #include "base/cancellation.hpp"
+#include "base/kernel.hpp"
 #include "provider/software/shm/layout.hpp"
 
 namespace verbena::software::names {
@@ -29,11 +30,11 @@ class AbstractName {
 
   /// Each returns 0 or the `errno`.
   [[nodiscard]] int bind(const base::Descriptor& socket) const noexcept {
-    return ::bind(socket.get(), reinterpret_cast<const sockaddr*>(&native_), size_) == 0 ? 0 : errno;
+    return kernel::bind(socket.get(), reinterpret_cast<const sockaddr*>(&native_), size_) == 0 ? 0 : errno;
   }
   [[nodiscard]] int connect(const base::Descriptor& socket) const noexcept {
     const base::CancellationGuard no_cancel;
-    return ::connect(socket.get(), reinterpret_cast<const sockaddr*>(&native_), size_) == 0 ? 0 : errno;
+    return kernel::connect(socket.get(), reinterpret_cast<const sockaddr*>(&native_), size_) == 0 ? 0 : errno;
   }
 
  private:
@@ -42,8 +43,9 @@ class AbstractName {
 };
 
 base::Descriptor open_unix_socket(int type) {
-  return base::Descriptor::open("open a Unix socket",
-                                [type] { return ::socket(AF_UNIX, type | SOCK_NONBLOCK | SOCK_CLOEXEC, 0); });
+  return base::Descriptor::open("open a Unix socket", [type] {
+    return kernel::socket(AF_UNIX, type | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+  });
 }
 
 base::Descriptor take_name(const AbstractName& name, int type) {
@@ -54,7 +56,7 @@ base::Descriptor take_name(const AbstractName& name, int type) {
   } else if (failure != 0) {
     throw base::errno_error(failure, operation);
   } else if (type != SOCK_DGRAM) {
-    base::check_call(::listen(socket.get(), SOMAXCONN), operation);
+    base::check_call(kernel::listen(socket.get(), SOMAXCONN), operation);
   }
   return socket;
 }
@@ -107,8 +109,8 @@ Answer call(std::string_view name, base::Descriptor& socket) {
 bool is_same_user(const base::Descriptor& socket) noexcept {
   ucred peer{};
   socklen_t size = sizeof peer;
-  return ::getsockopt(socket.get(), SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0 && peer.uid == ::geteuid() &&
-         names_one_user(peer.uid);
+  return kernel::getsockopt(socket.get(), SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0 &&
+         peer.uid == ::geteuid() && names_one_user(peer.uid);
 }
 
 base::Descriptor claim(std::string_view name) { return take_name(AbstractName(name), SOCK_DGRAM); }

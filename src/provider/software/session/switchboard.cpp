@@ -5,6 +5,7 @@
 #include <sys/socket.h>
 #include <sys/stat.h>
 
+#include "base/kernel.hpp"
 #include "base/scope_exit.hpp"
 #include "base/socket.hpp"
 
@@ -19,7 +20,7 @@ std::pair<base::Descriptor, base::Descriptor> open_socket_pair() {
   constexpr std::string_view operation = "open a pair of Unix sockets";
   const base::OpeningScope scope;
   std::array<int, 2> ends{};
-  base::check_call(::socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0, ends.data()),
+  base::check_call(kernel::socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0, ends.data()),
                    operation);
   base::Descriptor first = base::Descriptor::try_open([&] { return ends[0]; });
   base::Descriptor second = base::Descriptor::open(operation, [&] { return ends[1]; });
