@@ -2,9 +2,11 @@
 
 #include <fcntl.h>
 #include <sys/eventfd.h>
+#include <sys/select.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <atomic>
 #include <cerrno>
 #include <thread>
 #include <vector>
@@ -32,9 +34,24 @@ std::vector<bool>& owned_descriptors() {
   return *owned;
 }
 
+constinit std::atomic<bool> sets_descriptors_aside = false;
+
 }  // namespace
 
-OpeningScope::OpeningScope() noexcept {
+void set_descriptors_aside() noexcept { sets_descriptors_aside = true; }
+
+OpeningScope::OpeningScope(Numbering numbering) noexcept {
+  constexpr rlim_t beyond_select = FD_SETSIZE;
+  constexpr rlim_t highest_start = 1U << 16U;  // The kernel's table reaches to the highest number in use.
+  if (rlimit limit{};
+      numbering == Numbering::aside && sets_descriptors_aside && ::getrlimit(RLIMIT_NOFILE, &limit) == 0) {
+    const rlimit lifted{.rlim_cur = limit.rlim_max, .rlim_max = limit.rlim_max};
+    if (limit.rlim_cur < limit.rlim_max && ::prlimit(0, RLIMIT_NOFILE, &lifted, &limit) == 0) {
+      programs_limit_ = limit;
+    }
+    least_number_ = static_cast<int>(
+        programs_limit_ ? std::clamp(limit.rlim_cur, beyond_select, highest_start) : beyond_select);
+  }
   std::array<pollfd, 3> standard{{{STDIN_FILENO, 0, 0}, {STDOUT_FILENO, 0, 0}, {STDERR_FILENO, 0, 0}}};
   ::poll(standard.data(), standard.size(), 0);
   for (const pollfd& entry : standard) {
@@ -56,7 +73,22 @@ OpeningScope::~OpeningScope() {
     }
     ++number;
   }
+  // Should another thread have set the limit meanwhile, its choice stands.
+  if (rlimit found{}; programs_limit_ && ::prlimit(0, RLIMIT_NOFILE, &*programs_limit_, &found) == 0 &&
+                      found.rlim_cur != programs_limit_->rlim_max) {
+    ::setrlimit(RLIMIT_NOFILE, &found);
+  }
   errno = failure;
+}
+
+int OpeningScope::renumber(int number) const noexcept {
+  const int moved =
+      number >= 0 && number < least_number_ ? ::fcntl(number, F_DUPFD_CLOEXEC, least_number_) : -1;
+  if (moved < 0) {
+    return number;
+  }
+  ::close(number);
+  return moved;
 }
 
 Descriptor::Descriptor(int number) {

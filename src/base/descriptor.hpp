@@ -1,8 +1,11 @@
 #pragma once
 
 #include <poll.h>
+#include <sys/resource.h>
 
 #include <array>
+#include <cstdint>
+#include <optional>
 #include <span>
 #include <string_view>
 #include <utility>
@@ -13,19 +16,36 @@
 
 namespace verbena::base {
 
+/// Where a new descriptor goes.
+enum class Numbering : std::uint8_t {
+  lowest,
+  /// For those that the program never sees, and that there may be thousands of. After set_descriptors_aside()
+  /// they go above its soft limit, as far as the hard one allows.
+  aside,
+};
+
+/// For the drop-in. An adapter takes no descriptor for a queue pair, so its programs keep their limit low,
+/// and count on numbers that select() takes.
+void set_descriptors_aside() noexcept;
+
 /// Surrounds a call that may open descriptors. It holds fork() off, and fills whichever of the numbers 0, 1
 /// and 2 are closed: a program that still logs to one would write into the library's memory or sockets.
 class OpeningScope {
  public:
-  OpeningScope() noexcept;
+  explicit OpeningScope(Numbering numbering = Numbering::lowest) noexcept;
   OpeningScope(const OpeningScope&) = delete;
   OpeningScope& operator=(const OpeningScope&) = delete;
   /// Keeps `errno`.
   ~OpeningScope();
 
+  /// Moves what the call has opened to where it belongs, if there is room. It passes -1 on.
+  [[nodiscard]] int renumber(int number) const noexcept;
+
  private:
   ForkBlock no_forks_ = block_forks();
   std::array<bool, 3> filled_{};
+  int least_number_ = 0;
+  std::optional<rlimit> programs_limit_;  // While it is lifted.
 };
 
 /// Owns a file descriptor, whose number is above 2. A forked child closes its copy at once: a living child
@@ -40,15 +60,15 @@ class Descriptor {
   /// Runs `call`, which returns a close-on-exec descriptor or -1, in an OpeningScope.
   /// On failure the result is empty and `errno` is as the call left it.
   template <typename Call>
-  static Descriptor try_open(Call&& call) {
-    const OpeningScope scope;
-    return Descriptor(std::forward<Call>(call)());
+  static Descriptor try_open(Call&& call, Numbering numbering = Numbering::lowest) {
+    const OpeningScope scope(numbering);
+    return Descriptor(scope.renumber(std::forward<Call>(call)()));
   }
 
   /// try_open() that throws.
   template <typename Call>
-  static Descriptor open(std::string_view operation, Call&& call) {
-    Descriptor opened = try_open(std::forward<Call>(call));
+  static Descriptor open(std::string_view operation, Call&& call, Numbering numbering = Numbering::lowest) {
+    Descriptor opened = try_open(std::forward<Call>(call), numbering);
     check_call(opened.number_, operation);
     return opened;
   }

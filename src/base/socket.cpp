@@ -14,11 +14,14 @@
 
 namespace verbena::base {
 
-Descriptor open_socket(AddressFamily family, int type, std::string_view operation) {
-  return Descriptor::open(operation, [&] {
-    return kernel::socket(family == AddressFamily::ipv4 ? AF_INET : AF_INET6,
-                          type | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-  });
+Descriptor open_socket(AddressFamily family, int type, std::string_view operation, Numbering numbering) {
+  return Descriptor::open(
+      operation,
+      [&] {
+        return kernel::socket(family == AddressFamily::ipv4 ? AF_INET : AF_INET6,
+                              type | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+      },
+      numbering);
 }
 
 void set_socket_option(const Descriptor& socket, int level, int name, int value, std::string_view operation) {

@@ -11,7 +11,8 @@
 namespace verbena::base {
 
 /// A non-blocking, close-on-exec IP socket of `type`.
-Descriptor open_socket(AddressFamily family, int type, std::string_view operation);
+Descriptor open_socket(AddressFamily family, int type, std::string_view operation,
+                       Numbering numbering = Numbering::lowest);
 
 void set_socket_option(const Descriptor& socket, int level, int name, int value, std::string_view operation);
 void bind_socket(const Descriptor& socket, const SocketAddress& address, std::string_view operation);

@@ -3,6 +3,7 @@
 #include <bit>
 #include <cstdlib>
 
+#include "base/descriptor.hpp"
 #include "base/immortal.hpp"
 #include "dropin/boundary.hpp"
 #include "provider/software/instruments/instruments.hpp"
@@ -36,6 +37,7 @@ struct Adapters {
 
 struct Devices {
   Devices() {
+    base::set_descriptors_aside();
     const software::Network network = software::Network::from_environment();
     for (const Adapter& adapter : Adapter::all()) {
       all.push_back(software::Device::create(

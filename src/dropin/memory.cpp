@@ -99,53 +99,12 @@ ibv_mr* add_region(ibv_pd* domain, void* memory, std::size_t length, std::uint64
 }
 
 void check_no_window_on(const Region& region) {
-  const std::scoped_lock lock(region.parent->window_mutex);
-  for (const Window* window : region.parent->windows) {
-    if (window->bound_to == &region && window->window->is_bound()) {
-      refuse(EBUSY, "a memory window is still bound to the region");
-    }
+  if (region.parent->domain->windows().has_window_on(region.region->keys().local)) {
+    refuse(EBUSY, "a memory window is still bound to the region");
   }
 }
 
 }  // namespace
-
-void bind_window(Window& window, std::uint32_t key, const ibv_mw_bind_info& range) {
-  const std::scoped_lock lock(window.parent->window_mutex);
-  const bool is_type_2 = window.type == IBV_MW_TYPE_2;
-  if (is_type_2 && window.window->is_bound()) {
-    refuse(EINVAL, "a window of type 2 must be invalidated before it is bound again");
-  }
-  if (range.length == 0 && !is_type_2) {
-    return window.window->unbind();
-  }
-  const Region& region = own<Region>(range.mr);
-  const software::Registration& whole = software::Domain::registration_of(*region.region);
-  if (region.pd != window.pd || (region.access & IBV_ACCESS_MW_BIND) == 0) {
-    refuse(EINVAL, "the region lacks IBV_ACCESS_MW_BIND, or is of another protection domain");
-  }
-  if (!whole.covers(range.addr, range.length)) {
-    refuse(EINVAL, "{} bytes at {:#x} lie outside the region, which has {} at {:#x}", range.length,
-           range.addr, whole.length, whole.address);
-  }
-  if ((range.mw_access_flags & needs_local_write) != 0 && (region.access & IBV_ACCESS_LOCAL_WRITE) == 0) {
-    refuse(EINVAL, "remote write and remote atomic access need a region with IBV_ACCESS_LOCAL_WRITE");
-  }
-  const bool is_zero_based = (range.mw_access_flags & IBV_ACCESS_ZERO_BASED) != 0;
-  if (is_zero_based && (range.mw_access_flags & IBV_ACCESS_REMOTE_ATOMIC) != 0 &&
-      range.addr % sizeof(std::uint64_t) != 0) {
-    refuse(EINVAL, "atomics need a zero-based window to start at a multiple of 8");
-  }
-  constexpr std::uint32_t tag = 0xff;
-  window.window->bind(
-      {.key = (window.window->first_key() & ~tag) | (key & tag),
-       .access = Access{range.mw_access_flags & plain_rights & ~unsigned{IBV_ACCESS_LOCAL_WRITE}},
-       .address = is_zero_based ? 0 : range.addr,
-       .length = range.length,
-       .memory = whole.at(range.addr),
-       .region = &whole},
-      is_type_2);
-  window.bound_to = &region;
-}
 
 void add_memory_calls(verbs_context& context) noexcept {
   context.context.ops.alloc_mw = [](ibv_pd* native, ibv_mw_type type) {
@@ -155,20 +114,18 @@ void add_memory_calls(verbs_context& context) noexcept {
         refuse(EINVAL, "there are no windows of type {}", number);
       }
       auto window = std::make_unique<Window>();
-      const std::uint32_t key = window->window.emplace(domain.domain).first_key();
+      using Type = software::WindowTable::Type;
+      const std::uint32_t key = window->first_key =
+          domain.domain->windows().allocate(type == IBV_MW_TYPE_1 ? Type::one : Type::two);
       static_cast<ibv_mw&>(*window) = {
           .context = domain.context, .pd = native, .rkey = key, .handle = key, .type = type};
       window->parent = Use(&domain);
-      const std::scoped_lock lock(domain.window_mutex);
-      domain.windows.insert(window.get());
       return window.release();
     });
   };
   context.context.ops.dealloc_mw = [](ibv_mw* native) {
-    return destroy_call<Window>("ibv_dealloc_mw", native, [](Window& window) {
-      const std::scoped_lock lock(window.parent->window_mutex);
-      window.window.reset();
-      window.parent->windows.erase(&window);
+    return destroy_call<Window>("ibv_dealloc_mw", native, [](const Window& window) {
+      window.parent->domain->windows().deallocate(window.first_key);
     });
   };
 }

@@ -5,11 +5,10 @@
 #include <atomic>
 #include <memory>
 #include <mutex>
-#include <set>
 
 #include "dropin/adapter.hpp"
 #include "dropin/event_queue.hpp"
-#include "provider/software/memory/window.hpp"
+#include "provider/software/memory/domain.hpp"
 #include "provider/software/queue_pair/polling_queue.hpp"
 
 // What stands behind the structures of libibverbs. Each begins with its structure, which the program reads
@@ -106,13 +105,9 @@ struct Context : verbs_context {
   std::shared_ptr<Context> self;  // Until it is closed.
 };
 
-struct Window;
-
 struct Domain : Behind<Domain, ibv_pd> {
   std::shared_ptr<Context> owner;
   std::shared_ptr<software::Domain> domain;
-  std::mutex window_mutex;  // Guards `windows`, and what each is bound to.
-  std::set<Window*> windows;
 };
 
 struct AllocatedBuffer : Resource {
@@ -130,8 +125,7 @@ struct Region : Behind<Region, ibv_mr> {
 
 struct Window : Behind<Window, ibv_mw> {
   Use<Domain> parent;
-  std::optional<software::Window> window;
-  const Region* bound_to = nullptr;  // The latest. The window says whether that still holds.
+  std::uint32_t first_key = 0;
 };
 
 struct Channel : Behind<Channel, ibv_comp_channel> {
@@ -162,8 +156,6 @@ struct AddressHandle : Behind<AddressHandle, ibv_ah> {
   Use<Domain> parent;
   std::uint32_t path = 0;  // Its number with the DatagramRouter.
 };
-
-void bind_window(Window& window, std::uint32_t key, const ibv_mw_bind_info& range);
 
 /// What a post of receives returns, with its line and `refused`.
 int finish_receives(const char* call, PostResult result, ibv_recv_wr* first, ibv_recv_wr** refused) noexcept;

@@ -28,12 +28,11 @@ bool is_plain(const QueuePair& queue_pair, const ibv_send_wr& request) noexcept 
     case Errc::too_many_elements:
       refuse(EINVAL, "num_sge is more than the queue was made for");
     case Errc::inline_too_large:
+    case Errc::message_too_large:
       refuse(EINVAL, "the inline data is longer than cap.max_inline_data, which is {}",
              sizes.max_inline_data);
-    case Errc::message_too_large:
-      refuse(EINVAL, "the message is longer than 2 GiB");
     case Errc::invalid_argument:
-      refuse(EINVAL, "an atomic needs one element of 8 bytes, and neither it nor a read can be inline");
+      refuse(EINVAL, "an atomic needs one element of 8 bytes");
     case Errc::not_connected:
       refuse(EINVAL, "the queue pair has just been reset, and sends need RTS");
     case Errc::unsupported:
@@ -43,28 +42,53 @@ bool is_plain(const QueuePair& queue_pair, const ibv_send_wr& request) noexcept 
   }
 }
 
-/// Changes a window now, and has an empty write take the request's place, to be reported in order.
-void change_window(QueuePair& queue_pair, const ibv_send_wr& given, detail::SendWr& stand_in) {
-  const bool binds = given.opcode == IBV_WR_BIND_MW;
-  if (queue_pair.core->free_send_slots() == 0) {
-    refuse_post(Errc::queue_full, queue_pair.sizes);
+/// Programs post until the queue is full, so unless somebody wants the line, that costs no exception.
+bool is_quietly_full(Errc code) noexcept {
+  return code == Errc::queue_full && !base::is_logged(LogLevel::info);
+}
+
+software::WindowBinding binding_of(const ibv_send_wr& given) {
+  constexpr std::uint32_t tag = software::WindowTable::tag_mask;
+  const ibv_mw_bind_info& range = given.bind_mw.bind_info;
+  const Region* const region = range.mr != nullptr ? &own<Region>(range.mr) : nullptr;
+  return {.key = (own<Window>(given.bind_mw.mw).first_key & ~tag) | (given.bind_mw.rkey & tag),
+          .region = region != nullptr ? region->region->keys().local : 0,
+          .region_takes_windows = region != nullptr && (region->access & IBV_ACCESS_MW_BIND) != 0,
+          .access = without(Access{range.mw_access_flags} & Access::all, Access::local_write),
+          .is_zero_based = (range.mw_access_flags & IBV_ACCESS_ZERO_BASED) != 0,
+          .address = range.addr,
+          .length = range.length};
+}
+
+/// What `request` is if it never leaves: a change to a window, or a mistake that drivers let through, and
+/// that an adapter reports in its completion.
+std::optional<software::LocalRequest> as_local(const QueuePair& queue_pair, const ibv_send_wr& given,
+                                               const detail::SendWr& request) {
+  using software::MalformedRequest;
+  const unsigned opcode = raw_value(given.opcode);
+  const bool is_send = opcode == IBV_WR_SEND || opcode == IBV_WR_SEND_WITH_IMM;
+  if (queue_pair.datagram != nullptr ? !is_send
+                                     : opcode > last_plain_opcode(queue_pair) && opcode < IBV_WR_LOCAL_INV) {
+    return MalformedRequest{CompletionStatus::local_operation_error,
+                            fmt::format("this type of queue pair does not offer opcode {}", opcode)};
   }
-  if (queue_pair.current_state() == IBV_QPS_RTS && binds) {
-    auto& window = own<Window>(given.bind_mw.mw);
-    if (window.pd != queue_pair.qp_base.pd) {
-      refuse(EINVAL, "the window is of another protection domain");
-    }
-    bind_window(window, given.bind_mw.rkey, given.bind_mw.bind_info);
-  } else if (queue_pair.current_state() == IBV_QPS_RTS) {
-    if (!queue_pair.parent->domain->keys().invalidate(given.invalidate_rkey)) {
-      refuse(EINVAL, "key {:#x} is not that of a bound window of type 2", given.invalidate_rkey);
-    }
-    base::wait_for_queue_pair_locks();
+  if (opcode == IBV_WR_BIND_MW) {
+    return binding_of(given);
   }
-  stand_in.opcode = detail::SendOpcode::write;
-  stand_in.element_count = 0;
-  stand_in.flags |= static_cast<std::uint32_t>(binds ? software::private_flags::reports_bind
-                                                     : software::private_flags::reports_invalidation);
+  if (opcode == IBV_WR_LOCAL_INV) {
+    return software::Invalidation{given.invalidate_rkey};
+  }
+  const bool is_inline = (given.send_flags & IBV_SEND_INLINE) != 0;
+  if (is_inline && provider::traits(request.opcode).has_response()) {
+    return MalformedRequest{CompletionStatus::local_operation_error, "a read or an atomic cannot be inline"};
+  }
+  if (const std::uint64_t length = provider::total_length(request);
+      !is_inline && length > queue_pair.core->limits().message_size) {
+    return MalformedRequest{CompletionStatus::local_length_error,
+                            fmt::format("the message has {} bytes, and max_msg_sz is {}", length,
+                                        queue_pair.core->limits().message_size)};
+  }
+  return std::nullopt;
 }
 
 void address_datagram(const AddressHandle& handle, const ibv_send_wr& given,
@@ -74,54 +98,69 @@ void address_datagram(const AddressHandle& handle, const ibv_send_wr& given,
   request.rdma.key = given.wr.ud.remote_qkey;
 }
 
-void post_one(QueuePair& queue_pair, const ibv_send_wr& given) {
+Errc post_one(QueuePair& queue_pair, const ibv_send_wr& given) {
   const unsigned opcode = raw_value(given.opcode);
   if (const ibv_qp_state state = queue_pair.current_state(); state < IBV_QPS_RTS) {
     refuse(EINVAL, "the queue pair is in {}, and sends need RTS", name_of(state));
   }
-  if ((given.send_flags & ~known_send_flags) != 0 || given.num_sge < 0) {
-    refuse(EINVAL, "send_flags {:#x} has unknown bits, or num_sge is negative", given.send_flags);
-  }
-  const bool is_send = opcode == IBV_WR_SEND || opcode == IBV_WR_SEND_WITH_IMM;
-  const bool is_of_windows = opcode >= IBV_WR_LOCAL_INV && opcode <= IBV_WR_SEND_WITH_INV;
-  if (queue_pair.datagram != nullptr ? !is_send : opcode > last_plain_opcode(queue_pair) && !is_of_windows) {
-    refuse(EINVAL, "this type of queue pair does not offer opcode {}", opcode);
+  if (opcode > IBV_WR_SEND_WITH_INV) {
+    refuse(EINVAL, "opcode {} is not offered", opcode);
   }
   if (static_cast<std::uint32_t>(given.num_sge) > queue_pair.sizes.max_send_sge) {
-    refuse_post(Errc::too_many_elements, queue_pair.sizes);
+    return Errc::too_many_elements;
   }
   detail::SendWr request{};
   std::memcpy(&request, &given, offsetof(detail::SendWr, unused));
   request.next = nullptr;
+  request.flags &= known_send_flags;  // Drivers ignore the others.
   if (opcode == IBV_WR_SEND_WITH_INV) {
     request.opcode = detail::SendOpcode::send_with_immediate;
     request.flags |= static_cast<std::uint32_t>(software::private_flags::invalidates);
-  } else if (is_of_windows) {
-    change_window(queue_pair, given, request);
+  }
+  if (std::optional<software::LocalRequest> local = as_local(queue_pair, given, request)) {
+    const Errc code = queue_pair.core->post_local(
+        given.wr_id, SendFlags{given.send_flags & IBV_SEND_SIGNALED}, std::move(*local));
+    if (opcode == IBV_WR_BIND_MW && given.bind_mw.mw->type == IBV_MW_TYPE_1) {
+      base::wait_for_queue_pair_locks();  // Another queue pair may be in the middle of a copy by the old key.
+    }
+    return code;
   }
   if (queue_pair.datagram != nullptr) {
     address_datagram(own<AddressHandle>(given.wr.ud.ah), given, request);
+    return queue_pair.datagram->post(&request, 1).code();
   }
-  const Errc code = (queue_pair.datagram != nullptr ? queue_pair.datagram->post(&request, 1)
-                                                    : queue_pair.core->post_sends(&request, 1))
-                        .code();
-  if (code != Errc::none) {
-    refuse_post(code, queue_pair.sizes);
+  detail::Sge word{};
+  if (detail::is_atomic(request.opcode) && request.element_count == 1) {
+    word = *request.elements;  // Drivers use the first 8 bytes of a longer one.
+    word.length = std::min<std::uint32_t>(word.length, sizeof(std::uint64_t));
+    request.elements = &word;
   }
+  return queue_pair.core->post_sends(&request, 1).code();
+}
+
+int refuse_from(ibv_send_wr* request, ibv_send_wr** refused, int failure) noexcept {
+  if (refused != nullptr) {
+    *refused = request;
+  }
+  return errno = failure;
 }
 
 [[gnu::noinline]] int post_one_by_one(ibv_qp* native, ibv_send_wr* request, ibv_send_wr** refused) noexcept {
   const base::CancellationGuard no_cancel;
   try {
     for (; request != nullptr; request = request->next) {
-      post_one(own<QueuePair>(native), *request);
+      auto& queue_pair = own<QueuePair>(native);
+      const Errc code = post_one(queue_pair, *request);
+      if (is_quietly_full(code)) {
+        return refuse_from(request, refused, ENOMEM);
+      }
+      if (code != Errc::none) {
+        refuse_post(code, queue_pair.sizes);
+      }
     }
     return 0;
   } catch (...) {
-    if (refused != nullptr) {
-      *refused = request;
-    }
-    return report_exception("ibv_post_send");
+    return refuse_from(request, refused, report_exception("ibv_post_send"));
   }
 }
 
@@ -149,6 +188,9 @@ int post_receives(ibv_qp* native, ibv_recv_wr* first, ibv_recv_wr** refused) noe
 }
 
 int bind_type_1(ibv_qp* native, ibv_mw* window, ibv_mw_bind* binding) noexcept {
+  if ((binding->bind_info.mw_access_flags & IBV_ACCESS_ZERO_BASED) != 0) {
+    return status_call("ibv_bind_mw", [] { refuse(EINVAL, "a window of type 1 cannot be zero-based"); });
+  }
   ibv_send_wr request{};
   request.wr_id = binding->wr_id;
   request.opcode = IBV_WR_BIND_MW;
@@ -164,6 +206,9 @@ int bind_type_1(ibv_qp* native, ibv_mw* window, ibv_mw_bind* binding) noexcept {
 int finish_receives(const char* call, PostResult result, ibv_recv_wr* first, ibv_recv_wr** refused) noexcept {
   if (refused != nullptr) {
     *refused = skip_requests(first, result.accepted());
+  }
+  if (is_quietly_full(result.code())) {
+    return errno = ENOMEM;
   }
   return status_call(call, [&] {
     if (result.code() == Errc::invalid_state) {
@@ -188,8 +233,13 @@ int post_sends(ibv_qp* native, ibv_send_wr* first, ibv_send_wr** refused) noexce
   }
   const PostResult result =
       queue_pair.core->post_sends(reinterpret_cast<const detail::SendWr*>(first), count);
+  if (result) [[likely]] {
+    return 0;
+  }
   // A request that was refused is posted again by itself, to find out why.
-  return result ? 0 : post_one_by_one(native, skip_requests(first, result.accepted()), refused);
+  ibv_send_wr* const rest = skip_requests(first, result.accepted());
+  return is_quietly_full(result.code()) ? refuse_from(rest, refused, ENOMEM)
+                                        : post_one_by_one(native, rest, refused);
 }
 
 void add_posting_calls(verbs_context& context) noexcept {

@@ -66,7 +66,8 @@ void open_core(QueuePair& made) {
       .signal_all = made.signals_all};
   software::Service service{
       .is_reliable = made.qp_base.qp_type != IBV_QPT_UC,
-      .on_failure = [&made](const software::Failure& failure) { made.on_failure(failure); }};
+      .on_failure = [&made](const software::Failure& failure) { made.on_failure(failure); },
+      .on_first_request = [&made] { made.raise(IBV_EVENT_COMM_EST); }};
   if (made.qp_base.srq != nullptr) {
     service.on_flushed = [&made] { made.raise(IBV_EVENT_QP_LAST_WQE_REACHED); };
   }
@@ -102,8 +103,8 @@ ibv_qp* create_queue_pair(ibv_qp_init_attr_ex& given) {
   if (made->adapter().is_iwarp() && given.qp_type != IBV_QPT_RC) {
     decline(EOPNOTSUPP, "iWARP has only reliable connections");
   }
-  if (given.srq != nullptr && given.srq->pd != given.pd) {
-    refuse(EINVAL, "the shared receive queue is of another protection domain");
+  if (given.srq != nullptr && given.srq->context->device != device) {
+    refuse(EINVAL, "the shared receive queue is of another device");
   }
   made->sizes = grant(given.cap, given.srq != nullptr, made->adapter().limits());
   made->signals_all = given.sq_sig_all != 0;

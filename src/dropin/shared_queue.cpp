@@ -31,11 +31,12 @@ ibv_srq* ibv_create_srq(ibv_pd* native, ibv_srq_init_attr* given) {
     shared->pd = native;
     shared->parent = Use(&domain);
     shared->queue = base::make_owned<software::SharedReceiveQueue>(
-        domain.domain, SharedReceiveQueueLimits{.receives = sizes.max_wr, .elements = sizes.max_sge});
-    shared->queue->set_low_water_handler([&self = *shared] {
-      self.limit = 0;
-      self.parent->owner->raise(self, {.element = {.srq = &self}, .event_type = IBV_EVENT_SRQ_LIMIT_REACHED});
-    });
+        domain.domain, SharedReceiveQueueLimits{.receives = sizes.max_wr, .elements = sizes.max_sge},
+        [&self = *shared] {
+          self.limit = 0;
+          self.parent->owner->raise(self,
+                                    {.element = {.srq = &self}, .event_type = IBV_EVENT_SRQ_LIMIT_REACHED});
+        });
     return shared.release();
   });
 }

@@ -177,14 +177,25 @@ Timeout link_timeout(const ibv_qp_attr& attributes, bool is_reliable) noexcept {
   return std::max(unit * (std::int64_t{1} << attributes.timeout) * (attributes.retry_cnt + 1), shortest);
 }
 
+/// InfiniBand's specification, table 45: from 10 us on, two steps double it, and 0 stands for the longest.
+std::chrono::microseconds receiver_not_ready_delay(unsigned code) noexcept {
+  constexpr unsigned codes = 32;
+  const unsigned step = ((code + codes - 1) % codes) + 1;
+  return std::chrono::microseconds(step == 1 ? 10 : (step % 2 == 0 ? 10U : 15U) << (step / 2));
+}
+
 software::SendTerms terms_of(const QueuePair& queue_pair) noexcept {
   const ibv_qp_attr& attributes = queue_pair.attributes;
   return {.capabilities =
               queue_pair.core->has_link() ? queue_pair.core->capabilities() : software::shm::capabilities,
           .initiator_depth = std::max<std::uint32_t>(attributes.max_rd_atomic, 1),
           .receiver_not_ready_retries = std::min(attributes.rnr_retry, retry_forever),
+          .receiver_not_ready_delay = receiver_not_ready_delay(attributes.min_rnr_timer),
+          .responds = attributes.max_dest_rd_atomic != 0,
           .link_timeout = link_timeout(attributes, queue_pair.qp_base.qp_type == IBV_QPT_RC),
-          .path = {.first_expected_psn = attributes.rq_psn, .first_sent_psn = attributes.sq_psn}};
+          .path = {.first_expected_psn = attributes.rq_psn,
+                   .first_sent_psn = attributes.sq_psn,
+                   .mtu = 128U << attributes.path_mtu}};
 }
 
 void connect_to_peer(QueuePair& queue_pair) {
@@ -201,8 +212,9 @@ void connect_to_peer(QueuePair& queue_pair) {
 
 void enter(QueuePair& queue_pair, ibv_qp_state to) {
   software::QueuePair& core = *queue_pair.core;
-  core.admit(to == IBV_QPS_RTS ? software::Posts::all : software::Posts::receives);
+  const software::Posts posts = to == IBV_QPS_RTS ? software::Posts::all : software::Posts::receives;
   if (queue_pair.datagram != nullptr) {
+    core.admit(posts);
     queue_pair.datagram->set_key(queue_pair.attributes.qkey);
     if (to >= IBV_QPS_RTR) {
       queue_pair.datagram->start(static_cast<std::uint32_t>(queue_pair.adapter().limits().mtu));
@@ -213,6 +225,7 @@ void enter(QueuePair& queue_pair, ibv_qp_state to) {
   if (to >= IBV_QPS_RTR) {
     core.start(terms_of(queue_pair));
   }
+  core.admit(posts);  // After the terms, which another thread's post may need at once.
   if (to == IBV_QPS_RTR) {
     base::ScopeExit undo([&] { core.stand_down(); });
     connect_to_peer(queue_pair);

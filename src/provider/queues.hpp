@@ -32,24 +32,26 @@ class WorkQueue : public Object {
 
 class SharedReceiveQueue : public WorkQueue {
  public:
-  SharedReceiveQueue(std::shared_ptr<ProtectionDomain> domain, SharedReceiveQueueLimits granted)
-      : WorkQueue(std::move(domain)), limits_(granted) {}
+  SharedReceiveQueue(std::shared_ptr<ProtectionDomain> domain, SharedReceiveQueueLimits granted,
+                     std::optional<base::Signal> low_water = base::Signal())
+      : WorkQueue(std::move(domain)), limits_(granted), low_water_(std::move(low_water)) {}
 
   [[nodiscard]] SharedReceiveQueueLimits limits() const noexcept { return limits_; }
 
   /// Has low_water() raised once, when a message leaves fewer than `level` receives.
   virtual void arm_low_water(std::uint32_t level) = 0;
-  [[nodiscard]] const base::Signal& low_water() const noexcept { return low_water_; }
-
-  [[nodiscard]] bool is_closed() const noexcept final { return closed_.load(std::memory_order_acquire); }
+  /// These two are only for a queue that was made with that signal.
+  [[nodiscard]] const base::Signal& low_water() const noexcept { return *low_water_; }
   void close() noexcept {
     closed_.store(true, std::memory_order_release);
-    low_water_.raise();
+    low_water().raise();
   }
+
+  [[nodiscard]] bool is_closed() const noexcept final { return closed_.load(std::memory_order_acquire); }
 
  private:
   SharedReceiveQueueLimits limits_;
-  base::Signal low_water_;
+  std::optional<base::Signal> low_water_;
   std::atomic<bool> closed_ = false;
 };
 

@@ -18,3 +18,4 @@ add_library(verbena_sample_programs OBJECT EXCLUDE_FROM_ALL programs/ordinary.cp
 verbena_configure_target(verbena_sample_programs)
 
 add_subdirectory(verbs)
+add_subdirectory(verdicts)

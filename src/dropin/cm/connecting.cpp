@@ -63,6 +63,7 @@ software::Proposal proposal_from(const Id& id, const rdma_conn_param* given,
       .queue_pair = (id.qp != nullptr ? id.qp->qp_num : chosen.qp_num) & software::multicast_queue_pair,
       .datagram_key = RDMA_UDP_QKEY,
       .ack_timeout = id.ack_timeout,
+      .path_mtu = static_cast<std::uint8_t>(id.adapter->mtu()),
       .is_reliable = id.qp_type != IBV_QPT_UC,
       .has_flow_control = chosen.flow_control != 0,
       .shares_receives = id.qp != nullptr ? id.qp->srq != nullptr : chosen.srq != 0};
@@ -179,7 +180,9 @@ int fill_attributes(const Id& id, ibv_qp_state state, ibv_qp_attr& attributes) {
   const bool is_reliable = id.qp_type != IBV_QPT_UC;
   if (state == IBV_QPS_RTR) {
     attributes.ah_attr = id.adapter->attributes_for(core.peer_host());
-    attributes.path_mtu = id.adapter->mtu();
+    const std::uint8_t peers_mtu = core.peer().path_mtu;
+    attributes.path_mtu =
+        peers_mtu != 0 && peers_mtu < id.adapter->mtu() ? static_cast<ibv_mtu>(peers_mtu) : id.adapter->mtu();
     attributes.dest_qp_num = core.peer().queue_pair & software::multicast_queue_pair;
     attributes.rq_psn = core.own().first_psn;
     attributes.max_dest_rd_atomic = own.responder_resources;

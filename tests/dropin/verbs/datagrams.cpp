@@ -72,10 +72,6 @@ TEST(Datagrams, OneThatIsTooLongForTheMtuOrItsReceiveFailsNoQueuePair) {
     errors_of([&] { a.send_datagram(a.memory(size), b.number()); });
     EXPECT_EQ(a.next().status, IBV_WC_SUCCESS);
   }
-  // Soft-RoCE drops the second without a word, and an adapter reports it.
-  if (is_drop_in()) {
-    EXPECT_EQ(b.next().status, IBV_WC_LOC_LEN_ERR);
-  }
   EXPECT_EQ(b.next().byte_len, header_room + 8);
   EXPECT_EQ(std::pair(a.state(), b.state()), std::pair(IBV_QPS_RTS, IBV_QPS_RTS));
 }

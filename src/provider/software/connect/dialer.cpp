@@ -153,7 +153,8 @@ void Dialer::take_shm_address() {
 }
 
 base::Descriptor Dialer::open_tcp_socket() const {
-  base::Descriptor socket = base::open_socket(target_.destination.family(), SOCK_STREAM, operation_);
+  base::Descriptor socket =
+      base::open_socket(target_.destination.family(), SOCK_STREAM, operation_, base::Numbering::aside);
   if (target_.source) {
     base::set_socket_option(socket, SOL_SOCKET, SO_REUSEADDR, 1, operation_);
     base::bind_socket(

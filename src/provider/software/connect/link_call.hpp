@@ -4,6 +4,7 @@
 #include <optional>
 #include <string>
 
+#include "provider/software/queue_pair/terms.hpp"
 #include "provider/software/session/host.hpp"
 #include "verbena/cm/connection_options.hpp"
 
@@ -13,12 +14,20 @@ namespace verbena::software {
 struct LinkCall {
   QueuePairAddress caller{};
   std::uint32_t callee = 0;
-  std::uint32_t first_psn = 0;  ///< The one that the caller sends.
-  std::uint64_t link = 0;       ///< A random name for the link that is to be.
-  std::uint64_t previous = 0;   ///< That of the latest link between these two, which only they know.
+  PathTerms path{};            ///< The caller's.
+  std::uint64_t link = 0;      ///< A random name for the link that is to be.
+  std::uint64_t previous = 0;  ///< That of the latest link between these two, which only they know.
 
   [[nodiscard]] PrivateData encode() const;
   static std::optional<LinkCall> decode(const PrivateData& data) noexcept;
+};
+
+/// The private data of the reply that accepts a LinkCall.
+struct LinkAnswer {
+  PathTerms path{};  ///< The callee's. It may not know yet which PSN it will send.
+
+  [[nodiscard]] PrivateData encode() const;
+  static LinkAnswer decode(const PrivateData& data) noexcept;
 };
 
 /// The private data of the rejection of a LinkCall.

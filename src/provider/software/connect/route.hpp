@@ -54,7 +54,8 @@ class Route {
     base::Descriptor connecting{};
     std::unique_ptr<iwarp::Handshake> handshake{};
     std::uint64_t link = 0;
-    bool is_last = false;  // It began after the request's time was up.
+    std::optional<PathTerms> callers_path{};  // If the other end has.
+    bool is_last = false;                     // It began after the request's time was up.
   };
 
   // route.cpp

@@ -39,7 +39,7 @@ void Route::dial(Attempt& attempt) {
   const std::string operation = "connect to " + address.to_string();
   if (!attempt.connecting) {
     attempt.is_last = is_overdue_;
-    attempt.connecting = base::open_socket(address.family(), SOCK_STREAM, operation);
+    attempt.connecting = base::open_socket(address.family(), SOCK_STREAM, operation, base::Numbering::aside);
     if (const int failure = base::connect_socket(attempt.connecting, address);
         failure != 0 && failure != EINPROGRESS) {
       throw base::errno_error(failure, operation);
@@ -57,7 +57,7 @@ void Route::dial(Attempt& attempt) {
     watch_.watch_socket(attempt.handshake->socket(), EPOLLIN);
     const LinkCall call{.caller = {.number = queue_pair_.number(), .host = directory_.network().host},
                         .callee = terms_->peer.number,
-                        .first_psn = queue_pair_.terms().path.first_sent_psn,
+                        .path = queue_pair_.terms().path,
                         .link = attempt.link,
                         .previous = latest_link_};
     attempt.handshake->propose(link_parameters(call.encode()));
@@ -103,11 +103,15 @@ void Route::take(Attempt& attempt, const iwarp::Handshake::Step& step) {
       return fail_attempt("something other than verbena has the TCP port of its number", true);
     }
     const std::unique_ptr<iwarp::Handshake> handshake = std::move(attempt.handshake);
+    const PathTerms path = attempt.callers_path.value_or(LinkAnswer::decode(established->private_data).path);
     latest_link_ = attempt.link;
     end_attempt();
     is_overdue_ = false;
     hang_ups_ = 0;
-    attach([&](LinkHost& host) { return handshake->make_link(host); });
+    attach([&](LinkHost& host) {
+      host.engine().set_peer_path(path);
+      return handshake->make_link(host);
+    });
   }
 }
 
@@ -122,7 +126,7 @@ std::optional<LinkRefusal> Route::check(const LinkCall& call, const Host& source
   // The peer of the latest link has moved on from its first PSN, and only it may take that link's place.
   const bool resumes = latest_link_ != 0 && call.previous == latest_link_;
   if (const std::uint32_t expected = queue_pair_.terms().path.first_expected_psn;
-      !resumes && call.first_psn != expected) {
+      !resumes && queue_pair_.is_reliable() && call.path.first_sent_psn != expected) {
     return LinkRefusal{.cause = Cause::wrong_psn, .expected_psn = expected};
   }
   if (!resumes && queue_pair_.has_link()) {
@@ -140,8 +144,9 @@ void Route::take_call(const LinkCall& call, const Host& source, std::unique_ptr<
   end_attempt();
   queue_pair_.detach();
   watch_.set_timer(DeviceTimer::ready, Deadline());  // Should the rest throw, this end dials for itself.
-  handshake->propose(link_parameters({}));
-  auto attempt = std::make_unique<Attempt>(Attempt{.handshake = std::move(handshake), .link = call.link});
+  handshake->propose(link_parameters(LinkAnswer{queue_pair_.terms().path}.encode()));
+  auto attempt = std::make_unique<Attempt>(
+      Attempt{.handshake = std::move(handshake), .link = call.link, .callers_path = call.path});
   watch_.watch_socket(attempt->handshake->socket(), EPOLLIN);
   attempt_ = std::move(attempt);
 }

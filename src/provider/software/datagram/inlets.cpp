@@ -49,20 +49,22 @@ bool Inlets::place(Engine& engine, const Envelope& envelope, std::span<const std
   if (receive == nullptr) {
     return false;
   }
-  ++receives_used_;
-  ++stream_length_;
   arrival.length = static_cast<std::uint32_t>(routing_header_size + payload.size());
   arrival.has_routing_header = envelope.is_global;
   arrival.source_lid = envelope.source_lid;
   arrival.source_queue_pair = envelope.source;
   if (arrival.length > receive->capacity) [[unlikely]] {
     base::log(LogLevel::warning,
-              "queue pair {:#x}: a datagram has {} bytes with its 40-byte header, but the receive holds {}",
+              "queue pair {:#x} dropped a datagram: it has {} bytes with its 40-byte header, but the receive "
+              "holds {}",
               engine.number(), arrival.length, receive->capacity);
-    engine.refuse_receive(CompletionStatus::local_length_error);
-  } else if (!engine.scatter(receive->elements(), routing_header_size, payload) ||
-             (envelope.is_global && !engine.scatter(receive->elements(), 0,
-                                                    routing_header(envelope, payload.size())))) [[unlikely]] {
+    return true;
+  }
+  ++receives_used_;
+  ++stream_length_;
+  if (!engine.scatter(*receive, routing_header_size, payload) ||
+      (envelope.is_global && !engine.scatter(*receive, 0, routing_header(envelope, payload.size()))))
+      [[unlikely]] {
     engine.fail_receive(CompletionStatus::local_protection_error);
   } else {
     engine.complete_receive(arrival);

@@ -2,6 +2,7 @@ verbena_sources(
   verbena_objects
   delivery_check.cpp
   handshake.cpp
+  host_watch.cpp
   input.cpp
   messages.cpp
   mpa.cpp

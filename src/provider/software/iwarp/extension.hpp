@@ -1,9 +1,11 @@
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <optional>
 
 #include "provider/software/iwarp/segment.hpp"
+#include "provider/software/queue_pair/terms.hpp"
 
 // What two verbena peers tell each other beyond the RFCs; docs/contributors/iwarp.md has the format. Each
 // notice is an empty Write, whose key and offset RFC 5041 forbids a receiver to check. So it is valid iWARP,
@@ -27,7 +29,7 @@ struct Notice {
     hello = 1,      // A Hello: the first FPDU in each direction.
     credit = 2,     // The receives that the peer may have used up in all, since the connection began.
     demand = 3,     // The credit that would let a waiting request go.
-    not_ready = 4,  // A demand found no receive. The value is the credit, which still stands.
+    not_ready = 4,  // A demand found no receive. The credit, which still stands, and a delay.
     immediate = 5,  // The immediate data of the next Send or Write.
     goodbye = 6,    // An orderly close. A bare FIN is then a death.
     receipt = 7,    // How many of the peer's requests have been carried out, since the connection began.
@@ -48,6 +50,14 @@ struct Notice {
       return std::nullopt;
     }
     return Notice{.kind = static_cast<Kind>(segment.key & kind_mask), .value = segment.offset};
+  }
+
+  /// Of `not_ready`: the pause between tries, in microseconds in the upper half. 0 stands for the usual one.
+  [[nodiscard]] constexpr std::chrono::microseconds delay() const noexcept {
+    return value >> 32U != 0 ? std::chrono::microseconds(value >> 32U) : usual_receiver_not_ready_delay;
+  }
+  constexpr void set_delay(std::chrono::microseconds pause) noexcept {
+    value |= pause != usual_receiver_not_ready_delay ? static_cast<std::uint64_t>(pause.count()) << 32U : 0;
   }
   bool operator==(const Notice&) const = default;
 };

@@ -26,11 +26,11 @@ Fault check_access(const Engine& engine, std::uint32_t key, std::uint64_t addres
     return Fault::none;  // The RFCs forbid checking an empty range.
   }
   const AccessFaults& faults = needed == Access::remote_write ? target_faults : source_faults;
-  const Registration* registration = engine.keys().find(key);
+  const Registration* registration = engine.find_remote_key(key);
   if (registration == nullptr) {
     return faults.key;
   }
-  if (!has(registration->access & engine.remote_access(), needed)) {
+  if (!has(registration->access, needed)) {
     return Fault::access_denied;
   }
   if (registration->covers(address, size)) {
@@ -183,7 +183,7 @@ void Receiver::on_notice(const Notice& notice) {
     case Notice::Kind::not_ready:
       if (session_.send_credit.on_not_ready()) {
         session_.engine.count_receiver_not_ready(1);
-        session_.start_retry_timer(session_.engine.terms().receiver_not_ready_retries);
+        session_.start_retry_timer(session_.engine.terms().receiver_not_ready_retries, notice.delay());
       }
       return;
     case Notice::Kind::immediate:
@@ -207,6 +207,10 @@ void Receiver::on_notice(const Notice& notice) {
 }
 
 void Receiver::on_read_request(const ReadRequest& read) {
+  if (!session_.engine.takes(Access::remote_read, read.length)) {
+    return session_.refuse_for_terms({.fault = Fault::bad_opcode, .segment = segment(), .read = read},
+                                     Access::remote_read, read.length);
+  }
   const Fault fault = sender_.can_owe() ? check_access(session_.engine, read.source_key, read.source_offset,
                                                        read.length, Access::remote_read)
                                         : Fault::broken_stream;
@@ -225,6 +229,8 @@ void Receiver::on_atomic_request(const std::optional<AtomicRequest>& atomic) {
   constexpr std::size_t word = sizeof(std::uint64_t);
   if (!atomic || atomic->offset % word != 0 || !sender_.can_owe()) {
     refuse(atomic ? Fault::broken_stream : Fault::bad_opcode);
+  } else if (!session_.engine.takes(Access::remote_atomic, word)) {
+    refuse_for_terms(Access::remote_atomic, word);
   } else if (const Registration* target =
                  session_.engine.find_target(atomic->key, atomic->offset, word, Access::remote_atomic);
              target != nullptr && target->can_touch({target->at(atomic->offset), word}, true)) {
@@ -275,7 +281,9 @@ void Receiver::on_terminate(const Terminate& terminate) {
   const std::string cause = "the peer terminated the connection: " + describe(terminate);
   const std::optional<CompletionStatus> status = status_of(terminate);
   const std::string operation = "talk to " + session_.engine.peer_name();
-  if (const std::optional<Position> culprit = sender_.blame(terminate)) {
+  if (!engine.is_reliable()) {
+    goodbye_ = true;  // Its sender never learns of the receiver's trouble.
+  } else if (const std::optional<Position> culprit = sender_.blame(terminate)) {
     engine.fail_request(*culprit, status.value_or(CompletionStatus::remote_aborted), cause);
   } else if (status) {
     engine.fail(Failure::Cause::broken_link, Error(*status, operation, cause));
@@ -289,19 +297,33 @@ void Receiver::on_terminate(const Terminate& terminate) {
 bool Receiver::admit() {
   placed_ = 0;
   switch (segment().type) {
-    case MessageType::write: {
-      const Fault fault = check_access(session_.engine, segment().key, segment().offset,
-                                       segment().payload_size, Access::remote_write);
-      return fault == Fault::none || refuse_write(fault);
-    }
+    case MessageType::write:
+      return admit_write();
     case MessageType::read_response:
       return admit_read_response();
     case MessageType::send:
     case MessageType::send_solicited:
-      return admit_message(segment().payload_size);
+      return (session_.engine.takes(Access::none, segment().offset + segment().payload_size) ||
+              refuse_for_terms(Access::none, segment().offset + segment().payload_size)) &&
+             admit_message(segment().payload_size);
     default:
       return refuse(Fault::cannot_invalidate);  // Between verbena peers, a notice does that.
   }
+}
+
+bool Receiver::admit_write() {
+  Engine& engine = session_.engine;
+  const std::uint32_t size = segment().payload_size;
+  // Without its immediate data, which is announced first, a write is of no use.
+  is_dropping_write_ |= immediate_ && !engine.is_reliable() && engine.is_dropping_message();
+  if (is_dropping_write_ || size == 0) {
+    return true;  // An empty one may be a part of the handshake.
+  }
+  if (!engine.takes(Access::remote_write, written_ + size)) {
+    return refuse_for_terms(Access::remote_write, written_ + size);
+  }
+  const Fault fault = check_access(engine, segment().key, segment().offset, size, Access::remote_write);
+  return fault == Fault::none || refuse_write(fault);
 }
 
 bool Receiver::admit_read_response() {
@@ -331,24 +353,27 @@ bool Receiver::admit_message(std::uint32_t size) {
     const bool may_wait = !session_.terms.extension && session_.own_retries != 0;
     return (may_wait && early_.grow(size)) || refuse(Fault::no_receive);
   }
-  return segment().offset + size <= receive->capacity ||
-         fail_receive(Fault::message_too_long, CompletionStatus::local_length_error);
+  if (segment().offset + size <= receive->capacity) [[likely]] {
+    return true;
+  }
+  const std::string why = explain_short_receive(segment().offset + size, *receive);
+  return session_.engine.is_reliable()
+             ? fail_receive(Fault::message_too_long, CompletionStatus::local_length_error, why)
+             : drop(why);
 }
 
 template <typename Visit>
 bool Receiver::for_each_target(std::uint32_t size, Visit visit) {
   Engine& engine = session_.engine;
   const std::uint64_t offset = segment().offset + placed_;
-  const auto scatter = [&](std::span<const detail::Sge> elements) {
-    return engine.keys().for_each_piece(elements, offset, size, Access::local_write, visit);
-  };
   if (segment().type == MessageType::write) {
-    const Registration* target = engine.keys().find(segment().key, offset, size, Access::remote_write);
-    return (target != nullptr && visit(std::span(target->at(offset), size), *target)) ||
+    const Registration* target = engine.find_target(segment().key, offset, size, Access::remote_write);
+    return is_dropping_write_ || (target != nullptr && visit(std::span(target->at(offset), size), *target)) ||
            refuse_write(Fault::invalid_target_key);
   }
   if (segment().type == MessageType::read_response) {
-    const bool found = scatter(engine.request(read_).elements());
+    const bool found = engine.keys().for_each_piece(engine.request(read_).elements(), offset, size,
+                                                    Access::local_write, visit);
     if (!found) {
       engine.fail_request(read_, CompletionStatus::local_protection_error);
     }
@@ -357,7 +382,8 @@ bool Receiver::for_each_target(std::uint32_t size, Visit visit) {
   if (is_early_) [[unlikely]] {
     return visit(std::span(early_.newest().data).subspan(offset, size), Registration());
   }
-  return scatter(engine.claim_receive()->elements()) ||
+  return engine.receive_keys().for_each_piece(engine.claim_receive()->elements(), offset, size,
+                                              Access::local_write, visit) ||
          fail_receive(Fault::placement_failure, CompletionStatus::local_protection_error);
 }
 
@@ -377,6 +403,7 @@ void Receiver::finish() {
   if (done.type == MessageType::write) {
     written_ += done.payload_size;
     last_write_length_ = done.last ? std::exchange(written_, 0) : 0;
+    is_dropping_write_ = is_dropping_write_ && !done.last;
     if (done.last && !immediate_) {
       count_served();
     }
@@ -418,7 +445,7 @@ void Receiver::deliver_early_sends() {
     const Receive* receive = engine.claim_receive();
     if (receive == nullptr) {
       if (session_.retry_deadline == Deadline::max()) {
-        session_.start_retry_timer(session_.own_retries);
+        session_.start_retry_timer(session_.own_retries, engine.terms().receiver_not_ready_delay);
       }
       return;
     }
@@ -426,7 +453,7 @@ void Receiver::deliver_early_sends() {
     if (message->data.size() > receive->capacity) {
       session_.terminate = {.fault = Fault::message_too_long};
       engine.fail_receive(CompletionStatus::local_length_error);
-    } else if (!engine.scatter(receive->elements(), 0, message->data)) {
+    } else if (!engine.scatter(*receive, 0, message->data)) {
       session_.terminate = {.fault = Fault::placement_failure};
       engine.fail_receive(CompletionStatus::local_protection_error);
     } else {
@@ -441,15 +468,40 @@ bool Receiver::refuse(Fault fault) {
   return false;
 }
 
+bool Receiver::drop(std::string_view why) noexcept {
+  is_dropping_write_ = segment().type == MessageType::write;
+  session_.engine.drop_message(why, !is_dropping_write_ || immediate_);
+  return true;
+}
+
+bool Receiver::refuse_for_terms(Access needed, std::uint64_t length) {
+  if (!session_.engine.is_reliable()) {
+    return drop(session_.engine.explain_terms(needed, length));
+  }
+  session_.refuse_for_terms({.fault = Fault::bad_opcode, .segment = segment()}, needed, length);
+  return false;
+}
+
 bool Receiver::refuse_write(Fault fault) {
+  Engine& engine = session_.engine;
+  const auto why = [&] {
+    return engine.explain_target(segment().key, segment().offset, segment().payload_size,
+                                 Access::remote_write);
+  };
+  if (!engine.is_reliable()) {
+    return drop(why());
+  }
+  if (immediate_ && engine.claim_receive() != nullptr) {
+    return fail_receive(fault, CompletionStatus::local_access_error, why());
+  }
   session_.refuse_access({.fault = fault, .segment = segment()}, segment().key, segment().offset,
                          segment().payload_size, Access::remote_write);
   return false;
 }
 
-bool Receiver::fail_receive(Fault fault, CompletionStatus status) {
+bool Receiver::fail_receive(Fault fault, CompletionStatus status, std::string_view why) {
   session_.terminate = {.fault = fault, .segment = segment()};
-  session_.engine.fail_receive(status);
+  session_.engine.fail_receive(status, why);
   return false;
 }
 

@@ -48,6 +48,7 @@ class Receiver {
 
   // A segment with data: a Write, a Read Response or a Send. Each returns false if the queue pair failed.
   bool admit();
+  bool admit_write();
   bool admit_read_response();
   bool admit_message(std::uint32_t size);
   template <typename Visit>
@@ -58,8 +59,11 @@ class Receiver {
   void finish_message(const Arrival& arrival);
 
   bool refuse(Fault fault);
+  /// On an unreliable connection these two drop() the message instead, and return true.
+  bool refuse_for_terms(Access needed, std::uint64_t length);
   bool refuse_write(Fault fault);
-  bool fail_receive(Fault fault, CompletionStatus status);
+  bool drop(std::string_view why) noexcept;
+  bool fail_receive(Fault fault, CompletionStatus status, std::string_view why = {});
 
   Session& session_;
   Input& input_;
@@ -68,12 +72,13 @@ class Receiver {
   std::optional<MessageType> ignored_;
   bool heard_ = false;
   bool goodbye_ = false;
-  bool invalidates_ = false;    // What immediate_ is for.
-  bool is_early_ = false;       // The current Send goes to early_.
-  std::uint32_t placed_ = 0;    // Of the current segment.
-  Position read_ = 0;           // The request that the current Read Response is for.
-  std::uint32_t answered_ = 0;  // Of that read, before the current segment.
-  std::uint64_t written_ = 0;   // Of the unfinished Write.
+  bool invalidates_ = false;        // What immediate_ is for.
+  bool is_dropping_write_ = false;  // The rest of the current one.
+  bool is_early_ = false;           // The current Send goes to early_.
+  std::uint32_t placed_ = 0;        // Of the current segment.
+  Position read_ = 0;               // The request that the current Read Response is for.
+  std::uint32_t answered_ = 0;      // Of that read, before the current segment.
+  std::uint64_t written_ = 0;       // Of the unfinished Write.
   std::uint64_t last_write_length_ = 0;
   std::optional<std::uint32_t> immediate_;  // For the next Send or Write.
   EarlySends early_;

@@ -167,7 +167,10 @@ void Sender::put_credit(bool rides_along) {
     total = credit.consumed() + (engine.claim_receive() != nullptr ? 1 : 0);
   }
   if (rides_along || credit.is_demanded() || credit.is_running_low(total)) {
-    if (const std::optional<Notice> notice = credit.announce(total)) {
+    if (std::optional<Notice> notice = credit.announce(total)) {
+      if (notice->kind == Notice::Kind::not_ready) {
+        notice->set_delay(engine.terms().receiver_not_ready_delay);
+      }
       put_notice(*notice);
     }
   }
@@ -329,7 +332,7 @@ void Sender::on_answered(Position position) noexcept {
 }
 
 bool Sender::on_receipt(std::uint32_t count) noexcept {
-  const Position end = first_ + count;
+  const Position end = first_ + count + (session_.engine.local_requests_run() - earlier_local_requests_);
   if (end - taken_ > session_.engine.sent() - taken_) {
     return false;
   }

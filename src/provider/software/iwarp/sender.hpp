@@ -24,7 +24,10 @@ class Sender {
   using Owed = std::variant<OwedRead, AtomicResponse>;
 
   Sender(Session& session, Output& output)
-      : session_(session), output_(output), first_(session.engine.sent()) {}
+      : session_(session),
+        output_(output),
+        first_(session.engine.sent()),
+        earlier_local_requests_(session.engine.local_requests_run()) {}
 
   /// Sends for a bounded time. Without receipts it completes what TCP has taken. Returns whether anything
   /// left.
@@ -47,6 +50,8 @@ class Sender {
   void on_answered(Position position) noexcept;
   /// Returns false if it counts more than was sent.
   bool on_receipt(std::uint32_t count) noexcept;
+  /// The next pump() asks the peer for one, which the peer's host has to acknowledge.
+  void ask_for_receipt() noexcept { wants_receipt_ = true; }
   /// Tells the peer of all that has been carried out here, if it takes receipts.
   void put_receipt() noexcept;
   /// The same, after a pump(), in bytes that the kernel holds back until others follow or the socket closes.
@@ -83,6 +88,7 @@ class Sender {
   bool has_more_ = false;
   std::uint32_t offset_ = 0;  // Within the message that is being sent.
   const Position first_;
+  const std::uint32_t earlier_local_requests_;  // The later ones have positions, and are in no receipt.
   Position taken_ = first_;     // The peer has all the requests before this; or without receipts, TCP has.
   Position asked_ = first_;     // A receipt has been asked for up to here.
   Position data_end_ = first_;  // After the latest send or write,

@@ -28,8 +28,8 @@ struct Session {
   std::optional<Terminate> terminate = Terminate{};
 
   /// Sets retry_deadline, and the timer for it.
-  void start_retry_timer(std::uint8_t retries) noexcept {
-    retry_deadline = receiver_not_ready_deadline(retries);
+  void start_retry_timer(std::uint8_t retries, std::chrono::microseconds delay) noexcept {
+    retry_deadline = receiver_not_ready_deadline(retries, delay);
     host.wake_by(retry_deadline);
   }
 
@@ -41,13 +41,20 @@ struct Session {
                 Error(Errc::protocol_error, "serve " + engine.peer_name(), describe(reason)));
   }
 
+  /// refuse() for a request that the terms of the path rule out, with words that name them.
+  void refuse_for_terms(const Terminate& reason, Access needed, std::uint64_t length) {
+    terminate = reason;
+    engine.fail(Failure::Cause::refused_request, Error(Errc::protocol_error, "serve " + engine.peer_name(),
+                                                       engine.explain_terms(needed, length)));
+  }
+
   /// refuse() for memory that the peer may not use in that way, with words that name the key and the range.
   void refuse_access(const Terminate& reason, std::uint32_t key, std::uint64_t address, std::uint64_t length,
                      Access needed) {
     terminate = reason;
     engine.fail(Failure::Cause::refused_access,
                 Error(Errc::protocol_error, "serve " + engine.peer_name(),
-                      describe(reason) + ": " + engine.keys().explain_refusal(key, address, length, needed)));
+                      describe(reason) + ": " + engine.explain_target(key, address, length, needed)));
   }
 };
 

@@ -7,6 +7,7 @@
 
 #include "base/kernel.hpp"
 #include "provider/software/iwarp/coalescer.hpp"
+#include "provider/software/iwarp/host_watch.hpp"
 #include "provider/software/iwarp/receiver.hpp"
 #include "provider/software/iwarp/sender.hpp"
 #include "provider/software/iwarp/teardown.hpp"
@@ -31,7 +32,7 @@ class TcpLink final : public Link {
   TcpLink(Setup setup, LinkHost& host)
       : socket_(std::move(setup.socket)),
         side_(setup.side),
-        keepalive_(setup.keepalive),
+        host_watch_(socket_->descriptor, setup.keepalive),
         session_{.engine = host.engine(),
                  .host = host,
                  .terms = setup.terms,
@@ -105,11 +106,11 @@ class TcpLink final : public Link {
     if (now >= start_deadline_) {
       help_foreign_peer_to_start(now);
     }
-    if (now >= host_check_) {
+    if (now >= host_watch_.next_look()) {
       check_peer_host(now);
     }
     send();
-    session_.host.wake_by(std::min({session_.retry_deadline, start_deadline_, host_check_}));
+    session_.host.wake_by(std::min({session_.retry_deadline, start_deadline_, host_watch_.next_look()}));
   }
 
   // All that can be waited for is the socket's or the timer's to report.
@@ -163,6 +164,7 @@ class TcpLink final : public Link {
     if (!receiver_.pump()) {
       return false;
     }
+    host_watch_.note_input(latest_read_);
     if (receiver_.has_heard_peer()) {
       sender_.hold(false);
     }
@@ -183,18 +185,25 @@ class TcpLink final : public Link {
       coalescer_.on_sent();
       session_.host.set_work_in_hand(false);
     }
-    if (has_sent && host_check_ == Deadline::max() && keepalive_ != 0s) [[unlikely]] {
-      host_check_ = Clock::now() + keepalive_;
-      session_.host.wake_by(host_check_);
+    if (has_sent && host_watch_.is_resting()) [[unlikely]] {
+      host_watch_.start(session_.engine.terms().link_timeout);
+      session_.host.wake_by(host_watch_.next_look());
     }
     return has_sent;
   }
 
   void check_peer_host(Deadline now) {
-    const bool has_data = unacknowledged_bytes(socket_->descriptor) != 0;
-    host_check_ = has_data ? now + Clock::duration(keepalive_) / 2 : Deadline::max();
-    if (has_data && has_host_vanished(socket_->descriptor, keepalive_)) {
-      session_.host.on_link_lost(reset("the peer's host no longer answers"));
+    constexpr std::string_view silent = "the peer's host no longer answers";
+    Engine& engine = session_.engine;
+    const bool awaits_peer = engine.done() != engine.posted();
+    const HostWatch::Finding finding = host_watch_.look(now, awaits_peer);
+    if (finding == HostWatch::Finding::needs_probe) {
+      sender_.ask_for_receipt();
+    } else if (finding == HostWatch::Finding::has_vanished) {
+      if (awaits_peer && engine.is_reliable() && session_.host.outlives_link()) {
+        engine.fail_request(engine.done(), CompletionStatus::retry_exceeded, silent);  // It has had its time.
+      }
+      session_.host.on_link_lost(reset(silent));
       kernel::shutdown(socket_->descriptor.get(), SHUT_RDWR);  // There is nobody to linger for.
     }
   }
@@ -265,14 +274,13 @@ class TcpLink final : public Link {
 
   std::unique_ptr<Socket> socket_;
   Side side_;
-  std::chrono::seconds keepalive_;
+  HostWatch host_watch_;
   Session session_;
   Sender sender_;
   Receiver receiver_;
   Coalescer coalescer_;
   bool has_had_request_ = false;
   Deadline latest_read_;
-  Deadline host_check_ = Deadline::max();
   Deadline start_deadline_ = Deadline::max();
   std::chrono::milliseconds probe_interval_ = first_probe_interval;
   std::optional<Teardown> teardown_;

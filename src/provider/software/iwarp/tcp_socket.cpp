@@ -13,11 +13,6 @@
 #include "provider/software/iwarp/segment.hpp"
 
 namespace verbena::software::iwarp {
-namespace {
-
-constexpr int unanswered_probes = 2;
-
-}  // namespace
 
 void configure_socket(const base::Descriptor& socket, const ConnectionOptions& options) {
   const auto set = [&](int level, int name, int value) {
@@ -43,14 +38,14 @@ std::chrono::seconds keepalive_interval(const ConnectionOptions& options) noexce
   return std::clamp(std::chrono::ceil<std::chrono::seconds>(options.keepalive), {}, longest);
 }
 
-bool has_host_vanished(const base::Descriptor& socket, std::chrono::seconds keepalive) noexcept {
+Silence silence_on(const base::Descriptor& socket) noexcept {
   tcp_info info{};
   socklen_t size = sizeof info;
   kernel::getsockopt(socket.get(), IPPROTO_TCP, TCP_INFO, &info, &size);
   const bool has_resent =
       info.tcpi_retransmits >= unanswered_probes && info.tcpi_last_data_sent < info.tcpi_last_ack_recv;
-  return (has_resent || info.tcpi_probes >= unanswered_probes) &&
-         std::chrono::milliseconds(info.tcpi_last_ack_recv) >= (1 + unanswered_probes) * keepalive;
+  return {.length = std::chrono::milliseconds(info.tcpi_last_ack_recv),
+          .is_retrying = has_resent || info.tcpi_probes >= unanswered_probes};
 }
 
 std::uint32_t payload_per_tcp_segment(const base::Descriptor& socket) noexcept {

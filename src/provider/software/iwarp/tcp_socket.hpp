@@ -25,10 +25,14 @@ void configure_socket(const base::Descriptor& socket, const ConnectionOptions& o
 /// ConnectionOptions::keepalive as the kernel takes it.
 std::chrono::seconds keepalive_interval(const ConnectionOptions& options) noexcept;
 
-/// Whether the peer's host has left data or window probes unanswered for three times `keepalive`. The
-/// kernel's keepalive rests while there is data to send, and its TCP_USER_TIMEOUT also ends a connection
-/// whose peer answers but does not read.
-bool has_host_vanished(const base::Descriptor& socket, std::chrono::seconds keepalive) noexcept;
+/// How many of TCP's tries in a row a host must leave unanswered, before it is taken for gone.
+inline constexpr int unanswered_probes = 2;
+
+struct Silence {
+  std::chrono::milliseconds length;  ///< Since the peer's host last acknowledged anything.
+  bool is_retrying;                  ///< It has left data or window probes unanswered that often.
+};
+Silence silence_on(const base::Descriptor& socket) noexcept;
 
 /// The most payload with which an FPDU fits one TCP segment, as RFC 5044 section 4.5 advises.
 std::uint32_t payload_per_tcp_segment(const base::Descriptor& socket) noexcept;

@@ -3,6 +3,7 @@
 #include "provider/memory.hpp"
 #include "provider/software/memory/allocator.hpp"
 #include "provider/software/memory/key_table.hpp"
+#include "provider/software/memory/window.hpp"
 
 namespace verbena::software {
 
@@ -29,6 +30,7 @@ class Domain final : public provider::ProtectionDomain {
   static const Registration& registration_of(const provider::MemoryRegion& region) noexcept;
 
   [[nodiscard]] KeyTable& keys() noexcept { return keys_; }
+  [[nodiscard]] WindowTable& windows() noexcept { return windows_; }
 
  private:
   struct Entry;
@@ -39,6 +41,7 @@ class Domain final : public provider::ProtectionDomain {
   void remove_region(Entry& entry, bool owns) noexcept;
 
   KeyTable keys_;
+  WindowTable windows_{keys_};
   Allocator allocator_;
 };
 

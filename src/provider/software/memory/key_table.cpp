@@ -5,6 +5,13 @@
 
 namespace verbena::software {
 
+const char* name_of(Access right) noexcept {
+  return right == Access::local_write    ? "local write"
+         : right == Access::remote_write ? "remote write"
+         : right == Access::remote_read  ? "remote read"
+                                         : "remote atomic";
+}
+
 KeyTable::KeyTable() {
   constexpr std::uint32_t first_size = 16;
   current_ = generations_.emplace_back(std::make_unique<Slots>(first_size)).get();
@@ -48,24 +55,6 @@ void KeyTable::remove(const Registration& registration) noexcept {
   base::wait_for_queue_pair_locks();
 }
 
-void KeyTable::replace(const Registration& registration) noexcept {
-  {
-    const std::scoped_lock lock(changing_);
-    generations_.back()->of(registration.key).store(&registration, std::memory_order_release);
-  }
-  base::wait_for_queue_pair_locks();
-}
-
-bool KeyTable::invalidate(std::uint32_t key) noexcept {
-  const std::scoped_lock lock(changing_);
-  const Registration* found = find(key);
-  if (found == nullptr || found->invalidated == nullptr) {
-    return false;
-  }
-  generations_.back()->of(key).store(found->invalidated, std::memory_order_release);
-  return true;
-}
-
 bool KeyTable::is_usable(std::uint32_t key, std::uint64_t address, std::uint64_t length,
                          Access needed) const noexcept {
   const Registration* found = find(key, address, length, needed);
@@ -73,9 +62,8 @@ bool KeyTable::is_usable(std::uint32_t key, std::uint64_t address, std::uint64_t
          found->can_touch({found->at(address), length}, without(needed, Access::remote_read) != Access::none);
 }
 
-std::string KeyTable::explain_refusal(std::uint32_t key, std::uint64_t address, std::uint64_t length,
-                                      Access needed) const {
-  const Registration* found = find(key);
+std::string KeyTable::explain_refusal(const Registration* found, std::uint32_t key, std::uint64_t address,
+                                      std::uint64_t length, Access needed) {
   const std::string what = fmt::format("key {:#x}, for {} bytes at {:#x},", key, length, address);
   if (found == nullptr) {
     return what + " is not registered in this protection domain";
@@ -83,16 +71,9 @@ std::string KeyTable::explain_refusal(std::uint32_t key, std::uint64_t address, 
   if (!found->covers(address, length)) {
     return fmt::format("{} covers only {} bytes at {:#x}", what, found->length, found->address);
   }
-  if (has(found->access, needed) && !is_usable(key, address, length, needed)) {
-    return what + " is for memory that the program has since unmapped, freed, protected or truncated";
-  }
-  const char* right = needed == Access::local_write    ? "local write"
-                      : needed == Access::remote_write ? "remote write"
-                      : needed == Access::remote_read  ? "remote read"
-                                                       : "remote atomic";
-  return fmt::format(fmt::runtime(has(found->access, needed) ? "{} is of no use: the queue pair allows no {}"
-                                                             : "{} lacks {} access"),
-                     what, right);
+  return has(found->access, needed)
+             ? what + " is for memory that the program has since unmapped, freed, protected or truncated"
+             : fmt::format("{} lacks {} access", what, name_of(needed));
 }
 
 }  // namespace verbena::software

@@ -14,6 +14,9 @@
 
 namespace verbena::software {
 
+/// Such as "remote read", for one right.
+const char* name_of(Access right) noexcept;
+
 /// The keys of one protection domain. Each is 32 random bits, drawn until it falls on a free slot, so a
 /// look-up is one probe; and keys that have different slots still do when the table doubles. The low byte
 /// plays no part in that, since the owner of a window chooses it.
@@ -31,22 +34,20 @@ class KeyTable {
   void add(Registration& registration);
   /// Once this returns, no link of this process uses the registration.
   void remove(const Registration& registration) noexcept;
-  /// Puts `registration` in the slot of its key. What was there is out of use once this returns.
-  void replace(const Registration& registration) noexcept;
-  /// Returns false unless `key` is that of a window which allows it. It may be called under a queue pair's
-  /// lock.
-  bool invalidate(std::uint32_t key) noexcept;
 
-  [[nodiscard]] bool holds(const Registration& registration) const noexcept {
-    return current_.load(std::memory_order_acquire)->of(registration.key).load() == &registration;
-  }
   /// Whether `key` grants `needed` over that range, and its memory is still there.
   [[nodiscard]] bool is_usable(std::uint32_t key, std::uint64_t address, std::uint64_t length,
                                Access needed) const noexcept;
 
   /// Why `key` does not grant `needed` over that range, in words.
   [[nodiscard]] std::string explain_refusal(std::uint32_t key, std::uint64_t address, std::uint64_t length,
-                                            Access needed) const;
+                                            Access needed) const {
+    return explain_refusal(find(key), key, address, length, needed);
+  }
+  /// The same, of a key that opens `found`, which may be null.
+  [[nodiscard]] static std::string explain_refusal(const Registration* found, std::uint32_t key,
+                                                   std::uint64_t address, std::uint64_t length,
+                                                   Access needed);
 
   [[nodiscard]] const Registration* find(std::uint32_t key) const noexcept {
     Slots& slots = *current_.load(std::memory_order_acquire);

@@ -18,12 +18,11 @@ struct Registration {
   Access access = Access::none;
   std::uint64_t address = 0;  // What requests call its first byte.
   std::uint64_t length = 0;
-  std::byte* memory = nullptr;                // Where that byte is in this process.
-  Allocation* allocation = nullptr;           // Null for the caller's own memory,
-  const Backing* backing = nullptr;           // which has this instead.
-  const Registration* region = nullptr;       // What a window is a part of.
-  const Registration* invalidated = nullptr;  // What takes its place, if its key can be invalidated.
-  mutable bool allows_plain_copies = true;    // Its Backing may clear this at any time.
+  std::byte* memory = nullptr;              // Where that byte is in this process.
+  Allocation* allocation = nullptr;         // Null for the caller's own memory,
+  const Backing* backing = nullptr;         // which has this instead.
+  const Registration* region = nullptr;     // What a window is a part of.
+  mutable bool allows_plain_copies = true;  // Its Backing may clear this at any time.
 
   [[nodiscard]] bool covers(std::uint64_t start, std::uint64_t size) const noexcept {
     std::uint64_t rest = 0;  // The offset wraps to something huge if start is too low.

@@ -3,6 +3,18 @@
 #include "provider/software/memory/domain.hpp"
 
 namespace verbena::software {
+namespace {
+
+std::string explain_keys(const KeyTable& keys, std::span<const detail::Sge> elements, Access needed) {
+  for (const detail::Sge& element : elements) {
+    if (element.length != 0 && !keys.is_usable(element.key, element.address, element.length, needed)) {
+      return "the local " + keys.explain_refusal(element.key, element.address, element.length, needed);
+    }
+  }
+  return {};
+}
+
+}  // namespace
 
 const char* name_of(VerbsState state) noexcept {
   constexpr std::array names{"RESET", "INIT", "RTR", "RTS", "ERR"};
@@ -15,11 +27,14 @@ Engine::Engine(const provider::QueuePairSetup& setup, std::uint32_t number, Serv
       limits_(setup.limits),
       claims_one_by_one_(setup.shared_receives != nullptr || !service.is_reliable),
       keys_(&static_cast<Domain&>(*setup.domain).keys()),
+      receive_keys_(setup.shared_receives ? &static_cast<Domain&>(*setup.shared_receives->domain()).keys()
+                                          : keys_),
       send_completions_(static_cast<CompletionQueue*>(setup.send_completions.get())),
       receive_completions_(static_cast<CompletionQueue*>(setup.receive_completions.get())),
       shared_(static_cast<SharedReceiveQueue*>(setup.shared_receives.get())),
       sends_(limits_),
       receives_(limits_.receives, limits_.receive_elements),
+      windows_(&static_cast<Domain&>(*setup.domain).windows()),
       service_(std::move(service)) {}
 
 void Engine::listen_to_shared_receives(std::weak_ptr<SharedReceiveQueue::Listener> listener) {
@@ -51,7 +66,7 @@ VerbsState Engine::verbs_state() const noexcept {
 void Engine::admit(Posts posts) noexcept {
   const VerbsState before = verbs_state();
   admitted_ = posts;
-  direct_slots_ = posts == Posts::all && seams_ == nullptr ? limits_.sends : 0;
+  apply_terms();
   if (verbs_state() != before) {
     tell(happening::StateChanged{*this, nullptr});
   }
@@ -61,16 +76,28 @@ void Engine::use_seams(const Seams& seams, std::function<void(Deadline)> resume_
   if (seams.is_in_use()) {
     seams_ = &seams;
     resume_at_ = std::move(resume_at);
-    direct_slots_ = 0;
-    direct_send_completions_ = direct_receive_completions_ = nullptr;
+    apply_terms();
   }
 }
 
-PostResult Engine::post_sends(const detail::SendWr* chain) noexcept {
+Errc Engine::check_state_for_sends() const noexcept {
   const QueuePairState now = state();
-  if (now == QueuePairState::connecting || now == QueuePairState::closed ||
-      (admitted_ != Posts::all && now == QueuePairState::ready)) [[unlikely]] {
-    return now == QueuePairState::closed ? Errc::closed : Errc::not_connected;
+  if (now == QueuePairState::connecting || (admitted_ != Posts::all && now == QueuePairState::ready)) {
+    return Errc::not_connected;
+  }
+  return now == QueuePairState::closed ? Errc::closed : Errc::none;
+}
+
+void Engine::push_send(const detail::SendWr& source, std::uint32_t length, std::uint32_t flags) noexcept {
+  sends_.push(source, length, flags | forced_flags_);
+  signaled_outstanding_ += has(SendFlags{flags | forced_flags_}, SendFlags::signaled) ? 1U : 0U;
+  count_posted(1, length);
+  tell(happening::Posted{*this, sends_.at(sends_.posted - 1), sends_.posted - 1});
+}
+
+[[gnu::flatten]] PostResult Engine::post_sends(const detail::SendWr* chain) noexcept {
+  if (const Errc refusal = check_state_for_sends(); refusal != Errc::none) [[unlikely]] {
+    return refusal;
   }
   const std::uint32_t room = free_send_slots();
   std::uint32_t accepted = 0;
@@ -87,13 +114,9 @@ PostResult Engine::post_sends(const detail::SendWr* chain) noexcept {
       ++counters_.queue_full;
       break;
     }
-    const std::uint32_t flags = source->flags | forced_flags_;
-    sends_.push(*source, static_cast<std::uint32_t>(length), flags);
-    signaled_outstanding_ += has(SendFlags{flags}, SendFlags::signaled) ? 1U : 0U;
-    count_posted(1, length);
-    tell(happening::Posted{*this, sends_.at(sends_.posted - 1), sends_.posted - 1});
+    push_send(*source, static_cast<std::uint32_t>(length), source->flags);
   }
-  if (now == QueuePairState::error) [[unlikely]] {
+  if (!is_ready()) [[unlikely]] {
     flush();
   }
   return {refusal, accepted};
@@ -134,6 +157,13 @@ bool Engine::passes_gate(const Request& request) noexcept {
 }
 
 bool Engine::may_start(const Request& request) noexcept {
+  if (request.is(private_flags::local)) [[unlikely]] {
+    return false;
+  }
+  if (direct_slots_ == 0 && !agrees_on_psn()) [[unlikely]] {
+    fail_for_psn();
+    return false;
+  }
   const bool responds = traits(request.opcode()).has_response();
   if (responses_outstanding_ > 0 &&
       (request.is(SendFlags::fenced) || (responds && responses_outstanding_ >= terms_.initiator_depth))) {
@@ -164,15 +194,14 @@ bool Engine::report_send(CompletionStatus status) noexcept {
   tell(happening::Finished{*this, request, sends_.done - 1, status});
   constexpr Opcode bind{5};  // As `ibv_wc_opcode`.
   constexpr Opcode invalidation{6};
-  const Opcode opcode = request.is(private_flags::reports_bind) ? bind
-                        : request.is(private_flags::reports_invalidation)
-                            ? invalidation
-                            : traits(request.opcode()).completion;
+  const Opcode opcode = !request.is(private_flags::local)  ? traits(request.opcode()).completion
+                        : request.is(private_flags::binds) ? bind
+                                                           : invalidation;
   return report_done(request.id, opcode, status == CompletionStatus::success ? request.length : 0, status);
 }
 
 // GCC takes report_send() for cold, like its other callers, so this has a copy of its own.
-[[gnu::flatten]] void Engine::complete_until(Position end) noexcept {
+[[gnu::flatten]] void Engine::report_until(Position end) noexcept {
   if (!is_ready()) [[unlikely]] {
     return;
   }
@@ -215,26 +244,6 @@ const Receive* Engine::claim_receive_slowly() noexcept {
   return is_dropping_ ? &nowhere : receive;
 }
 
-bool Engine::prepare_to_report(const Arrival& arrival) noexcept {
-  if (std::exchange(is_dropping_, false)) {
-    return false;
-  }
-  if (!keys_->invalidate(arrival.immediate)) {
-    fail_receive(CompletionStatus::local_access_error,
-                 "the key that it is to invalidate is no bound window of type 2");
-  }
-  return is_ready();
-}
-
-std::string Engine::explain_keys(std::span<const detail::Sge> elements, Access needed) const {
-  for (const detail::Sge& element : elements) {
-    if (element.length != 0 && !keys_->is_usable(element.key, element.address, element.length, needed)) {
-      return "the local " + keys_->explain_refusal(element.key, element.address, element.length, needed);
-    }
-  }
-  return {};
-}
-
 template <typename MakeError>
 void Engine::enter_error_state(Failure::Cause cause, MakeError make_error) noexcept {
   state_.store(QueuePairState::error, std::memory_order_relaxed);
@@ -258,6 +267,7 @@ void Engine::flush() noexcept {
     report_send(CompletionStatus::flushed);
   }
   sends_.sent = sends_.posted;
+  local_requests_.clear();
   signaled_outstanding_ = 0;
   responses_outstanding_ = 0;
   while (shared_claim_ != nullptr || receives_.available() != 0) {
@@ -273,16 +283,20 @@ void Engine::fail_request(Position position, CompletionStatus status, std::strin
     return;
   }
   const Request& failed = sends_.at(position);
-  enter_error_state(Failure::Cause::own_request, [&] {
-    // A send or write that has left may have taken a shortcut, which keeps no elements.
-    const bool has_elements = position == sends_.sent || traits(failed.opcode()).has_response();
-    const bool is_local = status == CompletionStatus::local_protection_error && has_elements &&
-                          cause.empty() && !failed.is(SendFlags::inlined);
-    return provider::request_error(status, traits(failed.opcode()).completion, failed.id, peer_,
-                                   is_local
-                                       ? explain_keys(failed.elements(), traits(failed.opcode()).local_access)
-                                       : std::string(cause));
-  });
+  fail_request(position, status, base::error_from([&] {
+                 // A send or write that has left may have taken a shortcut, which keeps no elements.
+                 const bool has_elements = position == sends_.sent || traits(failed.opcode()).has_response();
+                 const bool is_local = status == CompletionStatus::local_protection_error && has_elements &&
+                                       cause.empty() && !failed.is(SendFlags::inlined);
+                 return provider::request_error(
+                     status, traits(failed.opcode()).completion, failed.id, peer_,
+                     is_local ? explain_keys(*keys_, failed.elements(), traits(failed.opcode()).local_access)
+                              : std::string(cause));
+               }));
+}
+
+void Engine::fail_request(Position position, CompletionStatus status, const Error& error) noexcept {
+  enter_error_state(Failure::Cause::own_request, [&] { return error; });
   while (sends_.done != position) {
     report_send(CompletionStatus::flushed);
   }
@@ -299,7 +313,7 @@ void Engine::fail_receive(CompletionStatus status, std::string_view cause) noexc
     const bool is_local = status == CompletionStatus::local_protection_error && cause.empty();
     return provider::request_error(
         status, Opcode::receive, failed.id, peer_,
-        is_local ? explain_keys(failed.elements(), Access::local_write) : std::string(cause));
+        is_local ? explain_keys(*receive_keys_, failed.elements(), Access::local_write) : std::string(cause));
   });
   if (!is_dropping_) {
     report_receive(status, {});
@@ -337,14 +351,19 @@ void Engine::stand_down() noexcept {
 }
 
 void Engine::drop_sends() noexcept {
-  sends_.sent = sends_.posted;
-  complete_until(sends_.sent);
+  while (is_ready() && sends_.done != sends_.posted) {
+    while (sends_.sent != sends_.posted && !sends_.at(sends_.sent).is(private_flags::local)) {
+      ++sends_.sent;
+    }
+    complete_until(sends_.sent);
+  }
 }
 
 void Engine::prepare_for_link(std::string peer_name) noexcept {
   peer_ = std::move(peer_name);
   first_receive_ = receives_.taken;
   is_dropping_ = false;
+  set_peer_path({});
   if (sends_.done != sends_.sent) {
     fail_request(sends_.done, CompletionStatus::retry_exceeded, "the link that had it in flight was lost");
   }
@@ -375,8 +394,10 @@ void Engine::reset() noexcept {
   receives_.released = receives_.taken = receives_.posted;
   signaled_outstanding_ = responses_outstanding_ = 0;
   shared_claim_ = nullptr;
+  local_requests_.clear();
+  is_dropping_ = has_flushed_ = has_heard_peer_ = false;
+  peer_path_ = {};
   admit(Posts::none);
-  is_dropping_ = has_flushed_ = false;
   error_.reset();
 }
 

@@ -3,16 +3,18 @@
 #include <atomic>
 #include <cstdint>
 #include <functional>
+#include <list>
 #include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
 
 #include "provider/software/memory/key_table.hpp"
+#include "provider/software/queue_pair/local_request.hpp"
+#include "provider/software/queue_pair/terms.hpp"
 #include "provider/software/queues/completion_queue.hpp"
 #include "provider/software/queues/shared_receive_queue.hpp"
 #include "provider/software/seams.hpp"
-#include "verbena/cm/connection_options.hpp"
 
 namespace verbena::software {
 
@@ -36,23 +38,6 @@ struct Arrival {
         invalidates ? with_invalidation : (has_immediate ? detail::completion_has_immediate : 0);
     return static_cast<std::uint8_t>(data | (has_routing_header ? with_routing_header : 0));
   }
-};
-
-/// What the two ends of a path must agree on, in the words of the verbs.
-struct PathTerms {
-  std::uint32_t first_expected_psn = 0;
-  std::uint32_t first_sent_psn = 0;
-};
-
-/// What a queue pair must know before it can send.
-struct SendTerms {
-  Capabilities capabilities{};
-  std::uint32_t initiator_depth = 0;
-  /// How often a send that finds no receive is tried again.
-  std::uint8_t receiver_not_ready_retries = retry_forever;
-  /// How long a request waits for a link.
-  Timeout link_timeout = forever;
-  PathTerms path{};
 };
 
 /// The state of a queue pair, in the words of the verbs.
@@ -84,6 +69,8 @@ struct Service {
   // These run under the queue pair's lock as it enters the error state: before and after the flush.
   std::function<void(const Failure& failure)> on_failure{};
   std::function<void()> on_flushed{};
+  /// The same, if the peer's first request finds it in RTR.
+  std::function<void()> on_first_request{};
 };
 
 /// For a link whose peer reads this side's memory by itself, and so must be stopped before a flush gives that
@@ -119,17 +106,45 @@ class Engine {
   [[nodiscard]] VerbsState verbs_state() const noexcept;
   [[nodiscard]] std::uint32_t number() const noexcept { return number_; }
   [[nodiscard]] const KeyTable& keys() const noexcept { return *keys_; }
-  /// What the peer may do through this queue pair, whatever a key grants.
-  [[nodiscard]] Access remote_access() const noexcept { return remote_access_; }
-  /// Null unless the peer may use that range in that way.
-  [[nodiscard]] const Registration* find_target(std::uint32_t key, std::uint64_t address,
-                                                std::uint64_t length, Access needed) const noexcept {
-    return has(remote_access_, needed) ? keys_->find(key, address, length, needed) : nullptr;
-  }
+  /// Those of its receives, which may be of a shared queue in another domain.
+  [[nodiscard]] const KeyTable& receive_keys() const noexcept { return *receive_keys_; }
   [[nodiscard]] bool is_reliable() const noexcept { return service_.is_reliable; }
   [[nodiscard]] const QueuePairLimits& limits() const noexcept { return limits_; }
   [[nodiscard]] const SendTerms& terms() const noexcept { return terms_; }
   [[nodiscard]] const std::string& peer_name() const noexcept { return peer_; }
+
+  // The peer's requests, for a link.
+
+  /// What the peer has been set to. A new link starts with no word of that.
+  void set_peer_path(const PathTerms& path) noexcept;
+  /// What the peer may do through this queue pair, whatever a key grants.
+  [[nodiscard]] Access remote_access() const noexcept { return remote_access_; }
+  /// Whether it takes such a request, whatever its key. If not, that is an invalid request.
+  [[nodiscard]] bool takes(Access needed, std::uint64_t length) noexcept {
+    return (length < unchecked_lengths_ && has(remote_access_, needed)) || takes_slowly(needed, length);
+  }
+  [[nodiscard]] std::string explain_terms(Access needed, std::uint64_t length) const;
+  /// Whether takes() depends on remote_access() alone, so that a request need not come here to be judged.
+  [[nodiscard]] bool takes_any_length() const noexcept {
+    return unchecked_lengths_ > provider::max_message_size;
+  }
+  /// The region or window that a key opens to the peer, or null. A window is valid until the next look-up.
+  [[nodiscard]] const Registration* find_remote_key(std::uint32_t key) const noexcept {
+    const Registration* const region = keys_->find(key);
+    return region != nullptr && region->length != 0 ? region : open_window(key);
+  }
+  /// Null unless the peer may use that range in that way.
+  [[nodiscard]] const Registration* find_target(std::uint32_t key, std::uint64_t address,
+                                                std::uint64_t length, Access needed) const noexcept {
+    const Registration* const found = has(remote_access_, needed) ? find_remote_key(key) : nullptr;
+    return found != nullptr && found->grants(needed, address, length) ? found : nullptr;
+  }
+  [[nodiscard]] std::string explain_target(std::uint32_t key, std::uint64_t address, std::uint64_t length,
+                                           Access needed) const;
+  /// An unreliable queue pair does this where another would fail. Until complete_receive(), a message that
+  /// `uses_receive` then gets one that keeps nothing, and the real one stays posted.
+  void drop_message(std::string_view why, bool uses_receive) noexcept;
+  [[nodiscard]] bool is_dropping_message() const noexcept { return is_dropping_; }
 
   // The send queue, for a link. Requests from done() to sent() are on their way, and those up to posted()
   // wait.
@@ -138,6 +153,8 @@ class Engine {
   [[nodiscard]] Position sent() const noexcept { return sends_.sent; }
   [[nodiscard]] Position posted() const noexcept { return sends_.posted; }
   [[nodiscard]] const Request& request(Position position) const noexcept { return sends_.at(position); }
+  /// How many positions have gone to local requests. They run only while nothing is on its way.
+  [[nodiscard]] std::uint32_t local_requests_run() const noexcept { return local_requests_run_; }
   /// Whether a request that is not done is signaled.
   [[nodiscard]] bool owes_completion() const noexcept { return signaled_outstanding_ != 0; }
 
@@ -149,7 +166,7 @@ class Engine {
       return nullptr;
     }
     const Request& next = sends_.at(sends_.sent);
-    const bool simple = next.is(SendFlags::inlined) && !next.is(SendFlags::fenced) && seams_ == nullptr;
+    const bool simple = next.is(SendFlags::inlined) && !next.is(SendFlags::fenced) && direct_slots_ != 0;
     return simple || may_start(next) ? &next : nullptr;
   }
   /// Moves past the request that next_request() gave.
@@ -160,8 +177,14 @@ class Engine {
   }
   /// The latest request that was sent has succeeded already, though earlier ones have not.
   void mark_ahead() noexcept { sends_.mark_ahead(sends_.sent - 1); }
-  /// Reports success for every request before `end`, which is at most sent().
-  void complete_until(Position end) noexcept;
+  /// Reports success for every request before `end`, which is at most sent(). Local requests that are next
+  /// then run, and move sent() on.
+  void complete_until(Position end) noexcept {
+    report_until(end);
+    if (!local_requests_.empty()) [[unlikely]] {
+      run_local_requests();
+    }
+  }
   /// complete_until(sent()) for a thread that polls, if only the latest request is to be reported, and
   /// `array` can take that. Returns whether it did. The caller ensures that all have been sent, and that none
   /// of them gets a response or changes a window.
@@ -217,15 +240,17 @@ class Engine {
     }
     return found;
   }
-  /// Copies into the elements of a receive, read or atomic. Returns false if they may not be written.
+  /// Copies into the elements of a read or atomic. Returns false if they may not be written.
   template <Source source = Source::anywhere>
   [[nodiscard]] bool scatter(std::span<const detail::Sge> elements, std::uint32_t offset,
                              std::span<const std::byte> from) const noexcept {
-    return keys_->for_each_piece(
-        elements, offset, from.size(), Access::local_write,
-        [next = from.data()](std::span<std::byte> piece, const Registration& target) mutable {
-          return target.copy_in<source>(piece, std::exchange(next, next + piece.size()));
-        });
+    return scatter<source>(*keys_, elements, offset, from);
+  }
+  /// The same for a receive.
+  template <Source source = Source::anywhere>
+  [[nodiscard]] bool scatter(const Receive& receive, std::uint32_t offset,
+                             std::span<const std::byte> from) const noexcept {
+    return scatter<source>(*receive_keys_, receive.elements(), offset, from);
   }
 
   // The receive queue, for a link.
@@ -252,12 +277,6 @@ class Engine {
       fail_for_overflow();
     }
   }
-  /// Reports the claimed receive as failed, and goes on. Only a datagram does that.
-  void refuse_receive(CompletionStatus status) noexcept {
-    if (!report_receive(status, {})) {
-      fail_for_overflow();
-    }
-  }
   /// Fails the queue pair. The claimed receive gets `status`, and all else is flushed.
   void fail_receive(CompletionStatus status, std::string_view cause = {}) noexcept;
 
@@ -270,6 +289,8 @@ class Engine {
   // For the queue pair.
 
   PostResult post_sends(const detail::SendWr* chain) noexcept;
+  /// `flags` are the public ones. It throws if memory has run out.
+  Errc post_local(std::uint64_t id, SendFlags flags, LocalRequest request);
   PostResult post_receives(const detail::ReceiveWr* chain) noexcept;
   /// post_receives(), if ReceiveQueue::push_one() takes the chain. Returns whether it did.
   bool post_one_receive(const detail::ReceiveWr* chain) noexcept {
@@ -278,8 +299,8 @@ class Engine {
     return is_posted;
   }
   void listen_to_shared_receives(std::weak_ptr<SharedReceiveQueue::Listener> listener);
-  void set_terms(const SendTerms& terms) noexcept { terms_ = terms; }
-  void set_remote_access(Access access) noexcept { remote_access_ = access; }
+  void set_terms(const SendTerms& terms) noexcept;
+  void set_remote_access(Access access) noexcept;
   void start() noexcept;
   void stand_down() noexcept;
   /// Reports success for every request, sent or not.
@@ -314,6 +335,35 @@ class Engine {
   [[nodiscard]] bool may_issue(detail::SendOpcode opcode) const noexcept {
     return !traits(opcode).has_response() || terms_.initiator_depth > 0;
   }
+  template <Source source>
+  static bool scatter(const KeyTable& keys, std::span<const detail::Sge> elements, std::uint32_t offset,
+                      std::span<const std::byte> from) noexcept {
+    return keys.for_each_piece(
+        elements, offset, from.size(), Access::local_write,
+        [next = from.data()](std::span<std::byte> piece, const Registration& target) mutable {
+          return target.copy_in<source>(piece, std::exchange(next, next + piece.size()));
+        });
+  }
+
+  // engine_path.cpp
+  [[nodiscard]] bool agrees_on_psn() const noexcept;
+  [[nodiscard]] std::uint32_t longest_inbound() const noexcept;
+  /// Works out what the data path looks at.
+  void apply_terms() noexcept;
+  [[gnu::cold]] bool takes_slowly(Access needed, std::uint64_t length) noexcept;
+  [[gnu::cold]] void fail_for_psn() noexcept;
+  [[nodiscard]] const Registration* open_window(std::uint32_t key) const noexcept;
+  bool prepare_to_report(const Arrival& arrival) noexcept;
+
+  // engine_local.cpp
+  [[gnu::cold]] void run_local_requests() noexcept;
+  bool carry_out(const LocalRequest& request) noexcept;
+
+  // engine.cpp
+  [[nodiscard]] Errc check_state_for_sends() const noexcept;
+  void push_send(const detail::SendWr& source, std::uint32_t length, std::uint32_t flags) noexcept;
+  void report_until(Position end) noexcept;
+  void fail_request(Position position, CompletionStatus status, const Error& error) noexcept;
   void retire_completions(bool entries_stay) noexcept;
   template <typename What>
   [[gnu::always_inline]] void tell(const What& what) const noexcept {
@@ -329,8 +379,6 @@ class Engine {
   bool may_start(const Request& request) noexcept;
   const Receive* claim_shared_receive() noexcept;
   const Receive* claim_receive_slowly() noexcept;
-  bool prepare_to_report(const Arrival& arrival) noexcept;
-  [[nodiscard]] std::string explain_keys(std::span<const detail::Sge> elements, Access needed) const;
   void count_posted(std::uint32_t requests, std::uint64_t bytes) noexcept {
     counters_.sends_posted += requests;
     counters_.bytes_sent += bytes;
@@ -392,15 +440,17 @@ class Engine {
   std::uint32_t responses_outstanding_ = 0;
   std::uint32_t signaled_outstanding_ = 0;
   QueuePairLimits limits_;
-  // What the shortcuts see. They get none while sends are not admitted, or an instrument is to see each
-  // request.
+  // What the shortcuts see. They get none while sends are not admitted or cannot succeed, or an instrument is
+  // to see each request.
   std::uint32_t direct_slots_ = limits_.sends;
+  std::uint32_t unchecked_lengths_ = provider::max_message_size + 1;  // takes() passes those below it.
   Access remote_access_ = Access::all;
   bool claims_one_by_one_;
   bool is_dropping_ = false;  // The message that is arriving.
   Posts admitted_ = Posts::all;
   bool has_flushed_ = false;
   KeyTable* keys_;
+  KeyTable* receive_keys_;
   CompletionQueue* send_completions_;
   CompletionQueue* receive_completions_;
   const CompletionQueue* direct_send_completions_ = send_completions_;
@@ -414,6 +464,13 @@ class Engine {
   mutable Position seen_until_ = 0;  // The requests before it were there when counters() looked,
   mutable Deadline seen_at_;         // which was then.
 
+  std::list<LocalRequest> local_requests_;  // One for each that the send queue marks as local.
+  std::uint32_t local_requests_run_ = 0;
+  WindowTable* windows_;
+  mutable std::optional<Registration> open_window_;
+  PathTerms peer_path_;
+  Access granted_access_ = Access::all;
+  bool has_heard_peer_ = false;
   std::unique_ptr<SharedReceiveQueue::Member> shared_member_;
   FlushGuard* flush_guard_ = nullptr;
   std::string peer_;

@@ -10,12 +10,6 @@
 
 namespace verbena::software {
 
-/// When a send that has just found no receive has used up its retries.
-inline Deadline receiver_not_ready_deadline(std::uint32_t retries) noexcept {
-  constexpr std::chrono::milliseconds interval{20};
-  return retries >= retry_forever ? Deadline::max() : Clock::now() + retries * interval;
-}
-
 /// Whom the peer is to wake for one kind of completion at this end.
 struct Waker {
   enum class Kind : std::uint8_t {

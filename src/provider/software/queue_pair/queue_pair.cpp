@@ -41,6 +41,16 @@ void QueuePair::start(const SendTerms& terms) noexcept {
   }
 }
 
+Errc QueuePair::post_local(std::uint64_t id, SendFlags flags, LocalRequest request) {
+  const base::Held lock(lock_);
+  const Errc outcome = engine_.post_local(id, flags, std::move(request));
+  if (link_ && engine_.is_ready()) {
+    guard([this] { link_->transmit(); });  // The link is to find out when the requests before it are done.
+  }
+  settle();
+  return outcome;
+}
+
 void QueuePair::stand_down() noexcept {
   const base::Held lock(lock_);
   engine_.stand_down();
@@ -97,8 +107,11 @@ void QueuePair::on_link_overdue() noexcept {
 void QueuePair::fail_for_want_of_link(std::string_view reason) noexcept {
   if (is_waiting_for_link() && Clock::now() >= link_due_) {
     link_due_ = Deadline::max();
-    engine_.is_reliable() ? engine_.fail_request(engine_.done(), CompletionStatus::retry_exceeded, reason)
-                          : engine_.drop_sends();
+    if (engine_.is_reliable()) {
+      engine_.fail_request(engine_.done(), CompletionStatus::retry_exceeded, reason);
+    } else {
+      engine_.drop_sends();
+    }
   }
 }
 

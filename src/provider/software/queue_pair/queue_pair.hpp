@@ -54,6 +54,9 @@ class QueuePair : public provider::QueuePair, public Driver {
   /// Runs the link until it has nothing more, as far as that can be.
   void catch_up() noexcept;
 
+  /// Engine::post_local().
+  Errc post_local(std::uint64_t id, SendFlags flags, LocalRequest request);
+
   /// It has been started, and has no link.
   void attach(const LinkFactory& make_link, Attachment attachment);
   /// Closes the link in good order, with no event. The queue pair stays ready, but a request that was in
@@ -81,6 +84,7 @@ class QueuePair : public provider::QueuePair, public Driver {
   bool try_write(std::span<const std::byte> bytes, std::uint64_t address,
                  std::uint32_t key) noexcept override;
   [[nodiscard]] QueuePairState state() const noexcept override { return engine_.state(); }
+  [[nodiscard]] bool is_reliable() const noexcept { return engine_.is_reliable(); }
   [[nodiscard]] VerbsState verbs_state() const noexcept;
   [[nodiscard]] SendTerms terms() const noexcept;
   [[nodiscard]] std::uint32_t free_send_slots() const noexcept override;

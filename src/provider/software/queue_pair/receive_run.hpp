@@ -41,7 +41,8 @@ class ReceiveRun {
   [[gnu::always_inline]] bool opens(const detail::Sge& range, Access needed, std::byte*& target) noexcept {
     // A registration that has been found stays for as long as the lock is held.
     if (range.key != latest_->key) {
-      const Registration* found = engine_.keys().find(range.key);
+      const Registration* found =
+          (needed == Access::local_write ? engine_.receive_keys() : engine_.keys()).find(range.key);
       if (found == nullptr || !found->is_plain() ||
           !has(found->access & (engine_.remote_access_ | Access::local_write), needed)) [[unlikely]] {
         return false;

@@ -40,9 +40,10 @@ class BellAddress {
 };
 
 base::Descriptor open_datagram_socket() {
-  return base::Descriptor::open("open a Unix socket", [] {
-    return kernel::socket(AF_UNIX, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-  });
+  return base::Descriptor::open(
+      "open a Unix socket",
+      [] { return kernel::socket(AF_UNIX, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0); },
+      base::Numbering::aside);
 }
 
 struct Ringer {

@@ -1,9 +1,12 @@
 #pragma once
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <bit>
 #include <cstdint>
 #include <span>
+#include <string>
 
 #include "provider/software/queues/send_queue.hpp"
 
@@ -23,6 +26,10 @@ struct Receive {
     return {element_count <= 1 ? &only : several, element_count};
   }
 };
+
+inline std::string explain_short_receive(std::uint64_t length, const Receive& receive) {
+  return fmt::format("the message has {} bytes, but the receive holds {}", length, receive.capacity);
+}
 
 /// Receives in the order of posting, for one queue pair or for many.
 class ReceiveQueue {

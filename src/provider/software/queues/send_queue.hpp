@@ -21,9 +21,10 @@ using Position = std::uint32_t;
 namespace private_flags {
 /// On a send with immediate: that is a key, for the peer to invalidate.
 inline constexpr SendFlags invalidates{0x10};
-/// On an empty write, which stands in the queue for a change to a window: what its completion is called.
-inline constexpr SendFlags reports_bind{0x20};
-inline constexpr SendFlags reports_invalidation{0x40};
+/// It holds the place of a LocalRequest, and no link sees it. Only its id and flags mean anything.
+inline constexpr SendFlags local{0x20};
+/// With `local`: its completion is that of a bind, and not of an invalidation.
+inline constexpr SendFlags binds{0x40};
 }  // namespace private_flags
 
 /// An accepted send-queue request, with all that it needs copied. One cache line.

@@ -40,15 +40,18 @@ class SharedReceiveQueue final : public provider::SharedReceiveQueue {
     std::array<detail::Sge, max_elements> taken_elements_{};
   };
 
-  SharedReceiveQueue(std::shared_ptr<provider::ProtectionDomain> domain, SharedReceiveQueueLimits limits)
-      : provider::SharedReceiveQueue(std::move(domain), limits),
-        receives_(limits.receives, limits.elements) {}
+  /// `on_low_water` takes the place of low_water(), and so spares a descriptor. It runs under the queue's
+  /// lock.
+  SharedReceiveQueue(std::shared_ptr<provider::ProtectionDomain> domain, SharedReceiveQueueLimits limits,
+                     std::function<void()> on_low_water = {})
+      : provider::SharedReceiveQueue(std::move(domain), limits,
+                                     on_low_water ? std::nullopt : std::optional(base::Signal())),
+        receives_(limits.receives, limits.elements),
+        on_low_water_(std::move(on_low_water)) {}
 
   detail::PostEntry<detail::ReceiveWr> receive_entry() noexcept override;
   PostResult post(const detail::ReceiveWr* chain) noexcept;
   void arm_low_water(std::uint32_t level) override;
-  /// Takes the place of low_water(). It runs under the queue's lock, and is set before the queue is used.
-  void set_low_water_handler(std::function<void()> handler) noexcept { on_low_water_ = std::move(handler); }
 
   /// Moves the oldest receive into `member`. If there is none, the member's listener is told of the next
   /// post.

@@ -28,12 +28,15 @@ constexpr milliseconds accept_retry_pause{50};
 constexpr int accepts_per_turn = 32;
 
 /// On failure the result is empty, and `errno` says why.
-base::Descriptor accept_caller(const base::Descriptor& listening, sockaddr_storage& remote) {
+base::Descriptor accept_caller(const base::Descriptor& listening, sockaddr_storage& remote,
+                               base::Numbering numbering) {
   socklen_t size = sizeof remote;
-  return base::Descriptor::try_open([&] {
-    return kernel::accept4(listening.get(), reinterpret_cast<sockaddr*>(&remote), &size,
-                           SOCK_NONBLOCK | SOCK_CLOEXEC);
-  });
+  return base::Descriptor::try_open(
+      [&] {
+        return kernel::accept4(listening.get(), reinterpret_cast<sockaddr*>(&remote), &size,
+                               SOCK_NONBLOCK | SOCK_CLOEXEC);
+      },
+      numbering);
 }
 
 /// A descriptor that is given up for a moment to turn a caller away, when there is no other.
@@ -48,7 +51,7 @@ class Spare {
     const std::scoped_lock lock(mutex_);
     descriptor_.reset();
     sockaddr_storage remote{};
-    const bool has_accepted = static_cast<bool>(accept_caller(listening, remote));
+    const bool has_accepted = static_cast<bool>(accept_caller(listening, remote, base::Numbering::lowest));
     refill();
     return has_accepted;
   }
@@ -203,7 +206,8 @@ bool Acceptor::accept_one(std::size_t most_pending) {
     return false;
   }
   sockaddr_storage remote{};
-  base::Descriptor socket = accept_caller(socket_, remote);
+  base::Descriptor socket =
+      accept_caller(socket_, remote, is_local_ ? base::Numbering::lowest : base::Numbering::aside);
   if (!socket) {
     return errno != EAGAIN && recover_from(errno);
   }

@@ -22,6 +22,7 @@ struct Proposal {
   std::uint32_t first_psn = 0;  ///< The one that it expects.
   std::uint32_t datagram_key = 0;
   std::uint8_t ack_timeout = 0;
+  std::uint8_t path_mtu = 0;  ///< As `ibv_mtu`, or 0 for any.
   bool is_reliable = true;
   bool has_flow_control = true;
   bool shares_receives = false;

@@ -131,7 +131,8 @@ Session& Switchboard::call(const SocketAddress& address, std::uint32_t service, 
     return *known;
   }
   const std::string operation = "connect to " + address.to_string();
-  base::Descriptor socket = base::open_socket(address.family(), SOCK_STREAM, operation);
+  base::Descriptor socket =
+      base::open_socket(address.family(), SOCK_STREAM, operation, base::Numbering::aside);
   send_without_delay(socket);
   if (!source.is_wildcard()) {
     base::set_socket_option(socket, IPPROTO_IP, IP_BIND_ADDRESS_NO_PORT, 1, operation);

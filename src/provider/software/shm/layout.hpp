@@ -108,6 +108,8 @@ struct alignas(apart) Status {
   // These are stored before the end runs.
   std::atomic<bool> can_fence;  // Its process is registered for fence_all_processes().
   std::atomic<bool> claims_one_by_one;
+  std::atomic<std::uint32_t> first_expected_psn;
+  std::atomic<std::uint32_t> mtu;
 };
 
 /// See Doorbell. The arrays have one element for each Waker::Kind.

@@ -29,6 +29,13 @@ class Requester {
   [[gnu::noinline]] bool progress(PollArray& array);
   /// Completes all that the peer is known to have carried out.
   bool collect();
+  /// collect(), before a message is delivered. That may be the reply to a request, which is to complete
+  /// first.
+  void collect_before_message() {
+    if (engine_.owes_completion() && collect()) {
+      wire_.set_work_in_hand(Wire::own_requests, has_urgent_work());
+    }
+  }
   /// Fails the request that the peer turned down.
   void take_refusal(Position position, CompletionStatus status);
 

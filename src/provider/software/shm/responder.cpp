@@ -9,9 +9,10 @@ constexpr std::uint64_t bytes_per_turn = 256 * 1024;
 
 }  // namespace
 
-Responder::Responder(Wire& wire) noexcept
+Responder::Responder(Wire& wire, Requester& requester) noexcept
     : wire_(wire),
       engine_(wire.engine),
+      requester_(requester),
       requests_(wire.segment.requests[wire.peer], wire.segment.request_bulk[wire.peer],
                 wire.mine.request_receipt),
       responses_(wire.segment.responses[wire.me], wire.segment.response_bulk[wire.me],
@@ -44,13 +45,20 @@ bool Responder::refuse(Position position, CompletionStatus status) noexcept {
 bool Responder::refuse_for_receive(const Frame& frame, CompletionStatus status,
                                    std::string_view why) noexcept {
   const bool too_short = status == CompletionStatus::local_length_error;
-  refuse(frame.position,
-         too_short ? CompletionStatus::remote_invalid_request : CompletionStatus::remote_operation_error);
+  if (engine_.is_reliable()) {
+    refuse(frame.position, too_short ? CompletionStatus::remote_invalid_request
+                           : status == CompletionStatus::local_access_error
+                               ? CompletionStatus::remote_access_error
+                               : CompletionStatus::remote_operation_error);
+  }
   engine_.fail_receive(status, why);
   return false;
 }
 
 bool Responder::refuse_and_fail(const Frame& frame, CompletionStatus status, std::string_view why) {
+  if (!engine_.is_reliable()) {
+    return drop(frame, why);
+  }
   refuse(frame.position, status);
   if (wire_.is_own_peer()) {
     return false;  // The request is to fail with its own status, and takes the queue pair with it.
@@ -70,7 +78,8 @@ inline const Receive* Responder::receive_for(const Frame& frame) {
   if (std::exchange(unreceived_, frame.position) != frame.position) {
     auto& count = wire_.mine.receiver_not_ready;
     count.store(count.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed);
-    retry_deadline_ = receiver_not_ready_deadline(wire_.theirs.retries.load(std::memory_order_relaxed));
+    retry_deadline_ = receiver_not_ready_deadline(wire_.theirs.retries.load(std::memory_order_relaxed),
+                                                  engine_.terms().receiver_not_ready_delay);
   }
   check_retry_deadline();
   return nullptr;
@@ -122,13 +131,26 @@ bool Responder::finish_piece(const Frame& frame, std::size_t size, Opcode opcode
   return true;
 }
 
+/// Passes over a piece of an unreliable request, and over all that follow. The sender sees a success.
+bool Responder::drop(const Frame& frame, std::string_view why) {
+  const detail::SendOpcode opcode{frame.opcode};
+  if (!is_dropping_) {
+    engine_.drop_message(why, traits(opcode).uses_receive);
+  }
+  const std::size_t size = frame.payload == Payload::pulled   ? frame.pull.size
+                           : frame.payload == Payload::placed ? frame.length
+                                                              : requests_.bytes_of(frame).size();
+  check_piece(frame, size);
+  finish_piece(frame, size, traits(opcode).uses_receive ? Opcode::receive : Opcode::write);
+  is_dropping_ = offset_ != 0;
+  return true;
+}
+
 bool Responder::pull_send(const Frame& frame, const Receive& receive) {
   check_piece(frame, frame.pull.size);
   const PeerBlock source = wire_.peer_memory.locate(frame.pull);
   bool placed = false;
-  const auto copy = [&] {
-    placed = engine_.scatter(receive.elements(), offset_, {source.start, frame.pull.size});
-  };
+  const auto copy = [&] { placed = engine_.scatter(receive, offset_, {source.start, frame.pull.size}); };
   if (source.start == nullptr || !wire_.peer_memory.copy(source, true, copy)) {
     // The sender has taken its memory back. The receive stays posted.
     return refuse(frame.position, CompletionStatus::local_protection_error);
@@ -145,25 +167,28 @@ inline bool Responder::place_send(const Frame& frame) {
     return false;
   }
   if (frame.length > receive->capacity) [[unlikely]] {
-    return refuse_for_receive(
-        frame, CompletionStatus::local_length_error,
-        fmt::format("the message has {} bytes, but the receive holds {}", frame.length, receive->capacity));
+    const std::string why = explain_short_receive(frame.length, *receive);
+    return engine_.is_reliable() ? refuse_for_receive(frame, CompletionStatus::local_length_error, why)
+                                 : drop(frame, why);
   }
   if (frame.payload == Payload::pulled) {
     return pull_send(frame, *receive);
   }
   const std::span<const std::byte> bytes = requests_.bytes_of(frame);
   check_piece(frame, bytes.size());
-  if (!engine_.scatter<Source::ring>(receive->elements(), offset_, bytes)) [[unlikely]] {
+  if (!engine_.scatter<Source::ring>(*receive, offset_, bytes)) [[unlikely]] {
     return refuse_for_receive(frame, CompletionStatus::local_protection_error);
   }
   return finish_piece(frame, bytes.size(), Opcode::receive);
 }
 
 bool Responder::refuse_access(const Frame& frame) {
-  const Access needed = traits(detail::SendOpcode{frame.opcode}).remote_access;
-  return refuse_and_fail(frame, CompletionStatus::remote_access_error,
-                         engine_.keys().explain_refusal(frame.key, frame.address, frame.length, needed));
+  const provider::OpcodeTraits& request = traits(detail::SendOpcode{frame.opcode});
+  const std::string why =
+      engine_.explain_target(frame.key, frame.address, frame.length, request.remote_access);
+  return request.uses_receive && engine_.is_reliable() && !wire_.is_own_peer()
+             ? refuse_for_receive(frame, CompletionStatus::local_access_error, why)
+             : refuse_and_fail(frame, CompletionStatus::remote_access_error, why);
 }
 
 /// The whole range is checked for every piece: a bad request changes nothing, and a key may go at any time.
@@ -174,7 +199,7 @@ inline const Registration* Responder::target_of(const Frame& frame) {
     return nullptr;
   }
   if ((frame.flags & Frame::wants_invitation) != 0 && registration->allocation != nullptr &&
-      wire_.invitations.suggest_key(frame.key)) {
+      engine_.takes_any_length() && wire_.invitations.suggest_key(frame.key)) {
     wire_.host.wake_by(Clock::now());
   }
   return registration;
@@ -185,6 +210,9 @@ inline bool Responder::place_write(const Frame& frame) {
   const Opcode opcode = notifies ? Opcode::receive_write_immediate : Opcode::write;
   if (notifies && receive_for(frame) == nullptr) {
     return false;
+  }
+  if (engine_.is_dropping_message()) [[unlikely]] {
+    return drop(frame, {});
   }
   if (frame.payload == Payload::placed || frame.length == 0) {
     check_piece(frame, frame.length);
@@ -266,6 +294,20 @@ bool Responder::answer_atomic(const Frame& frame) {
 }
 
 inline bool Responder::carry_out(const Frame& frame) {
+  if (frame.opcode >= provider::opcode_table.size()) [[unlikely]] {
+    throw_protocol_error("an unknown operation");
+  }
+  const provider::OpcodeTraits& request = traits(detail::SendOpcode{frame.opcode});
+  if (is_dropping_ || !engine_.takes(request.remote_access, frame.length)) [[unlikely]] {
+    return refuse_and_fail(frame, CompletionStatus::remote_invalid_request,
+                           engine_.explain_terms(request.remote_access, frame.length));
+  }
+  if (request.uses_receive) {
+    requester_.collect_before_message();
+    if (!engine_.is_ready()) [[unlikely]] {
+      return false;
+    }
+  }
   switch (detail::SendOpcode{frame.opcode}) {
     case detail::SendOpcode::send:
     case detail::SendOpcode::send_with_immediate:
@@ -275,11 +317,9 @@ inline bool Responder::carry_out(const Frame& frame) {
       return place_write(frame);
     case detail::SendOpcode::read:
       return answer_read(frame);
-    case detail::SendOpcode::compare_swap:
-    case detail::SendOpcode::fetch_add:
+    default:
       return answer_atomic(frame);
   }
-  throw_protocol_error("an unknown operation");
 }
 
 /// Returns whether the turn goes on.

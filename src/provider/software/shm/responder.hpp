@@ -1,5 +1,6 @@
 #pragma once
 
+#include "provider/software/shm/requester.hpp"
 #include "provider/software/shm/wire.hpp"
 
 namespace verbena::software::shm {
@@ -8,11 +9,19 @@ namespace verbena::software::shm {
 /// at the head of the ring, and those behind it wait.
 class Responder {
  public:
-  explicit Responder(Wire& wire) noexcept;
+  Responder(Wire& wire, Requester& requester) noexcept;
 
-  /// Delivers whole messages from the head of the ring straight into `array`. There is a frame. Returns
-  /// false if that is one for serve().
-  bool deliver_at_once(PollArray& array) noexcept;
+  /// Delivers up to `most` whole messages from the head of the ring straight into `array`. There is a frame.
+  /// Returns false if that is one for serve().
+  bool deliver_at_once(PollArray& array, std::uint32_t most) noexcept;
+  /// How many frames have come, as far as `array` has room for. There is one.
+  [[nodiscard]] std::uint32_t frames_for(const PollArray& array) const noexcept {
+    std::uint32_t frames = 1;
+    while (frames < array.capacity - array.count && requests_.has_frame_after(frames)) {
+      ++frames;
+    }
+    return frames;
+  }
   /// This end has spoken between the latest two deliveries, so they are part of a dialogue.
   void end_stream() noexcept {
     stream_start_ = requests_.consumed();
@@ -77,9 +86,9 @@ class Responder {
   // Those that return a bool say whether the frame is finished with.
   bool serve_frame();
   template <detail::SendOpcode opcode>
-  bool deliver_at_once(PollArray& array) noexcept;
+  bool deliver_at_once(PollArray& array, std::uint32_t most) noexcept;
   template <detail::SendOpcode opcode, Payload payload, Run extent>
-  bool deliver_at_once(PollArray& array) noexcept;
+  bool deliver_at_once(PollArray& array, std::uint32_t most) noexcept;
   bool carry_out(const Frame& frame);
   bool place_send(const Frame& frame);
   bool pull_send(const Frame& frame, const Receive& receive);
@@ -93,6 +102,7 @@ class Responder {
   void check_piece(const Frame& frame, std::size_t size) const;
   const Receive* receive_for(const Frame& frame);
   const Registration* target_of(const Frame& frame);
+  bool drop(const Frame& frame, std::string_view why);
   bool refuse_access(const Frame& frame);
   bool refuse(Position position, CompletionStatus status) noexcept;
   bool refuse_for_receive(const Frame& frame, CompletionStatus status, std::string_view why = {}) noexcept;
@@ -100,11 +110,13 @@ class Responder {
 
   Wire& wire_;
   Engine& engine_;
+  Requester& requester_;
   Consumer<request_frames> requests_;
   Producer<response_frames> responses_;
 
   Hold hold_ = Hold::none;
   bool has_completed_signaled_ = false;  // Since the latest receipt.
+  bool is_dropping_ = false;             // The rest of the request at the head of the ring.
   bool is_faster_end_ = false;           // It has caught up with a stream since the latest receipt.
   std::uint32_t offset_ = 0;             // Into the request at the head of the ring.
   Position carried_out_ = 0;

@@ -29,8 +29,8 @@ template <SendOpcode opcode, Payload payload>
 
 /// Takes the frames of one kind that lie side by side. Returns whether there was any.
 template <SendOpcode opcode, Payload payload, Run extent>
-[[gnu::noinline]] bool Responder::deliver_at_once(PollArray& array) noexcept {
-  ReceiveRun run(engine_, array, extent == Run::one ? 1 : requests_.frames_in_a_row());
+[[gnu::noinline]] bool Responder::deliver_at_once(PollArray& array, std::uint32_t most) noexcept {
+  ReceiveRun run(engine_, array, extent == Run::one ? 1 : std::min(most, requests_.frames_in_a_row()));
   const Frame* frame = &requests_.front();
   const std::uint32_t first = requests_.consumed();
   const Frame* latest_signaled = nullptr;
@@ -84,28 +84,28 @@ template <SendOpcode opcode, Payload payload, Run extent>
 }
 
 template <SendOpcode opcode>
-[[gnu::always_inline]] inline bool Responder::deliver_at_once(PollArray& array) noexcept {
+[[gnu::always_inline]] inline bool Responder::deliver_at_once(PollArray& array, std::uint32_t most) noexcept {
   if (const Payload payload = load_once(requests_.front().payload); payload != Payload::embedded) {
-    return payload == Payload::bulk && deliver_at_once<opcode, Payload::bulk, Run::many>(array);
+    return payload == Payload::bulk && deliver_at_once<opcode, Payload::bulk, Run::many>(array, most);
   }
-  return requests_.has_frame_after(1) ? deliver_at_once<opcode, Payload::embedded, Run::many>(array)
-                                      : deliver_at_once<opcode, Payload::embedded, Run::one>(array);
+  return requests_.has_frame_after(1) ? deliver_at_once<opcode, Payload::embedded, Run::many>(array, most)
+                                      : deliver_at_once<opcode, Payload::embedded, Run::one>(array, most);
 }
 
-bool Responder::deliver_at_once(PollArray& array) noexcept {
+bool Responder::deliver_at_once(PollArray& array, std::uint32_t most) noexcept {
   if (hold_ != Hold::none || offset_ != 0) [[unlikely]] {
     return false;
   }
   const SendOpcode opcode{load_once(requests_.front().opcode)};
   if (opcode == SendOpcode::send) [[likely]] {
-    return deliver_at_once<SendOpcode::send>(array);
+    return deliver_at_once<SendOpcode::send>(array, most);
   }
   if (opcode == SendOpcode::send_with_immediate) {
-    return deliver_at_once<SendOpcode::send_with_immediate>(array);
+    return deliver_at_once<SendOpcode::send_with_immediate>(array, most);
   }
   // A run claims a shared receive, so none may start for a request that uses no receive.
   return opcode == SendOpcode::write_with_immediate &&
-         deliver_at_once<SendOpcode::write_with_immediate>(array);
+         deliver_at_once<SendOpcode::write_with_immediate>(array, most);
 }
 
 }  // namespace verbena::software::shm

@@ -23,9 +23,12 @@ CompletionStatus checked_refusal(std::uint32_t value) {
 class GeneralLink : public Link, private FlushGuard {
  public:
   GeneralLink(std::shared_ptr<Line> line, LinkHost& host)
-      : line_(std::move(line)), wire_(*line_, host), requester_(wire_), responder_(wire_) {
+      : line_(std::move(line)), wire_(*line_, host), requester_(wire_), responder_(wire_, requester_) {
     wire_.engine.set_flush_guard(this);
     wire_.mine.status.claims_one_by_one.store(wire_.engine.claims_one_by_one(), std::memory_order_relaxed);
+    const PathTerms& path = wire_.engine.terms().path;
+    wire_.mine.status.first_expected_psn.store(path.first_expected_psn, std::memory_order_relaxed);
+    wire_.mine.status.mtu.store(path.mtu, std::memory_order_relaxed);
     wire_.host.set_established(false);
     announce(wire_.engine.is_ready() ? EndState::running : EndState::failed);
   }
@@ -49,15 +52,17 @@ class GeneralLink : public Link, private FlushGuard {
   }
   void transmit() final {
     wire_.mine.retries.store(wire_.engine.terms().receiver_not_ready_retries, std::memory_order_relaxed);
-    requester_.transmit();
-    if (peer_state_ > EndState::running) [[unlikely]] {
-      read_status();  // A peer that had failed may have been reset since.
+    if (peer_state_ == EndState::running) [[likely]] {
+      requester_.transmit();
+    } else {
+      read_status();  // The peer may have come. One that had failed may have been reset since.
       fail_what_is_outstanding();
     }
   }
   void on_receives_posted() final { responder_.on_receives_posted(); }
   [[gnu::noinline]] bool progress() final {
-    if (status_has_changed() || !wire_.engine.is_ready()) [[unlikely]] {
+    // Nothing moves until the peer's terms have been read.
+    if (status_has_changed() || peer_state_ < EndState::running || !wire_.engine.is_ready()) [[unlikely]] {
       return read_status();
     }
     const bool served = responder_.has_work();
@@ -199,9 +204,15 @@ class GeneralLink : public Link, private FlushGuard {
 
   void fail_what_is_outstanding() {
     collect();
-    if (Engine& engine = wire_.engine; peer_state_ == EndState::failed && engine.done() != engine.posted()) {
+    Engine& engine = wire_.engine;
+    if (peer_state_ != EndState::failed || engine.done() == engine.posted()) {
+      return;
+    }
+    if (engine.is_reliable()) {
       engine.fail_request(engine.done(), CompletionStatus::retry_exceeded,
                           "the peer's queue pair has failed");
+    } else {
+      engine.drop_sends();
     }
   }
 
@@ -214,6 +225,11 @@ class GeneralLink : public Link, private FlushGuard {
     generation_seen_ = status.generation.load(std::memory_order_acquire);
     after_acquire(&status);
     peer_state_ = std::max(peer_state_, std::min(status.state.load(), EndState::closed));
+    if (peer_state_ >= EndState::running) {
+      wire_.engine.set_peer_path(
+          {.first_expected_psn = status.first_expected_psn.load(std::memory_order_relaxed),
+           .mtu = status.mtu.load(std::memory_order_relaxed)});
+    }
     if (const std::uint32_t refusal = status.refusal.load(std::memory_order_acquire);
         refusal != 0 && wire_.engine.is_ready()) {
       // The frames that the peer sent before it refused ours come first, as they would on a wire.
@@ -304,14 +320,23 @@ class FastLink final : public GeneralLink {
     return moved;
   }
   [[gnu::noinline, gnu::flatten]] bool deliver(PollArray& array) {
-    if (status_has_changed() || !responder_.deliver_at_once(array)) [[unlikely]] {
+    if (status_has_changed()) [[unlikely]] {
+      return progress();
+    }
+    // A message may be a reply, so the receipts that were written before it are taken before it. One that
+    // comes after they have been read is left for the next poll.
+    std::uint32_t most = request_frames;
+    if (requester_.is_waiting()) {
+      most = responder_.frames_for(array);
+      if (requester_.progress(array) && (array.count == array.capacity || !wire_.engine.is_ready())) {
+        return true;
+      }
+    }
+    if (!responder_.deliver_at_once(array, most)) [[unlikely]] {
       return progress();
     }
     expect_to_answer();
     wire_.doorbell.count_busy_poll();
-    if (requester_.is_waiting()) {
-      requester_.progress(array);
-    }
     return true;
   }
 

@@ -1,0 +1,114 @@
+// What an engine takes from its peer: by the terms of their path, and by its keys.
+
+#include "base/logging.hpp"
+#include "provider/software/queue_pair/engine.hpp"
+
+namespace verbena::software {
+
+void Engine::set_terms(const SendTerms& terms) noexcept {
+  terms_ = terms;
+  apply_terms();
+}
+
+void Engine::set_remote_access(Access access) noexcept {
+  granted_access_ = access;
+  apply_terms();
+}
+
+void Engine::set_peer_path(const PathTerms& path) noexcept {
+  peer_path_ = path;
+  apply_terms();
+}
+
+// An unreliable connection takes up whatever PSN a message begins with.
+bool Engine::agrees_on_psn() const noexcept {
+  return !is_reliable() || terms_.path.mtu == 0 || peer_path_.mtu == 0 ||
+         terms_.path.first_sent_psn == peer_path_.first_expected_psn;
+}
+
+// Two ends with different MTUs get along for as long as every message is one packet to both.
+std::uint32_t Engine::longest_inbound() const noexcept {
+  const std::uint32_t smaller = std::min(terms_.path.mtu, peer_path_.mtu);
+  return smaller != 0 && terms_.path.mtu != peer_path_.mtu ? smaller : provider::max_message_size;
+}
+
+void Engine::apply_terms() noexcept {
+  remote_access_ = terms_.responds ? granted_access_
+                                   : without(granted_access_, Access::remote_read | Access::remote_atomic);
+  const bool awaits_first_request = admitted_ == Posts::receives && !has_heard_peer_;
+  unchecked_lengths_ = awaits_first_request ? 0 : longest_inbound() + 1;
+  const bool is_unseen = seams_ == nullptr;
+  direct_slots_ = is_unseen && admitted_ == Posts::all && agrees_on_psn() ? limits_.sends : 0;
+  direct_send_completions_ = is_unseen ? send_completions_ : nullptr;
+  direct_receive_completions_ = is_unseen && takes_any_length() ? receive_completions_ : nullptr;
+}
+
+bool Engine::takes_slowly(Access needed, std::uint64_t length) noexcept {
+  if (admitted_ == Posts::receives && !std::exchange(has_heard_peer_, true)) {
+    apply_terms();
+    if (service_.on_first_request) {
+      service_.on_first_request();
+    }
+  }
+  return has(remote_access_, needed) && length <= longest_inbound();
+}
+
+std::string Engine::explain_terms(Access needed, std::uint64_t length) const {
+  if (!has(granted_access_, needed)) {
+    return fmt::format("the queue pair allows no {}: see its qp_access_flags", name_of(needed));
+  }
+  if (!has(remote_access_, needed)) {
+    return fmt::format("the peer's max_rd_atomic lets it send a {}, and this one's max_dest_rd_atomic is 0",
+                       name_of(needed));
+  }
+  return fmt::format("the peer's path_mtu is {} and this one's is {}, so they cut its {} bytes differently",
+                     peer_path_.mtu, terms_.path.mtu, length);
+}
+
+void Engine::fail_for_psn() noexcept {
+  std::string why;
+  try {
+    why = fmt::format("its rq_psn is {:#x}, and this one's sq_psn is {:#x}", peer_path_.first_expected_psn,
+                      terms_.path.first_sent_psn);
+  } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): the status has to do.
+  }
+  fail_request(sends_.sent, CompletionStatus::retry_exceeded, why);
+}
+
+const Registration* Engine::open_window(std::uint32_t key) const noexcept {
+  open_window_ = windows_->open(key, number_);
+  return open_window_ ? &*open_window_ : nullptr;
+}
+
+std::string Engine::explain_target(std::uint32_t key, std::uint64_t address, std::uint64_t length,
+                                   Access needed) const {
+  const Registration* const found = find_remote_key(key);
+  if (found != nullptr) {
+    return KeyTable::explain_refusal(found, key, address, length, needed);
+  }
+  std::string of_window = windows_->explain_refusal(key, number_);
+  return of_window.empty() ? keys_->explain_refusal(key, address, length, needed) : std::move(of_window);
+}
+
+void Engine::drop_message(std::string_view why, bool uses_receive) noexcept {
+  if (!is_dropping_) {
+    base::log(LogLevel::warning, "queue pair {:#x} dropped a message from {}: {}", number_, peer_, why);
+  }
+  is_dropping_ = uses_receive;
+}
+
+bool Engine::prepare_to_report(const Arrival& arrival) noexcept {
+  if (std::exchange(is_dropping_, false)) {
+    return false;
+  }
+  try {
+    if (const std::string obstacle = windows_->invalidate(arrival.immediate, number_); !obstacle.empty()) {
+      fail_receive(CompletionStatus::local_access_error, "it is to invalidate a key, but " + obstacle);
+    }
+  } catch (const std::bad_alloc&) {
+    fail_receive(CompletionStatus::local_access_error);
+  }
+  return is_ready();
+}
+
+}  // namespace verbena::software

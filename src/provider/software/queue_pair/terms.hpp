@@ -1,0 +1,43 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+
+#include "verbena/base/timeout.hpp"
+#include "verbena/cm/connection_options.hpp"
+#include "verbena/verbs/device.hpp"
+
+namespace verbena::software {
+
+/// What one end of a path has been set to, and the other must agree with. No link has packets, so these are
+/// only compared.
+struct PathTerms {
+  std::uint32_t first_expected_psn = 0;
+  std::uint32_t first_sent_psn = 0;
+  std::uint32_t mtu = 0;  ///< 0 for an end that no program has set up by hand, which agrees with any.
+};
+
+/// The pause before a send that has found no receive is tried again, unless the receiver asks for another.
+inline constexpr std::chrono::microseconds usual_receiver_not_ready_delay{20'000};
+
+/// What a queue pair must know before it can send, and serve its peer.
+struct SendTerms {
+  Capabilities capabilities{};
+  std::uint32_t initiator_depth = 0;
+  /// How often a send that finds no receive is tried again.
+  std::uint8_t receiver_not_ready_retries = retry_forever;
+  /// The pause between the tries of a send of the peer's.
+  std::chrono::microseconds receiver_not_ready_delay = usual_receiver_not_ready_delay;
+  /// Whether it has resources for the peer's reads and atomics.
+  bool responds = true;
+  /// How long a request waits for a link, or for a host that has fallen silent.
+  Timeout link_timeout = forever;
+  PathTerms path{};
+};
+
+/// When a send that has just found no receive has used up its retries.
+inline Deadline receiver_not_ready_deadline(std::uint32_t retries, std::chrono::microseconds delay) noexcept {
+  return retries >= retry_forever ? Deadline::max() : Clock::now() + retries * delay;
+}
+
+}  // namespace verbena::software

@@ -1,0 +1,16 @@
+# What a device makes of a program, right or wrong: on one host, between two, and on the kernel's Soft-RoCE.
+pkg_check_modules(VERBENA_SYSTEM_VERBS REQUIRED IMPORTED_TARGET libibverbs librdmacm)
+verbena_test(
+  verbena_verdict_tests
+  ../verbs/fixture.cpp
+  order.cpp
+  paths.cpp
+  scale.cpp
+  station.cpp
+  unreliable.cpp
+  windows.cpp
+  LIBRARIES PkgConfig::VERBENA_SYSTEM_VERBS
+  ENVIRONMENT LD_LIBRARY_PATH=${PROJECT_BINARY_DIR}/${VERBENA_DROP_IN_FOLDER})
+target_compile_definitions(verbena_verdict_tests
+                           PRIVATE DROP_IN_FOLDER="${PROJECT_BINARY_DIR}/${VERBENA_DROP_IN_FOLDER}")
+add_dependencies(verbena_verdict_tests verbena_rdmacm)

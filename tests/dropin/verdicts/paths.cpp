@@ -1,0 +1,136 @@
+// What the two ends of a reliable connection must agree on, and its timers.
+
+#include "station.hpp"
+
+namespace verbena::test::ibv {
+namespace {
+
+IN_EACH_SETTING(Paths);
+
+TEST_P(Paths, ARequestWithAnotherPsnFailsAndLeavesItsPeerAlone) {
+  connect("rc", "sq_psn=0x1388", "rq_psn=0x10");
+  const std::string before = b("memory");
+  EXPECT_EQ(a.run("write"), "RETRY_EXC");
+  EXPECT_TRUE(a.warns("its rq_psn is 0x10, and this one's sq_psn is 0x1388"));
+  EXPECT_EQ(b("memory"), before);
+  EXPECT_EQ(b("state"), "rts");
+}
+
+TEST_P(Paths, EachDirectionHasAPsnOfItsOwn) {
+  connect("rc", "sq_psn=5 rq_psn=6", "rq_psn=5 sq_psn=700");
+  EXPECT_EQ(a.run("write"), "write");
+  EXPECT_EQ(b.run("write size=8 flags=8"), "RETRY_EXC");
+  EXPECT_TRUE(b.warns("its rq_psn is 0x6, and this one's sq_psn is 0x2bc"));
+}
+
+TEST_P(Paths, EndsWithDifferentMtusExchangeOnlyWhatIsOnePacketToBoth) {
+  for (const std::string request : {"write", "send"}) {
+    for (const auto& [first, second] : {std::pair("1024", "256"), std::pair("256", "1024")}) {
+      connect("rc", std::string("mtu=") + first, std::string("mtu=") + second);
+      b("receive size=4096");
+      b("receive size=4096");
+      EXPECT_EQ(a.run(request + " size=256"), request);
+      EXPECT_EQ(a.run(request + " size=257"), "REM_INV_REQ");
+      EXPECT_TRUE(b.warns(std::string("path_mtu is ") + first + " and this one's is " + second));
+    }
+  }
+}
+
+TEST_P(Paths, APeerWithoutResponderResourcesServesNoReadOrAtomic) {
+  for (const char* request : {"read", "add"}) {
+    connect("rc", "", "reads=0");
+    EXPECT_EQ(a.run("write"), "write");
+    EXPECT_EQ(a.run(request), "REM_INV_REQ");
+    EXPECT_TRUE(b.warns("max_dest_rd_atomic is 0"));
+  }
+}
+
+TEST_P(Paths, AWriteWithImmediateAndABadKeyFailsItsReceive) {
+  connect("rc");
+  b("receive");
+  EXPECT_EQ(a.run("write_imm key=nothing"), "REM_ACCESS");
+  EXPECT_EQ(b("receives count=1"), is_drop_in() ? "LOC_ACCESS" : "REM_ACCESS");
+  EXPECT_TRUE(b.warns("is not registered"));
+}
+
+TEST_P(Paths, TheReceiversTimerSetsTheWaitForAReceive) {
+  connect("rc", "rnr_retry=2 rnr_timer=1", "rnr_timer=28");
+  const Deadline start = Clock::now();
+  EXPECT_EQ(a.run("send"), "RNR_RETRY_EXC");
+  EXPECT_GE(Clock::now() - start, 2 * 163ms);
+}
+
+TEST_P(Paths, TheFirstRequestThatFindsAQueuePairInRtrRaisesAnEvent) {
+  REQUIRE_DROP_IN("Soft-RoCE raises none");
+  open("rc", "rc");
+  start(a);
+  b("modify init");
+  b("modify rtr");
+  EXPECT_EQ(a.run("write"), "write");
+  EXPECT_EQ(a.run("write"), "write");
+  EXPECT_EQ(b("events count=1"), "COMM_EST");
+  EXPECT_EQ(a("events"), "none");
+}
+
+TEST_P(Paths, WhatDriversLetThroughFailsInItsCompletionAndInOrder) {
+  REQUIRE_DROP_IN("Soft-RoCE's driver refuses more than an adapter's");
+  const std::array<std::array<std::string, 4>, 3> mistakes{{
+      {"uc", "read", "LOC_QP_OP", "does not offer opcode 4"},
+      {"rc", "read flags=8", "LOC_QP_OP", "cannot be inline"},
+      {"rc", "write size=0x80000001", "LOC_LEN", "max_msg_sz is 2147483648"},
+  }};
+  for (const auto& [type, request, status, line] : mistakes) {
+    connect(type);
+    for (const std::string& order : {std::string("write"), request, std::string("write")}) {
+      EXPECT_EQ(a("post " + order), "ok");
+    }
+    EXPECT_EQ(a("sends count=3"), "write " + status + " FLUSH");
+    EXPECT_TRUE(a.warns(line));
+  }
+}
+
+/// Two hosts whose wire can be cut.
+class Partition : public ::testing::Test {
+ protected:
+  void SetUp() override {
+    REQUIRE_DROP_IN("it makes hosts of network namespaces");
+    if (const auto reason = NetworkNamespace::why_unavailable()) {
+      GTEST_SKIP() << *reason;
+    }
+    near.emplace().link("192.0.2.1/24", far.emplace(), "192.0.2.2/24");
+    const auto in = [](const NetworkNamespace& network) {
+      return ChildOptions{
+          .environment = {"VERBENA_NETWORK=on"}, .network = &network, .captures_errors = true};
+    };
+    ends.emplace(in(*near), in(*far)).connect("rc");
+    ASSERT_EQ(ends->a.run("write"), "write");
+  }
+  /// A station waits for less than the 30 s that the keepalive would take.
+  void expect_failure() {
+    EXPECT_EQ(ends->a("sends count=1"), "RETRY_EXC");
+    EXPECT_TRUE(ends->a.warns("host no longer answers"));
+  }
+
+  std::optional<NetworkNamespace> near;
+  std::optional<NetworkNamespace> far;
+  std::optional<Stations> ends;
+};
+
+TEST_F(Partition, ARequestFailsAfterItsTimeoutAndNoSooner) {
+  far->drop_incoming();
+  const Deadline start = Clock::now();
+  ends->a("post write");
+  expect_failure();
+  EXPECT_GE(Clock::now() - start, 2s);
+}
+
+TEST_F(Partition, ARequestThatHadArrivedFailsTooAndAStoppedPeerCausesNoFailure) {
+  ends->b.process.stop();
+  ends->a("post write");
+  EXPECT_FALSE(eventually([&] { return ends->a("sends") != "none"; }, 3s));
+  far->drop_incoming();
+  expect_failure();
+}
+
+}  // namespace
+}  // namespace verbena::test::ibv
