@@ -9,6 +9,7 @@
 #include <cerrno>
 #include <cstring>
 
+#include <bit>
 #include "base/cancellation.hpp"
 #include "base/kernel.hpp"
 
@@ -79,10 +80,15 @@ std::vector<InterfaceAddress> interface_addresses() {
   for (const ifaddrs* entry = first; entry != nullptr; entry = entry->ifa_next) {
     if (entry->ifa_addr != nullptr &&
         (entry->ifa_addr->sa_family == AF_INET || entry->ifa_addr->sa_family == AF_INET6)) {
-      addresses.push_back({.interface = entry->ifa_name,
-                           .address = SocketAddress::from_native(*entry->ifa_addr),
-                           .is_up = (entry->ifa_flags & IFF_UP) != 0,
-                           .is_loopback = (entry->ifa_flags & IFF_LOOPBACK) != 0});
+      const auto* const mask = entry->ifa_addr->sa_family == AF_INET
+                                   ? reinterpret_cast<const sockaddr_in*>(entry->ifa_netmask)
+                                   : nullptr;
+      addresses.push_back(
+          {.interface = entry->ifa_name,
+           .address = SocketAddress::from_native(*entry->ifa_addr),
+           .prefix_length = mask != nullptr ? static_cast<unsigned>(std::popcount(mask->sin_addr.s_addr)) : 0,
+           .is_up = (entry->ifa_flags & IFF_UP) != 0,
+           .is_loopback = (entry->ifa_flags & IFF_LOOPBACK) != 0});
     }
   }
   return addresses;

@@ -37,6 +37,7 @@ constexpr bool is_transient(int number) noexcept {
 struct InterfaceAddress {
   std::string interface;
   SocketAddress address;
+  unsigned prefix_length = 0;  ///< Of its subnet, for IPv4.
   bool is_up = false;
   bool is_loopback = false;
 };

@@ -23,8 +23,10 @@ verbena_sources(
   device.cpp
   memory.cpp
   names.cpp
+  port.cpp
   posting.cpp
   queue_pair.cpp
+  quota.cpp
   request_batch.cpp
   shared_queue.cpp
   signals.cpp

@@ -1,15 +1,24 @@
 #include "dropin/adapter.hpp"
 
-#include <bit>
 #include <cstdlib>
+#include <deque>
 
 #include "base/descriptor.hpp"
 #include "base/immortal.hpp"
 #include "dropin/boundary.hpp"
 #include "provider/software/instruments/instruments.hpp"
+#include "verbena/base/version.hpp"
 
 namespace verbena::dropin {
 namespace {
+
+unsigned opcodes_of(const Adapter& adapter) noexcept {
+  constexpr unsigned everywhere = 1U << IBV_WR_RDMA_WRITE | 1U << IBV_WR_SEND | 1U << IBV_WR_RDMA_READ;
+  constexpr unsigned immediates = 1U << IBV_WR_RDMA_WRITE_WITH_IMM | 1U << IBV_WR_SEND_WITH_IMM;
+  constexpr unsigned atomics = 1U << IBV_WR_ATOMIC_CMP_AND_SWP | 1U << IBV_WR_ATOMIC_FETCH_AND_ADD;
+  return everywhere | (adapter.is_iwarp() ? 0 : immediates) |
+         (adapter.limits().atomic_cap == IBV_ATOMIC_NONE ? 0 : atomics);
+}
 
 struct Adapters {
   Adapters() {
@@ -20,13 +29,15 @@ struct Adapters {
     for (std::size_t index = 0; Adapter & adapter : all) {
       adapter.index = index;
       adapter.settings = &settings[index++];
+      adapter.opcodes = opcodes_of(adapter);
       ibv_device& native = adapter.native;
       const std::string& name = adapter.settings->name;
       native.node_type = adapter.is_iwarp() ? IBV_NODE_RNIC : IBV_NODE_CA;
       native.transport_type = adapter.is_iwarp() ? IBV_TRANSPORT_IWARP : IBV_TRANSPORT_IB;
       name.copy(native.name, sizeof native.name - 1);
-      name.copy(native.dev_name, sizeof native.dev_name - 1);
-      ("/sys/class/infiniband_verbs/" + name).copy(native.dev_path, sizeof native.dev_path - 1);
+      const std::string node = fmt::format("uverbs{}", adapter.index);
+      node.copy(native.dev_name, sizeof native.dev_name - 1);
+      ("/sys/class/infiniband_verbs/" + node).copy(native.dev_path, sizeof native.dev_path - 1);
       ("/sys/class/infiniband/" + name).copy(native.ibdev_path, sizeof native.ibdev_path - 1);
     }
   }
@@ -35,14 +46,31 @@ struct Adapters {
   std::vector<Adapter> all;
 };
 
+struct Ports {
+  Ports() {
+    const software::Network network = software::Network::from_environment();
+    const std::vector<base::InterfaceAddress> addresses = base::interface_addresses();
+    for (const Adapter& adapter : Adapter::all()) {
+      all.emplace_back(*adapter.settings, adapter.index, network, addresses);
+    }
+    for (AdapterPort& port : all) {
+      for (const AdapterPort& other : all) {
+        port.meet(other);
+      }
+    }
+  }
+
+  std::deque<AdapterPort> all;
+};
+
 struct Devices {
   Devices() {
     base::set_descriptors_aside();
-    const software::Network network = software::Network::from_environment();
     for (const Adapter& adapter : Adapter::all()) {
-      all.push_back(software::Device::create(
-          {.name = adapter.settings->name, .network = network, .is_addressed = !adapter.is_iwarp()},
-          software::instruments()));
+      all.push_back(software::Device::create({.name = adapter.settings->name,
+                                              .network = adapter.port().network(),
+                                              .is_addressed = !adapter.is_iwarp()},
+                                             software::instruments()));
     }
   }
 
@@ -64,41 +92,57 @@ Adapter& Adapter::of(const ibv_device* native) {
 
 software::Device& Adapter::device() const { return *base::per_process<Devices>().all[index]; }
 
-ibv_mtu Adapter::mtu() const noexcept {
-  return static_cast<ibv_mtu>(IBV_MTU_256 + std::countr_zero(limits().mtu / 256));
-}
+AdapterPort& Adapter::port() const { return base::per_process<Ports>().all[index]; }
 
-software::Gid Adapter::gid() const { return device().network().host.gid(); }
-
-std::uint16_t Adapter::lid() const { return device().network().host.lid(); }
-
-software::DatagramPath Adapter::path_of(const ibv_ah_attr& attributes) const {
-  software::DatagramPath path{.envelope = {.source_lid = lid(), .service_level = attributes.sl}};
-  if (const ibv_global_route& route = attributes.grh; attributes.is_global != 0) {
-    if (route.sgid_index != 0) {
-      refuse(EINVAL, "grh.sgid_index is {}, and the port has only GID 0", route.sgid_index);
+const Adapter* Adapter::serving(const SocketAddress& address) {
+  const Adapter* untied = nullptr;
+  for (const Adapter& adapter : all()) {
+    if (adapter.settings->interface.empty()) {
+      untied = untied != nullptr ? untied : &adapter;
+    } else if (adapter.port().has_address(address)) {
+      return &adapter;
     }
-    path.envelope.is_global = true;
-    path.envelope.hop_limit = route.hop_limit;
-    path.envelope.traffic_class = route.traffic_class;
-    path.envelope.flow_label = route.flow_label;
-    path.envelope.source_gid = gid();
-    path.envelope.destination_gid = std::bit_cast<software::Gid>(route.dgid);
-    path.host = software::Host::from_gid(path.envelope.destination_gid);
   }
-  if (!path.host) {
-    path.host = device().network().host.neighbour(attributes.dlid);
-  }
-  return path;
+  // The kernel too gives the loopback addresses to its first device.
+  return untied == nullptr && address.is_loopback() ? &all().front() : untied;
 }
 
-ibv_ah_attr Adapter::attributes_for(const software::Host& host) const {
-  ibv_ah_attr attributes{};
-  attributes.dlid = host.lid();
-  attributes.port_num = port_number;
-  attributes.is_global = device().network().host.neighbour(host.lid()) != host ? 1 : 0;
-  attributes.grh.dgid = std::bit_cast<ibv_gid>(host.gid());
-  attributes.grh.hop_limit = 0xff;
+ibv_device_attr Adapter::attributes() const {
+  ibv_device_attr attributes{};
+  version().copy(attributes.fw_ver, sizeof attributes.fw_ver - 1);
+  attributes.node_guid = attributes.sys_image_guid = port().guid();
+  attributes.max_mr_size = limits().max_mr_size;
+  attributes.page_size_cap = ~std::uint64_t{0xfff};
+  attributes.vendor_id = 0x767262;  // "vrb". A real vendor's would make programs take that vendor's paths.
+  attributes.vendor_part_id = attributes.hw_ver = 1;
+  attributes.device_cap_flags = IBV_DEVICE_CURR_QP_STATE_MOD | IBV_DEVICE_SYS_IMAGE_GUID |
+                                (is_iwarp() ? 0 : IBV_DEVICE_RC_RNR_NAK_GEN) | IBV_DEVICE_MEM_WINDOW |
+                                IBV_DEVICE_MEM_WINDOW_TYPE_2B | IBV_DEVICE_MEM_MGT_EXTENSIONS;
+  attributes.atomic_cap = static_cast<ibv_atomic_cap>(limits().atomic_cap);
+#define VERBENA_LIMIT(name) attributes.name = static_cast<int>(limits().name)
+  VERBENA_LIMIT(max_qp);
+  VERBENA_LIMIT(max_qp_wr);
+  VERBENA_LIMIT(max_sge);
+  VERBENA_LIMIT(max_sge_rd);
+  VERBENA_LIMIT(max_cq);
+  VERBENA_LIMIT(max_cqe);
+  VERBENA_LIMIT(max_mr);
+  VERBENA_LIMIT(max_pd);
+  VERBENA_LIMIT(max_qp_rd_atom);
+  VERBENA_LIMIT(max_res_rd_atom);
+  VERBENA_LIMIT(max_qp_init_rd_atom);
+  VERBENA_LIMIT(max_mw);
+  VERBENA_LIMIT(max_mcast_grp);
+  VERBENA_LIMIT(max_mcast_qp_attach);
+  VERBENA_LIMIT(max_total_mcast_qp_attach);
+  VERBENA_LIMIT(max_ah);
+  VERBENA_LIMIT(max_srq);
+  VERBENA_LIMIT(max_srq_wr);
+  VERBENA_LIMIT(max_srq_sge);
+#undef VERBENA_LIMIT
+  attributes.max_pkeys = port().attributes().pkey_tbl_len;
+  attributes.local_ca_ack_delay = is_iwarp() ? 0 : 15;
+  attributes.phys_port_cnt = 1;
   return attributes;
 }
 

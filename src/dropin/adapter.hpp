@@ -5,13 +5,11 @@
 #include <array>
 #include <span>
 
+#include "dropin/port.hpp"
 #include "provider/software/device.hpp"
 #include "settings/devices.hpp"
 
 namespace verbena::dropin {
-
-inline constexpr std::uint8_t port_number = 1;
-inline constexpr std::uint16_t default_partition_key = 0xffff;
 
 /// What stands behind an `ibv_device`. It outlasts a fork, since a child may open a device that its parent
 /// has listed.
@@ -23,23 +21,22 @@ struct Adapter {
   /// Refuses a pointer that is none of those.
   static Adapter& of(const ibv_device* native);
 
-  /// This process's.
+  /// The one that connections from and to an address of this host use. Null if none does.
+  static const Adapter* serving(const SocketAddress& address);
+
+  /// These two are this process's.
   [[nodiscard]] software::Device& device() const;
+  [[nodiscard]] AdapterPort& port() const;
+
   [[nodiscard]] bool is_iwarp() const noexcept { return settings->kind == Kind::iwarp; }
   [[nodiscard]] const settings::AdapterLimits& limits() const noexcept { return settings->limits; }
-  [[nodiscard]] ibv_mtu mtu() const noexcept;
-  [[nodiscard]] software::Gid gid() const;
-  [[nodiscard]] std::uint16_t lid() const;
-
-  /// Checks `attributes`, and says where they lead.
-  [[nodiscard]] software::DatagramPath path_of(const ibv_ah_attr& attributes) const;
-  /// The attributes that lead to `host`.
-  [[nodiscard]] ibv_ah_attr attributes_for(const software::Host& host) const;
+  [[nodiscard]] ibv_device_attr attributes() const;
 
   ibv_device native;
   std::array<void*, 32> unused;  // Vendors' libraries look here to see whether a device is theirs.
   const settings::Adapter* settings;
   std::size_t index;
+  unsigned opcodes;  // A bit for each that it has, of those up to the atomics.
 };
 
 }  // namespace verbena::dropin

@@ -1,6 +1,21 @@
 #include "dropin/objects.hpp"
+#include "provider/software/datagram/routing_header.hpp"
 
 namespace verbena::dropin {
+namespace {
+
+/// Fills in the route back to the sender of a datagram. The start of a receive need not be aligned.
+void reverse_header(const AdapterPort& port, const std::byte* bytes, ibv_global_route& route) {
+  const software::RoutingHeader header = software::RoutingHeader::decode(bytes);
+  route.dgid = std::bit_cast<ibv_gid>(header.source);
+  route.sgid_index = port.index_for(
+      {.gid = header.destination, .type = header.is_over_udp ? IBV_GID_TYPE_ROCE_V2 : IBV_GID_TYPE_ROCE_V1});
+  route.traffic_class = header.traffic_class;
+  route.flow_label = header.flow_label;
+  route.hop_limit = 0xff;
+}
+
+}  // namespace
 
 extern "C" {
 
@@ -19,7 +34,8 @@ ibv_ah* ibv_create_ah(ibv_pd* native, ibv_ah_attr* attributes) {
     if (context.adapter->is_iwarp()) {
       decline(EOPNOTSUPP, "iWARP has no datagrams");
     }
-    const software::DatagramPath path = context.adapter->path_of(*attributes);
+    handle->share = Share(*context.adapter, Counted::ah);
+    const software::DatagramPath path = context.adapter->port().path_of(*attributes);
     const auto lock = context.device->lock();
     handle->path = context.device->port().datagrams().number_of(path);
     return handle.release();
@@ -30,26 +46,29 @@ int ibv_destroy_ah(ibv_ah* native) {
   return destroy_call<AddressHandle>("ibv_destroy_ah", native, [](const AddressHandle& /*handle*/) {});
 }
 
-int ibv_init_ah_from_wc(ibv_context* /*context*/, std::uint8_t port, ibv_wc* completion, ibv_grh* header,
+int ibv_init_ah_from_wc(ibv_context* context, std::uint8_t port, ibv_wc* completion, ibv_grh* header,
                         ibv_ah_attr* attributes) {
   return system_call("ibv_init_ah_from_wc", [&] {
+    const AdapterPort& own_port = own<Context>(context).adapter->port();
+    const software::Host& own_host = own_port.network().host;
     required(attributes) = {};
-    attributes->dlid = required(completion).slid;
+    if ((required(completion).wc_flags & IBV_WC_GRH) != 0) {
+      attributes->is_global = 1;
+      reverse_header(own_port, &required(reinterpret_cast<std::byte*>(header)), attributes->grh);
+    } else if (own_port.lid() == 0) {  // An `ib` device has sent to a `roce` one.
+      *attributes =
+          own_port.attributes_for(own_host.neighbour(completion->slid).value_or(own_host), own_host);
+    }
+    attributes->dlid = completion->slid;
     attributes->sl = completion->sl;
     attributes->port_num = port;
-    if ((completion->wc_flags & IBV_WC_GRH) != 0) {
-      attributes->is_global = 1;
-      attributes->grh.hop_limit = 0xff;
-      // The start of a receive need not be aligned.
-      std::memcpy(&attributes->grh.dgid,
-                  &required(reinterpret_cast<std::byte*>(header)) + offsetof(ibv_grh, sgid), sizeof(ibv_gid));
-    }
   });
 }
 
 ibv_ah* ibv_create_ah_from_wc(ibv_pd* domain, ibv_wc* completion, ibv_grh* header, std::uint8_t port) {
   ibv_ah_attr attributes{};
-  return ibv_init_ah_from_wc(nullptr, port, completion, header, &attributes) == 0
+  return ibv_init_ah_from_wc(domain != nullptr ? domain->context : nullptr, port, completion, header,
+                             &attributes) == 0
              ? ibv_create_ah(domain, &attributes)
              : nullptr;
 }

@@ -104,6 +104,7 @@ CompletionQueue* create_queue(ibv_context* context, std::int64_t capacity, void*
   if (channel != nullptr && channel->context->device != context->device) {
     refuse(EINVAL, "the completion channel is of another device");
   }
+  queue->share = Share(*queue->owner->adapter, Counted::cq);
   queue->reports_to = Use(channel != nullptr ? &own<Channel>(channel) : nullptr);
   queue->queue = base::make_owned<software::PollingQueue>(
       queue->owner->device->shared_from_this(),

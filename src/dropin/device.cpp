@@ -5,7 +5,6 @@
 
 #include "dropin/queue_pair.hpp"
 #include "provider/software/software.hpp"
-#include "verbena/base/version.hpp"
 
 #undef ibv_query_port
 
@@ -14,53 +13,33 @@ namespace {
 
 const Adapter& adapter_of(ibv_context* context) { return *Context::of(required(context)).adapter; }
 
-__be64 guid_of(const Adapter& adapter) { return std::bit_cast<ibv_gid>(adapter.gid()).global.interface_id; }
+const AdapterPort& port_of(ibv_context* context, std::uint32_t port) {
+  if (port != port_number) {
+    decline(EINVAL, "the device has only port 1");
+  }
+  return adapter_of(context).port();
+}
 
-void check_port(ibv_context* context, std::uint32_t port, std::int64_t index = 0) {
-  required(context);
-  if (port != port_number || index != 0) {
-    decline(EINVAL, "the device has only port 1, with one GID and one P_Key");
+void check_index(const char* table, std::int64_t index, std::int64_t size) {
+  if (index < 0 || index >= size) {
+    decline(EINVAL, "the index is {}, and the {} table has {} entries", index, table, size);
   }
 }
 
-ibv_device_attr device_attributes(const Adapter& adapter) {
-  const settings::AdapterLimits& limits = adapter.limits();
-  ibv_device_attr attributes{};
-  version().copy(attributes.fw_ver, sizeof attributes.fw_ver - 1);
-  attributes.node_guid = attributes.sys_image_guid = guid_of(adapter);
-  attributes.max_mr_size = limits.max_mr_size;
-  attributes.page_size_cap = ~std::uint64_t{0xfff};
-  attributes.vendor_id = 0x767262;  // "vrb". A real vendor's would make programs take that vendor's paths.
-  attributes.vendor_part_id = attributes.hw_ver = 1;
-  attributes.device_cap_flags = IBV_DEVICE_CURR_QP_STATE_MOD | IBV_DEVICE_SYS_IMAGE_GUID |
-                                IBV_DEVICE_RC_RNR_NAK_GEN | IBV_DEVICE_MEM_WINDOW |
-                                IBV_DEVICE_MEM_WINDOW_TYPE_2B | IBV_DEVICE_MEM_MGT_EXTENSIONS;
-  attributes.atomic_cap = IBV_ATOMIC_GLOB;
-#define VERBENA_LIMIT(name) attributes.name = static_cast<int>(limits.name)
-  VERBENA_LIMIT(max_qp);
-  VERBENA_LIMIT(max_qp_wr);
-  VERBENA_LIMIT(max_sge);
-  VERBENA_LIMIT(max_sge_rd);
-  VERBENA_LIMIT(max_cq);
-  VERBENA_LIMIT(max_cqe);
-  VERBENA_LIMIT(max_mr);
-  VERBENA_LIMIT(max_pd);
-  VERBENA_LIMIT(max_qp_rd_atom);
-  VERBENA_LIMIT(max_res_rd_atom);
-  VERBENA_LIMIT(max_qp_init_rd_atom);
-  VERBENA_LIMIT(max_mw);
-  VERBENA_LIMIT(max_mcast_grp);
-  VERBENA_LIMIT(max_mcast_qp_attach);
-  VERBENA_LIMIT(max_total_mcast_qp_attach);
-  VERBENA_LIMIT(max_ah);
-  VERBENA_LIMIT(max_srq);
-  VERBENA_LIMIT(max_srq_wr);
-  VERBENA_LIMIT(max_srq_sge);
-#undef VERBENA_LIMIT
-  attributes.max_pkeys = 1;
-  attributes.local_ca_ack_delay = 15;
-  attributes.phys_port_cnt = 1;
-  return attributes;
+/// Empty if that entry is.
+std::optional<ibv_gid_entry> gid_entry(const AdapterPort& port, std::int64_t index) {
+  const ibv_port_attr attributes = port.attributes();
+  check_index("GID", index, attributes.gid_tbl_len);
+  if (index >= std::ssize(port.gids())) {
+    return std::nullopt;
+  }
+  const auto& [gid, type] = port.gids()[static_cast<std::size_t>(index)];
+  return ibv_gid_entry{
+      .gid = std::bit_cast<ibv_gid>(gid),
+      .gid_index = static_cast<std::uint32_t>(index),
+      .port_num = port_number,
+      .gid_type = type,
+      .ndev_ifindex = attributes.link_layer == IBV_LINK_LAYER_ETHERNET ? port.interface_index() : 0};
 }
 
 /// The caller's structure may be older or newer than ours.
@@ -71,46 +50,24 @@ void copy_out(void* to, std::size_t size, const Structure& from) {
 }
 
 int query_port(ibv_context* context, std::uint8_t port, ibv_port_attr* to, std::size_t size) noexcept {
-  return status_call("ibv_query_port", [&] {
-    check_port(context, port);
-    ibv_port_attr attributes{};
-    attributes.state = IBV_PORT_ACTIVE;
-    attributes.max_mtu = attributes.active_mtu = adapter_of(context).mtu();
-    attributes.gid_tbl_len = attributes.pkey_tbl_len = 1;
-    attributes.port_cap_flags = IBV_PORT_CM_SUP;
-    attributes.max_msg_sz = provider::max_message_size;
-    attributes.lid = attributes.sm_lid = adapter_of(context).lid();
-    attributes.max_vl_num = 1;
-    attributes.subnet_timeout = 18;
-    attributes.active_width = 2;   // Four lanes,
-    attributes.active_speed = 32;  // of 25 Gbit/s.
-    attributes.phys_state = 5;     // The link is up.
-    attributes.link_layer = IBV_LINK_LAYER_INFINIBAND;
-    copy_out(to, size, attributes);
-  });
+  return status_call("ibv_query_port", [&] { copy_out(to, size, port_of(context, port).attributes()); });
 }
 
 int query_device(ibv_context* context, const ibv_query_device_ex_input* /*input*/, ibv_device_attr_ex* to,
                  std::size_t size) noexcept {
   return status_call("ibv_query_device_ex", [&] {
     ibv_device_attr_ex attributes{};
-    attributes.orig_attr = device_attributes(adapter_of(context));
+    attributes.orig_attr = adapter_of(context).attributes();
     attributes.device_cap_flags_ex = attributes.orig_attr.device_cap_flags;
     attributes.phys_port_cnt_ex = 1;
     copy_out(to, size, attributes);
   });
 }
 
-void copy_gid_entry(ibv_context* context, ibv_gid_entry* to, std::size_t size, std::uint32_t flags) {
-  if (flags != 0 || size < sizeof *to) {
+void check_entry_format(std::size_t size, std::uint32_t flags) {
+  if (flags != 0 || size < sizeof(ibv_gid_entry)) {
     refuse(EINVAL, "flags is not 0, or the entry is too small");
   }
-  copy_out(to, size,
-           ibv_gid_entry{.gid = std::bit_cast<ibv_gid>(adapter_of(context).gid()),
-                         .gid_index = 0,
-                         .port_num = port_number,
-                         .gid_type = IBV_GID_TYPE_IB,
-                         .ndev_ifindex = 0});
 }
 
 }  // namespace
@@ -120,6 +77,7 @@ extern "C" {
 ibv_device** ibv_get_device_list(int* count) {
   return value_call("ibv_get_device_list", [&] {
     const std::span<Adapter> adapters = Adapter::all();
+    static_cast<void>(adapters.front().port());  // An interface may be missing.
     auto* list = new ibv_device* [adapters.size() + 1] {};
     std::ranges::transform(adapters, list, [](Adapter& adapter) { return &adapter.native; });
     if (count != nullptr) {
@@ -135,7 +93,7 @@ int ibv_get_device_index(ibv_device* /*device*/) { return -1; }  // The kernel d
 
 __be64 ibv_get_device_guid(ibv_device* device) {
   __be64 guid = 0;
-  status_call("ibv_get_device_guid", [&] { guid = guid_of(Adapter::of(device)); });
+  status_call("ibv_get_device_guid", [&] { guid = Adapter::of(device).port().guid(); });
   return guid;
 }
 
@@ -173,8 +131,7 @@ int ibv_close_device(ibv_context* context) {
 }
 
 int ibv_query_device(ibv_context* context, ibv_device_attr* attributes) {
-  return status_call("ibv_query_device",
-                     [&] { required(attributes) = device_attributes(adapter_of(context)); });
+  return status_call("ibv_query_device", [&] { required(attributes) = adapter_of(context).attributes(); });
 }
 
 int ibv_query_port(ibv_context* context, std::uint8_t port, _compat_ibv_port_attr* attributes) {
@@ -184,54 +141,66 @@ int ibv_query_port(ibv_context* context, std::uint8_t port, _compat_ibv_port_att
 
 int ibv_query_port_speed(ibv_context* context, std::uint32_t port, std::uint64_t* speed) {
   return status_call("ibv_query_port_speed", [&] {
-    check_port(context, port);
+    port_of(context, port);
     required(speed) = 1000;  // In units of 100 Mbit/s.
   });
 }
 
+// These two give zeros for an empty entry.
 int ibv_query_gid(ibv_context* context, std::uint8_t port, int index, ibv_gid* gid) {
   return system_call("ibv_query_gid", [&] {
-    check_port(context, port, index);
-    required(gid) = std::bit_cast<ibv_gid>(adapter_of(context).gid());
+    required(gid) = gid_entry(port_of(context, port), index).value_or(ibv_gid_entry()).gid;
   });
 }
 
 int ibv_query_gid_type(ibv_context* context, std::uint8_t port, unsigned index, int* type) {
   return system_call("ibv_query_gid_type", [&] {
-    check_port(context, port, index);
-    required(type) = 0;  // InfiniBand's.
+    const ibv_gid_entry entry = gid_entry(port_of(context, port), index).value_or(ibv_gid_entry());
+    required(type) = entry.gid_type == IBV_GID_TYPE_ROCE_V2 ? 1 : 0;  // As sysfs, it has only two.
   });
 }
 
 int _ibv_query_gid_ex(ibv_context* context, std::uint32_t port, std::uint32_t index, ibv_gid_entry* entry,
                       std::uint32_t flags, std::size_t size) {
   return status_call("ibv_query_gid_ex", [&] {
-    check_port(context, port, index);
-    copy_gid_entry(context, entry, size, flags);
+    check_entry_format(size, flags);
+    const std::optional<ibv_gid_entry> found = gid_entry(port_of(context, port), index);
+    if (!found) {
+      decline(ENODATA, "entry {} of the GID table is empty", index);
+    }
+    copy_out(entry, size, *found);
   });
 }
 
 ssize_t _ibv_query_gid_table(ibv_context* context, ibv_gid_entry* entries, std::size_t room,
                              std::uint32_t flags, std::size_t size) {
+  ssize_t count = 0;
   const int failure = status_call("ibv_query_gid_table", [&] {
-    if (room == 0) {
-      refuse(EINVAL, "max_entries is 0, and there is one GID");
+    check_entry_format(size, flags);
+    const AdapterPort& port = port_of(context, port_number);
+    if (room < port.gids().size()) {
+      decline(EINVAL, "max_entries is {}, and there are {} GIDs", room, port.gids().size());
     }
-    copy_gid_entry(context, entries, size, flags);
+    for (auto* to = reinterpret_cast<std::byte*>(entries); count < std::ssize(port.gids()); to += size) {
+      copy_out(to, size, gid_entry(port, count++).value());
+    }
   });
-  return failure != 0 ? -failure : 1;
+  return failure != 0 ? -failure : count;
 }
 
 int ibv_query_pkey(ibv_context* context, std::uint8_t port, int index, __be16* key) {
   return system_call("ibv_query_pkey", [&] {
-    check_port(context, port, index);
+    check_index("P_Key", index, port_of(context, port).attributes().pkey_tbl_len);
     required(key) = default_partition_key;
   });
 }
 
 int ibv_get_pkey_index(ibv_context* context, std::uint8_t port, __be16 key) {
-  return system_call("ibv_get_pkey_index",
-                     [&] { check_port(context, port, key == default_partition_key ? 0 : 1); });
+  return system_call("ibv_get_pkey_index", [&] {
+    if (port_of(context, port).attributes().pkey_tbl_len == 0 || key != default_partition_key) {
+      decline(EINVAL, "the port does not have that P_Key");
+    }
+  });
 }
 
 int ibv_get_async_event(ibv_context* context, ibv_async_event* event) {

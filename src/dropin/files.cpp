@@ -23,7 +23,7 @@ class MappedPath {
     const char* volatile const checked =
         given;  // The C library declares it non-null, and the kernel takes null.
     const std::string_view path = checked != nullptr ? given : "";
-    if (path == "/dev/infiniband/verbena0") {
+    if (path == "/dev/infiniband/uverbs0") {
       path_ = "/dev/null";
     } else if (Dl_info self{}; path.starts_with(interfaces) && ::dladdr(interfaces.data(), &self) != 0) {
       // The folder `net` beside this library lists `lo`.

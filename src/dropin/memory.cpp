@@ -93,6 +93,7 @@ ibv_mr* add_region(ibv_pd* domain, void* memory, std::size_t length, std::uint64
     auto region = std::make_unique<Region>();
     region->buffer = Use(buffer);
     describe_call("pd={}, addr={}, length={}, access={:#x}", fmt::ptr(domain), memory, length, access);
+    region->share = Share(*own<Domain>(domain).owner->adapter, Counted::mr);
     register_as(*region, own<Domain>(domain), memory, length, address, access);
     return region.release();
   });
@@ -114,6 +115,7 @@ void add_memory_calls(verbs_context& context) noexcept {
         refuse(EINVAL, "there are no windows of type {}", number);
       }
       auto window = std::make_unique<Window>();
+      window->share = Share(*domain.owner->adapter, Counted::mw);
       using Type = software::WindowTable::Type;
       const std::uint32_t key = window->first_key =
           domain.domain->windows().allocate(type == IBV_MW_TYPE_1 ? Type::one : Type::two);
@@ -136,6 +138,7 @@ ibv_pd* ibv_alloc_pd(ibv_context* context) {
   return value_call("ibv_alloc_pd", [&]() -> ibv_pd* {
     auto domain = std::make_unique<Domain>();
     domain->owner = own<Context>(context).self;
+    domain->share = Share(*domain->owner->adapter, Counted::pd);
     domain->context = context;
     domain->domain =
         std::static_pointer_cast<software::Domain>(domain->owner->device->create_protection_domain());

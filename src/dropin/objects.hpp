@@ -8,6 +8,7 @@
 
 #include "dropin/adapter.hpp"
 #include "dropin/event_queue.hpp"
+#include "dropin/quota.hpp"
 #include "provider/software/memory/domain.hpp"
 #include "provider/software/queue_pair/polling_queue.hpp"
 
@@ -20,6 +21,7 @@ namespace verbena::dropin {
 struct Resource {
   base::ProcessStamp stamp;
   std::atomic<std::uint32_t> users = 0;
+  Share share;  // Of the limit on objects of its kind.
 
   void check_unused(const char* by_what) const {
     if (users != 0) {

@@ -8,14 +8,12 @@ namespace {
 constexpr unsigned known_send_flags =
     IBV_SEND_FENCE | IBV_SEND_SIGNALED | IBV_SEND_SOLICITED | IBV_SEND_INLINE;
 
-/// The highest of the opcodes, from 0 on, that the device takes as they are.
-unsigned last_plain_opcode(const QueuePair& queue_pair) noexcept {
-  return queue_pair.qp_base.qp_type == IBV_QPT_RC ? IBV_WR_ATOMIC_FETCH_AND_ADD : IBV_WR_SEND_WITH_IMM;
+bool has_plain_opcode(const QueuePair& queue_pair, unsigned opcode) noexcept {
+  return opcode <= IBV_WR_ATOMIC_FETCH_AND_ADD && ((queue_pair.opcodes >> opcode) & 1U) != 0;
 }
 
 bool is_plain(const QueuePair& queue_pair, const ibv_send_wr& request) noexcept {
-  return raw_value(request.opcode) <= last_plain_opcode(queue_pair) &&
-         request.send_flags <= known_send_flags &&
+  return has_plain_opcode(queue_pair, raw_value(request.opcode)) && request.send_flags <= known_send_flags &&
          static_cast<std::uint32_t>(request.num_sge) <= queue_pair.sizes.max_send_sge;
 }
 
@@ -68,7 +66,7 @@ std::optional<software::LocalRequest> as_local(const QueuePair& queue_pair, cons
   const unsigned opcode = raw_value(given.opcode);
   const bool is_send = opcode == IBV_WR_SEND || opcode == IBV_WR_SEND_WITH_IMM;
   if (queue_pair.datagram != nullptr ? !is_send
-                                     : opcode > last_plain_opcode(queue_pair) && opcode < IBV_WR_LOCAL_INV) {
+                                     : !has_plain_opcode(queue_pair, opcode) && opcode < IBV_WR_LOCAL_INV) {
     return MalformedRequest{CompletionStatus::local_operation_error,
                             fmt::format("this type of queue pair does not offer opcode {}", opcode)};
   }
@@ -102,6 +100,12 @@ Errc post_one(QueuePair& queue_pair, const ibv_send_wr& given) {
   const unsigned opcode = raw_value(given.opcode);
   if (const ibv_qp_state state = queue_pair.current_state(); state < IBV_QPS_RTS) {
     refuse(EINVAL, "the queue pair is in {}, and sends need RTS", name_of(state));
+  }
+  if (queue_pair.qp_base.qp_type == IBV_QPT_RC && opcode < IBV_WR_LOCAL_INV &&
+      !has_plain_opcode(queue_pair, opcode)) {
+    refuse(EINVAL, "opcode {} is not offered: {}", opcode,
+           queue_pair.adapter().is_iwarp() ? "iWARP has no immediate data or atomics"
+                                           : "the device's atomic_cap is IBV_ATOMIC_NONE");
   }
   if (opcode > IBV_WR_SEND_WITH_INV) {
     refuse(EINVAL, "opcode {} is not offered", opcode);

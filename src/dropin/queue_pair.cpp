@@ -5,7 +5,7 @@
 namespace verbena::dropin {
 namespace {
 
-void check_operations(const ibv_qp_init_attr_ex& given) {
+void check_operations(const ibv_qp_init_attr_ex& given, const Adapter& adapter) {
   constexpr std::uint32_t known =
       IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS | IBV_QP_INIT_ATTR_CREATE_FLAGS;
   const unsigned type = raw_value(given.qp_type);
@@ -24,10 +24,12 @@ void check_operations(const ibv_qp_init_attr_ex& given) {
   constexpr std::uint64_t of_reliable = of_unreliable | IBV_QP_EX_WITH_RDMA_READ |
                                         IBV_QP_EX_WITH_ATOMIC_CMP_AND_SWP |
                                         IBV_QP_EX_WITH_ATOMIC_FETCH_AND_ADD;
+  // The flags of the first opcodes are in their order.
+  const std::uint64_t of_adapter = adapter.opcodes | ~(std::uint64_t{IBV_QP_EX_WITH_LOCAL_INV} - 1);
   const std::uint64_t offered =
-      type == IBV_QPT_RC ? of_reliable : (type == IBV_QPT_UC ? of_unreliable : of_datagrams);
+      of_adapter & (type == IBV_QPT_RC ? of_reliable : (type == IBV_QPT_UC ? of_unreliable : of_datagrams));
   if ((given.comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS) != 0 && (given.send_ops_flags & ~offered) != 0) {
-    decline(EOPNOTSUPP, "send_ops_flags {:#x} are not offered for this type",
+    decline(EOPNOTSUPP, "send_ops_flags {:#x} are not offered for this type on this device",
             given.send_ops_flags & ~offered);
   }
 }
@@ -87,9 +89,12 @@ ibv_qp* create_queue_pair(ibv_qp_init_attr_ex& given) {
       "pd={}, qp_type={}, send_cq={}, recv_cq={}, srq={}, max_send_wr={}, max_recv_wr={}, max_inline_data={}",
       fmt::ptr(given.pd), raw_value(given.qp_type), fmt::ptr(given.send_cq), fmt::ptr(given.recv_cq),
       fmt::ptr(given.srq), given.cap.max_send_wr, given.cap.max_recv_wr, given.cap.max_inline_data);
-  check_operations(given);
   auto made = std::make_unique<QueuePair>();
+  if ((given.comp_mask & IBV_QP_INIT_ATTR_PD) == 0 && (given.comp_mask & IBV_QP_INIT_ATTR_XRCD) != 0) {
+    decline(EOPNOTSUPP, "XRC is not offered");
+  }
   made->parent = Use(&own<Domain>((given.comp_mask & IBV_QP_INIT_ATTR_PD) != 0 ? given.pd : nullptr));
+  check_operations(given, made->adapter());
   if (given.send_cq == nullptr || given.recv_cq == nullptr) {
     refuse(EINVAL, "send_cq or recv_cq is NULL");
   }
@@ -107,6 +112,9 @@ ibv_qp* create_queue_pair(ibv_qp_init_attr_ex& given) {
     refuse(EINVAL, "the shared receive queue is of another device");
   }
   made->sizes = grant(given.cap, given.srq != nullptr, made->adapter().limits());
+  made->share = Share(made->adapter(), Counted::qp);
+  made->opcodes =
+      made->adapter().opcodes & (given.qp_type == IBV_QPT_RC ? ~0U : (2U << IBV_WR_SEND_WITH_IMM) - 1);
   made->signals_all = given.sq_sig_all != 0;
   made->is_extended = (given.comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS) != 0;
   add_batch_calls(*made);
@@ -127,8 +135,9 @@ ibv_qp* create_queue_pair(ibv_qp_init_attr_ex& given) {
 }
 
 software::Gid checked_group(const QueuePair& queue_pair, const ibv_gid* group) {
-  if (queue_pair.datagram == nullptr || required(group).raw[0] != 0xff) {
-    refuse(EINVAL, "multicast needs a UD queue pair, and a GID that starts with ff");
+  if (queue_pair.datagram == nullptr ||
+      !software::is_multicast(software::Host{std::bit_cast<software::Gid>(required(group))}.with_port(0))) {
+    refuse(EINVAL, "multicast needs a UD queue pair, and a GID that starts with ff or holds an IPv4 group");
   }
   return std::bit_cast<software::Gid>(*group);
 }
@@ -137,6 +146,7 @@ software::Gid checked_group(const QueuePair& queue_pair, const ibv_gid* group) {
 
 void QueuePair::reset() noexcept {
   attributes = {};
+  responder_resources = {};
   device().port().disconnect(core->number());
   core->reset();
 }
@@ -227,7 +237,7 @@ int ibv_attach_mcast(ibv_qp* native, const ibv_gid* gid, std::uint16_t /*lid*/) 
     auto& queue_pair = own<QueuePair>(native);
     const auto lock = queue_pair.device().lock();
     const software::Gid group = checked_group(queue_pair, gid);
-    queue_pair.groups.try_emplace(group, group, native->qp_num);
+    queue_pair.groups.try_emplace(group, queue_pair.adapter(), group, native->qp_num);
   });
 }
 

@@ -41,14 +41,16 @@ struct QueuePair : Behind<QueuePair, ibv_qp_ex>, EventSource {
   Use<CompletionQueue> receive_queue;
   Use<SharedQueue> shared_queue;
   ibv_qp_cap sizes{};
+  unsigned opcodes = 0;  // A bit for each that the device takes as it is.
   bool signals_all = false;
   bool is_extended = false;
   std::shared_ptr<software::QueuePair> core;
   software::DatagramQueuePair* datagram = nullptr;  // The same, if it is of that type.
 
-  // The device's lock guards these two.
+  // The device's lock guards these three.
   ibv_qp_attr attributes{};
-  std::map<software::Gid, software::DatagramRouter::Membership> groups;
+  Share responder_resources;
+  std::map<software::Gid, GroupMembership> groups;
   RequestBatch batch;
 };
 

@@ -26,6 +26,7 @@ ibv_srq* ibv_create_srq(ibv_pd* native, ibv_srq_init_attr* given) {
     }
     sizes.max_sge = std::max(sizes.max_sge, 1U);
     auto shared = std::make_unique<SharedQueue>();
+    shared->share = Share(*domain.owner->adapter, Counted::srq);
     shared->context = domain.context;
     shared->srq_context = given->srq_context;
     shared->pd = native;

@@ -160,7 +160,7 @@ void check_limits(const ibv_qp_attr& attributes, const Adapter& adapter) {
   };
   check("IBV_QP_MAX_QP_RD_ATOMIC", attributes.max_rd_atomic, adapter.limits().max_qp_init_rd_atom);
   check("IBV_QP_MAX_DEST_RD_ATOMIC", attributes.max_dest_rd_atomic, adapter.limits().max_qp_rd_atom);
-  if (attributes.path_mtu > adapter.mtu()) {
+  if (attributes.path_mtu > adapter.port().mtu()) {
     refuse(EINVAL, "IBV_QP_PATH_MTU stands for {} bytes, and the port's MTU is {}",
            128U << attributes.path_mtu, adapter.limits().mtu);
   }
@@ -200,14 +200,13 @@ software::SendTerms terms_of(const QueuePair& queue_pair) noexcept {
 
 void connect_to_peer(QueuePair& queue_pair) {
   const ibv_ah_attr& address = queue_pair.attributes.ah_attr;
-  const std::optional<software::Host> host = queue_pair.adapter().path_of(address).host;
-  queue_pair.device().port().connect(
-      queue_pair.core->number(),
-      {.peer = {.number = queue_pair.attributes.dest_qp_num, .host = host.value_or(software::Host())},
-       .obstacle =
-           host ? ""
-                : fmt::format("neither the LID {:#x} nor a GID of its address is that of a verbena device",
-                              address.dlid)});
+  const AdapterPort& port = queue_pair.adapter().port();
+  const software::DatagramPath path = port.path_of(address);
+  software::Route::Terms terms{
+      .peer = {.number = queue_pair.attributes.dest_qp_num, .host = path.host.value_or(software::Host())},
+      .source = software::Host::from_gid(path.envelope.source_gid)};
+  (path.host ? terms.doubt : terms.obstacle) = port.doubt_about(address);
+  queue_pair.device().port().connect(queue_pair.core->number(), std::move(terms));
 }
 
 void enter(QueuePair& queue_pair, ibv_qp_state to) {
@@ -269,10 +268,12 @@ void QueuePair::modify(const ibv_qp_attr& given, int mask) {
     check_mask(qp_base.qp_type, from, to, mask);
   }
   if ((mask & IBV_QP_AV) != 0) {
-    static_cast<void>(adapter().path_of(given.ah_attr));
+    static_cast<void>(adapter().port().path_of(given.ah_attr));
   }
   const ibv_qp_attr merged = merge(attributes, given, mask);
   check_limits(merged, adapter());
+  responder_resources =
+      Share(adapter(), Counted::res_rd_atom, merged.max_dest_rd_atomic, responder_resources);
   attributes = merged;
   if (to == IBV_QPS_RESET) {
     reset();

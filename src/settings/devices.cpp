@@ -31,10 +31,11 @@ constexpr std::array limit_table{
     VERBENA_LIMIT(max_cq, 0),
     VERBENA_LIMIT(max_cqe, 1),
     VERBENA_LIMIT(max_mr, 0),
-    VERBENA_LIMIT(max_pd, 0),
+    VERBENA_LIMIT(max_pd, 1),
     VERBENA_LIMIT(max_qp_rd_atom, 0),
     VERBENA_LIMIT(max_res_rd_atom, 0),
     VERBENA_LIMIT(max_qp_init_rd_atom, 0),
+    VERBENA_LIMIT(atomic_cap, 0),
     VERBENA_LIMIT(max_mw, 0),
     VERBENA_LIMIT(max_mcast_grp, 0),
     VERBENA_LIMIT(max_mcast_qp_attach, 0),
@@ -59,6 +60,16 @@ std::string checked_name(const Clause& clause, const Clause::Pair& pair, std::si
   return pair.value;
 }
 
+AdapterLimits highest_limits(Adapter::Kind kind) noexcept {
+  AdapterLimits limits;
+  if (kind == Adapter::Kind::iwarp) {
+    limits.max_sge_rd = 1;
+    limits.atomic_cap = limits.max_ah = 0;
+    limits.max_mcast_grp = limits.max_mcast_qp_attach = limits.max_total_mcast_qp_attach = 0;
+  }
+  return limits;
+}
+
 Adapter parse_device(const Clause& clause) {
   constexpr std::array<std::string_view, 3> kinds{"ib", "roce", "iwarp"};
   constexpr std::size_t longest_name = 63;
@@ -67,6 +78,8 @@ Adapter parse_device(const Clause& clause) {
   std::ranges::transform(limit_table, std::back_inserter(keys), &Limit::key);
 
   Adapter adapter{.kind = static_cast<Adapter::Kind>(clause.choose("kind of device", clause.kind(), kinds))};
+  const AdapterLimits highest = highest_limits(adapter.kind);
+  adapter.limits = highest;
   for (const Clause::Pair& pair : clause.pairs()) {
     if (const std::size_t key = clause.choose("key", pair.key, keys); key == 0) {
       adapter.name = checked_name(clause, pair, longest_name);
@@ -74,7 +87,7 @@ Adapter parse_device(const Clause& clause) {
       adapter.interface = checked_name(clause, pair, longest_interface);
     } else {
       const Limit& limit = limit_table.at(key - 2);
-      adapter.limits.*limit.field = clause.number(pair, limit.least, AdapterLimits().*limit.field);
+      adapter.limits.*limit.field = clause.number(pair, limit.least, highest.*limit.field);
     }
   }
   if (!std::has_single_bit(adapter.limits.mtu)) {

@@ -25,6 +25,7 @@ struct AdapterLimits {
   std::uint64_t max_qp_rd_atom = 128;
   std::uint64_t max_res_rd_atom = 128 * plenty;
   std::uint64_t max_qp_init_rd_atom = 128;
+  std::uint64_t atomic_cap = 2;  ///< IBV_ATOMIC_GLOB.
   std::uint64_t max_mw = plenty;
   std::uint64_t max_mcast_grp = 1024;
   std::uint64_t max_mcast_qp_attach = 1024;
@@ -43,7 +44,7 @@ struct Adapter {
 
   Kind kind = Kind::ib;
   std::string name{};
-  std::string interface{};  ///< Empty for all.
+  std::string interface{};  ///< Empty unless it is tied to one.
   AdapterLimits limits{};
 };
 

@@ -93,6 +93,7 @@ TEST_F(Running, AnotherUserIsNotReachedAndTheLineSaysSo) {
                                      {.network = &*host});
   EXPECT_NE(client.status, 0);
   EXPECT_TRUE(contains(client.errors, "another user")) << client.errors;
+  EXPECT_TRUE(contains(client.errors, "--network=127.0.0.1")) << client.errors;
 }
 
 TEST_F(Running, ALoopbackAddressJoinsTwoUsersAndOpensNothingElse) {

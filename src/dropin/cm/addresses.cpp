@@ -2,6 +2,7 @@
 
 #include <netdb.h>
 
+#include "base/socket.hpp"
 #include "dropin/cm/id.hpp"
 
 namespace verbena::dropin {
@@ -9,9 +10,10 @@ namespace {
 
 using Holder = software::PortTable::Holder;
 
-void bind_id(Id& id, const SocketAddress& address, Holder holder) {
+template <typename Step>
+void take_address(Id& id, Step step) {
   try {
-    id.core->bind(address, holder);
+    step();
   } catch (const Error& error) {
     // Programs search for a free port, and for an address that has a device.
     if (error.code() == Errc::address_in_use || error.code() == Errc::address_unavailable) {
@@ -22,14 +24,64 @@ void bind_id(Id& id, const SocketAddress& address, Holder holder) {
   id.show_route();
 }
 
-void resolve_id(Id& id, const sockaddr* source, SocketAddress destination) {
-  describe_call(", dst={}", destination.to_string());
-  if (id.core->state() == Id::State::idle && source != nullptr && source->sa_family != AF_UNSPEC) {
-    const SocketAddress address = address_from(source);
-    bind_id(id, address, address.port() != 0 ? Holder::program : Holder::client);
+void bind_id(Id& id, const SocketAddress& address, Holder holder) {
+  take_address(id, [&] { id.core->bind(address, holder); });
+}
+
+/// Gives an id that has no device yet the one that serves `source`. Returns false if none does.
+bool choose_adapter(Id& id, const SocketAddress& source) {
+  auto lock = id.lock();
+  const Id::State state = id.core->state();
+  const SocketAddress bound = id.core->path().local;
+  lock.unlock();
+  if (source.is_wildcard() || id.verbs != nullptr || state > Id::State::bound) {
+    return true;
   }
+  const Adapter* const chosen = Adapter::serving(source);
+  if (chosen != nullptr && chosen != id.home) {
+    id.move_to(*chosen);
+    if (const auto binding = id.lock(); state == Id::State::bound) {
+      bind_id(id, bound, Holder::program);
+    }
+  }
+  return chosen != nullptr;
+}
+
+void choose_adapter_to_bind(Id& id, const SocketAddress& address) {
+  if (!choose_adapter(id, address)) {
+    decline(software::is_own_address(address) ? ENODEV : EADDRNOTAVAIL,
+            "{} is not an address of a device's interface", address.host());
+  }
+}
+
+/// The address from which `destination` is reached. A wildcard if there is no route, which resolving reports.
+SocketAddress source_for(const SocketAddress& destination) {
+  try {
+    return base::route_source(destination);
+  } catch (const Error&) {
+    return {};
+  }
+}
+
+void resolve_id(Id& id, const std::optional<SocketAddress>& source, SocketAddress destination) {
+  describe_call(", dst={}", destination.to_string());
   if (destination.is_wildcard()) {
     destination = SocketAddress::loopback(destination.family(), destination.port());
+  }
+  bool has_device = true;
+  if (source && !source->is_wildcard()) {
+    choose_adapter_to_bind(id, *source);
+  } else if (Adapter::all().size() > 1 || !id.adapter->settings->interface.empty()) {
+    has_device = choose_adapter(id, source_for(destination));
+  }
+  const auto lock = id.lock();
+  if (!has_device) {
+    base::log(LogLevel::warning, "rdma_resolve_addr: the route to {} is not through a device's interface",
+              destination.host());
+    return id.raise(RDMA_CM_EVENT_ADDR_ERROR, -ENODEV);
+  }
+  if (id.core->state() == Id::State::idle && source) {
+    bind_id(id, *source, source->port() != 0 ? Holder::program : Holder::client);
   }
   try {
     id.core->setup().is_datagram = id.is_datagram();
@@ -102,6 +154,18 @@ SocketAddress address_from(const sockaddr* native) {
   return SocketAddress::from_native(*native);
 }
 
+ibv_ah_attr Id::peer_attributes() const {
+  const provider::Path& addresses = core->path();
+  const software::Host remote = software::Host::of(addresses.remote);
+  software::Host peer = core->peer_host();
+  if (software::is_multicast(addresses.remote)) {
+    peer = adapter->port().network().host;
+  } else if (adapter->settings->kind == Adapter::Kind::roce && !addresses.remote.is_loopback()) {
+    peer = software::Host::from_gid(remote.address).value_or(peer);  // Its GID is its very address.
+  }
+  return adapter->port().attributes_for(peer, software::Host::of(addresses.local));
+}
+
 void Id::show_route() {
   const provider::Path& addresses = core->path();
   const bool has_peer = core->state() >= State::address_resolved;
@@ -112,19 +176,21 @@ void Id::show_route() {
   verbs = shared_context(*adapter);
   pd = pd != nullptr ? pd : default_domain(*adapter);
   port_num = port_number;
-  path.sgid = route.addr.addr.ibaddr.sgid = std::bit_cast<ibv_gid>(adapter->gid());
+  const AdapterPort& port = adapter->port();
+  const std::uint8_t source =
+      port.index_for({.gid = software::Host::of(addresses.local).address, .type = IBV_GID_TYPE_ROCE_V2});
+  path.sgid = route.addr.addr.ibaddr.sgid = std::bit_cast<ibv_gid>(port.gids()[source].gid);
   path.pkey = route.addr.addr.ibaddr.pkey = default_partition_key;
   if (!has_peer) {
     return;
   }
   addresses.remote.to_native(route.addr.dst_storage);
-  const software::Host peer =
-      software::is_multicast(addresses.remote) ? adapter->device().network().host : core->peer_host();
-  path.dgid = route.addr.addr.ibaddr.dgid = std::bit_cast<ibv_gid>(peer.gid());
-  path.slid = htons(adapter->lid());
-  path.dlid = htons(peer.lid());
+  const ibv_ah_attr peer = peer_attributes();
+  path.dgid = route.addr.addr.ibaddr.dgid = peer.grh.dgid;
+  path.slid = htons(port.lid());
+  path.dlid = htons(peer.dlid);
   path.reversible = path.numb_path = 1;
-  path.mtu = static_cast<std::uint8_t>(adapter->mtu());
+  path.mtu = static_cast<std::uint8_t>(port.mtu());
   path.rate = IBV_RATE_100_GBPS;
   route.path_rec = &path;
   route.num_paths = 1;
@@ -133,15 +199,21 @@ void Id::show_route() {
 extern "C" {
 
 int rdma_bind_addr(rdma_cm_id* native, sockaddr* address) {
-  return id_call("rdma_bind_addr", native, [&](Id& id) {
+  return unlocked_id_call("rdma_bind_addr", native, [&](Id& id) {
     describe_call(", {}", address_from(address).to_string());
+    choose_adapter_to_bind(id, address_from(address));
+    const auto lock = id.lock();
     bind_id(id, address_from(address), Holder::program);
   });
 }
 
 int rdma_resolve_addr(rdma_cm_id* native, sockaddr* source, sockaddr* destination, int /*timeout_ms*/) {
-  return event_call("rdma_resolve_addr", native,
-                    [&](Id& id) { resolve_id(id, source, address_from(destination)); });
+  const int failure = unlocked_id_call("rdma_resolve_addr", native, [&](Id& id) {
+    const bool has_source = source != nullptr && source->sa_family != AF_UNSPEC;
+    resolve_id(id, has_source ? std::optional(address_from(source)) : std::nullopt,
+               address_from(destination));
+  });
+  return failure == 0 ? await_outcome(native) : -1;
 }
 
 int rdma_resolve_route(rdma_cm_id* native, int /*timeout_ms*/) {
@@ -156,9 +228,10 @@ int rdma_listen(rdma_cm_id* native, int backlog) {
   return id_call("rdma_listen", native, [&](Id& id) {
     describe_call(", backlog={}", backlog);
     id.core->setup().is_datagram = id.is_datagram();
-    id.core->listen(
-        static_cast<std::uint32_t>(backlog > 0 && backlog < most_backlog ? backlog : most_backlog));
-    id.show_route();
+    take_address(id, [&] {
+      id.core->listen(
+          static_cast<std::uint32_t>(backlog > 0 && backlog < most_backlog ? backlog : most_backlog));
+    });
   });
 }
 

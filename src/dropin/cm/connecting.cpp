@@ -63,7 +63,7 @@ software::Proposal proposal_from(const Id& id, const rdma_conn_param* given,
       .queue_pair = (id.qp != nullptr ? id.qp->qp_num : chosen.qp_num) & software::multicast_queue_pair,
       .datagram_key = RDMA_UDP_QKEY,
       .ack_timeout = id.ack_timeout,
-      .path_mtu = static_cast<std::uint8_t>(id.adapter->mtu()),
+      .path_mtu = static_cast<std::uint8_t>(id.adapter->port().mtu()),
       .is_reliable = id.qp_type != IBV_QPT_UC,
       .has_flow_control = chosen.flow_control != 0,
       .shares_receives = id.qp != nullptr ? id.qp->srq != nullptr : chosen.srq != 0};
@@ -86,7 +86,7 @@ std::unique_ptr<CmEvent> event_from_peer(Id& id, rdma_cm_event_type type, const 
                          .srq = static_cast<std::uint8_t>(peer.shares_receives),
                          .qp_num = peer.queue_pair};
   } else if (!is_request) {
-    event->param.ud.ah_attr = id.adapter->attributes_for(id.core->peer_host());
+    event->param.ud.ah_attr = id.peer_attributes();
     event->param.ud.qp_num = peer.queue_pair;
     event->param.ud.qkey = peer.datagram_key;
   }
@@ -99,6 +99,11 @@ void on_request(Id& listener, software::CmEvent request) {
                                  listener.own_channel != nullptr ? nullptr : listener.channel, nullptr,
                                  listener.ps);
   base::ScopeExit undo([&] { id->close(); });
+  // On iWARP the manager drives the queue pair, which must then be of its own device.
+  if (const Adapter* serving = Adapter::serving(id->core->path().local);
+      serving != nullptr && !serving->is_iwarp() && !id->home->is_iwarp()) {
+    id->adapter = serving;
+  }
   id->is_unanswered = true;
   id->qp_type = id->core->peer().is_reliable ? listener.qp_type : IBV_QPT_UC;
   id->ack_timeout = listener.ack_timeout;
@@ -179,10 +184,11 @@ int fill_attributes(const Id& id, ibv_qp_state state, ibv_qp_attr& attributes) {
   }
   const bool is_reliable = id.qp_type != IBV_QPT_UC;
   if (state == IBV_QPS_RTR) {
-    attributes.ah_attr = id.adapter->attributes_for(core.peer_host());
+    attributes.ah_attr = id.peer_attributes();
     const std::uint8_t peers_mtu = core.peer().path_mtu;
-    attributes.path_mtu =
-        peers_mtu != 0 && peers_mtu < id.adapter->mtu() ? static_cast<ibv_mtu>(peers_mtu) : id.adapter->mtu();
+    attributes.path_mtu = peers_mtu != 0 && peers_mtu < id.adapter->port().mtu()
+                              ? static_cast<ibv_mtu>(peers_mtu)
+                              : id.adapter->port().mtu();
     attributes.dest_qp_num = core.peer().queue_pair & software::multicast_queue_pair;
     attributes.rq_psn = core.own().first_psn;
     attributes.max_dest_rd_atomic = own.responder_resources;
@@ -243,6 +249,9 @@ void on_event(Id& id, software::CmEvent event) {
         id, event.type == Type::reply ? RDMA_CM_EVENT_CONNECT_RESPONSE : RDMA_CM_EVENT_ESTABLISHED,
         event.private_data, room_for(id, max_accept_private_data, max_lookup_reply_private_data)));
   } else if (event.type == Type::established || event.type == Type::disconnected) {
+    if (const auto queue_pair = id.foreign_queue_pair.lock()) {
+      queue_pair->catch_up();  // On a wire, what the peer sent before has come before.
+    }
     id.raise(event.type == Type::established ? RDMA_CM_EVENT_ESTABLISHED : RDMA_CM_EVENT_DISCONNECTED);
   } else if (event.type == Type::time_wait_over) {
     if (id.own_channel == nullptr) {
@@ -312,6 +321,9 @@ int rdma_accept(rdma_cm_id* native, rdma_conn_param* parameters) {
     }
     const auto accepting = id.lock();
     id.is_unanswered = false;
+    if (id.adapter != id.home && id.qp != nullptr) {
+      id.foreign_queue_pair = QueuePair::of(*id.qp).core;
+    }
     id.core->accept(std::move(proposal));
     undo.dismiss();
   });

@@ -108,6 +108,25 @@ Id::Id(const Adapter& its_adapter, std::unique_ptr<software::CmId> its_core, rdm
   use_channel(chosen);
 }
 
+void Id::move_to(const Adapter& chosen) {
+  auto earlier_lock = lock();
+  const ConnectionOptions options = core->setup().options;
+  earlier_lock.unlock();
+
+  software::CmId::Setup setup = setup_for(chosen, ps);
+  setup.options.traffic_class = options.traffic_class;
+  setup.options.ipv6_only = options.ipv6_only;
+  setup.options.reuse_address |= options.reuse_address && !home->is_iwarp();
+  auto next_lock = chosen.device().lock();
+  auto next = std::make_unique<software::CmId>(chosen.device().manager(), setup);
+  next->set_handler([this](software::CmEvent raised) { on_event(*this, std::move(raised)); });
+  next_lock.unlock();
+
+  earlier_lock.lock();
+  core = std::move(next);
+  adapter = home = &chosen;
+}
+
 void Id::use_channel(rdma_event_channel* chosen) {
   rdma_event_channel* const next = chosen != nullptr ? chosen : create_channel();
   std::shared_ptr<CmEvents> earlier = events_of(next);

@@ -24,8 +24,8 @@ struct CmEvent : rdma_cm_event {
 using CmEvents = EventQueue<std::unique_ptr<CmEvent>>;
 
 /// What stands behind an `rdma_cm_id`: the face of one of the manager's ids. As librdmacm does, it moves the
-/// id's own queue pair with ibv_modify_qp(). Its device's lock guards the members below, and is not held
-/// around a verb.
+/// id's own queue pair with ibv_modify_qp(). The lock of its home's device guards the members below, and is
+/// not held around a verb.
 struct Id final : Behind<Id, rdma_cm_id>, EventSource {
   using State = software::CmId::State;
 
@@ -44,13 +44,21 @@ struct Id final : Behind<Id, rdma_cm_id>, EventSource {
   void raise(rdma_cm_event_type type, int status = 0) {
     raise(std::make_unique<CmEvent>(*this, type, status));
   }
+  /// Makes it an id of `chosen`, with the same options. It is idle, or bound to a wildcard, and no lock is
+  /// held.
+  void move_to(const Adapter& chosen);
+  /// The attributes that lead to its peer.
+  [[nodiscard]] ibv_ah_attr peer_attributes() const;
   /// Shows the program its device and addresses, as far as it has them.
   void show_route();
 
-  [[nodiscard]] std::unique_lock<std::mutex> lock() const { return adapter->device().lock(); }
+  [[nodiscard]] std::unique_lock<std::mutex> lock() const { return home->device().lock(); }
   [[nodiscard]] bool is_datagram() const noexcept { return qp_type == IBV_QPT_UD; }
 
-  const Adapter* adapter;
+  const Adapter* adapter;  // Which the program sees, and has the queue pair.
+  // Whose manager has `core`. It is another only for a request to a listener on a wildcard.
+  const Adapter* home = adapter;
+  std::weak_ptr<software::QueuePair> foreign_queue_pair;  // Set then, since that manager cannot find it.
   std::unique_ptr<software::CmId> core;
   std::shared_ptr<CmEvents> events;
   rdma_event_channel* own_channel = nullptr;  // If its calls block.

@@ -35,7 +35,8 @@ int join(rdma_cm_id* native, const sockaddr* group, bool receives, void* context
     auto event = std::make_unique<CmEvent>(id, RDMA_CM_EVENT_MULTICAST_JOIN);
     rdma_ud_param& said = event->param.ud;
     said.private_data = context;
-    said.ah_attr = id.adapter->attributes_for(id.adapter->device().network().host);
+    const AdapterPort& port = id.adapter->port();
+    said.ah_attr = port.attributes_for(port.network().host, software::Host::of(id.core->path().local));
     said.ah_attr.is_global = 1;
     said.ah_attr.grh.dgid = membership.gid;
     said.ah_attr.dlid = multicast_lid;

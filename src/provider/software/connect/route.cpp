@@ -140,7 +140,8 @@ void Route::give_up(std::string_view why) {
   hang_ups_ = 0;
   queue_pair_.give_up(!terms_->obstacle.empty()
                           ? terms_->obstacle
-                          : fmt::format("{} was not reached: {}", directory_.name_of(terms_->peer), why));
+                          : fmt::format("{} was not reached: {}{}{}", directory_.name_of(terms_->peer), why,
+                                        terms_->doubt.empty() ? "" : "; ", terms_->doubt));
 }
 
 // The pause grows, for the sake of a peer that stays away.

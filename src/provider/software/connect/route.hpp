@@ -21,7 +21,9 @@ class Route {
  public:
   struct Terms {
     QueuePairAddress peer{};
-    std::string obstacle{};  ///< If set, the address leads nowhere, for this reason.
+    std::optional<Host> source{};  ///< The address by which the peer knows this end, if not the device's.
+    std::string doubt{};           ///< Why `peer` may not be what the program meant.
+    std::string obstacle{};        ///< If set, the address leads nowhere, for this reason.
     /// These two are for a queue pair that the connection manager drives, which has one link for life.
     Session* session = nullptr;
     std::optional<QueuePair::Attachment> attachment{};

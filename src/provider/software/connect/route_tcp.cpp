@@ -55,7 +55,8 @@ void Route::dial(Attempt& attempt) {
     attempt.handshake = std::make_unique<iwarp::Handshake>(
         iwarp::Side::initiator, std::move(attempt.connecting), ConnectionOptions());
     watch_.watch_socket(attempt.handshake->socket(), EPOLLIN);
-    const LinkCall call{.caller = {.number = queue_pair_.number(), .host = directory_.network().host},
+    const LinkCall call{.caller = {.number = queue_pair_.number(),
+                                   .host = terms_->source.value_or(directory_.network().host)},
                         .callee = terms_->peer.number,
                         .path = queue_pair_.terms().path,
                         .link = attempt.link,

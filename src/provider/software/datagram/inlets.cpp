@@ -12,22 +12,14 @@ constexpr std::uint32_t shortest_stream = 64;
 constexpr std::chrono::milliseconds longest_wait_for_receive{100};
 constexpr std::uint32_t frames_per_turn = 32;
 
-/// InfiniBand's global routing header, which has the layout of IPv6's.
 auto routing_header(const Envelope& envelope, std::size_t payload_size) noexcept {
-  constexpr std::uint32_t version = 6U << 28U;
-  constexpr std::size_t transport_headers = 24;  // With the checksum.
-  constexpr std::uint8_t next_header = 0x1b;
-  std::array<std::byte, Inlets::routing_header_size> bytes{};
-  auto* const addresses =
-      std::ranges::copy(
-          base::pack(
-              version | (std::uint32_t{envelope.traffic_class} << 20U) | (envelope.flow_label & 0xfffffU),
-              static_cast<std::uint16_t>(payload_size + transport_headers), next_header, envelope.hop_limit),
-          bytes.data())
-          .out;
-  std::memcpy(addresses, envelope.source_gid.data(), sizeof(Gid));
-  std::memcpy(addresses + sizeof(Gid), envelope.destination_gid.data(), sizeof(Gid));
-  return bytes;
+  return RoutingHeader{.source = envelope.source_gid,
+                       .destination = envelope.destination_gid,
+                       .flow_label = envelope.flow_label,
+                       .traffic_class = envelope.traffic_class,
+                       .hop_limit = envelope.hop_limit,
+                       .is_over_udp = envelope.is_over_udp}
+      .encode(payload_size);
 }
 
 }  // namespace

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "provider/software/datagram/ring.hpp"
+#include "provider/software/datagram/routing_header.hpp"
 #include "provider/software/session/messages.hpp"
 
 namespace verbena::software {
@@ -17,7 +18,7 @@ namespace verbena::software {
 class Inlets {
  public:
   /// What the start of each receive is kept for.
-  static constexpr std::uint32_t routing_header_size = 40;
+  static constexpr std::uint32_t routing_header_size = RoutingHeader::size;
 
   void set_key(std::uint32_t key) noexcept { key_ = key; }
   [[nodiscard]] std::uint32_t key() const noexcept { return key_; }

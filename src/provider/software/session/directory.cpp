@@ -20,7 +20,7 @@ std::uint16_t port_of_block(std::uint32_t block) noexcept {
 std::string name_of_block(std::uint32_t block) { return fmt::format("qp/*:{}", port_of_block(block)); }
 
 base::Descriptor listen_for_block(const Network& network, std::uint16_t port) {
-  if (network.reach == Network::Reach::any_through_host) {
+  if (network.is_confined()) {
     return listen_on_tcp(network.host.with_port(port));
   }
   try {
@@ -108,8 +108,7 @@ bool Directory::is_local(const Host& host) {
     return true;
   }
   // Devices that were each given a loopback address act as hosts of their own, for those who want to try tcp.
-  if (network_.reach == Network::Reach::any_through_host && network_.host.with_port(0).is_loopback() &&
-      host.with_port(0).is_loopback()) {
+  if (network_.is_confined() && network_.host.with_port(0).is_loopback() && host.with_port(0).is_loopback()) {
     return false;
   }
   if (is_local_.size() == most_remembered) {

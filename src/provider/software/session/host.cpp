@@ -20,6 +20,9 @@ using Prefix = std::array<std::uint8_t, 12>;
 constexpr Prefix mapped_prefix{0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0xff, 0xff};
 /// Link-local, and a locally administered identifier.
 constexpr Prefix gid_prefix{0xfe, 0x80, 0, 0, 0, 0, 0, 0, 0x02, 'v', 'r', 'b'};
+/// The device's number is above the two bits that say what kind of identifier it is.
+constexpr std::size_t device_byte = 8;
+constexpr unsigned device_shift = 2;
 
 bool has_prefix(const Gid& gid, const Prefix& prefix) noexcept {
   return std::equal(prefix.begin(), prefix.end(), gid.begin());
@@ -49,7 +52,9 @@ Host Host::of(const SocketAddress& address) noexcept {
 }
 
 std::optional<Host> Host::from_gid(const Gid& gid) noexcept {
-  if (has_prefix(gid, gid_prefix)) {
+  Gid of_first_device = gid;
+  of_first_device[device_byte] &= (1U << device_shift) - 1;
+  if (has_prefix(of_first_device, gid_prefix)) {
     return Host{with_prefix(gid, mapped_prefix)};
   }
   constexpr std::uint8_t link_local_or_multicast = 0xfe;
@@ -73,7 +78,14 @@ std::uint16_t Host::lid() const noexcept {
   return static_cast<std::uint16_t>(lid_prefix | (low_bits(address) & lid_mask));
 }
 
-Gid Host::gid() const noexcept { return is_ipv4() ? with_prefix(address, gid_prefix) : address; }
+Gid Host::gid(std::uint8_t device) const noexcept {
+  if (!is_ipv4()) {
+    return address;
+  }
+  Gid gid = with_prefix(address, gid_prefix);
+  gid[device_byte] |= static_cast<std::uint8_t>(device << device_shift);
+  return gid;
+}
 
 SocketAddress Host::with_port(std::uint16_t port) const {
   sockaddr_in6 native{};

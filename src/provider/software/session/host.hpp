@@ -24,7 +24,8 @@ struct Host {
 
   [[nodiscard]] bool is_ipv4() const noexcept;
   [[nodiscard]] std::uint16_t lid() const noexcept;
-  [[nodiscard]] Gid gid() const noexcept;
+  /// Each of a host's devices has its own, up to 64 of them.
+  [[nodiscard]] Gid gid(std::uint8_t device = 0) const noexcept;
   [[nodiscard]] SocketAddress with_port(std::uint16_t port) const;
   [[nodiscard]] std::string to_string() const { return with_port(0).host(); }
 
@@ -56,6 +57,7 @@ struct Network {
   static Network from_environment();
 
   [[nodiscard]] bool is_open() const noexcept { return reach != Reach::this_host; }
+  [[nodiscard]] bool is_confined() const noexcept { return reach == Reach::any_through_host; }
 };
 
 /// Whether `address` is one of this network namespace's.

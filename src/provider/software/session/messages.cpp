@@ -19,8 +19,8 @@ auto fields(Proposal& it) {
                   it.is_reliable, it.has_flow_control, it.shares_receives);
 }
 auto fields(Envelope& it) {
-  return std::tie(it.destination, it.source, it.source_lid, it.service_level, it.is_global, it.hop_limit,
-                  it.traffic_class, it.flow_label, it.source_gid, it.destination_gid);
+  return std::tie(it.destination, it.source, it.source_lid, it.service_level, it.is_global, it.is_over_udp,
+                  it.hop_limit, it.traffic_class, it.flow_label, it.source_gid, it.destination_gid);
 }
 auto fields(shm::WakeUp& it) { return std::tie(it.missed_rings); }
 auto fields(shm::ArenaInvitation& it) {

@@ -34,7 +34,8 @@ struct Envelope {
   std::uint32_t source = 0;
   std::uint16_t source_lid = 0;
   std::uint8_t service_level = 0;
-  bool is_global = false;  ///< The receiver gets a routing header, which the rest is for.
+  bool is_global = false;    ///< The receiver gets a routing header, which the rest is for.
+  bool is_over_udp = false;  ///< As RoCE v2 is.
   std::uint8_t hop_limit = 0;
   std::uint8_t traffic_class = 0;
   std::uint32_t flow_label = 0;
