@@ -43,6 +43,10 @@ int getsockname(int socket, sockaddr* address, socklen_t* size) noexcept {
   return VERBENA_SYSTEM_CALL(getsockname, socket, address, size);
 }
 
+int getpeername(int socket, sockaddr* address, socklen_t* size) noexcept {
+  return VERBENA_SYSTEM_CALL(getpeername, socket, address, size);
+}
+
 int getsockopt(int socket, int level, int name, void* value, socklen_t* size) noexcept {
   return VERBENA_SYSTEM_CALL(getsockopt, socket, level, name, value, size);
 }

@@ -19,6 +19,7 @@ int accept4(int socket, sockaddr* address, socklen_t* size, int flags) noexcept;
 int connect(int socket, const sockaddr* address, socklen_t size) noexcept;
 int shutdown(int socket, int how) noexcept;
 int getsockname(int socket, sockaddr* address, socklen_t* size) noexcept;
+int getpeername(int socket, sockaddr* address, socklen_t* size) noexcept;
 int getsockopt(int socket, int level, int name, void* value, socklen_t* size) noexcept;
 int setsockopt(int socket, int level, int name, const void* value, socklen_t size) noexcept;
 

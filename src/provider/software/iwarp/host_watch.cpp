@@ -8,6 +8,7 @@
 #include <string>
 
 #include "base/fork.hpp"
+#include "base/kernel.hpp"
 #include "provider/software/iwarp/tcp_socket.hpp"
 #include "verbena/base/address.hpp"
 
@@ -24,7 +25,8 @@ class HostsHeard {
   std::atomic<Deadline>& of_peer(const base::Descriptor& socket) {
     sockaddr_storage peer{};
     socklen_t size = sizeof peer;
-    const bool is_connected = ::getpeername(socket.get(), reinterpret_cast<sockaddr*>(&peer), &size) == 0;
+    const bool is_connected =
+        kernel::getpeername(socket.get(), reinterpret_cast<sockaddr*>(&peer), &size) == 0;
     const std::string host =
         is_connected ? SocketAddress::from_native(reinterpret_cast<sockaddr&>(peer)).host() : "";
     const std::scoped_lock lock(mutex_);
