@@ -11,7 +11,9 @@ template <auto* ours>
 auto next_definition(const char* name) noexcept {
   static constinit std::atomic<void*> next = nullptr;
   if (next.load(std::memory_order_relaxed) == nullptr) {
-    next.store(::dlsym(RTLD_NEXT, name), std::memory_order_relaxed);
+    // In a program that links librdmacm alone and preloads nothing, the C library comes before us.
+    void* const after_ours = ::dlsym(RTLD_NEXT, name);
+    next.store(after_ours != nullptr ? after_ours : ::dlsym(RTLD_DEFAULT, name), std::memory_order_relaxed);
   }
   return reinterpret_cast<decltype(ours)>(next.load(std::memory_order_relaxed));
 }
