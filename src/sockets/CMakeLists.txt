@@ -1,8 +1,10 @@
 verbena_sources(
   verbena_objects
   connection.cpp
+  librdmacm.cpp
   listener.cpp
   options.cpp
+  placement.cpp
   receive_window.cpp
   selector.cpp
   selector_state.cpp

@@ -12,7 +12,6 @@ namespace {
 
 constexpr std::uint32_t small_receive_ring = 8 << 10;
 constexpr std::uint32_t small_send_ring = 2 << 10;
-constexpr std::uint32_t table_size = 64;  // A cache line of its own.
 /// Bulk data goes in pieces, so that the peer copies one out while this side copies the next in.
 constexpr std::uint32_t largest_message = 32 << 10;
 /// A peer that copies straight into the receive ring is slowed by lines that are still in this core's cache.
@@ -25,6 +24,13 @@ constexpr std::uint32_t small_write = 1 << 10;
 
 constexpr Access peer_writes = Access::local_write | Access::remote_write;
 constexpr bool host_is_big_endian = std::endian::native == std::endian::big;
+
+/// The slots, and then the mappings, in cache lines of their own.
+std::uint32_t size_of_tables(std::uint16_t mappings) noexcept {
+  constexpr std::size_t line = 64;
+  return static_cast<std::uint32_t>((sizeof(SlotTable) + (mappings * sizeof(Mapping)) + line - 1) / line *
+                                    line);
+}
 
 Area area_of(const MemoryRegion& region, std::uint32_t key) {
   return {.data = region.data(), .size = static_cast<std::uint32_t>(region.size()), .key = key};
@@ -39,14 +45,15 @@ struct Connection::Layout {
         receive_limit(static_cast<std::uint32_t>(options[socket_option::receive_buffer_size])),
         receive_size(std::min(receive_limit, small_receive_ring)),
         send_size(std::min(send_limit, small_send_ring)),
-        inbox_size(WorkQueues::inbox_size(id, options)) {}
+        inbox_size(WorkQueues::inbox_size(id, options)),
+        receive_ring(size_of_tables(options.mappings)) {}
 
   std::uint32_t send_limit;
   std::uint32_t receive_limit;
   std::uint32_t receive_size;
   std::uint32_t send_size;
   std::uint32_t inbox_size;
-  std::uint32_t receive_ring = table_size;
+  std::uint32_t receive_ring;
   std::uint32_t send_ring = receive_ring + receive_size;
   std::uint32_t inbox = send_ring + send_size;
   std::uint32_t end = inbox + inbox_size;
@@ -66,14 +73,19 @@ Connection::Connection(const ConnectionId& id, const DeviceShare& share, const O
       protocol_({memory_.data() + layout.receive_ring, layout.receive_size, memory_.remote_key()},
                 queues_.credits()),
       ring_(small_send_ring_),
-      no_delay_(options[socket_option::no_delay]) {}
+      no_delay_(options[socket_option::no_delay]),
+      placement_{
+          .table = {reinterpret_cast<const Mapping*>(memory_.data() + sizeof(SlotTable)), options.mappings}} {
+  protocol_.takes_mappings = options.mappings != 0;
+}
 
 ConnectionParameters Connection::parameters() const {
   const Greeting greeting{.big_endian = host_is_big_endian,
                           .extended = true,
                           .credits = queues_.credits(),
                           .table = {memory_.address(), memory_.remote_key(), slot_count},
-                          .first_buffer = protocol_.incoming.first_buffer()};
+                          .first_buffer = protocol_.incoming.first_buffer(),
+                          .mappings = static_cast<std::uint16_t>(placement_.table.size())};
   const std::uint8_t reads = queues_.is_iwarp() ? 1 : 0;  // iWARP may open and close with an empty read.
   return {.private_data = greeting.encode(), .initiator_depth = reads, .responder_resources = reads};
 }
@@ -143,6 +155,22 @@ Connection::Taken Connection::take(std::span<std::byte> buffer) noexcept {
   const std::size_t count = std::min(front.size(), buffer.size());
   base::copy_bytes(buffer.data(), front.data(), count);
   return {.count = count, .freed_buffer = protocol_.incoming.consume(count)};
+}
+
+std::size_t Connection::peek(std::span<std::byte> buffer, std::size_t skip) const noexcept {
+  std::size_t count = 0;
+  const auto copy = [&](std::span<const std::byte> bytes) {
+    const std::size_t skipped = std::min(skip, bytes.size());
+    const std::size_t size = std::min(bytes.size() - skipped, buffer.size() - count);
+    std::ranges::copy(bytes.subspan(skipped, size), buffer.subspan(count).begin());
+    skip -= skipped;
+    count += size;
+  };
+  copy(std::span(overflow_).last(overflow_unread_));
+  for (ReceiveWindow ahead = protocol_.incoming; ahead.unread() != 0; ahead.consume(ahead.front().size())) {
+    copy(ahead.front());
+  }
+  return count;
 }
 
 std::size_t Connection::take_overflow(std::span<std::byte> buffer) noexcept {

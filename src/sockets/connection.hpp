@@ -5,6 +5,7 @@
 #include <span>
 #include <vector>
 
+#include "sockets/placement.hpp"
 #include "sockets/protocol.hpp"
 #include "sockets/send_ring.hpp"
 #include "sockets/work_queues.hpp"
@@ -60,6 +61,8 @@ class Connection {
   [[nodiscard]] std::size_t unread() const noexcept { return protocol_.incoming.unread() + overflow_unread_; }
   /// Copies out unread bytes, as far as they lie together.
   Taken take(std::span<std::byte> buffer) noexcept;
+  /// Copies out unread bytes from `skip` on, which stay unread. Returns how many.
+  [[nodiscard]] std::size_t peek(std::span<std::byte> buffer, std::size_t skip) const noexcept;
   /// Sends all of `bytes` within their request if it can, and else nothing. transmit() must follow.
   bool send_inline(std::span<const std::byte> bytes) noexcept;
   /// Sends or keeps some of `bytes`, and returns how many; none only if there is no space(). If
@@ -74,8 +77,18 @@ class Connection {
   [[nodiscard]] bool has_unsent() const noexcept { return ring_.unsent() != 0; }
   /// Whether enough is free to be worth waking a writer for.
   [[nodiscard]] bool is_writable() const noexcept {
-    return can_grow() || ring_.space() >= ring_.capacity() / 4;
+    return (can_grow() || ring_.space() >= ring_.capacity() / 4) &&
+           (!placement_.staging || can_write_directly());
   }
+
+  // Direct placement, as sockets/librdmacm.hpp describes it. transmit() must follow.
+  bool map(std::span<std::byte> memory, std::uint64_t offset, bool is_writable);
+  bool unmap(std::span<std::byte> memory);
+  /// Gives the application its memory back, and tells the peer nothing.
+  void unmap_all() noexcept { placement_.own.clear(); }
+  /// How many bytes it took; nothing if the peer has no mapping there.
+  std::optional<std::size_t> write_mapped(std::span<const std::byte> bytes, std::uint64_t offset);
+  [[nodiscard]] bool can_write_directly() const noexcept;
 
   /// Whether data or a message waits, on either side, for a completion to be acted on.
   [[nodiscard]] bool is_stalled() const noexcept {
@@ -145,9 +158,10 @@ class Connection {
   struct Layout;
   Connection(const ConnectionId& id, const DeviceShare& share, const Options& options, const Layout& layout);
 
-  [[nodiscard]] bool can_send() const noexcept {
-    return !awaits_client_ && !has_failed() && !protocol_.peer_closed() && fin_sent_ != Fin::disconnect;
+  [[nodiscard]] bool has_stopped_sending() const noexcept {
+    return has_failed() || protocol_.peer_closed() || fin_sent_ == Fin::disconnect;
   }
+  [[nodiscard]] bool can_send() const noexcept { return !awaits_client_ && !has_stopped_sending(); }
   [[nodiscard]] bool can_signal() const noexcept {
     return protocol_.peer().extended && can_send() && queues_.can_send_control();
   }
@@ -170,9 +184,11 @@ class Connection {
   void send_grants() noexcept;
   void send_data() noexcept;
   void send_control(Control control) noexcept;
+  bool prepare_direct_write();
+  std::size_t write_directly(std::span<const std::byte> bytes, const Slot& target) noexcept;
 
   ProtectionDomain domain_;
-  MemoryRegion memory_;  // The slot table, both small rings and the inbox.
+  MemoryRegion memory_;  // The tables, both small rings and the inbox.
   MemoryRegion large_send_ring_;
   MemoryRegion large_receive_ring_;
   Area small_send_ring_;
@@ -200,6 +216,7 @@ class Connection {
   std::size_t overflow_total_ = 0;
   std::vector<std::byte> overflow_;
   std::array<WorkCompletion, 16> batch_{};
+  Placement placement_;
 };
 
 }  // namespace verbena::sockets

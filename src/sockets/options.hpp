@@ -35,6 +35,10 @@ class Options {
 
   static constexpr std::size_t count = 10;
 
+  // Only librdmacm's calls set these.
+  bool ipv6_only = false;
+  std::uint16_t mappings = 0;  // How many the peer may have at once.
+
  private:
   std::array<std::int64_t, count> values_{};
   bool is_linger_set_ = false;

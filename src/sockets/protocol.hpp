@@ -28,10 +28,12 @@ class Protocol {
       case Operation::grant:
         flow.awaits_grant = false;
         return outgoing->on_grant(message.value());
+      case Operation::mapping:
+        return takes_mappings ? incoming.on_mapping() : not_agreed;
       case Operation::control:
         return on_control(message.value());
     }
-    return "it sent a message of a kind that is unknown, or was not agreed";
+    return not_agreed;
   }
 
   [[nodiscard]] const Greeting& peer() const noexcept { return peer_; }
@@ -52,10 +54,13 @@ class Protocol {
   };
 
   Flow flow;
+  bool takes_mappings = false;
   ReceiveWindow incoming;
   std::optional<SendWindow> outgoing;
 
  private:
+  static constexpr Violation not_agreed = "it sent a message of a kind that is unknown, or was not agreed";
+
   Violation on_control(std::uint32_t value) noexcept {
     const auto count = static_cast<std::uint16_t>(value);
     switch (Control{value == count ? value : value - count}) {

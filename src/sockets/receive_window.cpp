@@ -38,6 +38,14 @@ Violation ReceiveWindow::on_data(std::uint32_t length) noexcept {
   return nullptr;
 }
 
+Violation ReceiveWindow::on_mapping() noexcept {
+  if (received_ == limit_) {
+    return "it sent a mapping without a credit";
+  }
+  ++received_;
+  return nullptr;
+}
+
 Violation ReceiveWindow::on_release() noexcept {
   if (filled_ == advertised_) {
     return "it gave back a buffer that it did not have";

@@ -43,6 +43,7 @@ class ReceiveWindow {
   [[nodiscard]] bool is_full() const noexcept { return filled_ == advertised_ && !can_advertise(); }
 
   [[nodiscard]] Violation on_data(std::uint32_t length) noexcept;
+  [[nodiscard, gnu::noinline]] Violation on_mapping() noexcept;
   [[nodiscard, gnu::noinline]] Violation on_release() noexcept;
 
   [[nodiscard]] std::size_t unread() const noexcept { return unread_; }

@@ -2,6 +2,7 @@
 
 #include "verbena/sockets/selector.hpp"
 
+#include "sockets/librdmacm.hpp"
 #include "sockets/selector_state.hpp"
 
 namespace verbena {
@@ -68,8 +69,10 @@ Selector::~Selector() {
 }
 
 SelectionKey Selector::add(SocketChannel& channel, Interest interests, std::any attachment) {
-  return add_channel(*this, channel, Interest::connect | Interest::read | Interest::write, interests,
-                     std::move(attachment));
+  return add_channel(
+      *this, channel,
+      Interest::connect | Interest::read | Interest::write | sockets::end_of_input | sockets::hang_up,
+      interests, std::move(attachment));
 }
 
 SelectionKey Selector::add(ServerSocketChannel& channel, Interest interests, std::any attachment) {

@@ -66,6 +66,13 @@ void SocketState::set_option(SocketOptionId id, std::int64_t value) {
   on_option_changed();
 }
 
+void SocketState::set_options(const Options& options) {
+  const Lock lock(mutex_);
+  require_open("set a socket's options");
+  options_ = options;
+  on_option_changed();
+}
+
 std::int64_t SocketState::option(SocketOptionId id) const {
   const Lock lock(mutex_);
   require_supported(id, "get");
@@ -101,7 +108,8 @@ void SocketState::open_id(std::span<const SocketAddress> local) {
                   {.transports = transports_,
                    .keepalive = options_[socket_option::keepalive],
                    .crc = options_[socket_option::crc],
-                   .reuse_address = options_[socket_option::reuse_address]});
+                   .reuse_address = options_[socket_option::reuse_address],
+                   .ipv6_only = options_.ipv6_only});
   base::bind_first(local, [&](const SocketAddress& candidate) { id.bind(candidate); });
   adopt_id(std::move(id));
 }

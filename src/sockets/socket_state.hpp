@@ -42,6 +42,7 @@ class SocketState : public service::Client {
   virtual void drop() noexcept { static_cast<void>(close()); }
 
   void set_option(SocketOptionId id, std::int64_t value);
+  void set_options(const Options& options);
   [[nodiscard]] std::int64_t option(SocketOptionId id) const;
   [[nodiscard]] SocketAddress local_address() const;
   void set_blocking(bool blocking);

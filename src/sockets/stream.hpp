@@ -57,6 +57,13 @@ class Stream final : public SocketState {
   /// Closes it at once, so that the peer sees a reset.
   void reset() noexcept;
 
+  // For sockets/librdmacm.hpp, which describes them.
+  IoResult peek(std::span<std::byte> buffer, std::size_t skip) noexcept;
+  void disconnect();
+  bool map(std::span<std::byte> memory, std::uint64_t offset, bool is_writable);
+  bool unmap(std::span<std::byte> memory);
+  IoResult write_mapped(std::span<const std::byte> bytes, std::uint64_t offset);
+
   [[nodiscard]] bool is_connected() const noexcept;
   /// Throws Errc::not_connected if it never has connected.
   [[nodiscard]] Route route(std::string_view operation) const;
@@ -145,6 +152,7 @@ class Stream final : public SocketState {
   void set_timer(TimerName name, Deadline deadline) noexcept;
 
   // Ending.
+  void require_connected(std::string_view operation) const;
   [[nodiscard]] bool is_over() const noexcept;
   [[gnu::noinline]] void end_connection() noexcept;
   void note_why_it_ended();

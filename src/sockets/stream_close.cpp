@@ -6,13 +6,16 @@
 
 namespace verbena::sockets {
 
-void Stream::shutdown(Shutdown which) {
-  constexpr std::string_view operation = "shut a socket down";
-  const Lock lock(mutex_);
+void Stream::require_connected(std::string_view operation) const {
   require_open(operation);
   if (!has_connected()) {
     throw Error(Errc::not_connected, operation);
   }
+}
+
+void Stream::shutdown(Shutdown which) {
+  const Lock lock(mutex_);
+  require_connected("shut a socket down");
   if (which != Shutdown::write) {
     connection_->discard_input();
   }
@@ -141,6 +144,9 @@ void Stream::begin_closing(Timeout linger) noexcept {
   deadline_ = linger.deadline();
   drive();  // What has arrived by now did not cross the close.
   mark_closed();
+  if (connection_) {
+    connection_->unmap_all();
+  }
   if (phase_ != Phase::connected) {
     if (phase_ == Phase::ended) {
       close_result_ = delivery();

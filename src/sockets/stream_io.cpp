@@ -4,6 +4,7 @@
 #include <cstdlib>
 
 #include "base/immortal.hpp"
+#include "sockets/librdmacm.hpp"
 #include "sockets/stream.hpp"
 
 namespace verbena::sockets {
@@ -170,7 +171,9 @@ Interest Stream::readiness() const noexcept {
     return Interest::none;
   }
   Interest ready = connect_reported_ ? Interest::none : Interest::connect;
-  if (read_error() != Errc::none || connection_->unread() != 0) {
+  if (read_error() != Errc::none) [[unlikely]] {
+    ready |= Interest::read | end_of_input | (write_error() != Errc::none ? hang_up : Interest::none);
+  } else if (connection_->unread() != 0) {
     ready |= Interest::read;
   }
   if (write_error() != Errc::none || connection_->is_writable()) {

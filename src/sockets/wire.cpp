@@ -2,6 +2,8 @@
 
 #include <endian.h>
 
+#include <algorithm>
+
 #include "base/bytes.hpp"
 #include "base/errors.hpp"
 
@@ -10,22 +12,37 @@ namespace {
 
 constexpr std::uint8_t protocol_version = 1;
 constexpr std::uint8_t flag_big_endian = 0x01;
+constexpr std::uint8_t flag_mappings = 0x02;
 constexpr std::uint8_t flag_extended = 0x80;
-/// It ends in the size of the direct placement table, which 0 declines.
-constexpr std::uint32_t unused_word = 0;
+
+constexpr std::uint32_t most_literal = 128;
 
 }  // namespace
+
+std::uint32_t encode_mappings(std::uint32_t count) noexcept {
+  return count <= most_literal ? count : most_literal | std::min(count >> 8U, most_literal - 1);
+}
+
+std::uint16_t decode_mappings(std::uint32_t word) noexcept {
+  const std::uint32_t byte = word & 0xffU;
+  return static_cast<std::uint16_t>(byte <= most_literal ? byte : (byte - most_literal) << 8U);
+}
 
 Slot Slot::in_byte_order(bool big_endian) const noexcept {
   return big_endian ? Slot{htobe64(address), htobe32(key), htobe32(length)}
                     : Slot{htole64(address), htole32(key), htole32(length)};
 }
 
+Mapping Mapping::in_byte_order(bool big_endian) const noexcept {
+  return {big_endian ? htobe64(offset) : htole64(offset), memory.in_byte_order(big_endian)};
+}
+
 std::array<std::byte, Greeting::encoded_size> Greeting::encode() const noexcept {
   const auto flags =
-      static_cast<std::uint8_t>((big_endian ? flag_big_endian : 0) | (extended ? flag_extended : 0));
-  return base::pack(protocol_version, flags, credits, unused_word, table.address, table.key, table.length,
-                    first_buffer.address, first_buffer.key, first_buffer.length);
+      static_cast<std::uint8_t>((big_endian ? flag_big_endian : 0) | (mappings != 0 ? flag_mappings : 0) |
+                                (extended ? flag_extended : 0));
+  return base::pack(protocol_version, flags, credits, encode_mappings(mappings), table.address, table.key,
+                    table.length, first_buffer.address, first_buffer.key, first_buffer.length);
 }
 
 Greeting Greeting::decode(std::span<const std::byte> bytes) {
@@ -37,8 +54,8 @@ Greeting Greeting::decode(std::span<const std::byte> bytes) {
   Greeting greeting;
   std::uint8_t version = 0;
   std::uint8_t flags = 0;
-  std::uint32_t unused = 0;
-  base::unpack(bytes, version, flags, greeting.credits, unused, greeting.table.address, greeting.table.key,
+  std::uint32_t mappings = 0;
+  base::unpack(bytes, version, flags, greeting.credits, mappings, greeting.table.address, greeting.table.key,
                greeting.table.length, greeting.first_buffer.address, greeting.first_buffer.key,
                greeting.first_buffer.length);
   if (version != protocol_version) {
@@ -47,6 +64,7 @@ Greeting Greeting::decode(std::span<const std::byte> bytes) {
   }
   greeting.big_endian = (flags & flag_big_endian) != 0;
   greeting.extended = (flags & flag_extended) != 0;
+  greeting.mappings = (flags & flag_mappings) != 0 ? decode_mappings(mappings) : std::uint16_t{0};
   if (greeting.credits == 0 || greeting.table.length < slot_count) {
     base::fail(Errc::protocol_error, operation,
                "the peer offers {} credits and {} slots, but needs at least 1 and {}", greeting.credits,

@@ -25,6 +25,19 @@ struct Slot {
 };
 static_assert(sizeof(Slot) == 16);
 
+/// Memory that the peer may write to at an offset. A table of these follows that of the slots.
+struct Mapping {
+  std::uint64_t offset = 0;
+  Slot memory{};
+
+  [[nodiscard]] Mapping in_byte_order(bool big_endian) const noexcept;
+};
+static_assert(sizeof(Mapping) == 24);
+
+// The size of that table travels in the low byte of a word. Above 128, the low seven bits count 256 each.
+std::uint32_t encode_mappings(std::uint32_t count) noexcept;
+std::uint16_t decode_mappings(std::uint32_t word) noexcept;
+
 /// The private data of a connect or an accept.
 struct Greeting {
   static constexpr std::size_t encoded_size = 40;
@@ -37,6 +50,7 @@ struct Greeting {
   std::uint16_t credits = 0;
   Slot table{};  // Its length counts slots.
   Slot first_buffer{};
+  std::uint16_t mappings = 0;  // The size of their table.
 
   [[nodiscard]] std::array<std::byte, encoded_size> encode() const noexcept;
   /// Throws Errc::protocol_error, saying what is wrong.
@@ -47,6 +61,7 @@ struct Greeting {
 enum class Operation : std::uint32_t {
   data = 0,     // The value counts the bytes written.
   grant = 4,    // The value is the new message limit. A slot may have been written.
+  mapping = 6,  // The value is the index of the entry that was written. It costs a credit.
   control = 7,  // The value is a Control.
 };
 

@@ -109,16 +109,22 @@ bool WorkQueues::try_place(std::span<const std::byte> bytes, const Slot& target)
   return queue_pair_.try_write(bytes, {target.address, target.key, target.length});
 }
 
+/// For the request that has just been counted.
+inline SendFlags WorkQueues::signal_if_due(SendFlags flags) noexcept {
+  if (has(flags, SendFlags::signaled) || posted_ - signaled_ >= send_slots_ / 4) {
+    signaled_ = posted_;
+    flags |= SendFlags::signaled;
+  }
+  return flags;
+}
+
 Result WorkQueues::send(std::span<const std::byte> payload, std::uint32_t key, const Slot& target,
                         Message message, SendFlags flags, std::uint32_t tag) noexcept {
   posted_ += iwarp_ && !payload.empty() ? 2U : 1U;
   if (message.operation() == Operation::data) {
     data_end_ = posted_;
   }
-  if (has(flags, SendFlags::signaled) || posted_ - signaled_ >= send_slots_ / 4) {
-    signaled_ = posted_;
-    flags |= SendFlags::signaled;
-  }
+  flags = signal_if_due(flags);
   const std::uint64_t id = (std::uint64_t{posted_} << count_shift) | tag;
   const SendFlags payload_flags = fits_inline(payload.size()) ? SendFlags::inlined : SendFlags::none;
 
@@ -148,6 +154,18 @@ Result WorkQueues::send_behind_write(Message message, SendFlags flags, std::uint
   second.set_flags(SendFlags::inlined | flags);
   second.set_id(id);
   return (has_payload ? send_.execute() : send_.execute(1, 1)).code();
+}
+
+Result WorkQueues::write_plainly(std::span<const std::byte> payload, std::uint32_t key, const Slot& target,
+                                 std::uint32_t tag) noexcept {
+  data_end_ = ++posted_;
+  const SendFlags flags =
+      signal_if_due(fits_inline(payload.size()) ? SendFlags::inlined : SendFlags::signaled);
+  const Slice source = Slice::raw(reinterpret_cast<std::uintptr_t>(payload.data()), payload.size(), key);
+  const SendRequest request = write(source, {target.address, target.key, payload.size()});
+  return queue_pair_
+      .post_send(request.with_flags(flags).with_id((std::uint64_t{posted_} << count_shift) | tag))
+      .code();
 }
 
 Result WorkQueues::send_fence(const Slot& target, std::uint32_t tag) noexcept {

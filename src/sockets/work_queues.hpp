@@ -60,6 +60,9 @@ class WorkQueues {
   /// inline needs no `key`. If it is signaled, and now and then if not, `tag` is reported on completion.
   Result send(std::span<const std::byte> payload, std::uint32_t key, const Slot& target, Message message,
               SendFlags flags, std::uint32_t tag) noexcept;
+  /// As send(), with no message. It is signaled unless it fits inline.
+  Result write_plainly(std::span<const std::byte> payload, std::uint32_t key, const Slot& target,
+                       std::uint32_t tag) noexcept;
   /// Posts an empty request that completes only once the peer has all that came before it.
   Result send_fence(const Slot& target, std::uint32_t tag) noexcept;
   [[nodiscard]] bool has_fence_completed() const noexcept { return has_completed(fence_end_); }
@@ -69,6 +72,11 @@ class WorkQueues {
   void on_failed(const WorkCompletion& completion) noexcept;
   /// No completion is left to come. Unless a request has failed, the unsignaled ones have succeeded too.
   void on_all_reported() noexcept { completed_ = has_failed_send_ ? completed_ : posted_; }
+  [[nodiscard]] std::uint32_t posted() const noexcept { return posted_; }
+  /// Whether the first `count` requests have.
+  [[nodiscard]] bool has_completed(std::uint32_t count) const noexcept {
+    return count - completed_ - 1 >= posted_ - completed_;
+  }
   [[nodiscard]] std::uint32_t completed() const noexcept { return completed_; }
   /// Accounts for a successful receive.
   Arrival on_received(const WorkCompletion& completion) noexcept;
@@ -87,9 +95,7 @@ class WorkQueues {
 
   static std::uint32_t credits_for(const ConnectionId& id, const Options& options);
   [[nodiscard]] std::uint32_t free_slots() const noexcept { return send_slots_ - (posted_ - completed_); }
-  [[nodiscard]] bool has_completed(std::uint32_t count) const noexcept {
-    return count - completed_ - 1 >= posted_ - completed_;
-  }
+  SendFlags signal_if_due(SendFlags flags) noexcept;
   void prepare_methods();
   [[gnu::noinline]] Result send_behind_write(Message message, SendFlags flags, std::uint64_t id,
                                              bool has_payload) noexcept;
