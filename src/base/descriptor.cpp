@@ -144,14 +144,16 @@ bool Signal::clear() const noexcept {
   return uncancelled(::eventfd_read, descriptor(), &count) == 0;
 }
 
+timespec time_until(Deadline deadline) noexcept {
+  const Deadline now = Clock::now();
+  const std::chrono::nanoseconds left = std::max(deadline, now) - now;
+  return {.tv_sec = left.count() / std::nano::den, .tv_nsec = left.count() % std::nano::den};
+}
+
 bool poll_until(std::span<pollfd> descriptors, Deadline deadline) noexcept {
   const CancellationGuard no_cancel;
   while (true) {
-    timespec left{};
-    if (const Deadline now = Clock::now(); deadline > now) {
-      const std::chrono::nanoseconds duration = deadline - now;
-      left = {.tv_sec = duration.count() / std::nano::den, .tv_nsec = duration.count() % std::nano::den};
-    }
+    const timespec left = time_until(deadline);
     const int ready = ::ppoll(descriptors.data(), descriptors.size(),
                               deadline == Deadline::max() ? nullptr : &left, nullptr);
     if (ready >= 0) {

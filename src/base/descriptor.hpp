@@ -101,6 +101,9 @@ class Signal {
   Descriptor descriptor_;
 };
 
+/// Zero once it has passed.
+timespec time_until(Deadline deadline) noexcept;
+
 /// poll() that carries on after signals. Returns false if the deadline came first.
 bool poll_until(std::span<pollfd> descriptors, Deadline deadline) noexcept;
 

@@ -17,5 +17,6 @@ add_dependencies(verbena_stock_tests verbena_cli verbena_mpi_exchange)
 add_library(verbena_sample_programs OBJECT EXCLUDE_FROM_ALL programs/ordinary.cpp)
 verbena_configure_target(verbena_sample_programs)
 
+add_subdirectory(rsocket)
 add_subdirectory(verbs)
 add_subdirectory(verdicts)

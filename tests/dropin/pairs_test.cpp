@@ -21,6 +21,8 @@ std::vector<ProgramPair> program_pairs() {
   const std::string fio = "run fio --name=j --ioengine=rdma --port=8998 --bs=4k --size=1m --iodepth=";
   const std::string ping = "-a $A -C 5 -V -v";
   const std::string stream = " -S 4096 -C 100 -I 2 -T v";
+  const std::string large = " -S 1000000 -C 2 -I 2 -T v";
+  const std::string preload = "LD_PRELOAD=$(ls /usr/lib/*/rsocket/librspreload.so) ";
   std::vector<ProgramPair> pairs{
       {"rc", "run ibv_rc_pingpong -c", "", iterations},
       {"rc_events", "run ibv_rc_pingpong -e", "", iterations},
@@ -52,6 +54,16 @@ std::vector<ProgramPair> program_pairs() {
       {"rstream", "run rstream -b $A" + stream, "run rstream -s $A" + stream, "custom"},
       {"rstream_blocking", "run rstream -T b -b $A" + stream, "run rstream -T b -s $A" + stream, "custom"},
       {"rstream_polling", "run rstream -T a -b $A" + stream, "run rstream -T a -s $A" + stream, "custom"},
+      {"riostream", "run riostream -b $A" + stream, "run riostream -s $A" + stream, "custom"},
+      {"riostream_blocking", "run riostream -T b -b $A" + large, "run riostream -T b -s $A" + large,
+       "custom"},
+      {"rstream_preloaded", preload + "run rstream -T s -b $A" + stream, "run rstream -s $A" + stream,
+       "custom"},
+      {"rstream_falling_back", "rstream -T s -b $A" + stream,
+       preload + "run rstream -T s -T b -s $A" + stream, "custom"},
+      // Its server closes while data is still coming, of which the client would be warned.
+      {"iperf3", preload + "run iperf3 -s -1 -B $A", "FLAGS=-q; " + preload + "run iperf3 -c $A -n 20M -P 2",
+       "iperf Done"},
       {"rcopy", "run rcopy -p 7427", "run rcopy $V $A:copy -p 7427 && cmp $V copy", "Gb/sec", false},
       {"fio_write", fio + "4 --rw=read", fio + "4 --rw=write --hostname=$A --verb=write", "err= 0"},
       {"fio_read", fio + "4 --rw=read", fio + "4 --rw=write --hostname=$A --verb=read", "err= 0"},
@@ -79,6 +91,8 @@ std::vector<ProgramPair> program_pairs() {
        "$V ping -c " + ping, "rdma-ping-4", true, true},
       {"network_iwarp_to_verbena", "$V ping -s " + ping,
        "FLAGS='--network --device iwarp'; run rping -c " + ping, "rdma-ping-4", true, true},
+      {"network_riostream", "run riostream -b $A" + large, "run riostream -s $A" + large, "custom", true,
+       true},
       {"network_udaddy", "run udaddy -b $A", "run udaddy -s $A", "return status 0", true, true},
   };
   for (const std::string test :

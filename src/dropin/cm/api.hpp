@@ -11,6 +11,14 @@ VERBENA_CM_CALLS(VERBENA_RENAME)
 #include <rdma/rdma_cma.h>
 #include <rdma/rdma_verbs.h>
 #include <rdma/rsocket.h>
+#include <sys/epoll.h>
+
+// Releases before 65 lack these.
+extern "C" {
+int repoll_create(int flags);
+int repoll_ctl(int set, int change, int number, epoll_event* event);
+int repoll_wait(int set, epoll_event* events, int room, int milliseconds);
+}
 
 // GCC's renaming does not reach a definition inside a namespace.
 #ifndef __clang__

@@ -15,5 +15,6 @@
   X(rdma_reject) X(rdma_reject_ece) X(rdma_resolve_addr) X(rdma_resolve_route) X(rdma_set_local_ece) \
   X(rdma_set_option) X(rfcntl) X(rgetpeername) X(rgetsockname) X(rgetsockopt) X(rlisten) X(rpoll) X(rread) \
   X(rreadv) X(rrecv) X(rrecvfrom) X(rrecvmsg) X(rselect) X(rsend) X(rsendmsg) X(rsendto) X(rsetsockopt) \
-  X(rshutdown) X(rsocket) X(rwrite) X(rwritev)
+  X(rshutdown) X(rsocket) X(rwrite) X(rwritev) X(repoll_create) X(repoll_ctl) X(repoll_wait) X(riomap) \
+  X(riounmap) X(riowrite)
 // clang-format on

@@ -26,11 +26,5 @@ VERBENA_CM_CALLS(VERBENA_FORWARD)
 VERBENA_REFUSE(rdma_query_addrinfo)
 VERBENA_REFUSE(rdma_resolve_addrinfo)
 VERBENA_REFUSE(rdma_write_cm_event)
-VERBENA_REFUSE(repoll_create)
-VERBENA_REFUSE(repoll_ctl)
-VERBENA_REFUSE(repoll_wait)
-VERBENA_REFUSE(riomap)
-VERBENA_REFUSE(riounmap)
-VERBENA_REFUSE(riowrite)
 
 }  // extern "C"

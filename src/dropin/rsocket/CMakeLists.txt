@@ -1,1 +1,1 @@
-verbena_sources(verbena_ibverbs rpoll.cpp rsocket.cpp)
+verbena_sources(verbena_ibverbs connecting.cpp files.cpp options.cpp repoll.cpp rpoll.cpp rsocket.cpp transfers.cpp watch.cpp)

@@ -1,185 +1,268 @@
+// rpoll() and rselect(), and the waits of blocking calls, which are an rpoll() of one socket.
+
 #include <algorithm>
+#include <array>
+#include <unordered_map>
 #include <vector>
 
-#include "base/scope_exit.hpp"
-#include "dropin/rsocket/rsocket.hpp"
+#include "base/immortal.hpp"
+#include "dropin/rsocket/waiting.hpp"
+#include "dropin/rsocket/watch.hpp"
+#include "dropin/signals.hpp"
 
 namespace verbena::dropin {
 namespace {
 
-/// A thread's selector. Sockets stay in it between calls, with no interests, since most are asked for again.
-struct Poller {
-  struct Member {
-    std::weak_ptr<Rsocket> socket;
-    bool listens = false;
-    SelectionKey key;
+/// A thread's selector. Sockets stay in it between calls, at rest, since most are asked for again.
+class Poller {
+ public:
+  /// Lends the thread's poller for one call. A signal handler that polls meanwhile gets another.
+  class Loan {
+   public:
+    Loan() : poller_(static_cast<Poller*>(::pthread_getspecific(key()))) {
+      if (poller_ == nullptr || poller_->stamp_.is_inherited()) {
+        poller_ = new Poller();
+      }
+      ::pthread_setspecific(key(), nullptr);
+    }
+    Loan(const Loan&) = delete;
+    Loan& operator=(const Loan&) = delete;
+    ~Loan() {
+      const int failure = errno;
+      poller_->forget_entries();
+      if (::pthread_getspecific(key()) != nullptr || ::pthread_setspecific(key(), poller_) != 0) {
+        destroy(poller_);
+      }
+      errno = failure;
+    }
+
+    Poller* operator->() const noexcept { return poller_; }
+
+   private:
+    Poller* poller_;
   };
 
-  base::ProcessStamp stamp;
-  Selector selector = open_selector();
-  std::map<int, Member> members;
-};
-
-Poller& poller_of_this_thread() {
-  thread_local std::unique_ptr<Poller> poller;
-  if (!poller || poller->stamp.is_inherited()) {
-    poller = std::make_unique<Poller>();
-  }
-  return *poller;
-}
-
-Interest stream_interests(short events) noexcept {
-  return ((events & POLLIN) != 0 ? Interest::read : Interest::none) |
-         ((events & POLLOUT) != 0 ? Interest::write : Interest::none);
-}
-
-/// One entry of one call.
-struct Watch {
-  pollfd* entry;
-  std::shared_ptr<Rsocket> socket;  // Null for a real descriptor.
-  SelectionKey key;
-};
-
-/// Sets what is ready without a wait, and otherwise gives the watch its key.
-void start_watch(Poller& poller, Watch& watch) {
-  pollfd& entry = *watch.entry;
-  if (!watch.socket) {
-    if (::poll(&entry, 1, 0) == 0) {
-      watch.key = poller.selector.add(entry.fd, stream_interests(entry.events));
+  /// `file` is what the entry's number leads to, if anything. The entry must last for the call.
+  void add(pollfd& entry, const std::shared_ptr<File>& file) {
+    auto socket = std::dynamic_pointer_cast<Rsocket>(file);
+    if (!socket) {
+      kernel_entries_.push_back(&entry);
+      sleep_on_.push_back(
+          {.fd = kernel_descriptor(file.get(), entry.fd), .events = entry.events, .revents = 0});
+      return;
     }
-    return;
+    std::unique_ptr<Member>& member = members_[entry.fd];
+    if (!member || !member->watch.is_for(*socket)) {
+      std::erase_if(socket_entries_, [&](const auto& other) { return other.member == member.get(); });
+      member = std::make_unique<Member>(socket, entry.fd, selector_);
+    }
+    socket_entries_.push_back({.entry = &entry, .member = member.get(), .socket = socket.get()});
+    member->asked |= static_cast<unsigned short>(entry.events);  // A socket may be listed twice.
+    member->watch.ask(member->asked);
   }
-  Rsocket& socket = *watch.socket;
-  const bool listens = socket.server.is_open();
-  const bool is_connecting = !listens && socket.has_dialed && !finish_connect(socket);
-  if (!listens && (!socket.has_dialed || socket.connect_failure != 0)) {
-    entry.revents =
-        static_cast<short>((entry.events & POLLOUT) | POLLHUP | (socket.has_dialed ? POLLERR : 0));
-    return;
-  }
-  if (const std::scoped_lock lock(socket.mutex); !socket.peeked.empty()) {
-    entry.revents = static_cast<short>(entry.events & POLLIN);
-  }
-  Poller::Member& member = poller.members[entry.fd];
-  if (member.socket.lock() != watch.socket || member.listens != listens) {
-    member = {.socket = watch.socket,
-              .listens = listens,
-              .key = listens ? poller.selector.add(socket.server, Interest::none)
-                             : poller.selector.add(socket.stream, Interest::none)};
-  }
-  watch.key = member.key;
-  const Interest accepting = (entry.events & POLLIN) != 0 ? Interest::accept : Interest::none;
-  watch.key.set_interests(
-      watch.key.interests() |
-      (listens ? accepting : (is_connecting ? Interest::connect : stream_interests(entry.events))));
-}
 
-void note_ready(const Watch& watch) {
-  pollfd& entry = *watch.entry;
-  if (!watch.socket) {
-    ::poll(&entry, 1, 0);
-    return;
-  }
-  const bool has_connected = watch.key.is_ready(Interest::connect) && finish_connect(*watch.socket);
-  const int ready = (watch.key.is_ready(Interest::read | Interest::accept) ? POLLIN : 0) |
-                    (has_connected || watch.key.is_ready(Interest::write) ? POLLOUT : 0);
-  const bool has_failed = watch.socket->connect_failure != 0 || watch.socket->stream.error();
-  entry.revents =
-      static_cast<short>(entry.revents | (entry.events & (has_failed ? POLLIN | POLLOUT : ready)) |
-                         (has_failed ? POLLERR | POLLHUP : 0));
-}
-
-void end_watches(const std::vector<Watch>& watches) noexcept {
-  for (const Watch& watch : watches) {
-    try {
-      watch.socket ? watch.key.set_interests(Interest::none) : watch.key.cancel();
-    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): it has no key, or has been closed.
+  /// Returns as poll() does. `sleep(descriptors)` returns as sleep_until() does.
+  template <typename Sleep>
+  int wait(Deadline deadline, Sleep sleep) {
+    sleep_on_.push_back({.fd = selector_.descriptor(), .events = POLLIN, .revents = 0});
+    while (true) {
+      const int from_kernel = check_kernel_entries();
+      if (from_kernel < 0) {
+        return -1;
+      }
+      const int ready = from_kernel + check_socket_entries();
+      if (ready != 0 || (deadline != Deadline::max() && Clock::now() >= deadline)) {
+        return ready;
+      }
+      if (sleep(std::span(sleep_on_)) < 0) {
+        return -1;
+      }
     }
   }
+
+ private:
+  struct Member {
+    Member(std::shared_ptr<Rsocket> socket, int number, Selector& selector)
+        : watch(std::move(socket), number, selector) {}
+
+    Watch watch;
+    std::uint32_t asked = 0;
+    std::uint32_t found = 0;
+  };
+  struct SocketEntry {
+    pollfd* entry;
+    Member* member;
+    const Rsocket* socket;
+  };
+
+  // A thread_local would be destroyed before the handlers of exit(), which may still use sockets.
+  static pthread_key_t key() noexcept {
+    struct Key {
+      Key() noexcept { ::pthread_key_create(&value, destroy); }
+      pthread_key_t value{};
+    };
+    return base::immortal<Key>().value;
+  }
+
+  static void destroy(void* poller) noexcept {
+    const base::HiddenFromSanitizer hidden;
+    if (auto* own = static_cast<Poller*>(poller); !own->stamp_.is_inherited()) {
+      delete own;
+    }
+  }
+
+  int check_kernel_entries() {
+    const int ready = kernel_entries_.empty() ? 0 : ::poll(sleep_on_.data(), kernel_entries_.size(), 0);
+    for (std::size_t index = 0; index < kernel_entries_.size(); ++index) {
+      kernel_entries_[index]->revents = sleep_on_[index].revents;
+    }
+    return ready;
+  }
+
+  int check_socket_entries() {
+    for (const SelectionKey& selected : selector_.select_now()) {
+      if (const std::unique_ptr<Member>& member = members_.at(Watch::number_of(selected))) {
+        member->found = member->watch.take_events();
+      }
+    }
+    int ready = 0;
+    for (const auto& [entry, member, socket] : socket_entries_) {
+      const auto wanted = static_cast<unsigned short>(entry->events | POLLHUP | POLLERR);
+      entry->revents = static_cast<short>(socket->is_closed ? POLLNVAL : member->found & wanted);
+      ready += entry->revents != 0 ? 1 : 0;
+    }
+    return ready;
+  }
+
+  void forget_entries() noexcept {
+    for (const SocketEntry& listed : socket_entries_) {
+      listed.member->watch.rest();
+      listed.member->asked = listed.member->found = 0;
+    }
+    socket_entries_.clear();
+    kernel_entries_.clear();
+    sleep_on_.clear();
+  }
+
+  base::ProcessStamp stamp_;
+  Selector selector_ = open_selector(Rsocket::transports());
+  std::unordered_map<int, std::unique_ptr<Member>> members_;
+
+  // Of the call that is under way.
+  std::vector<SocketEntry> socket_entries_;
+  std::vector<pollfd*> kernel_entries_;
+  std::vector<pollfd> sleep_on_;  // One for each of those, and then the selector.
+};
+
+int poll_entries(std::span<pollfd> entries, Deadline deadline) {
+  // Programs such as rping, and any under librspreload, also call it with no rsocket.
+  if (std::ranges::none_of(entries, [](const pollfd& entry) { return File::find(entry.fd) != nullptr; })) {
+    return sleep_until(entries, deadline);
+  }
+  const Poller::Loan poller;
+  for (pollfd& entry : entries) {
+    entry.revents = 0;
+    poller->add(entry, File::find(entry.fd));
+  }
+  return poller->wait(deadline,
+                      [&](std::span<pollfd> descriptors) { return sleep_until(descriptors, deadline); });
 }
 
-int count_ready(std::span<const pollfd> entries) noexcept {
-  return static_cast<int>(
-      std::ranges::count_if(entries, [](const pollfd& entry) { return entry.revents != 0; }));
-}
+/// One of the three sets of select().
+struct SelectSet {
+  [[nodiscard]] bool holds(int number) const noexcept {
+    return numbers != nullptr && FD_ISSET(number, numbers);
+  }
 
-/// Leaves in `set` those that have one of `events`, and counts them.
-int keep_ready(fd_set& set, int events, std::span<const pollfd> entries) noexcept {
-  int ready = 0;
+  /// Leaves those that are ready, and counts them.
+  [[nodiscard]] int keep_ready(std::span<const pollfd> entries) const noexcept {
+    int count = 0;
+    for (const pollfd& entry : entries) {
+      if (holds(entry.fd) && (entry.revents & (event | POLLHUP | POLLERR)) == 0) {
+        FD_CLR(entry.fd, numbers);
+      }
+      count += holds(entry.fd) ? 1 : 0;
+    }
+    return count;
+  }
+
+  fd_set* numbers;
+  short event;
+};
+
+int select_sets(int end, const std::array<SelectSet, 3>& sets, Deadline deadline) {
+  std::vector<pollfd> entries;
+  for (int number = 0; number < std::min(end, FD_SETSIZE); ++number) {
+    int events = 0;
+    for (const SelectSet& set : sets) {
+      events |= set.holds(number) ? set.event : 0;
+    }
+    if (events != 0) {
+      entries.push_back({.fd = number, .events = static_cast<short>(events), .revents = 0});
+    }
+  }
+  if (poll_entries(entries, deadline) < 0) {
+    return -1;
+  }
   for (const pollfd& entry : entries) {
-    if ((entry.revents & events) == 0) {
-      FD_CLR(entry.fd, &set);
+    if ((entry.revents & POLLNVAL) != 0) {
+      decline(EBADF, "{} is not open", entry.fd);
     }
-    ready += FD_ISSET(entry.fd, &set) ? 1 : 0;
   }
-  return ready;
+  return sets[0].keep_ready(entries) + sets[1].keep_ready(entries) + sets[2].keep_ready(entries);
 }
 
 }  // namespace
 
-int poll_sockets(std::span<pollfd> entries, Timeout timeout) {
-  // Another thread may close a socket, which takes it out of the selector and wakes nobody.
-  constexpr std::chrono::seconds longest_sleep{1};
-  Poller& poller = poller_of_this_thread();
-  for (const Deadline deadline = timeout.deadline();;) {
-    std::vector<Watch> watches;
-    const base::ScopeExit watching([&] { end_watches(watches); });
-    for (pollfd& entry : entries) {
-      entry.revents = 0;
-      if (entry.fd >= 0) {
-        start_watch(poller, watches.emplace_back(
-                                Watch{.entry = &entry, .socket = Rsocket::find(entry.fd), .key = {}}));
-      }
+int sleep_until(std::span<pollfd> descriptors, Deadline deadline) {
+  const timespec left = base::time_until(deadline);
+  return ::ppoll(descriptors.data(), descriptors.size(), deadline == Deadline::max() ? nullptr : &left,
+                 nullptr);
+}
+
+bool BlockingWait::until_ready(const std::shared_ptr<Rsocket>& socket) {
+  const bool is_input = direction_ == Rsocket::Direction::in;
+  const auto sleep = [&](std::span<pollfd> descriptors) {
+    // The kernel restarts no call on a socket that has a timeout.
+    if (*deadline_ != Deadline::max()) {
+      return sleep_until(descriptors, *deadline_);
     }
-    const bool may_wait = count_ready(entries) == 0 && !timeout.is_zero();
-    const auto ready = may_wait ? poller.selector.select(std::min(deadline, Clock::now() + longest_sleep))
-                                : poller.selector.select_now();
-    for (const Watch& watch : watches) {
-      if (std::ranges::find(ready, watch.key) != ready.end()) {
-        note_ready(watch);
-      }
+    const bool goes_on = poll_as_read_would(descriptors);
+    errno = EINTR;
+    return goes_on ? 1 : -1;
+  };
+  const int ready = waiting_call(call_, [&] {
+    if (!deadline_) {
+      const std::scoped_lock lock(socket->mutex);
+      const auto timeout = is_input ? socket->options.receive_timeout : socket->options.send_timeout;
+      deadline_ = timeout.count() != 0 ? Timeout(timeout).deadline() : Deadline::max();
     }
-    if (const int count = count_ready(entries); count != 0 || Clock::now() >= deadline) {
-      return count;
-    }
-  }
+    pollfd entry{.fd = number_, .events = is_input ? short{POLLIN} : short{POLLOUT}, .revents = 0};
+    const Poller::Loan poller;
+    poller->add(entry, socket);
+    return poller->wait(*deadline_, sleep);
+  });
+  errno = ready == 0 ? EAGAIN : errno;
+  return ready > 0;
 }
 
 extern "C" {
 
 int rpoll(pollfd* entries, nfds_t count, int milliseconds) {
-  const std::span all(entries, count);
-  // Programs such as rping use it for real descriptors alone, and cancel the thread that waits in it.
-  if (std::ranges::none_of(all, [](const pollfd& entry) { return Rsocket::find(entry.fd) != nullptr; })) {
-    return ::poll(entries, count, milliseconds);
-  }
-  return value_call("rpoll", [&] {
-    return poll_sockets(all, milliseconds < 0 ? forever : Timeout(std::chrono::milliseconds(milliseconds)));
+  return waiting_call("rpoll", [&] {
+    return poll_entries({count != 0 ? &required(entries) : nullptr, count},
+                        poll_timeout(milliseconds).deadline());
   });
 }
 
 int rselect(int end, fd_set* readable, fd_set* writable, fd_set* exceptional, timeval* timeout) {
-  return value_call("rselect", [&] {
-    const std::array sets{std::pair{readable, POLLIN | POLLHUP | POLLERR},
-                          std::pair{writable, POLLOUT | POLLERR}, std::pair{exceptional, POLLPRI}};
-    std::vector<pollfd> entries;
-    for (int number = 0; number < std::min(end, FD_SETSIZE); ++number) {
-      int events = 0;
-      for (const auto& [set, its_events] : sets) {
-        events |= set != nullptr && FD_ISSET(number, set) ? its_events : 0;
-      }
-      if (events != 0) {
-        entries.push_back({.fd = number, .events = static_cast<short>(events), .revents = 0});
-      }
+  return waiting_call("rselect", [&] {
+    if (end < 0 || (timeout != nullptr && (timeout->tv_sec < 0 || timeout->tv_usec < 0))) {
+      refuse(EINVAL, "the count of descriptors or the timeout is negative");
     }
-    poll_sockets(entries, timeout != nullptr ? Timeout(std::chrono::seconds(timeout->tv_sec) +
-                                                       std::chrono::microseconds(timeout->tv_usec))
-                                             : forever);
-    int ready = 0;
-    for (const auto& [set, its_events] : sets) {
-      ready += set != nullptr ? keep_ready(*set, its_events, entries) : 0;
-    }
-    return ready;
+    const Deadline deadline =
+        timeout != nullptr ? Timeout(duration_of(*timeout)).deadline() : Deadline::max();
+    return select_sets(end, {{{readable, POLLIN}, {writable, POLLOUT}, {exceptional, POLLPRI}}}, deadline);
   });
 }
 

@@ -12,7 +12,6 @@ verbena_test(
   mappings.cpp
   queues.cpp
   random_walk.cpp
-  rsockets.cpp
   shortages.cpp
   windows.cpp
   LIBRARIES PkgConfig::VERBENA_SYSTEM_VERBS
