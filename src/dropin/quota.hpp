@@ -28,7 +28,9 @@ class Share {
  public:
   Share() noexcept = default;
   /// Declines with ENOMEM if there is not that much left, counting what `replaced` is about to give back.
-  Share(const Adapter& adapter, Counted what, std::uint64_t amount = 1, const Share& replaced = {});
+  Share(const Adapter& adapter, Counted what, std::uint64_t amount, const Share& replaced);
+  Share(const Adapter& adapter, Counted what, std::uint64_t amount = 1)
+      : Share(adapter, what, amount, Share()) {}
 
  private:
   struct GiveBack {
