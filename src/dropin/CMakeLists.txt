@@ -44,6 +44,8 @@ target_link_libraries(verbena_ibverbs PRIVATE verbena_static ${dependencies})
 
 verbena_drop_in(verbena_rdmacm rdmacm ${CMAKE_CURRENT_SOURCE_DIR}/cm/librdmacm.map)
 target_sources(verbena_rdmacm PRIVATE cm/forward.cpp)
+# One signature forwards every call, which UBSan would hold against a program that takes the address of one.
+target_compile_options(verbena_rdmacm PRIVATE $<$<CXX_COMPILER_ID:Clang>:-fno-sanitize=function>)
 target_link_libraries(verbena_rdmacm PRIVATE verbena_ibverbs)
 set_target_properties(verbena_rdmacm PROPERTIES INSTALL_RPATH $ORIGIN BUILD_RPATH_USE_ORIGIN ON)
 

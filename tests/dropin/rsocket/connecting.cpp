@@ -106,6 +106,9 @@ TEST(Connecting, ACallOutOfOrderSaysWhy) {
 
 TEST(Connecting, AClientOutlastsAShortageOfDescriptors) {
   REQUIRE_DROP_IN("rdma-core has its descriptors before raccept()");
+  if (under_sanitizer()) {
+    GTEST_SKIP() << "the sanitizers need descriptors of their own";
+  }
   const Number listener = listening();
   const Number client = connected_to(listener);
   EXPECT_EQ(events_of(listener, POLLIN), POLLIN);

@@ -114,6 +114,9 @@ TEST_P(Waits, AHandlerRestartsItAsItWouldTheKernels) {
 
 TEST_P(Waits, IsACancellationPoint) {
   REQUIRE_DROP_IN("rdma-core keeps its locks");
+  if (under_thread_sanitizer()) {
+    GTEST_SKIP() << "ThreadSanitizer no longer sees the locks of a thread that was cancelled in its ppoll()";
+  }
   const Pair pair;
   pthread_t waiter{};
   const auto wait = [](void* waited_on) -> void* {
