@@ -130,4 +130,9 @@ class Reactor {
   bool asleep_ = false;
 };
 
+/// On a whole period, so that all timers with that period share one wake-up.
+inline Deadline next_tick(Clock::duration period) noexcept {
+  return Deadline(((Clock::now().time_since_epoch() + period / 2) / period * period) + period);
+}
+
 }  // namespace verbena::base

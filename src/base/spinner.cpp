@@ -6,32 +6,13 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/tuning.hpp"
+
 namespace verbena::base {
 namespace {
 
-using std::chrono::microseconds;
-
-/// Polls between looks at the clock: a round trip through shared memory fits in the first batch.
-constexpr std::uint32_t polls_per_batch = 32;
-constexpr microseconds spin_before_yielding{4};
-constexpr microseconds spin_before_sleeping{50};
-/// How many yields go by between two looks at whether they let another thread run.
-constexpr std::uint32_t yields_per_look = 8;
-/// A yield that lasts this long lost the core to a thread that does not give it back.
-constexpr microseconds long_yield{500};
-constexpr std::uint32_t waits_without_yielding = 64;
-
-/// A wait that ends within a spell earns a credit, and a longer one costs one. With none left, a thread spins
-/// in only one wait in so many: two that have been putting each other to sleep then find that they need not.
-constexpr std::uint32_t most_credits = 4;
-constexpr std::uint32_t waits_per_trial = 128;
-
-struct Record {
-  std::uint32_t credits = most_credits;
-  std::uint32_t waits_without_spinning = 0;
-};
-
-[[gnu::tls_model("initial-exec")]] constinit thread_local Record record;
+[[gnu::tls_model("initial-exec")]] constinit thread_local SpinRecord thread_record{
+    .credits = tuning::most_spin_credits};
 
 struct CoreSharing {
   bool shares_core = false;
@@ -41,11 +22,11 @@ struct CoreSharing {
 
   /// Time cannot tell this: on some machines a yield that does nothing takes as long as a switch on others.
   void count_yield() noexcept {
-    if (++yields % yields_per_look == 0) {
+    if (++yields % tuning::yields_per_look == 0) {
       rusage usage{};
       ::getrusage(RUSAGE_THREAD, &usage);
       const long before = std::exchange(switches, usage.ru_nivcsw);
-      shares_core = switches - before >= yields_per_look / 2;
+      shares_core = switches - before >= tuning::yields_per_look / 2;
     }
   }
 };
@@ -63,17 +44,20 @@ Deadline Spinner::deadline() noexcept {
 }
 
 void Spinner::learn_from_wait() noexcept {
-  const bool was_short = !has_stopped_spinning_ || Clock::now() - started_ < spin_before_sleeping;
-  record.credits =
-      was_short ? std::min(record.credits + 1, most_credits) : record.credits - std::min(record.credits, 1U);
+  SpinRecord& record = loop_ != nullptr ? *loop_ : thread_record;
+  const bool was_short =
+      !has_stopped_spinning_ || (loop_ == nullptr && Clock::now() - started_ < tuning::spin_before_sleeping);
+  record.credits = was_short ? std::min(record.credits + 1, tuning::most_spin_credits)
+                             : record.credits - std::min(record.credits, 1U);
 }
 
 bool Spinner::keep_spinning(WaitMode mode) noexcept {
   if (timeout_.is_zero()) {
     return false;
   }
+  SpinRecord& record = loop_ != nullptr ? *loop_ : thread_record;
   if (rounds_ == 0 && record.credits == 0 && mode != WaitMode::spin &&
-      ++record.waits_without_spinning % waits_per_trial != 0) {
+      ++record.waits_without_spinning % tuning::waits_per_trial != 0) {
     ++rounds_;
     deadline();
     has_stopped_spinning_ = true;
@@ -85,15 +69,15 @@ bool Spinner::keep_spinning(WaitMode mode) noexcept {
 
 bool Spinner::spin_once() noexcept {
   CoreSharing& seen = core_sharing;
-  if (++rounds_ % polls_per_batch != 0 && !seen.shares_core) {
+  if (++rounds_ % tuning::polls_per_batch != 0 && !seen.shares_core) {
     return true;
   }
   const Deadline end = deadline();
   const Deadline now = rounds_ == 1 ? started_ : Clock::now();
-  if (now >= end || now - started_ >= spin_before_sleeping) {
+  if (now >= end || now - started_ >= tuning::spin_before_sleeping) {
     return false;
   }
-  if (!seen.shares_core && now - started_ < spin_before_yielding) {
+  if (!seen.shares_core && now - started_ < tuning::spin_before_yielding) {
     relax_cpu();
     return true;
   }
@@ -102,7 +86,7 @@ bool Spinner::spin_once() noexcept {
     return false;
   }
   ::sched_yield();
-  seen.yields_to_skip = Clock::now() - now >= long_yield ? waits_without_yielding : 0;
+  seen.yields_to_skip = Clock::now() - now >= tuning::long_yield ? tuning::waits_without_yielding : 0;
   seen.count_yield();
   return true;
 }

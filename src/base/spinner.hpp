@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <utility>
 
 #include "base/scope_exit.hpp"
@@ -17,6 +18,12 @@ inline void relax_cpu() noexcept {
 #endif
 }
 
+/// How spinning has been paying.
+struct SpinRecord {
+  std::uint32_t credits = 0;
+  std::uint32_t waits_without_spinning = 0;
+};
+
 /// The waiting of one blocking call: it spins for a while, and then sleeps.
 ///
 /// A peer on another core answers soonest if we only spin. A peer on this core cannot answer until we yield.
@@ -27,6 +34,9 @@ inline void relax_cpu() noexcept {
 class Spinner {
  public:
   explicit Spinner(Timeout timeout) noexcept : timeout_(timeout) {}
+  /// For an event loop, which keeps a record of its own. Its thread may have other work, and even be the one
+  /// that causes what it waits for. So only a spell that finds something counts as having paid.
+  explicit Spinner(SpinRecord& loop) noexcept : timeout_(forever), loop_(&loop) {}
 
   /// Calls `poll()` until it returns true, and returns false if the deadline comes first. Whenever a spell of
   /// spinning is over it calls `sleep(until)`, which may also end the wait by returning true. Where it must
@@ -69,9 +79,35 @@ class Spinner {
   void learn_from_wait() noexcept;
 
   Timeout timeout_;
+  SpinRecord* loop_ = nullptr;
   Deadline started_;
   std::uint32_t rounds_ = 0;
   bool has_stopped_spinning_ = false;
+};
+
+/// The spinning of an event loop, whose spells may go on over many calls. For one thread at a time.
+class LoopSpinner {
+ public:
+  /// For after each round that found nothing. False once it is time to sleep, and from then until one does.
+  bool keep_spinning() noexcept {
+    if (!spell_) {
+      spell_.emplace(record_);
+    }
+    return !is_over_ && !(is_over_ = !spell_->keep_spinning());
+  }
+  /// For after each round that found something.
+  void on_work() noexcept {
+    if (spell_) {
+      spell_->end_wait();
+      spell_.reset();
+      is_over_ = false;
+    }
+  }
+
+ private:
+  SpinRecord record_;
+  std::optional<Spinner> spell_;
+  bool is_over_ = false;
 };
 
 }  // namespace verbena::base

@@ -11,6 +11,7 @@ verbena_sources(
   endpoint_text.cpp
   event_loop.cpp
   group_core.cpp
+  group_queues.cpp
   server_core.cpp
   server_endpoint.cpp
   worker_queues.cpp)

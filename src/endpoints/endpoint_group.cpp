@@ -41,7 +41,12 @@ ProtectionDomain EndpointGroupBase::protection_domain(const Device& device) {
 }
 
 std::size_t EndpointGroupBase::progress() { return std::shared_ptr(core_)->live().loop().progress(); }
-bool EndpointGroupBase::arm() { return core_->live().loop().arm(); }
+bool EndpointGroupBase::arm() { return core_->live().loop().arm(true); }
+
+bool detail::arm_in_shared_loop(EndpointGroupBase& group) {
+  return GroupCore::of(group)->live().loop().arm(false);
+}
+
 int EndpointGroupBase::descriptor() const { return core_->live().loop().descriptor(); }
 
 ProtectionDomain EndpointGroupBase::create_protection_domain(const Device& device) {

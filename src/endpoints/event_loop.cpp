@@ -5,7 +5,9 @@
 
 #include "base/cancellation.hpp"
 #include "base/epoll.hpp"
+#include "base/scope_exit.hpp"
 #include "base/thread.hpp"
+#include "base/tuning.hpp"
 
 namespace verbena::detail {
 namespace {
@@ -46,8 +48,9 @@ class EventLoop::Inside {
   const Inside* outer_;
 };
 
-EventLoop::Threadless::Threadless(int inner) : epoll(base::open_epoll(creating_group)) {
-  base::add_to_epoll(epoll, inner, EPOLLIN);
+EventLoop::Threadless::Threadless(const base::Descriptor& inner)
+    : epoll(base::open_epoll(creating_group)), queues(inner) {
+  base::add_to_epoll(epoll, inner.get(), EPOLLIN);
   base::add_to_epoll(epoll, taken.descriptor(), EPOLLIN);
 }
 
@@ -58,7 +61,7 @@ EventLoop::EventLoop(const GroupOptions& options, std::function<std::size_t()> e
       epoll_(base::open_epoll(creating_group)) {
   base::add_to_epoll(epoll_, tasks_ready_.descriptor(), EPOLLIN);
   if (options.threadless) {
-    threadless_.emplace(epoll_.get());
+    threadless_.emplace(epoll_);
   }
 }
 
@@ -87,29 +90,13 @@ void EventLoop::post_reserved(std::list<Task> tasks) noexcept {
   }
 }
 
-void EventLoop::watch_completions(const CompletionChannel& channel) {
-  watch(channel.descriptor(), [this, channel] {
-    try {
-      while (auto queue = channel.get_event(Clock::duration::zero())) {
-        const std::scoped_lock lock(mutex_);
-        threadless_->fired_queues.push_back(std::move(*queue));
-      }
-    } catch (const Error&) {
-      unwatch(channel.descriptor());
-      throw;
-    }
-  });
-}
-
 void EventLoop::add_queue(std::uint64_t key, const CompletionQueue& queue) {
-  const std::scoped_lock lock(mutex_);
-  threadless_->new_queues.insert_or_assign(key, queue);
+  threadless_->queues.add(key, queue);
 }
 
 void EventLoop::forget_queue(std::uint64_t key) noexcept {
   if (threadless_) {
-    const std::scoped_lock lock(mutex_);
-    threadless_->new_queues.erase(key);
+    threadless_->queues.remove(key);
   }
 }
 
@@ -189,7 +176,7 @@ void EventLoop::join() noexcept {
   }
 }
 
-std::size_t EventLoop::take_turn(Deadline deadline) {
+std::size_t EventLoop::take_turn(Deadline deadline, bool is_blocked_call) {
   const base::CancellationGuard no_cancel;
   std::unique_lock lock(mutex_);
   if (!changed_.wait_until(lock, deadline, [this] { return turn_holder_ == std::thread::id(); })) {
@@ -198,6 +185,10 @@ std::size_t EventLoop::take_turn(Deadline deadline) {
   turn_holder_ = std::this_thread::get_id();
   lock.unlock();
   const std::size_t handled = run_round();
+  // The round has ended the arming, on which another thread may be asleep.
+  if (threadless_ && (threadless_->is_armed || blocked_calls_ > (is_blocked_call ? 1U : 0U))) {
+    threadless_->queues.arm(true);
+  }
   lock.lock();
   turn_holder_ = {};
   if (handled != 0) {
@@ -236,7 +227,9 @@ std::size_t EventLoop::run_round() noexcept {
   }
   handled += run_tasks();
   if (threadless_ && !drained_) {
+    threadless_->queues.run();
     reporter_.guard("make progress", [&] { handled += extra_(); });
+    handled += threadless_->queues.take_news() ? 1U : 0U;
     drained_ = finished_ && handled == 0;
   }
   return handled;
@@ -268,34 +261,39 @@ void EventLoop::require_threadless(std::string_view operation) const {
 
 std::size_t EventLoop::progress() {
   require_threadless("make progress");
-  return is_inside() ? 0 : take_turn(Deadline::max());
+  if (is_inside()) {
+    return 0;
+  }
+  threadless_->is_armed.store(false, std::memory_order_relaxed);
+  return take_turn(Deadline::max());
 }
 
-bool EventLoop::arm_queues() {
-  // Under the lock throughout, so that no thread finds nothing left to arm while a queue is still unarmed.
-  const std::scoped_lock lock(mutex_);
-  if (threadless_->new_queues.empty() && threadless_->fired_queues.empty()) {
-    return false;
-  }
-  // Only a closed or failed queue refuses, and its endpoints hear of that through connection events.
-  for (const auto& [key, queue] : threadless_->new_queues) {
-    static_cast<void>(queue.request_notify());
-  }
-  for (const CompletionQueue& queue : threadless_->fired_queues) {
-    static_cast<void>(queue.request_notify());
-  }
-  threadless_->new_queues.clear();
-  threadless_->fired_queues.clear();
-  notify_locked();
-  return true;
-}
-
-bool EventLoop::arm() {
-  require_threadless("arm a group");
-  arm_queues();
+bool EventLoop::take_news() noexcept {
   const std::scoped_lock lock(mutex_);
   const bool taken = std::exchange(threadless_->is_taken, false) && threadless_->taken.clear();
-  return !std::exchange(threadless_->has_news, false) && !taken;
+  return std::exchange(threadless_->has_news, false) || taken;
+}
+
+bool EventLoop::arm(bool spins_here) {
+  require_threadless("arm a group");
+  Threadless& own = *threadless_;
+  const std::scoped_lock spinning(own.spinning);
+  if (take_news() || own.queues.has_news()) {
+    own.spinner.on_work();
+    return false;
+  }
+  for (std::uint32_t round = 1; own.spinner.keep_spinning(); ++round) {
+    if (!spins_here) {
+      return false;
+    }
+    own.queues.run();
+    if (own.queues.has_news() ||
+        (round % base::tuning::polls_per_descriptor_poll == 0 && base::wait_readable(own.epoll.get(), {}))) {
+      return false;
+    }
+  }
+  own.is_armed = true;
+  return own.queues.arm(false) && !take_news();
 }
 
 int EventLoop::descriptor() const {
@@ -304,7 +302,7 @@ int EventLoop::descriptor() const {
 }
 
 bool EventLoop::help(Deadline deadline) {
-  if (take_turn(deadline) == 0 && (Clock::now() >= deadline || !arm_queues())) {
+  if (take_turn(deadline, true) == 0 && (Clock::now() >= deadline || threadless_->queues.arm(false))) {
     return false;
   }
   const std::scoped_lock lock(mutex_);
@@ -315,6 +313,9 @@ bool EventLoop::help(Deadline deadline) {
 }
 
 bool EventLoop::wait_until(std::string_view operation, Deadline deadline, const std::function<bool()>& done) {
+  const std::size_t own_share = threadless_ && !is_inside() ? 1 : 0;
+  blocked_calls_ += own_share;
+  const base::ScopeExit leave([&] { blocked_calls_ -= own_share; });
   while (true) {
     std::unique_lock lock(mutex_);
     const std::uint64_t seen = generation_;

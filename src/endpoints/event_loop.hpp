@@ -12,10 +12,11 @@
 #include <optional>
 #include <string>
 #include <thread>
-#include <unordered_map>
 #include <vector>
 
 #include "base/descriptor.hpp"
+#include "base/spinner.hpp"
+#include "endpoints/group_queues.hpp"
 #include "endpoints/reporter.hpp"
 #include "verbena/endpoints/options.hpp"
 
@@ -52,9 +53,7 @@ class EventLoop {
   void post(Task task);
   /// post() of tasks that have been kept ready, so that it needs no memory.
   void post_reserved(std::list<Task> tasks) noexcept;
-  /// Has arm() cover the queues that report to `channel`.
-  void watch_completions(const CompletionChannel& channel);
-  /// Has the next arm() arm `queue`, unless forget_queue() comes first.
+  /// Has a threadless loop serve `queue`, until forget_queue().
   void add_queue(std::uint64_t key, const CompletionQueue& queue);
   void forget_queue(std::uint64_t key) noexcept;
 
@@ -71,7 +70,8 @@ class EventLoop {
   bool run_between_rounds(const Task& task) noexcept;
 
   std::size_t progress();
-  bool arm();
+  /// Unless it `spins_here`, it returns false where it would spin, for the caller to do that.
+  bool arm(bool spins_here);
   [[nodiscard]] int descriptor() const;
 
   /// Waits until `done`, which is tried again after each notify() and each round that did something.
@@ -84,7 +84,7 @@ class EventLoop {
 
   /// What only a threadless loop needs.
   struct Threadless {
-    explicit Threadless(int inner);
+    explicit Threadless(const base::Descriptor& inner);
 
     base::Descriptor epoll;  // The application's: the inner one, and `taken`.
     base::Signal taken;      // A blocking call has taken events that the application may be waiting for.
@@ -92,18 +92,21 @@ class EventLoop {
     bool is_taken = false;
     bool has_sleeper = false;
     bool has_news = false;  // Something has happened since the last arm().
-    std::unordered_map<std::uint64_t, CompletionQueue> new_queues;
-    std::vector<CompletionQueue> fired_queues;
+    // These need no lock of the loop's.
+    GroupQueues queues;
+    std::atomic<bool> is_armed = false;  // By the application, which has not called progress() since.
+    std::mutex spinning;
+    base::LoopSpinner spinner;
   };
 
   void require_threadless(std::string_view operation) const;
   void add_thread(std::string name, Task body, const std::vector<unsigned>& cpus,
                   std::shared_ptr<void> keep_alive);
   void run();
-  std::size_t take_turn(Deadline deadline);
+  std::size_t take_turn(Deadline deadline, bool is_blocked_call = false);
   std::size_t run_round() noexcept;
   std::size_t run_tasks() noexcept;
-  bool arm_queues();
+  bool take_news() noexcept;
   bool help(Deadline deadline);
   void sleep(std::uint64_t seen, Deadline deadline);
   void notify_locked() noexcept;
@@ -114,7 +117,8 @@ class EventLoop {
   const base::Descriptor epoll_;
   const base::Signal tasks_ready_;
   std::atomic<std::size_t> connecting_ = 0;
-  std::atomic<bool> finished_ = false;  // The last task has begun.
+  std::atomic<std::size_t> blocked_calls_ = 0;  // Those that run a threadless loop while they wait.
+  std::atomic<bool> finished_ = false;          // The last task has begun.
   bool drained_ = false;  // And a round has found nothing since, so extra_ is never called again.
 
   std::mutex mutex_;  // Guards all down to threads_, and is the last lock that a group takes.

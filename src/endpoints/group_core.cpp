@@ -142,9 +142,7 @@ CompletionChannel GroupCore::completion_channel(const Device& device) {
   const std::scoped_lock lock(devices_mutex_);
   DeviceResources& known = resources(device);
   if (!known.channel) {
-    const CompletionChannel channel(device);
-    loop_.watch_completions(channel);
-    known.channel = channel;
+    known.channel = CompletionChannel(device);
   }
   return known.channel;
 }

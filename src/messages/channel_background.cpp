@@ -6,13 +6,13 @@
 
 #include <algorithm>
 
+#include "base/tuning.hpp"
 #include "messages/channel_core.hpp"
-#include "service/tuning.hpp"
 
 namespace verbena::detail {
 namespace {
 
-using service::tuning::idle_before_trimming;
+using base::tuning::idle_before_trimming;
 
 /// A goodbye can overtake the news that the connection is up. It is then looked at again after this long.
 constexpr std::chrono::milliseconds wait_for_connection{5};

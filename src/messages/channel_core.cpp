@@ -5,7 +5,7 @@
 #include <algorithm>
 
 #include "base/errors.hpp"
-#include "service/tuning.hpp"
+#include "base/tuning.hpp"
 
 namespace verbena::detail {
 namespace {
@@ -215,7 +215,7 @@ void ChannelCore::handle(std::span<const WorkCompletion> completions) noexcept {
   }
   if (trim_ == Trim::awaits_completion && !completions.empty()) [[unlikely]] {
     trim_ = Trim::planned;
-    set_timer(Timer::trim, service::tuning::idle_before_trimming);
+    set_timer(Timer::trim, base::tuning::idle_before_trimming);
   }
 }
 

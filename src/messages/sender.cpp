@@ -29,7 +29,11 @@ void Sender::trim() noexcept {
   if (eager_.is_open() && state_ == State::open && credits_ != 0 && ring_->can_post()) {
     eager_.close();
     ring_->solicit_next_frame();  // The peer's application may be away.
-    post_frame(FrameKind::leave, {}) == Errc::none ? static_cast<void>(--credits_) : ring_->stop();
+    if (post_frame(FrameKind::leave, {}) == Errc::none) {
+      --credits_;
+    } else {
+      ring_->stop();
+    }
   }
   if (eager_.has_staging() && !eager_.is_open() && ring_->confirm(last_eager_) == Errc::none) {
     eager_.free_staging();

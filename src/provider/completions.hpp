@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <atomic>
 #include <cstdint>
 #include <memory>
@@ -7,6 +8,7 @@
 #include <utility>
 
 #include "base/descriptor.hpp"
+#include "base/queue_listener.hpp"
 #include "provider/memory.hpp"
 #include "verbena/verbs/completion_methods.hpp"
 
@@ -28,9 +30,14 @@ class CompletionChannel : public Object {
   /// An override also wakes the threads in get_event().
   virtual void close() noexcept { closed_.store(true, std::memory_order_release); }
 
+  /// See verbs::open_service_channel(). It comes before the channel has a queue.
+  void reserve_for_service() noexcept { is_for_service_ = true; }
+  [[nodiscard]] bool is_for_service() const noexcept { return is_for_service_; }
+
  private:
   std::shared_ptr<Device> device_;
   std::atomic<bool> closed_ = false;
+  bool is_for_service_ = false;
 };
 
 struct CompletionQueueSetup {
@@ -48,6 +55,9 @@ class CompletionQueue : public Object, public std::enable_shared_from_this<Compl
 
   [[nodiscard]] const std::shared_ptr<Device>& device() const noexcept { return device_; }
   [[nodiscard]] const CompletionQueueSetup& setup() const noexcept { return setup_; }
+  [[nodiscard]] bool reports_to_service() const noexcept {
+    return setup_.channel && setup_.channel->is_for_service();
+  }
 
   /// WorkCompletion has the layout of `ibv_wc`. `completions` is not empty.
   virtual PollResult poll(std::span<WorkCompletion> completions) noexcept = 0;
@@ -81,6 +91,18 @@ class CompletionQueue : public Object, public std::enable_shared_from_this<Compl
   CompletionQueueSetup setup_;
   std::atomic<bool> closed_ = false;
   std::atomic<bool> interrupted_ = false;
+};
+
+/// One device's part of a verbs::QueueSet, which has the rules. It is empty by the time it is destroyed.
+class QueueSet : public Object {
+ public:
+  /// What the loop is to watch. One that is not needed is -1.
+  [[nodiscard]] virtual std::array<int, 2> descriptors() const noexcept = 0;
+  virtual void add(CompletionQueue& queue, base::QueueListener& listener) = 0;
+  /// Once it has returned, the listener is not called.
+  virtual void remove(CompletionQueue& queue) noexcept = 0;
+  virtual void run() noexcept = 0;
+  virtual void arm() noexcept = 0;
 };
 
 }  // namespace verbena::provider

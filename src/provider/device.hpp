@@ -34,6 +34,7 @@ class Device : public Object, public std::enable_shared_from_this<Device> {
   virtual std::shared_ptr<ProtectionDomain> create_protection_domain() = 0;
   virtual std::shared_ptr<CompletionChannel> create_completion_channel() = 0;
   virtual std::shared_ptr<CompletionQueue> create_completion_queue(CompletionQueueSetup setup) = 0;
+  virtual std::shared_ptr<QueueSet> create_queue_set() = 0;
   /// `domain` is one of this device's.
   virtual std::shared_ptr<SharedReceiveQueue> create_shared_receive_queue(
       std::shared_ptr<ProtectionDomain> domain, const SharedReceiveQueueLimits& limits) = 0;

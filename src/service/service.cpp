@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/fork.hpp"
+#include "verbs/queue_set.hpp"
 
 namespace verbena::service {
 namespace {
@@ -66,7 +67,7 @@ Service::DeviceResources& Service::resources(const Device& device) {
     return *found;
   }
   devices_.reserve(devices_.size() + 1);
-  const CompletionChannel channel(device);
+  const CompletionChannel channel = verbs::open_service_channel(device);
   serve(channel.descriptor(), [this, channel] { return take_completion_events(channel); });
   return devices_.emplace_back(DeviceResources{.channel = channel});
 }

@@ -10,10 +10,11 @@
 namespace verbena::sockets {
 namespace {
 
-constexpr std::uint32_t small_receive_ring = 8 << 10;
 constexpr std::uint32_t small_send_ring = 2 << 10;
 /// Bulk data goes in pieces, so that the peer copies one out while this side copies the next in.
 constexpr std::uint32_t largest_message = 32 << 10;
+/// On iWARP each piece may cost a system call at both ends, and TCP overlaps the copies by itself.
+constexpr std::uint32_t largest_iwarp_message = 128 << 10;
 /// A peer that copies straight into the receive ring is slowed by lines that are still in this core's cache.
 /// So a stream from it goes round a ring that outgrows the cache, unless the option asks for less than is
 /// usual.
@@ -69,6 +70,7 @@ Connection::Connection(const ConnectionId& id, const DeviceShare& share, const O
       small_send_ring_{memory_.data() + layout.send_ring, layout.send_size, memory_.local_key()},
       send_limit_(layout.send_limit),
       receive_limit_(layout.receive_limit),
+      largest_message_(id.capabilities().iwarp_framing ? largest_iwarp_message : largest_message),
       queues_(id, share, options, {memory_.data() + layout.inbox, layout.inbox_size, memory_.local_key()}),
       protocol_({memory_.data() + layout.receive_ring, layout.receive_size, memory_.remote_key()},
                 queues_.credits()),
@@ -258,7 +260,7 @@ std::size_t Connection::enqueue(std::span<const std::byte> bytes) noexcept {
     if (count != 0) {
       send_data();
     }
-    count += ring_.put(bytes.subspan(count, std::min<std::size_t>(bytes.size() - count, largest_message)));
+    count += ring_.put(bytes.subspan(count, std::min<std::size_t>(bytes.size() - count, largest_message_)));
   }
   return count;
 }
@@ -296,7 +298,6 @@ void Connection::transmit_pending() noexcept {
   if (!can_send()) [[unlikely]] {
     return;
   }
-  send_data();
   if (incoming.wants_large_ring()) [[unlikely]] {
     grow_receive_ring();
   }
@@ -306,6 +307,8 @@ void Connection::transmit_pending() noexcept {
   if (incoming.is_grant_due()) [[unlikely]] {
     send_grants();
   }
+  // Data goes last. On tcp, a peer that reads it and dies with other bytes unread loses its receipt.
+  send_data();
   if (ending_) [[unlikely]] {
     send_endings();
   }
@@ -380,7 +383,7 @@ std::uint32_t Connection::message_room(std::size_t waiting) const noexcept {
   if (!can_send() || !queues_.can_send_data() || holds_back) [[unlikely]] {
     return 0;
   }
-  return std::min(window.room(), largest_message);
+  return std::min(window.room(), largest_message_);
 }
 
 void Connection::send_data() noexcept {
@@ -393,9 +396,12 @@ void Connection::send_data() noexcept {
     const Area payload = ring_.take(room);
     // Inline bytes are free once posted, so they need no completion unless others hold the ring before them.
     const bool freed_at_once = first_in_flight && queues_.fits_inline(payload.size);
+    unsignaled_ += freed_at_once ? 0 : payload.size;
+    const bool is_signaled = unsignaled_ > (signals_sparingly() ? ring_.capacity() / 4 : 0);
+    unsignaled_ = is_signaled ? 0 : unsignaled_;
     check(queues_.send({payload.data, payload.size}, payload.key, protocol_.outgoing->take(payload.size),
                        Message::of(Operation::data, payload.size),
-                       freed_at_once ? SendFlags::none : SendFlags::signaled, ring_.sent()));
+                       is_signaled ? SendFlags::signaled : SendFlags::none, ring_.sent()));
     if (freed_at_once) {
       ring_.free_until(ring_.sent());
     }
@@ -422,6 +428,7 @@ void Connection::send_control(Control control) noexcept {
       (control == Control::disconnect || control == Control::wake || control >= Control::closing);
   const SendFlags flags = SendFlags::signaled | (solicits ? SendFlags::solicited : SendFlags::none);
   check(queues_.send({}, 0, protocol_.peer().table, Message::of(control), flags, ring_.sent()));
+  unsignaled_ = 0;
 }
 
 // A disconnect of the connection alone may not wake rdma-core's blocking read. To verbena it means a reset.
@@ -451,12 +458,10 @@ std::optional<Error> Connection::own_error(std::string_view operation) const {
 }
 
 bool Connection::can_trim() const noexcept {
-  const bool peer_could =
-      protocol_.peer().extended && protocol_.outgoing->holds_larger(small_receive_ring / 2);
-  const bool spare_send_ring = large_send_ring_ && ring_.space() == ring_.capacity();
+  const bool spare_send_ring = large_send_ring_ && ring_.space() + unsignaled_ >= ring_.capacity();
   const bool spare_receive_ring = large_receive_ring_ && !protocol_.incoming.uses_large_ring();
   return out_of_memory_ || spare_send_ring || spare_receive_ring ||
-         (peer_could && can_send() && !has_unsent());
+         (has_large_target() && can_send() && !has_unsent());
 }
 
 void Connection::trim() noexcept {
@@ -472,6 +477,9 @@ void Connection::trim() noexcept {
   // Only the sender can give back a buffer that it has been advertised.
   while (can_signal() && !has_unsent() && protocol_.outgoing->release_if_larger(small_receive_ring / 2)) {
     send_control(Control::release);
+  }
+  if (large_send_ring_ && unsignaled_ != 0 && can_signal()) {
+    send_control(Control::wake);  // Its completion frees the ring for the next time.
   }
 }
 

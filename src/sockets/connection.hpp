@@ -148,12 +148,18 @@ class Connection {
     return queues_.is_iwarp() && protocol_.peer().extended;
   }
 
+  /// Whether either side has memory for this connection that an idle one does not need.
+  [[nodiscard]] bool has_large_buffers() const noexcept {
+    return large_send_ring_ || large_receive_ring_ || out_of_memory_ || has_large_target();
+  }
   /// Whether trim() could give anything back.
   [[nodiscard]] bool can_trim() const noexcept;
   /// Gives large rings back, and lets the peer do the same. For a connection that has been idle.
   void trim() noexcept;
 
  private:
+  static constexpr std::uint32_t small_receive_ring = 8 << 10;
+
   enum class Fence : std::uint8_t { none, queued, sent };
   struct Layout;
   Connection(const ConnectionId& id, const DeviceShare& share, const Options& options, const Layout& layout);
@@ -165,8 +171,15 @@ class Connection {
   [[nodiscard]] bool can_signal() const noexcept {
     return protocol_.peer().extended && can_send() && queues_.can_send_control();
   }
+  /// On tcp, each signaled request costs a packet from the peer.
+  [[nodiscard]] bool signals_sparingly() const noexcept {
+    return confirms_by_disconnecting() && confirms_delivery();
+  }
   [[nodiscard]] bool needs_grant() const noexcept {
     return has_unsent() && queues_.can_send_data() && !protocol_.flow.awaits_grant;
+  }
+  [[nodiscard]] bool has_large_target() const noexcept {
+    return protocol_.peer().extended && protocol_.outgoing->holds_larger(small_receive_ring / 2);
   }
   [[nodiscard]] bool can_grow() const noexcept { return ring_.capacity() < send_limit_ && !out_of_memory_; }
   /// The most that the next data message may carry, if `waiting` bytes are to be sent; 0 if it must wait.
@@ -194,10 +207,12 @@ class Connection {
   Area small_send_ring_;
   std::uint32_t send_limit_;
   std::uint32_t receive_limit_;
+  std::uint32_t largest_message_;
 
   WorkQueues queues_;
   Protocol protocol_;
   SendRing ring_;
+  std::uint32_t unsignaled_ = 0;  // Bytes of the ring that have been sent since the latest signaled request.
   Fin fin_queued_ = Fin::none;
   Fin fin_sent_ = Fin::none;
   std::optional<Control> closing_;  // Until it is sent.

@@ -88,6 +88,10 @@ std::span<const SelectionKey> Selector::select(Timeout timeout) {
   return sockets::Internals::live<SelectorState>(*this, "select").select(timeout);
 }
 
+std::span<const SelectionKey> detail::select_in_shared_loop(Selector& selector) {
+  return sockets::Internals::live<SelectorState>(selector, "select").select_in_shared_loop();
+}
+
 void Selector::wake_up() noexcept {
   if (auto* state = sockets::Internals::live_or_null<SelectorState>(*this)) {
     state->wake_up();

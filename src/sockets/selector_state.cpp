@@ -4,15 +4,10 @@
 
 #include "base/epoll.hpp"
 #include "base/scope_exit.hpp"
-#include "base/spinner.hpp"
+#include "base/tuning.hpp"
 
 namespace verbena::sockets {
 namespace {
-
-/// A hot key is parked after this many selects that found others ready, but not it.
-constexpr std::uint32_t misses_before_parking = 64;
-/// While it spins on channels, a select makes the system call for descriptors only this often.
-constexpr std::uint32_t spins_per_descriptor_poll = 64;
 
 constexpr Interest descriptor_interests = Interest::read | Interest::write;
 
@@ -36,6 +31,14 @@ Interest interests_of(std::uint32_t events) noexcept {
 }  // namespace
 
 bool KeyState::is_valid() const noexcept { return !selector->is_inherited() && !cancelled.load(); }
+verbs::QueueSet& KeyState::queues() const noexcept { return selector->queues(); }
+
+void KeyState::on_completions() noexcept {
+  if (!has_completions.exchange(true)) {
+    selector->enqueue(*this);
+  }
+}
+
 void KeyState::on_ready() noexcept { selector->enqueue(*this); }
 void KeyState::on_closed() noexcept { selector->retire(*this); }
 
@@ -49,18 +52,23 @@ void SelectorState::begin_selecting() {
   selecting_ = true;
 }
 
-void SelectorState::end_selecting() noexcept {
+void SelectorState::end_selecting(bool stays_readable) noexcept {
   Lock lock(mutex_);
   selecting_ = false;
   if (closed_) {
     lock.unlock();
     close();  // It left the rest to this thread.
   } else if (exported_) {
-    set_signal(!hot_.empty() || !queued_.empty() || woken_);
+    set_signal(stays_readable || !queued_.empty() || woken_);
   }
 }
 
-SelectorState::SelectorState() : epoll_(base::open_epoll("open a selector")), signal_(std::in_place) {
+SelectorState::SelectorState()
+    : epoll_(base::open_epoll("open a selector")), signal_(std::in_place), queues_([this](int descriptor) {
+        const Lock lock(mutex_);
+        require_open("watch a completion queue");
+        base::add_to_epoll(epoll_, descriptor, EPOLLIN, {.fd = descriptor});
+      }) {
   base::add_to_epoll(epoll_, signal_->descriptor(), EPOLLIN, {.fd = signal_->descriptor()});
 }
 
@@ -219,7 +227,7 @@ void SelectorState::enqueue_locked(KeyState& key) noexcept {
 
 void SelectorState::alert() noexcept {
   has_news_.store(true, std::memory_order_relaxed);
-  if (asleep_ || exported_) {
+  if (asleep_ || (exported_ && !selecting_)) {
     set_signal(true);
   }
 }
@@ -292,7 +300,6 @@ bool SelectorState::take_news() {
   const bool woken = std::exchange(woken_, false);
   lock.unlock();
   for (const auto& key : arrived_) {
-    key->misses = 0;
     if (!std::exchange(key->hot, true)) {
       hot_.push_back(key);
     }
@@ -306,26 +313,37 @@ void SelectorState::report(const std::shared_ptr<KeyState>& key, Interest ready)
   selected_.push_back(handle(key));
 }
 
-void SelectorState::poll_channels(Parking parking) {
+/// Returns whether select() has anything to say.
+bool SelectorState::check_channels() {
+  const bool woken = take_news();
   std::erase_if(hot_, [&](const std::shared_ptr<KeyState>& key) {
-    if (key->cancelled) {
-      return true;
-    }
-    const Interest wanted = key->interests;
-    Interest ready = key->socket->poll(wanted);
-    const bool parks = ready == Interest::none && parking != Parking::none &&
-                       (parking == Parking::all || ++key->misses > misses_before_parking);
-    if (parks) {
-      ready = key->socket->park(*key, wanted);
-    }
-    if (ready != Interest::none) {
-      key->misses = 0;
+    const bool has_completions =
+        key->has_completions.load(std::memory_order_relaxed) && key->has_completions.exchange(false);
+    const Interest ready =
+        key->cancelled ? Interest::none : key->socket->check(*key, key->interests, has_completions);
+    key->hot = ready != Interest::none;
+    if (key->hot) {
       report(key, ready);
-    } else if (parks) {
-      key->hot = false;
     }
     return !key->hot;
   });
+  return woken || !selected_.empty();
+}
+
+bool SelectorState::poll(bool with_descriptors) {
+  queues_.run();
+  const bool has_news = check_channels();
+  if (with_descriptors) {
+    poll_descriptors();
+  }
+  return has_news || !selected_.empty();
+}
+
+/// Returns whether select() has anything to say after all. Otherwise a key is queued, or the descriptor tells
+/// of what comes.
+bool SelectorState::arm() {
+  queues_.arm();
+  return check_channels();
 }
 
 void SelectorState::poll_descriptors() {
@@ -365,29 +383,43 @@ void SelectorState::forget_selected() noexcept { selected_.clear(); }
 
 std::span<const SelectionKey> SelectorState::select(Timeout timeout) {
   begin_selecting();
-  const base::ScopeExit selecting([this] { end_selecting(); });
+  bool has_news = true;
+  const base::ScopeExit selecting([&] { end_selecting(has_news); });
   selected_.clear();
-  // Whoever waits on the descriptor instead relies on every key that is not ready being parked.
-  Parking parking = exported_ ? Parking::all : Parking::stale;
   std::uint32_t round = 0;
-  const auto poll = [&] {
-    const bool woken = take_news();
-    poll_channels(parking);
-    if (round++ % spins_per_descriptor_poll == 0 || parking == Parking::all) {
-      poll_descriptors();
-    }
-    return !selected_.empty() || woken;
+  const auto poll_once = [&] {
+    return has_news = poll(round++ % base::tuning::polls_per_descriptor_poll == 0);
   };
-  if (poll() || timeout.is_zero()) {
-    return selected_;
+  if (!timeout.is_zero()) {
+    const auto arm_and_sleep = [&](Deadline until) {
+      round = 0;
+      return (has_news = arm()) || !sleep(until);
+    };
+    base::Spinner(timeout).wait(WaitMode::spin_then_sleep, poll_once, arm_and_sleep);
+  } else if (!exported_) {
+    poll_once();
+  } else {
+    // The caller is about to sleep, and could not spin by itself without making a system call in each round.
+    while (!poll_once() && spinner_.keep_spinning()) {
+    }
+    has_news = has_news || arm();
+    if (has_news) {
+      spinner_.on_work();
+    }
   }
-  parking = parking == Parking::all || hot_.empty() ? Parking::all : Parking::none;
-  bool has_polled = true;
-  base::Spinner(timeout).wait(
-      parking == Parking::all ? WaitMode::sleep : WaitMode::spin_then_sleep,
-      [&] { return !std::exchange(has_polled, false) && poll(); },
-      // After spinning, one more poll parks the keys.
-      [&](Deadline until) { return std::exchange(parking, Parking::all) == Parking::all && !sleep(until); });
+  return selected_;
+}
+
+std::span<const SelectionKey> SelectorState::select_in_shared_loop() {
+  begin_selecting();
+  bool stays_readable = true;
+  const base::ScopeExit selecting([&] { end_selecting(stays_readable); });
+  selected_.clear();
+  if (poll(true)) {
+    spinner_.on_work();
+  } else {
+    stays_readable = spinner_.keep_spinning() || arm();
+  }
   return selected_;
 }
 

@@ -8,9 +8,10 @@
 #include <vector>
 
 #include "base/descriptor.hpp"
+#include "base/spinner.hpp"
 #include "sockets/socket_state.hpp"
 
-// A socket's lock comes before a selector's, so a selector never calls a socket under its own.
+// The locks of sockets and of their queues come before a selector's, so it calls neither under its own.
 
 namespace verbena::sockets {
 
@@ -21,6 +22,8 @@ class KeyState final : public Watcher, public std::enable_shared_from_this<KeySt
       : selector(std::move(owner)), possible(possible_interests), attachment(std::move(attached)) {}
 
   [[nodiscard]] bool is_valid() const noexcept;
+  [[nodiscard]] verbs::QueueSet& queues() const noexcept override;
+  void on_completions() noexcept override;
   void on_ready() noexcept override;
   void on_closed() noexcept override;
 
@@ -33,18 +36,18 @@ class KeyState final : public Watcher, public std::enable_shared_from_this<KeySt
   std::atomic<Interest> interests = Interest::none;
   std::atomic<Interest> ready = Interest::none;
   std::atomic<bool> cancelled = false;
+  std::atomic<bool> has_completions = false;
   bool queued = false;  // Guarded by the selector's lock.
 
-  // Only the selecting thread uses these.
+  // Only the selecting thread uses this.
   bool hot = false;
-  std::uint32_t misses = 0;
 };
 
 /// The implementation of Selector. Thread-safe.
 ///
-/// A channel's key is hot or parked. select() polls the hot ones, which are those that were ready lately, and
-/// parks them before it sleeps. A parked key costs nothing until its socket queues it to become hot again.
-/// Descriptors are left to epoll.
+/// A channel's key is hot or parked. select() checks the hot ones, which were ready the last time, and parks
+/// those that are no longer. A parked key costs nothing until its socket or that socket's completion queue
+/// has it queued, to become hot again. Descriptors are left to epoll.
 class SelectorState : public std::enable_shared_from_this<SelectorState> {
  public:
   SelectorState();
@@ -61,7 +64,11 @@ class SelectorState : public std::enable_shared_from_this<SelectorState> {
   /// Has the next select() look at `key`.
   void enqueue(KeyState& key) noexcept;
 
+  [[nodiscard]] verbs::QueueSet& queues() noexcept { return queues_; }
+
   std::span<const SelectionKey> select(Timeout timeout);
+  /// detail::select_in_shared_loop().
+  std::span<const SelectionKey> select_in_shared_loop();
   void wake_up() noexcept;
   int descriptor();
   void close() noexcept;
@@ -72,13 +79,11 @@ class SelectorState : public std::enable_shared_from_this<SelectorState> {
  private:
   using Keys = std::vector<std::shared_ptr<KeyState>>;
   using Lock = std::unique_lock<std::mutex>;
-  /// Which hot keys to park if they are not ready.
-  enum class Parking : std::uint8_t { none, stale, all };
 
   static SelectionKey handle(std::shared_ptr<KeyState> key) noexcept;
   void require_open(std::string_view operation) const;
   void begin_selecting();
-  void end_selecting() noexcept;
+  void end_selecting(bool stays_readable) noexcept;
   void reserve_for_one_more();
   void watch_descriptor(const KeyState& key, Interest before, Interest after);
   void enqueue_locked(KeyState& key) noexcept;
@@ -86,7 +91,9 @@ class SelectorState : public std::enable_shared_from_this<SelectorState> {
   void set_signal(bool raised) noexcept;
 
   bool take_news();
-  void poll_channels(Parking parking);
+  bool check_channels();
+  bool poll(bool with_descriptors);
+  bool arm();
   void poll_descriptors();
   void report(const std::shared_ptr<KeyState>& key, Interest ready);
   bool sleep(Deadline deadline);
@@ -108,7 +115,10 @@ class SelectorState : public std::enable_shared_from_this<SelectorState> {
   std::atomic<bool> has_news_ = false;  // A hint, which lets a spinning select() leave the lock alone.
   std::atomic<std::size_t> descriptor_count_ = 0;
 
+  verbs::QueueSet queues_;
+
   // Only the selecting thread uses these.
+  base::LoopSpinner spinner_;  // For a loop that waits on the descriptor.
   Keys hot_;
   Keys arrived_;
   std::vector<SelectionKey> selected_;

@@ -4,6 +4,7 @@
 
 #include "base/cancellation.hpp"
 #include "base/candidates.hpp"
+#include "base/logging.hpp"
 
 namespace verbena::sockets {
 namespace {
@@ -132,6 +133,7 @@ void SocketState::close_id() noexcept {
 
 void SocketState::mark_closed() noexcept {
   open_.store(false, std::memory_order_relaxed);
+  leave_selector();
   for (const Watch& watch : std::exchange(watches_, {})) {
     watch.watcher->on_closed();
   }
@@ -155,6 +157,9 @@ void SocketState::remove_watcher(const Watcher& watcher) noexcept {
     set_parked(*found, Interest::none);
     watches_.erase(found);
   }
+  if (host_ == &watcher) {
+    leave_selector();
+  }
 }
 
 void SocketState::set_parked(Watch& watch, Interest interests) noexcept {
@@ -163,27 +168,57 @@ void SocketState::set_parked(Watch& watch, Interest interests) noexcept {
   watch.parked_for = interests;
 }
 
-Interest SocketState::poll(Interest wanted) noexcept {
-  const Lock lock(mutex_);
-  drive();
-  return readiness() & wanted;
+void SocketState::join_selector(Watcher& watcher) noexcept try {
+  if (const CompletionQueue* const own = queue()) {
+    watcher.queues().add(*own, watcher);
+    host_ = &watcher;
+    hosted_ = *own;
+  }
+} catch (const std::exception& error) {
+  base::log(LogLevel::info, "{}; the service will pass a socket's wake-ups on", error.what());
 }
 
-Interest SocketState::park(const Watcher& watcher, Interest wanted) noexcept {
+void SocketState::leave_selector() noexcept {
+  if (host_ != nullptr) {
+    std::exchange(host_, nullptr)->queues().remove(std::exchange(hosted_, {}));
+  }
+}
+
+Interest SocketState::check(Watcher& watcher, Interest wanted, bool has_completions) noexcept {
   const Lock lock(mutex_);
-  if (wanted != Interest::none) {
-    hand_to_service();
+  const auto watch = std::ranges::find(watches_, &watcher, &Watch::watcher);
+  if (watch == watches_.end()) {
+    return Interest::none;
+  }
+  set_parked(*watch, Interest::none);
+  // The queue goes to the selector that waits for it. While two do, the service tells both.
+  if (host_ != &watcher && wanted != Interest::none) [[unlikely]] {
+    leave_selector();
+    if (parked_ == 0) {
+      join_selector(watcher);
+    }
+    has_completions = true;
+  }
+  if (has_completions) {
+    drive();
+  }
+  if (wanted != Interest::none && (readiness() & wanted) == Interest::none) {
+    if (host_ != nullptr) {
+      wake_peer();
+    } else {
+      hand_to_service();
+    }
   }
   const Interest ready = readiness() & wanted;
-  if (const auto found = std::ranges::find(watches_, &watcher, &Watch::watcher); found != watches_.end()) {
-    set_parked(*found, ready == Interest::none ? wanted : Interest::none);
-  }
+  set_parked(*watch, ready == Interest::none ? wanted : Interest::none);
   return ready;
 }
 
 bool SocketState::announce_to_waiters() noexcept {
   bool woke = sleepers_ != 0;
-  changed_.notify_all();
+  if (woke) {
+    changed_.notify_all();
+  }
   const Interest ready = readiness();
   for (Watch& watch : watches_) {
     if ((watch.parked_for & ready) != Interest::none) {

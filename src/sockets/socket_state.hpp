@@ -11,14 +11,17 @@
 #include "sockets/mutex.hpp"
 #include "sockets/options.hpp"
 #include "verbena/sockets/selector.hpp"
+#include "verbs/queue_set.hpp"
 
 namespace verbena::sockets {
 
 /// A selector's key, as a socket sees it. Sockets call it under their own lock.
-class Watcher {
+class Watcher : public base::QueueListener {
  public:
   virtual ~Watcher() = default;
 
+  /// Its selector's.
+  [[nodiscard]] virtual verbs::QueueSet& queues() const noexcept = 0;
   /// The socket is ready for what the watcher was parked for.
   virtual void on_ready() noexcept = 0;
   virtual void on_closed() noexcept = 0;
@@ -51,10 +54,9 @@ class SocketState : public service::Client {
   /// `watcher` stays valid until it is removed, or has been told on_closed().
   void add_watcher(Watcher& watcher);
   void remove_watcher(const Watcher& watcher) noexcept;
-  /// Drives the socket, and returns which of `wanted` it is ready for.
-  Interest poll(Interest wanted) noexcept;
-  /// As poll(). If that finds none, `watcher` is told when there is one, though nobody calls meanwhile.
-  Interest park(const Watcher& watcher, Interest wanted) noexcept;
+  /// Returns which of `wanted` it is ready for. If that is none, the watcher is *parked*: it is told when
+  /// there is one, or when the socket's queue has completions, though nobody calls meanwhile.
+  Interest check(Watcher& watcher, Interest wanted, bool has_completions) noexcept;
 
  protected:
   using Lock = std::unique_lock<Mutex>;
@@ -68,6 +70,10 @@ class SocketState : public service::Client {
   virtual void drive() noexcept {}
   /// Has the service drive it from now on.
   virtual void hand_to_service() noexcept {}
+  /// For a call that is about to wait, or to say that it would have to.
+  virtual void wake_peer() noexcept {}
+  /// Null unless it is connected. leave_selector() must come before that queue goes.
+  [[nodiscard]] virtual const CompletionQueue* queue() const noexcept { return nullptr; }
 
   void require_open(std::string_view operation) const;
   /// Makes id_ a new id, whose events come here, bound to the first of `local` that works.
@@ -77,11 +83,13 @@ class SocketState : public service::Client {
   /// Closes id_, and lets the service drop this object. The caller holds a reference.
   void close_id() noexcept;
   void mark_closed() noexcept;
+  /// Takes the queue out of a selector's set, if it is in one.
+  void leave_selector() noexcept;
 
   /// Wakes the threads and selectors that wait for a change. Returns whether there were any.
   bool announce() noexcept { return (sleepers_ != 0 || parked_ != 0) && announce_to_waiters(); }
-  /// Whether a selector relies on being told.
-  [[nodiscard]] bool is_parked() const noexcept { return parked_ != 0; }
+  /// Whether a selector relies on being told, and does not have the queue.
+  [[nodiscard]] bool is_parked_on_service() const noexcept { return parked_ != 0 && host_ == nullptr; }
   /// Sleeps until announce(), or for no reason. Returns false once the deadline has passed.
   [[gnu::noinline]] bool sleep_until(Lock& lock, Deadline deadline) noexcept;
 
@@ -106,6 +114,7 @@ class SocketState : public service::Client {
 
   void require_supported(SocketOptionId id, std::string_view verb) const;
   [[gnu::noinline]] bool announce_to_waiters() noexcept;
+  void join_selector(Watcher& watcher) noexcept;
   void set_parked(Watch& watch, Interest interests) noexcept;
 
   base::ProcessStamp stamp_;
@@ -113,6 +122,8 @@ class SocketState : public service::Client {
   std::atomic<bool> blocking_ = true;
   std::uint32_t sleepers_ = 0;
   std::uint32_t parked_ = 0;
+  Watcher* host_ = nullptr;  // Its selector's set has `hosted_`.
+  CompletionQueue hosted_;
   std::condition_variable_any changed_;
   std::vector<Watch> watches_;
 };

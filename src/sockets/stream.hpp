@@ -19,10 +19,12 @@ namespace verbena::sockets {
 /// Somebody is always in charge of a connection's completion queue:
 /// - A call that must wait becomes the leader, and waits on the queue without the lock. Other calls leave the
 ///   queue to it, and sleep until it announces a change.
-/// - Between calls the service ticks. When a tick finds that nobody has polled, it arms the queue, and drives
-///   the connection on each event until a call comes again.
-/// - Until then the queue is armed for solicited messages, which a verbena peer sends when it waits for this
-///   side. So only other peers ever wait for a tick.
+/// - A selector runs the queues of its channels as one set.
+/// - Between calls the queue is armed for solicited messages, which a verbena peer sends when it waits for
+///   this side. The service takes those.
+/// - While data is held up, or the peer is not verbena, that is not enough. The service then ticks, and takes
+///   over once a tick finds that nobody has polled: it drives the connection on each event until a call
+///   comes.
 class Stream final : public SocketState {
  public:
   /// How much a read or write must move before it returns.
@@ -80,8 +82,6 @@ class Stream final : public SocketState {
     released,
   };
 
-  /// Who waits on the completion queue. It cannot be armed for all completions and waited on at once.
-  enum class Waiter : std::uint8_t { nobody, leader, service };
   /// Why a connection must end, apart from what its messages and completions say.
   enum class Ending : std::uint8_t { none, link_down, aborted };
   /// Whether the trim timer is set, and whether anything has happened since.
@@ -100,6 +100,10 @@ class Stream final : public SocketState {
   [[nodiscard]] Interest readiness() const noexcept override;
   [[gnu::noinline]] void drive() noexcept override;
   void hand_to_service() noexcept override;
+  void wake_peer() noexcept override;
+  [[nodiscard]] const CompletionQueue* queue() const noexcept override {
+    return phase_ == Phase::connected ? &connection_->completions() : nullptr;
+  }
 
   void on_connection_event(const ConnectionEvent& event) override;
   void on_completion_event() override;
@@ -120,9 +124,7 @@ class Stream final : public SocketState {
   [[nodiscard]] bool has_connected() const noexcept {
     return phase_ == Phase::connected || phase_ == Phase::ended;
   }
-  [[nodiscard]] bool can_poll() const noexcept {
-    return phase_ == Phase::connected && waiter_ != Waiter::leader;
-  }
+  [[nodiscard]] bool can_poll() const noexcept { return phase_ == Phase::connected && !has_leader_; }
   [[nodiscard, gnu::noinline]] Errc error_code() const noexcept;
   [[nodiscard, gnu::noinline]] Errc why_unconnected() const noexcept;
   /// What a read that finds nothing, or any write, fails with; Errc::none if it may wait.
@@ -143,11 +145,12 @@ class Stream final : public SocketState {
   /// any.
   bool advance() noexcept;
   [[gnu::noinline]] void resolve_stall() noexcept;
-  /// For a call that is about to wait, or to say that it would have to.
-  void wake_peer() noexcept;
   [[gnu::noinline]] void arm(Notify which) noexcept;
   void note_polling() noexcept;
+  void keep_ticking() noexcept;
+  void take_back_from_service() noexcept;
   [[gnu::noinline]] void plan_trimming() noexcept;
+  void trim() noexcept;
   [[gnu::noinline]] void schedule_tick() noexcept;
   void set_timer(TimerName name, Deadline deadline) noexcept;
 
@@ -170,7 +173,8 @@ class Stream final : public SocketState {
   [[nodiscard]] Lock lock_during_exit() noexcept;
 
   Phase phase_ = Phase::fresh;
-  Waiter waiter_ = Waiter::nobody;
+  bool has_leader_ = false;
+  bool is_with_service_ = false;  // The queue is armed for all completions.
   Ending ending_ = Ending::none;
   Trim trim_ = Trim::unplanned;
   bool ticking_ = false;

@@ -22,7 +22,7 @@ void Stream::shutdown(Shutdown which) {
   if (which != Shutdown::read) {
     connection_->queue_fin(Connection::Fin::shutdown);
   }
-  if (waiter_ == Waiter::leader) {
+  if (has_leader_) {
     connection_->completions().interrupt();
   }
   advance();
@@ -74,7 +74,7 @@ void Stream::note_why_it_ended() {
 }
 
 void Stream::end_connection() noexcept {
-  if (waiter_ == Waiter::leader) {
+  if (has_leader_) {
     connection_->completions().interrupt();  // It comes here itself.
     return;
   }
@@ -258,8 +258,7 @@ void Stream::reset() noexcept {
 // The lock that this returns is then empty.
 Stream::Lock Stream::lock_during_exit() noexcept {
   Lock lock(mutex_, std::chrono::seconds(1));
-  return lock && (waiter_ != Waiter::leader || leader_ != std::this_thread::get_id()) ? std::move(lock)
-                                                                                      : Lock();
+  return lock && (!has_leader_ || leader_ != std::this_thread::get_id()) ? std::move(lock) : Lock();
 }
 
 // An open socket stays open, since other threads may be in its calls and would not expect them to fail.

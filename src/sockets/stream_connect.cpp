@@ -75,14 +75,15 @@ Deadline Stream::attempt_deadline() const noexcept {
 
 void Stream::cancel_connect() noexcept {
   const Lock lock(mutex_);
-  if (!is_open() || phase_ < Phase::connecting || connect_reported_ || waiter_ == Waiter::leader ||
+  if (!is_open() || phase_ < Phase::connecting || connect_reported_ || has_leader_ ||
       (connection_ && !connection_->has_written_nothing())) {
     return;
   }
+  leave_selector();
   close_id();
   connection_.reset();
   phase_ = source_.empty() ? Phase::fresh : Phase::bound;
-  waiter_ = Waiter::nobody;
+  is_with_service_ = false;
   ending_ = Ending::none;
   trim_ = Trim::unplanned;
   ticking_ = false;
@@ -181,7 +182,12 @@ void Stream::continue_connecting(const ConnectionEvent& event) {
       local_ = id_.local_address();
       route_ = {id_.remote_address().value(), id_.transport().value(), id_.transport_reason()};
       phase_ = Phase::connected;
-      hand_to_service();
+      if (connection_->awaits_client() || !connection_->protocol().peer().extended ||
+          is_parked_on_service()) {
+        hand_to_service();
+      } else {
+        arm(Notify::solicited);
+      }
       announce();
       return;
     case EventType::port_down:

@@ -4,18 +4,12 @@
 #include <cstdlib>
 
 #include "base/immortal.hpp"
+#include "base/tuning.hpp"
 #include "sockets/librdmacm.hpp"
 #include "sockets/stream.hpp"
 
 namespace verbena::sockets {
 namespace {
-
-/// How long a connection is idle before it gives its large rings back.
-constexpr std::chrono::milliseconds idle_before_trimming{500};
-/// A connection is left to the service once a whole tick has passed in which nobody polled it.
-constexpr std::chrono::milliseconds tick_interval{2};
-/// A peer that is in its calls answers sooner than this, and waking its service would only slow it.
-constexpr std::chrono::microseconds wait_before_waking_peer{100};
 
 /// Tests turn the ticks off, so that none can hide a lost wake-up.
 bool has_ticks() noexcept {
@@ -206,12 +200,8 @@ bool Stream::await_change(Lock& lock, Wait& wait) noexcept {
   if (!first && deadline != Deadline::max() && Clock::now() >= deadline) {
     return false;
   }
-  if (phase_ == Phase::connected && waiter_ == Waiter::nobody) [[likely]] {
+  if (can_poll()) [[likely]] {
     lead(lock, deadline);
-    return true;
-  }
-  if (first) {
-    drive();  // The service may not have got to what is there.
     return true;
   }
   wake_peer();
@@ -238,21 +228,21 @@ void Stream::lead(Lock& lock, Timeout timeout) noexcept {
     return;
   }
   if (connection.should_wake_peer()) [[unlikely]] {
-    timeout = std::min(timeout.deadline(), Clock::now() + wait_before_waking_peer);
+    timeout = std::min(timeout.deadline(), Clock::now() + base::tuning::wait_before_waking_peer);
   }
-  waiter_ = Waiter::leader;
+  has_leader_ = true;
   leader_ = std::this_thread::get_id();
   lock.unlock();
   const PollResult polled = connection.completions().wait(connection.batch(), timeout);
   lock.lock();
-  waiter_ = Waiter::nobody;
+  has_leader_ = false;
   note_polling();
   connection.apply(polled);
   if (polled.code() == Errc::timed_out) [[unlikely]] {
     connection.wake_peer();
   }
-  if (must_rearm_) [[unlikely]] {
-    arm(Notify::solicited);
+  if (must_rearm_ || polled.count() == connection.batch().size()) [[unlikely]] {
+    take_back_from_service();
   } else {
     advance();
   }
@@ -273,20 +263,24 @@ bool Stream::advance() noexcept {
     connection_->transmit();
     if (is_over()) [[unlikely]] {
       end_connection();
-    } else if (connection_->is_stalled()) [[unlikely]] {
-      resolve_stall();
+      return announce();
     }
-    if (!ticking_ && trim_ == Trim::unplanned) [[unlikely]] {
+    if (trim_ == Trim::unplanned && connection_->has_large_buffers()) [[unlikely]] {
       plan_trimming();
+    }
+    if (connection_->is_stalled()) [[unlikely]] {
+      resolve_stall();
     }
   }
   return announce();
 }
 
 void Stream::resolve_stall() noexcept {
-  if (waiter_ == Waiter::service) {
+  if (is_with_service_) {
     connection_->wake_peer();
-  } else if (!connection_->report_blocked()) {
+  } else if (connection_->report_blocked()) {
+    keep_ticking();
+  } else {
     hand_to_service();
   }
 }
@@ -309,19 +303,30 @@ void Stream::arm(Notify which) noexcept {
 
 void Stream::note_polling() noexcept {
   polled_.store(true, std::memory_order_relaxed);
-  if (!ticking_ && waiter_ != Waiter::service) [[unlikely]] {
-    ticking_ = true;
+  if (!connection_->protocol().peer().extended) [[unlikely]] {
+    keep_ticking();
+  }
+}
+
+void Stream::keep_ticking() noexcept {
+  if (!is_with_service_ && !std::exchange(ticking_, true)) {
     schedule_tick();
   }
 }
 
 void Stream::hand_to_service() noexcept {
-  if (phase_ == Phase::connected && waiter_ == Waiter::nobody) {
-    waiter_ = Waiter::service;
+  if (can_poll() && !is_with_service_) {
+    is_with_service_ = true;
     polled_.store(false, std::memory_order_relaxed);
     arm(Notify::all);
   }
   wake_peer();
+}
+
+void Stream::take_back_from_service() noexcept {
+  is_with_service_ = false;
+  note_polling();
+  arm(Notify::solicited);
 }
 
 void Stream::on_completion_event() {
@@ -330,36 +335,44 @@ void Stream::on_completion_event() {
     must_rearm_ = true;
     return;
   }
-  if (waiter_ == Waiter::nobody) {
+  if (!is_with_service_) {
     arm(Notify::solicited);
     return;
   }
   connection_->drain();
   const bool woke = advance();
-  waiter_ = Waiter::nobody;
-  // If a call is about to take over, arming for all would put this thread in its way. But a selector that is
-  // still parked polls no more, and would hear nothing until the ticks ran out.
-  if (phase_ == Phase::connected && !is_parked() &&
+  // If a call is about to take over, arming for all would put this thread in its way.
+  if (phase_ == Phase::connected && !is_parked_on_service() &&
       (woke || (is_open() && polled_.load(std::memory_order_relaxed)))) {
-    note_polling();
-    arm(Notify::solicited);
+    take_back_from_service();
   } else {
+    is_with_service_ = false;
     hand_to_service();
   }
 }
 
+// What it cannot give back yet waits for a completion, which the service then hears of.
 void Stream::plan_trimming() noexcept {
-  if (trim_ == Trim::unplanned && is_open() && phase_ == Phase::connected && connection_->can_trim()) {
+  if (is_open() && (!is_with_service_ || connection_->can_trim())) {
     trim_ = Trim::idle;
-    set_timer(TimerName::trim, Clock::now() + idle_before_trimming);
+    set_timer(TimerName::trim, Clock::now() + base::tuning::idle_before_trimming);
   }
 }
 
-// All sockets tick at the same instants, so that the service wakes once for them.
+void Stream::trim() noexcept {
+  if (can_poll()) {
+    connection_->drain();
+  }
+  connection_->trim();
+  if (connection_->has_large_buffers()) {
+    hand_to_service();
+  }
+  advance();
+}
+
 void Stream::schedule_tick() noexcept {
   if (has_ticks()) {
-    const Deadline now = Clock::now();
-    set_timer(TimerName::tick, now - now.time_since_epoch() % tick_interval + tick_interval);
+    set_timer(TimerName::tick, base::next_tick(base::tuning::absence));
   }
 }
 
@@ -380,12 +393,15 @@ void Stream::on_timer(base::Reactor::Timer timer) {
   switch (TimerName{timer.index}) {
     case TimerName::tick:
       ticking_ = false;  // A leader that is asleep starts the ticks again when it wakes.
-      hand_to_service();
+      if (connection_->is_stalled() || !connection_->protocol().peer().extended) {
+        hand_to_service();
+      }
       break;
     case TimerName::trim:
-      if (std::exchange(trim_, Trim::unplanned) == Trim::idle && is_open()) {
-        connection_->trim();
+      if (trim_ == Trim::idle && is_open()) {
+        trim();
       }
+      trim_ = Trim::unplanned;
       break;
     case TimerName::first_message:
       if (connection_->awaits_client()) {
@@ -397,7 +413,9 @@ void Stream::on_timer(base::Reactor::Timer timer) {
       on_linger_timer();
       break;
   }
-  plan_trimming();
+  if (phase_ == Phase::connected && trim_ == Trim::unplanned && connection_->has_large_buffers()) {
+    plan_trimming();
+  }
 }
 
 }  // namespace verbena::sockets

@@ -11,6 +11,7 @@ verbena_sources(
   prepared_chain.cpp
   protection_domain.cpp
   queue_pair.cpp
+  queue_set.cpp
   remote_buffer.cpp
   shared_receive_queue.cpp
   work_completion.cpp)

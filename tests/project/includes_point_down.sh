@@ -7,6 +7,7 @@ source "$(dirname "$0")/common.sh"
 # project's and of third parties'. The standard library and the system are open to all.
 public='verbena/(base|detail|verbs|cm)/'
 api='verbena/(base|verbs|cm|endpoints|messages|sockets)/|verbena/[^/]+$'
+queue_set='verbs/queue_set.hpp'
 seam='provider/[^/]+$'
 entry_points='provider/hardware/hardware.hpp|provider/software/software.hpp'
 soft=provider/software
@@ -41,10 +42,10 @@ src/settings/                    fmt/|base/|verbena/base/|settings/
 src/$seam                        fmt/|base/|$public|$seam
 src/verbs/                       fmt/|base/|verbena/(base|detail|verbs)/|$seam|$entry_points|verbs/
 src/cm/                          fmt/|base/|$public|$seam|$entry_points|verbs/|cm/
-src/service/                     fmt/|base/|$public|service/
-src/endpoints/                   fmt/|base/|$public|verbena/endpoints/|endpoints/
+src/service/                     fmt/|base/|$public|$queue_set|service/
+src/endpoints/                   fmt/|base/|$public|$queue_set|verbena/endpoints/|endpoints/
 src/messages/                    fmt/|base/|$public|verbena/(endpoints|messages)/|service/|endpoints/|messages/
-src/sockets/                     fmt/|base/|$public|verbena/(endpoints|sockets)/|service/|sockets/
+src/sockets/                     fmt/|base/|$public|$queue_set|verbena/(endpoints|sockets)/|service/|sockets/
 src/dropin/                      $below|settings/|$soft/|verbena/sockets/|sockets/(librdmacm|options).hpp|dropin/|unsupported.inc|$rdma_core
 cli/                             $api|settings/|fmt/|CLI/|nlohmann/|isa-l|$within_cli
 examples/                        $api|asio|[^/]+$

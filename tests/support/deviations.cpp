@@ -63,6 +63,10 @@ const std::vector<Deviation>& known_deviations() {
        "it completes a send or write ahead of an earlier read"},
       {"siw*", "@(Completions.SolicitedOnlyIgnoresOtherMessages|Methods.ANotificationRequestArmsOnEachRun)",
        "it raises no solicited event, so verbena arms it for every completion"},
+      {"siw*",
+       "@(MessageClosing.AMessageThatThePeerNeverFetched*|ChannelRequests.ABufferGoesIntoABuffer*|"
+       "AsioMessages.CancellingAPostedRequest*)",
+       "it raises no solicited event, so every offer wakes the service, which fetches it"},
       {"dropin",
        "@(Addresses.AListenerThatAllowsEverything*|Fallback.NeverFollowsARejection|Fallback."
        "LeavesASlowServer*)",

@@ -64,7 +64,8 @@ class VERBENA_API EndpointGroupBase {
   ///     if (group.arm()) { /* Sleep until descriptor() is readable. */ }
   std::size_t progress();
   /// Has every later event and completion make descriptor() readable. Returns true if it is safe to sleep,
-  /// and false if something may have come already: then go round the loop again.
+  /// and false if something may have come already: then go round the loop again. It first spins for up to 50
+  /// us, for as long as that has been finding completions.
   [[nodiscard]] bool arm();
   /// For the caller's own poll or epoll. Do not read or close it. Once the group is closed it stays readable.
   [[nodiscard]] int descriptor() const;
@@ -112,6 +113,12 @@ class VERBENA_API EndpointGroupBase {
 
   std::shared_ptr<detail::GroupCore> core_;
 };
+
+namespace detail {
+/// EndpointGroupBase::arm() for a loop that has other work, such as Asio's. It returns false instead of
+/// spinning.
+VERBENA_API bool arm_in_shared_loop(EndpointGroupBase& group);
+}  // namespace detail
 
 /// Makes endpoints of type `E`, and handles their connection events on one thread of its own. Each endpoint
 /// has its own completion queue, which the application polls or waits on. Thread-safe.

@@ -89,7 +89,8 @@ class VERBENA_API Selector {
   /// The keys that are ready; none if the time is up or wake_up() was called. The span is good until the next
   /// select. Throws Errc::closed, or Errc::invalid_state if another thread is selecting.
   std::span<const SelectionKey> select(Timeout timeout = forever);
-  /// select() that does not wait.
+  /// select() that does not sleep. Once descriptor() has been called, it spins for up to 50 us before it
+  /// finds none, for as long as that has been finding keys.
   std::span<const SelectionKey> select_now() { return select(Clock::duration::zero()); }
   /// Makes the select() that is under way, or else the next, return at once.
   void wake_up() noexcept;
@@ -108,6 +109,12 @@ class VERBENA_API Selector {
 
   std::shared_ptr<sockets::SelectorState> state_;
 };
+
+namespace detail {
+/// Selector::select_now() for a loop that has other work, such as Asio's. Where that would spin, this
+/// returns, and leaves the descriptor readable.
+VERBENA_API std::span<const SelectionKey> select_in_shared_loop(Selector& selector);
+}  // namespace detail
 
 /// A new selector, which takes channels on any transport. Throws as open_socket() does.
 [[nodiscard]] VERBENA_API Selector open_selector(TransportSet transports = {});

@@ -10,6 +10,7 @@ verbena_sources(
   event_thread.cpp
   fence_queue.cpp
   hardware.cpp
+  interrupts.cpp
   keepalive.cpp
   layout.cpp
   library.cpp
@@ -19,6 +20,7 @@ verbena_sources(
   post_lock.cpp
   posting.cpp
   queue_pair.cpp
+  queue_set.cpp
   quirks.cpp
   shadow_queue.cpp
   shared_receive_queue.cpp)

@@ -14,6 +14,7 @@
 #include "provider/hardware/event_thread.hpp"
 #include "provider/hardware/memory.hpp"
 #include "provider/hardware/queue_pair.hpp"
+#include "provider/hardware/queue_set.hpp"
 #include "provider/hardware/shared_receive_queue.hpp"
 
 namespace verbena::hardware {
@@ -199,6 +200,8 @@ std::shared_ptr<provider::CompletionQueue> Adapter::create_completion_queue(
     provider::CompletionQueueSetup setup) {
   return base::make_owned<CompletionQueue>(shared_from_this(), std::move(setup));
 }
+
+std::shared_ptr<provider::QueueSet> Adapter::create_queue_set() { return base::make_owned<QueueSet>(); }
 
 std::shared_ptr<provider::SharedReceiveQueue> Adapter::create_shared_receive_queue(
     std::shared_ptr<provider::ProtectionDomain> domain, const SharedReceiveQueueLimits& limits) {

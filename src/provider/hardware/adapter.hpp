@@ -31,6 +31,7 @@ class Adapter final : public provider::Device {
   std::shared_ptr<provider::CompletionChannel> create_completion_channel() override;
   std::shared_ptr<provider::CompletionQueue> create_completion_queue(
       provider::CompletionQueueSetup setup) override;
+  std::shared_ptr<provider::QueueSet> create_queue_set() override;
   std::shared_ptr<provider::SharedReceiveQueue> create_shared_receive_queue(
       std::shared_ptr<provider::ProtectionDomain> domain, const SharedReceiveQueueLimits& limits) override;
   [[nodiscard]] ibv_context* native_handle() const noexcept override { return context_.get(); }

@@ -5,36 +5,22 @@
 
 #include "base/signaled_list.hpp"
 #include "provider/completions.hpp"
-#include "provider/hardware/library.hpp"
+#include "provider/hardware/interrupts.hpp"
 
 namespace verbena::hardware {
 
-/// An `ibv_comp_channel`. Its events serve both sleep() and request_notify(), for any of its queues, so
-/// whoever finds it readable reads for all. Thread-safe.
-class Interrupts {
- public:
-  explicit Interrupts(ibv_context* context);
-
-  [[nodiscard]] ibv_comp_channel* native_handle() const noexcept { return native_.get(); }
-  /// Passes each waiting event to its queue. Returns false if the device is gone.
-  bool dispatch() noexcept;
-  /// Destroys a queue of this channel, at a moment when no event is on its way to it.
-  void destroy(Native<ibv_cq> queue) noexcept;
-
- private:
-  Native<ibv_comp_channel> native_;
-  std::mutex mutex_;
-};
-
+/// Its queues share its Interrupts. Those of the service's channel each have their own instead, since each
+/// may have a thread or a set that takes them in the channel's place.
 class CompletionChannel final : public provider::CompletionChannel {
  public:
   explicit CompletionChannel(const std::shared_ptr<provider::Device>& adapter);
 
-  [[nodiscard]] int descriptor() const noexcept override { return either_.get(); }
+  [[nodiscard]] int descriptor() const noexcept override { return sources_.epoll().get(); }
   std::shared_ptr<provider::CompletionQueue> get_event(Deadline deadline) override;
   void close() noexcept override;
 
   [[nodiscard]] const std::shared_ptr<Interrupts>& interrupts() const noexcept { return interrupts_; }
+  [[nodiscard]] InterruptSet& sources() noexcept { return sources_; }
   /// Queues an event for the application.
   void notify(std::weak_ptr<provider::CompletionQueue> queue);
 
@@ -45,7 +31,7 @@ class CompletionChannel final : public provider::CompletionChannel {
   std::shared_ptr<Interrupts> interrupts_;
   std::mutex mutex_;  // Guards the list. Nothing else is locked while it is held.
   base::SignaledList<std::weak_ptr<provider::CompletionQueue>> notified_;
-  base::Descriptor either_;  // An epoll set of the interrupts and the list.
+  InterruptSet sources_;  // Its epoll set has the descriptor of the events too.
 };
 
 }  // namespace verbena::hardware

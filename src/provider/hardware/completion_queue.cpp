@@ -8,6 +8,7 @@
 #include "provider/device.hpp"
 #include "provider/hardware/adapter.hpp"
 #include "provider/hardware/queue_pair.hpp"
+#include "provider/hardware/queue_set.hpp"
 
 namespace verbena::hardware {
 namespace {
@@ -30,16 +31,26 @@ CompletionChannel& hardware_channel(const provider::CompletionQueueSetup& setup)
 CompletionQueue::CompletionQueue(const std::shared_ptr<provider::Device>& adapter,
                                  provider::CompletionQueueSetup asked)
     : provider::CompletionQueue(adapter, std::move(asked)),
-      interrupts_(setup().channel ? hardware_channel(setup()).interrupts()
-                                  : std::make_shared<Interrupts>(adapter->native_handle())),
+      interrupts_(setup().channel && !reports_to_service()
+                      ? hardware_channel(setup()).interrupts()
+                      : std::make_shared<Interrupts>(adapter->native_handle())),
       native_(own(library().ibv_create_cq(
                       adapter->native_handle(),
                       native_capacity(setup().capacity, static_cast<const Adapter&>(*adapter)), this,
                       interrupts_->native_handle(), static_cast<int>(setup().completion_vector)),
                   "create a completion queue")),
-      misses_solicited_(static_cast<const Adapter&>(*adapter).quirks().misses_solicited_events) {}
+      misses_solicited_(static_cast<const Adapter&>(*adapter).quirks().misses_solicited_events) {
+  if (reports_to_service()) {
+    hardware_channel(setup()).sources().add(interrupts_);
+  }
+}
 
-CompletionQueue::~CompletionQueue() { interrupts_->destroy(std::move(native_)); }
+CompletionQueue::~CompletionQueue() {
+  if (reports_to_service()) {
+    hardware_channel(setup()).sources().remove(*interrupts_);
+  }
+  interrupts_->destroy(std::move(native_));
+}
 
 void CompletionQueue::attach(QueuePair& queue_pair) {
   const std::scoped_lock lock(mutex_);
@@ -75,6 +86,10 @@ PollResult CompletionQueue::poll_device(std::span<WorkCompletion> completions) n
         completions[kept++] = completion;
       }
     }
+  }
+  if (listener_ != nullptr && kept != 0) {
+    has_had_completions_ = true;
+    listener_->on_completions();
   }
   if (kept == 0 && (overflowed_ || found < 0)) [[unlikely]] {
     return overflowed_ ? Errc::queue_overflow : Errc::device_failure;
@@ -125,6 +140,10 @@ Result CompletionQueue::request_notify(Notify which) noexcept {
   if (notification_due_.exchange(true) && which == Notify::solicited) {
     return {};
   }
+  asked_ = which;
+  if (is_claimed_) {
+    return {};  // It is armed for all, or being polled, and is armed in this way once that is over.
+  }
   const Result armed = arm(which);
   if (which == Notify::solicited && sleeping_.load()) {
     wake();  // The sleeper's request was the wider one, and it makes that again.
@@ -132,8 +151,64 @@ Result CompletionQueue::request_notify(Notify which) noexcept {
   return armed;
 }
 
+void CompletionQueue::set_claimed(bool is_claimed) noexcept {
+  if (!reports_to_service()) {
+    return;
+  }
+  is_claimed_ = is_claimed;
+  hardware_channel(setup()).sources().set_muted(*interrupts_, is_claimed);
+  if (!is_claimed && notification_due_ && (!interrupt_due_ || asked_ == Notify::all)) {
+    static_cast<void>(arm(asked_));  // If the device has failed, its connections hear of that.
+  }
+}
+
+void CompletionQueue::join(QueueSet& set, base::QueueListener& listener) noexcept {
+  set_claimed(true);
+  const std::scoped_lock lock(mutex_);
+  set_ = &set;
+  listener_ = &listener;
+  is_hot_ = true;
+  set.make_hot(*this);
+}
+
+void CompletionQueue::leave() noexcept {
+  {
+    const std::scoped_lock lock(mutex_);
+    set_ = nullptr;
+    listener_ = nullptr;
+  }
+  set_claimed(false);
+  if (collect()) {
+    raise_event();
+  }
+}
+
+bool CompletionQueue::collect_for_set() noexcept {
+  const bool has_any = collect();
+  std::unique_lock lock(mutex_);
+  const bool has_had_any = std::exchange(has_had_completions_, false);
+  const bool is_deserted = set_->is_deserted();
+  lock.unlock();
+  if (has_any && is_deserted) {
+    raise_event();
+  }
+  return has_had_any;
+}
+
+void CompletionQueue::arm_for_set() noexcept {
+  {
+    const std::scoped_lock lock(mutex_);
+    is_hot_ = false;
+  }
+  static_cast<void>(arm(Notify::all));
+  collect_for_set();  // What came before the arming raises no interrupt.
+}
+
 void CompletionQueue::on_interrupt() noexcept {
   interrupt_due_.store(false);
+  if (const std::scoped_lock lock(mutex_); set_ != nullptr && !std::exchange(is_hot_, true)) {
+    set_->make_hot(*this);
+  }
   announce();
 }
 
@@ -141,6 +216,15 @@ void CompletionQueue::announce() noexcept {
   if (sleeping_.load()) {
     wake();
   }
+  if (const std::scoped_lock lock(mutex_); listener_ != nullptr) {
+    listener_->on_completions();
+  }
+  if (!is_claimed_) {
+    raise_event();
+  }
+}
+
+void CompletionQueue::raise_event() noexcept {
   if (notification_due_.exchange(false)) {
     hardware_channel(setup()).notify(weak_from_this());
   }
@@ -177,7 +261,9 @@ Result CompletionQueue::sleep(Deadline deadline) noexcept {
 Result CompletionQueue::sleep_on_device(Deadline deadline) noexcept {
   std::array watched{pollfd{.fd = interrupts_->native_handle()->fd, .events = POLLIN, .revents = 0},
                      pollfd{.fd = woken_.descriptor(), .events = POLLIN, .revents = 0}};
+  const bool is_in_set = is_claimed_;
   sleeping_.store(true);
+  set_claimed(true);
   const Result armed = arm(Notify::all);
   // What came before the arming raises no interrupt.
   const bool has_news = collect() || is_woken();
@@ -188,7 +274,9 @@ Result CompletionQueue::sleep_on_device(Deadline deadline) noexcept {
   if (watched.back().revents != 0) {
     woken_.clear();
   }
-  if (watched.front().revents != 0 && !interrupts_->dispatch()) {
+  const bool device_exists = watched.front().revents == 0 || interrupts_->dispatch();
+  set_claimed(is_in_set);
+  if (!device_exists) {
     return collect() ? Errc::none : Errc::device_failure;
   }
   return has_news ? Result() : armed;

@@ -12,6 +12,7 @@
 namespace verbena::hardware {
 
 class QueuePair;
+class QueueSet;
 
 /// An `ibv_cq`, and in front of it the completions that the library has taken out early or made itself.
 class CompletionQueue final : public provider::CompletionQueue {
@@ -47,6 +48,15 @@ class CompletionQueue final : public provider::CompletionQueue {
     }
   }
 
+  // For a QueueSet.
+
+  [[nodiscard]] const std::shared_ptr<Interrupts>& interrupts() const noexcept { return interrupts_; }
+  void join(QueueSet& set, base::QueueListener& listener) noexcept;
+  void leave() noexcept;
+  /// collect(). Returns whether the device has had anything since the last time.
+  bool collect_for_set() noexcept;
+  void arm_for_set() noexcept;
+
   void on_interrupt() noexcept;
   void on_overflow() noexcept;
 
@@ -54,6 +64,9 @@ class CompletionQueue final : public provider::CompletionQueue {
   void wake() noexcept override { woken_.raise(); }
   /// Does what the arrival of a completion does.
   void announce() noexcept;
+  void raise_event() noexcept;
+  /// A sleeper or a set takes the interrupts in the place of the service's channel, or stops.
+  void set_claimed(bool is_claimed) noexcept;
   Result arm(Notify which) noexcept;
   Result sleep_on_device(Deadline deadline) noexcept;
   PollResult poll_device(std::span<WorkCompletion> completions) noexcept;
@@ -68,9 +81,15 @@ class CompletionQueue final : public provider::CompletionQueue {
   std::unordered_map<std::uint32_t, QueuePair*> queue_pairs_;
   QueuePair* latest_ = nullptr;
   bool overflowed_ = false;
+  QueueSet* set_ = nullptr;
+  base::QueueListener* listener_ = nullptr;
+  bool is_hot_ = false;
+  bool has_had_completions_ = false;
 
   std::atomic<bool> interrupt_due_ = false;     // The device is armed, or its event is unread.
-  std::atomic<bool> notification_due_ = false;  // The application has armed the queue.
+  std::atomic<bool> notification_due_ = false;  // The application has armed the queue,
+  std::atomic<Notify> asked_ = Notify::all;     // in this way.
+  std::atomic<bool> is_claimed_ = false;
 
   // One sleeper waits on the descriptors, and the others for it.
   base::Signal woken_;

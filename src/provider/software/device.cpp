@@ -7,7 +7,7 @@
 #include "base/immortal.hpp"
 #include "base/thread.hpp"
 #include "provider/software/memory/domain.hpp"
-#include "provider/software/queue_pair/polling_queue.hpp"
+#include "provider/software/queue_pair/queue_set.hpp"
 #include "provider/software/shm/shm_link.hpp"
 
 namespace verbena::software {
@@ -92,6 +92,10 @@ std::shared_ptr<provider::CompletionChannel> Device::create_completion_channel()
 std::shared_ptr<provider::CompletionQueue> Device::create_completion_queue(
     provider::CompletionQueueSetup setup) {
   return base::make_owned<PollingQueue>(shared_from_this(), std::move(setup));
+}
+
+std::shared_ptr<provider::QueueSet> Device::create_queue_set() {
+  return base::make_owned<QueueSet>(shared_from_this());
 }
 
 std::shared_ptr<provider::SharedReceiveQueue> Device::create_shared_receive_queue(

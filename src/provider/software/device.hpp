@@ -32,6 +32,7 @@ class Device final : public DeviceCore {
   std::shared_ptr<provider::CompletionChannel> create_completion_channel() override;
   std::shared_ptr<provider::CompletionQueue> create_completion_queue(
       provider::CompletionQueueSetup setup) override;
+  std::shared_ptr<provider::QueueSet> create_queue_set() override;
   std::shared_ptr<provider::SharedReceiveQueue> create_shared_receive_queue(
       std::shared_ptr<provider::ProtectionDomain> domain, const SharedReceiveQueueLimits& limits) override;
 

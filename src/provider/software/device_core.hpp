@@ -11,11 +11,6 @@ namespace verbena::software {
 
 enum class DeviceTimer : std::uint8_t { deadline, link, tick, resume, ready };
 
-/// On a whole period, so that the ticks of all queues and queue pairs share one wake-up.
-inline Deadline next_tick(Clock::duration period) noexcept {
-  return Deadline(((Clock::now().time_since_epoch() + period / 2) / period * period) + period);
-}
-
 /// What every part of a software device needs of the whole. A device lasts as long as its process, since its
 /// thread does. Thread-safe.
 class DeviceCore : public provider::Device {

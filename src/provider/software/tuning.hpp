@@ -27,11 +27,13 @@ inline constexpr microseconds short_tick{250};
 /// A link that has been idle for this long gives its pages back.
 inline constexpr milliseconds idle_before_trimming{500};
 
-/// On a socket, the kernel cannot tell one-sided requests from messages. So for this long after one, the
-/// device thread keeps the link, and spares the application the wake-ups.
-inline constexpr milliseconds one_sided_spell{100};
-/// A thread that has not polled a socket for this long has kept what it finds there waiting.
+/// On a socket, the kernel cannot tell one-sided requests from messages. So after one, the device thread
+/// keeps the link until this many messages have come in a row, and spares the application the wake-ups.
+inline constexpr std::uint32_t messages_after_one_sided = 16;
+/// A thread that has not polled a socket for this long has kept the one-sided requests there waiting. The
+/// device thread then shares the link with it for a spell.
 inline constexpr microseconds absence{50};
+inline constexpr milliseconds sharing_spell{100};
 
 // Which links a poll visits. The others say when they have work, which takes a system call at each end.
 
@@ -41,8 +43,6 @@ inline constexpr std::uint32_t most_visited_with_sockets = 2;
 /// A link makes way for the others of its queue after this much silence, or this many waits with no traffic.
 inline constexpr milliseconds silence_before_parking{10};
 inline constexpr std::uint32_t waits_before_parking = 16;
-/// How often a thread that polls listens for the links that it does not visit.
-inline constexpr microseconds listening_interval{5};
 /// A poll that finds completions waiting still visits the links this often, so that none is starved.
 inline constexpr std::uint32_t polls_per_visit = 32;
 /// An event loop polls a few times around each arming, and then sleeps. It is not to be taken for a poller.

@@ -161,6 +161,28 @@ TEST_P(Waking, ABlockingCallReturnsOnceTheDescriptorHasBeenReadable) {
   }
 }
 
+// A message that finds no receive completes nothing, but its sender cannot know that.
+TEST_P(Waking, ArmingAgainKeepsWhatMadeTheDescriptorReadable) {
+  for (const bool polls_first : {false, true}) {
+    connect(Placement::ordinary);
+    const int descriptor = server.channel.descriptor();
+    for (int round = 0; round < 3; ++round) {
+      ASSERT_OK(server.receives.request_notify());
+      server.post(receive({}));
+      client.post(send({}));
+      await_in_own_poll(server.receives);
+    }
+    client.post(send({}));
+    if (is_readable(descriptor, a_moment)) {
+      if (polls_first) {
+        EXPECT_TRUE(drain(server.receives).empty());
+      }
+      ASSERT_OK(server.receives.request_notify());
+      EXPECT_EQ(server.channel.get_event(patience), server.receives);
+    }
+  }
+}
+
 TEST_P(Waking, AProgramThatArmsAndThenStaysAwayHoldsNobodyUp) {
   RemoteEnd remote(target(), Placement::ordinary, kib);
   const MemoryRegion local = remote.local.memory(kib);

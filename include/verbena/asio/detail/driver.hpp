@@ -86,7 +86,7 @@ class AsioDriver final : public AsioOwner, public std::enable_shared_from_this<A
     if (operations_ == 0) {
       return;
     }
-    if (found_work || !group_->arm()) {
+    if (found_work || !arm_in_shared_loop(*group_)) {
       schedule();
     } else if (!std::exchange(is_waiting_, true)) {
       readiness_->async_wait(

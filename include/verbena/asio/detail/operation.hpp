@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <cstddef>
 #include <deque>
 #include <functional>
 #include <memory>
@@ -260,12 +261,18 @@ class AsioAttemptQueue {
 
   /// `attempt` keeps the queue's owner alive. If the operation is cancelled, `undo` takes back what its
   /// attempts have left under way.
-  void push(AsioOperationPointer<Value> operation, Attempt attempt, std::function<void()> undo = {}) {
+  template <typename Function, typename Undo = std::nullptr_t>
+  void push(AsioOperationPointer<Value> operation, Function attempt, Undo undo = nullptr) {
+    // Most sends succeed at once, and a place in the queue would cost more than they do.
+    const bool goes_first = waiting_.empty() && !is_closed_ && !operation->attempts_on_executor;
+    if (std::optional<Outcome> outcome = goes_first ? attempt() : std::nullopt) {
+      return operation->complete(outcome->code, std::move(outcome->value));
+    }
     waiting_.push(std::move(operation), {.attempt = std::move(attempt)}, std::move(undo),
                   [this] { serve(); });
     if (is_closed_) {
       close();
-    } else if (size() == 1) {
+    } else if (size() == 1 && !goes_first) {
       serve();
     }
   }

@@ -133,7 +133,7 @@ class AsioSocketSelector final : public asio::execution_context::service {
     {
       const std::scoped_lock lock(mutex_);
       is_watching_ = false;
-      for (const SelectionKey& selected : selector_.select_now()) {
+      for (const SelectionKey& selected : select_in_shared_loop(selector_)) {
         Entry& entry = entries_.at(std::any_cast<AsioSelectable*>(selected.attachment()));
         Interest ready = Interest::none;
         for (const Interest interest :

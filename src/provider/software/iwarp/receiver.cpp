@@ -423,11 +423,13 @@ void Receiver::finish() {
 }
 
 void Receiver::count_served() noexcept {
+  served_last_ = true;
   session_.receipts.on_carried_out();
   session_.engine.count_served();
 }
 
 void Receiver::finish_message(const Arrival& arrival) {
+  served_last_ = false;
   session_.receive_credit.on_consumed();
   if (!is_early_) [[likely]] {
     session_.receipts.on_carried_out();

@@ -24,6 +24,8 @@ class Receiver {
 
   [[nodiscard]] bool has_heard_peer() const noexcept { return heard_; }
   [[nodiscard]] bool has_heard_goodbye() const noexcept { return goodbye_; }
+  /// Whether a one-sided request has been carried out, and no message since.
+  [[nodiscard]] bool has_served_last() const noexcept { return served_last_; }
   [[nodiscard]] bool is_between_messages() const noexcept {
     return parser_.is_between_messages() && input_.pending().empty();
   }
@@ -72,6 +74,7 @@ class Receiver {
   std::optional<MessageType> ignored_;
   bool heard_ = false;
   bool goodbye_ = false;
+  bool served_last_ = false;
   bool invalidates_ = false;        // What immediate_ is for.
   bool is_dropping_write_ = false;  // The rest of the current one.
   bool is_early_ = false;           // The current Send goes to early_.

@@ -169,7 +169,8 @@ class TcpLink final : public Link {
       sender_.hold(false);
     }
     using enum LinkHost::Input;
-    if (engine.requests_served() != served) {
+    // A write with a message behind it is how iWARP says "write with immediate", and is for the application.
+    if (engine.requests_served() != served && receiver_.has_served_last()) {
       session_.host.note_input(latest_read_ - previous_read > tuning::absence ? one_sided_kept_waiting
                                                                               : one_sided);
     } else {

@@ -17,13 +17,13 @@ Driver::Driver(const provider::QueuePairSetup& setup, std::uint32_t number, Serv
 
 void Driver::join_poll_sets() {
   for (PollSet::Entry& entry : entries()) {
-    entry.queue->poll_set().add(entry);
+    entry.queue->add(entry);
   }
 }
 
 void Driver::leave_poll_sets() noexcept {
   for (PollSet::Entry& entry : entries()) {
-    entry.queue->poll_set().remove(entry);
+    entry.queue->remove(entry);
   }
 }
 
@@ -133,7 +133,7 @@ bool Driver::prepare_for_wait(PollSet::Entry& entry, SocketWatch* watch) noexcep
   const bool had_traffic = (traffic_.fetch_and(since_tick, std::memory_order_relaxed) & since_wait) != 0;
   waits_in_vain_ = had_traffic ? 0 : waits_in_vain_ + 1;
   enter(Mode::armed);
-  if (waits_in_vain_ >= tuning::waits_before_parking && entry.queue->poll_set().listed() > 1) {
+  if (waits_in_vain_ >= tuning::waits_before_parking && most_listed() > 1) {
     move_to(Place::parked);
   } else if (watch != nullptr && link_->polls_socket()) {
     watch->driver = std::static_pointer_cast<Driver>(weak_from_this().lock());
@@ -298,7 +298,7 @@ void Driver::settle() noexcept {
   }
   guard([this] { arm_link(); });
   if (std::exchange(socket_.has_had_input, false) && socket_.is_in_wait_set &&
-      entries_[0].queue->wait_set()->socket_listeners().channel) {
+      heard_as(entries_[0]).queue->wait_set()->socket_listeners().channel) {
     entries_[0].queue->account_for_wake_up(entries_[0].queue->events_raised());
   }
   if (mode_ == Mode::lost) {

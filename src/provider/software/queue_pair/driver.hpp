@@ -48,6 +48,10 @@ class Driver : public base::Reactor::Client, public SharedReceiveQueue::Listener
   /// A sleeper has left.
   bool end_wait(PollSet::Entry& entry) noexcept;
 
+  // For a completion queue that joins a QueueSet, or leaves it. They are called without lock_.
+  void join_hub(const PollSet::Entry& entry, PollingQueue& hub);
+  void leave_hub(const PollSet::Entry& entry) noexcept;
+
   // For a completion queue that has heard from the link.
   void on_ring(Waker::Kind kind) noexcept;
   void on_input() noexcept;
@@ -112,6 +116,12 @@ class Driver : public base::Reactor::Client, public SharedReceiveQueue::Listener
   /// What the timer is set for.
   enum class Pace : std::uint8_t { stopped, trimming, ticking };
 
+  /// An entry's counterpart in the hub of a QueueSet.
+  struct Twin {
+    PollSet::Entry entry{};
+    std::atomic<bool> is_active = false;
+  };
+
   // The bits of `traffic_`: who has yet to hear that there has been some.
   static constexpr std::uint8_t since_tick = 1;
   static constexpr std::uint8_t since_wait = 2;
@@ -136,6 +146,13 @@ class Driver : public base::Reactor::Client, public SharedReceiveQueue::Listener
   [[nodiscard]] PollSet::Entry& entry_of(Waker::Kind kind) noexcept {
     return kind == Waker::Kind::message ? entries_[0] : entries().back();
   }
+  [[nodiscard]] Twin& twin_of(const PollSet::Entry& entry) noexcept {
+    return twins_[&entry == entries_.data() ? 0 : 1];
+  }
+  /// The entry through which the threads of that queue hear of the link: its twin, if it has one.
+  [[nodiscard]] PollSet::Entry& heard_as(PollSet::Entry& entry) noexcept {
+    return twin_of(entry).is_active ? twin_of(entry).entry : entry;
+  }
 
   // driver.cpp: running the link.
   [[gnu::noinline]] bool poll_slowly(PollSet::Entry& entry) noexcept;
@@ -151,6 +168,7 @@ class Driver : public base::Reactor::Client, public SharedReceiveQueue::Listener
   // driver_waking.cpp: whom an armed link wakes.
   [[nodiscard]] std::uint32_t most_listed() noexcept;
   [[nodiscard]] bool may_be_polled() noexcept;
+  void switch_twin(Twin& twin, bool is_active) noexcept;
   void move_to(Place place) noexcept;
   [[nodiscard]] Waker waker_for(Waker::Kind kind) noexcept;
   void arm_link();
@@ -173,6 +191,7 @@ class Driver : public base::Reactor::Client, public SharedReceiveQueue::Listener
   std::uint32_t waits_in_vain_ = 0;
   Deadline link_timer_ = Deadline::max();
   std::array<PollSet::Entry, 2> entries_{};  // For receives, and for sends if those report to another queue.
+  std::array<Twin, 2> twins_{};
   std::optional<Error> loss_;
 
   /// Of a link whose work comes through its socket.
@@ -181,11 +200,9 @@ class Driver : public base::Reactor::Client, public SharedReceiveQueue::Listener
     std::uint32_t sleepers = 0;
     bool is_in_wait_set = false;
     bool has_had_input = false;  // Since settle() last ran.
-    bool carries_messages =
-        false;  // And of late nothing one-sided, so its input is worth waking the application.
-    Deadline one_sided_until{};
-    Deadline
-        shared_until{};  // A poller has kept one-sided requests waiting, so the device thread watches too.
+    bool has_had_message = false;
+    std::uint32_t messages_to_go = 0;  // Until one-sided requests no longer keep it from the application.
+    Deadline shared_until{};           // A poller has kept those waiting, so the device thread watches too.
   };
   SocketState socket_;
 

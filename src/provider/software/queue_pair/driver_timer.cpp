@@ -1,6 +1,8 @@
 // The one timer that takes a link back from an application that stays away. It ticks while the link is in
 // use, runs once more to trim it, and then stops, so that an idle process uses no CPU.
 
+#include <algorithm>
+
 #include "provider/software/queue_pair/driver.hpp"
 #include "provider/software/queue_pair/polling_queue.hpp"
 #include "provider/software/queue_pair/test_settings.hpp"
@@ -8,7 +10,7 @@
 namespace verbena::software {
 
 void Driver::set_tick(Clock::duration period) noexcept {
-  reactor_.set_timer(*this, DeviceTimer::tick, next_tick(period));
+  reactor_.set_timer(*this, DeviceTimer::tick, base::next_tick(period));
 }
 
 void Driver::keep_ticking() noexcept {
@@ -39,7 +41,11 @@ void Driver::on_tick() noexcept {
     latest_traffic_ = now;
   }
   const bool has_gone_quiet = !std::exchange(was_quiet_, is_quiet) && is_quiet;
-  const bool is_in_the_way = now - latest_traffic_ > tuning::silence_before_parking && most_listed() > 1;
+  const auto has_company = [this](const PollSet::Entry& entry) {
+    return twin_of(entry).is_active || entry.queue->poll_set().listed() > 1;
+  };
+  const bool is_in_the_way =
+      now - latest_traffic_ > tuning::silence_before_parking && std::ranges::any_of(entries(), has_company);
   const bool was_visited = was_visited_.exchange(false, std::memory_order_relaxed);
   if (was_visited && !has_gone_quiet && !is_in_the_way) {
     return tick_again();
@@ -49,7 +55,7 @@ void Driver::on_tick() noexcept {
   if (mode_ >= Mode::armed) {
     if (!was_visited && !was_visited_.load(std::memory_order_relaxed)) {  // A long call is no absence.
       take_link_back();
-    } else if (is_in_the_way && mode_ == Mode::polled) {
+    } else if (is_in_the_way && mode_ == Mode::polled && most_listed() > 1) {
       enter(Mode::armed);
       move_to(Place::parked);
     }

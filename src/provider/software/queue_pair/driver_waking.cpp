@@ -9,46 +9,88 @@
 
 namespace verbena::software {
 
+void Driver::join_hub(const PollSet::Entry& entry, PollingQueue& hub) {
+  Twin& twin = twin_of(entry);
+  twin.entry = {.driver = this, .queue = &hub};
+  hub.poll_set().add(twin.entry);
+  switch_twin(twin, true);
+}
+
+void Driver::leave_hub(const PollSet::Entry& entry) noexcept {
+  if (Twin& twin = twin_of(entry); twin.is_active) {
+    switch_twin(twin, false);
+    twin.entry.queue->poll_set().remove(twin.entry);
+  }
+}
+
+void Driver::switch_twin(Twin& twin, bool is_active) noexcept {
+  const base::Held lock(lock_);
+  if (mode_ == Mode::polled) {
+    enter(Mode::armed);
+  }
+  move_to(Place::unlisted);
+  leave_wait_set();
+  twin.is_active = is_active;
+  if (link_) {
+    on_traffic(most_listed() == 0);
+    settle();
+  }
+}
+
 std::uint32_t Driver::most_listed() noexcept {
-  return std::max(entries_[0].queue->poll_set().listed(), entries().back().queue->poll_set().listed());
+  return std::max(heard_as(entries_[0]).queue->poll_set().listed(),
+                  heard_as(entries().back()).queue->poll_set().listed());
 }
 
 bool Driver::may_be_polled() noexcept {
   return mode_ == Mode::armed && is_established_ &&
-         std::ranges::all_of(entries(), [](const PollSet::Entry& entry) {
-           return !entry.queue->is_awaited() && entry.queue->is_polled_in_earnest();
+         std::ranges::all_of(entries(), [this](PollSet::Entry& entry) {
+           const PollingQueue& host = *heard_as(entry).queue;
+           return !entry.queue->is_awaited() && !host.is_awaited() && host.is_polled_in_earnest();
          });
 }
 
 void Driver::move_to(Place place) noexcept {
   const bool was_listed = std::exchange(place_, place) == Place::listed;
-  waits_in_vain_ = 0;
-  for (PollSet::Entry& entry : entries()) {
-    if (place == Place::parked) {
-      entry.queue->open_wait_set();
-    }
+  const auto update_list = [&](PollSet::Entry& entry) {
     if (was_listed != (place == Place::listed)) {
       was_listed ? entry.queue->poll_set().announce_leaving() : entry.queue->poll_set().list(entry);
     }
+  };
+  waits_in_vain_ = 0;
+  for (PollSet::Entry& entry : entries()) {
+    if (twin_of(entry).is_active) {
+      update_list(twin_of(entry).entry);
+    } else if (place == Place::parked) {
+      entry.queue->open_wait_set();
+    }
+    update_list(entry);
   }
 }
 
 Waker Driver::waker_for(Waker::Kind kind) noexcept {
-  const PollSet::Entry& own = entry_of(kind);
+  if (link_->polls_socket()) {
+    return {};  // route_socket() sees to it.
+  }
+  const PollSet::Entry& own = heard_as(entry_of(kind));
+  const bool is_in_hub = twin_of(entry_of(kind)).is_active;
   const Bell::Token token = Waker::token_for(own.number, kind);
   // A sleeper takes both kinds, since what it waits for may hang on the other: two ends that each wait for a
   // send's completion must each take the other's message.
-  for (const PollingQueue* queue : {own.queue, entries_[0].queue, entries().back().queue}) {
+  for (const PollingQueue* queue : {entry_of(kind).queue, entries_[0].queue, entries().back().queue}) {
     if (const Bell::Name bell = queue->sleepers_bell(); bell != Bell::nobody && place_ == Place::listed) {
       return {.bell = bell, .token = token};
     }
   }
   if (WaitSet* const set = own.queue->wait_set();
-      set != nullptr && (own.queue->is_awaited() || place_ == Place::parked)) {
-    return {.bell = set->bell().name(), .token = token, .stale_rings = &set->bell().stale_rings};
+      set != nullptr && (is_in_hub || own.queue->is_awaited() || place_ == Place::parked)) {
+    // A loop can bear a ring that has nothing behind it.
+    return {.bell = set->give_out_bell(),
+            .token = token,
+            .stale_rings = is_in_hub ? nullptr : &set->bell().stale_rings};
   }
   const bool can_wait_for_poll =
-      kind == Waker::Kind::completion && place_ == Place::listed && !own.queue->is_awaited();
+      kind == Waker::Kind::completion && place_ == Place::listed && !own.queue->is_awaited() && !is_in_hub;
   return {.bell = can_wait_for_poll ? Bell::nobody : Bell::device_thread};
 }
 
@@ -74,13 +116,13 @@ void Driver::arm_link() {
 void Driver::note_input(Input input) noexcept {
   socket_.has_had_input = true;
   if (input == Input::one_sided || input == Input::one_sided_kept_waiting) {
-    socket_.carries_messages = false;
-    socket_.one_sided_until = Clock::now() + tuning::one_sided_spell;
-  } else if (input == Input::message && !socket_.carries_messages) {
-    socket_.carries_messages = Clock::now() >= socket_.one_sided_until;
+    socket_.messages_to_go = tuning::messages_after_one_sided;
+  } else if (input == Input::message) {
+    socket_.has_had_message = true;
+    socket_.messages_to_go -= std::min(socket_.messages_to_go, 1U);
   }
   if (input == Input::one_sided_kept_waiting && mode_ == Mode::polled) {
-    socket_.shared_until = socket_.one_sided_until;
+    socket_.shared_until = Clock::now() + tuning::sharing_spell;
     route_socket();
   } else if (socket_.shared_until != Deadline() && Clock::now() >= socket_.shared_until) {
     socket_.shared_until = {};
@@ -90,7 +132,7 @@ void Driver::note_input(Input input) noexcept {
 
 void Driver::leave_wait_set() noexcept {
   if (std::exchange(socket_.is_in_wait_set, false)) {
-    entries_[0].queue->wait_set()->remove_socket(link_->interest().fd);
+    heard_as(entries_[0]).queue->wait_set()->remove_socket(link_->interest().fd);
   }
 }
 
@@ -98,13 +140,17 @@ void Driver::leave_wait_set() noexcept {
 // each.
 void Driver::route_socket() noexcept {
   static_assert(POLLIN == EPOLLIN && POLLOUT == EPOLLOUT);
-  PollingQueue& receives = *entries_[0].queue;
+  const PollSet::Entry& entry = heard_as(entries_[0]);
+  PollingQueue& receives = *entry.queue;
   const pollfd interest = link_->interest();
-  const bool is_heard = receives.is_awaited() || place_ == Place::parked;
-  if (mode_ < Mode::armed || !socket_.carries_messages) {
+  const bool is_in_hub = twins_[0].is_active;
+  const bool is_heard = receives.is_awaited() || place_ == Place::parked || is_in_hub;
+  // A loop can bear a wake-up for nothing, so it need not wait for a first message to tell.
+  const bool is_for_application = socket_.messages_to_go == 0 && (socket_.has_had_message || is_in_hub);
+  if (mode_ < Mode::armed || !is_for_application) {
     leave_wait_set();
   } else if (!socket_.is_in_wait_set && is_heard && receives.wait_set() != nullptr) {
-    socket_.is_in_wait_set = receives.add_socket(interest.fd, entries_[0].number);
+    socket_.is_in_wait_set = receives.add_socket(interest.fd, entry.number);
   }
 
   // What the application sees to. The hang-up is never among that.

@@ -42,8 +42,9 @@ void Linger::advance() noexcept {
     if (interest.fd >= 0) {
       reactor_.change(*this, interest.fd, static_cast<std::uint32_t>(interest.events));
     }
-    reactor_.set_timer(*this, DeviceTimer::deadline,
-                       closing_.stage == Stage::settling ? next_tick(longest_pause) : closing_.deadline);
+    reactor_.set_timer(
+        *this, DeviceTimer::deadline,
+        closing_.stage == Stage::settling ? base::next_tick(longest_pause) : closing_.deadline);
   }
   if (handler_ && closing_.stage != Stage::confirming) {
     provider::Event event{.type = EventType::disconnected};

@@ -4,6 +4,7 @@
 #include <atomic>
 #include <bit>
 #include <cstdint>
+#include <span>
 #include <utility>
 #include <vector>
 
@@ -99,6 +100,9 @@ class PollSet {
       std::forward<Visit>(visit)(*by_number_[number]);
     }
   }
+
+  /// Null where there is a gap. For a caller that keeps add() and remove() out.
+  [[nodiscard]] std::span<Entry* const> members() const noexcept { return by_number_; }
 
  private:
   [[gnu::cold]] void empty_inbox() noexcept {

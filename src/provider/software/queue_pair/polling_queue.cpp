@@ -4,6 +4,7 @@
 #include <array>
 
 #include "base/scope_exit.hpp"
+#include "base/tuning.hpp"
 #include "provider/software/queue_pair/driver.hpp"
 
 namespace verbena::software {
@@ -15,19 +16,103 @@ PollingQueue::PollingQueue(std::shared_ptr<provider::Device> device, provider::C
 
 PollingQueue::~PollingQueue() { Sleeper::trim(); }
 
+void PollingQueue::add(PollSet::Entry& entry) {
+  const std::scoped_lock lock(members_mutex_);
+  poll_set_.add(entry);
+  if (hub_) {
+    entry.driver->join_hub(entry, *hub_);
+  }
+}
+
+void PollingQueue::remove(PollSet::Entry& entry) noexcept {
+  const std::scoped_lock lock(members_mutex_);
+  entry.driver->leave_hub(entry);
+  poll_set_.remove(entry);
+}
+
+void PollingQueue::join(const std::shared_ptr<PollingQueue>& hub, base::QueueListener& listener) {
+  const std::scoped_lock lock(members_mutex_);
+  base::ScopeExit undo([this] { leave_hub_locked(); });
+  hub_ = hub;
+  has_hub_ = true;
+  set_listener(&listener);
+  for (PollSet::Entry* entry : poll_set_.members()) {
+    if (entry != nullptr) {
+      entry->driver->join_hub(*entry, *hub);
+    }
+  }
+  undo.dismiss();
+}
+
+void PollingQueue::leave_hub() noexcept {
+  const std::scoped_lock lock(members_mutex_);
+  leave_hub_locked();
+}
+
+void PollingQueue::leave_hub_locked() noexcept {
+  set_listener(nullptr);
+  for (PollSet::Entry* entry : poll_set_.members()) {
+    if (entry != nullptr) {
+      entry->driver->leave_hub(*entry);
+    }
+  }
+  has_hub_ = false;
+  hub_.reset();
+}
+
+std::shared_ptr<PollingQueue> PollingQueue::hub() noexcept {
+  const std::scoped_lock lock(members_mutex_);
+  return hub_;
+}
+
+void PollingQueue::run_as_hub() noexcept {
+  count_poll();
+  note_visit();
+  if (is_awaited()) {
+    set_awaited_by_loop(false);
+    // The loop has probably been woken, and its descriptors stay readable until they are dealt with.
+    if (wait_set() != nullptr) {
+      run_signaled_links();
+    }
+  } else {
+    run_links();
+  }
+}
+
+void PollingQueue::arm_as_hub() noexcept {
+  polls_since_arming_.store(0, std::memory_order_relaxed);
+  set_awaited_by_loop(true);
+  prepare_links();
+}
+
+// A program may poll the queue and never run its set, so this does what the hub would.
+void PollingQueue::poll_as_member(bool has_delivered) noexcept {
+  if (has_delivered) {
+    return tell_listener();
+  }
+  if (const std::shared_ptr<PollingQueue> host = has_entries() ? nullptr : hub()) {
+    host->count_poll();
+    host->note_visit();
+    if (host->wait_set() != nullptr && poll_set_.has_unlisted() && host->is_listening_due()) {
+      host->run_signaled_links();
+    }
+  }
+}
+
 void PollingQueue::take_rings() noexcept {
-  WaitSet& set = *wait_set();
-  // If the channel listens, the program may have seen its descriptor readable, and is then owed an event.
-  const std::uint32_t events_before = events_raised();
-  const bool may_have_been_seen = set.bell_listeners().channel;
   std::array<Bell::Token, 16> storage;
-  const std::span<const Bell::Token> tokens = set.bell().take(storage);
+  const std::uint32_t events_before = events_raised();
+  const bool may_have_been_seen = has_shown_bell();
+  const std::span<const Bell::Token> tokens = wait_set()->take_rings(storage);
   for (const Bell::Token token : tokens) {
     poll_set_.visit(Waker::entry_of(token),
                     [&](PollSet::Entry& entry) { entry.driver->on_ring(Waker::kind_of(token)); });
   }
   if (!tokens.empty()) {
-    may_have_been_seen ? account_for_wake_up(events_before) : update_listeners();
+    if (may_have_been_seen) {
+      account_for_wake_up(events_before);
+    }
+    update_listeners();
   }
 }
 
@@ -43,18 +128,28 @@ void PollingQueue::run_signaled_links() noexcept {
   take_rings();
 }
 
+bool PollingQueue::is_listening_due() noexcept {
+  const Deadline now = Clock::now();
+  if (now < next_listening_.load(std::memory_order_relaxed)) {
+    return false;
+  }
+  next_listening_.store(now + base::tuning::listening_interval, std::memory_order_relaxed);
+  return true;
+}
+
 void PollingQueue::listen_if_due() noexcept {
   note_visit();
   take_ready_sockets();
-  if (const Deadline now = Clock::now(); now >= next_listening_.load(std::memory_order_relaxed)) {
-    next_listening_.store(now + tuning::listening_interval, std::memory_order_relaxed);
+  if (is_listening_due()) {
     take_rings();
   }
 }
 
 [[gnu::always_inline]] inline void PollingQueue::drive(PollArray& array) noexcept {
   poll_set_.for_each([&](PollSet::Entry& entry) { return entry.driver->poll(entry, array); });
-  if (wait_set() != nullptr && poll_set_.has_unlisted()) [[unlikely]] {
+  if (has_hub_.load(std::memory_order_relaxed)) [[unlikely]] {
+    poll_as_member(array.count != 0);
+  } else if (wait_set() != nullptr && poll_set_.has_unlisted()) [[unlikely]] {
     listen_if_due();
   }
 }
@@ -70,9 +165,7 @@ void PollingQueue::run_links() noexcept {
       .completions = completions.data(),
       .capacity = static_cast<std::uint32_t>(std::min<std::size_t>(completions.size(), UINT32_MAX)),
       .count = 0};
-  if (!is_polled_in_earnest()) [[unlikely]] {
-    polls_since_arming_.fetch_add(1, std::memory_order_relaxed);
-  }
+  count_poll();
   drive(array);
   if (has_entries()) {
     polls_until_visit_.store(tuning::polls_per_visit, std::memory_order_relaxed);
@@ -126,7 +219,9 @@ void PollingQueue::sleep_as(Sleeper& sleeper, int channel, const Sleeper::Block&
     return stays;
   });
   descriptors[1].fd = channel;
-  if (WaitSet* const set = wait_set()) {
+  const std::shared_ptr<PollingQueue> kept_hub = has_hub_ ? hub() : nullptr;
+  PollingQueue& host = kept_hub ? *kept_hub : *this;
+  if (WaitSet* const set = host.wait_set()) {
     descriptors[2].fd = set->bell().descriptor();
     descriptors[3].fd = set->sockets();
   }
@@ -139,10 +234,10 @@ void PollingQueue::sleep_as(Sleeper& sleeper, int channel, const Sleeper::Block&
       }
     }
     if (descriptors[2].revents != 0) {
-      take_rings();
+      host.take_rings();
     }
     if (descriptors[3].revents != 0) {
-      take_ready_sockets();
+      host.take_ready_sockets();
     }
     remove_sleeper(sleeper);
     for (const Driver::SocketWatch& watch : std::span(watches).first(count)) {

@@ -1,6 +1,8 @@
 #pragma once
 
 #include <atomic>
+#include <memory>
+#include <mutex>
 
 #include "provider/software/queue_pair/poll_set.hpp"
 #include "provider/software/queues/completion_queue.hpp"
@@ -22,6 +24,15 @@ class PollingQueue final : public CompletionQueue {
   bool sleep_for_event(int channel, const Sleeper::Block& block) override;
 
   [[nodiscard]] PollSet& poll_set() noexcept { return poll_set_; }
+  // For a queue pair, with no lock held. It is in the hub's poll set too, if there is one.
+  void add(PollSet::Entry& entry);
+  void remove(PollSet::Entry& entry) noexcept;
+
+  // For a QueueSet.
+  void join(const std::shared_ptr<PollingQueue>& hub, base::QueueListener& listener);
+  void leave_hub() noexcept;
+  void run_as_hub() noexcept;
+  void arm_as_hub() noexcept;
 
   /// Whether a thread that polls it is likely to go on. One that has just armed it is about to sleep.
   [[nodiscard]] bool is_polled_in_earnest() const noexcept {
@@ -36,7 +47,16 @@ class PollingQueue final : public CompletionQueue {
 
   PollResult drive_and_pop(std::span<WorkCompletion> completions) noexcept;
   void drive(PollArray& array) noexcept;
+  void count_poll() noexcept {
+    if (!is_polled_in_earnest()) [[unlikely]] {
+      polls_since_arming_.fetch_add(1, std::memory_order_relaxed);
+    }
+  }
   [[gnu::noinline]] void listen_if_due() noexcept;
+  [[gnu::noinline]] void poll_as_member(bool has_delivered) noexcept;
+  [[nodiscard]] bool is_listening_due() noexcept;
+  [[nodiscard]] std::shared_ptr<PollingQueue> hub() noexcept;
+  void leave_hub_locked() noexcept;
   void take_rings() noexcept;
   void take_ready_sockets() noexcept;
   void sleep_as(Sleeper& sleeper, int channel, const Sleeper::Block& block);
@@ -46,7 +66,11 @@ class PollingQueue final : public CompletionQueue {
   std::atomic<std::uint32_t> polls_until_visit_ = 0;
   std::atomic<Deadline> next_listening_{};
 
+  std::atomic<bool> has_hub_ = false;
   PollSet poll_set_;
+
+  std::mutex members_mutex_;  // Guards hub_, and who is in poll_set_. It comes before any poll set's lock.
+  std::shared_ptr<PollingQueue> hub_;
 };
 
 }  // namespace verbena::software

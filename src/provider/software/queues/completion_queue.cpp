@@ -88,9 +88,10 @@ void CompletionQueue::update_waiters() noexcept {
        sleeper = sleeper->next) {
     bell = sleeper->bell();
   }
-  is_watched_ = armed_ != Armed::no || sleepers_ != nullptr;
+  is_watched_ = armed_ != Armed::no || sleepers_ != nullptr || listener_ != nullptr;
   sleepers_bell_.store(bell);
-  is_awaited_.store(sleepers_ != nullptr || (armed_ == Armed::for_all && attendants_ == 0));
+  is_awaited_.store(sleepers_ != nullptr || is_awaited_by_loop_ ||
+                    (armed_ == Armed::for_all && attendants_ == 0));
 
   if (own_wait_set_) {
     const bool is_slept_on = bell != Bell::nobody;
@@ -99,6 +100,7 @@ void CompletionQueue::update_waiters() noexcept {
     const bool is_shown = armed_ == Armed::for_all && channel() != nullptr && preparers_ == 0;
     const bool shows_bell = is_shown && own_wait_set_->bell().stale_rings == 0;
     const bool shows_sockets = is_shown && channel()->shows_sockets();
+    has_shown_bell_.store(shows_bell || (armed_ == Armed::for_all && has_shown_bell_));
     // A peer on shm reports that it is kept waiting. One on tcp cannot, so the device thread backs those up.
     own_wait_set_->set_listeners(
         {.channel = shows_bell, .device_thread = is_unheard && !shows_bell},
@@ -110,12 +112,31 @@ void CompletionQueue::update_waiters() noexcept {
 void CompletionQueue::note_visit() noexcept {
   was_visited_.store(true, std::memory_order_relaxed);
   if (WaitSet* const set = wait_set();
-      is_deserted_.load(std::memory_order_relaxed) && set != nullptr && set->sockets() >= 0) {
+      is_deserted_.load(std::memory_order_relaxed) && set != nullptr && set->has_had_socket()) {
     const base::Held lock(lock_);
     is_deserted_ = false;
     update_waiters();
     set->set_tick();
   }
+}
+
+void CompletionQueue::set_listener(base::QueueListener* listener) noexcept {
+  const base::Held lock(lock_);
+  listener_ = listener;
+  update_waiters();
+}
+
+void CompletionQueue::tell_listener() noexcept {
+  const base::Held lock(lock_);
+  if (listener_ != nullptr) {
+    listener_->on_completions();
+  }
+}
+
+void CompletionQueue::set_awaited_by_loop(bool is_awaited) noexcept {
+  const base::Held lock(lock_);
+  is_awaited_by_loop_ = is_awaited;
+  update_waiters();
 }
 
 void CompletionQueue::on_tick() noexcept {
@@ -187,6 +208,9 @@ void CompletionQueue::account_for_wake_up(std::uint32_t events_before) noexcept 
 void CompletionQueue::announce(bool urgent) noexcept {
   if (armed_ == Armed::for_all || (armed_ == Armed::for_solicited && urgent)) {
     raise_event();
+  }
+  if (listener_ != nullptr) {
+    listener_->on_completions();
   }
   wake_sleepers();
 }
@@ -266,7 +290,7 @@ void CompletionQueue::become_awaited(Change change) noexcept {
 }
 
 void CompletionQueue::arm(Notify which) noexcept {
-  if (which == Notify::all && channel() != nullptr) {
+  if (which == Notify::all && channel() != nullptr && !reports_to_service()) {
     open_wait_set();
     channel()->note_armed(events_);
     note_visit();

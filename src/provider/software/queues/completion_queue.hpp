@@ -137,8 +137,16 @@ class CompletionQueue : public provider::CompletionQueue {
   bool add_sleeper(Sleeper& sleeper, Sleep until) noexcept;
   void remove_sleeper(Sleeper& sleeper) noexcept;
   void update_listeners() noexcept;
+  /// Whether the bell has been in the channel's descriptor since the latest event. It may be hidden by now,
+  /// but the program may have seen it ring, and is then owed an event.
+  [[nodiscard]] bool has_shown_bell() const noexcept { return has_shown_bell_.load(); }
   /// The application has been here, and so will hear of the sockets in the wait set.
   void note_visit() noexcept;
+  /// For a queue in a QueueSet. It may be null.
+  void set_listener(base::QueueListener* listener) noexcept;
+  void tell_listener() noexcept;
+  /// For the hub of a QueueSet: whether its loop is about to sleep.
+  void set_awaited_by_loop(bool is_awaited) noexcept;
 
   /// Runs the links that the wait set names.
   virtual void run_signaled_links() noexcept = 0;
@@ -177,7 +185,7 @@ class CompletionQueue : public provider::CompletionQueue {
   [[gnu::cold]] void apply_retirements(std::size_t wanted) noexcept;
   [[gnu::cold]] bool make_room() noexcept;
   void move_entries(std::uint32_t capacity);
-  [[gnu::cold]] void announce(bool urgent) noexcept;
+  [[gnu::noinline]] void announce(bool urgent) noexcept;
   template <typename Change>
   void become_awaited(Change change) noexcept;
   void on_tick() noexcept;
@@ -192,10 +200,12 @@ class CompletionQueue : public provider::CompletionQueue {
   std::uint32_t room_;  // The capacity, or 0 once overflowed.
   std::uint32_t head_ = 0;
   std::atomic<std::uint32_t> size_ = 0;
-  bool is_watched_ = false;  // It is armed, or has a sleeper.
+  bool is_watched_ = false;  // It is armed, or has a sleeper or a listener.
+  bool is_awaited_by_loop_ = false;
   std::atomic<bool> is_awaited_ = false;
   std::atomic<Bell::Name> sleepers_bell_ = Bell::nobody;
   std::atomic<std::uint32_t> events_raised_ = 0;
+  std::atomic<bool> has_shown_bell_ = false;
   std::atomic<bool> was_visited_ = false;
   std::atomic<bool> is_deserted_ = true;  // Nobody has visited it for a tick.
   std::atomic<WaitSet*> wait_set_ = nullptr;
@@ -207,6 +217,7 @@ class CompletionQueue : public provider::CompletionQueue {
   std::uint64_t retired_until_ = 0;
   std::uint32_t attendants_ = 0;
   std::uint32_t preparers_ = 0;  // Threads in prepare_links(), until whose end the channel does not listen.
+  base::QueueListener* listener_ = nullptr;
   std::shared_ptr<WaitSet> own_wait_set_;
   Sleeper* sleepers_ = nullptr;
 

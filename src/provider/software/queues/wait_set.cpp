@@ -24,14 +24,19 @@ void WaitSet::close() noexcept {
   reactor_.remove(*this);
 }
 
+void WaitSet::open_sockets() {
+  base::Descriptor sockets = base::open_epoll("create an epoll set");
+  enrol(sockets.get());
+  sockets_ = std::move(sockets);
+  sockets_number_.store(sockets_.get(), std::memory_order_release);
+  hand_over(sockets_.get(), {}, socket_listeners_);
+}
+
 bool WaitSet::add_socket(int socket, Bell::Token token) noexcept try {
   if (!sockets_) {
-    base::Descriptor sockets = base::open_epoll("create an epoll set");
-    enrol(sockets.get());
-    sockets_ = std::move(sockets);
-    sockets_number_.store(sockets_.get(), std::memory_order_release);
-    hand_over(sockets_.get(), {}, socket_listeners_);
+    open_sockets();
   }
+  has_had_socket_ = true;
   return base::control_epoll(sockets_, EPOLL_CTL_ADD, socket, EPOLLIN, {.u32 = token}) == 0;
 } catch (const std::exception&) {
   return false;

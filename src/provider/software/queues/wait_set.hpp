@@ -36,22 +36,35 @@ class WaitSet final : public base::Reactor::Client {
   void close() noexcept;
 
   [[nodiscard]] Bell& bell() noexcept { return bell_; }
+  /// The bell's name, for a peer to ring.
+  [[nodiscard]] Bell::Name give_out_bell() noexcept {
+    has_given_out_bell_.store(true, std::memory_order_release);
+    return bell_.name();
+  }
+  /// Bell::take(), with no system call if nobody can have rung.
+  [[nodiscard]] std::span<const Bell::Token> take_rings(std::span<Bell::Token> storage) const noexcept {
+    return has_given_out_bell_.load(std::memory_order_acquire) ? bell_.take(storage) : storage.first(0);
+  }
 
-  /// -1 until there has been a socket.
+  /// add_socket() does this when it is first needed.
+  void open_sockets();
+  [[nodiscard]] bool has_had_socket() const noexcept {
+    return has_had_socket_.load(std::memory_order_acquire);
+  }
+  /// -1 until open_sockets().
   [[nodiscard]] int sockets() const noexcept { return sockets_number_.load(std::memory_order_acquire); }
   /// Needs the queue's lock. Returns false if something has run out.
   bool add_socket(int socket, Bell::Token token) noexcept;
   void remove_socket(int socket) noexcept { base::control_epoll(sockets_, EPOLL_CTL_DEL, socket); }
   [[nodiscard]] std::span<const epoll_event> ready_sockets(std::span<epoll_event> storage) const noexcept {
-    return sockets() >= 0 ? base::take_events(sockets_, storage) : std::span<const epoll_event>();
+    return has_had_socket() ? base::take_events(sockets_, storage) : std::span<const epoll_event>();
   }
 
   /// Needs the queue's lock.
   void set_listeners(Listeners of_bell, Listeners of_sockets) noexcept;
-  [[nodiscard]] Listeners bell_listeners() const noexcept { return bell_listeners_.load(); }
   [[nodiscard]] Listeners socket_listeners() const noexcept { return socket_listeners_.load(); }
 
-  void set_tick() noexcept { reactor_.set_timer(*this, DeviceTimer::tick, next_tick(tuning::tick)); }
+  void set_tick() noexcept { reactor_.set_timer(*this, DeviceTimer::tick, base::next_tick(tuning::tick)); }
 
   void on_ready() override { owner_.run_links(); }
   void on_timer(base::Reactor::Timer /*timer*/) override { owner_.on_tick(); }
@@ -66,6 +79,8 @@ class WaitSet final : public base::Reactor::Client {
   Bell bell_;
   base::Descriptor sockets_;
   std::atomic<int> sockets_number_ = -1;
+  std::atomic<bool> has_had_socket_ = false;
+  std::atomic<bool> has_given_out_bell_ = false;
   std::atomic<Listeners> bell_listeners_{Listeners()};
   std::atomic<Listeners> socket_listeners_{Listeners()};
 };

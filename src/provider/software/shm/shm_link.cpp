@@ -279,7 +279,7 @@ class FastLink final : public GeneralLink {
   }
   // In parts, so that a poll which finds nothing saves no registers.
   bool poll(PollArray& array) override {
-    if (array.queue != receive_queue_) {
+    if (array.queue == sends_only_) {
       return poll_for_sends(array);
     }
     return responder_.is_gathering() ? poll_sparingly(array) : look(array);
@@ -340,7 +340,10 @@ class FastLink final : public GeneralLink {
     return true;
   }
 
-  const CompletionQueue* receive_queue_ = &wire_.engine.receive_completions();
+  // The queue for sends, unless receives report there too.
+  const CompletionQueue* sends_only_ = &wire_.engine.send_completions() != &wire_.engine.receive_completions()
+                                           ? &wire_.engine.send_completions()
+                                           : nullptr;
   std::uint32_t send_polls_ = 0;
 };
 
