@@ -110,6 +110,15 @@ TEST_F(ForeignInitiator, SilentClientsRunOutOfTimeOrArePushedOut) {
   EXPECT_TRUE(silent.is_hung_up_on());
 }
 
+TEST_F(ForeignInitiator, ASlowClientOfACrowdedListenerHasASecond) {
+  listener = Listener(tcp_target(), {.handshake_timeout = 1h, .max_pending_handshakes = 1});
+  const Deadline start = Clock::now();
+  ForeignPeer slow = ForeignPeer::dial(listener.port());
+  const ForeignPeer next = ForeignPeer::dial(listener.port());
+  EXPECT_TRUE(slow.is_hung_up_on());
+  EXPECT_GE(Clock::now() - start, 1s);
+}
+
 TEST_F(ForeignInitiator, AnOfferWithoutAHelloLeavesTheExtensionOff) {
   MpaFrame request = make_request(foreign_preferences, 2);
   request.extension_offered = true;

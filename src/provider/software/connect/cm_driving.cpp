@@ -74,7 +74,8 @@ void CmId::take(const iwarp::Handshake::Step& step) {
   } else if (const auto* rejected = std::get_if<iwarp::Handshake::Rejected>(&step)) {
     on_reject(RejectReason::by_program, rejected->private_data);
   } else if (std::holds_alternative<iwarp::Handshake::Unanswered>(step)) {
-    // A crowded listener drops a caller after 100 ms. One that does not know revision 2 hangs up at once.
+    // A crowded listener drops a caller after 100 ms or more. One that does not know revision 2 hangs up at
+    // once.
     constexpr std::chrono::milliseconds grace{90};
     constexpr std::uint8_t most_redials = 3;
     if (mpa_revision_ == 1) {

@@ -1,6 +1,7 @@
 #include "provider/software/session/acceptor.hpp"
 
 #include <netinet/in.h>
+#include <netinet/tcp.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
 #include <sys/resource.h>
@@ -21,8 +22,9 @@ namespace {
 
 using std::chrono::milliseconds;
 
-/// A caller gets at least this long before a new one pushes it out. New ones wait in the kernel meanwhile.
-constexpr milliseconds handshake_grace{100};
+/// How long a caller gets before a new one pushes it out. New ones wait in the kernel meanwhile.
+constexpr milliseconds shortest_grace{100};
+constexpr milliseconds longest_grace{1000};
 /// After running out of descriptors or memory.
 constexpr milliseconds accept_retry_pause{50};
 constexpr int accepts_per_turn = 32;
@@ -179,6 +181,20 @@ void Acceptor::pause_until(Deadline deadline) noexcept {
                    pending_.empty() ? Deadline::max() : pending_.front().since + patience_);
 }
 
+// An honest caller may be slow, on a bad network or a busy host. So each gets as long as still lets the last
+// one in the kernel's queue have its turn within the longest grace. A Unix socket does not say how long that
+// queue is.
+Deadline Acceptor::end_of_grace() const noexcept {
+  tcp_info info{};
+  socklen_t size = sizeof info;
+  if (is_local_ || kernel::getsockopt(socket_.get(), IPPROTO_TCP, TCP_INFO, &info, &size) != 0) {
+    return pending_.front().since + shortest_grace;
+  }
+  const std::size_t waiting = info.tcpi_unacked;  // That is its meaning for a listener.
+  const auto turns = static_cast<milliseconds::rep>(1 + (waiting / (pending_.size() + 1)));
+  return pending_.front().since + std::max(longest_grace / turns, shortest_grace);
+}
+
 void Acceptor::serve() noexcept {
   while (!pending_.empty() && Clock::now() - pending_.front().since >= patience_) {
     drop_oldest("its time is up");
@@ -191,9 +207,9 @@ void Acceptor::serve() noexcept {
     base::per_process<Spare>().keep();
     for (int turn = 0; turn < accepts_per_turn && accept_one(most_pending); ++turn) {
     }
-    const Deadline grace =
-        pending_.size() >= most_pending ? pending_.front().since + handshake_grace : Deadline();
-    pause_until(grace > Clock::now() ? grace : Deadline::max());
+    // A queue that grows meanwhile shortens the grace.
+    const Deadline grace = pending_.size() >= most_pending ? end_of_grace() : Deadline();
+    pause_until(grace > Clock::now() ? std::min(grace, Clock::now() + shortest_grace) : Deadline::max());
   } catch (const std::exception& error) {
     base::log(LogLevel::warning, "{}", error.what());
     pause_until(Clock::now() + accept_retry_pause);
@@ -202,7 +218,7 @@ void Acceptor::serve() noexcept {
 
 bool Acceptor::accept_one(std::size_t most_pending) {
   const bool is_crowded = pending_.size() >= most_pending;
-  if (is_crowded && Clock::now() < pending_.front().since + handshake_grace) {
+  if (is_crowded && Clock::now() < end_of_grace()) {
     return false;
   }
   sockaddr_storage remote{};
@@ -243,7 +259,7 @@ bool Acceptor::recover_from(int failure) {
   if (!base::wait_readable(socket_.get(), Deadline::min())) {
     return false;
   }
-  if (!pending_.empty() && Clock::now() >= pending_.front().since + handshake_grace) {
+  if (!pending_.empty() && Clock::now() >= pending_.front().since + shortest_grace) {
     drop_oldest("no descriptor is left");
     return true;
   }

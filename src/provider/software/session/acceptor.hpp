@@ -36,6 +36,8 @@ class Acceptor {
     Watch watch;
   };
 
+  /// Of the oldest caller.
+  [[nodiscard]] Deadline end_of_grace() const noexcept;
   void serve() noexcept;
   // These two return whether there may be another caller to take. They throw to have the acceptor pause.
   bool accept_one(std::size_t most_pending);
