@@ -27,6 +27,7 @@ verbena_sources(
   posting.cpp
   queue_pair.cpp
   quota.cpp
+  recent_senders.cpp
   request_batch.cpp
   shared_queue.cpp
   signals.cpp

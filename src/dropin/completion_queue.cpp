@@ -200,6 +200,7 @@ int ibv_get_cq_event(ibv_comp_channel* channel, ibv_cq** queue, void** user) {
     return -1;
   }
   base::take_for_sanitizer(taken);
+  CompletionQueue::of(*taken).event_taker.store(std::this_thread::get_id(), std::memory_order_relaxed);
   *queue = taken;
   *user = taken->cq_context;
   return 0;

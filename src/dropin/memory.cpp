@@ -185,7 +185,12 @@ int ibv_rereg_mr(ibv_mr* native, int flags, ibv_pd* domain, void* memory, std::s
   return failure != 0 ? IBV_REREG_MR_ERR_INPUT : 0;
 }
 
-int ibv_dereg_mr(ibv_mr* native) { return destroy_call<Region>("ibv_dereg_mr", native, check_no_window_on); }
+int ibv_dereg_mr(ibv_mr* native) {
+  return destroy_call<Region>("ibv_dereg_mr", native, [](const Region& region) {
+    check_no_window_on(region);
+    region.parent->recent_senders.let_catch_up();
+  });
+}
 
 // These are newer than some of the headers that we build with, so their names are for the linker alone.
 void* allocate_buffer(ibv_pd* native, std::size_t size, AllocatedBuffer** handle) __asm__("ibv_alloc_buf");

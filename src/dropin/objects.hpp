@@ -5,10 +5,12 @@
 #include <atomic>
 #include <memory>
 #include <mutex>
+#include <thread>
 
 #include "dropin/adapter.hpp"
 #include "dropin/event_queue.hpp"
 #include "dropin/quota.hpp"
+#include "dropin/recent_senders.hpp"
 #include "provider/software/memory/domain.hpp"
 #include "provider/software/queue_pair/polling_queue.hpp"
 
@@ -110,6 +112,7 @@ struct Context : verbs_context {
 struct Domain : Behind<Domain, ibv_pd> {
   std::shared_ptr<Context> owner;
   std::shared_ptr<software::Domain> domain;
+  RecentSenders recent_senders;
 };
 
 struct AllocatedBuffer : Resource {
@@ -144,7 +147,8 @@ struct CompletionQueue : Behind<CompletionQueue, ibv_cq_ex>, EventSource {
   Use<Channel> reports_to;
   std::shared_ptr<software::PollingQueue> queue;
   std::atomic<bool> has_reported_overflow = false;
-  std::mutex polling;  // From ibv_start_poll() to ibv_end_poll().
+  std::atomic<std::thread::id> event_taker;  // The latest.
+  std::mutex polling;                        // From ibv_start_poll() to ibv_end_poll().
   ibv_wc current{};
 };
 

@@ -225,7 +225,11 @@ int finish_receives(const char* call, PostResult result, ibv_recv_wr* first, ibv
 int post_sends(ibv_qp* native, ibv_send_wr* first, ibv_send_wr** refused) noexcept {
   base::publish_for_sanitizer(native->send_cq);
   const base::HiddenFromSanitizer hidden;
-  const QueuePair& queue_pair = QueuePair::of(*native);
+  QueuePair& queue_pair = QueuePair::of(*native);
+  if (queue_pair.reports_next_post.load(std::memory_order_relaxed) && !queue_pair.stamp.is_inherited())
+      [[unlikely]] {
+    queue_pair.parent->recent_senders.add(queue_pair);
+  }
   if (queue_pair.datagram != nullptr || first == nullptr) [[unlikely]] {
     return post_one_by_one(native, first, refused);
   }

@@ -115,6 +115,7 @@ ibv_qp* create_queue_pair(ibv_qp_init_attr_ex& given) {
   made->share = Share(made->adapter(), Counted::qp);
   made->opcodes =
       made->adapter().opcodes & (given.qp_type == IBV_QPT_RC ? ~0U : (2U << IBV_WR_SEND_WITH_IMM) - 1);
+  made->reports_next_post = given.send_cq->channel != nullptr;
   made->signals_all = given.sq_sig_all != 0;
   made->is_extended = (given.comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS) != 0;
   add_batch_calls(*made);
@@ -220,6 +221,7 @@ int ibv_query_qp_data_in_order(ibv_qp* /*native*/, ibv_wr_opcode /*opcode*/, std
 
 int ibv_destroy_qp(ibv_qp* native) {
   return destroy_call<QueuePair>("ibv_destroy_qp", native, [](QueuePair& queue_pair) {
+    queue_pair.parent->recent_senders.let_catch_up();
     auto lock = queue_pair.device().lock();
     if (!queue_pair.groups.empty()) {
       refuse(EBUSY, "it is still attached to {} multicast groups", queue_pair.groups.size());
@@ -229,6 +231,7 @@ int ibv_destroy_qp(ibv_qp* native) {
     lock.unlock();
     queue_pair.parent->owner->events.withdraw(queue_pair);
     queue_pair.wait_for_acknowledgements("ibv_destroy_qp");
+    queue_pair.parent->recent_senders.remove(queue_pair);
   });
 }
 

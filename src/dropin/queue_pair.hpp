@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <map>
 #include <optional>
 #include <vector>
@@ -44,6 +45,7 @@ struct QueuePair : Behind<QueuePair, ibv_qp_ex>, EventSource {
   unsigned opcodes = 0;  // A bit for each that the device takes as it is.
   bool signals_all = false;
   bool is_extended = false;
+  std::atomic<bool> reports_next_post = false;  // To its domain's RecentSenders.
   std::shared_ptr<software::QueuePair> core;
   software::DatagramQueuePair* datagram = nullptr;  // The same, if it is of that type.
 

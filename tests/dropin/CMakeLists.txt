@@ -7,11 +7,16 @@ verbena_configure_target(verbena_mpi_exchange)
 target_compile_definitions(verbena_mpi_exchange PRIVATE OMPI_SKIP_MPICXX)
 target_link_libraries(verbena_mpi_exchange PRIVATE PkgConfig::VERBENA_MPI)
 
-verbena_test(verbena_stock_tests pairs_test.cpp run_test.cpp stock_programs.cpp tools_test.cpp)
+add_executable(verbena_gloo_allreduce gloo_allreduce.cpp)
+verbena_configure_target(verbena_gloo_allreduce)
+target_link_libraries(verbena_gloo_allreduce PRIVATE gloo)
+
+verbena_test(verbena_stock_tests applications_test.cpp pairs_test.cpp run_test.cpp stock_programs.cpp tools_test.cpp)
 target_compile_definitions(verbena_stock_tests PRIVATE VERBENA_COMMAND="$<TARGET_FILE:verbena_cli>"
                                                        PROGRAMS_FOLDER="${CMAKE_CURRENT_SOURCE_DIR}/programs"
+                                                       GLOO_ALLREDUCE="$<TARGET_FILE:verbena_gloo_allreduce>"
                                                        MPI_EXCHANGE="$<TARGET_FILE:verbena_mpi_exchange>")
-add_dependencies(verbena_stock_tests verbena_cli verbena_mpi_exchange)
+add_dependencies(verbena_stock_tests verbena_cli verbena_gloo_allreduce verbena_mpi_exchange)
 
 # The tests build these themselves, with the options that they are about. This target is for the lint.
 add_library(verbena_sample_programs OBJECT EXCLUDE_FROM_ALL programs/ordinary.cpp)

@@ -299,6 +299,18 @@ bool QueuePair::try_write(std::span<const std::byte> bytes, std::uint64_t addres
   return link_ && engine_.is_ready() && link_->try_write(bytes, address, key);
 }
 
+Position QueuePair::posted() const noexcept {
+  const base::Held lock(lock_);
+  return engine_.posted();
+}
+
+bool QueuePair::has_been_polled_until(Position end) const noexcept {
+  const base::Held lock(lock_);
+  const std::uint32_t unpolled = engine_.limits().sends - engine_.free_send_slots();
+  return unpolled <= engine_.posted() - end ||
+         (!engine_.owes_completion() && engine_.send_completions().is_drained());
+}
+
 VerbsState QueuePair::verbs_state() const noexcept {
   const base::Held lock(lock_);
   return engine_.verbs_state();

@@ -84,6 +84,9 @@ class QueuePair : public provider::QueuePair, public Driver {
   bool try_write(std::span<const std::byte> bytes, std::uint64_t address,
                  std::uint32_t key) noexcept override;
   [[nodiscard]] QueuePairState state() const noexcept override { return engine_.state(); }
+  [[nodiscard]] Position posted() const noexcept;
+  /// Whether the program has taken every completion that the requests before `end` have.
+  [[nodiscard]] bool has_been_polled_until(Position end) const noexcept;
   [[nodiscard]] bool is_reliable() const noexcept { return engine_.is_reliable(); }
   [[nodiscard]] VerbsState verbs_state() const noexcept;
   [[nodiscard]] SendTerms terms() const noexcept;
