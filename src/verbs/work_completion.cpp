@@ -31,7 +31,7 @@ constexpr std::array status_table = std::to_array<StatusInfo>({
     {CompletionStatus::local_access_error, "local_access_error",
      "local access error: the peer wrote where it may not"},
     {CompletionStatus::remote_invalid_request, "remote_invalid_request",
-     "remote invalid request: the peer's receive is too short, or an atomic is misaligned"},
+     "remote invalid request: the peer takes no such request, as when its receive is too short"},
     {CompletionStatus::remote_access_error, "remote_access_error",
      "remote access error: a remote key, range or right is wrong"},
     {CompletionStatus::remote_operation_error, "remote_operation_error",

@@ -1,5 +1,12 @@
 // Binding, resolving and listening, and an id's options.
 
+#include <linux/capability.h>
+#include <netinet/in.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <array>
+
 #include <netdb.h>
 
 #include "base/socket.hpp"
@@ -24,7 +31,17 @@ void take_address(Id& id, Step step) {
   id.show_route();
 }
 
+bool may_bind_low_ports() noexcept {
+  __user_cap_header_struct header{.version = _LINUX_CAPABILITY_VERSION_3, .pid = 0};
+  std::array<__user_cap_data_struct, _LINUX_CAPABILITY_U32S_3> sets{};
+  return ::syscall(SYS_capget, &header, sets.data()) != 0 ||
+         (sets[0].effective & CAP_TO_MASK(CAP_NET_BIND_SERVICE)) != 0;
+}
+
 void bind_id(Id& id, const SocketAddress& address, Holder holder) {
+  if (address.port() != 0 && address.port() < IPPORT_RESERVED && !may_bind_low_ports()) {
+    refuse(EACCES, "port {} is below 1024, and so needs CAP_NET_BIND_SERVICE", address.port());
+  }
   take_address(id, [&] { id.core->bind(address, holder); });
 }
 
@@ -227,6 +244,9 @@ int rdma_listen(rdma_cm_id* native, int backlog) {
   constexpr int most_backlog = 1024;  // The kernel's default.
   return id_call("rdma_listen", native, [&](Id& id) {
     describe_call(", backlog={}", backlog);
+    if (id.core->state() == Id::State::listening) {
+      refuse(EINVAL, "the id listens already");
+    }
     id.core->setup().is_datagram = id.is_datagram();
     take_address(id, [&] {
       id.core->listen(

@@ -17,10 +17,14 @@ std::size_t room_for(const Id& id, std::size_t of_connection, std::size_t of_loo
   return id.is_datagram() ? of_lookup : of_connection;
 }
 
-PrivateData private_data_from(const Id& id, const void* bytes, std::size_t size, std::size_t most) {
+void check_private_data(const Id& id, std::size_t size, std::size_t most) {
   if (size > most && !id.adapter->is_iwarp()) {
     refuse(EINVAL, "there are {} bytes of private data, and the limit is {}", size, most);
   }
+}
+
+PrivateData private_data_from(const Id& id, const void* bytes, std::size_t size, std::size_t most) {
+  check_private_data(id, size, most);
   return bytes != nullptr ? PrivateData(std::span(static_cast<const std::byte*>(bytes), size))
                           : PrivateData();
 }
@@ -170,6 +174,9 @@ int fill_attributes(const Id& id, ibv_qp_state state, ibv_qp_attr& attributes) {
     return IBV_QP_STATE | (state == IBV_QPS_INIT ? IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_QKEY
                                                  : (state == IBV_QPS_RTS ? IBV_QP_SQ_PSN : 0));
   }
+  if (core.state() == State::listening) {
+    refuse(EINVAL, "the id listens; a queue pair belongs on the id of a request");
+  }
   if (state == IBV_QPS_INIT && core.state() <= State::established) {
     const unsigned responses =
         own.responder_resources != 0 ? IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC : 0;
@@ -271,7 +278,7 @@ bool prepare_event(CmEvent& event) {
       id.core->note_request_taken();
     }
   } else if (event.event == RDMA_CM_EVENT_CONNECT_RESPONSE && id.qp != nullptr) {
-    event.status = -take_response(id);
+    event.status = take_response(id) == 0 ? 0 : -1;  // librdmacm passes no `errno` on.
     event.event = event.status == 0 ? RDMA_CM_EVENT_ESTABLISHED : RDMA_CM_EVENT_CONNECT_ERROR;
     id.has_connect_error = event.status != 0;
     if (id.has_connect_error) {
@@ -305,9 +312,7 @@ int rdma_accept(rdma_cm_id* native, rdma_conn_param* parameters) {
       id.is_unanswered ? decline(EINVAL, "the client has gone")
                        : refuse(EINVAL, "the id is not that of an unanswered request");
     }
-    software::Proposal proposal =
-        proposal_from(id, parameters, id.core->own().parameters,
-                      room_for(id, max_accept_private_data, max_lookup_reply_private_data));
+    software::Proposal proposal = proposal_from(id, parameters, id.core->own().parameters, UINT8_MAX);
     lock.unlock();
     base::ScopeExit undo([&] {
       if (!id.is_datagram()) {
@@ -320,6 +325,15 @@ int rdma_accept(rdma_cm_id* native, rdma_conn_param* parameters) {
       move_queue_pair(id, IBV_QPS_RTS, proposal.parameters.initiator_depth);
     }
     const auto accepting = id.lock();
+    // librdmacm leaves this check to the kernel, whose accept rejects the client if it fails.
+    base::ScopeExit reject([&] {
+      if (id.core->state() == State::request_received) {
+        id.core->reject({});
+      }
+    });
+    check_private_data(id, proposal.parameters.private_data.size(),
+                       room_for(id, max_accept_private_data, max_lookup_reply_private_data));
+    reject.dismiss();
     id.is_unanswered = false;
     if (id.adapter != id.home && id.qp != nullptr) {
       id.foreign_queue_pair = QueuePair::of(*id.qp).core;
@@ -358,6 +372,9 @@ int rdma_disconnect(rdma_cm_id* native) {
       lock.unlock();
       move_queue_pair(id, IBV_QPS_ERR);
       lock.lock();
+    }
+    if (id.core->state() == State::listening) {
+      return;  // The kernel finds nothing to send, and says nothing of that.
     }
     if (id.core->state() < State::request_sent) {
       decline(EINVAL, "the id is not connected");

@@ -21,6 +21,33 @@ rdma_cm_id* sharing(rdma_cm_id* id) {
   return id;
 }
 
+VERBENA_PEER(binds_a_low_port) {
+  Manager manager;
+  rdma_cm_id* const id = manager.create();
+  constexpr uid_t nobody = 65534;
+  ASSERT_TRUE(::geteuid() != 0 || ::seteuid(nobody) == 0);
+  EXPECT_EQ(Manager::bind(id, device_address(htons(860))), EACCES);
+  ASSERT_EQ(::seteuid(::getuid()), 0);
+}
+
+TEST(Managed, AListenerListensOnceAndTakesNoQueuePair) {
+  Manager manager;
+  rdma_cm_id* const listener = manager.listen();
+  EXPECT_EQ(rdma_listen(listener, 1), -1);
+  EXPECT_THROW(Manager::give_queue_pair(listener), std::system_error);
+  EXPECT_EQ(rdma_disconnect(listener), 0);
+}
+
+TEST(Managed, AnAcceptWithTooMuchDataRejectsTheClient) {
+  Call call;
+  const std::string data(197, 'x');
+  rdma_conn_param parameters = saying(data);
+  EXPECT_EQ(rdma_accept(call.callee, &parameters), -1);
+  EXPECT_EQ(call.client.await(RDMA_CM_EVENT_REJECTED).status, 28);
+}
+
+TEST(Managed, ALowPortNeedsPrivilege) { EXPECT_EQ(ChildProcess::peer("binds_a_low_port").wait(), 0); }
+
 TEST(Managed, PortsAreApartFromThoseOfTcpAndConflictWithEachOther) {
   Manager manager;
   sockaddr_in address = device_address(rdma_get_src_port(manager.listen()));

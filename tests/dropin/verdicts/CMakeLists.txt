@@ -3,13 +3,17 @@ pkg_check_modules(VERBENA_SYSTEM_VERBS REQUIRED IMPORTED_TARGET libibverbs librd
 verbena_test(
   verbena_verdict_tests
   ../verbs/fixture.cpp
+  differential.cpp
+  manager_rig.cpp
   order.cpp
   paths.cpp
   scale.cpp
+  script.cpp
   station.cpp
   unreliable.cpp
   windows.cpp
   LIBRARIES PkgConfig::VERBENA_SYSTEM_VERBS
+  SLOW Differential.*:Partition.*
   ENVIRONMENT LD_LIBRARY_PATH=${PROJECT_BINARY_DIR}/${VERBENA_DROP_IN_FOLDER})
 target_compile_definitions(verbena_verdict_tests
                            PRIVATE DROP_IN_FOLDER="${PROJECT_BINARY_DIR}/${VERBENA_DROP_IN_FOLDER}")

@@ -41,7 +41,7 @@ TEST_P(Paths, APeerWithoutResponderResourcesServesNoReadOrAtomic) {
     connect("rc", "", "reads=0");
     EXPECT_EQ(a.run("write"), "write");
     EXPECT_EQ(a.run(request), "REM_INV_REQ");
-    EXPECT_TRUE(b.warns("max_dest_rd_atomic is 0"));
+    EXPECT_TRUE(b.warns("max_dest_rd_atomic of at least 1, and this one's is 0"));
   }
 }
 

@@ -5,12 +5,14 @@
 #include <numeric>
 #include <string_view>
 
+#include "manager_rig.hpp"
 #include "order_line.hpp"
 
 namespace verbena::test::ibv {
 namespace {
 
 constexpr std::size_t region_size = 16384;
+constexpr std::size_t inbox = 8192;
 constexpr std::array<std::string_view, 3> region_names{"open", "readable", "private"};
 constexpr std::array<unsigned, 3> region_rights{all_rights | IBV_ACCESS_MW_BIND, IBV_ACCESS_REMOTE_READ,
                                                 IBV_ACCESS_LOCAL_WRITE};
@@ -342,9 +344,11 @@ class Rig {
     return std::array{"reset", "init", "rtr", "rts", "sqd", "sqe", "error"}.at(attributes.qp_state);
   }
 
-  /// A hash of a range of every region.
+  /// A hash of a range of every region, but for the place of a datagram's header, which may be undefined.
   std::string memory(const OrderLine& order) {
     std::size_t sum = 0;
+    std::ranges::fill(std::span(pages_->front().bytes).subspan(inbox - header_room, header_room),
+                      std::byte{});
     for (const Pages& pages : *pages_) {
       const std::string_view bytes(reinterpret_cast<const char*>(pages.bytes.data()), region_size);
       sum +=
@@ -418,12 +422,18 @@ class Rig {
 VERBENA_PEER(station) {
   const Owned<ibv_context> context = open_device();
   std::optional<Rig> rig;
+  std::optional<ManagerRig> manager;
   for (std::string line = hear_parent(); !line.empty(); line = hear_parent()) {
     const OrderLine order(line);
     if (order.verb == "open") {
+      manager.reset();
       rig.emplace(context.get(), order);
+      tell_parent("ok");
+    } else if (order.verb == "cm") {
+      tell_parent((manager ? *manager : manager.emplace()).obey(order));
+    } else {
+      tell_parent(rig.value().obey(order));
     }
-    tell_parent(order.verb == "open" ? "ok" : rig.value().obey(order));
   }
 }
 

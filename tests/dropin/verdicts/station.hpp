@@ -8,14 +8,16 @@
 // A station is a process with one queue pair, which does as it is told and answers each order with a line. No
 // answer holds a number that the device has chosen, so those of two devices can be compared.
 //
-//   open rc|uc|ud [srq=1] [slots=]   Starts afresh, in RESET.
-//   modify init|rtr|rts|error|reset  With any of rights, mtu, rq_psn, sq_psn, reads, rnr_timer, rnr_retry and
-//                                    timeout. `toggle` names bits to flip in the right mask.
-//   receive                          With size, at, and memory.
-//   post OPCODE                      With size, at, memory, pieces and flags; and key and to, for the peer's
-//   side. settle                           Waits for the completions of all that has been posted. sends,
-//   receives, events          What has come since they were last asked. `count` waits for as many. state,
-//   memory call NAME                        One of the other verbs, on the station's objects.
+// - open rc|uc|ud [srq=1] [slots=]: starts afresh, in RESET.
+// - modify init|rtr|rts|error|reset: with any of rights, mtu, rq_psn, sq_psn, reads, rnr_timer, rnr_retry and
+//   timeout. `toggle` names bits to flip in the right mask.
+// - receive: with size, at, memory and pieces.
+// - post OPCODE: with those and flags; and with key and to, for the peer's side.
+// - settle: waits for the completions of all that has been posted.
+// - sends, receives, events: what has come since they were last asked. `count` waits for as many.
+// - state, memory.
+// - call NAME: one of the other verbs, on the station's objects.
+// - cm CALL|events|state: see ManagerRig.
 //
 // `memory` and `key` name a region: `open` has every right, `readable` only remote read, `private` only local
 // write, and `nothing` does not exist. A key may also be `window1` or `window2`, by type, with its `tag`.

@@ -11,8 +11,8 @@ TEST_P(Unreliable, WhatTheReceiverCannotTakeIsDroppedAndItsReceiveServesTheNext)
   const std::array<std::array<std::string, 2>, 5> mistakes{{
       {"write key=nothing", "is not registered"},
       {"write key=readable size=200", "lacks remote write"},
-      {"write_imm key=nothing", "is not registered"},
-      {"send size=101", "the receive holds 100"},
+      {"write_imm key=nothing size=9", "is not registered"},
+      {"send size=300", "path_mtu is 1024 and this one's is 256"},
       {"write size=9000", "path_mtu is 1024 and this one's is 256"},
   }};
   connect("uc", "", "mtu=256");
@@ -33,9 +33,10 @@ TEST_P(Unreliable, SendsSucceedWhileThePeerIsNotReadyAndAfterItHasFailed) {
   start(a);
   EXPECT_EQ(a.run("send"), "send");
   start(b);
-  b("receive memory=readable");
+  b("receive size=7");
   // The first may have been on its way, and a new link may be too.
   EXPECT_TRUE(eventually([&] { return a.run("send") != "send" || b("state") == "error"; }));
+  EXPECT_EQ(b("receives count=1"), is_drop_in() ? "LOC_LEN" : "LOC_QP_OP");
   EXPECT_EQ(a.run("send"), "send");
   EXPECT_EQ(a.run("write"), "write");
   EXPECT_EQ(a("state"), "rts");

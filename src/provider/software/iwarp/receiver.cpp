@@ -353,13 +353,10 @@ bool Receiver::admit_message(std::uint32_t size) {
     const bool may_wait = !session_.terms.extension && session_.own_retries != 0;
     return (may_wait && early_.grow(size)) || refuse(Fault::no_receive);
   }
-  if (segment().offset + size <= receive->capacity) [[likely]] {
-    return true;
-  }
-  const std::string why = explain_short_receive(segment().offset + size, *receive);
-  return session_.engine.is_reliable()
-             ? fail_receive(Fault::message_too_long, CompletionStatus::local_length_error, why)
-             : drop(why);
+  const std::uint64_t end = segment().offset + size;
+  return end <= receive->capacity ||
+         fail_receive(Fault::message_too_long, CompletionStatus::local_length_error,
+                      explain_short_receive(end, *receive));
 }
 
 template <typename Visit>

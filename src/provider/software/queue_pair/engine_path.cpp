@@ -58,8 +58,7 @@ std::string Engine::explain_terms(Access needed, std::uint64_t length) const {
     return fmt::format("the queue pair allows no {}: see its qp_access_flags", name_of(needed));
   }
   if (!has(remote_access_, needed)) {
-    return fmt::format("the peer's max_rd_atomic lets it send a {}, and this one's max_dest_rd_atomic is 0",
-                       name_of(needed));
+    return fmt::format("a {} needs a max_dest_rd_atomic of at least 1, and this one's is 0", name_of(needed));
   }
   return fmt::format("the peer's path_mtu is {} and this one's is {}, so they cut its {} bytes differently",
                      peer_path_.mtu, terms_.path.mtu, length);

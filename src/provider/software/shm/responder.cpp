@@ -167,9 +167,8 @@ inline bool Responder::place_send(const Frame& frame) {
     return false;
   }
   if (frame.length > receive->capacity) [[unlikely]] {
-    const std::string why = explain_short_receive(frame.length, *receive);
-    return engine_.is_reliable() ? refuse_for_receive(frame, CompletionStatus::local_length_error, why)
-                                 : drop(frame, why);
+    return refuse_for_receive(frame, CompletionStatus::local_length_error,
+                              explain_short_receive(frame.length, *receive));
   }
   if (frame.payload == Payload::pulled) {
     return pull_send(frame, *receive);
