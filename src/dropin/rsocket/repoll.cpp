@@ -64,6 +64,9 @@ class Repoll final : public File {
 
     Watch watch;
     epoll_data_t tag{};
+    // Event loops delete and add a socket for each request, and moving it out of a selector is dear. So one
+    // that is deleted only rests.
+    bool is_listed = false;
   };
 
   void control_socket(int change, int number, const std::shared_ptr<Rsocket>& socket,
@@ -72,19 +75,21 @@ class Repoll final : public File {
     if (found != members_.end() && !found->second.watch.is_for(*socket)) {
       members_.erase(std::exchange(found, members_.end()));  // A socket that had the number was closed.
     }
-    if (change == EPOLL_CTL_ADD) {
-      if (found != members_.end()) {
-        decline(EEXIST, "{} is in the set already", number);
-      }
-      found = members_.try_emplace(number, socket, number, selector_).first;
-    } else if (found == members_.end()) {
-      decline(ENOENT, "{} is not in the set", number);
-    } else if (change == EPOLL_CTL_DEL) {
-      members_.erase(found);
-      return;
+    const bool is_listed = found != members_.end() && found->second.is_listed;
+    if (change == EPOLL_CTL_ADD && is_listed) {
+      decline(EEXIST, "{} is in the set already", number);
     }
-    found->second.tag = event.data;
-    found->second.watch.ask(event.events);
+    if (change != EPOLL_CTL_ADD && !is_listed) {
+      decline(ENOENT, "{} is not in the set", number);
+    }
+    Member& member = members_.try_emplace(number, socket, number, selector_).first->second;
+    member.is_listed = change != EPOLL_CTL_DEL;
+    member.tag = event.data;
+    if (member.is_listed) {
+      member.watch.ask(event.events);
+    } else {
+      member.watch.rest();
+    }
   }
 
   std::size_t collect(std::span<epoll_event> events) {

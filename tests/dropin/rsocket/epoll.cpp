@@ -119,6 +119,23 @@ TEST_F(Repoll, AClosedSocketLeavesTheSet) {
   }
 }
 
+TEST_F(Repoll, ASocketMayMoveBetweenSets) {
+  const Pair pair;
+  const std::array<EpollSet, 2> sets;
+  for (std::size_t round = 0; round < 4; ++round) {
+    const EpollSet& set = sets.at(round % 2);
+    set.add(pair.server, EPOLLIN);
+    EXPECT_EQ(wait(set, 0), Found());
+    send_text(pair.client, "x");
+    EXPECT_EQ(wait(set), only(pair.server, EPOLLIN));
+    EXPECT_EQ(wait(sets.at(1 - (round % 2)), 0), Found());
+    EXPECT_EQ(receive_text(pair.server, 1), "x");
+    EXPECT_EQ(wait(set, 0), Found());
+    checked(set.control(EPOLL_CTL_DEL, pair.server));
+    EXPECT_EQ(failure_of(set.control(EPOLL_CTL_MOD, pair.server)), ENOENT);
+  }
+}
+
 TEST_F(Repoll, AWaitSeesWhatAnotherThreadAdds) {
   const Pair pair;
   const EpollSet set;
