@@ -22,6 +22,10 @@ struct Settings {
 Measurement cache_line(const Settings& settings);
 /// A ping-pong in which both sides spin on a word, which a sleeping thread sets once an eventfd has woken it.
 Measurement thread_wake(const Settings& settings);
+/// A ping-pong in which both sides spin on a word, which the other sets with process_vm_writev().
+Measurement kernel_write(const Settings& settings);
+/// One process_vm_readv() of a process that sleeps.
+Measurement kernel_read(const Settings& settings);
 /// A stream of words through a ring of cache lines, with no fence and no way to sleep.
 Measurement bare_ring(const Settings& settings);
 /// One thread that copies one unchanged buffer to another.

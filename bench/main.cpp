@@ -22,10 +22,11 @@ struct Floor {
 };
 
 constexpr std::array floor_table{
-    Floor{"cache-line", cache_line, true},   Floor{"thread-wake", thread_wake, true},
-    Floor{"bare-ring", bare_ring, true},     Floor{"memcpy", plain_memcpy},
-    Floor{"rewritten-copy", rewritten_copy}, Floor{"busy-polled-tcp", busy_polled_tcp},
-    Floor{"blocking-tcp", blocking_tcp},     Floor{"blocking-unix", blocking_unix},
+    Floor{"cache-line", cache_line, true},     Floor{"thread-wake", thread_wake, true},
+    Floor{"bare-ring", bare_ring, true},       Floor{"memcpy", plain_memcpy},
+    Floor{"rewritten-copy", rewritten_copy},   Floor{"busy-polled-tcp", busy_polled_tcp},
+    Floor{"blocking-tcp", blocking_tcp},       Floor{"blocking-unix", blocking_unix},
+    Floor{"kernel-write", kernel_write, true}, Floor{"kernel-read", kernel_read, true},
 };
 
 void measure_floor(const Floor& floor, const std::vector<std::string_view>& words) {

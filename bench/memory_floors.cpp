@@ -1,3 +1,6 @@
+#include <sys/uio.h>
+#include <unistd.h>
+
 #include <array>
 #include <atomic>
 #include <cstring>
@@ -88,6 +91,36 @@ Measurement cache_line(const Settings& settings) {
   return cli::time_latency(
       settings.duration, 2, [&] { counters.sent.publish(++round); },
       [&] { counters.received.wait_for(round); });
+}
+
+Measurement kernel_write(const Settings& settings) {
+  Counter own;  // The partner has its copy at the same address.
+  const auto write_to = [&own](pid_t process, std::uint64_t value) {
+    const iovec from{.iov_base = &value, .iov_len = sizeof value};
+    const iovec to{.iov_base = &own.value, .iov_len = sizeof value};
+    checked(static_cast<int>(::process_vm_writev(process, &from, 1, &to, 1, 0)), "process_vm_writev");
+  };
+  const Partner partner(settings.partner_cpu, [&, parent = ::getpid()] {
+    for (std::uint64_t round = 1;; ++round) {
+      write_to(parent, own.wait_for(round));
+    }
+  });
+  std::uint64_t round = 0;
+  return cli::time_latency(
+      settings.duration, 2, [&] { write_to(partner.id(), ++round); }, [&] { own.wait_for(round); });
+}
+
+Measurement kernel_read(const Settings& settings) {
+  std::uint64_t word = 0;
+  const Partner partner(settings.partner_cpu, [] { ::pause(); });
+  const iovec range{.iov_base = &word, .iov_len = sizeof word};
+  return cli::time_latency(
+      settings.duration, 1,
+      [&] {
+        checked(static_cast<int>(::process_vm_readv(partner.id(), &range, 1, &range, 1, 0)),
+                "process_vm_readv");
+      },
+      [] {});
 }
 
 Measurement bare_ring(const Settings& settings) {

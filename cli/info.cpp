@@ -1,4 +1,10 @@
 #include <fmt/format.h>
+#include <sys/uio.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <system_error>
 
 #include "command.hpp"
 #include "console.hpp"
@@ -65,8 +71,33 @@ Inventory::DeviceEntry describe_device(const Device& device) {
           .warning = warning_for(device)};
 }
 
+// A child tries it on its parent, which Yama treats as it does two unrelated processes.
+std::optional<std::string> why_no_cross_memory() {
+  const pid_t parent = ::getpid();
+  const pid_t child = ::fork();
+  if (child == 0) {
+    char byte = 0;
+    const iovec range{.iov_base = &byte, .iov_len = 1};
+    ::_exit(::process_vm_readv(parent, &range, 1, &range, 1, 0) == 1 &&
+                    ::process_vm_writev(parent, &range, 1, &range, 1, 0) == 1
+                ? 0
+                : errno);
+  }
+  int status = 0;
+  if (child < 0 || ::waitpid(child, &status, 0) < 0) {
+    throw std::system_error(errno, std::generic_category(), "try to reach another process's memory");
+  }
+  if (status == 0) {
+    return std::nullopt;
+  }
+  return fmt::format(
+      "the kernel refuses process_vm_readv ({}), because of kernel.yama.ptrace_scope or a sandbox",
+      WIFEXITED(status) ? std::generic_category().message(WEXITSTATUS(status)) : "it ends the caller");
+}
+
 Inventory take_inventory(TransportSet chosen, const std::optional<Address>& peer) {
   Inventory inventory;
+  inventory.why_no_cross_memory = why_no_cross_memory();
   TransportSet usable;
   for (const Transport transport : {Transport::hardware, Transport::shm, Transport::tcp}) {
     std::optional<std::string> reason;
@@ -114,6 +145,10 @@ void print_inventory(const Inventory& inventory) {
     print_line(fmt::format("  {:<10}{}", to_string(transport),
                            why_unusable ? "not usable: " + *why_unusable : "usable"));
   }
+  print_line(inventory.why_no_cross_memory
+                 ? "\nOver shm, reads and writes of ordinary memory wait for their target: " +
+                       *inventory.why_no_cross_memory
+                 : "\nOver shm, reads and writes need nothing of their target");
   for (const Inventory::DeviceEntry& device : inventory.devices) {
     print_device(device);
   }

@@ -27,6 +27,8 @@ struct Inventory {
 
   std::vector<TransportEntry> transports;
   std::vector<DeviceEntry> devices;
+  /// Why one process may not read and write the memory of another, if so.
+  std::optional<std::string> why_no_cross_memory;
 };
 
 }  // namespace verbena::cli

@@ -41,6 +41,9 @@ std::string to_json(const Inventory& inventory) {
                                   {"usable", !why_unusable},
                                   {"reason", why_unusable ? Json(*why_unusable) : Json()}});
   }
+  json["cross_memory"] = {
+      {"usable", !inventory.why_no_cross_memory},
+      {"reason", inventory.why_no_cross_memory ? Json(*inventory.why_no_cross_memory) : Json()}};
   for (const Inventory::DeviceEntry& device : inventory.devices) {
     json["devices"].push_back(device_json(device));
     json["devices"].back()["warning"] = device.warning ? Json(*device.warning) : Json();

@@ -34,6 +34,7 @@ label() {
     floor) echo "${words[1]} floor" ;;
     verbena) echo "verbena ${words[2]}" ;;
     at) echo "$(label "${words[*]:2}") at ${words[1]} B" ;;
+    mpi) echo "Open MPI's own shared memory" ;;
     servers) echo "${words[2]} ${words[3]}" ;;
     *) echo "$1" ;;
   esac
@@ -157,6 +158,18 @@ run_perftest() {
   start_server "${program[@]}" || return
   run_client "${program[@]}" 127.0.0.1 || return
   rate=$(awk -v size="$size" -v test="$1" '$1 == size {print test ~ /_lat/ ? 1e6 / $6 : $5 * 1e6}' <<<"$output")
+}
+
+# Open MPI, over one of UCX's transports under `verbena run`, or over its `own` shared memory.
+run_mpi() {
+  local program=(mpirun --allow-run-as-root --oversubscribe -np 2 --bind-to none --mca oob_tcp_if_include lo)
+  if [[ $2 == own ]]; then
+    program+=(--mca pml ob1 --mca btl 'self,vader')
+  else
+    program=("$build/bin/verbena" run -q -- "${program[@]}" -x "UCX_TLS=$2,self" --mca btl self --mca pml ucx
+      --mca pml_ucx_tls any --mca pml_ucx_devices any)
+  fi
+  read_json_rate "${program[@]}" "$build/bin/verbena_mpi" "$1" "$size" "$seconds" "$client_cpu" "$server_cpu"
 }
 
 run_libfabric() {

@@ -14,6 +14,7 @@ verbena_sources(
   reactor.cpp
   socket.cpp
   spinner.cpp
+  tasks.cpp
   thread.cpp
   transport.cpp
   version.cpp)

@@ -17,6 +17,14 @@
 #endif
 #endif
 
+#if defined(__SANITIZE_ADDRESS__)
+#define VERBENA_ADDRESS_SANITIZER
+#elif defined(__has_feature)
+#if __has_feature(address_sanitizer)
+#define VERBENA_ADDRESS_SANITIZER
+#endif
+#endif
+
 // These are null unless the sanitizer's library is loaded.
 // NOLINTBEGIN(readability-identifier-naming)
 extern "C" {

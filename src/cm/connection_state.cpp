@@ -79,14 +79,17 @@ void ConnectionState::listen(std::uint32_t backlog) {
 void ConnectionState::take_request(EventSink& listener, const ConnectionOptions& options, BacklogPlace place,
                                    std::shared_ptr<provider::Connection> connection,
                                    PrivateData private_data) {
-  auto request = create(listener.queue(), options);
-  connection->adopt(request->sink_->handler());
+  const auto request = create(listener.queue(), options);
+  provider::EventHandler handler = request->sink_->handler();
+  // The client may have died already. That is told after the request, and before the application can answer.
+  const std::scoped_lock lock(request->mutex_);
   request->connection_ = std::move(connection);
   request->stage_ = Stage::requested;
   request->backlog_place_ = std::move(place);
   request->facts_.path = request->connection_->path();
   listener.deliver({.event = {.type = EventType::connect_request, .private_data = std::move(private_data)},
-                    .request = std::move(request)});
+                    .request = request});
+  request->connection_->adopt(std::move(handler));
 }
 
 void ConnectionState::resolve_address(const Address& destination, Deadline deadline) {

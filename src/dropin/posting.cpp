@@ -168,6 +168,23 @@ int refuse_from(ibv_send_wr* request, ibv_send_wr** refused, int failure) noexce
   }
 }
 
+/// The device takes a datagram's address in another form, so the request is copied.
+[[gnu::noinline]] int post_datagrams(ibv_qp* native, ibv_send_wr* request, ibv_send_wr** refused) noexcept {
+  const QueuePair& queue_pair = QueuePair::of(*native);
+  for (; request != nullptr && is_plain(queue_pair, *request) && request->opcode == IBV_WR_SEND &&
+         request->wr.ud.ah != nullptr;
+       request = request->next) {
+    detail::SendWr copy;  // NOLINT(cppcoreguidelines-pro-type-member-init): the rest is not read.
+    std::memcpy(&copy, request, offsetof(detail::SendWr, unused));
+    copy.next = nullptr;
+    address_datagram(static_cast<const AddressHandle&>(*request->wr.ud.ah), *request, copy);
+    if (!queue_pair.datagram->post(&copy, 1)) [[unlikely]] {
+      break;
+    }
+  }
+  return request == nullptr ? 0 : post_one_by_one(native, request, refused);
+}
+
 template <typename Request>
 Request* skip_requests(Request* request, std::size_t count) noexcept {
   for (; count != 0; --count) {
@@ -231,7 +248,7 @@ int post_sends(ibv_qp* native, ibv_send_wr* first, ibv_send_wr** refused) noexce
     queue_pair.parent->recent_senders.add(queue_pair);
   }
   if (queue_pair.datagram != nullptr || first == nullptr) [[unlikely]] {
-    return post_one_by_one(native, first, refused);
+    return post_datagrams(native, first, refused);
   }
   std::uint32_t count = 0;
   for (const ibv_send_wr* request = first; request != nullptr; request = request->next, ++count) {

@@ -15,6 +15,11 @@ expect() {
 for floor in cache-line bare-ring memcpy rewritten-copy busy-polled-tcp blocking-tcp blocking-unix; do
   "$build/bin/verbena_floor" "$floor" 8 0.001 "$cpu" "$cpu" | jq --exit-status '.messages_per_second > 0'
 done
+if "$build/bin/verbena" info --json | jq --exit-status .cross_memory.usable; then
+  for floor in kernel-write kernel-read; do
+    "$build/bin/verbena_floor" "$floor" 8 0.001 "$cpu" "$cpu" | jq --exit-status '.messages_per_second > 0'
+  done
+fi
 expect '10 connections, each: open' "$("$build/bin/verbena_connections" shm 10 "$cpu" "$cpu")"
 
 for interface in kernel selector epoll asio-socket active-channel group asio-channel; do

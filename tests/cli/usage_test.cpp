@@ -1,4 +1,7 @@
+#include <sys/syscall.h>
+
 #include "cli/command.hpp"
+#include "support/resources.hpp"
 #include "verbena/base/version.hpp"
 
 namespace verbena::test {
@@ -94,6 +97,19 @@ TEST(Info, JsonAgreesWithTheLibrary) {
                                           (why_unavailable(Transport::hardware) ? "false" : "true")));
   EXPECT_TRUE(json_holds(info.output, ".[0].devices[-1].limits.max_requests == " +
                                           std::to_string(Device::software().limits().max_requests)));
+}
+
+TEST(Info, SaysWhereTheKernelRefusesCopiesBetweenProcesses) {
+  auto sandboxed = ChildProcess::fork([] {
+    fail_system_call(SYS_process_vm_readv, EPERM);
+    const Outcome info = run_command(verbena_with({"info"}));
+    EXPECT_NE(info.output.find("wait for their target: the kernel refuses process_vm_readv"),
+              std::string::npos)
+        << info.output;
+    EXPECT_TRUE(json_holds(run_command(verbena_with({"info", "--json"})).output,
+                           ".[0].cross_memory.usable == false"));
+  });
+  EXPECT_EQ(sandboxed.wait(), 0);
 }
 
 TEST(Info, SucceedsWhetherOrNotTheChosenTransportWorks) {

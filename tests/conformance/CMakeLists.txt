@@ -8,5 +8,10 @@ add_test(NAME verbena_conformance_tests.without_shortcuts COMMAND verbena_confor
 set_tests_properties(verbena_conformance_tests.without_shortcuts PROPERTIES ENVIRONMENT VERBENA_SHORTCUTS=off
                                                                             FAIL_REGULAR_EXPRESSION "Running 0 tests")
 
+# So must the kernel's copies between processes, which a sandbox may forbid.
+add_test(NAME verbena_conformance_tests.without_cross_memory COMMAND verbena_conformance_tests --gtest_filter=*/shm)
+set_tests_properties(verbena_conformance_tests.without_cross_memory PROPERTIES ENVIRONMENT VERBENA_CROSS_MEMORY=off
+                                                                               FAIL_REGULAR_EXPRESSION "Running 0 tests")
+
 # On its own, since it replaces malloc.
 add_subdirectory(allocation)

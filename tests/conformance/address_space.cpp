@@ -1,7 +1,5 @@
 // Memory as the kernel sees it: its protection, its files, fork, and the limit on mappings.
 
-#include <linux/filter.h>
-#include <linux/seccomp.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
@@ -88,17 +86,6 @@ class AddressSpace : public VerbsTest {
   std::vector<std::span<std::byte>> mappings_;
 };
 VERBENA_ON_EVERY_TARGET(AddressSpace);
-
-// Has a system call fail as on a kernel that lacks what is asked of it.
-void fail_system_call(std::uint32_t number, std::uint32_t error) {
-  std::array<sock_filter, 4> filter{{{BPF_LD | BPF_W | BPF_ABS, 0, 0, offsetof(seccomp_data, nr)},
-                                     {BPF_JMP | BPF_JEQ | BPF_K, 0, 1, number},
-                                     {BPF_RET | BPF_K, 0, 0, SECCOMP_RET_ERRNO | error},
-                                     {BPF_RET | BPF_K, 0, 0, SECCOMP_RET_ALLOW}}};
-  const sock_fprog program{.len = filter.size(), .filter = filter.data()};
-  ASSERT_EQ(::prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0), 0);
-  ASSERT_EQ(::prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program), 0);
-}
 
 TEST_P(AddressSpace, MemoryThatWouldFaultIsRefused) { expect_refusals(server.domain); }
 

@@ -97,13 +97,32 @@ TEST_P(Processes, APeersDeathFailsWhatIsOutstanding) {
   const MemoryRegion sink = remote.local.memory(100);
   remote.process.stop();
   survivor.post(receive().with_id(1));
-  survivor.post({read(sink, remote.memory).with_id(2), read(sink, remote.memory).with_id(3)});
+  survivor.post({fetch_add(sink.slice(0, 8), remote.memory.slice(0, 8), 1).with_id(2),
+                 read(sink, remote.memory).with_id(3)});
   remote.process.kill();
   EXPECT_EQ(survivor.next_send(), failed(2, CompletionStatus::retry_exceeded));
   EXPECT_EQ(survivor.next_send(), flushed(3));
   EXPECT_EQ(survivor.next_receive(), flushed(1));
   EXPECT_EQ(survivor.await_end().error.value().code(), Errc::connection_reset);
   EXPECT_TRUE(survivor.queue.error());
+}
+
+TEST_P(Processes, MemoryFollowsWhatIsUnderWay) {
+  if (!target().uses(Transport::shm) || under_sanitizer()) {
+    GTEST_SKIP() << "it is about the rings of shm, and a sanitizer holds memory of its own";
+  }
+  auto [from, to] =
+      connect_pair(target(), {.placement = Placement::ordinary}, {.placement = Placement::ordinary});
+  const MemoryRegion source = from.pattern(8 * kib, 1);
+  const MemoryRegion sink = to.pattern(8 * kib, 2);
+  hand_over(from, to);
+  const std::size_t before = held_bytes();
+  for (int message = 0; message < 200; ++message) {
+    to.post(receive(sink));
+    from.run(send(source));
+    ASSERT_TRUE(to.next_receive().is_success());
+  }
+  EXPECT_LT(held_bytes(), before + (256 * kib));
 }
 
 TEST_P(Processes, AnIdlePeersDeathEndsTheConnection) {

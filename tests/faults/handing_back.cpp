@@ -154,7 +154,8 @@ TEST_P(HandingBack, AChannelsTimeoutReportsAWriterInMidCopy) {
   const auto listener = group.create_server_endpoint();
   listener->bind(target().address());
   ChildProcess writer =
-      ChildProcess::peer("stop_in_mid_channel_write", {listener->local_address().to_string()});
+      ChildProcess::peer("stop_in_mid_channel_write", {listener->local_address().to_string()},
+                         {.environment = {"VERBENA_CROSS_MEMORY=off"}});  // So that the read waits for it.
   const auto channel = listener->accept(patience);
   const Buffer buffer = group.allocate(handed_size, {.access = Access::local_write | Access::remote_write});
   const RemoteBuffer at_writer = remote_from_line(writer.read_line());

@@ -189,6 +189,7 @@ class KilledPeer : public TargetTest {
     if (!request) {
       return false;
     }
+    EXPECT_EQ(request->type, EventType::connect_request);
     self.side = Side(listener.events, request->id, {.placement = dice.pick(placements)});
     self.peer = RemoteBuffer::decode(request->private_data.bytes());
     self.take_memory();

@@ -95,7 +95,9 @@ TEST_P(StoppedPeer, DoesNotBlockDeregistrationOrSpoilTheMemorysNextUse) {
 TEST_P(StoppedPeer, HoldsUpNoOtherConnectionAndLosesNothing) {
   RemoteEnd remote(target(), Placement::ordinary, size);
   const MemoryRegion sink = remote.local.memory(size);
+  remote.order("receive");
   remote.process.stop();
+  remote.local.post(send({}));  // It needs the peer, and so holds up what follows.
   remote.local.post(write(remote.local.pattern(size, 2), remote.memory));
   remote.local.post(read(sink, remote.memory).with_id(1).signaled());
 

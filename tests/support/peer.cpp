@@ -8,7 +8,9 @@
 
 #include <csignal>
 #include <cstdio>
+#include <filesystem>
 #include <map>
+#include <system_error>
 
 #include "support/scale.hpp"
 
@@ -41,6 +43,13 @@ void fork_bystander() {
     ::poll(&input, 1, static_cast<int>(2 * patience / 1ms));
     ::_exit(0);
   }
+}
+
+void become_peer(const std::string& name) {
+  ::dup2(pipe_to_parent, STDOUT_FILENO);
+  const std::string program = std::filesystem::read_symlink("/proc/self/exe");
+  ::execl(program.c_str(), program.c_str(), peer_flag, name.c_str(), nullptr);
+  throw std::system_error(errno, std::generic_category(), "run " + program);
 }
 
 bool register_peer(const char* name, PeerFunction function) {

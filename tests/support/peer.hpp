@@ -24,6 +24,9 @@ std::string hear_parent();
 /// Forks a child that does nothing, and lives until the input ends.
 void fork_bystander();
 
+/// Replaces this peer, by exec, with the one called `name`. That has the same pipes to the parent.
+[[noreturn]] void become_peer(const std::string& name);
+
 /// What VERBENA_PEER defines.
 using PeerFunction = void (*)(const std::vector<std::string>& arguments);
 /// The first argument of an executable that is to be a peer. The peer's name and arguments follow.

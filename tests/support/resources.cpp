@@ -1,5 +1,8 @@
 #include "support/resources.hpp"
 
+#include <gtest/gtest.h>
+#include <linux/filter.h>
+#include <linux/seccomp.h>
 #include <malloc.h>
 #include <poll.h>
 #include <sys/mman.h>
@@ -7,6 +10,7 @@
 #include <sys/stat.h>
 
 #include <algorithm>
+#include <array>
 #include <cerrno>
 #include <cstdint>
 #include <ctime>
@@ -123,6 +127,16 @@ std::size_t writable_bytes(pid_t process) {
     bytes += mapping.rights[1] == 'w' ? mapping.size : 0;
   }
   return bytes;
+}
+
+void fail_system_call(std::uint32_t number, std::uint32_t error) {
+  std::array<sock_filter, 4> filter{{{BPF_LD | BPF_W | BPF_ABS, 0, 0, offsetof(seccomp_data, nr)},
+                                     {BPF_JMP | BPF_JEQ | BPF_K, 0, 1, number},
+                                     {BPF_RET | BPF_K, 0, 0, SECCOMP_RET_ERRNO | error},
+                                     {BPF_RET | BPF_K, 0, 0, SECCOMP_RET_ALLOW}}};
+  const sock_fprog program{.len = filter.size(), .filter = filter.data()};
+  ASSERT_EQ(::prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0), 0);
+  ASSERT_EQ(::prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program), 0);
 }
 
 std::size_t held_bytes() {

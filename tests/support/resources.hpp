@@ -6,6 +6,7 @@
 
 #include <chrono>
 #include <cstddef>
+#include <cstdint>
 #include <string>
 
 namespace verbena::test {
@@ -31,6 +32,9 @@ std::size_t descriptor_count(pid_t process = ::getpid());
 std::size_t thread_count(pid_t process = ::getpid());
 /// How many memory mappings there are.
 std::size_t mapping_count(pid_t process = ::getpid());
+/// From now on that system call fails with `error`, in this thread and all that it starts.
+void fail_system_call(std::uint32_t number, std::uint32_t error);
+
 /// How much writable address space is mapped. It is the measure for a process that cannot be asked for its
 /// held_bytes().
 std::size_t writable_bytes(pid_t process);

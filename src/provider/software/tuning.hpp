@@ -35,6 +35,17 @@ inline constexpr std::uint32_t messages_after_one_sided = 16;
 inline constexpr microseconds absence{50};
 inline constexpr milliseconds sharing_spell{100};
 
+// One-sided requests on ordinary memory. See WayChooser.
+
+/// A peer that has left requests waiting costs a stall, and then none for this many requests.
+inline constexpr std::uint32_t shortest_spell_of_kernel_copies = 64;
+inline constexpr std::uint32_t longest_spell_of_kernel_copies = 64 * 1024;
+/// This many requests, each within this time of the last, and a nanosecond for each byte, are a stream.
+inline constexpr std::uint32_t shortest_stream_of_copies = 16;
+inline constexpr microseconds longest_gap_in_stream{4};
+/// The device thread stays with one link for this long, while that keeps bringing one-sided requests.
+inline constexpr microseconds longest_look_again{200};
+
 // Which links a poll visits. The others say when they have work, which takes a system call at each end.
 
 inline constexpr std::uint32_t most_visited = 256;
@@ -56,6 +67,9 @@ inline constexpr std::uint32_t polls_before_receipt = 16;
 /// On shm, an end that has found work in this many polls spares its peer a fence for each request. Its next
 /// arming then costs a system call.
 inline constexpr std::uint32_t polls_before_unfencing = 128;
+
+/// See shm::Gathering.
+inline constexpr microseconds gathering_time{1};
 
 /// A link that keeps finding work gets this many turns on one thread before the others have theirs.
 inline constexpr int turns_in_a_row = 4;

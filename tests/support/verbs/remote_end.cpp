@@ -44,6 +44,7 @@ VERBENA_PEER(remote_end) {
       {"exit", [] {}},
       {"held", [] { tell_parent(std::to_string(held_bytes())); }},
       {"poll", [&] { poll_briefly(side); }},
+      {"keep-polling", [&] { poll_briefly(side); }},
       {"arm", [&] { EXPECT_TRUE(side.sends.request_notify() && side.receives.request_notify()); }},
       {"receive", [&] { side.post(receive(memory)); }},
       {"expect",
@@ -61,6 +62,9 @@ VERBENA_PEER(remote_end) {
     orders.at(word)();
     tell_parent("done");
     while (word == "compute" && !is_readable(STDIN_FILENO)) {
+    }
+    while (word == "keep-polling" && !is_readable(STDIN_FILENO)) {
+      drain(side.receives);
     }
     if (word == "exit") {
       std::exit(0);  // NOLINT(concurrency-mt-unsafe): exiting among running threads is the point.

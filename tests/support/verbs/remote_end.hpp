@@ -16,6 +16,7 @@ namespace verbena::test {
 /// | `sleep` | goes back to sleep |
 /// | `compute` | spins outside the library until the next order |
 /// | `poll` | polls for a few milliseconds |
+/// | `keep-polling` | polls until the next order |
 /// | `arm` | arms its completion queues |
 /// | `receive` | posts a receive for all of its memory |
 /// | `expect SEED` | fails unless its memory holds that pattern |

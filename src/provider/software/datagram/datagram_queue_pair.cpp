@@ -4,6 +4,7 @@
 #include <unordered_map>
 
 #include "provider/software/datagram/outlet.hpp"
+#include "provider/software/queue_pair/send_run.hpp"
 
 namespace verbena::software {
 
@@ -56,6 +57,24 @@ class DatagramQueuePair::DatagramLink final : public Link {
   [[nodiscard]] pollfd interest() const noexcept override { return {.fd = -1, .events = 0, .revents = 0}; }
   [[nodiscard]] bool polls_socket() const noexcept override { return false; }
 
+  /// A short datagram for a ring that is open has left when this returns.
+  [[gnu::flatten]] const detail::SendWr* take_shortcut(const detail::SendWr* request) noexcept override {
+    SendRun run(engine_);
+    const std::byte* const source = run.admit<detail::SendOpcode::send>(*request);
+    if (source == nullptr || run.room() == 0 || latest_ == nullptr ||
+        latest_address_ != DatagramAddress{request->remote_address} || !latest_->is_known ||
+        latest_->notices || latest_->outlets.size() != 1) [[unlikely]] {
+      return request;
+    }
+    const std::uint32_t length = request->elements->length;
+    const SendFlags flags = run.flags_of(*request);
+    if (length > mtu_ || !latest_->outlets.front().put_at_once({source, length}, flags,
+                                                               key_for(request->rdma.key))) [[unlikely]] {
+      return request;
+    }
+    run.finish_with_success(request->id, detail::SendOpcode::send, length, flags);
+    return request->next;
+  }
   void transmit() override {
     is_waiting_for_room_ = false;
     while (const Request* request =
@@ -78,6 +97,12 @@ class DatagramQueuePair::DatagramLink final : public Link {
       transmit();
     }
     return inlets_->progress(host_) || engine_.sent() != sent;
+  }
+  bool poll(PollArray& array) override {
+    if (is_waiting_for_room_) [[unlikely]] {
+      return progress();
+    }
+    return inlets_->poll(host_, array);
   }
   bool on_ready() override {
     inlets_->sweep();
@@ -115,6 +140,11 @@ class DatagramQueuePair::DatagramLink final : public Link {
     return *latest_;
   }
 
+  [[nodiscard]] std::uint32_t key_for(std::uint32_t asked) const noexcept {
+    constexpr std::uint32_t use_own_key = 1U << 31U;
+    return (asked & use_own_key) != 0 ? inlets_->key() : asked;
+  }
+
   static bool is_up_to_date(const Destination& destination) noexcept {
     if (destination.notices) [[unlikely]] {
       return destination.is_known && !names::take_notice(destination.notices);
@@ -124,13 +154,12 @@ class DatagramQueuePair::DatagramLink final : public Link {
 
   /// Returns whether the request is over.
   bool send(const Request& request) {
-    constexpr std::uint32_t use_own_key = 1U << 31U;
     constexpr std::chrono::microseconds pause_for_room{100};
     Destination& destination = find(DatagramAddress{request.remote_address});
     if (next_outlet_ == 0 && !is_up_to_date(destination)) [[unlikely]] {
       return ask(destination);
     }
-    const std::uint32_t key = (request.remote_key & use_own_key) != 0 ? inlets_->key() : request.remote_key;
+    const std::uint32_t key = key_for(request.remote_key);
     for (; next_outlet_ < destination.outlets.size(); ++next_outlet_) {
       const Outlet::Result result = destination.outlets[next_outlet_].put(engine_, request, key);
       if (result == Outlet::Result::no_room) {

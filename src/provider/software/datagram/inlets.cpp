@@ -4,6 +4,7 @@
 
 #include "base/bytes.hpp"
 #include "base/logging.hpp"
+#include "provider/software/queue_pair/receive_run.hpp"
 
 namespace verbena::software {
 namespace {
@@ -20,6 +21,14 @@ auto routing_header(const Envelope& envelope, std::size_t payload_size) noexcept
                        .hop_limit = envelope.hop_limit,
                        .is_over_udp = envelope.is_over_udp}
       .encode(payload_size);
+}
+
+Arrival arrival_from(const Envelope& envelope, std::size_t payload_size, Arrival arrival) noexcept {
+  arrival.length = static_cast<std::uint32_t>(Inlets::routing_header_size + payload_size);
+  arrival.has_routing_header = envelope.is_global;
+  arrival.source_lid = envelope.source_lid;
+  arrival.source_queue_pair = envelope.source;
+  return arrival;
 }
 
 }  // namespace
@@ -41,10 +50,7 @@ bool Inlets::place(Engine& engine, const Envelope& envelope, std::span<const std
   if (receive == nullptr) {
     return false;
   }
-  arrival.length = static_cast<std::uint32_t>(routing_header_size + payload.size());
-  arrival.has_routing_header = envelope.is_global;
-  arrival.source_lid = envelope.source_lid;
-  arrival.source_queue_pair = envelope.source;
+  arrival = arrival_from(envelope, payload.size(), arrival);
   if (arrival.length > receive->capacity) [[unlikely]] {
     base::log(LogLevel::warning,
               "queue pair {:#x} dropped a datagram: it has {} bytes with its 40-byte header, but the receive "
@@ -102,22 +108,78 @@ bool Inlets::serve(LinkHost& host, Inlet& inlet) {
       frames.pop(frame);
     }
   }
+  end_turn(inlet);
+  return !waits;
+}
+
+void Inlets::end_turn(Inlet& inlet) noexcept {
+  auto& frames = inlet.ring.frames;
   if (frames.unreceipted() >= frames_per_turn || frames.owes_bulk_receipt()) {
     frames.write_receipt(0);
   }
   inlet.ring.doorbell.count_busy_poll();
-  return !waits;
+}
+
+bool Inlets::deliver_at_once(Engine& engine, Inlet& inlet, PollArray& array) noexcept {
+  auto& frames = inlet.ring.frames;
+  ReceiveRun run(engine, array, frames_per_turn);
+  bool has_caught_up = false;
+  while (run.has_room() && !has_caught_up) {
+    const shm::Frame frame = frames.read();
+    const bool is_embedded = frame.payload == shm::Payload::embedded;
+    const std::uint32_t size = is_embedded ? frame.embedded_size : frame.bulk.size;
+    std::byte* target = nullptr;
+    if (frame.opcode != static_cast<std::uint8_t>(detail::SendOpcode::send) || frame.key != key_ ||
+        frame.address != 0 || (frame.flags & shm::Frame::solicited) != 0 || size > largest_datagram ||
+        !run.takes_send(routing_header_size + size, target)) [[unlikely]] {
+      break;
+    }
+    const std::span payload(target + routing_header_size, size);
+    if (!(is_embedded ? frames.unload_whole<shm::Payload::embedded, false>(frame, payload)
+                      : frames.unload_whole<shm::Payload::bulk, false>(frame, payload))) [[unlikely]] {
+      break;
+    }
+    if (inlet.envelope.is_global) {
+      std::ranges::copy(routing_header(inlet.envelope, size), target);
+    }
+    run.report(arrival_from(inlet.envelope, size, {}));
+    frames.advance(1);
+    has_caught_up = !frames.has_frame();
+  }
+  if (run.count() == 0) [[unlikely]] {
+    return false;
+  }
+  run.finish();
+  receives_used_ += run.count();
+  stream_length_ += run.count();
+  if (has_caught_up && run.count() > 1 && stream_length_ >= shortest_stream) {
+    gathering_.start();
+  }
+  end_turn(inlet);
+  return true;
 }
 
 bool Inlets::progress(LinkHost& host) {
+  return host.engine().is_ready() && serve_in_turn([&](Inlet& inlet) { return serve(host, inlet); });
+}
+
+bool Inlets::poll(LinkHost& host, PollArray& array) {
+  Engine& engine = host.engine();
+  return engine.is_ready() && !gathering_.goes_on() && serve_in_turn([&](Inlet& inlet) {
+           return deliver_at_once(engine, inlet, array) || serve(host, inlet);
+         });
+}
+
+template <typename Serve>
+bool Inlets::serve_in_turn(Serve serve) {
   bool moved = false;
   bool has_ended_one = false;
-  const std::size_t count = host.engine().is_ready() ? inlets_.size() : 0;
+  const std::size_t count = inlets_.size();
   for (std::size_t visited = 0, index = first_served_; visited < count; ++visited, ++index) {
     index = index < count ? index : 0;
     if (Inlet& inlet = *inlets_[index]; inlet.ring.frames.has_frame()) {
       first_served_ = index + 1;
-      if (!serve(host, inlet)) {
+      if (!serve(inlet)) {
         break;
       }
       moved = true;

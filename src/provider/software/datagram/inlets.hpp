@@ -6,6 +6,7 @@
 #include "provider/software/datagram/ring.hpp"
 #include "provider/software/datagram/routing_header.hpp"
 #include "provider/software/session/messages.hpp"
+#include "provider/software/shm/gathering.hpp"
 
 namespace verbena::software {
 
@@ -32,6 +33,7 @@ class Inlets {
   void start(const Engine& engine);
   void on_receives_posted(const Engine& engine);
   bool progress(LinkHost& host);
+  bool poll(LinkHost& host, PollArray& array);
   /// Forgets the rings that have ended.
   void sweep();
   bool arm(const Engine& engine, const Waker& message);
@@ -53,6 +55,12 @@ class Inlets {
              Arrival arrival) noexcept;
   /// Returns false if its datagram is to wait.
   bool serve(LinkHost& host, Inlet& inlet);
+  /// Delivers the usual datagrams at the head of the ring straight into `array`. Returns whether there was
+  /// any.
+  bool deliver_at_once(Engine& engine, Inlet& inlet, PollArray& array) noexcept;
+  static void end_turn(Inlet& inlet) noexcept;
+  template <typename Serve>
+  bool serve_in_turn(Serve serve);
   bool waits_for_receive(LinkHost& host) noexcept;
   void drop_all();
 
@@ -64,6 +72,7 @@ class Inlets {
   Position receives_used_ = 0;
   std::uint64_t receptive_since_ = 0;
   std::optional<Deadline> waiting_until_;
+  shm::Gathering gathering_;
 };
 
 }  // namespace verbena::software

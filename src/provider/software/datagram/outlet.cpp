@@ -1,5 +1,6 @@
 #include "provider/software/datagram/outlet.hpp"
 
+#include "base/cancellation.hpp"
 #include "base/logging.hpp"
 
 namespace verbena::software {
@@ -34,6 +35,7 @@ Outlet::Result Outlet::put_in_session(const Engine& engine, const Request& reque
 }
 
 Outlet::Result Outlet::open_ring() {
+  const base::CancellationGuard no_cancel;
   if (session_->is_closed()) {
     return Result::no_session;
   }
@@ -50,6 +52,7 @@ Outlet::Result Outlet::open_ring() {
     session_->send(
         message::RingOffer{.line = session_->number_for_offer(*ring->line), .envelope = envelope_});
     ring_ = std::move(ring);
+    is_claimed_ = false;
     full_at_ = 0;
   } catch (const std::exception& error) {
     base::log(LogLevel::warning, "queue pair {:#x} drops datagrams: {}", envelope_.source, error.what());
@@ -92,13 +95,9 @@ Outlet::Result Outlet::put(const Engine& engine, const Request& request, std::ui
   if (!engine.gather(request, 0, place)) [[unlikely]] {
     return Result::bad_memory;
   }
-  frame->opcode = static_cast<std::uint8_t>(request.opcode());
-  frame->flags = shm::Frame::flags_from(request.flags());
+  is_claimed_ = is_claimed_ || !ring_->line->is_open_offer();
   frame->immediate = request.immediate;
-  frame->key = key;
-  frame->address = ring_->line->is_open_offer() ? datagram_time() : 0;
-  ring_->frames.publish(*frame);
-  ring_->doorbell.ring(Waker::Kind::message, ring_->frames.produced());
+  publish(*frame, request.opcode(), request.flags(), key);
   return Result::gone;
 }
 

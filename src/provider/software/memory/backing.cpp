@@ -11,6 +11,7 @@
 
 #include "base/biased_lock.hpp"
 #include "base/fork.hpp"
+#include "provider/software/memory/exposure.hpp"
 
 namespace verbena::software {
 namespace {
@@ -127,6 +128,7 @@ void Backing::change_overlapping(Range range, Change change) noexcept {
     }
   }
   if (has_changed) {
+    Exposure::revoke_all();
     // A thread with a queue pair's lock may be waiting for the very allocator that has called us. It copies
     // nothing meanwhile, so it is safe to give up on it.
     base::wait_for_queue_pair_locks(Clock::now() + std::chrono::seconds(1));

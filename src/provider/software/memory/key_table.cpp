@@ -1,7 +1,10 @@
 #include "provider/software/memory/key_table.hpp"
 
+#include <bit>
+
 #include "base/biased_lock.hpp"
 #include "base/random.hpp"
+#include "provider/software/memory/exposure.hpp"
 
 namespace verbena::software {
 
@@ -14,7 +17,13 @@ const char* name_of(Access right) noexcept {
 
 KeyTable::KeyTable() {
   constexpr std::uint32_t first_size = 16;
-  current_ = generations_.emplace_back(std::make_unique<Slots>(first_size)).get();
+  publish(*generations_.emplace_back(std::make_unique<Slots>(first_size)));
+}
+
+void KeyTable::publish(Slots& slots) noexcept {
+  directory_ = (std::uint64_t{reinterpret_cast<std::uintptr_t>(slots.entries.data())} * 64) +
+               static_cast<unsigned>(std::popcount(slots.mask));
+  current_.store(&slots, std::memory_order_release);
 }
 
 void KeyTable::grow() {
@@ -25,7 +34,7 @@ void KeyTable::grow() {
       slots.of(registration->key).store(registration, std::memory_order_relaxed);
     }
   }
-  current_.store(&slots, std::memory_order_release);
+  publish(slots);
 }
 
 void KeyTable::add(Registration& registration) {
@@ -51,6 +60,9 @@ void KeyTable::remove(const Registration& registration) noexcept {
     Slots& slots = *generations_.back();
     slots.of(registration.key).store(nullptr, std::memory_order_release);
     --count_;
+  }
+  if (without(registration.access, Access::local_write) != Access::none) {
+    Exposure::revoke_all();
   }
   base::wait_for_queue_pair_locks();
 }

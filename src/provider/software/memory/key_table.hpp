@@ -32,7 +32,7 @@ class KeyTable {
   /// Gives `registration` a key, unless it has one whose slot is free. It must stay in place until it is
   /// removed.
   void add(Registration& registration);
-  /// Once this returns, no link of this process uses the registration.
+  /// Once this returns, no link uses the registration, in this process or a peer.
   void remove(const Registration& registration) noexcept;
 
   /// Whether `key` grants `needed` over that range, and its memory is still there.
@@ -89,6 +89,14 @@ class KeyTable {
     return true;
   }
 
+  /// For a peer that reads the table through the kernel: one word that says where the slots are, and how
+  /// many.
+  [[nodiscard]] const std::atomic<std::uint64_t>& directory() const noexcept { return directory_; }
+  static constexpr std::uint64_t slot_address(std::uint64_t directory, std::uint32_t key) noexcept {
+    const std::uint64_t mask = (std::uint64_t{1} << (directory % 64)) - 1;
+    return (directory / 64) + (((key >> 8U) & mask) * sizeof(std::uintptr_t));
+  }
+
  private:
   struct Slots {
     explicit Slots(std::uint32_t count) : mask(count - 1), entries(count) {}
@@ -100,8 +108,10 @@ class KeyTable {
   };
 
   void grow();
+  void publish(Slots& slots) noexcept;
 
   std::atomic<Slots*> current_;
+  std::atomic<std::uint64_t> directory_;
   std::mutex changing_;
   std::vector<std::unique_ptr<Slots>>
       generations_;  // Outgrown ones may still be read; they add up to less than the last.

@@ -3,6 +3,7 @@
 #include <sys/epoll.h>
 
 #include "base/errors.hpp"
+#include "base/spinner.hpp"
 #include "provider/software/queue_pair/polling_queue.hpp"
 
 namespace verbena::software {
@@ -181,10 +182,42 @@ void Driver::on_input() noexcept {
 }
 
 void Driver::on_ready() noexcept {
+  if (serve_in_background()) {
+    look_again();
+  }
+}
+
+// The lock is let go between looks, since the application may be about to answer what it has been written.
+void Driver::look_again() noexcept {
+  const Deadline end = Clock::now() + tuning::longest_look_again;
+  base::Spinner spinner(end);
+  for (bool goes_on = true; goes_on;) {
+    const bool may_spin = spinner.keep_spinning();
+    const base::Held lock(lock_);
+    const std::uint64_t served = engine_.requests_served();
+    goes_on = may_spin && mode_ == Mode::armed && engine_.is_ready();
+    if (goes_on) {
+      guard([this] { on_traffic(link_->look_again()); });
+    }
+    if (engine_.requests_served() != served) {
+      spinner.end_wait();
+      spinner = base::Spinner(end);
+      goes_on = Clock::now() < end;
+    }
+    if (!goes_on) {
+      spinner.end_wait();
+      settle();
+    }
+  }
+}
+
+/// Returns whether it has served one-sided requests, and left settling to look_again().
+bool Driver::serve_in_background() noexcept {
   const base::Held lock(lock_);
   if (!link_) {
-    return;
+    return false;
   }
+  const std::uint64_t served = engine_.requests_served();
   guard([this] {
     // A peer has no other reason to wake this thread for a link that is polled.
     if (mode_ == Mode::polled && !link_->polls_socket()) {
@@ -192,7 +225,11 @@ void Driver::on_ready() noexcept {
     }
     on_traffic(link_->on_ready());
   });
+  if (engine_.requests_served() != served && mode_ == Mode::armed && engine_.is_ready()) {
+    return true;
+  }
   settle();
+  return false;
 }
 
 void Driver::wake_by(Deadline deadline) noexcept {

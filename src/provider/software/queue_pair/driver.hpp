@@ -161,6 +161,8 @@ class Driver : public base::Reactor::Client, public SharedReceiveQueue::Listener
   [[gnu::noinline]] PostResult queue_receives(const detail::ReceiveWr* chain) noexcept;
   [[gnu::cold]] void lose_link_to_exception() noexcept;
   void run_for_application() noexcept;
+  bool serve_in_background() noexcept;
+  void look_again() noexcept;
   void on_traffic(bool moved) noexcept;
   void enter(Mode mode) noexcept;
   bool stays_linked(PollSet::Entry& entry) noexcept { return entry.linked = place_ == Place::listed; }

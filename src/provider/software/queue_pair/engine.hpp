@@ -78,6 +78,8 @@ struct Service {
 class FlushGuard {
  public:
   virtual void before_flush() noexcept = 0;
+  /// Engine::direct_access() has changed.
+  virtual void on_access_changed() noexcept = 0;
 
  protected:
   FlushGuard() = default;
@@ -119,6 +121,8 @@ class Engine {
   void set_peer_path(const PathTerms& path) noexcept;
   /// What the peer may do through this queue pair, whatever a key grants.
   [[nodiscard]] Access remote_access() const noexcept { return remote_access_; }
+  /// What of that the peer may do by itself, with nobody here to see or judge it.
+  [[nodiscard]] const Access& direct_access() const noexcept { return direct_access_; }
   /// Whether it takes such a request, whatever its key. If not, that is an invalid request.
   [[nodiscard]] bool takes(Access needed, std::uint64_t length) noexcept {
     return (length < unchecked_lengths_ && has(remote_access_, needed)) || takes_slowly(needed, length);
@@ -445,6 +449,7 @@ class Engine {
   std::uint32_t direct_slots_ = limits_.sends;
   std::uint32_t unchecked_lengths_ = provider::max_message_size + 1;  // takes() passes those below it.
   Access remote_access_ = Access::all;
+  Access direct_access_ = Access::all;
   bool claims_one_by_one_;
   bool is_dropping_ = false;  // The message that is arriving.
   Posts admitted_ = Posts::all;

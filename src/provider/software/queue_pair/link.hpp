@@ -112,6 +112,9 @@ class Link {
   [[gnu::noinline]] virtual bool poll(PollArray& /*array*/) { return progress(); }
   /// progress(), when the socket may be ready or the peer has sent word.
   virtual bool on_ready() { return progress(); }
+  /// progress(), for the background thread while it awaits more of the peer's one-sided requests. arm()
+  /// follows the last.
+  virtual bool look_again() { return progress(); }
   virtual void on_timer() = 0;
 
   /// Nobody is about to poll, or the engine has failed. Returns true if, from now on, anything that needs

@@ -16,6 +16,7 @@ struct TestSettings {
 
   bool lease_is_endless = is_set("VERBENA_POLLING_LEASE", "forever");
   bool shortcuts_are_off = is_set("VERBENA_SHORTCUTS", "off");
+  bool cross_memory_is_off = is_set("VERBENA_CROSS_MEMORY", "off");
 };
 
 inline const TestSettings& test_settings() noexcept { return base::immortal<TestSettings>(); }

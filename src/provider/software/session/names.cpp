@@ -8,6 +8,7 @@
 #include <cerrno>
 #include <cstddef>
 #include <fstream>
+#include <optional>
 
 #include "base/cancellation.hpp"
 #include "base/kernel.hpp"
@@ -86,6 +87,13 @@ std::vector<std::string> all_names() {
   return names;
 }
 
+std::optional<ucred> credentials_behind(const base::Descriptor& socket) noexcept {
+  ucred peer{};
+  socklen_t size = sizeof peer;
+  return kernel::getsockopt(socket.get(), SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0 ? std::optional(peer)
+                                                                                      : std::nullopt;
+}
+
 }  // namespace
 
 base::Descriptor listen_as(std::string_view name) { return take_name(AbstractName(name), SOCK_STREAM); }
@@ -106,11 +114,13 @@ Answer call(std::string_view name, base::Descriptor& socket) {
   return Answer::connected;
 }
 
+pid_t process_behind(const base::Descriptor& socket) noexcept {
+  return credentials_behind(socket).value_or(ucred{}).pid;
+}
+
 bool is_same_user(const base::Descriptor& socket) noexcept {
-  ucred peer{};
-  socklen_t size = sizeof peer;
-  return kernel::getsockopt(socket.get(), SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0 &&
-         peer.uid == ::geteuid() && names_one_user(peer.uid);
+  const std::optional<ucred> peer = credentials_behind(socket);
+  return peer && peer->uid == ::geteuid() && names_one_user(peer->uid);
 }
 
 base::Descriptor claim(std::string_view name) { return take_name(AbstractName(name), SOCK_DGRAM); }

@@ -22,6 +22,8 @@ enum class Answer : std::uint8_t { connected, backlog_full, other_user, nobody }
 Answer call(std::string_view name, base::Descriptor& socket);
 
 bool is_same_user(const base::Descriptor& socket) noexcept;
+/// The process at the other end, by its number in this PID namespace, or 0 if it has none.
+pid_t process_behind(const base::Descriptor& socket) noexcept;
 
 /// Holds `name` while the result is open. Empty if it is taken. Claims are apart from listeners' names.
 base::Descriptor claim(std::string_view name);

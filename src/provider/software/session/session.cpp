@@ -4,6 +4,7 @@
 
 #include "base/logging.hpp"
 #include "base/scope_exit.hpp"
+#include "provider/software/session/names.hpp"
 
 namespace verbena::software {
 namespace {
@@ -33,6 +34,7 @@ class Session::SessionLine final : public shm::Line {
   SessionLine& operator=(const SessionLine&) = delete;
   ~SessionLine() override { session->let_go(*this); }
 
+  [[nodiscard]] pid_t peer_process() const noexcept override { return session->peer_process_; }
   void send(const shm::Note& note, int file) noexcept override {
     session->send(message::Note{.line = number, .note = note}, file);
   }
@@ -68,6 +70,7 @@ Session::Session(DeviceCore& device, Owner& owner, Setup setup)
       reactor_(device.reactor()),
       owner_(owner),
       is_local_(setup.is_local),
+      peer_process_(is_local_ ? names::process_behind(setup.socket) : 0),
       door_(setup.door),
       addresses_(setup.addresses),
       stream_(std::move(setup.socket), setup.service) {}

@@ -120,6 +120,7 @@ class Session final : public base::Reactor::Client {
   base::Reactor& reactor_;
   Owner& owner_;
   const bool is_local_;
+  const pid_t peer_process_;
   const std::uint64_t door_;
   const std::pair<SocketAddress, SocketAddress> addresses_;
   std::optional<Error> failure_;

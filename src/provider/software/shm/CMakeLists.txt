@@ -1,10 +1,12 @@
 verbena_sources(
   verbena_objects
+  cross_memory.cpp
   doorbell.cpp
   invitations.cpp
   line.cpp
   peer_memory.cpp
   requester.cpp
+  requester_direct.cpp
   requester_shortcuts.cpp
   responder.cpp
   responder_shortcuts.cpp

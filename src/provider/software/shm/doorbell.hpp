@@ -68,6 +68,12 @@ class Doorbell {
   void arm(std::uint32_t work, const Wish& message, const Wish& completion) noexcept;
   /// A thread polls from now on.
   void disarm() noexcept;
+  /// The device thread polls until the next arm(), and does for those who wait what a ring would have.
+  void watch() noexcept {
+    if ((mine_->work.load(std::memory_order_relaxed) & (polled | unfenced)) == 0) {
+      mine_->work.store(polled, std::memory_order_relaxed);
+    }
+  }
   /// Whether the peer has rung for `kind`, and note_ring() has yet to follow.
   [[nodiscard]] bool has_rung(Waker::Kind kind) const noexcept {
     const auto index = static_cast<std::size_t>(kind);
@@ -87,6 +93,13 @@ class Doorbell {
     return (theirs_->work.load(std::memory_order_relaxed) & (polled | unfenced)) != 0;
   }
 
+  /// Whether a thread of the peer's polls, or has been woken and has not gone back to sleep.
+  [[nodiscard]] bool peer_is_watching() const noexcept {
+    return (theirs_->work.load(std::memory_order_relaxed) & frames) == 0;
+  }
+
+  /// Spares the peer its fences, if this end is polled.
+  void unfence() noexcept;
   /// Counts a poll that found work.
   void count_busy_poll() noexcept {
     if (++busy_polls_ == tuning::polls_before_unfencing) [[unlikely]] {
@@ -113,7 +126,6 @@ class Doorbell {
   void ring_for_completion(Waker::Kind kind, std::uint32_t end) noexcept;
   /// Returns whether the word has changed.
   bool store_wish(Waker::Kind kind, Wish wish) noexcept;
-  void unfence() noexcept;
 
   DoorbellWords* mine_;
   DoorbellWords* theirs_;

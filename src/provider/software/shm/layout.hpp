@@ -7,15 +7,18 @@
 
 #include "base/pages.hpp"
 #include "provider/software/memory/allocator.hpp"
+#include "provider/software/memory/exposure.hpp"
 #include "provider/software/queues/send_queue.hpp"
+#include "provider/software/shm/turnstile.hpp"
 
 // The memory that the two ends of a connection share. It starts as zeros. Every word has one writer at a
-// time, apart from the doorbells, and whatever is read from it is copied once and then checked.
+// time, apart from the doorbells and turnstiles, and whatever is read from it is copied once and then
+// checked.
 
 namespace verbena::software::shm {
 
 /// Part of every socket's name, so that peers whose layouts or sessions differ do not meet.
-inline constexpr int layout_version = 4;
+inline constexpr int layout_version = 5;
 
 /// Words that change at different times are this far apart, since cores fetch cache lines in pairs.
 inline constexpr std::size_t apart = 2 * base::cache_line;
@@ -50,6 +53,7 @@ struct alignas(base::cache_line) Frame {
   struct Bulk {
     std::uint32_t end;  // The bulk position after this piece.
     std::uint32_t size;
+    std::uint32_t offset;  // Into a write that has several pieces.
   };
   struct Operands {
     std::uint64_t compare_or_add;
@@ -59,6 +63,13 @@ struct alignas(base::cache_line) Frame {
   static constexpr std::uint8_t flags_from(SendFlags request) noexcept {
     return static_cast<std::uint8_t>(
         request & (SendFlags::signaled | SendFlags::solicited | private_flags::invalidates));
+  }
+
+  /// Where a piece of a write, of `size` bytes, lies in it. Only the last can be short enough to be embedded.
+  [[nodiscard]] std::uint32_t offset_of(std::size_t size) const noexcept {
+    return size == length             ? 0
+           : payload == Payload::bulk ? bulk.offset
+                                      : length - static_cast<std::uint32_t>(size);
   }
 
   std::uint32_t mark;  // Stored last; see ready_mark().
@@ -110,6 +121,8 @@ struct alignas(apart) Status {
   std::atomic<bool> claims_one_by_one;
   std::atomic<std::uint32_t> first_expected_psn;
   std::atomic<std::uint32_t> mtu;
+
+  ExposureWords exposure;
 };
 
 /// See Doorbell. The arrays have one element for each Waker::Kind.
@@ -127,6 +140,8 @@ struct EndControl {
   Receipt response_receipt;
   DoorbellWords doorbell;
   alignas(apart) CopyMarker copies;
+  CallWords call;
+  alignas(apart) Turnstile turnstile;  // Of the ring that this end consumes.
   alignas(apart) std::atomic<std::uint32_t> receives_posted;
   alignas(apart) std::atomic<std::uint32_t> receiver_not_ready;
   std::atomic<std::uint32_t> retries;  // How often this end's sends are tried again. Stored before they are.

@@ -64,6 +64,8 @@ class Line {
   bool withdraw() noexcept { return settle_offer(EndState::closed); }
   [[nodiscard]] bool is_open_offer() const noexcept { return takers_state().load() == EndState::absent; }
 
+  /// The other end's process, by its number here, or 0 if it has none.
+  [[nodiscard]] virtual pid_t peer_process() const noexcept { return 0; }
   /// `file` goes with it unless it is negative.
   virtual void send(const Note& note, int file = -1) noexcept = 0;
 

@@ -52,11 +52,14 @@ class PeerMemory {
   /// Maps the arena, if it can. Returns whether that is news to the peer.
   bool take_invitation(const ArenaInvitation& invitation, const base::Descriptor& file);
 
+  bool has_grant(std::uint32_t key) noexcept {
+    return (latest_ != nullptr && latest_->registration.key == key) || (!grants_.empty() && look_up(key));
+  }
   /// Null if the operation is in any doubt. It then goes through the ring, so that the peer finds the fault
   /// and both ends fail as they should.
   const Grant* find(detail::SendOpcode opcode, std::uint32_t key, std::uint64_t address,
                     std::uint32_t length) noexcept {
-    if ((latest_ == nullptr || latest_->registration.key != key) && !look_up(key)) [[unlikely]] {
+    if (!has_grant(key)) [[unlikely]] {
       return nullptr;
     }
     const bool usable =

@@ -3,20 +3,8 @@
 #include "provider/software/queue_pair/test_settings.hpp"
 
 namespace verbena::software::shm {
-namespace {
 
 using detail::SendOpcode;
-
-/// Up to this size, a second copy costs less than waiting for the sends in front.
-constexpr std::uint32_t largest_queued_copy = 4096;
-/// How much one call copies directly, before it lets go of the queue pair's lock.
-constexpr std::uint32_t direct_bytes_per_turn = 8 * largest_direct_piece;
-
-bool is_within(Position position, Position first, Position last) noexcept {
-  return position - first <= last - first;
-}
-
-}  // namespace
 
 Requester::Requester(Wire& wire) noexcept
     : wire_(wire),
@@ -28,7 +16,7 @@ Requester::Requester(Wire& wire) noexcept
       ring_end_(engine_.sent()),
       barrier_end_(ring_end_) {}
 
-inline Frame* Requester::claim_frame() noexcept {
+Frame* Requester::claim_frame() noexcept {
   Frame* frame = requests_.claim();
   if (frame == nullptr) [[unlikely]] {
     hold_ = Hold::ring_full;
@@ -36,7 +24,7 @@ inline Frame* Requester::claim_frame() noexcept {
   return frame;
 }
 
-inline void Requester::send_frame(const Request& request, Frame& frame) noexcept {
+void Requester::send_frame(const Request& request, Frame& frame) noexcept {
   frame.opcode = static_cast<std::uint8_t>(request.opcode());
   frame.flags = static_cast<std::uint8_t>(extra_flags_ | Frame::flags_from(request.flags()));
   frame.position = engine_.sent();
@@ -48,7 +36,7 @@ inline void Requester::send_frame(const Request& request, Frame& frame) noexcept
   has_news_for_device_ |= !traits(request.opcode()).uses_receive;
 }
 
-inline void Requester::finish_in_ring(const Request& request) noexcept {
+void Requester::finish_in_ring(const Request& request) noexcept {
   engine_.mark_sent(request);
   ring_end_ = engine_.sent();
   ring_is_idle_ = false;
@@ -106,11 +94,14 @@ inline bool Requester::load_piece(const Request& request, Frame& frame) {
     engine_.fail_request(engine_.sent(), CompletionStatus::local_protection_error);
     return false;
   }
+  if (frame.payload == Payload::bulk) {
+    frame.bulk.offset = offset_;
+  }
   offset_ += static_cast<std::uint32_t>(room.size());
   return true;
 }
 
-inline bool Requester::send_through_ring(const Request& request) {
+bool Requester::send_through_ring(const Request& request) {
   if (traits(request.opcode()).has_response()) {
     Frame* frame = claim_frame();
     if (frame == nullptr) {
@@ -135,115 +126,6 @@ inline bool Requester::send_through_ring(const Request& request) {
   finish_in_ring(request);
   if (request.length != 0 || request.opcode() != SendOpcode::write_with_immediate) {
     barrier_end_ = ring_end_;
-  }
-  return true;
-}
-
-bool Requester::may_overtake(const Request& request) noexcept {
-  // A write may pass immediate data that carries no bytes and is sure of a receive: that cannot fail, and
-  // nothing can tell the order. This is what lets a stream of writes with immediate run without pauses.
-  if (traits(request.opcode()).has_response() ||
-      wire_.theirs.status.claims_one_by_one.load(std::memory_order_relaxed) ||
-      is_within(barrier_end_ - 1, engine_.done(), engine_.sent() - 1)) {
-    return false;
-  }
-  // The count is read again only when our copy runs out, or is so old that it has wrapped.
-  constexpr std::uint32_t most_plausible = 1U << 20U;
-  if (receives_known_ - receives_used_ > most_plausible) {
-    receives_known_ = wire_.theirs.receives_posted.load(std::memory_order_relaxed);
-  }
-  return receives_known_ - receives_used_ <= most_plausible;
-}
-
-inline Requester::Route Requester::choose_route(const Request& request) {
-  if (request.length == 0 ||
-      (request.opcode() == SendOpcode::write_with_immediate && request.length <= largest_framed_write)) {
-    return Route::ring;
-  }
-  if (grant_for(request) == nullptr) {
-    extra_flags_ = Frame::wants_invitation;
-    return Route::ring;
-  }
-  if (ring_is_idle_ || may_overtake(request)) {
-    return Route::direct;
-  }
-  collect();
-  if (!engine_.is_ready()) {
-    return Route::undecided;
-  }
-  if (ring_is_idle_ || may_overtake(request)) {
-    return Route::direct;
-  }
-  if (latest_uses_receive_ && request.length <= largest_queued_copy) {
-    return Route::ring;
-  }
-  hold_ = Hold::earlier_requests;
-  return Route::undecided;
-}
-
-// Engine::next_request() has checked the local keys under this same hold of the lock, but one may have been
-// unpublished since.
-inline bool Requester::copy_directly(const Request& request, std::byte* target, std::uint32_t size) noexcept {
-  if (detail::is_atomic(request.opcode())) {
-    const std::uint64_t old =
-        apply_atomic(target, request.opcode(), request.compare_or_add(), request.swap());
-    return engine_.scatter(request.elements(), 0, std::as_bytes(std::span(&old, 1)));
-  }
-  if (request.opcode() != SendOpcode::read) {
-    return engine_.gather_in_order(request, offset_, {target, size});
-  }
-  std::array<std::byte, base::word_size> word{};  // Read at once, though it may go to several elements.
-  if (size == word.size()) {
-    target = static_cast<std::byte*>(std::memcpy(word.data(), target, word.size()));
-  }
-  return engine_.scatter(request.elements(), offset_, {target, size});
-}
-
-inline bool Requester::run_directly(const Request& request) {
-  for (std::uint32_t copied = 0; offset_ != request.length;) {
-    if (copied >= direct_bytes_per_turn) {
-      hold_ = Hold::own_turn_over;
-      return false;
-    }
-    const Grant* grant = grant_for(request);
-    const std::uint32_t size = next_piece(request.length - offset_, largest_direct_piece);
-    bool keys_fit = true;
-    const bool intact =
-        grant != nullptr && wire_.peer_memory.copy(grant->block, request.opcode() == SendOpcode::read, [&] {
-          keys_fit = copy_directly(request, grant->registration.at(request.remote_address + offset_), size);
-        });
-    if (!keys_fit) [[unlikely]] {
-      engine_.fail_request(engine_.sent(), CompletionStatus::local_protection_error);
-      return false;
-    }
-    if (!intact) [[unlikely]] {
-      if (!wire_.peer_memory.peer_is_running()) {
-        return false;  // Its status says how the request ends.
-      }
-      // Start again through the ring, and so hear from the peer what has become of the key.
-      offset_ = 0;
-      route_ = Route::ring;
-      return send_through_ring(request);
-    }
-    offset_ += size;
-    copied += size;
-  }
-  if (request.opcode() == SendOpcode::write_with_immediate) {
-    Frame* frame = claim_frame();
-    if (frame == nullptr) {
-      return false;
-    }
-    frame->payload = Payload::placed;
-    send_frame(request, *frame);
-    finish_in_ring(request);
-    return true;
-  }
-  engine_.mark_sent(request);
-  if (ring_is_idle_) {
-    engine_.complete_until(engine_.sent());
-  } else {
-    engine_.mark_ahead();
-    awaits_overtaken_ |= request.is(SendFlags::signaled);
   }
   return true;
 }
@@ -376,6 +258,7 @@ bool Requester::collect() {
   }
   receipt_seen_ = frames;
   stall_at_ = {};
+  chooser_.note_ring_served();
   if (!ring_is_idle_ && end != engine_.done() && is_within(end, engine_.done(), engine_.sent())) {
     check_that_no_response_is_missing(end);
     complete_through(end);
@@ -400,24 +283,31 @@ Clock::duration Requester::stall_threshold() const noexcept {
   const bool is_one_sided =
       one_sided_due_ || (is_held_up() && !traits(engine_.request(engine_.sent()).opcode()).uses_receive);
   const std::uint32_t piece = std::min(engine_.request(engine_.done()).length, largest_direct_piece);
-  return (is_one_sided ? tuning::stall_of_one_sided : tuning::stall_of_message) +
+  // A device thread that has been woken already takes a while to come.
+  return (is_one_sided && wire_.doorbell.peer_is_polled() ? tuning::stall_of_one_sided
+                                                          : tuning::stall_of_message) +
          std::chrono::nanoseconds(piece / bytes_per_nanosecond);
 }
 
-void Requester::check_for_stall() noexcept {
-  if (stall_at_ == Deadline::max() || ring_is_idle_) {
+void Requester::check_for_stall() {
+  if (stall_at_ == Deadline::max() || !has_frames_waiting()) {
     return;
   }
   if (const Deadline now = Clock::now(); stall_at_ == Deadline()) {
     stall_at_ = now + stall_threshold();
   } else if (now >= stall_at_) {
-    stall_at_ = Deadline::max();
-    wire_.doorbell.report_stall();
+    stall_at_ = take_back() ? Deadline() : Deadline::max();
+    if (stall_at_ == Deadline::max()) {
+      wire_.doorbell.report_stall();
+    }
   }
 }
 
 void Requester::report_what_waits() {
   collect();
+  if (has_frames_waiting() && engine_.is_ready()) {
+    take_back();
+  }
   if (!ring_is_idle_ && (!test_settings().lease_is_endless || wire_.doorbell.peer_is_polled())) {
     wire_.doorbell.report_stall();
   }

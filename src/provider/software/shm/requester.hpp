@@ -1,11 +1,13 @@
 #pragma once
 
+#include "provider/software/shm/way_chooser.hpp"
 #include "provider/software/shm/wire.hpp"
 
 namespace verbena::software::shm {
 
-/// Carries out this end's requests: directly on the peer's memory where that has been granted and the order
-/// of requests allows, and otherwise through the ring, for the peer to carry out.
+/// Carries out this end's requests. One-sided ones go directly to the peer's memory, through a mapping or the
+/// kernel, where that is allowed and keeps their order. All else goes through the ring, for the peer to carry
+/// out.
 class Requester {
  public:
   explicit Requester(Wire& wire) noexcept;
@@ -44,7 +46,7 @@ class Requester {
   /// Whether this end has more to do once the peer gets further, which no ring for a completion would
   /// announce.
   [[nodiscard]] bool needs_receipts() const noexcept { return is_held_up() || awaits_overtaken_; }
-  /// Wakes the peer's device thread if requests are waiting there.
+  /// Takes back what waits in the ring, or else wakes the peer's device thread for it.
   void report_what_waits();
   /// Whether progress() would do something.
   [[nodiscard]] bool has_work() const noexcept;
@@ -61,7 +63,7 @@ class Requester {
 
   static constexpr std::uint32_t bulk_prefetch_distance = 1024;
 
-  enum class Route : std::uint8_t { undecided, ring, direct };
+  enum class Route : std::uint8_t { undecided, ring, mapping, kernel };
   /// Why the next request has not gone.
   enum class Hold : std::uint8_t { none, ring_full, earlier_requests, own_turn_over };
 
@@ -72,14 +74,22 @@ class Requester {
   [[nodiscard]] bool suits_bulk(const detail::SendWr& request) const noexcept;
   template <detail::SendOpcode opcode>
   const detail::SendWr* copy_at_once(const detail::SendWr* request) noexcept;
+  template <detail::SendOpcode opcode>
+  bool copy_by_mapping(const Grant& grant, const detail::SendWr& request,
+                       std::span<std::byte> local) noexcept;
+  bool copy_by_kernel(const detail::SendWr& request, std::span<std::byte> local) noexcept;
+  const detail::SendWr* write_at_once(const detail::SendWr* chain) noexcept;
 
   [[nodiscard]] bool is_held_up() const noexcept { return engine_.sent() != engine_.posted(); }
+  [[nodiscard]] bool has_frames_waiting() const noexcept {
+    return !ring_is_idle_ || hold_ == Hold::ring_full;
+  }
   /// Whether requests can be waited for with no poll here, as by a thread that spins on memory.
   [[nodiscard]] bool has_urgent_work() const noexcept { return one_sided_due_ || is_held_up(); }
   [[nodiscard]] Clock::duration stall_threshold() const noexcept;
   [[gnu::noinline]] bool advance();
-  [[gnu::noinline]] void check_for_stall() noexcept;
-  void count_idle_poll() noexcept {
+  [[gnu::noinline]] void check_for_stall();
+  void count_idle_poll() {
     if (++idle_polls_ % tuning::polls_per_stall_check == 0) [[unlikely]] {
       check_for_stall();
     }
@@ -94,9 +104,15 @@ class Requester {
                                   request.length);
   }
   bool may_overtake(const Request& request) noexcept;
+  bool suits_kernel(detail::SendOpcode opcode, std::uint32_t key, std::uint64_t address,
+                    std::uint32_t length) noexcept;
 
   bool run_directly(const Request& request);
+  bool copy_by_mapping(const Request& request, std::uint32_t size) noexcept;
+  bool copy_by_kernel(const Request& request, std::uint32_t offset, std::uint32_t size) noexcept;
   bool copy_directly(const Request& request, std::byte* target, std::uint32_t size) noexcept;
+  bool take_back();
+  bool carry_out_for_peer(const Frame& frame);
   bool send_through_ring(const Request& request);
   bool load_piece(const Request& request, Frame& frame);
   bool load_pull(const Request& request, Frame& frame, std::uint32_t& most);
@@ -108,10 +124,15 @@ class Requester {
   void check_that_no_response_is_missing(Position end) const;
   void complete_through(Position end);
 
+  static bool is_within(Position position, Position first, Position last) noexcept {
+    return position - first <= last - first;
+  }
+
   Wire& wire_;
   Engine& engine_;
   Producer<request_frames> requests_;
   Consumer<response_frames> responses_;
+  WayChooser chooser_{wire_};
 
   Route route_ = Route::undecided;  // These two are of the request at Engine::sent().
   std::uint32_t offset_ = 0;

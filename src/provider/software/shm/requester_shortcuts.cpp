@@ -12,6 +12,9 @@ using detail::SendOpcode;
 /// Whether the message is better off in the bulk bytes than on the queue's ways, which spare a copy.
 inline bool Requester::suits_bulk(const detail::SendWr& request) const noexcept {
   const detail::Sge& element = *request.elements;
+  if (request.opcode == SendOpcode::write) {
+    return true;
+  }
   if (!traits(request.opcode).is_send()) {
     return element.length <= largest_framed_write;
   }
@@ -19,7 +22,7 @@ inline bool Requester::suits_bulk(const detail::SendWr& request) const noexcept 
   return source == nullptr || source->allocation == nullptr;
 }
 
-/// Sends and writes with immediate that need one frame each go from the caller's memory into the ring.
+/// Sends and writes that need one frame each go from the caller's memory into the ring.
 template <SendOpcode opcode, Payload payload, Run extent>
 [[gnu::noinline]] const detail::SendWr* Requester::frame_at_once(const detail::SendWr* chain) noexcept {
   SendRun run(engine_);
@@ -28,6 +31,7 @@ template <SendOpcode opcode, Payload payload, Run extent>
   }
   const std::uint32_t room = extent == Run::one ? 1 : std::min(run.room(), requests_.room());
   const std::uint32_t first = requests_.produced();
+  const std::uint32_t first_key = chain->rdma.key;  // Writes with another may have a better way.
   // A stream would otherwise wait for each line in turn. In a dialogue the peer would miss the line.
   const bool prefetches = first - heard_at_ >= longest_burst;
   while (const std::byte* source = run.admit<opcode>(*chain)) {
@@ -37,15 +41,16 @@ template <SendOpcode opcode, Payload payload, Run extent>
     const SendFlags flags = run.flags_of(request);
     Frame& frame = requests_.at(number);
     if ((payload == Payload::bulk && !suits_bulk(request)) ||
+        (opcode == SendOpcode::write && request.rdma.key != first_key) ||
         !requests_.load_whole<payload>(frame, {source, length})) [[unlikely]] {
       break;
     }
     frame.opcode = static_cast<std::uint8_t>(opcode);
     frame.payload = payload;
-    frame.flags = Frame::flags_from(flags);
+    frame.flags = Frame::flags_from(flags) | (opcode == SendOpcode::write ? Frame::wants_invitation : 0);
     frame.position = run.position();
     frame.length = length;
-    if constexpr (detail::has_immediate(opcode)) {
+    if constexpr (opcode != SendOpcode::send) {
       frame.immediate = request.immediate;
       frame.key = request.rdma.key;
       frame.address = request.remote_address;
@@ -68,9 +73,16 @@ template <SendOpcode opcode, Payload payload, Run extent>
     requests_.advance(run.count());
     barrier_end_ = ring_end_ = run.position();
     ring_is_idle_ = false;
-    latest_uses_receive_ = true;
-    receives_used_ += run.count();
-    wire_.doorbell.ring(Waker::Kind::message, message_end_ = first + run.count());
+    latest_uses_receive_ = opcode != SendOpcode::write;
+    if constexpr (opcode == SendOpcode::write) {
+      one_sided_end_ = ring_end_;
+      one_sided_due_ = true;
+      wire_.set_work_in_hand(Wire::own_requests, true);
+      wire_.doorbell.ring(Doorbell::frames);
+    } else {
+      receives_used_ += run.count();
+      wire_.doorbell.ring(Waker::Kind::message, message_end_ = first + run.count());
+    }
   }
   return chain;
 }
@@ -86,7 +98,39 @@ template <SendOpcode opcode>
                                 : frame_at_once<opcode, Payload::embedded, Run::many>(chain);
 }
 
-/// A write, read or atomic on granted memory, with nothing outstanding, is done when this returns.
+template <SendOpcode opcode>
+[[gnu::always_inline]] inline bool Requester::copy_by_mapping(const Grant& grant,
+                                                              const detail::SendWr& request,
+                                                              std::span<std::byte> local) noexcept {
+  std::byte* const remote = grant.registration.at(request.remote_address);
+  return wire_.peer_memory.copy(grant.block, opcode == SendOpcode::read, [&] {
+    if constexpr (detail::is_atomic(opcode)) {
+      const std::uint64_t old =
+          apply_atomic(remote, opcode, request.atomic.compare_or_add, request.atomic.swap);
+      std::memcpy(local.data(), &old, sizeof old);
+    } else if constexpr (opcode == SendOpcode::read) {
+      copy_bytes(local.data(), remote, local.size());
+    } else {
+      copy_in_order(remote, local.data(), local.size());
+    }
+  });
+}
+
+[[gnu::noinline]] bool Requester::copy_by_kernel(const detail::SendWr& request,
+                                                 std::span<std::byte> local) noexcept {
+  const iovec piece{.iov_base = local.data(), .iov_len = local.size()};
+  const auto length = static_cast<std::uint32_t>(local.size());
+  if (chooser_.prefers_ring() ||
+      !suits_kernel(request.opcode, request.rdma.key, request.remote_address, length) ||
+      !wire_.cross_memory.copy(traits(request.opcode).remote_access, request.rdma.key, request.remote_address,
+                               {&piece, 1}, length)) {
+    return false;
+  }
+  chooser_.note_kernel_copy(length);
+  return true;
+}
+
+/// A write, read or atomic that needs no ring, with nothing outstanding, is done when this returns.
 template <SendOpcode opcode>
 [[gnu::noinline]] const detail::SendWr* Requester::copy_at_once(const detail::SendWr* request) noexcept {
   constexpr std::uint32_t largest = 64 * 1024;  // Beyond this the queue's cost does not show.
@@ -98,26 +142,24 @@ template <SendOpcode opcode>
   const std::uint32_t length = request->elements->length;
   const std::uint32_t key = detail::is_atomic(opcode) ? request->atomic.key : request->rdma.key;
   const Grant* grant = wire_.peer_memory.find(opcode, key, request->remote_address, length);
-  if (grant == nullptr || length > largest) [[unlikely]] {
+  if (length > largest) [[unlikely]] {
     return request;
   }
-  std::byte* const remote = grant->registration.at(request->remote_address);
-  const bool intact = wire_.peer_memory.copy(grant->block, opcode == SendOpcode::read, [&] {
-    if constexpr (detail::is_atomic(opcode)) {
-      const std::uint64_t old =
-          apply_atomic(remote, opcode, request->atomic.compare_or_add, request->atomic.swap);
-      std::memcpy(local, &old, sizeof old);
-    } else if constexpr (opcode == SendOpcode::read) {
-      copy_bytes(local, remote, length);
-    } else {
-      copy_in_order(remote, local, length);
+  if (grant == nullptr) {
+    if (detail::is_atomic(opcode) || length == 0 || !copy_by_kernel(*request, {local, length})) {
+      return request;
     }
-  });
-  if (!intact) [[unlikely]] {
+  } else if (!copy_by_mapping<opcode>(*grant, *request, {local, length})) [[unlikely]] {
     return request;
   }
   run.finish_with_success(request->id, opcode, length, run.flags_of(*request));
   return request->next;
+}
+
+const detail::SendWr* Requester::write_at_once(const detail::SendWr* chain) noexcept {
+  return chooser_.prefers_ring() && !wire_.peer_memory.has_grant(chain->rdma.key)
+             ? frame_at_once<SendOpcode::write>(chain)
+             : copy_at_once<SendOpcode::write>(chain);
 }
 
 bool Requester::progress(PollArray& array) {
@@ -153,7 +195,7 @@ const detail::SendWr* Requester::take_shortcut(const detail::SendWr* chain) noex
     case SendOpcode::write_with_immediate:
       return frame_at_once<SendOpcode::write_with_immediate>(chain);
     case SendOpcode::write:
-      return copy_at_once<SendOpcode::write>(chain);
+      return write_at_once(chain);
     case SendOpcode::read:
       return copy_at_once<SendOpcode::read>(chain);
     case SendOpcode::compare_swap:

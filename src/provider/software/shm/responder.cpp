@@ -218,6 +218,7 @@ inline bool Responder::place_write(const Frame& frame) {
     return finish_piece(frame, frame.length, opcode);
   }
   const std::span<const std::byte> bytes = requests_.bytes_of(frame);
+  offset_ = frame.offset_of(bytes.size());  // The pieces before it may have been void.
   check_piece(frame, bytes.size());
   const Registration* target = target_of(frame);
   base::release_fence();  // A thread that watches for this write must also see those before it.
@@ -292,11 +293,29 @@ bool Responder::answer_atomic(const Frame& frame) {
   return finish_piece(frame, sizeof old, Opcode::fetch_add);
 }
 
+/// For a void frame, which the peer has carried out by itself.
+bool Responder::pass_over(const Frame& frame) {
+  static_cast<void>(target_of(frame));  // It may lead to an invitation.
+  offset_ = 0;
+  is_dropping_ = false;
+  carried_out_ = frame.position;
+  return true;
+}
+
 inline bool Responder::carry_out(const Frame& frame) {
   if (frame.opcode >= provider::opcode_table.size()) [[unlikely]] {
     throw_protocol_error("an unknown operation");
   }
   const provider::OpcodeTraits& request = traits(detail::SendOpcode{frame.opcode});
+  if (is_plain_transfer(detail::SendOpcode{frame.opcode})) {
+    if (!voided_ && !(voided_ = wire_.mine.turnstile.try_to_hold())) [[unlikely]] {
+      hold_ = Hold::turnstile;
+      return false;
+    }
+    if (voided_->includes(requests_.consumed())) [[unlikely]] {
+      return pass_over(frame);
+    }
+  }
   if (is_dropping_ || !engine_.takes(request.remote_access, frame.length)) [[unlikely]] {
     return refuse_and_fail(frame, CompletionStatus::remote_invalid_request,
                            engine_.explain_terms(request.remote_access, frame.length));
@@ -342,7 +361,17 @@ void Responder::serve() {
   std::uint32_t left = frames_per_turn;
   while (serve_frame() && requests_.has_frame() && --left != 0 && engine_.is_ready()) {
   }
+  const bool may_start_afresh = has_completed_signaled_;
   write_receipt();
+  if (voided_) {
+    voided_->are_any = voided_->includes(requests_.consumed());
+    wire_.mine.turnstile.let_go(*std::exchange(voided_, std::nullopt));
+    // As in deliver_at_once().
+    if (left != frames_per_turn && !may_start_afresh && is_in_stream() && !requests_.has_frame()) {
+      gathering_.start();
+      is_faster_end_ = true;
+    }
+  }
 }
 
 }  // namespace verbena::software::shm

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "provider/software/shm/gathering.hpp"
 #include "provider/software/shm/requester.hpp"
 #include "provider/software/shm/wire.hpp"
 
@@ -25,16 +26,9 @@ class Responder {
   /// This end has spoken between the latest two deliveries, so they are part of a dialogue.
   void end_stream() noexcept {
     stream_start_ = requests_.consumed();
-    next_look_ = {};
+    gathering_.stop();
   }
-  /// Whether a poll is to leave the ring alone. One that has caught up with a stream would take each line
-  /// from the producer while that fills it, and so hold it to one frame for each transfer between the cores.
-  [[nodiscard]] bool is_gathering() const noexcept { return next_look_ != Deadline(); }
-  /// Ends that once its time is up.
-  bool goes_on_gathering() noexcept {
-    next_look_ = is_gathering() && Clock::now() < next_look_ ? next_look_ : Deadline();
-    return is_gathering();
-  }
+  [[nodiscard]] Gathering& gathering() noexcept { return gathering_; }
   /// Takes a turn at the peer's requests. It has_work().
   [[gnu::noinline]] void serve();
   void note_empty_poll() noexcept { requests_.expect_bulk(); }
@@ -44,8 +38,7 @@ class Responder {
     return hold_ == Hold::none && (engine_.claims_one_by_one() || engine_.claim_receive() != nullptr);
   }
   [[nodiscard]] bool has_work() const noexcept {
-    return hold_ == Hold::none ? requests_.has_frame()
-                               : hold_ == Hold::response_room && responses_.may_have_room();
+    return hold_ == Hold::none ? requests_.has_frame() : may_go_on();
   }
   [[nodiscard]] bool has_frame() const noexcept { return requests_.has_frame(); }
   [[nodiscard]] bool is_waiting_for_room() const noexcept { return hold_ == Hold::response_room; }
@@ -65,11 +58,10 @@ class Responder {
   void trim() noexcept { responses_.trim(); }
 
  private:
-  enum class Hold : std::uint8_t { none, receive, response_room, refused };
+  enum class Hold : std::uint8_t { none, receive, response_room, turnstile, refused };
 
   /// This many frames, with none from this end between them, are a stream.
   static constexpr std::uint32_t shortest_stream = 16;
-  static constexpr std::chrono::microseconds gathering_time{1};
 
   [[nodiscard]] bool is_in_stream() const noexcept {
     return requests_.consumed() - stream_start_ >= shortest_stream;
@@ -83,6 +75,12 @@ class Responder {
     return requests_.owes_bulk_receipt() && is_in_stream() && !requests_.has_frame_after(backlog);
   }
 
+  [[nodiscard]] bool may_go_on() const noexcept {
+    return (hold_ == Hold::response_room &&
+            (responses_.may_have_room() || wire_.mine.turnstile.has_void_frames())) ||
+           (hold_ == Hold::turnstile && !wire_.mine.turnstile.is_held());
+  }
+
   // Those that return a bool say whether the frame is finished with.
   bool serve_frame();
   template <detail::SendOpcode opcode>
@@ -90,6 +88,7 @@ class Responder {
   template <detail::SendOpcode opcode, Payload payload, Run extent>
   bool deliver_at_once(PollArray& array, std::uint32_t most) noexcept;
   bool carry_out(const Frame& frame);
+  bool pass_over(const Frame& frame);
   bool place_send(const Frame& frame);
   bool pull_send(const Frame& frame, const Receive& receive);
   bool place_write(const Frame& frame);
@@ -115,14 +114,15 @@ class Responder {
   Producer<response_frames> responses_;
 
   Hold hold_ = Hold::none;
-  bool has_completed_signaled_ = false;  // Since the latest receipt.
-  bool is_dropping_ = false;             // The rest of the request at the head of the ring.
-  bool is_faster_end_ = false;           // It has caught up with a stream since the latest receipt.
-  std::uint32_t offset_ = 0;             // Into the request at the head of the ring.
+  bool has_completed_signaled_ = false;      // Since the latest receipt.
+  bool is_dropping_ = false;                 // The rest of the request at the head of the ring.
+  bool is_faster_end_ = false;               // It has caught up with a stream since the latest receipt.
+  std::uint32_t offset_ = 0;                 // Into the request at the head of the ring.
+  std::optional<Turnstile::Voided> voided_;  // Set while this end holds the turnstile.
   Position carried_out_ = 0;
   Position signaled_end_ = 0;
   std::uint32_t stream_start_ = 0;
-  Deadline next_look_{};
+  Gathering gathering_;
   std::uint64_t bytes_this_turn_ = 0;
   std::optional<Position> unreceived_;  // The latest request that found no receive.
   Deadline retry_deadline_ = Deadline::max();

@@ -77,7 +77,7 @@ template <SendOpcode opcode, Payload payload, Run extent>
   write_receipt();
   // After a lone frame the next may be far off, and after a completion the producer may start afresh.
   if (has_caught_up && run.count() > 1 && latest_signaled == nullptr && is_in_stream()) {
-    next_look_ = Clock::now() + gathering_time;
+    gathering_.start();
     is_faster_end_ = true;
   }
   return true;

@@ -43,6 +43,24 @@ inline bool is_ready(const Frame& frame, std::uint32_t number) noexcept {
   return __atomic_load_n(&frame.mark, __ATOMIC_ACQUIRE) == ready_mark(number);  // atomic_ref takes no const.
 }
 
+/// Null if the piece is out of bounds.
+inline const std::byte* find_piece(Frame::Bulk piece, const std::byte* bulk) noexcept {
+  const std::uint32_t start = (piece.end - base::round_up(piece.size, base::cache_line)) % bulk_bytes;
+  return piece.size <= bulk_bytes - start ? bulk + start : nullptr;
+}
+
+/// The bytes of a private copy of an embedded or bulk frame.
+inline std::span<const std::byte> bytes_of(const Frame& frame, const std::byte* bulk) {
+  if (frame.payload == Payload::embedded && frame.embedded_size <= Frame::embedded_bytes) [[likely]] {
+    return {frame.bytes.data(), frame.embedded_size};
+  }
+  const std::byte* const bytes = frame.payload == Payload::bulk ? find_piece(frame.bulk, bulk) : nullptr;
+  if (bytes == nullptr) {
+    throw_protocol_error("a frame whose bytes are out of bounds");
+  }
+  return {bytes, frame.bulk.size};
+}
+
 template <std::uint32_t frame_count>
 class Producer {
  public:
@@ -94,6 +112,10 @@ class Producer {
     }
   }
 
+  [[nodiscard]] std::span<const std::byte> bytes_of(const Frame& frame) const {
+    return shm::bytes_of(frame, bulk_);
+  }
+
   /// Takes the lines of the next message.
   [[gnu::always_inline]] void prefetch_next() const noexcept {
     prefetch_bulk(expected_bulk_, 0);
@@ -133,10 +155,13 @@ class Producer {
     const std::uint32_t padded = base::round_up(size, base::cache_line);
     const std::uint32_t start = bulk_produced_ % bulk_bytes;
     const std::uint32_t next_lap = bulk_produced_ + (bulk_bytes - start);
-    // A piece never wraps. Small ones start the next lap early, and so keep few pages resident.
+    // A piece never wraps. A ring that is empty starts the next lap early, as do small pieces, and so few
+    // pages are resident.
+    constexpr std::uint32_t shortest_lap = 32 * 1024;
     constexpr std::uint32_t short_lap = 128 * 1024;
     const bool wraps = start + padded > bulk_bytes ||
-                       (start >= short_lap && padded < 4096 && has_bulk_up_to(next_lap + padded));
+                       (start >= short_lap && padded < 4096 && has_bulk_up_to(next_lap + padded)) ||
+                       (start >= shortest_lap && start % shortest_lap < padded && is_drained());
     const std::uint32_t end = (wraps ? next_lap : bulk_produced_) + padded;
     if (!has_bulk_up_to(end)) {
       return {};
@@ -144,8 +169,14 @@ class Producer {
     bulk_produced_ = end;
     expected_bulk_ = std::min(size, longest_expected);
     frame.payload = Payload::bulk;
-    frame.bulk = {.end = end, .size = size};
+    frame.bulk.end = end;
+    frame.bulk.size = size;
     return {bulk_ + ((end - padded) % bulk_bytes), size};
+  }
+
+  bool is_drained() noexcept {
+    refresh();
+    return bulk_consumed_ == bulk_produced_;
   }
 
   bool has_bulk_up_to(std::uint32_t end) noexcept {
@@ -188,16 +219,8 @@ class Consumer {
     return copy;
   }
 
-  /// The bytes of an embedded or bulk frame.
   [[nodiscard]] std::span<const std::byte> bytes_of(const Frame& frame) const {
-    if (frame.payload == Payload::embedded && frame.embedded_size <= Frame::embedded_bytes) [[likely]] {
-      return {frame.bytes.data(), frame.embedded_size};
-    }
-    const std::byte* const bytes = frame.payload == Payload::bulk ? find(frame.bulk) : nullptr;
-    if (bytes == nullptr) {
-      throw_protocol_error("a frame whose bytes are out of bounds");
-    }
-    return {bytes, frame.bulk.size};
+    return shm::bytes_of(frame, bulk_);
   }
 
   void pop(const Frame& frame) noexcept {
@@ -229,8 +252,9 @@ class Consumer {
     } else if constexpr (payload == Payload::embedded) {
       return copy_if_small(message.data(), frame.bytes.data(), message.size());
     } else {
-      const Frame::Bulk piece{.end = load_once(frame.bulk.end), .size = load_once(frame.bulk.size)};
-      const std::byte* const bytes = find(piece);
+      const Frame::Bulk piece{
+          .end = load_once(frame.bulk.end), .size = load_once(frame.bulk.size), .offset = 0};
+      const std::byte* const bytes = find_piece(piece, bulk_);
       if (bytes == nullptr || piece.size != message.size()) {
         return false;
       }
@@ -282,12 +306,6 @@ class Consumer {
          at += base::cache_line) {
       bulk_[at] = {};
     }
-  }
-
-  /// Null if the piece is out of bounds.
-  [[nodiscard]] const std::byte* find(Frame::Bulk piece) const noexcept {
-    const std::uint32_t start = (piece.end - base::round_up(piece.size, base::cache_line)) % bulk_bytes;
-    return piece.size <= bulk_bytes - start ? bulk_ + start : nullptr;
   }
 
   Frame* frames_;

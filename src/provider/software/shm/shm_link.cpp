@@ -30,6 +30,10 @@ class GeneralLink : public Link, private FlushGuard {
     wire_.mine.status.first_expected_psn.store(path.first_expected_psn, std::memory_order_relaxed);
     wire_.mine.status.mtu.store(path.mtu, std::memory_order_relaxed);
     wire_.host.set_established(false);
+    if (wire_.engine.is_ready() && CrossMemory::is_allowed()) {
+      exposure_.emplace(wire_.mine.status.exposure, wire_.theirs.call, line_->peer_process(),
+                        wire_.engine.keys(), wire_.engine.direct_access());
+    }
     announce(wire_.engine.is_ready() ? EndState::running : EndState::failed);
   }
 
@@ -79,6 +83,15 @@ class GeneralLink : public Link, private FlushGuard {
     return false;
   }
 
+  bool look_again() final {
+    wire_.doorbell.watch();
+    const std::uint32_t before = responder_.consumed();
+    const bool moved = !responder_.gathering().goes_on() && progress();
+    if (responder_.consumed() - before >= tuning::shortest_stream_of_copies) {
+      wire_.doorbell.unfence();
+    }
+    return moved;
+  }
   bool on_ready() final {
     wire_.doorbell.note_missed_rings();
     const bool has_hung_up = line_->has_hung_up();  // First, since all notes come before that.
@@ -177,6 +190,11 @@ class GeneralLink : public Link, private FlushGuard {
 
  private:
   void before_flush() noexcept final { announce(EndState::failed); }
+  void on_access_changed() noexcept final {
+    if (exposure_) {
+      exposure_->revoke();
+    }
+  }
 
   /// Tells the peer that this end serves no more, and keeps it from starting a copy.
   void announce(EndState state) noexcept {
@@ -185,6 +203,9 @@ class GeneralLink : public Link, private FlushGuard {
       responder_.write_receipt();
       wire_.mine.status.state.store(state);
       copies_at_stop_ = wire_.theirs.copies.load();  // See PeerMemory::copy().
+      if (state > EndState::running) {
+        exposure_.reset();
+      }
       wire_.announce_status();
     }
   }
@@ -262,6 +283,7 @@ class GeneralLink : public Link, private FlushGuard {
     }
   }
 
+  std::optional<Exposure> exposure_;
   EndState state_ = EndState::absent;
   std::uint32_t generation_seen_ = 0;
   std::uint32_t receiver_not_ready_ = 0;
@@ -282,7 +304,7 @@ class FastLink final : public GeneralLink {
     if (array.queue == sends_only_) {
       return poll_for_sends(array);
     }
-    return responder_.is_gathering() ? poll_sparingly(array) : look(array);
+    return responder_.gathering().has_started() ? poll_sparingly(array) : look(array);
   }
 
  private:
@@ -296,7 +318,8 @@ class FastLink final : public GeneralLink {
     return awaits_only_receipts && !status_has_changed() ? requester_.progress(array) : poll_sparingly(array);
   }
   [[gnu::noinline]] bool poll_sparingly(PollArray& array) {
-    return responder_.goes_on_gathering() && !status_has_changed() ? requester_.progress(array) : look(array);
+    return responder_.gathering().goes_on() && !status_has_changed() ? requester_.progress(array)
+                                                                     : look(array);
   }
   [[gnu::always_inline]] bool look(PollArray& array) {
     if (responder_.has_frame()) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "provider/software/queue_pair/link.hpp"
+#include "provider/software/shm/cross_memory.hpp"
 #include "provider/software/shm/doorbell.hpp"
 #include "provider/software/shm/invitations.hpp"
 #include "provider/software/shm/peer_memory.hpp"
@@ -20,7 +21,8 @@ struct Wire {
         mine(segment.controls[me]),
         theirs(segment.controls[peer]),
         doorbell(line, mine, theirs),
-        peer_memory(mine.copies, theirs.status) {}
+        peer_memory(mine.copies, theirs.status),
+        cross_memory(line, mine.call, theirs.status.exposure) {}
 
   [[nodiscard]] bool is_own_peer() const noexcept { return peer == me; }
 
@@ -51,10 +53,16 @@ struct Wire {
   EndControl& theirs;
   Doorbell doorbell;
   PeerMemory peer_memory;
+  CrossMemory cross_memory;
   Invitations invitations;
   std::uint32_t generation = 0;
   unsigned work_in_hand = 0;
 };
+
+/// Whether either end could carry it out, since it needs nothing but the target's memory.
+constexpr bool is_plain_transfer(detail::SendOpcode opcode) noexcept {
+  return opcode == detail::SendOpcode::write || opcode == detail::SendOpcode::read;
+}
 
 /// How many messages a shortcut is compiled for. The form for one, which latency depends on, has no loop.
 enum class Run : std::uint8_t { one, many };

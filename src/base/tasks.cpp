@@ -1,0 +1,89 @@
+#include "base/tasks.hpp"
+
+#include <fcntl.h>
+#include <fmt/format.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <array>
+#include <cerrno>
+#include <cstdlib>
+#include <cstring>
+#include <span>
+#include <string_view>
+
+#include "base/fork.hpp"
+#include "base/sanitizers.hpp"
+
+// These are null unless the sanitizer's library is loaded.
+// NOLINTBEGIN(readability-identifier-naming)
+extern "C" {
+[[gnu::weak, gnu::visibility("default")]] void __asan_version_mismatch_check_v8();
+[[gnu::weak, gnu::visibility("default")]] void __msan_init();
+}
+// NOLINTEND(readability-identifier-naming)
+
+namespace verbena::base {
+namespace {
+
+/// The start of one of a thread's files, or nothing. A preloaded library's own open() could use the heap.
+std::string_view read_task_file(pid_t process, pid_t thread, const char* name,
+                                std::span<char> buffer) noexcept {
+  std::array<char, 64> path{};
+  fmt::format_to_n(path.data(), path.size() - 1, "/proc/{}/task/{}/{}", process, thread, name);
+  const long file = ::syscall(SYS_openat, AT_FDCWD, path.data(), O_RDONLY | O_CLOEXEC);
+  if (file < 0) {
+    return {};
+  }
+  const long size = ::syscall(SYS_read, file, buffer.data(), buffer.size());
+  ::syscall(SYS_close, file);
+  return {buffer.data(), size > 0 ? static_cast<std::size_t>(size) : 0};
+}
+
+}  // namespace
+
+bool has_own_proc() noexcept {
+  std::array<char, 16> name{};
+  return ::readlink("/proc/self", name.data(), name.size() - 1) > 0 &&
+         std::string_view(name.data()) == fmt::format_int(::getpid()).c_str();
+}
+
+bool may_be_copying(pid_t process, pid_t thread) noexcept {
+  std::array<char, 64> buffer{};  // The state follows the name, which may hold anything but is short.
+  const std::string_view status = read_task_file(process, thread, "stat", buffer);
+  const std::size_t place = status.rfind(") ");
+  if (place == std::string_view::npos || place + 2 == status.size()) {
+    // This process may only be out of descriptors.
+    return ::syscall(SYS_tgkill, process, thread, 0) == 0 || errno == EPERM;
+  }
+  // The first version of control groups shows a frozen thread as one that waits for the disk.
+  const char state = status[place + 2];
+  return state == 'R' ||
+         (state == 'D' &&
+          read_task_file(process, thread, "wchan", buffer).find("refrigerator") == std::string_view::npos);
+}
+
+bool is_memory_watched() noexcept {
+#ifdef VERBENA_ADDRESS_SANITIZER
+  return false;  // It is the library that is under test.
+#else
+  const char* const preloads =
+      std::getenv("LD_PRELOAD");  // NOLINT(concurrency-mt-unsafe): nothing here sets it.
+  return &__asan_version_mismatch_check_v8 != nullptr || &__msan_init != nullptr ||
+         (preloads != nullptr && std::strstr(preloads, "/vgpreload_memcheck") != nullptr);
+#endif
+}
+
+pid_t this_thread_id() noexcept {
+  struct Known {
+    pid_t id = 0;
+    std::uint32_t generation = 0;
+  };
+  [[gnu::tls_model("initial-exec")]] static constinit thread_local Known known;
+  if (known.id == 0 || known.generation != fork_generation) [[unlikely]] {
+    known = {.id = ::gettid(), .generation = watch_forks()};
+  }
+  return known.id;
+}
+
+}  // namespace verbena::base

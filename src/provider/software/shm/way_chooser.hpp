@@ -1,0 +1,69 @@
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+
+#include "provider/software/shm/wire.hpp"
+#include "provider/software/tuning.hpp"
+
+namespace verbena::software::shm {
+
+/// Chooses between the ring and the kernel, for a read or write that could take either.
+///
+/// The ring is quicker if a thread of the peer's is watching it, and the kernel if not. So the ring is used
+/// while the peer says that one is. A peer can say so and be elsewhere, such as a thread that has polled once
+/// and now spins on memory. The requests are then taken back, and the peer is not believed for a spell, which
+/// doubles each time. For a stream of requests, it is worth waking the peer's device thread to watch the
+/// ring.
+class WayChooser {
+ public:
+  explicit WayChooser(Wire& wire) noexcept : wire_(wire) {}
+
+  [[nodiscard]] bool prefers_ring() const noexcept {
+    return (spell_left_ == 0 && wire_.doorbell.peer_is_watching()) || !wire_.cross_memory.may_work();
+  }
+
+  [[nodiscard]] bool distrusts_ring() const noexcept { return spell_left_ != 0; }
+
+  void note_taken_back() noexcept {
+    spell_left_ = spell_;
+    spell_ = std::min(2 * spell_, tuning::longest_spell_of_kernel_copies);
+  }
+  void note_ring_served() noexcept { spell_ -= spell_ > tuning::shortest_spell_of_kernel_copies ? 1 : 0; }
+
+  /// For after each request that went through the kernel.
+  void note_kernel_copy(std::uint32_t length) noexcept {
+    if (spell_left_ != 0) {
+      spell_left_ -= spell_left_ > 1 || !wire_.theirs.turnstile.has_void_frames() ? 1U : 0U;
+    } else {
+      burst_bytes_ += length;
+      if (++burst_ % tuning::shortest_stream_of_copies == 0) {
+        look_for_stream();
+      }
+    }
+  }
+
+ private:
+  /// In a stream, requests come fast, do not wait for completions, and are no answers to the peer's.
+  void look_for_stream() noexcept {
+    const Deadline now = Clock::now();
+    const Clock::duration allowed = (tuning::shortest_stream_of_copies * tuning::longest_gap_in_stream) +
+                                    std::chrono::nanoseconds(std::exchange(burst_bytes_, 0));
+    const bool is_fast = now - std::exchange(burst_start_, now) < allowed;
+    const std::uint64_t peer_calls = wire_.theirs.call.count.load(std::memory_order_relaxed);
+    if (std::exchange(peer_calls_, peer_calls) == peer_calls && is_fast &&
+        wire_.engine.limits().sends - wire_.engine.free_send_slots() >= tuning::shortest_stream_of_copies) {
+      wire_.doorbell.ring(Doorbell::frames);
+    }
+  }
+
+  Wire& wire_;
+  std::uint32_t spell_left_ = 0;
+  std::uint32_t spell_ = tuning::shortest_spell_of_kernel_copies;
+  std::uint32_t burst_ = 0;
+  std::uint64_t burst_bytes_ = 0;
+  std::uint64_t peer_calls_ = 0;
+  Deadline burst_start_{};
+};
+
+}  // namespace verbena::software::shm
