@@ -22,6 +22,7 @@ is_installed() {
   case ${words[0]} in
     ucx) ((words[1] < ${#ucx_programs[@]})) ;;
     libfabric) command -v "$fi_pingpong" >/dev/null ;;
+    redis) command -v micromamba >/dev/null ;;
     iperf3 | sockperf) command -v "${words[0]}" >/dev/null ;;
   esac
 }
@@ -35,6 +36,7 @@ label() {
     verbena) echo "verbena ${words[2]}" ;;
     at) echo "$(label "${words[*]:2}") at ${words[1]} B" ;;
     mpi) echo "Open MPI's own shared memory" ;;
+    redis) echo "Redis on ${words[1]}" ;;
     servers) echo "${words[2]} ${words[3]}" ;;
     *) echo "$1" ;;
   esac
@@ -72,12 +74,13 @@ choose_port() {
   if [[ -n $(ss -Htan "sport = :$port") ]]; then choose_port; fi
 }
 
-# Returns once that very process listens on `port`, so that no client can reach a stranger.
+# Returns once that very process listens on `port`, so that no client can reach a stranger. An rsocket listens on a
+# Unix socket whose name holds the address.
 start_server() {
   taskset -c "$server_cpu" "$@" >>"$log" 2>&1 &
   server_pid=$!
   local limit=$((SECONDS + 10))
-  until [[ $(ss -Hltnp "sport = :$port") == *"pid=$server_pid,"* ]]; do
+  until [[ $(ss -Hltnp "sport = :$port" && ss -Hlxp "src @verbena/*:$port") == *"pid=$server_pid,"* ]]; do
     if ((SECONDS > limit)) || ! kill -0 "$server_pid" 2>/dev/null; then
       stop_server
       return 1
@@ -187,6 +190,25 @@ run_iperf3() {
   run_client iperf3 --client 127.0.0.1 --port "$port" --length "$size" --blockcount "$(iterations iperf3)" \
     --json || return
   rate=$(jq ".end.sum_received.bits_per_second / 8 / $size" <<<"$output")
+}
+
+# run_redis rsockets|tcp CLIENTS: GET, with redis-benchmark. The rsockets are librspreload's, under `verbena run`.
+run_redis() {
+  local prefix carrier=() count client
+  prefix=$("$root/scripts/fetch-redis" 2>>"$log") || return
+  if [[ $1 == rsockets ]]; then
+    carrier=(env LD_PRELOAD="$prefix/lib/rsocket/librspreload.so" "$build/bin/verbena" run --)
+  fi
+  # Its clock counts milliseconds, and also runs while the clients connect, so a run lasts at least half a second.
+  count=$(awk -v rate="${known_rates["$size redis $*"]:-40000}" -v seconds="$seconds" \
+    'BEGIN {printf "%d", rate * (seconds < 0.5 ? 0.5 : seconds)}')
+  choose_port
+  client=("${carrier[@]}" "$prefix/bin/redis-benchmark" -p "$port" -d "$size" --csv)
+  start_server "${carrier[@]}" "$prefix/bin/redis-server" --bind 127.0.0.1 --port "$port" --save '' \
+    --dir "$scratch" || return
+  bounded "${client[@]}" -t set -n 1 -c 1 >>"$log" || { stop_server && return 1; }
+  run_client "${client[@]}" -t get -n "$count" -c "$2" || return
+  rate=$(awk -F'"' '$2 == "GET" {print $4}' <<<"$output")
 }
 
 # Blocking kernel TCP. One run takes over three seconds, whatever it is asked for.
