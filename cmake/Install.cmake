@@ -22,9 +22,13 @@ configure_file(cmake/verbena.pc.in verbena.pc @ONLY)
 install(FILES ${PROJECT_BINARY_DIR}/verbena.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
 
 if(TARGET verbena_cli)
-  install(TARGETS verbena_cli)
   cmake_path(SET drop_in NORMALIZE ${CMAKE_INSTALL_BINDIR}/../${VERBENA_DROP_IN_FOLDER})
-  install(TARGETS verbena_ibverbs verbena_rdmacm LIBRARY DESTINATION ${drop_in})
-  install(DIRECTORY ${PROJECT_BINARY_DIR}/${VERBENA_DROP_IN_FOLDER}/net DESTINATION ${drop_in})
-  install(FILES src/dropin/valgrind.supp DESTINATION ${drop_in})
+  install(TARGETS verbena_cli RUNTIME_DEPENDENCY_SET of_command COMPONENT command)
+  install(TARGETS verbena_ibverbs verbena_rdmacm LIBRARY DESTINATION ${drop_in} COMPONENT command)
+  install(FILES src/dropin/valgrind.supp DESTINATION ${drop_in} COMPONENT command)
+
+  # Only the archive has these. They are in a folder that the programs under `verbena run` do not search.
+  set_property(TARGET verbena_cli APPEND PROPERTY INSTALL_RPATH $ORIGIN/../${VERBENA_DROP_IN_FOLDER}/command)
+  install(RUNTIME_DEPENDENCY_SET of_command PRE_INCLUDE_REGEXES "^lib(stdc|fmt|isal)" PRE_EXCLUDE_REGEXES ".*"
+          LIBRARY DESTINATION ${drop_in}/command COMPONENT dependencies EXCLUDE_FROM_ALL)
 endif()

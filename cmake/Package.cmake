@@ -1,6 +1,12 @@
-# `cpack` in the build directory makes one .deb with the libraries, the headers and the command.
+# `cpack` in the build directory makes one .deb with the libraries, the headers and the command, and an archive of
+# the command that can be unpacked anywhere.
 
 set(CPACK_GENERATOR DEB)
+if(TARGET verbena_cli)
+  list(APPEND CPACK_GENERATOR TGZ)
+endif()
+set(CPACK_PROJECT_CONFIG_FILE ${CMAKE_CURRENT_LIST_DIR}/PackageKinds.cmake)
+set(CPACK_SYSTEM_NAME linux-${CMAKE_SYSTEM_PROCESSOR})
 set(CPACK_STRIP_FILES ON)
 set(CPACK_PACKAGE_CONTACT "The verbena project")
 set(CPACK_PACKAGE_DESCRIPTION

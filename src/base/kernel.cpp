@@ -61,9 +61,13 @@ int epoll_ctl(int epoll, int change, int descriptor, epoll_event* event) noexcep
   return VERBENA_SYSTEM_CALL(epoll_ctl, epoll, change, descriptor, event);
 }
 
-// Newer architectures have only epoll_pwait(). With no mask, the kernel does not look at the mask's size.
+// Newer architectures have only epoll_pwait(). Valgrind looks at the mask's size even if there is no mask.
 int epoll_wait(int epoll, epoll_event* events, int room, int milliseconds) noexcept {
-  return VERBENA_SYSTEM_CALL(epoll_pwait, epoll, events, room, milliseconds, nullptr);
+#ifdef VERBENA_THREAD_SANITIZER
+  return ::epoll_pwait(epoll, events, room, milliseconds, nullptr);
+#else
+  return VERBENA_SYSTEM_CALL(epoll_pwait, epoll, events, room, milliseconds, nullptr, std::size_t{0});
+#endif
 }
 
 }  // namespace verbena::kernel

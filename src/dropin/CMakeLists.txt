@@ -10,7 +10,8 @@ function(verbena_drop_in target name map)
                                              LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/${VERBENA_DROP_IN_FOLDER})
   target_compile_options(${target} PRIVATE -fno-semantic-interposition ${VERBENA_LIBRARY_OPTIONS})
   target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR}/src ${CMAKE_CURRENT_BINARY_DIR})
-  target_link_options(${target} PRIVATE LINKER:--version-script=${map} LINKER:-z,nodelete LINKER:-Bsymbolic-functions)
+  target_link_options(${target} PRIVATE LINKER:--version-script=${map} LINKER:-z,nodelete LINKER:-Bsymbolic-functions
+                                        LINKER:--as-needed)
 endfunction()
 
 verbena_drop_in(verbena_ibverbs ibverbs ${CMAKE_CURRENT_BINARY_DIR}/libibverbs.map)
@@ -20,6 +21,7 @@ verbena_sources(
   address_handle.cpp
   boundary.cpp
   completion_queue.cpp
+  counters.cpp
   device.cpp
   memory.cpp
   names.cpp
@@ -33,12 +35,14 @@ verbena_sources(
   signals.cpp
   transitions.cpp)
 # These redefine what system headers declare.
-target_sources(verbena_ibverbs PRIVATE files.cpp mappings.cpp unsupported.cpp)
+target_sources(verbena_ibverbs PRIVATE mappings.cpp unsupported.cpp)
 # The library's own calls of these go to the first definition, as the program's do. That may be an allocator's.
 foreach(name free realloc mmap munmap mremap mprotect madvise)
   target_link_options(verbena_ibverbs PRIVATE LINKER:--export-dynamic-symbol=${name})
 endforeach()
 add_subdirectory(cm)
+add_subdirectory(standalone)
+add_subdirectory(sysfs)
 add_subdirectory(rsocket)
 target_include_directories(verbena_ibverbs SYSTEM PRIVATE ${VERBENA_RDMA_CORE_INCLUDE_DIRS})
 target_link_libraries(verbena_ibverbs PRIVATE verbena_static ${dependencies})
@@ -49,9 +53,6 @@ target_sources(verbena_rdmacm PRIVATE cm/forward.cpp)
 target_compile_options(verbena_rdmacm PRIVATE $<$<CXX_COMPILER_ID:Clang>:-fno-sanitize=function>)
 target_link_libraries(verbena_rdmacm PRIVATE verbena_ibverbs)
 set_target_properties(verbena_rdmacm PROPERTIES INSTALL_RPATH $ORIGIN BUILD_RPATH_USE_ORIGIN ON)
-
-# What files.cpp shows as the device's network interfaces.
-file(WRITE ${PROJECT_BINARY_DIR}/${VERBENA_DROP_IN_FOLDER}/net/lo "")
 
 configure_file(valgrind.supp ${PROJECT_BINARY_DIR}/${VERBENA_DROP_IN_FOLDER}/valgrind.supp COPYONLY)
 

@@ -60,7 +60,7 @@ int ibv_init_ah_from_wc(ibv_context* context, std::uint8_t port, ibv_wc* complet
           own_port.attributes_for(own_host.neighbour(completion->slid).value_or(own_host), own_host);
     }
     attributes->dlid = completion->slid;
-    attributes->sl = completion->sl;
+    attributes->sl = completion->slid != 0 ? completion->sl : 0;  // On RoCE it is the type of the packet.
     attributes->port_num = port;
   });
 }

@@ -77,7 +77,6 @@ extern "C" {
 ibv_device** ibv_get_device_list(int* count) {
   return value_call("ibv_get_device_list", [&] {
     const std::span<Adapter> adapters = Adapter::all();
-    static_cast<void>(adapters.front().port());  // An interface may be missing.
     auto* list = new ibv_device* [adapters.size() + 1] {};
     std::ranges::transform(adapters, list, [](Adapter& adapter) { return &adapter.native; });
     if (count != nullptr) {

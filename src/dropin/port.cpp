@@ -1,11 +1,9 @@
 #include "dropin/port.hpp"
 
-#include <fmt/ranges.h>
 #include <net/if.h>
 
 #include <algorithm>
 #include <bit>
-#include <set>
 #include <tuple>
 
 #include "base/bytes.hpp"
@@ -28,17 +26,20 @@ std::uint32_t ipv4_of(const Host& host) noexcept {
   return base::load<std::uint32_t>(reinterpret_cast<const std::byte*>(&host.address[12]));
 }
 
+/// What mlx5 reports in the `sl` of a datagram's completion on RoCE. UCX needs it to read the routing header.
+std::uint8_t packet_type_of(const software::Envelope& envelope) noexcept {
+  constexpr std::uint8_t udp_over_ipv6 = 0x9;
+  constexpr std::uint8_t udp_over_ipv4 = 0xa;
+  if (!envelope.is_over_udp) {
+    return 0;
+  }
+  return Host{envelope.source_gid}.is_ipv4() && Host{envelope.destination_gid}.is_ipv4() ? udp_over_ipv4
+                                                                                         : udp_over_ipv6;
+}
+
 /// An address may have a label, as in `eth0:1`.
 std::string interface_of(const base::InterfaceAddress& entry) {
   return entry.interface.substr(0, entry.interface.find(':'));
-}
-
-[[noreturn]] void refuse_interface(const settings::Adapter& settings,
-                                   std::span<const base::InterfaceAddress> addresses) {
-  std::set<std::string> names;
-  std::ranges::transform(addresses, std::inserter(names, names.end()), interface_of);
-  refuse(ENODEV, "the device {} is to have the interface {}, which does not exist; there are: {}",
-         settings.name, settings.interface, fmt::join(names, ", "));
 }
 
 }  // namespace
@@ -52,9 +53,6 @@ AdapterPort::AdapterPort(const settings::Adapter& settings, std::size_t index,
     interface_ = found != addresses.end() ? interface_of(*found) : "lo";
   }
   interface_index_ = base::uncancelled(::if_nametoindex, interface_.c_str());
-  if (interface_index_ == 0 && !settings.interface.empty()) {
-    refuse_interface(settings, addresses);
-  }
   for (const base::InterfaceAddress& entry : addresses) {
     const Host host = Host::of(entry.address);
     if (interface_of(entry) == interface_) {
@@ -171,6 +169,7 @@ software::DatagramPath AdapterPort::path_of(const ibv_ah_attr& attributes) const
     path.envelope.flow_label = route.flow_label;
     path.envelope.source_gid = gids_[route.sgid_index].gid;
     path.envelope.destination_gid = std::bit_cast<Gid>(route.dgid);
+    path.envelope.service_level = is_roce() ? packet_type_of(path.envelope) : attributes.sl;
     path.host = host_of(path.envelope.destination_gid);
   } else if (is_roce()) {
     refuse(EINVAL, "on RoCE an address needs a routing header: set is_global, grh.dgid and grh.sgid_index");

@@ -27,7 +27,7 @@ class AdapterPort {
     ibv_gid_type type;
   };
 
-  /// Throws if the settings name an interface that does not exist. `index` is the adapter's.
+  /// `index` is the adapter's.
   AdapterPort(const settings::Adapter& settings, std::size_t index, const software::Network& network,
               std::span<const base::InterfaceAddress> addresses);
 

@@ -17,6 +17,17 @@ bool is_plain(const QueuePair& queue_pair, const ibv_send_wr& request) noexcept 
          static_cast<std::uint32_t>(request.num_sge) <= queue_pair.sizes.max_send_sge;
 }
 
+/// It avoids a locked instruction, so threads that post to one queue pair at once may miss a request.
+void count_fetched(QueuePair& queue_pair, const ibv_send_wr* request, std::size_t count) noexcept {
+  std::uint64_t bytes = queue_pair.bytes_fetched.load(std::memory_order_relaxed);
+  for (; count != 0; --count, request = request->next) {
+    if (request->opcode >= IBV_WR_RDMA_READ && request->opcode < IBV_WR_LOCAL_INV) {
+      bytes += provider::total_length(*reinterpret_cast<const detail::SendWr*>(request));
+    }
+  }
+  queue_pair.bytes_fetched.store(bytes, std::memory_order_relaxed);
+}
+
 [[noreturn]] void refuse_post(Errc code, const ibv_qp_cap& sizes) {
   switch (code) {
     case Errc::queue_full:
@@ -161,6 +172,7 @@ int refuse_from(ibv_send_wr* request, ibv_send_wr** refused, int failure) noexce
       if (code != Errc::none) {
         refuse_post(code, queue_pair.sizes);
       }
+      count_fetched(queue_pair, request, 1);
     }
     return 0;
   } catch (...) {
@@ -251,13 +263,18 @@ int post_sends(ibv_qp* native, ibv_send_wr* first, ibv_send_wr** refused) noexce
     return post_datagrams(native, first, refused);
   }
   std::uint32_t count = 0;
+  unsigned all_opcodes = 0;
   for (const ibv_send_wr* request = first; request != nullptr; request = request->next, ++count) {
     if (!is_plain(queue_pair, *request)) [[unlikely]] {
       return post_one_by_one(native, first, refused);
     }
+    all_opcodes |= raw_value(request->opcode);
   }
   const PostResult result =
       queue_pair.core->post_sends(reinterpret_cast<const detail::SendWr*>(first), count);
+  if (all_opcodes >= IBV_WR_RDMA_READ) {
+    count_fetched(queue_pair, first, result ? count : result.accepted());
+  }
   if (result) [[likely]] {
     return 0;
   }

@@ -1,6 +1,8 @@
 // A queue pair's life: creating, querying and destroying it, and what it reports.
 
 #include "dropin/queue_pair.hpp"
+#include "base/scope_exit.hpp"
+#include "dropin/counters.hpp"
 
 namespace verbena::dropin {
 namespace {
@@ -74,6 +76,8 @@ void open_core(QueuePair& made) {
     service.on_flushed = [&made] { made.raise(IBV_EVENT_QP_LAST_WQE_REACHED); };
   }
   const auto lock = made.device().lock();
+  start_counting(made);
+  base::ScopeExit undo([&] { stop_counting(made); });
   if (software::Port& port = made.device().port(); made.qp_base.qp_type == IBV_QPT_UD) {
     const auto datagram = port.create_datagram_queue_pair(std::move(setup), std::move(service));
     made.datagram = datagram.get();
@@ -82,6 +86,7 @@ void open_core(QueuePair& made) {
     made.core = port.create_queue_pair(std::move(setup), std::move(service));
   }
   made.core->reset();
+  undo.dismiss();
 }
 
 ibv_qp* create_queue_pair(ibv_qp_init_attr_ex& given) {
@@ -227,6 +232,7 @@ int ibv_destroy_qp(ibv_qp* native) {
       refuse(EBUSY, "it is still attached to {} multicast groups", queue_pair.groups.size());
     }
     queue_pair.reset();
+    stop_counting(queue_pair);
     queue_pair.device().port().withdraw(queue_pair.core->number());
     lock.unlock();
     queue_pair.parent->owner->events.withdraw(queue_pair);

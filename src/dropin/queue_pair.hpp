@@ -42,7 +42,8 @@ struct QueuePair : Behind<QueuePair, ibv_qp_ex>, EventSource {
   Use<CompletionQueue> receive_queue;
   Use<SharedQueue> shared_queue;
   ibv_qp_cap sizes{};
-  unsigned opcodes = 0;  // A bit for each that the device takes as it is.
+  unsigned opcodes = 0;                          // A bit for each that the device takes as it is.
+  std::atomic<std::uint64_t> bytes_fetched = 0;  // By its reads and atomics, which the core counts as sent.
   bool signals_all = false;
   bool is_extended = false;
   std::atomic<bool> reports_next_post = false;  // To its domain's RecentSenders.

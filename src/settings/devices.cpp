@@ -1,12 +1,17 @@
 #include "settings/devices.hpp"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <array>
 #include <bit>
 #include <cctype>
 
+#include <net/if.h>
+#include <memory>
+#include <set>
+#include "base/descriptor.hpp"
+#include "base/errors.hpp"
 #include "settings/clause.hpp"
 
 namespace verbena::settings {
@@ -48,7 +53,8 @@ constexpr std::array limit_table{
 #undef VERBENA_LIMIT
 
 /// It becomes the name of a file.
-std::string checked_name(const Clause& clause, const Clause::Pair& pair, std::size_t longest) {
+std::string checked_name(const Clause& clause, const Clause::Pair& pair) {
+  constexpr std::size_t longest = 63;
   const auto is_plain = [](unsigned char one) {
     return std::isalnum(one) != 0 || one == '_' || one == '-' || one == '.';
   };
@@ -56,6 +62,24 @@ std::string checked_name(const Clause& clause, const Clause::Pair& pair, std::si
       !std::ranges::all_of(pair.value, is_plain)) {
     clause.refuse(fmt::format("{} is '{}', and must be 1 to {} letters, digits, '_', '-' or '.'", pair.key,
                               pair.value, longest));
+  }
+  return pair.value;
+}
+
+std::string checked_interface(const Clause& clause, const Clause::Pair& pair) {
+  const base::OpeningScope scope;
+  const std::unique_ptr<struct if_nameindex, decltype(&::if_freenameindex)> list(::if_nameindex(),
+                                                                                 &::if_freenameindex);
+  if (!list) {
+    base::throw_errno("list the network interfaces");
+  }
+  std::set<std::string_view> names;
+  for (const struct if_nameindex* entry = list.get(); entry->if_index != 0; ++entry) {
+    names.insert(entry->if_name);
+  }
+  if (!names.contains(pair.value)) {
+    clause.refuse(
+        fmt::format("'{}' is no network interface; there are: {}", pair.value, fmt::join(names, ", ")));
   }
   return pair.value;
 }
@@ -72,8 +96,6 @@ AdapterLimits highest_limits(Adapter::Kind kind) noexcept {
 
 Adapter parse_device(const Clause& clause) {
   constexpr std::array<std::string_view, 3> kinds{"ib", "roce", "iwarp"};
-  constexpr std::size_t longest_name = 63;
-  constexpr std::size_t longest_interface = 15;
   std::vector<std::string_view> keys{"name", "interface"};
   std::ranges::transform(limit_table, std::back_inserter(keys), &Limit::key);
 
@@ -82,9 +104,9 @@ Adapter parse_device(const Clause& clause) {
   adapter.limits = highest;
   for (const Clause::Pair& pair : clause.pairs()) {
     if (const std::size_t key = clause.choose("key", pair.key, keys); key == 0) {
-      adapter.name = checked_name(clause, pair, longest_name);
+      adapter.name = checked_name(clause, pair);
     } else if (key == 1) {
-      adapter.interface = checked_name(clause, pair, longest_interface);
+      adapter.interface = checked_interface(clause, pair);
     } else {
       const Limit& limit = limit_table.at(key - 2);
       adapter.limits.*limit.field = clause.number(pair, limit.least, highest.*limit.field);

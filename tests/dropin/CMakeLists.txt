@@ -11,7 +11,8 @@ add_executable(verbena_gloo_allreduce gloo_allreduce.cpp)
 verbena_configure_target(verbena_gloo_allreduce)
 target_link_libraries(verbena_gloo_allreduce PRIVATE gloo)
 
-verbena_test(verbena_stock_tests applications_test.cpp pairs_test.cpp run_test.cpp stock_programs.cpp tools_test.cpp)
+verbena_test(verbena_stock_tests applications_test.cpp pairs_test.cpp run_test.cpp stock_programs.cpp sysfs_test.cpp
+             tools_test.cpp)
 target_compile_definitions(verbena_stock_tests PRIVATE VERBENA_COMMAND="$<TARGET_FILE:verbena_cli>"
                                                        PROGRAMS_FOLDER="${CMAKE_CURRENT_SOURCE_DIR}/programs"
                                                        GLOO_ALLREDUCE="$<TARGET_FILE:verbena_gloo_allreduce>"

@@ -1,5 +1,9 @@
 // Servers and clients that never heard of verbena.
 
+#include <array>
+#include <functional>
+#include <regex>
+
 #include "stock_programs.hpp"
 
 namespace verbena::test {
@@ -12,6 +16,7 @@ struct ProgramPair {
   std::string expected;  // In the client's output.
   bool server_ends = true;
   bool crosses_network = false;
+  std::string devices{};  // As options of `verbena run`.
 };
 
 std::ostream& operator<<(std::ostream& out, const ProgramPair& pair) { return out << pair.server; }
@@ -95,6 +100,9 @@ std::vector<ProgramPair> program_pairs() {
        true},
       {"network_udaddy", "run udaddy -b $A", "run udaddy -s $A", "return status 0", true, true},
   };
+  // The drop-in has a CRC of its own.
+  pairs.push_back({"network_long_rping_to_verbena", "$V ping -s -a $A -C 5 -V -S 40001",
+                   "run rping -c -S 40001 " + ping, "rdma-ping-4", true, true});
   for (const std::string test :
        {"send_bw", "send_lat", "write_bw", "write_lat", "read_bw", "read_lat", "atomic_bw", "atomic_lat"}) {
     const std::string expected = test.ends_with("bw") ? "BW average" : "t_typical";
@@ -104,13 +112,67 @@ std::vector<ProgramPair> program_pairs() {
   return pairs;
 }
 
+/// Those of the pairs whose names match, on devices of another kind. `change` adapts a line to that.
+template <typename Change>
+std::vector<ProgramPair> pairs_on(const std::string& kind, const std::string& names, Change change) {
+  std::vector<ProgramPair> pairs = program_pairs();
+  const std::regex wanted(names);
+  std::erase_if(pairs, [&](const ProgramPair& pair) { return !std::regex_match(pair.name, wanted); });
+  for (ProgramPair& pair : pairs) {
+    pair.devices = "--device " + kind;
+    pair.server = change(pair.server);
+    pair.client = change(pair.client);
+  }
+  return pairs;
+}
+
+/// On RoCE the pingpongs must be given a GID, and qperf the connection manager. Of perftest's many ways to
+/// use one address, a few will do.
+std::vector<ProgramPair> roce_pairs() {
+  return pairs_on("roce", "(?!.*iwarp|.*_lat$|.*_lat_managed|.*_events$|r(io)?stream_|network_uc).*",
+                  [](std::string line) {
+                    line = std::regex_replace(line, std::regex("ibv_\\w+_pingpong"), "$& -g 3");
+                    return std::regex_replace(line, std::regex("-t 1 rc_lat .*"),
+                                              "-t 1 -cm1 rc_lat rc_rdma_read_bw rc_bw");
+                  });
+}
+
+std::vector<ProgramPair> iwarp_pairs() {
+  return pairs_on("iwarp",
+                  "(network_)?((send|write|read)_bw_managed|send_lat_managed|(?!rping_own).*rping.*|rdma_"
+                  "server|ucmatose.*|"
+                  "cmtime|rstream.*|rcopy|fio.*|"
+                  "libfabric_(msg|rdm))",
+                  std::identity());
+}
+
+std::vector<ProgramPair> pairs_between_devices() {
+  std::vector<ProgramPair> pairs;
+  for (const auto& [first, second, option] :
+       {std::array<std::string, 3>{"ib", "ib", ""}, {"roce", "roce", ""}, {"ib", "roce", " -x 0"}}) {
+    const std::string line = "run ib_write_bw -F -n 200" + option + " -d mlx5_";
+    pairs.push_back({.name = first + "_and_" + second,
+                     .server = line + "0",
+                     .client = line + "1 $A",
+                     .expected = "BW average",
+                     .devices = "--device " + first + ",name=mlx5_0 --device " + second + ",name=mlx5_1"});
+  }
+  return pairs;
+}
+
+std::string name_of_pair(const ::testing::TestParamInfo<ProgramPair>& instance) {
+  return instance.param.name;
+}
+
 class Stock : public StockTest, public ::testing::WithParamInterface<ProgramPair> {};
-INSTANTIATE_TEST_SUITE_P(, Stock, ::testing::ValuesIn(program_pairs()),
-                         [](const auto& instance) { return instance.param.name; });
+INSTANTIATE_TEST_SUITE_P(, Stock, ::testing::ValuesIn(program_pairs()), name_of_pair);
+INSTANTIATE_TEST_SUITE_P(Roce, Stock, ::testing::ValuesIn(roce_pairs()), name_of_pair);
+INSTANTIATE_TEST_SUITE_P(Iwarp, Stock, ::testing::ValuesIn(iwarp_pairs()), name_of_pair);
+INSTANTIATE_TEST_SUITE_P(TwoDevices, Stock, ::testing::ValuesIn(pairs_between_devices()), name_of_pair);
 
 TEST_P(Stock, ClientAndServerSucceed) {
   const ProgramPair& pair = GetParam();
-  const std::string flags = pair.crosses_network ? "FLAGS=--network; " : "";
+  const std::string flags = "FLAGS='" + pair.devices + (pair.crosses_network ? " --network'; " : "'; ");
   ChildProcess server = start_server(flags + pair.server);
   const Outcome client = expect_to_run(flags + (pair.client.empty() ? pair.server + " $A" : pair.client),
                                        pair.crosses_network ? *other_host : *host);

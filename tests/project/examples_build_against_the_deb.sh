@@ -3,7 +3,7 @@
 # shellcheck source=common.sh
 source "$(dirname "$0")/common.sh"
 
-cpack --config "$build_dir/CPackConfig.cmake" -B "$scratch"
+cpack --config "$build_dir/CPackConfig.cmake" -G DEB -B "$scratch"
 package=$(echo verbena_*.deb)
 
 depends=$(dpkg-deb --field "$package" Depends)

@@ -276,6 +276,7 @@ VERBENA_PEER(answers_datagrams_from_each_gid) {
     ibv_wc arrival = ends.b.next();
     // RoCE v2 over IPv4 has that header, in the last 20 bytes.
     EXPECT_EQ(inbox.bytes.at(index == 3 ? 20 : 0), std::byte(index == 3 ? 0x45 : 0x60));
+    EXPECT_EQ(arrival.sl & 7, index % 2 == 0 ? 0 : (index == 3 ? 2 : 1));
     ibv_ah_attr back{};
     check(ibv_init_ah_from_wc(ends.b.context.get(), 1, &arrival,
                               reinterpret_cast<ibv_grh*>(inbox.bytes.data()), &back));
@@ -333,7 +334,7 @@ VERBENA_PEER(asks_for_an_interface_with_no_device) {
 
 VERBENA_PEER(lists_no_device) {
   EXPECT_TRUE(says(errors_of([] { EXPECT_EQ(ibv_get_device_list(nullptr), nullptr); }),
-                   "eth9, which does not exist; there are: left, lo, right"));
+                   "'eth9' is no network interface; there are: left, lo, right"));
 }
 
 TEST_F(DevicesWithInterfaces, AnInterfaceWithNoDeviceOrADeviceWithNoInterfaceIsAnError) {

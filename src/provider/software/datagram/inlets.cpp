@@ -27,6 +27,7 @@ Arrival arrival_from(const Envelope& envelope, std::size_t payload_size, Arrival
   arrival.length = static_cast<std::uint32_t>(Inlets::routing_header_size + payload_size);
   arrival.has_routing_header = envelope.is_global;
   arrival.source_lid = envelope.source_lid;
+  arrival.service_level = envelope.service_level;
   arrival.source_queue_pair = envelope.source;
   return arrival;
 }

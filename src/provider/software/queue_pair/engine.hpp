@@ -26,8 +26,9 @@ struct Arrival {
   bool has_immediate = false;
   std::uint32_t immediate = 0;      // In network order.
   bool invalidates = false;         // `immediate` is a key instead, in host order.
-  bool has_routing_header = false;  // These three are of a datagram.
+  bool has_routing_header = false;  // These four are of a datagram.
   std::uint16_t source_lid = 0;
+  std::uint8_t service_level = 0;
   std::uint32_t source_queue_pair = 0;
 
   /// As `ibv_wc_flags`.
@@ -406,6 +407,7 @@ class Engine {
             .flags = 0,
             .solicited = false,
             .source_lid = 0,
+            .service_level = 0,
             .source_queue_pair = 0};
   }
   [[gnu::always_inline]] bool report_receive(CompletionStatus status, const Arrival& arrival) noexcept {
@@ -429,6 +431,7 @@ class Engine {
             .flags = arrival.flags(),
             .solicited = arrival.solicited,
             .source_lid = arrival.source_lid,
+            .service_level = arrival.service_level,
             .source_queue_pair = arrival.source_queue_pair};
   }
   [[gnu::cold]] void fail_for_overflow() noexcept;

@@ -28,7 +28,8 @@ struct Completion {
   std::uint8_t opcode;
   std::uint8_t flags;
   bool solicited;
-  std::uint16_t source_lid;  // These two are of a datagram.
+  std::uint16_t source_lid;  // These three are of a datagram.
+  std::uint8_t service_level;
   std::uint32_t source_queue_pair;
 
   /// Its queue pair has gone. Returns `stays`.
@@ -49,7 +50,8 @@ struct Completion {
     native.flags = flags;
     if (source_queue_pair != 0) [[unlikely]] {
       // `pkey_index`, `slid`, and then `sl` with `dlid_path_bits`.
-      native.unused = std::bit_cast<std::uint64_t>(std::array<std::uint16_t, 4>{0, source_lid, 0, 0});
+      const auto level = std::bit_cast<std::uint16_t>(std::array<std::uint8_t, 2>{service_level, 0});
+      native.unused = std::bit_cast<std::uint64_t>(std::array<std::uint16_t, 4>{0, source_lid, level, 0});
       native.source_queue_pair = source_queue_pair;
     }
   }
