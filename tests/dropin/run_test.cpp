@@ -23,6 +23,19 @@ TEST_F(Running, ShowsOneDeviceWithAnActiveInfiniBandPort) {
   }
 }
 
+TEST_F(Running, AWrongDeviceGetsAnErrorThatListsTheRightOnes) {
+  for (const auto& [device, part] : {std::pair{"opa", "there are: ib, roce, iwarp"},
+                                     {"ib,max_wr=1", "max_qp_wr, max_sge"},
+                                     {"roce,mtu=1500", "256, 512, 1024, 2048, 4096"},
+                                     {"iwarp,max_sge_rd=2", "from 1 to 1"},
+                                     {"roce,interface=eth9", "is no network interface; there are: "},
+                                     {"ib,name=../x", "letters, digits"}}) {
+    const Outcome outcome = start(std::string("$V run --device ") + device + " true", *host).finish();
+    EXPECT_EQ(outcome.status, 2);
+    EXPECT_TRUE(contains(outcome.errors, part)) << outcome.errors;
+  }
+}
+
 TEST_F(Running, BecomesTheProgramWithItsArgumentsStatusAndSignals) {
   EXPECT_EQ(start("$V run sh -c 'echo \"$@\"; exit 7' - --help -- -q", *host).finish().output,
             "--help -- -q\n");
@@ -146,12 +159,17 @@ TEST_F(Running, MckeyReachesTwoMembers) {
   }
 }
 
-TEST_F(Running, TheTestsOfRdmaCorePass) {
+class RdmaCore : public StockTest, public ::testing::WithParamInterface<std::pair<std::string, int>> {};
+INSTANTIATE_TEST_SUITE_P(, RdmaCore, ::testing::Values(std::pair{"ib", 98}, std::pair{"roce", 100}),
+                         [](const auto& instance) { return instance.param.first; });
+
+TEST_P(RdmaCore, ItsOwnTestsPass) {
   // Soft-RoCE passes 87. A call that is not offered makes a test skip, so the passes are counted.
-  constexpr int least_passes = 88;
+  const auto& [kind, least_passes] = GetParam();
   const Outcome outcome = start(
                               "cp -r /usr/share/doc/rdma-core/tests . && gunzip tests/*.gz && "
-                              "$V run -q /usr/bin/python3 tests/run_tests.py -v --dev verbena0 2>&1",
+                              "$V run -q --device " +
+                                  kind + " /usr/bin/python3 tests/run_tests.py -v --dev verbena0 2>&1",
                               *host)
                               .finish(10 * patience);
   EXPECT_EQ(outcome.status, 0) << outcome.output;
