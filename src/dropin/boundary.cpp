@@ -100,8 +100,6 @@ Call::~Call() {
 }
 
 // NOLINTNEXTLINE(bugprone-exception-escape): an earlier call has made the instruments.
-void observe_event(const char* name, int status) noexcept {
-  software::instruments().tell(software::happening::Raised{.name = name, .status = status});
-}
+void observe(const software::Happening& happening) noexcept { software::instruments().tell(happening); }
 
 }  // namespace verbena::dropin

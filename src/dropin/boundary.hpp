@@ -12,6 +12,7 @@
 #include "base/cancellation.hpp"
 #include "base/logging.hpp"
 #include "base/sanitizers.hpp"
+#include "provider/software/seams.hpp"
 
 // Between C callers and C++: each entry point runs in one of the three calls below, which turn what is thrown
 // into an `errno` and a line that says why.
@@ -110,8 +111,12 @@ void describe_result(fmt::format_string<Args...> format, Args&&... args) {
   }
 }
 
-/// Tells the instruments of an event that the program is to get.
-void observe_event(const char* name, int status) noexcept;
+/// Tells the instruments.
+void observe(const software::Happening& happening) noexcept;
+/// Tells them of an event that the program is to get.
+inline void observe_event(const char* name, int status) noexcept {
+  observe(software::happening::Raised{.name = name, .status = status});
+}
 
 /// Returns 0 or the `errno`.
 template <typename Body>

@@ -2,6 +2,7 @@
 
 #include "dropin/objects.hpp"
 #include "dropin/signals.hpp"
+#include "provider/software/queue_pair/observed_queue.hpp"
 
 namespace verbena::dropin {
 namespace {
@@ -106,7 +107,7 @@ CompletionQueue* create_queue(ibv_context* context, std::int64_t capacity, void*
   }
   queue->share = Share(*queue->owner->adapter, Counted::cq);
   queue->reports_to = Use(channel != nullptr ? &own<Channel>(channel) : nullptr);
-  queue->queue = base::make_owned<software::PollingQueue>(
+  queue->queue = software::make_completion_queue(
       queue->owner->device->shared_from_this(),
       provider::CompletionQueueSetup{.capacity = checked_capacity(*queue->owner, capacity),
                                      .channel = channel != nullptr ? queue->reports_to->events : nullptr,
@@ -181,6 +182,8 @@ int ibv_resize_cq(ibv_cq* native, int capacity) {
         !queue.queue->resize(checked_capacity(*queue.owner, capacity))) {
       refuse(EINVAL, "the queue holds more than {} completions, or has overflowed", capacity);
     }
+    observe(software::happening::Resized{*CompletionQueue::of(*native).queue,
+                                         static_cast<std::uint32_t>(capacity)});
     native->cqe = capacity;
   });
 }

@@ -120,6 +120,7 @@ ibv_context* ibv_open_device(ibv_device* device) {
       add(*context);
     }
     context->self = context;
+    observe(software::happening::Opened{});
     return &context->context;
   });
 }

@@ -28,9 +28,12 @@ class EventSource {
   void wait_for_acknowledgements(const char* call) {
     std::unique_lock lock(mutex_);
     const auto has_all = [this] { return unacknowledged_ <= 0; };
-    if (!changed_.wait_for(lock, std::chrono::seconds(2), has_all)) {
-      base::log(LogLevel::warning, "{}: waiting until {} events are acknowledged", call, unacknowledged_);
-      changed_.wait(lock, has_all);
+    constexpr std::chrono::seconds step{1};
+    for (auto waited = step; !changed_.wait_for(lock, step, has_all); waited += step) {
+      if (waited == 2 * step) {
+        base::log(LogLevel::warning, "{}: waiting until {} events are acknowledged", call, unacknowledged_);
+      }
+      observe(software::happening::Stalled{call, static_cast<std::uint64_t>(unacknowledged_), waited});
     }
   }
 

@@ -11,6 +11,7 @@
 #include "dropin/event_queue.hpp"
 #include "dropin/quota.hpp"
 #include "dropin/recent_senders.hpp"
+#include "provider/software/instruments/instruments.hpp"
 #include "provider/software/memory/domain.hpp"
 #include "provider/software/queue_pair/polling_queue.hpp"
 
@@ -130,6 +131,7 @@ struct Region : Behind<Region, ibv_mr> {
 
 struct Window : Behind<Window, ibv_mw> {
   Use<Domain> parent;
+  software::Presence presence{software::instruments(), "a memory window", this};
   std::uint32_t first_key = 0;
 };
 
@@ -160,6 +162,7 @@ struct SharedQueue : Behind<SharedQueue, ibv_srq>, EventSource {
 
 struct AddressHandle : Behind<AddressHandle, ibv_ah> {
   Use<Domain> parent;
+  software::Presence presence{software::instruments(), "an address handle", this};
   std::uint32_t path = 0;  // Its number with the DatagramRouter.
 };
 

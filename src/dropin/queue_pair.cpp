@@ -136,6 +136,12 @@ ibv_qp* create_queue_pair(ibv_qp_init_attr_ex& given) {
   open_core(*made);
   native.handle = native.qp_num = made->core->number();
   describe_result("{}, number {:#x}", fmt::ptr(&native), native.qp_num);
+  observe(software::happening::SizesAsked{.queue_pair = native.qp_num,
+                                          .sends = given.cap.max_send_wr,
+                                          .receives = given.cap.max_recv_wr,
+                                          .send_elements = given.cap.max_send_sge,
+                                          .receive_elements = given.cap.max_recv_sge,
+                                          .inline_bytes = given.cap.max_inline_data});
   given.cap = made->sizes;
   return &made.release()->qp_base;
 }

@@ -15,6 +15,7 @@ struct SharedContexts {
       if (domains.back() == nullptr) {
         decline(errno, "the device did not open");
       }
+      observe(software::happening::Unmade{Domain::of(*domains.back()).domain.get()});
     }
   }
 

@@ -7,6 +7,7 @@
 #include "base/immortal.hpp"
 #include "base/thread.hpp"
 #include "provider/software/memory/domain.hpp"
+#include "provider/software/queue_pair/observed_queue.hpp"
 #include "provider/software/queue_pair/queue_set.hpp"
 #include "provider/software/shm/shm_link.hpp"
 
@@ -91,7 +92,7 @@ std::shared_ptr<provider::CompletionChannel> Device::create_completion_channel()
 
 std::shared_ptr<provider::CompletionQueue> Device::create_completion_queue(
     provider::CompletionQueueSetup setup) {
-  return base::make_owned<PollingQueue>(shared_from_this(), std::move(setup));
+  return make_completion_queue(shared_from_this(), std::move(setup));
 }
 
 std::shared_ptr<provider::QueueSet> Device::create_queue_set() {

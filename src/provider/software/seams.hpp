@@ -1,10 +1,12 @@
 #pragma once
 
 #include <cstdint>
+#include <span>
 #include <string_view>
 #include <variant>
 #include <vector>
 
+#include "base/address_space.hpp"
 #include "verbena/base/timeout.hpp"
 #include "verbena/detail/layout.hpp"
 #include "verbena/verbs/work_completion.hpp"
@@ -14,10 +16,17 @@
 // are.
 namespace verbena::software {
 
+class CompletionChannel;
+class CompletionQueue;
 class Engine;
+class QueuePair;
 class Request;
+class SharedReceiveQueue;
+struct Arrival;
 struct Completion;
 struct Failure;
+struct Receive;
+struct Registration;
 
 /// What an Observer sees. Those that name an engine come under its queue pair's lock.
 namespace happening {
@@ -33,6 +42,7 @@ struct Posted {
   const Engine& engine;
   const Request& request;
   std::uint32_t position;
+  const detail::SendWr& given;
 };
 
 struct ReceivePosted {
@@ -73,11 +83,125 @@ struct Raised {
   int status;
 };
 
+/// The program has opened a device.
+struct Opened {};
+
+/// There is an object that the program is to destroy. Regions have happenings of their own.
+struct Made {
+  const char* what;  // Such as "a queue pair".
+  const void* object;
+};
+
+/// The object is no longer the program's to destroy: it is gone, or the library keeps it.
+struct Unmade {
+  const void* object;
+};
+
+/// It follows Made, whose object is the engine. No lock of the queue pair's is held.
+struct QueuePairMade {
+  QueuePair& queue_pair;
+  const Engine& engine;
+};
+
+/// What the program asked for, which may be less than the queue pair has.
+struct SizesAsked {
+  std::uint32_t queue_pair;
+  std::uint32_t sends;
+  std::uint32_t receives;
+  std::uint32_t send_elements;
+  std::uint32_t receive_elements;
+  std::uint32_t inline_bytes;
+};
+
+/// The program is about to end the queue pair's connection. The gate is then asked once more.
+struct Ending {
+  const Engine& engine;
+};
+
+struct Registered {
+  const Registration& registration;
+};
+
+/// Its key still works.
+struct Deregistering {
+  const Registration& registration;
+};
+
+/// The program gives up memory on the pages of a region. The caller may be an allocator, so unless it is
+/// `freed`, an observer must not use the heap, or wait for a thread that does.
+struct Released {
+  enum class How : std::uint8_t { freed, unmapped, emptied };
+
+  base::AddressRange range;
+  How how;
+};
+
+struct SharedReceivePosted {
+  const SharedReceiveQueue& queue;
+  const detail::ReceiveWr& request;
+};
+
+/// A post has found no free slot in the send queue.
+struct SendQueueFull {
+  const Engine& engine;
+};
+
+/// A message has to wait, since it has found no receive.
+struct ReceiveMissed {
+  const Engine& engine;
+};
+
+/// A receive is over, and the message is in place if it succeeded. Completed follows.
+struct Received {
+  const Engine& engine;
+  const Receive& receive;
+  const Arrival& arrival;
+  CompletionStatus status;
+};
+
+/// The peer's request for this memory is about to fail the queue pair.
+struct Denied {
+  const Engine& engine;
+  detail::Sge range;
+};
+
+/// A poll is about to return these, which may be none. No lock is held.
+struct Polled {
+  std::span<const WorkCompletion> completions;
+};
+
+/// The program has asked for an event at the queue's next completion of any kind. No lock is held.
+struct Armed {
+  CompletionQueue& queue;
+};
+
+struct Resized {
+  const CompletionQueue& queue;
+  std::uint32_t capacity;
+};
+
+/// The thread is about to wait for a completion. No lock is held.
+struct Waiting {
+  const CompletionChannel* channel;  // Null if it waits on a queue.
+};
+
+/// A call is still waiting for the program to acknowledge events. It comes once a second.
+struct Stalled {
+  const char* call;
+  std::uint64_t events;
+  Clock::duration waited;
+};
+
 }  // namespace happening
 
 using Happening =
     std::variant<happening::Called, happening::Posted, happening::ReceivePosted, happening::Sent,
-                 happening::Finished, happening::Completed, happening::StateChanged, happening::Raised>;
+                 happening::Finished, happening::Completed, happening::StateChanged, happening::Raised,
+                 happening::Opened, happening::Made, happening::Unmade, happening::QueuePairMade,
+                 happening::SizesAsked, happening::Ending, happening::Registered, happening::Deregistering,
+                 happening::Released, happening::SharedReceivePosted, happening::SendQueueFull,
+                 happening::ReceiveMissed, happening::Received, happening::Denied, happening::Polled,
+                 happening::Armed, happening::Resized, happening::Waiting, happening::Stalled>;
 
 /// It is called on any thread, with any of the device's locks held.
 class Observer {
@@ -118,6 +242,24 @@ struct Seams {
       observer->observe(happening);
     }
   }
+};
+
+/// A member that tells of its object's beginning and end.
+class Presence {
+ public:
+  Presence(const Seams& seams, const char* what, const void* object) noexcept
+      : seams_(seams), object_(object) {
+    seams.tell(happening::Made{what, object});
+  }
+  Presence(const Presence&) = delete;
+  Presence& operator=(const Presence&) = delete;
+  ~Presence() { seams_.tell(happening::Unmade{object_}); }
+
+  [[nodiscard]] const Seams& seams() const noexcept { return seams_; }
+
+ private:
+  const Seams& seams_;
+  const void* object_;
 };
 
 }  // namespace verbena::software

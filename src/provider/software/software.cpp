@@ -16,6 +16,8 @@ struct NativeDevice {
                       .network = {.host = Host::of(SocketAddress::loopback(AddressFamily::ipv4))},
                       .is_addressed = false},
                      instruments());
+
+  NativeDevice() { instruments().tell(happening::Opened{}); }
 };
 
 Device& native_device() { return *base::per_process<NativeDevice>().device; }

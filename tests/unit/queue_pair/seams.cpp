@@ -18,7 +18,9 @@ class Instrument final : public software::Observer, public software::Gate {
     constexpr std::array words{"called",   "posted",    "receive posted", "sent",
                                "finished", "completed", "changed",        "raised"};
     const std::scoped_lock lock(mutex_);
-    seen_.emplace_back(words.at(happening.index()));
+    if (happening.index() < words.size()) {
+      seen_.emplace_back(words.at(happening.index()));
+    }
     if (const auto* change = std::get_if<software::happening::StateChanged>(&happening);
         change != nullptr && change->failure != nullptr) {
       cause_ = change->failure->cause;

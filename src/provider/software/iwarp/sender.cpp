@@ -169,6 +169,7 @@ void Sender::put_credit(bool rides_along) {
   if (rides_along || credit.is_demanded() || credit.is_running_low(total)) {
     if (std::optional<Notice> notice = credit.announce(total)) {
       if (notice->kind == Notice::Kind::not_ready) {
+        engine.tell(happening::ReceiveMissed{engine});
         notice->set_delay(engine.terms().receiver_not_ready_delay);
       }
       put_notice(*notice);

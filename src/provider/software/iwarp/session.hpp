@@ -52,6 +52,7 @@ struct Session {
   void refuse_access(const Terminate& reason, std::uint32_t key, std::uint64_t address, std::uint64_t length,
                      Access needed) {
     terminate = reason;
+    engine.tell(happening::Denied{engine, {address, static_cast<std::uint32_t>(length), key}});
     engine.fail(Failure::Cause::refused_access,
                 Error(Errc::protocol_error, "serve " + engine.peer_name(),
                       describe(reason) + ": " + engine.explain_target(key, address, length, needed)));

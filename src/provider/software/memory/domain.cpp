@@ -57,6 +57,7 @@ std::shared_ptr<provider::MemoryRegion> Domain::add_region(const Registration& w
     entry = std::make_unique<Entry>(wanted);
     keys_.add(*entry);
     has_key = true;
+    presence_.seams().tell(happening::Registered{*entry});
     return base::make_owned<Region>(*this, entry, owns);
   } catch (...) {
     // Once a Region has taken the entry, its destructor has cleaned up.
@@ -70,6 +71,7 @@ std::shared_ptr<provider::MemoryRegion> Domain::add_region(const Registration& w
 }
 
 void Domain::remove_region(Entry& entry, bool owns) noexcept {
+  presence_.seams().tell(happening::Deregistering{entry});
   keys_.remove(entry);
   entry.pages.reset();
   if (owns) {

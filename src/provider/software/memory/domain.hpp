@@ -1,6 +1,7 @@
 #pragma once
 
 #include "provider/memory.hpp"
+#include "provider/software/device_core.hpp"
 #include "provider/software/memory/allocator.hpp"
 #include "provider/software/memory/key_table.hpp"
 #include "provider/software/memory/window.hpp"
@@ -40,6 +41,7 @@ class Domain final : public provider::ProtectionDomain {
   std::shared_ptr<provider::MemoryRegion> add_region(const Registration& wanted, bool owns);
   void remove_region(Entry& entry, bool owns) noexcept;
 
+  Presence presence_{DeviceCore::of(device()).seams(), "a protection domain", this};
   KeyTable keys_;
   WindowTable windows_{keys_};
   Allocator allocator_;

@@ -92,7 +92,7 @@ void Engine::push_send(const detail::SendWr& source, std::uint32_t length, std::
   sends_.push(source, length, flags | forced_flags_);
   signaled_outstanding_ += has(SendFlags{flags | forced_flags_}, SendFlags::signaled) ? 1U : 0U;
   count_posted(1, length);
-  tell(happening::Posted{*this, sends_.at(sends_.posted - 1), sends_.posted - 1});
+  tell(happening::Posted{*this, sends_.at(sends_.posted - 1), sends_.posted - 1, source});
 }
 
 [[gnu::flatten]] PostResult Engine::post_sends(const detail::SendWr* chain) noexcept {
@@ -112,6 +112,7 @@ void Engine::push_send(const detail::SendWr& source, std::uint32_t length, std::
     if (accepted == room) [[unlikely]] {
       refusal = Errc::queue_full;
       ++counters_.queue_full;
+      tell(happening::SendQueueFull{*this});
       break;
     }
     push_send(*source, static_cast<std::uint32_t>(length), source->flags);
@@ -147,7 +148,10 @@ bool Engine::passes_gate(const Request& request) noexcept {
   }
   const Gate::Verdict verdict = seams_->gate->admit(*this, request, sends_.sent);
   if (verdict.held_until != Deadline()) {
-    resume_at_(verdict.held_until);
+    // A timer that is set for sooner will do, and setting one costs more than the request.
+    if (verdict.held_until < resume_time_ || resume_time_ <= Clock::now()) {
+      resume_at_(resume_time_ = verdict.held_until);
+    }
   } else if (verdict.failure == CompletionStatus::success) {
     let_through_ = sends_.sent;
   } else if (sends_.done == sends_.sent) {

@@ -288,6 +288,15 @@ class Engine {
   /// Fails the queue pair for something that no request of its own is to blame for, and flushes it.
   void fail(Failure::Cause cause, const Error& error) noexcept;
 
+  /// Whether the device's seams are in use.
+  [[nodiscard]] bool is_observed() const noexcept { return seams_ != nullptr; }
+  template <typename What>
+  [[gnu::always_inline]] void tell(const What& what) const noexcept {
+    if (seams_ != nullptr) [[unlikely]] {
+      seams_->tell(what);
+    }
+  }
+
   /// May be null.
   void set_flush_guard(FlushGuard* guard) noexcept { flush_guard_ = guard; }
 
@@ -370,12 +379,6 @@ class Engine {
   void report_until(Position end) noexcept;
   void fail_request(Position position, CompletionStatus status, const Error& error) noexcept;
   void retire_completions(bool entries_stay) noexcept;
-  template <typename What>
-  [[gnu::always_inline]] void tell(const What& what) const noexcept {
-    if (seams_ != nullptr) [[unlikely]] {
-      seams_->tell(what);
-    }
-  }
   [[gnu::always_inline]] bool push(CompletionQueue& queue, const Completion& completion) const noexcept {
     tell(happening::Completed{*this, completion});
     return queue.push(completion);
@@ -412,7 +415,9 @@ class Engine {
   }
   [[gnu::always_inline]] bool report_receive(CompletionStatus status, const Arrival& arrival) noexcept {
     const bool shared = shared_ != nullptr;
-    const std::uint64_t id = shared ? std::exchange(shared_claim_, nullptr)->id : receives_.front().id;
+    const Receive& receive = shared ? *std::exchange(shared_claim_, nullptr) : receives_.front();
+    const std::uint64_t id = receive.id;
+    tell(happening::Received{*this, receive, arrival, status});
     receives_.taken += shared ? 0 : 1;
     return push(*receive_completions_,
                 completion_of(id, status, arrival, shared ? nullptr : &receives_.released));
@@ -485,6 +490,7 @@ class Engine {
   std::optional<Error> error_;
   Service service_;
   std::function<void(Deadline)> resume_at_;
+  Deadline resume_time_;                 // The latest that was asked for.
   std::optional<Position> let_through_;  // The latest request that the gate has passed.
 };
 

@@ -11,7 +11,7 @@
 namespace verbena::software {
 
 /// A completion queue whose pollers and sleepers run the links of its queue pairs themselves.
-class PollingQueue final : public CompletionQueue {
+class PollingQueue : public CompletionQueue {
  public:
   PollingQueue(std::shared_ptr<provider::Device> device, provider::CompletionQueueSetup setup);
   ~PollingQueue() override;

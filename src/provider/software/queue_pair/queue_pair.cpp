@@ -9,10 +9,13 @@ void QueuePair::open(std::function<void()> on_destroyed) {
                     [this](Deadline time) { reactor_.set_timer(*this, DeviceTimer::resume, time); });
   join_poll_sets();
   reactor_.add_unowned(*this);
+  engine_.tell(happening::QueuePairMade{*this, engine_});
 }
 
 QueuePair::QueuePair(std::uint32_t number, provider::QueuePairSetup setup, Service service)
-    : provider::QueuePair(std::move(setup), number), Driver(this->setup(), number, std::move(service)) {}
+    : provider::QueuePair(std::move(setup), number),
+      Driver(this->setup(), number, std::move(service)),
+      presence_(DeviceCore::of(domain()->device()).seams(), "a queue pair", &engine_) {}
 
 QueuePair::~QueuePair() {
   {
@@ -130,6 +133,13 @@ void QueuePair::run_link_dry() noexcept {
   });
 }
 
+void QueuePair::announce_end() noexcept {
+  engine_.tell(happening::Ending{engine_});
+  if (engine_.is_observed() && link_ && engine_.is_ready()) {
+    guard([this] { link_->transmit(); });
+  }
+}
+
 void QueuePair::catch_up() noexcept {
   const base::Held lock(lock_);
   run_link_dry();
@@ -193,6 +203,7 @@ void QueuePair::fail_what_was_in_flight() noexcept {
 
 void QueuePair::detach() noexcept {
   const base::Held lock(lock_);
+  announce_end();
   if (retire_link(Link::Ending::closed)) {
     attachment_ = {};
     fail_what_was_in_flight();
@@ -202,6 +213,7 @@ void QueuePair::detach() noexcept {
 
 void QueuePair::disconnect() noexcept {
   const base::Held lock(lock_);
+  announce_end();
   close_link_and_flush();
 }
 
@@ -234,6 +246,7 @@ void QueuePair::on_engine_failed() noexcept {
 
 void QueuePair::flush(const std::optional<Error>& error) noexcept {
   const base::Held lock(lock_);
+  announce_end();
   run_link_dry();  // What the peer has taken is not flushed, and what it has sent is not lost.
   settle();
   if (!error && link_ && link_->polls_socket()) {
@@ -245,6 +258,7 @@ void QueuePair::flush(const std::optional<Error>& error) noexcept {
 
 void QueuePair::reset() noexcept {
   const base::Held lock(lock_);
+  announce_end();
   run_link_dry();
   retire_link(Link::Ending::closed);
   attachment_ = {};
@@ -259,6 +273,7 @@ void QueuePair::admit(Posts posts) noexcept {
 
 void QueuePair::stop() noexcept {
   const base::Held lock(lock_);
+  announce_end();
   retire_link(Link::Ending::closed);
   attachment_ = {};
   engine_.close();

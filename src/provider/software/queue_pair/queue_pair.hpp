@@ -108,9 +108,12 @@ class QueuePair : public provider::QueuePair, public Driver {
   void close_link_and_flush() noexcept;
   void fail_what_was_in_flight() noexcept;
   void run_link_dry() noexcept;
+  /// Gives the requests that a gate holds their last chance.
+  void announce_end() noexcept;
   void fail_for_want_of_link(std::string_view reason) noexcept;
   [[nodiscard]] bool is_waiting_for_link() const noexcept;
 
+  Presence presence_;
   Attachment attachment_;
   base::Reactor::Key route_ = 0;
   std::function<void()> on_destroyed_;

@@ -147,6 +147,7 @@ std::shared_ptr<provider::CompletionQueue> CompletionChannel::get_event(Deadline
     if (queue || !goes_on) {
       return queue;
     }
+    presence_.seams().tell(happening::Waiting{this});
     goes_on = attend(deadline, block);
   }
   return nullptr;

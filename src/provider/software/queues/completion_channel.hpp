@@ -7,6 +7,7 @@
 #include "base/descriptor.hpp"
 #include "base/signaled_list.hpp"
 #include "provider/completions.hpp"
+#include "provider/software/device_core.hpp"
 #include "provider/software/queues/sleeper.hpp"
 
 namespace verbena::software {
@@ -55,6 +56,11 @@ class CompletionChannel final : public provider::CompletionChannel {
   [[nodiscard]] bool shows_sockets() const noexcept { return shows_sockets_.load(std::memory_order_relaxed); }
   void show_sockets(bool shows) noexcept { shows_sockets_.store(shows, std::memory_order_relaxed); }
 
+  /// Whether get_event() would return at once.
+  [[nodiscard]] bool has_news() const noexcept {
+    return has_events_.load(std::memory_order_acquire) || is_closed();
+  }
+
   // For its queues.
   void join() noexcept { ++queues_; }
   void note_armed(Source& source) noexcept;
@@ -67,11 +73,9 @@ class CompletionChannel final : public provider::CompletionChannel {
 
   std::shared_ptr<provider::CompletionQueue> take_raised() noexcept;
   std::shared_ptr<provider::CompletionQueue> take_ready() noexcept;
-  [[nodiscard]] bool has_news() const noexcept {
-    return has_events_.load(std::memory_order_acquire) || is_closed();
-  }
   bool attend(Deadline deadline, const Block& block);
 
+  Presence presence_{DeviceCore::of(device()).seams(), "a completion channel", this};
   base::Descriptor epoll_;
   mutable std::atomic<bool> shows_sockets_ = false;
   std::atomic<bool> has_events_ = false;

@@ -85,6 +85,12 @@ class CompletionQueue : public provider::CompletionQueue {
     return size_.load(std::memory_order_acquire) == 0 && !overflowed_.load(std::memory_order_relaxed);
   }
 
+  /// Whether it has entries. The event that one of them is to raise has been raised by then.
+  [[nodiscard]] bool holds_completions() noexcept {
+    const base::Held lock(lock_);
+    return has_entries();
+  }
+
   /// From now on it grows instead of overflowing. For the queue of a shared receive queue, which can be
   /// refilled before its completions are polled, so that no capacity is enough.
   void allow_growth() noexcept;

@@ -15,6 +15,11 @@ PostResult SharedReceiveQueue::post(const detail::ReceiveWr* chain) noexcept {
   }
   std::unique_lock lock(lock_);
   const PostResult result = receives_.push(chain);
+  if (is_observed_) [[unlikely]] {
+    for (std::size_t left = result.accepted(); left != 0; --left, chain = chain->next) {
+      presence_.seams().tell(happening::SharedReceivePosted{*this, *chain});
+    }
+  }
   if (!waiters_.empty()) [[unlikely]] {
     lock.unlock();
     serve_waiters();

@@ -6,6 +6,7 @@
 #include <memory>
 
 #include "base/biased_lock.hpp"
+#include "provider/software/device_core.hpp"
 #include "provider/software/queues/receive_queue.hpp"
 
 namespace verbena::software {
@@ -61,6 +62,8 @@ class SharedReceiveQueue final : public provider::SharedReceiveQueue {
  private:
   void serve_waiters() noexcept;
 
+  Presence presence_{DeviceCore::of(domain()->device()).seams(), "a shared receive queue", this};
+  const bool is_observed_ = presence_.seams().is_in_use();
   base::BiasedLock<base::LockLevel::leaf> lock_;
   ReceiveQueue receives_;
   std::list<Member::Waiter> waiters_;  // First come, first served.

@@ -76,6 +76,7 @@ inline const Receive* Responder::receive_for(const Frame& frame) {
   }
   hold_ = Hold::receive;
   if (std::exchange(unreceived_, frame.position) != frame.position) {
+    engine_.tell(happening::ReceiveMissed{engine_});
     auto& count = wire_.mine.receiver_not_ready;
     count.store(count.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed);
     retry_deadline_ = receiver_not_ready_deadline(wire_.theirs.retries.load(std::memory_order_relaxed),
@@ -182,6 +183,7 @@ inline bool Responder::place_send(const Frame& frame) {
 }
 
 bool Responder::refuse_access(const Frame& frame) {
+  engine_.tell(happening::Denied{engine_, {frame.address, frame.length, frame.key}});
   const provider::OpcodeTraits& request = traits(detail::SendOpcode{frame.opcode});
   const std::string why =
       engine_.explain_target(frame.key, frame.address, frame.length, request.remote_access);
