@@ -33,6 +33,8 @@ target_include_directories(verbena_cli PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_compile_definitions(verbena_cli PRIVATE VERBENA_DROP_IN_FOLDER="${VERBENA_DROP_IN_FOLDER}")
 add_dependencies(verbena_cli verbena_rdmacm)
 add_subdirectory(bench)
+add_subdirectory(check)
+add_subdirectory(run)
 
 # CLI11 and nlohmann-json are slow to compile and never hot, so each has one unit, lightly optimised.
 target_sources(verbena_cli PRIVATE arguments.cpp json.cpp)

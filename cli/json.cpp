@@ -4,6 +4,7 @@
 
 #include "bench/measurement.hpp"
 #include "bench/plan.hpp"
+#include "check/report.hpp"
 #include "inventory.hpp"
 #include "verbena/base/version.hpp"
 
@@ -32,7 +33,40 @@ Json device_json(const Inventory::DeviceEntry& device) {
   return json;
 }
 
+Json place_json(const Report::Entry::Place& place) {
+  const auto unless_empty = [](const std::string& text) { return text.empty() ? Json() : Json(text); };
+  Json json{{"label", place.label}, {"stack", Json::array()}};
+  for (const SourceFrame& frame : place.frames) {
+    json["stack"].push_back({{"function", unless_empty(frame.function)},
+                             {"file", unless_empty(frame.file)},
+                             {"line", frame.file.empty() ? Json() : Json(frame.line)},
+                             {"module", frame.module},
+                             {"offset", frame.offset}});
+  }
+  return json;
+}
+
 }  // namespace
+
+std::string to_json(const Report& report) {
+  Json json{{"errors", report.errors()},
+            {"notes", report.notes()},
+            {"suppressed", report.suppressed},
+            {"processes", report.processes},
+            {"findings", Json::array()}};
+  for (const Report::Entry& entry : report.entries) {
+    const supervision::KindTraits& traits = traits_of(entry.kind);
+    Json finding{{"kind", traits.name},    {"severity", traits.is_error ? "error" : "note"},
+                 {"count", entry.count},   {"message", traits.headline},
+                 {"detail", entry.detail}, {"remedy", traits.remedy},
+                 {"places", Json::array()}};
+    for (const Report::Entry::Place& place : entry.places) {
+      finding["places"].push_back(place_json(place));
+    }
+    json["findings"].push_back(std::move(finding));
+  }
+  return one_line(json);
+}
 
 std::string to_json(const Inventory& inventory) {
   Json json{{"version", version()}, {"transports", Json::array()}, {"devices", Json::array()}};

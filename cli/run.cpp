@@ -1,4 +1,4 @@
-// `verbena run`: becomes a program that finds verbena's libibverbs and librdmacm.
+// `verbena run`: runs a program so that it finds verbena's libibverbs and librdmacm.
 
 #include <arpa/inet.h>
 #include <fmt/ranges.h>
@@ -12,8 +12,9 @@
 #include <system_error>
 #include <vector>
 
+#include "check/check.hpp"
 #include "command.hpp"
-#include "console.hpp"
+#include "run/job.hpp"
 #include "settings/clause.hpp"
 #include "settings/devices.hpp"
 
@@ -90,6 +91,7 @@ class RunCommand final : public Command {
                        devices_.push_back(text);
                        settings::parse_devices(join_clauses(devices_));
                      });
+    check_.declare(arguments);
     arguments.flag("-q,--quiet", quiet_, "Do not say why a call was refused or a request failed");
     arguments.flag("--print-env", print_,
                    "Print the environment's settings, as NAME=VALUE lines, and run nothing");
@@ -104,6 +106,10 @@ class RunCommand final : public Command {
       throw UsageError(print_ ? "--print-env runs no program"
                               : "name a program, as in `verbena run -- ibv_devinfo`");
     }
+    if (print_ && check_.is_wanted()) {
+      throw UsageError("--check needs the command as the program's parent, so it cannot go with --print-env");
+    }
+    check_.prepare();
     for (const auto& [name, value] : environment()) {
       if (print_) {
         fmt::print("{}={}\n", name, quote_value(value));
@@ -151,18 +157,15 @@ class RunCommand final : public Command {
   }
 
   [[noreturn]] void execute() {
-    std::vector<char*> arguments;
-    arguments.reserve(words_.size() + 1);
-    for (std::string& word : words_) {
-      arguments.push_back(word.data());
+    if (!check_.is_wanted()) {
+      become(words_);
     }
-    arguments.push_back(nullptr);
-    ::execvp(arguments.front(), arguments.data());
-    const int failure = errno;
-    print_error(fmt::format("run {}: {}", words_.front(), std::generic_category().message(failure)));
-    std::exit(failure == ENOENT ? 127 : 126);  // As a shell does.
+    const Ending ending = supervise(
+        words_, [this](pid_t sender, const supervision::Record& record) { check_.read(sender, record); });
+    check_.conclude(ending).repeat();
   }
 
+  Check check_;
   std::vector<std::string> words_;
   std::vector<std::string> devices_;
   std::optional<std::string> network_;

@@ -20,8 +20,8 @@ file(WRITE ${PROJECT_BINARY_DIR}/debian/shlibs
      "libverbena ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR} verbena (>= ${PROJECT_VERSION})\n")
 file(WRITE ${PROJECT_BINARY_DIR}/debian/triggers "activate-noawait ldconfig\n")
 set(CPACK_DEBIAN_PACKAGE_CONTROL_EXTRA ${PROJECT_BINARY_DIR}/debian/shlibs ${PROJECT_BINARY_DIR}/debian/triggers)
-# Loaded at run time, and only the hardware transport needs them.
-set(CPACK_DEBIAN_PACKAGE_RECOMMENDS "libibverbs1, librdmacm1, ibverbs-providers")
+# Loaded at run time: by the hardware transport, and by `verbena run --check` for its symbols.
+set(CPACK_DEBIAN_PACKAGE_RECOMMENDS "libibverbs1, librdmacm1, ibverbs-providers, libdw1")
 # For linking the static library.
 set(CPACK_DEBIAN_PACKAGE_SUGGESTS "libfmt-dev, libisal-dev")
 

@@ -19,6 +19,7 @@ target_link_libraries(verbena_objects PUBLIC ${dependencies})
 
 add_subdirectory(base)
 add_subdirectory(settings)
+add_subdirectory(supervision)
 add_subdirectory(verbs)
 add_subdirectory(cm)
 add_subdirectory(service)

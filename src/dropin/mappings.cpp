@@ -7,6 +7,8 @@
 #include <sys/shm.h>
 
 #include <algorithm>
+#include <array>
+#include <atomic>
 #include <cerrno>
 #include <cstdarg>
 #include <cstdlib>
@@ -15,6 +17,8 @@
 #include "base/address_space.hpp"
 #include "base/sanitizers.hpp"
 #include "dropin/interposing.hpp"
+#include "provider/software/instruments/instruments.hpp"
+#include "provider/software/instruments/releases.hpp"
 #include "provider/software/memory/backing.hpp"
 
 extern "C" void __libc_free(void* block);
@@ -25,10 +29,34 @@ namespace {
 using software::Backing;
 using Range = Backing::Range;
 
+using How = software::happening::Released::How;
+
+/// One for each copy of the library that has asked. They are filled in order.
+constinit std::array<std::atomic<software::ReleaseWatcher>, 8> release_watchers{};
+
+bool may_have_regions() noexcept {
+  return Backing::latest_serial() != 0 || release_watchers.front().load(std::memory_order_relaxed) != nullptr;
+}
+
+void announce(Range range, How how) noexcept {
+  for (const auto& entry : release_watchers) {
+    const software::ReleaseWatcher watcher = entry.load();
+    if (watcher == nullptr) {
+      break;
+    }
+    watcher({.range = range, .how = how}, &software::instruments);
+  }
+}
+
+void lose(Range range, Backing::Serial latest = UINT64_MAX) noexcept {
+  announce(range, How::unmapped);
+  Backing::lose(range, latest);
+}
+
 /// Runs `tell` if there are regions. It keeps `errno`.
 template <typename Tell>
 void tell_device(Tell tell) noexcept {
-  if (Backing::latest_serial() != 0) {
+  if (may_have_regions()) {
     const base::HiddenFromSanitizer hidden;
     const int number = errno;
     tell();
@@ -43,7 +71,7 @@ Range pages_at(const void* start, std::size_t size) noexcept {
 
 void lose_if_replaced(const void* start, std::size_t size, int flags) noexcept {
   if ((flags & (MAP_FIXED | MAP_FIXED_NOREPLACE)) == MAP_FIXED) {
-    tell_device([&] { Backing::lose(pages_at(start, size)); });
+    tell_device([&] { lose(pages_at(start, size)); });
   }
 }
 
@@ -55,7 +83,7 @@ void follow_resize(Range before, std::size_t kept, Resize resize) noexcept {
   tell_device([&] { Backing::guard(before); });
   const std::uintptr_t lost_from =
       resize() ? before.start : base::round_up(before.start + kept, base::page_size());
-  tell_device([&] { Backing::lose({.start = std::min(lost_from, before.end), .end = before.end}, latest); });
+  tell_device([&] { lose({.start = std::min(lost_from, before.end), .end = before.end}, latest); });
 }
 
 /// Looking the definition up may free a block too, and gets null for that one.
@@ -74,7 +102,7 @@ class HeapBlock {
  public:
   /// It is empty for null, or for a block of another allocator.
   explicit HeapBlock(void* block) noexcept {
-    if (block != nullptr && Backing::latest_serial() != 0 && next_free() == &__libc_free) {
+    if (block != nullptr && may_have_regions() && next_free() == &__libc_free) {
       constexpr std::size_t flag_bits = 7;
       constexpr std::size_t is_mapped_bit = 2;
       const std::size_t* const header = static_cast<std::size_t*>(block) - 2;
@@ -90,13 +118,20 @@ class HeapBlock {
   /// the address comes back. But from now on the allocator may give those pages up.
   void prepare_to_free() const noexcept {
     if (has_own_mapping_) {
-      tell_device([this] { Backing::lose(range_); });
-    } else if (range_.size() >= base::page_size()) {
+      tell_device([this] { lose(range_); });
+      return;
+    }
+    if (release_watchers.front().load(std::memory_order_relaxed) != nullptr) {
+      tell_device([this] { announce({.start = range_.start + header_size, .end = range_.end}, How::freed); });
+    }
+    if (range_.size() >= base::page_size()) {
       tell_device([this] { Backing::guard(range_); });
     }
   }
 
  private:
+  static constexpr std::size_t header_size = 2 * sizeof(std::size_t);
+
   Range range_;
   bool has_own_mapping_ = false;
 };
@@ -107,6 +142,14 @@ class HeapBlock {
 extern "C" {
 
 using namespace verbena::dropin;
+
+void verbena_report_releases(verbena::software::ReleaseWatcher watcher) noexcept {
+  for (auto& entry : release_watchers) {
+    if (verbena::software::ReleaseWatcher none = nullptr; entry.compare_exchange_strong(none, watcher)) {
+      return;
+    }
+  }
+}
 
 void* mmap(void* start, std::size_t size, int protection, int flags, int file, off_t offset) noexcept {
   lose_if_replaced(start, size, flags);
@@ -119,7 +162,7 @@ void* mmap64(void* start, std::size_t size, int protection, int flags, int file,
 }
 
 int munmap(void* start, std::size_t size) noexcept {
-  tell_device([&] { Backing::lose(pages_at(start, size)); });
+  tell_device([&] { lose(pages_at(start, size)); });
   return next_definition<&::munmap>("munmap")(start, size);
 }
 
@@ -146,15 +189,18 @@ int mprotect(void* start, std::size_t size, int protection) noexcept {
 
 int madvise(void* start, std::size_t size, int advice) noexcept {
   if (advice == MADV_DONTNEED || advice == MADV_FREE) {
-    tell_device([&] { Backing::lose_if_private(pages_at(start, size)); });
+    tell_device([&] {
+      announce(pages_at(start, size), How::emptied);
+      Backing::lose_if_private(pages_at(start, size));
+    });
   } else if (advice == MADV_REMOVE) {
-    tell_device([&] { Backing::lose(pages_at(start, size)); });
+    tell_device([&] { lose(pages_at(start, size)); });
   }
   return next_definition<&::madvise>("madvise")(start, size, advice);
 }
 
 int shmdt(const void* start) noexcept {
-  tell_device([&] { Backing::lose(verbena::base::mapping_that_starts_at(start)); });
+  tell_device([&] { lose(verbena::base::mapping_that_starts_at(start)); });
   return next_definition<&::shmdt>("shmdt")(start);
 }
 

@@ -11,13 +11,27 @@ add_executable(verbena_gloo_allreduce gloo_allreduce.cpp)
 verbena_configure_target(verbena_gloo_allreduce)
 target_link_libraries(verbena_gloo_allreduce PRIVATE gloo)
 
-verbena_test(verbena_stock_tests applications_test.cpp pairs_test.cpp run_test.cpp stock_programs.cpp sysfs_test.cpp
-             tools_test.cpp)
+# Wrong programs for `verbena run --check`, whose reports name their lines. The second links the library statically, so
+# that it runs from any folder, and its own frames have to be told from the library's.
+pkg_check_modules(VERBENA_SYSTEM_VERBS REQUIRED IMPORTED_TARGET libibverbs)
+foreach(name mistakes api_mistakes)
+  add_executable(verbena_${name} programs/${name}.cpp)
+  verbena_configure_target(verbena_${name})
+  target_compile_options(verbena_${name} PRIVATE -g1 -O0)
+endforeach()
+target_link_libraries(verbena_mistakes PRIVATE PkgConfig::VERBENA_SYSTEM_VERBS)
+target_link_libraries(verbena_api_mistakes PRIVATE verbena::static)
+
+verbena_test(verbena_stock_tests applications_test.cpp check_test.cpp pairs_test.cpp run_test.cpp stock_programs.cpp
+             sysfs_test.cpp tools_test.cpp)
 target_compile_definitions(verbena_stock_tests PRIVATE VERBENA_COMMAND="$<TARGET_FILE:verbena_cli>"
                                                        PROGRAMS_FOLDER="${CMAKE_CURRENT_SOURCE_DIR}/programs"
                                                        GLOO_ALLREDUCE="$<TARGET_FILE:verbena_gloo_allreduce>"
+                                                       MISTAKES="$<TARGET_FILE:verbena_mistakes>"
+                                                       API_MISTAKES="$<TARGET_FILE:verbena_api_mistakes>"
                                                        MPI_EXCHANGE="$<TARGET_FILE:verbena_mpi_exchange>")
-add_dependencies(verbena_stock_tests verbena_cli verbena_gloo_allreduce verbena_mpi_exchange)
+add_dependencies(verbena_stock_tests verbena_cli verbena_gloo_allreduce verbena_mpi_exchange verbena_mistakes
+                 verbena_api_mistakes)
 
 # The tests build these themselves, with the options that they are about. This target is for the lint.
 add_library(verbena_sample_programs OBJECT EXCLUDE_FROM_ALL programs/ordinary.cpp)

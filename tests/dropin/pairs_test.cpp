@@ -160,12 +160,24 @@ std::vector<ProgramPair> pairs_between_devices() {
   return pairs;
 }
 
+/// Under `--check`, which must raise no false alarm. Variants that only connect or wait in another way are
+/// left out.
+std::vector<ProgramPair> checked_pairs() {
+  std::vector<ProgramPair> pairs =
+      pairs_on("ib", "(?!.*_by_gid|.*_lat_managed|.*to_verbena|r(io)?stream_|.*iwarp).*", std::identity());
+  for (ProgramPair& pair : pairs) {
+    pair.devices = StockTest::check_options;
+  }
+  return pairs;
+}
+
 std::string name_of_pair(const ::testing::TestParamInfo<ProgramPair>& instance) {
   return instance.param.name;
 }
 
 class Stock : public StockTest, public ::testing::WithParamInterface<ProgramPair> {};
 INSTANTIATE_TEST_SUITE_P(, Stock, ::testing::ValuesIn(program_pairs()), name_of_pair);
+INSTANTIATE_TEST_SUITE_P(Checked, Stock, ::testing::ValuesIn(checked_pairs()), name_of_pair);
 INSTANTIATE_TEST_SUITE_P(Roce, Stock, ::testing::ValuesIn(roce_pairs()), name_of_pair);
 INSTANTIATE_TEST_SUITE_P(Iwarp, Stock, ::testing::ValuesIn(iwarp_pairs()), name_of_pair);
 INSTANTIATE_TEST_SUITE_P(TwoDevices, Stock, ::testing::ValuesIn(pairs_between_devices()), name_of_pair);

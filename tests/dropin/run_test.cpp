@@ -147,13 +147,13 @@ TEST_F(Running, TheDebugLogHasTheTimeProcessArgumentsAndResultOfEachCall) {
 
 TEST_F(Running, MckeyReachesTwoMembers) {
   const auto member = [&] {
-    ChildProcess process = start("run stdbuf -oL mckey -b $A -m 239.1.1.1", *host);
+    ChildProcess process = start(with_check() + "run stdbuf -oL mckey -b $A -m 239.1.1.1", *host);
     while (!contains(process.read_line(), "receiving data")) {
     }
     return process;
   };
   std::array members{member(), member()};
-  expect_to_run("run mckey -b $A -m 239.1.1.1 -s", *host);
+  expect_to_run(with_check() + "run mckey -b $A -m 239.1.1.1 -s", *host);
   for (ChildProcess& process : members) {
     expect_success(process.finish());
   }
@@ -208,6 +208,14 @@ TEST_P(Mpi, FourRanksExchangeCheckedDataThroughTheDevice) {
   }
   EXPECT_GT(checked, 10'000'000);
   EXPECT_GE(posted, checked);
+}
+
+TEST_P(Mpi, TheCheckRaisesNoFalseAlarm) {
+  std::filesystem::copy(MPI_EXCHANGE, folder / "exchange");
+  const Outcome outcome = expect_to_run(
+      with_check() + "run mpirun -np 4 --oversubscribe --mca btl self " + GetParam().second + " ./exchange",
+      *host);
+  EXPECT_TRUE(contains(outcome.errors, "verbena: 0 errors")) << outcome.errors;
 }
 
 }  // namespace

@@ -59,6 +59,7 @@ void StockTest::SetUp() {
   fs::create_directories(folder / "bin");
   fs::create_directories(folder / "lib");
   fs::copy(VERBENA_COMMAND, folder / "bin");
+  fs::copy(PROGRAMS_FOLDER "/stock.supp", folder);
   fs::copy(built / "lib/verbena", folder / "lib/verbena",
            fs::copy_options::recursive | fs::copy_options::copy_symlinks);
 }

@@ -12,6 +12,12 @@ namespace verbena::test {
 /// Runs Debian's programs under `verbena run`: as an ordinary user, in a network of their own, and from a
 /// copy of the command and its libraries in another place.
 class StockTest : public ::testing::Test {
+ public:
+  /// It is quiet, since a request that has been held may well find that its peer has gone.
+  static constexpr const char* check_options = "-q --check --suppressions stock.supp";
+  /// In front of a line, it has `run` check the program.
+  static std::string with_check() { return std::string("FLAGS='") + check_options + "'; "; }
+
  protected:
   static constexpr const char* server_address = "192.0.2.1";
 

@@ -26,7 +26,7 @@ include/verbena/asio(/|.hpp)     verbena/|asio|boost/asio
 include/verbena/verbena.hpp      $public|verbena/(endpoints|messages|sockets)/
 src/base/                        fmt/|base/|verbena/base/
 src/provider/hardware/           fmt/|base/|$public|$seam|provider/hardware/|$rdma_core
-src/$soft/memory/     $below|$soft/memory/
+src/$soft/memory/     $below|$soft/memory/|valgrind/
 src/$soft/queues/     $below|$soft/(memory|queues)/
 src/$soft/queue_pair/ $below|$soft/(memory|queues|queue_pair)/
 src/$soft/shm/        $below|$soft/(memory|queues|queue_pair|shm)/
@@ -36,8 +36,9 @@ src/$soft/datagram/   $below|$soft/($links|session|datagram)/
 src/$soft/connect/    $below|$soft/($links|session|datagram|connect)/
 src/$soft/(tuning|seams|device_core).hpp $below
 src/$soft/device.     $below|$soft/($links|session|datagram|connect)/|$soft/device.hpp
-src/$soft/instruments/ $below|settings/|$soft/($links|session|datagram|connect|instruments)/|$soft/device.hpp
+src/$soft/instruments/ $below|settings/|supervision/|$soft/($links|session|datagram|connect|instruments)/|$soft/device.hpp
 src/$soft/software.   $below|$soft/
+src/supervision/                 base/|supervision/
 src/settings/                    fmt/|base/|verbena/base/|settings/
 src/$seam                        fmt/|base/|$public|$seam
 src/verbs/                       fmt/|base/|verbena/(base|detail|verbs)/|$seam|$entry_points|verbs/
@@ -47,7 +48,7 @@ src/endpoints/                   fmt/|base/|$public|$queue_set|verbena/endpoints
 src/messages/                    fmt/|base/|$public|verbena/(endpoints|messages)/|service/|endpoints/|messages/
 src/sockets/                     fmt/|base/|$public|$queue_set|verbena/(endpoints|sockets)/|service/|sockets/
 src/dropin/                      $below|settings/|$soft/|verbena/sockets/|sockets/(librdmacm|options).hpp|dropin/|unsupported.inc|$rdma_core|isa-l
-cli/                             $api|settings/|fmt/|CLI/|nlohmann/|isa-l|$within_cli
+cli/                             $api|settings/|supervision/|elfutils/|fmt/|CLI/|nlohmann/|isa-l|$within_cli
 examples/                        $api|asio|[^/]+$
 EOF
 

@@ -55,6 +55,7 @@ struct Id final : Behind<Id, rdma_cm_id>, EventSource {
   [[nodiscard]] std::unique_lock<std::mutex> lock() const { return home->device().lock(); }
   [[nodiscard]] bool is_datagram() const noexcept { return qp_type == IBV_QPT_UD; }
 
+  software::Presence presence{software::instruments(), "an id of the connection manager", this};
   const Adapter* adapter;  // Which the program sees, and has the queue pair.
   // Whose manager has `core`. It is another only for a request to a listener on a wildcard.
   const Adapter* home = adapter;

@@ -30,6 +30,13 @@ class DatagramQueuePair final : public QueuePair {
     return result;
   }
 
+  void resume() noexcept override {
+    QueuePair::resume();
+    if (needs_receivers_.load(std::memory_order_relaxed)) {
+      find_receivers();
+    }
+  }
+
   void take_ring(const Envelope& envelope, std::shared_ptr<shm::Line> line);
   void take_datagram(const message::Datagram& datagram) noexcept;
 

@@ -1,1 +1,2 @@
-verbena_sources(verbena_objects debug_log.cpp instruments.cpp)
+verbena_sources(verbena_objects debug_log.cpp instruments.cpp releases.cpp stacks.cpp)
+add_subdirectory(check)

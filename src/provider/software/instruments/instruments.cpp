@@ -1,8 +1,14 @@
 #include "provider/software/instruments/instruments.hpp"
 
+#include <cstdio>
+#include <cstdlib>
+#include <optional>
+
 #include "base/fork.hpp"
 #include "base/logging.hpp"
+#include "provider/software/instruments/check/checker.hpp"
 #include "provider/software/instruments/debug_log.hpp"
+#include "provider/software/instruments/releases.hpp"
 
 namespace verbena::software {
 namespace {
@@ -12,9 +18,26 @@ struct Instruments {
     if (base::is_logged(LogLevel::debug)) {
       seams.observers.push_back(&debug_log);
     }
+    if (std::getenv(supervision::check_variable) != nullptr) {  // NOLINT(concurrency-mt-unsafe): read once.
+      start_checking();
+    }
+  }
+
+  void start_checking() {
+    try {
+      checker.emplace();
+    } catch (const Error& error) {
+      // Whatever the log's level: the user has asked for a check, and must not take silence for a pass.
+      fmt::print(stderr, "verbena: this process is not checked: {}\n", error.what());
+      return;
+    }
+    seams.observers.push_back(&*checker);
+    seams.gate = &*checker;
+    watch_releases(seams);
   }
 
   DebugLog debug_log;
+  std::optional<check::Checker> checker;
   Seams seams;
 };
 

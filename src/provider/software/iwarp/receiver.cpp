@@ -491,6 +491,7 @@ bool Receiver::refuse_write(Fault fault) {
     return drop(why());
   }
   if (immediate_ && engine.claim_receive() != nullptr) {
+    engine.tell(happening::Denied{engine, {segment().offset, segment().payload_size, segment().key}});
     return fail_receive(fault, CompletionStatus::local_access_error, why());
   }
   session_.refuse_access({.fault = fault, .segment = segment()}, segment().key, segment().offset,

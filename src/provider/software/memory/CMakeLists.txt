@@ -1,2 +1,2 @@
 verbena_sources(verbena_objects allocator.cpp arena.cpp backing.cpp domain.cpp exposure.cpp key_table.cpp registration.cpp
-                window.cpp)
+                shadow.cpp window.cpp)

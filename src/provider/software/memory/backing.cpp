@@ -135,6 +135,15 @@ void Backing::change_overlapping(Range range, Change change) noexcept {
   }
 }
 
+bool Backing::overlaps(Range range) noexcept {
+  bool is_found = false;
+  change_overlapping(range.whole_pages(), [&](const Backing& /*region*/) {
+    is_found = true;
+    return false;
+  });
+  return is_found;
+}
+
 void Backing::guard(Range range) noexcept {
   change_overlapping(range.whole_pages(), [](Backing& region) { return region.stop_plain_copies(); });
 }

@@ -31,6 +31,10 @@ class Backing {
   /// Whether any of these bytes of the region is on a lost page. Needs a queue pair's lock.
   [[nodiscard]] bool has_lost(std::span<const std::byte> bytes) const noexcept;
 
+  [[nodiscard]] bool is_guarded() const noexcept {
+    return !std::atomic_ref(is_plain_).load(std::memory_order_relaxed);
+  }
+
   // For whoever sees the program change its mappings. Once one of these has returned, no copy that it forbids
   // is under way. They use no heap, since an allocator may be the caller.
 
@@ -42,6 +46,9 @@ class Backing {
   static void lose_if_private(Range range) noexcept;
   /// The heap may have shrunk.
   static void lose_beyond_heap() noexcept;
+
+  /// Whether a region has one of the pages of `range`. It uses no heap.
+  static bool overlaps(Range range) noexcept;
 
   /// That of the latest region, or 0 if there has never been one.
   static Serial latest_serial() noexcept;

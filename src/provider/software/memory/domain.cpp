@@ -4,6 +4,7 @@
 
 #include "base/address_space.hpp"
 #include "provider/software/memory/backing.hpp"
+#include "provider/software/memory/shadow.hpp"
 
 namespace verbena::software {
 namespace {
@@ -20,11 +21,14 @@ Registration describe(std::span<std::byte> memory, Access access, Allocation* al
 
 struct Domain::Entry : Registration {
   explicit Entry(const Registration& wanted) : Registration(wanted) {
+    allows_plain_copies = !shadow::follows_accesses(allocation != nullptr);
     if (allocation == nullptr) {
-      backing = &pages.emplace(std::span(memory, length), allows_plain_copies);
+      backing =
+          &pages.emplace(std::span(memory, length), allows_plain_copies ? allows_plain_copies : is_unguarded);
     }
   }
 
+  bool is_unguarded = true;  // What the Backing clears, if there are no plain copies anyway.
   std::optional<Backing> pages;
 };
 

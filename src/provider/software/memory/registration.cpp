@@ -3,6 +3,7 @@
 #include "base/address_space.hpp"
 #include "base/barriers.hpp"
 #include "provider/software/memory/backing.hpp"
+#include "provider/software/memory/shadow.hpp"
 
 namespace verbena::software {
 
@@ -10,17 +11,30 @@ bool Registration::can_touch(std::span<const std::byte> mine, bool for_writing) 
   if (region != nullptr) {
     return region->can_touch(mine, for_writing);
   }
-  return is_plain() || (!backing->has_lost(mine) && base::is_accessible(mine, for_writing));
+  if (is_plain()) {
+    return true;
+  }
+  if (is_guarded() && (backing->has_lost(mine) || !base::is_accessible(mine, for_writing))) {
+    return false;
+  }
+  const shadow::DeviceAccess checked(mine, for_writing);
+  return true;
 }
+
+bool Registration::is_guarded() const noexcept { return backing != nullptr && backing->is_guarded(); }
 
 bool Registration::copy_guarded(std::byte* to, const std::byte* from,
                                 std::span<const std::byte> mine) const noexcept {
-  if (region != nullptr && region->is_plain()) {
-    copy_in_order(to, from, mine.size());
-    return true;
+  const Registration& whole = region != nullptr ? *region : *this;
+  if (mine.empty() || (whole.is_guarded() && whole.backing->has_lost(mine))) {
+    return mine.empty();
   }
-  return mine.empty() || (!(region != nullptr ? region : this)->backing->has_lost(mine) &&
-                          base::copy_unless_fault(to, from, mine.size()));
+  const shadow::DeviceAccess checked(mine, to == mine.data());
+  if (whole.is_guarded()) {
+    return base::copy_unless_fault(to, from, mine.size());
+  }
+  copy_in_order(to, from, mine.size());
+  return true;
 }
 
 bool Registration::write_guarded(std::span<std::byte> mine, const std::byte* from) const noexcept {

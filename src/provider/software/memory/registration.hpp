@@ -61,6 +61,8 @@ struct Registration {
   [[nodiscard]] bool can_touch(std::span<const std::byte> mine, bool for_writing) const noexcept;
 
  private:
+  /// If it is neither this nor plain, a sanitizer follows its copies.
+  [[nodiscard]] bool is_guarded() const noexcept;
   [[gnu::cold]] bool copy_guarded(std::byte* to, const std::byte* from,
                                   std::span<const std::byte> mine) const noexcept;
   [[gnu::cold]] bool write_guarded(std::span<std::byte> mine, const std::byte* from) const noexcept;

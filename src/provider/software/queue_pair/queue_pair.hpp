@@ -53,6 +53,8 @@ class QueuePair : public provider::QueuePair, public Driver {
   void give_up(std::string_view reason) noexcept;
   /// Runs the link until it has nothing more, as far as that can be.
   void catch_up() noexcept;
+  /// Asks the gate again for the request that it holds. The caller has none of the device's locks.
+  virtual void resume() noexcept { on_timer(DeviceTimer::resume); }
 
   /// Engine::post_local().
   Errc post_local(std::uint64_t id, SendFlags flags, LocalRequest request);

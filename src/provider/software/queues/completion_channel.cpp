@@ -141,13 +141,15 @@ bool CompletionChannel::attend(Deadline deadline, const Block& block) {
 
 std::shared_ptr<provider::CompletionQueue> CompletionChannel::get_event(Deadline deadline,
                                                                         const Block& block) {
+  if (deadline != Deadline() && !has_news()) {
+    presence_.seams().tell(happening::Waiting{this});
+  }
   const Taking taking(*this);
   for (bool goes_on = deadline != Deadline(); !is_closed();) {
     std::shared_ptr<provider::CompletionQueue> queue = has_news() ? take_raised() : take_ready();
     if (queue || !goes_on) {
       return queue;
     }
-    presence_.seams().tell(happening::Waiting{this});
     goes_on = attend(deadline, block);
   }
   return nullptr;

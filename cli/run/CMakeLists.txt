@@ -1,0 +1,1 @@
+verbena_sources(verbena_cli inbox.cpp job.cpp)

@@ -1,0 +1,217 @@
+#include "provider/software/instruments/check/checker.hpp"
+
+#include <cerrno>
+#include <cstdio>
+#include <cstdlib>
+#include <filesystem>
+#include <fstream>
+#include <future>
+
+#include "base/immortal.hpp"
+#include "base/sanitizers.hpp"
+#include "provider/software/memory/shadow.hpp"
+
+namespace verbena::software::check {
+namespace {
+
+constinit std::atomic<Checker*> latest_checker = nullptr;
+
+void run_at_exit(void (Checker::*step)()) noexcept {
+  const base::HiddenFromSanitizer hidden;
+  if (Checker* const checker = latest_checker.load(); checker != nullptr && !checker->is_inherited()) {
+    try {
+      (checker->*step)();
+    } catch (const std::exception& error) {
+      checker->give_up(error);
+    }
+  }
+}
+
+// This runs after the program's own destructors, and those of the libraries that use ours.
+[[gnu::destructor(101)]] void report_leaks_at_exit() noexcept { run_at_exit(&Checker::report_leaks); }
+
+/// Whether the calling thread is the only one that runs the program's code.
+bool is_only_thread() {
+  const base::OpeningScope scope;
+  std::error_code failure;
+  unsigned count = 0;
+  for (const auto& task : std::filesystem::directory_iterator("/proc/self/task", failure)) {
+    std::string name;
+    std::getline(std::ifstream(task.path() / "comm"), name);
+    count += name.starts_with("verbena-") ? 0U : 1U;
+  }
+  return count == 1;
+}
+
+}  // namespace
+
+void stop_holding_at_exit() {
+  struct Handler {
+    Handler() noexcept {
+      static_cast<void>(std::atexit([] { run_at_exit(&Checker::stop_holding); }));
+    }
+  };
+  base::immortal<Handler>();
+}
+
+Checker::Checker() {
+  shadow::start_hiding();
+  latest_checker = this;
+}
+
+void Checker::observe(const Happening& happening) noexcept {
+  if (has_given_up_.load(std::memory_order_relaxed)) {
+    return;
+  }
+  const int number = errno;
+  try {
+    std::visit([this](const auto& what) { this->on(what); }, happening);
+  } catch (const std::exception& error) {
+    give_up(error);
+  }
+  errno = number;
+}
+
+// With a gap in its records it could only raise false alarms.
+void Checker::give_up(const std::exception& error) noexcept {
+  if (!has_given_up_.exchange(true)) {
+    const base::CancellationGuard no_cancel;
+    shadow::reveal({.start = 0, .end = UINTPTR_MAX});
+    static_cast<void>(
+        std::fprintf(stderr, "verbena: this process is not checked from here on: %s\n", error.what()));
+  }
+}
+
+const Stack* Checker::here() {
+  const OwnHeapUse heap_use;
+  return stacks_.here();
+}
+
+const Stack* Checker::made_at(const void* object) const {
+  const auto found = objects_.find(object);
+  return found != objects_.end() ? found->second.made_at : nullptr;
+}
+
+void Checker::on(const happening::Opened& /*opened*/) {
+  const Lock lock(*this);
+  reporter_.report_opened();
+}
+
+void Checker::on(const happening::Made& made) {
+  const Stack* const place = here();
+  const Lock lock(*this);
+  objects_[made.object] = {.what = made.what, .made_at = place};
+}
+
+void Checker::on(const happening::Unmade& unmade) {
+  const Lock lock(*this);
+  objects_.erase(unmade.object);
+  completion_queues_.erase(unmade.object);
+  if (auto shared = shared_queues_.extract(unmade.object)) {
+    retire_all(shared.mapped().posted);
+  }
+  if (const auto number = pair_numbers_.extract(unmade.object)) {
+    forget_queue_pair(pairs_.at(number.mapped()));
+  }
+}
+
+void Checker::on(const happening::Registered& registered) {
+  const Stack* const place = here();
+  rlimit limit{.rlim_cur = RLIM_INFINITY, .rlim_max = RLIM_INFINITY};
+  ::getrlimit(RLIMIT_MEMLOCK, &limit);
+  const Lock lock(*this);
+  regions_.add(registered.registration, place);
+  if (regions_.pinned_bytes() > limit.rlim_cur && !std::exchange(is_over_memory_limit_, true)) {
+    reporter_.report(Kind::locked_memory, {{"registered at", place}}, [&] {
+      return fmt::format("with this region they have {} KiB, and the limit is {} KiB",
+                         grouped(regions_.pinned_bytes() / 1024), grouped(limit.rlim_cur / 1024));
+    });
+  }
+}
+
+void Checker::on(const happening::Deregistering& deregistering) {
+  const Registration& registration = deregistering.registration;
+  const Stack* const place = here();
+  const Lock lock(*this);
+  regions_.remove(registration, place, ++now_);
+  shadow::reveal(AddressRange::of(registration.memory, registration.length));
+}
+
+// It is no mistake yet: a program may free its buffers and then destroy the queue pair, with no traffic
+// between.
+void Checker::on(const happening::Released& release) {
+  if (release.how != happening::Released::How::freed) {
+    unmappings_.add(release.range);
+    shadow::reveal(release.range);  // The allocator of a sanitizer is never the caller.
+    return;
+  }
+  if (const Lock lock(*this); !regions_.overlap(release.range)) {
+    return;
+  }
+  const Stack* const place = here();
+  const Lock lock(*this);
+  const auto mark = [&](const WorkList& list) {
+    for (const auto& work : list) {
+      const auto is_freed = [&](const Work::Piece& piece) {
+        return common_part(piece.memory, release.range).size() != 0;
+      };
+      if (std::ranges::any_of(work->pieces, is_freed)) {
+        work->facts.freed_at = place;
+        work->facts.freed = release.range;
+      }
+    }
+  };
+  for (const auto& [number, pair] : pairs_) {
+    mark(pair.sends);
+    mark(pair.own_receives.posted);
+  }
+  for (const auto& [object, queue] : shared_queues_) {
+    mark(queue.posted);
+  }
+}
+
+void Checker::on(const happening::Stalled& stalled) {
+  // Another thread may only be slow to acknowledge.
+  constexpr std::chrono::seconds patience_with_other_threads{10};
+  if (stalled.waited < patience_with_other_threads && !is_only_thread()) {
+    return;
+  }
+  const Stack* const place = here();
+  const Lock lock(*this);
+  reporter_.flush();  // The command ends the process.
+  reporter_.report(Kind::unacknowledged_events, {{"called at", place}}, [&] {
+    return fmt::format("{} waits for {} {}", stalled.call, grouped(stalled.events),
+                       stalled.events == 1 ? "event" : "events");
+  });
+}
+
+// One that is in the middle of a turn keeps a queue pair that the program has destroyed, and all that this
+// uses.
+void Checker::wait_for_device_threads() {
+  std::set<base::Reactor*> threads;
+  if (const Lock lock(*this); !pairs_.empty()) {
+    threads = device_threads_;
+  }
+  for (base::Reactor* const thread : threads) {
+    const auto turn = std::make_shared<std::promise<void>>();
+    thread->post([turn] { turn->set_value(); });
+    base::uncancelled([&] { turn->get_future().wait_for(std::chrono::seconds(2)); });
+  }
+}
+
+void Checker::report_leaks() {
+  if (has_given_up_) {
+    return;
+  }
+  wait_for_device_threads();
+  const Lock lock(*this);
+  for (const auto& entry : objects_) {
+    reporter_.report(Kind::leak, {{"made at", entry.second.made_at}}, [&] { return entry.second.what; });
+  }
+  for (const auto& [key, region] : regions_.all()) {
+    reporter_.report(Kind::leak, {{"registered at", region.registered_at}}, [] { return "a region"; });
+  }
+  reporter_.flush();
+}
+
+}  // namespace verbena::software::check

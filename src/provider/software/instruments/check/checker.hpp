@@ -1,0 +1,162 @@
+#pragma once
+
+#include <sys/resource.h>
+
+#include <map>
+#include <mutex>
+#include <span>
+#include <unordered_map>
+
+#include "base/fork.hpp"
+#include "base/reactor.hpp"
+#include "provider/software/instruments/check/delays.hpp"
+#include "provider/software/instruments/check/records.hpp"
+#include "provider/software/instruments/check/reporter.hpp"
+#include "provider/software/instruments/releases.hpp"
+#include "provider/software/seams.hpp"
+
+namespace verbena::software::check {
+
+/// The part of `verbena run --check` that is in the program. It follows each request from its post to the
+/// poll that tells the program of its end, and reports a mistake once the device has come upon it.
+///
+/// As the gate, it holds a request until the thread that posted it waits for something, as an adapter may. So
+/// a buffer that is reused too soon has really changed before the device reads it, and no report is a guess.
+///
+/// A process has at most one, which is never destroyed.
+class Checker final : public Observer, public Gate {
+ public:
+  /// Throws if the command cannot be reached.
+  Checker();
+  virtual ~Checker() = default;
+
+  void observe(const Happening& happening) noexcept override;
+  Verdict admit(const Engine& engine, const Request& request, std::uint32_t position) noexcept override;
+  int admit(const char* call) noexcept override;
+
+  /// The process is exiting: nothing is held from now on.
+  void stop_holding();
+  /// The program's last destructor has run.
+  void report_leaks();
+  /// It has run out of memory, and checks nothing more.
+  void give_up(const std::exception& error) noexcept;
+
+  [[nodiscard]] bool is_inherited() const noexcept { return stamp_.is_inherited(); }
+
+ private:
+  /// It comes after all the device's locks. So nothing that takes one of those is called under it.
+  class Lock {
+   public:
+    explicit Lock(Checker& checker) : lock_(checker.mutex_) {}
+
+   private:
+    OwnHeapUse heap_use_;
+    std::scoped_lock<std::mutex> lock_;
+  };
+  struct Object {
+    const char* what;
+    const Stack* made_at;
+  };
+
+  // Each on() takes the lock, and all else needs it unless it says so.
+
+  // checker.cpp: objects and regions.
+  template <typename Other>
+  void on(const Other& /*happening*/) noexcept {}
+  void on(const happening::Opened& opened);
+  void on(const happening::Made& made);
+  void on(const happening::Unmade& unmade);
+  void on(const happening::Registered& registered);
+  void on(const happening::Deregistering& deregistering);
+  void on(const happening::Released& release);
+  void on(const happening::Stalled& stalled);
+  /// Needs no lock.
+  const Stack* here();
+  [[nodiscard]] const Stack* made_at(const void* object) const;
+  /// It is called with no lock.
+  void wait_for_device_threads();
+
+  // checker_queues.cpp: their sizes, and who waits for them.
+  void on(const happening::QueuePairMade& made);
+  void on(const happening::SizesAsked& asked);
+  void on(const happening::Resized& resized);
+  void on(const happening::SendQueueFull& full);
+  void on(const happening::ReceiveMissed& missed);
+  void on(const happening::Ending& ending);
+  void on(const happening::Armed& armed);
+  void on(const happening::Waiting& waiting);
+  CompletionQueueRecord& record_of(const CompletionQueue& queue);
+  void forget_queue_pair(QueuePairRecord& pair);
+  void count_share(QueuePairRecord& pair, QueuePairRecord::Share& share);
+  void check_asked(const QueuePairRecord& pair, const Work& work, const char* what, std::uint64_t used,
+                   std::uint32_t asked);
+  void report_if_late(ReceiveQueueRecord& queue, const Work& receive);
+  void hold(QueuePairRecord& pair, Work& work);
+  /// Lets go what this thread has posted. It is called with no lock.
+  void release_own_requests();
+  void check_for_missed_completions(const CompletionChannel& channel);
+
+  // checker_requests.cpp: the memory of each request.
+  void on(const happening::Posted& posted);
+  void on(const happening::ReceivePosted& posted);
+  void on(const happening::SharedReceivePosted& posted);
+  void on(const happening::Finished& finished);
+  void on(const happening::Received& received);
+  void on(const happening::Polled& polled);
+  Work& add_work(WorkList& list, std::uint64_t id, std::span<const detail::Sge> elements, const Stack* place);
+  Work& add_receive(ReceiveQueueRecord& queue, const detail::ReceiveWr& request, const Stack* place);
+  /// Returns whether a read is yet to land on the source of `work`.
+  bool check_fence(const QueuePairRecord& pair, const Work& work, bool is_inline);
+  void start(const Engine& engine, const Request& request, Work& work);
+  void land(Work& work, std::uint32_t skipped, std::uint32_t length);
+  void retire(WorkList& list, const WorkList::iterator& work);
+  void retire_all(WorkList& list);
+  void retire_polled(const WorkCompletion& completion);
+  [[nodiscard]] const Stack* registered_at(const Work& work) const;
+
+  // checker_failures.cpp: whose mistake a failure is.
+  void on(const happening::Denied& denied);
+  void on(const happening::StateChanged& change);
+  void report_failed(const Engine& engine, const QueuePairRecord& pair, const Work& work,
+                     CompletionStatus status);
+  void report_refused(const Engine& engine, const QueuePairRecord& pair);
+  void report_overrun(const Engine& engine);
+  /// Returns whether the region of `element`, or its memory, has gone. `work` is null for a request of the
+  /// peer's.
+  bool report_if_gone(const Engine& engine, const detail::Sge& element, const Work* work);
+  /// Returns whether the program has freed some of `touched` since it posted `work`.
+  bool report_if_freed(const Work& work, AddressRange touched);
+
+  base::ProcessStamp stamp_;
+  Stacks stacks_;
+  Unmappings unmappings_;
+  std::atomic<bool> has_given_up_ = false;
+
+  std::mutex mutex_;
+  Reporter reporter_;
+  Moment now_ = 0;
+  std::unordered_map<const void*, Object> objects_;
+  Regions regions_;
+  std::unordered_map<std::uint32_t, QueuePairRecord> pairs_;     // By number.
+  std::unordered_map<const void*, std::uint32_t> pair_numbers_;  // By engine.
+  std::unordered_map<const void*, ReceiveQueueRecord> shared_queues_;
+  std::unordered_map<const void*, CompletionQueueRecord> completion_queues_;
+  std::map<std::thread::id, ThreadRecord> threads_;
+  std::set<base::Reactor*> device_threads_;
+  RangeIndex<Work> awaited_;  // The targets of reads and atomics that have not finished.
+  RangeIndex<Work> landed_;   // The data of receives and reads that have not been polled.
+  std::vector<std::unique_ptr<Work>> spare_work_;
+  std::size_t snapshot_budget_ = std::size_t{4} << 20U;
+  Delays delays_;
+  bool holds_requests_ = true;
+  bool is_over_memory_limit_ = false;
+
+  /// How many more of this thread's polls must find nothing before it counts as waiting. 0 if it holds
+  /// nothing.
+  [[gnu::tls_model("initial-exec")]] static inline constinit thread_local unsigned polls_until_release = 0;
+};
+
+/// Has Checker::stop_holding() run at exit, before the handlers that exist by now.
+void stop_holding_at_exit();
+
+}  // namespace verbena::software::check

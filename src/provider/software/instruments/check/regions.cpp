@@ -1,0 +1,86 @@
+#include "provider/software/instruments/check/regions.hpp"
+
+#include <algorithm>
+
+namespace verbena::software::check {
+
+AddressRange Region::locate(const detail::Sge& element) const noexcept {
+  const std::uint64_t offset = element.address - address;
+  if (offset > memory.size() || element.length > memory.size() - offset) {
+    return {};
+  }
+  return {.start = memory.start + offset, .end = memory.start + offset + element.length};
+}
+
+void Regions::add(const Registration& registration, const Stack* place) {
+  const AddressRange memory = AddressRange::of(registration.memory, registration.length);
+  const Region made{.registration = &registration,
+                    .key = registration.key,
+                    .address = registration.address,
+                    .memory = memory,
+                    .registered_at = place};
+  Region& region = by_key_.emplace(made.key, made)->second;
+  if (memory.size() != 0) {
+    region.entry = by_memory_.add(memory, region);
+  }
+  pinned_bytes_ += memory.whole_pages().size();
+}
+
+void Regions::remove(const Registration& registration, const Stack* place, Moment now) {
+  constexpr std::size_t most_remembered = 4096;
+  const auto [first, end] = by_key_.equal_range(registration.key);
+  const auto found =
+      std::find_if(first, end, [&](const auto& one) { return one.second.registration == &registration; });
+  if (found == end) {
+    return;
+  }
+  Region region = found->second;
+  if (region.memory.size() != 0) {
+    by_memory_.remove(region.entry);
+  }
+  by_key_.erase(found);
+  pinned_bytes_ -= region.memory.whole_pages().size();
+  region.deregistered_at = place;
+  region.deregistered = now;
+  deregistered_.push_front(region);
+  if (deregistered_.size() > most_remembered) {
+    deregistered_.pop_back();
+  }
+}
+
+const Region* Regions::find(const detail::Sge& element) const noexcept {
+  const Region* found = nullptr;
+  for (auto entry = by_key_.find(element.key); entry != by_key_.end() && entry->first == element.key;
+       ++entry) {
+    found = &entry->second;
+    if (found->locate(element).size() != 0) {
+      break;
+    }
+  }
+  return found;
+}
+
+const Region* Regions::find_deregistered(std::uint32_t key) const noexcept {
+  const auto found = std::ranges::find(deregistered_, key, &Region::key);
+  return found != deregistered_.end() ? &*found : nullptr;
+}
+
+void Unmappings::add(AddressRange range) noexcept {
+  const RawStack stack = RawStack::capture();
+  const std::scoped_lock lock(mutex_);
+  const std::uint64_t number = count_++;
+  latest_[number % latest_.size()] = {.pages = range.whole_pages(), .number = number, .stack = stack};
+}
+
+std::optional<Unmappings::Call> Unmappings::find(AddressRange range) noexcept {
+  const std::scoped_lock lock(mutex_);
+  for (std::uint64_t age = 1; age <= std::min<std::uint64_t>(count(), latest_.size()); ++age) {
+    if (const Call& call = latest_[(count() - age) % latest_.size()];
+        common_part(call.pages, range).size() != 0) {
+      return call;
+    }
+  }
+  return std::nullopt;
+}
+
+}  // namespace verbena::software::check

@@ -1,0 +1,42 @@
+#include "provider/software/instruments/check/reporter.hpp"
+
+#include <bit>
+
+namespace verbena::software::check {
+
+Reporter::Tally& Reporter::tally_of(Kind kind, std::span<const Place> places) {
+  const auto [entry, is_new] =
+      tallies_.try_emplace({kind, places.front().stack, places.size() > 1 ? places[1].stack : nullptr});
+  if (is_new) {
+    entry->second.finding.kind = kind;
+    for (const Place& place : places) {
+      if (place.stack != nullptr) {
+        entry->second.finding.places.push_back({.label = place.label, .stack = place.stack->calls});
+      }
+    }
+  }
+  return entry->second;
+}
+
+// So a process that is killed has had at least half of them counted.
+void Reporter::count(Tally& tally) {
+  ++tally.finding.count;
+  if (std::has_single_bit(++tally.total)) {
+    send(tally);
+  }
+}
+
+void Reporter::send(Tally& tally) {
+  uplink_.send(tally.finding.to_record());
+  tally.finding.count = 0;
+}
+
+void Reporter::flush() {
+  for (auto& [key, tally] : tallies_) {
+    if (tally.finding.count != 0) {
+      send(tally);
+    }
+  }
+}
+
+}  // namespace verbena::software::check

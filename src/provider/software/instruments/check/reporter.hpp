@@ -1,0 +1,55 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <initializer_list>
+#include <map>
+#include <span>
+#include <string>
+#include <tuple>
+
+#include "provider/software/instruments/stacks.hpp"
+#include "supervision/uplink.hpp"
+
+namespace verbena::software::check {
+
+using supervision::Kind;
+
+struct Place {
+  const char* label;
+  const Stack* stack;  // If it is null, the place is left out.
+};
+
+/// Sends findings to the command. One that repeats is only counted, and sent again now and then.
+class Reporter {
+ public:
+  void report_opened() const { uplink_.send({std::string(supervision::opened_topic)}); }
+
+  /// `describe()` gives the detail. It runs only for the first finding of that kind and those places.
+  template <typename Describe>
+  void report(Kind kind, std::initializer_list<Place> places, Describe describe) {
+    Tally& tally = tally_of(kind, places);
+    if (tally.total == 0) {
+      tally.finding.detail = describe();
+    }
+    count(tally);
+  }
+
+  /// Sends the counts that the command lacks.
+  void flush();
+
+ private:
+  struct Tally {
+    supervision::Finding finding{.count = 0};
+    std::uint64_t total = 0;
+  };
+
+  Tally& tally_of(Kind kind, std::span<const Place> places);
+  void count(Tally& tally);
+  void send(Tally& tally);
+
+  supervision::Uplink uplink_;
+  std::map<std::tuple<Kind, const Stack*, const Stack*>, Tally> tallies_;
+};
+
+}  // namespace verbena::software::check

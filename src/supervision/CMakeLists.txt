@@ -1,0 +1,1 @@
+verbena_sources(verbena_objects finding.cpp record.cpp uplink.cpp)

@@ -1,0 +1,22 @@
+#pragma once
+
+#include "base/descriptor.hpp"
+#include "supervision/record.hpp"
+
+namespace verbena::supervision {
+
+/// A process's connection to the command that supervises it. Thread-safe.
+class Uplink {
+ public:
+  /// Throws if the environment names no supervisor, or it cannot be reached.
+  Uplink();
+
+  /// It waits while the command is behind, so that nothing is lost. Once the command has gone, it does
+  /// nothing.
+  void send(const Record& record) const;
+
+ private:
+  base::Descriptor socket_;
+};
+
+}  // namespace verbena::supervision
