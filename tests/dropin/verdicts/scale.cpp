@@ -69,6 +69,7 @@ TEST(Descriptors, ASharedReceiveQueueTakesNone) {
 }
 
 TEST(SharedQueues, OneOfAnotherDomainHasThatDomainsKeys) {
+  REQUIRE_DROP_IN("against the specification, Soft-RoCE looks in the queue pair's domain");
   End sender;
   End owner({.shares_receives = true});
   const Owned<ibv_pd> other = owned(ibv_alloc_pd(owner.context.get()), ibv_dealloc_pd);

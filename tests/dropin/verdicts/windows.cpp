@@ -99,7 +99,7 @@ TEST_F(Siblings, AWindowOfType1ServesBothButIsNoLocalKey) {
   ibv_send_wr request{};
   request.opcode = IBV_WR_SEND;
   check(ends.b.try_post(request, {{place.address(), 8, window->rkey}}));
-  EXPECT_EQ(ends.b.next().status, IBV_WC_LOC_PROT_ERR);
+  EXPECT_EQ(ends.b.next().status, is_drop_in() ? IBV_WC_LOC_PROT_ERR : IBV_WC_WR_FLUSH_ERR);
 }
 
 }  // namespace
