@@ -13,7 +13,7 @@ target_link_libraries(verbena_gloo_allreduce PRIVATE gloo)
 
 # Wrong programs for `verbena run --check`, whose reports name their lines. The second links the library statically, so
 # that it runs from any folder, and its own frames have to be told from the library's.
-pkg_check_modules(VERBENA_SYSTEM_VERBS REQUIRED IMPORTED_TARGET libibverbs)
+pkg_check_modules(VERBENA_SYSTEM_VERBS REQUIRED IMPORTED_TARGET libibverbs librdmacm)
 foreach(name mistakes api_mistakes)
   add_executable(verbena_${name} programs/${name}.cpp)
   verbena_configure_target(verbena_${name})

@@ -1,5 +1,4 @@
 # Linked with the system's libraries, as any program is. CTest starts it with the drop-in's on the search path.
-pkg_check_modules(VERBENA_SYSTEM_VERBS REQUIRED IMPORTED_TARGET libibverbs librdmacm)
 verbena_test(
   verbena_ibverbs_tests
   between_hosts.cpp

@@ -1,5 +1,4 @@
 # What a device makes of a program, right or wrong: on one host, between two, and on the kernel's Soft-RoCE.
-pkg_check_modules(VERBENA_SYSTEM_VERBS REQUIRED IMPORTED_TARGET libibverbs librdmacm)
 verbena_test(
   verbena_verdict_tests
   ../verbs/fixture.cpp
