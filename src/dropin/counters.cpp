@@ -5,8 +5,9 @@
 #include <algorithm>
 #include <map>
 #include <mutex>
+#include <optional>
 #include <set>
-#include <unordered_set>
+#include <unordered_map>
 #include <vector>
 
 #include "base/kernel.hpp"
@@ -18,23 +19,43 @@
 namespace verbena::dropin {
 namespace {
 
-std::string counter_names(const Adapter& adapter) { return "counters/qp/" + adapter.settings->name + '/'; }
+constexpr std::string_view counter_names = "counters/qp/";
 
-// Nothing is cut into packets here, so their number is the least that an adapter would need.
-Traffic traffic_through(const QueuePair& queue_pair) noexcept {
+/// Nothing is cut into packets here, so their number is the least that an adapter would need.
+Flow flow_of(std::uint64_t bytes, std::uint64_t messages, std::uint64_t mtu) noexcept {
+  return {.bytes = bytes, .packets = std::max(messages, (bytes + mtu - 1) / mtu)};
+}
+
+/// What the queue pairs of one block of numbers have carried with the peers in one other.
+struct Tally {
+  static constexpr std::uint32_t elsewhere = 0;  // No block has this number.
+
+  void add(const Tally& now, const Tally& before = {}) noexcept {
+    for (Flow Tally::* const flow : {&Tally::pushed, &Tally::fetched, &Tally::received}) {
+      this->*flow += {(now.*flow).bytes - (before.*flow).bytes, (now.*flow).packets - (before.*flow).packets};
+    }
+  }
+
+  std::uint32_t block = 0;
+  std::uint32_t peers_block = elsewhere;  // Unless they are connected on this host.
+  Flow pushed{};                          // By sends and writes.
+  Flow fetched{};                         // By reads and atomics.
+  Flow received{};
+};
+
+Tally tally_of(const QueuePair& queue_pair) noexcept {
   const QueuePairCounters counters = queue_pair.core->counters();
   const std::uint64_t fetched = std::min(queue_pair.bytes_fetched.load(), counters.bytes_sent);
+  const std::uint64_t receives = counters.receives_posted - counters.receives_outstanding;
   const std::uint64_t mtu = queue_pair.adapter().limits().mtu;
-  Traffic traffic{.bytes_out = counters.bytes_sent - fetched, .bytes_in = counters.bytes_received + fetched};
-  traffic.packets_out = std::max(counters.sends_posted, (traffic.bytes_out + mtu - 1) / mtu);
-  traffic.packets_in =
-      std::max(counters.receives_posted - counters.receives_outstanding + counters.requests_served,
-               (traffic.bytes_in + mtu - 1) / mtu);
-  return traffic;
+  return {.pushed = flow_of(counters.bytes_sent - fetched, counters.sends_posted, mtu),
+          .fetched = flow_of(fetched, 0, mtu),
+          .received = flow_of(counters.bytes_received, std::min(receives, counters.bytes_received), mtu)};
 }
 
 /// This process's part of one adapter's counters. The device's lock guards it.
-struct OwnTraffic {
+class OwnTraffic {
+ public:
   static OwnTraffic& of(const Adapter& adapter) {
     struct All {
       std::vector<OwnTraffic> adapters{Adapter::all().size()};
@@ -42,90 +63,130 @@ struct OwnTraffic {
     return base::per_process<All>().adapters[adapter.index];
   }
 
-  void open_door(software::Device& device, const std::string& name) {
-    base::Descriptor socket = software::names::listen_as(name);
-    watch.emplace(device, [this](base::Reactor::Timer /*why*/) { answer(); });
-    if (socket) {
-      watch->watch_socket(socket,
-                          EPOLLIN | EPOLLET);  // So a caller that cannot be taken keeps no thread busy.
-      door = std::move(socket);
+  void follow(const QueuePair& queue_pair, std::uint32_t peers_block) {
+    if (!door_) {
+      open_door(queue_pair);
+    }
+    const Blocks blocks(software::Directory::block_of(queue_pair.core->number()), peers_block);
+    Tally& tally =
+        tallies_.try_emplace(blocks, Tally{.block = blocks.first, .peers_block = peers_block}).first->second;
+    Followed& followed = followed_.try_emplace(&queue_pair, Followed{.tally = &tally}).first->second;
+    followed.catch_up(queue_pair);
+    followed.tally = &tally;
+  }
+
+  void forget(const QueuePair& queue_pair) noexcept {
+    if (const auto entry = followed_.extract(&queue_pair)) {
+      entry.mapped().catch_up(queue_pair);
     }
   }
 
-  void answer() const {
+ private:
+  using Blocks = std::pair<std::uint32_t, std::uint32_t>;
+
+  struct Followed {
+    void catch_up(const QueuePair& queue_pair) noexcept {
+      const Tally now = tally_of(queue_pair);
+      tally->add(now, std::exchange(counted, now));
+    }
+
+    Tally* tally;
+    Tally counted{};
+  };
+
+  void open_door(const QueuePair& queue_pair) {
+    base::Descriptor socket =
+        software::names::listen_as(fmt::format("{}{}/{}", counter_names, queue_pair.adapter().settings->name,
+                                               base::random_nonzero<std::uint32_t>()));
+    watch_.emplace(queue_pair.device(), [this](base::Reactor::Timer /*why*/) { answer(); });
+    if (socket) {
+      watch_->watch_socket(socket,
+                           EPOLLIN | EPOLLET);  // So a caller that cannot be taken keeps no thread busy.
+      door_ = std::move(socket);
+    }
+  }
+
+  void answer() noexcept {
     const auto accept = [this] {
-      return kernel::accept4(door.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC);
+      return kernel::accept4(door_.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC);
     };
     while (const base::Descriptor caller = base::Descriptor::try_open(accept)) {
       if (software::names::is_same_user(caller)) {
-        Traffic total = of_destroyed;
-        for (const QueuePair* queue_pair : queue_pairs) {
-          total += traffic_through(*queue_pair);
+        for (auto& [queue_pair, followed] : followed_) {
+          followed.catch_up(*queue_pair);
         }
-        ::send(caller.get(), &total, sizeof total, MSG_NOSIGNAL);
+        for (const auto& [blocks, tally] : tallies_) {
+          ::send(caller.get(), &tally, sizeof tally, MSG_NOSIGNAL);
+        }
       }
     }
   }
 
-  std::unordered_set<const QueuePair*> queue_pairs;
-  Traffic of_destroyed;
-  base::Descriptor door;
-  std::optional<software::Watch> watch;
+  std::map<Blocks, Tally> tallies_;
+  std::unordered_map<const QueuePair*, Followed> followed_;
+  base::Descriptor door_;
+  std::optional<software::Watch> watch_;
 };
 
-struct Answers {
+/// The latest that this process has heard of each tally.
+struct HeardTallies {
+  /// `process` is a device's name, a slash and a number.
+  void ask(const std::string& process) {
+    const Deadline deadline = Clock::now() + std::chrono::seconds(1);  // It may be stopped.
+    base::Descriptor socket;
+    if (software::names::call(std::string(counter_names) + process, socket) !=
+        software::names::Answer::connected) {
+      return;
+    }
+    for (Tally tally; base::wait_readable(socket.get(), deadline) &&
+                      ::recv(socket.get(), &tally, sizeof tally, 0) == sizeof tally;) {
+      latest[{process, tally.block, tally.peers_block}] = tally;
+    }
+  }
+
   std::mutex mutex;
-  std::map<std::string, Traffic> latest;  // By the names that were called.
+  std::map<std::tuple<std::string, std::uint32_t, std::uint32_t>, Tally> latest;
 };
 
 }  // namespace
 
-Traffic& Traffic::operator+=(const Traffic& other) noexcept {
-  bytes_out += other.bytes_out;
-  bytes_in += other.bytes_in;
-  packets_out += other.packets_out;
-  packets_in += other.packets_in;
-  return *this;
+void count_traffic(const QueuePair& queue_pair, std::uint32_t local_peer) {
+  OwnTraffic::of(queue_pair.adapter()).follow(queue_pair, software::Directory::block_of(local_peer));
 }
 
-void start_counting(const QueuePair& queue_pair) {
-  OwnTraffic& own = OwnTraffic::of(queue_pair.adapter());
-  if (!own.door) {
-    own.open_door(queue_pair.device(), counter_names(queue_pair.adapter()) +
-                                           std::to_string(base::random_nonzero<std::uint32_t>()));
-  }
-  own.queue_pairs.insert(&queue_pair);
-}
-
-// NOLINTNEXTLINE(bugprone-exception-escape): start_counting() has made the table.
 void stop_counting(const QueuePair& queue_pair) noexcept {
-  OwnTraffic& own = OwnTraffic::of(queue_pair.adapter());
-  own.queue_pairs.erase(&queue_pair);
-  if (queue_pair.core) {
-    own.of_destroyed += traffic_through(queue_pair);
-  }
+  OwnTraffic::of(queue_pair.adapter()).forget(queue_pair);
 }
 
 Traffic traffic_of(const Adapter& adapter) {
-  constexpr std::chrono::seconds patience{1};  // A process may be stopped.
-  const std::string prefix = counter_names(adapter);
-  const std::vector<std::string> listed = software::names::list(prefix);
-  Answers& answers = base::per_process<Answers>();
-  const std::scoped_lock lock(answers.mutex);
+  const std::vector<std::string> listed = software::names::list(counter_names);
+  HeardTallies& heard = base::per_process<HeardTallies>();
+  const std::scoped_lock lock(heard.mutex);
   for (const std::string& process : std::set(listed.begin(), listed.end())) {
-    base::Descriptor socket;
-    if (Traffic traffic;
-        software::names::call(prefix + process, socket) == software::names::Answer::connected &&
-        base::wait_readable(socket.get(), Clock::now() + patience) &&
-        ::recv(socket.get(), &traffic, sizeof traffic, 0) == sizeof traffic) {
-      answers.latest[prefix + process] = traffic;
+    heard.ask(process);
+  }
+  Traffic traffic;
+  Tally with_local_peers;
+  std::set<std::uint32_t> blocks;
+  for (const auto& [key, tally] : heard.latest) {
+    if (std::get<std::string>(key).starts_with(adapter.settings->name + '/')) {
+      blocks.insert(tally.block);
+      traffic.out += tally.pushed;
+      traffic.in += tally.fetched;
+      (tally.peers_block == Tally::elsewhere ? traffic.in : with_local_peers.received) += tally.received;
     }
   }
-  Traffic total;
-  for (const auto& [name, traffic] : answers.latest) {
-    total += name.starts_with(prefix) ? traffic : Traffic();
+  // On one host a read or a write may pass its target by, so that is counted from what its peer says. The
+  // target's own count of receives is a part of the same, and stands in for a peer that was not heard.
+  for (const auto& [key, tally] : heard.latest) {
+    if (blocks.contains(tally.peers_block)) {
+      traffic.out += tally.fetched;
+      with_local_peers.pushed += tally.pushed;
+    }
   }
-  return total;
+  traffic.in += {std::max(with_local_peers.pushed.bytes, with_local_peers.received.bytes),
+                 std::max(with_local_peers.pushed.packets, with_local_peers.received.packets)};
+  return traffic;
 }
 
 }  // namespace verbena::dropin

@@ -76,8 +76,6 @@ void open_core(QueuePair& made) {
     service.on_flushed = [&made] { made.raise(IBV_EVENT_QP_LAST_WQE_REACHED); };
   }
   const auto lock = made.device().lock();
-  start_counting(made);
-  base::ScopeExit undo([&] { stop_counting(made); });
   if (software::Port& port = made.device().port(); made.qp_base.qp_type == IBV_QPT_UD) {
     const auto datagram = port.create_datagram_queue_pair(std::move(setup), std::move(service));
     made.datagram = datagram.get();
@@ -86,6 +84,8 @@ void open_core(QueuePair& made) {
     made.core = port.create_queue_pair(std::move(setup), std::move(service));
   }
   made.core->reset();
+  base::ScopeExit undo([&] { made.device().port().withdraw(made.core->number()); });
+  count_traffic(made);
   undo.dismiss();
 }
 

@@ -1,6 +1,7 @@
 // ibv_modify_qp(): the states and attributes of InfiniBand's specification, section 11.2.5.2.
 
 #include "base/scope_exit.hpp"
+#include "dropin/counters.hpp"
 #include "dropin/queue_pair.hpp"
 #include "provider/software/shm/shm_link.hpp"
 
@@ -206,6 +207,8 @@ void connect_to_peer(QueuePair& queue_pair) {
       .peer = {.number = queue_pair.attributes.dest_qp_num, .host = path.host.value_or(software::Host())},
       .source = software::Host::from_gid(path.envelope.source_gid)};
   (path.host ? terms.doubt : terms.obstacle) = port.doubt_about(address);
+  const bool is_local = path.host && queue_pair.device().port().directory().is_local(*path.host);
+  count_traffic(queue_pair, is_local ? terms.peer.number : 0);
   queue_pair.device().port().connect(queue_pair.core->number(), std::move(terms));
 }
 

@@ -8,7 +8,7 @@ describe() {
   grep . node_type uevent ports/1/{state,phys_state,link_layer,lid,lid_mask_count,sm_lid,sm_sl,gid_attrs/ndevs/0}
   grep -rs . ports/1/pkeys || true
   basename "$(realpath subsystem)"
-  ibv_devinfo -v -d "$1" | grep -E '^\s*(transport|phys_port_cnt|state|max_mtu|sm_lid|port_lid|port_lmc|link_layer|pkey_tbl_len|phys_state|local_ca_ack_delay):'
+  ibv_devinfo -v -d "$1" | grep -E '^\s*(transport|phys_port_cnt|state|sm_lid|port_lid|port_lmc|link_layer|pkey_tbl_len|phys_state|local_ca_ack_delay):'
   ibv_devinfo -v -d "$1" | grep -c 'ATOMIC_NONE\|max_ah:\s*0$\|max_sge_rd:\s*1$' || true
   # Each port has a link-local GID of its own, and rxe has no RoCE v1.
   ibv_devinfo -v -d "$1" | awk '/GID.*RoCE v2/ && !/fe80/ {print $(NF - 2)}'

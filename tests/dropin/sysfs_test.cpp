@@ -94,24 +94,30 @@ from pyverbs.qp import QP, QPAttr, QPCap, QPInitAttr
 from pyverbs.wr import SGE, SendWR
 import pyverbs.enums as e
 
-context = Context(name="verbena1")
-pd, cq = PD(context), CQ(context, 16)
-mr = MR(pd, 8192, 7)
-qp = QP(pd, QPInitAttr(qp_type=e.IBV_QPT_RC, scq=cq, rcq=cq, cap=QPCap(max_send_wr=8)))
-attributes = QPAttr()
-attributes.ah_attr = AHAttr(port_num=1, dlid=context.query_port(1).lid)
-attributes.dest_qp_num, attributes.qp_access_flags, attributes.path_mtu = qp.qp_num, 7, e.IBV_MTU_4096
-attributes.max_rd_atomic = attributes.max_dest_rd_atomic = 1
-qp.to_rts(attributes)
+contexts = [Context(name=name) for name in ["verbena0", "verbena1"]]
+pds = [PD(context) for context in contexts]
+cqs = [CQ(context, 16) for context in contexts]
+mrs = [MR(pd, 8192, 7) for pd in pds]
+qps = [QP(pd, QPInitAttr(qp_type=e.IBV_QPT_RC, scq=cq, rcq=cq, cap=QPCap(max_send_wr=8))) for pd, cq in zip(pds, cqs)]
+for qp, peer in zip(qps, reversed(qps)):
+    attributes = QPAttr()
+    attributes.ah_attr = AHAttr(port_num=1, dlid=contexts[0].query_port(1).lid)
+    attributes.dest_qp_num, attributes.qp_access_flags, attributes.path_mtu = peer.qp_num, 7, e.IBV_MTU_4096
+    attributes.max_rd_atomic = attributes.max_dest_rd_atomic = 1
+    qp.to_rts(attributes)
 for opcode in [e.IBV_WR_RDMA_WRITE] * 3 + [e.IBV_WR_RDMA_READ] * 2:
-    request = SendWR(opcode=opcode, num_sge=1, sg=[SGE(mr.buf, 8192, mr.lkey)])
-    request.set_wr_rdma(mr.rkey, mr.buf)
-    qp.post_send(request)
-for step in [lambda: None, qp.close]:
+    request = SendWR(opcode=opcode, num_sge=1, sg=[SGE(mrs[0].buf, 8192, mrs[0].lkey)])
+    request.set_wr_rdma(mrs[1].rkey, mrs[1].buf)
+    qps[0].post_send(request)
+done = 0
+while done < 5:
+    done += cqs[0].poll(5)[0]
+for step in [lambda: None, qps[0].close]:
     step()
     subprocess.run(["bash", "-c", "echo $(cat $C/*/ports/1/counters/port_{xmit,rcv}_data)"])
-END)script"),
-            "0 6144 0 4096\n0 6144 0 4096\n");
+END)script",
+                      "--device ib --device ib --device ib"),
+            "6144 4096 0 4096 6144 0\n6144 4096 0 4096 6144 0\n");
 }
 
 }  // namespace

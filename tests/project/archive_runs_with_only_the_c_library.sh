@@ -38,6 +38,7 @@ for _ in {1..100}; do ib_write_bw -F -n 10 -R 127.0.0.1 && break; done
 wait $!
 [[ $(</proc/self/maps) != *@(stdc++|libfmt|libisal)* ]]
 END
+# shellcheck disable=SC2016  # It is for the inner shell.
 timeout 60 unshare --mount --net --pid --fork --kill-child --mount-proc=root/proc sh -ec '
   ip link set lo up
   PATH=/bin $(command -v chroot) --userspec=1:1 root /home/anywhere/bin/verbena run --device roce bash /script' >output

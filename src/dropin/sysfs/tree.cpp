@@ -176,15 +176,14 @@ class Tree {
   }
 
   void add_counters(const std::string& at, const Adapter& adapter) {
-    const auto add_counter = [&](const char* name, std::uint64_t Traffic::* field, std::uint64_t unit) {
-      add_live_file(at + name,
-                    [&adapter, field, unit] { return std::to_string(traffic_of(adapter).*field / unit); });
-    };
-    constexpr std::uint64_t octets_in_word = 4;
-    add_counter("port_xmit_data", &Traffic::bytes_out, octets_in_word);
-    add_counter("port_rcv_data", &Traffic::bytes_in, octets_in_word);
-    add_counter("port_xmit_packets", &Traffic::packets_out, 1);
-    add_counter("port_rcv_packets", &Traffic::packets_in, 1);
+    for (const auto& [name, flow] : {std::pair{"port_xmit", &Traffic::out}, {"port_rcv", &Traffic::in}}) {
+      constexpr std::uint64_t word = 4;
+      add_live_file(at + name + "_data", [&adapter, way = flow] {
+        return std::to_string((traffic_of(adapter).*way).bytes / word);
+      });
+      add_live_file(at + name + "_packets",
+                    [&adapter, way = flow] { return std::to_string((traffic_of(adapter).*way).packets); });
+    }
     // These count what befalls a cable or a switch.
     for (const char* name :
          {"symbol_error", "port_rcv_errors", "port_rcv_remote_physical_errors",

@@ -82,6 +82,8 @@ void Directory::claim_block() {
               "the processes of this host have all 4,094 blocks of numbers");
 }
 
+std::uint32_t Directory::block_of(std::uint32_t number) noexcept { return number / block_size; }
+
 std::uint32_t Directory::take_number() {
   std::unique_lock lock(numbers_mutex_);
   if (free_numbers_.size() < block_size / 4) {
@@ -124,7 +126,7 @@ std::string Directory::name_of(const QueuePairAddress& address) {
 }
 
 Directory::Way Directory::find(const QueuePairAddress& address) {
-  const std::uint32_t block = address.number / block_size;
+  const std::uint32_t block = block_of(address.number);
   const SocketAddress remote = address.host.with_port(port_of_block(block));
   if (!is_local(address.host)) {
     return network_.is_open() ? Way{.remote = remote}
@@ -146,12 +148,12 @@ Session& Directory::call(const SocketAddress& remote) { return switchboard_.call
 
 void Directory::note(std::uint32_t number, Session& session) {
   if (session.is_local()) {
-    switchboard_.remember_local(name_of_block(number / block_size), session);
+    switchboard_.remember_local(name_of_block(block_of(number)), session);
   }
 }
 
 std::string Directory::explain_absence(std::uint32_t number) {
-  return std::string(names::is_of_another_release(port_of_block(number / block_size))
+  return std::string(names::is_of_another_release(port_of_block(block_of(number)))
                          ? names::release_mismatch
                          : "no process has that number");
 }

@@ -31,6 +31,7 @@ class Directory {
   [[nodiscard]] Switchboard& switchboard() const noexcept { return switchboard_; }
   [[nodiscard]] const Network& network() const noexcept { return network_; }
 
+  static std::uint32_t block_of(std::uint32_t number) noexcept;
   std::uint32_t take_number();
   /// The one call that needs no lock.
   void release_number(std::uint32_t number) noexcept;
