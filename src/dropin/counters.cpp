@@ -30,7 +30,7 @@ Flow flow_of(std::uint64_t bytes, std::uint64_t messages, std::uint64_t mtu) noe
 struct Tally {
   static constexpr std::uint32_t elsewhere = 0;  // No block has this number.
 
-  void add(const Tally& now, const Tally& before = {}) noexcept {
+  void add(const Tally& now, const Tally& before) noexcept {
     for (Flow Tally::* const flow : {&Tally::pushed, &Tally::fetched, &Tally::received}) {
       this->*flow += {(now.*flow).bytes - (before.*flow).bytes, (now.*flow).packets - (before.*flow).packets};
     }

@@ -55,8 +55,8 @@ int scan_node(const Node& node, dirent64*** result, Filter filter, Comparison co
   std::ranges::transform(chosen, *result,
                          [](auto& block) { return static_cast<dirent64*>(block.release()); });
   if (compare != nullptr) {
-    std::stable_sort(*result, *result + chosen.size(),
-                     [&](const dirent64* a, const dirent64* b) { return compare(&a, &b) < 0; });
+    std::sort(*result, *result + chosen.size(),
+              [&](const dirent64* a, const dirent64* b) { return compare(&a, &b) < 0; });
   }
   return static_cast<int>(chosen.size());
 }

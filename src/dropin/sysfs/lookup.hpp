@@ -99,4 +99,4 @@ auto serve(int directory, const char* path, Links links, PassOn pass_on, Answer 
   extern "C" Result own_##name(__VA_ARGS__) __asm__(#name); \
   extern "C" Result own_##name(__VA_ARGS__)
 
-#define VERBENA_NEXT(name) ::verbena::dropin::next_definition<&own_##name>(#name)
+#define VERBENA_NEXT(name) (::verbena::dropin::next_definition<&own_##name>(#name))
