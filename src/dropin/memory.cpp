@@ -56,11 +56,11 @@ void register_as(Region& region, Domain& domain, void* memory, std::size_t lengt
   const std::span bytes(static_cast<std::byte*>(memory), length);
   const Access rights{access & plain_rights};
   try {
-    const bool is_local = (access & ~unsigned{IBV_ACCESS_LOCAL_WRITE}) == 0 && address == start;
-    region.region =
-        region.buffer.get() != nullptr && region.buffer->parent.get() == &domain && is_local
-            ? domain.domain->register_within(*region.buffer->memory, bytes, rights != Access::none)
-            : domain.domain->register_at(address, bytes, rights, region.region.get());
+    // A peer does atomics on its own mapping, where it takes the alignment from the address.
+    region.region = region.buffer.get() != nullptr && region.buffer->parent.get() == &domain &&
+                            (address - start) % sizeof(std::uint64_t) == 0
+                        ? domain.domain->register_within(*region.buffer->memory, address, bytes, rights)
+                        : domain.domain->register_at(address, bytes, rights, region.region.get());
   } catch (const Error& error) {
     if (error.code() == Errc::invalid_argument) {
       refuse(EFAULT, "{}", error.cause());
@@ -102,6 +102,18 @@ ibv_mr* add_region(ibv_pd* domain, void* memory, std::size_t length, std::uint64
 void check_no_window_on(const Region& region) {
   if (region.parent->domain->windows().has_window_on(region.region->keys().local)) {
     refuse(EBUSY, "a memory window is still bound to the region");
+  }
+}
+
+/// A copy into a mapping cannot be cancelled, and the buffer stays in use. After a refusal the region works
+/// on, by the other ways.
+void withdraw_from_peers(const Region& region) {
+  constexpr std::chrono::seconds patience{2};
+  software::Allocation* const grant = software::Domain::registration_of(*region.region).allocation;
+  if (grant != nullptr && !grant->withdraw(Clock::now() + patience)) {
+    refuse(
+        EBUSY,
+        "a peer is stopped in the middle of a write to this buffer; try again once it has gone on or ended");
   }
 }
 
@@ -188,6 +200,7 @@ int ibv_rereg_mr(ibv_mr* native, int flags, ibv_pd* domain, void* memory, std::s
 int ibv_dereg_mr(ibv_mr* native) {
   return destroy_call<Region>("ibv_dereg_mr", native, [](const Region& region) {
     check_no_window_on(region);
+    withdraw_from_peers(region);
     region.parent->recent_senders.let_catch_up();
   });
 }
@@ -205,7 +218,7 @@ void* allocate_buffer(ibv_pd* native, std::size_t size, AllocatedBuffer** handle
     check_limit("size", size, domain.owner->adapter->limits().max_mr_size);
     auto buffer = std::make_unique<AllocatedBuffer>();
     buffer->parent = Use(&domain);
-    buffer->memory = domain.domain->allocate(size, {.alignment = base::page_size()});
+    buffer->memory = domain.domain->allocate(size, {.access = Access::all, .alignment = base::page_size()});
     AllocatedBuffer*& result = required(handle);
     result = buffer.release();
     return result->memory->bytes().data();

@@ -2,6 +2,7 @@
 verbena_test(
   verbena_ibverbs_tests
   between_hosts.cpp
+  buffers.cpp
   connections.cpp
   datagrams.cpp
   fixture.cpp

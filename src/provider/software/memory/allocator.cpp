@@ -3,6 +3,7 @@
 #include <sys/sysinfo.h>
 
 #include <algorithm>
+#include <thread>
 
 #include "base/barriers.hpp"
 #include "base/logging.hpp"
@@ -61,11 +62,39 @@ bool Allocation::has_writer_in_mid_copy() noexcept {
   });
 }
 
+bool Allocation::withdraw(Deadline deadline) noexcept {
+  const std::scoped_lock lock(mutex_);
+  revoke();
+  while (has_writer_in_mid_copy() && Clock::now() < deadline) {
+    std::this_thread::sleep_for(std::chrono::microseconds(20));
+  }
+  return !has_writer_in_mid_copy();
+}
+
+template <typename Take>
+Allocation* Allocator::add(Arena& arena, Access rights, std::uint64_t token, Take take) {
+  set_aside_.reserve(base::round_up(allocations_.size() + 1, 1024));  // So that free() needs no memory.
+  const std::optional<Arena::Block> block = take();
+  if (!block) {
+    return nullptr;
+  }
+  auto created = std::make_unique<Allocation>(arena, rights, token);
+  Allocation& allocation = *allocations_.emplace(created.get(), std::move(created)).first->second;
+  allocation.block_ = *block;
+  arena.cell(block->cell).store(token);
+  return &allocation;
+}
+
+Allocation* Allocator::allocate_grant(const Allocation& whole) {
+  const auto token = base::random_nonzero<std::uint64_t>();
+  const std::scoped_lock lock(mutex_);
+  return add(*whole.arena_, whole.access_, token, [&] { return whole.arena_->take_cell_for(whole.block_); });
+}
+
 Allocation& Allocator::carve(std::size_t size, std::size_t alignment, Access rights) {
   const auto token = base::random_nonzero<std::uint64_t>();
   const std::scoped_lock lock(mutex_);
   recycle_what_is_safe();
-  set_aside_.reserve(base::round_up(allocations_.size() + 1, 1024));  // So that free() needs no memory.
   std::list<Arena>& series = series_[rights];
   for (auto arena = series.begin();; ++arena) {
     if (arena == series.end()) {
@@ -75,12 +104,8 @@ Allocation& Allocator::carve(std::size_t size, std::size_t alignment, Access rig
       arena = series.emplace(series.end(), std::max(step, size + alignment),
                              without(rights, Access::remote_read) != Access::none);
     }
-    if (const auto block = arena->take(size, alignment)) {
-      auto created = std::make_unique<Allocation>(*arena, rights, token);
-      Allocation& allocation = *allocations_.emplace(created.get(), std::move(created)).first->second;
-      allocation.block_ = *block;
-      arena->cell(block->cell).store(token);
-      return allocation;
+    if (Allocation* allocation = add(*arena, rights, token, [&] { return arena->take(size, alignment); })) {
+      return *allocation;
     }
   }
 }

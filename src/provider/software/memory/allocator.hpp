@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "provider/software/memory/arena.hpp"
+#include "verbena/base/timeout.hpp"
 #include "verbena/verbs/memory_options.hpp"
 
 namespace verbena::software {
@@ -30,6 +31,8 @@ class Allocation {
   /// Called before a peer is told of the block. The marker must live for as long as that peer might copy.
   /// Thread-safe.
   void add_writer(const std::shared_ptr<const CopyMarker>& marker);
+  /// Ends the peers' direct access. Returns false if one is still in the middle of a write at `deadline`.
+  bool withdraw(Deadline deadline) noexcept;
 
  private:
   friend class Allocator;
@@ -55,11 +58,16 @@ class Allocation {
 class Allocator {
  public:
   Allocation& allocate(std::size_t size, const AllocateOptions& options);
+  /// An empty block, by whose cell a part of `whole` can be granted to peers and withdrawn by itself. Null if
+  /// the arena has no cell left.
+  Allocation* allocate_grant(const Allocation& whole);
   /// Never waits. The block is set aside until every peer that was in mid-copy has moved on or gone.
   void free(Allocation& allocation) noexcept;
 
  private:
   Allocation& carve(std::size_t size, std::size_t alignment, Access rights);
+  template <typename Take>
+  Allocation* add(Arena& arena, Access rights, std::uint64_t token, Take take);
   void recycle(Allocation& allocation) noexcept;
   void recycle_what_is_safe() noexcept;
 

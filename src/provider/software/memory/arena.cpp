@@ -49,7 +49,7 @@ void Arena::remove_gap(std::size_t offset, std::size_t size) noexcept {
 }
 
 std::optional<Arena::Block> Arena::take(std::size_t size, std::size_t alignment) {
-  if (free_cells_.empty() && first_unused_cell_ == cell_count_) {
+  if (!has_cell()) {
     return std::nullopt;
   }
   const auto base = reinterpret_cast<std::uintptr_t>(bytes().data());
@@ -67,15 +67,24 @@ std::optional<Arena::Block> Arena::take(std::size_t size, std::size_t alignment)
     remove_gap(gap_offset, gap_size);
     add_gap(gap_offset, offset - gap_offset);
     add_gap(offset + size, gap_offset + gap_size - offset - size);
-    ++blocks_;
-    if (free_cells_.empty()) {
-      return Block{.offset = offset, .size = size, .cell = first_unused_cell_++};
-    }
-    const Block block{.offset = offset, .size = size, .cell = free_cells_.back()};
-    free_cells_.pop_back();
-    return block;
+    return Block{.offset = offset, .size = size, .cell = take_cell()};
   }
   return std::nullopt;
+}
+
+std::optional<Arena::Block> Arena::take_cell_for(const Block& block) noexcept {
+  return has_cell() ? std::optional(Block{.offset = block.offset, .size = 0, .cell = take_cell()})
+                    : std::nullopt;
+}
+
+std::uint32_t Arena::take_cell() noexcept {
+  ++blocks_;
+  if (free_cells_.empty()) {
+    return first_unused_cell_++;
+  }
+  const std::uint32_t cell = free_cells_.back();
+  free_cells_.pop_back();
+  return cell;
 }
 
 void Arena::give_back(const Block& block) {

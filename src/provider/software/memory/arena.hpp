@@ -44,12 +44,18 @@ class Arena {
   }
 
   std::optional<Block> take(std::size_t size, std::size_t alignment);
+  /// An empty block at the start of `block`.
+  std::optional<Block> take_cell_for(const Block& block) noexcept;
   /// Gives its pages back to the system. Thread-safe.
   void zero(const Block& block) const noexcept { mapping_.release_pages(block.offset, block.size); }
   /// The caller has zeroed it.
   void give_back(const Block& block);
 
  private:
+  [[nodiscard]] bool has_cell() const noexcept {
+    return !free_cells_.empty() || first_unused_cell_ != cell_count_;
+  }
+  std::uint32_t take_cell() noexcept;
   void add_gap(std::size_t offset, std::size_t size);
   void remove_gap(std::size_t offset, std::size_t size) noexcept;
 

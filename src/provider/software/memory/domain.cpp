@@ -108,11 +108,12 @@ std::shared_ptr<provider::MemoryRegion> Domain::allocate(std::size_t size, const
 }
 
 std::shared_ptr<provider::MemoryRegion> Domain::register_within(const provider::MemoryRegion& allocated,
-                                                                std::span<std::byte> memory,
-                                                                bool is_writable) {
-  return add_region(describe(memory, is_writable ? Access::local_write : Access::none,
-                             registration_of(allocated).allocation),
-                    false);
+                                                                std::uint64_t address,
+                                                                std::span<std::byte> memory, Access access) {
+  Registration wanted =
+      describe(memory, access, allocator_.allocate_grant(*registration_of(allocated).allocation));
+  wanted.address = address;
+  return add_region(wanted, wanted.allocation != nullptr);
 }
 
 }  // namespace verbena::software

@@ -22,10 +22,11 @@ class Domain final : public provider::ProtectionDomain {
                                                       provider::MemoryRegion* replaced = nullptr);
   std::shared_ptr<provider::MemoryRegion> allocate(std::size_t size, const AllocateOptions& options) override;
 
-  /// Another key for a part of what allocate() gave, which must outlive it. It has no remote access, since
-  /// a peer's direct access ends only with the allocation.
+  /// Another key for a part of what allocate() gave with all rights, which must outlive it. That memory stays
+  /// in use after the region, so Allocation::withdraw() must succeed before the region goes.
   std::shared_ptr<provider::MemoryRegion> register_within(const provider::MemoryRegion& allocated,
-                                                          std::span<std::byte> memory, bool is_writable);
+                                                          std::uint64_t address, std::span<std::byte> memory,
+                                                          Access access);
 
   /// Of a region of any software domain.
   static const Registration& registration_of(const provider::MemoryRegion& region) noexcept;

@@ -26,7 +26,7 @@ void Invitations::send(Line& line, const KeyTable& keys, const std::shared_ptr<c
     if (suggestion.with_key) {
       invitation.address = registration->address;
       invitation.length = registration->length;
-      invitation.offset = allocation.block().offset;
+      invitation.offset = static_cast<std::uint64_t>(registration->memory - arena.bytes().data());
       invitation.token = allocation.token();
       invitation.cell = allocation.block().cell;
       invitation.key = registration->key;
