@@ -157,7 +157,7 @@ run_perftest() {
   choose_port
   program=(env MALLOC_PERTURB_=1 "$build/bin/verbena" run -- "$@" -F -p "$port" -s "$size"
     -n "$(iterations "perftest $*")")
-  if [[ $1 == ib_write_bw ]]; then program+=(--perform_warm_up); fi
+  if [[ $1 == ib_write_bw ]] && ((size > 8192)); then program+=(--perform_warm_up); fi  # Below that, it hangs.
   start_server "${program[@]}" || return
   run_client "${program[@]}" 127.0.0.1 || return
   rate=$(awk -v size="$size" -v test="$1" '$1 == size {print test ~ /_lat/ ? 1e6 / $6 : $5 * 1e6}' <<<"$output")

@@ -9,7 +9,7 @@
 
 namespace verbena::software {
 
-enum class DeviceTimer : std::uint8_t { deadline, link, tick, resume, ready };
+enum class DeviceTimer : std::uint8_t { deadline, link, tick, resume, ready, look_again };
 
 /// What every part of a software device needs of the whole. A device lasts as long as its process, since its
 /// thread does. Thread-safe.

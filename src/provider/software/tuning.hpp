@@ -44,7 +44,7 @@ inline constexpr std::uint32_t longest_spell_of_kernel_copies = 64 * 1024;
 inline constexpr std::uint32_t shortest_stream_of_copies = 16;
 inline constexpr microseconds longest_gap_in_stream{4};
 /// The device thread stays with one link for this long, while that keeps bringing one-sided requests.
-inline constexpr microseconds longest_look_again{200};
+inline constexpr microseconds turn_of_looking_again{100};
 
 // Which links a poll visits. The others say when they have work, which takes a system call at each end.
 

@@ -189,24 +189,23 @@ void Driver::on_ready() noexcept {
 
 // The lock is let go between looks, since the application may be about to answer what it has been written.
 void Driver::look_again() noexcept {
-  const Deadline end = Clock::now() + tuning::longest_look_again;
-  base::Spinner spinner(end);
-  for (bool goes_on = true; goes_on;) {
+  const Deadline end_of_turn = Clock::now() + tuning::turn_of_looking_again;
+  for (base::Spinner spinner(forever);;) {
     const bool may_spin = spinner.keep_spinning();
     const base::Held lock(lock_);
-    const std::uint64_t served = engine_.requests_served();
-    goes_on = may_spin && mode_ == Mode::armed && engine_.is_ready();
-    if (goes_on) {
-      guard([this] { on_traffic(link_->look_again()); });
+    if (!may_spin || mode_ != Mode::armed || !engine_.is_ready()) {
+      spinner.end_wait();
+      return settle();
     }
+    const std::uint64_t served = engine_.requests_served();
+    guard([this] { on_traffic(link_->look_again()); });
     if (engine_.requests_served() != served) {
       spinner.end_wait();
-      spinner = base::Spinner(end);
-      goes_on = Clock::now() < end;
-    }
-    if (!goes_on) {
-      spinner.end_wait();
-      settle();
+      spinner = base::Spinner(forever);
+      if (Clock::now() >= end_of_turn) {
+        // Arming in between would send the peer's next requests the slow way.
+        return reactor_.set_timer(*this, DeviceTimer::look_again, Clock::now());
+      }
     }
   }
 }
@@ -242,6 +241,9 @@ void Driver::wake_by(Deadline deadline) noexcept {
 void Driver::on_timer(base::Reactor::Timer timer) noexcept {
   if (timer == DeviceTimer::tick) {
     return on_tick();
+  }
+  if (timer == DeviceTimer::look_again) {
+    return look_again();
   }
   if (timer == DeviceTimer::ready) {
     return on_ready();
