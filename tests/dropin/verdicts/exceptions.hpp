@@ -34,10 +34,13 @@ inline constexpr std::array exceptions{
         "By the specification, the request at fault has its own status, and only later ones are flushed."},
     Exception{"post", "events", "none|LAST_WQE", "QP_(REQ|ACCESS)_ERR( LAST_WQE)?", go_on,
               "By the specification, a responder that fails with no receive to blame raises an event."},
-    Exception{"modify error", "events", "LAST_WQE", "none", go_on,
+    Exception{"modify error|post write size=\\d+ id", "events", "LAST_WQE", "none", go_on,
               "By the specification, that event comes as a queue pair enters the error state, and so once."},
 
-    // When it is found.
+    // Whether and when it is found.
+    Exception{
+        "post bind key=window2 tag=[2-9]", "sends", "FLUSH#\\d+", "bind#\\d+", diverge,
+        "mlx5 binds a window of type 2 again after an invalidation, whatever `ibv_mw` says of its key."},
     Exception{"modify .* toggle=1$", "", "ok", "EINVAL", diverge,
               "mlx5 checks a mask against the table of transitions even if it names no state."},
     Exception{"post add to=", "", "EINVAL", "ok", diverge,

@@ -6,6 +6,7 @@
 #include <map>
 #include <mutex>
 #include <string>
+#include <utility>
 
 #include "base/fork.hpp"
 #include "base/kernel.hpp"
@@ -74,9 +75,13 @@ HostWatch::Finding HostWatch::look(Deadline now, bool awaits_peer) noexcept {
   if (host_heard_ == nullptr) {
     return has_data && silence.is_retrying && is_long_silent ? Finding::has_vanished : Finding::nothing;
   }
-  note_input(now - silence.length);
-  if (!has_data || now - silence.length > unanswered_since_) {
+  const bool has_answered = std::exchange(answers_, silence.answers) != silence.answers;
+  if (has_answered) {
+    note_input(now - silence.length);
+  }
+  if (has_answered || !has_data) {
     unanswered_since_ = now;
+    earlier_tries_ = silence.tries;
   }
   const Clock::duration silence_of_host = now - host_heard_->load(std::memory_order_relaxed);
   if (!has_data) {
@@ -84,7 +89,8 @@ HostWatch::Finding HostWatch::look(Deadline now, bool awaits_peer) noexcept {
   }
   const bool is_overdue =
       now - unanswered_since_ >= timeout_ && (silence_of_host >= timeout_ || is_long_silent);
-  return silence.is_retrying && is_overdue ? Finding::has_vanished : Finding::nothing;
+  return is_overdue && silence.tries >= earlier_tries_ + unanswered_probes ? Finding::has_vanished
+                                                                           : Finding::nothing;
 }
 
 }  // namespace verbena::software::iwarp

@@ -38,7 +38,9 @@ class HostWatch {
   const std::chrono::seconds keepalive_;
   Clock::duration timeout_{};                    // These two are set together, or not at all.
   std::atomic<Deadline>* host_heard_ = nullptr;  // On any connection.
+  std::uint64_t answers_ = 0;
   Deadline unanswered_since_;
+  unsigned earlier_tries_ = 0;  // Those that TCP had made by then.
   Deadline next_look_ = Deadline::max();
 };
 

@@ -7,6 +7,8 @@
 #include <sys/socket.h>
 
 #include <algorithm>
+#include <array>
+#include <cstring>
 
 #include "base/kernel.hpp"
 #include "base/socket.hpp"
@@ -39,13 +41,25 @@ std::chrono::seconds keepalive_interval(const ConnectionOptions& options) noexce
 }
 
 Silence silence_on(const base::Descriptor& socket) noexcept {
+  // The kernel's `tcp_info` has these counters, beyond the end of the C library's.
+  struct Counters {
+    std::array<std::uint64_t, 15> before;
+    std::uint64_t bytes_acked;
+    std::array<std::uint32_t, 3> between;
+    std::uint32_t segs_in;
+    std::array<std::uint32_t, 2> more_between;
+    std::uint32_t data_segs_in;
+  } counters{};
+  socklen_t size = sizeof counters;
+  kernel::getsockopt(socket.get(), IPPROTO_TCP, TCP_INFO, &counters, &size);
   tcp_info info{};
-  socklen_t size = sizeof info;
-  kernel::getsockopt(socket.get(), IPPROTO_TCP, TCP_INFO, &info, &size);
+  std::memcpy(&info, &counters, std::min(sizeof info, sizeof counters));
   const bool has_resent =
       info.tcpi_retransmits >= unanswered_probes && info.tcpi_last_data_sent < info.tcpi_last_ack_recv;
   return {.length = std::chrono::milliseconds(info.tcpi_last_ack_recv),
-          .is_retrying = has_resent || info.tcpi_probes >= unanswered_probes};
+          .is_retrying = has_resent || info.tcpi_probes >= unanswered_probes,
+          .tries = unsigned{info.tcpi_retransmits} + info.tcpi_probes,
+          .answers = counters.bytes_acked + (counters.segs_in - counters.data_segs_in)};
 }
 
 std::uint32_t payload_per_tcp_segment(const base::Descriptor& socket) noexcept {

@@ -29,8 +29,11 @@ std::chrono::seconds keepalive_interval(const ConnectionOptions& options) noexce
 inline constexpr int unanswered_probes = 2;
 
 struct Silence {
-  std::chrono::milliseconds length;  ///< Since the peer's host last acknowledged anything.
+  std::chrono::milliseconds length;  ///< Since anything last came from the peer's host.
   bool is_retrying;                  ///< It has left data or window probes unanswered that often.
+  unsigned tries;                    ///< TCP's, of the oldest data or of a window probe.
+  /// It changes when the host shows that it hears this one. Data that it sends again shows the opposite.
+  std::uint64_t answers;
 };
 Silence silence_on(const base::Descriptor& socket) noexcept;
 
