@@ -116,9 +116,10 @@ bool is_within_verbena(const SourceFrame& frame) {
          frame.file.ends_with("infiniband/verbs.h") || frame.file.ends_with("rdma/rdma_verbs.h");
 }
 
-bool is_start_up(const SourceFrame& frame) {
+/// Of the C or C++ library.
+bool is_of_runtime(const SourceFrame& frame) {
   return is_in_library(frame, {"libc.so", "libstdc++.so", "ld-linux"}) || frame.function == "_start" ||
-         frame.function.starts_with("std::");
+         frame.function.starts_with("std::") || (frame.file.starts_with('/') && frame.file.find("/bits/") != std::string::npos);
 }
 
 }  // namespace
@@ -250,7 +251,7 @@ std::vector<SourceFrame> Symbols::frames_of(const std::vector<supervision::CodeA
     // What has been inlined into a function of verbena's may not have a name that says so.
     auto first =
         frames.empty() ? std::find_if(here.rbegin(), here.rend(), is_within_verbena).base() : here.begin();
-    while (frames.empty() && first != here.end() && first->function.starts_with("std::")) {
+    while (frames.empty() && first != here.end() && is_of_runtime(*first)) {
       ++first;
     }
     frames.insert(frames.end(), first, here.end());
@@ -260,7 +261,7 @@ std::vector<SourceFrame> Symbols::frames_of(const std::vector<supervision::CodeA
       is_in_library(frames[frames.size() - 2], {"libc.so"})) {
     frames.pop_back();
   }
-  while (!frames.empty() && is_start_up(frames.back())) {
+  while (!frames.empty() && is_of_runtime(frames.back())) {
     frames.pop_back();
   }
   return frames;

@@ -167,13 +167,13 @@ void Checker::release_own_requests() {
   }
 }
 
-// An adapter would most likely have sent them by now, and programs count on that. Ending comes too late for a
-// datagram that has yet to find its way.
+// An adapter would most likely have sent the thread's requests before such a call, and programs count on
+// that. Ending comes too late for a datagram that has yet to find its way.
 int Checker::admit(const char* call) noexcept try {
   const std::string_view name = call;
-  const bool may_end_connection =
-      name == "ibv_destroy_qp" || name == "ibv_modify_qp" || name.starts_with("rdma_");
-  if (may_end_connection && polls_until_release != 0 && !has_given_up_) {
+  const bool counts_on_them = name == "ibv_destroy_qp" || name == "ibv_modify_qp" ||
+                              name == "ibv_resize_cq" || name.starts_with("rdma_");
+  if (counts_on_them && polls_until_release != 0 && !has_given_up_) {
     release_own_requests();
   }
   return 0;
