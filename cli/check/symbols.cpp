@@ -119,7 +119,8 @@ bool is_within_verbena(const SourceFrame& frame) {
 /// Of the C or C++ library.
 bool is_of_runtime(const SourceFrame& frame) {
   return is_in_library(frame, {"libc.so", "libstdc++.so", "ld-linux"}) || frame.function == "_start" ||
-         frame.function.starts_with("std::") || (frame.file.starts_with('/') && frame.file.find("/bits/") != std::string::npos);
+         frame.function.starts_with("std::") ||
+         (frame.file.starts_with('/') && frame.file.find("/bits/") != std::string::npos);
 }
 
 }  // namespace

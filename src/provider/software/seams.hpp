@@ -234,6 +234,8 @@ class Gate {
 struct Seams {
   std::vector<Observer*> observers{};
   Gate* gate = nullptr;
+  /// Whether a peer may still read and write memory by itself, where no observer sees it.
+  bool allows_direct_access = false;
 
   [[nodiscard]] bool is_in_use() const noexcept { return !observers.empty() || gate != nullptr; }
 

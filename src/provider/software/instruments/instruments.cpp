@@ -31,6 +31,7 @@ struct Instruments {
       fmt::print(stderr, "verbena: this process is not checked: {}\n", error.what());
       return;
     }
+    seams.allows_direct_access = seams.observers.empty();  // A request that is to fail still comes here.
     seams.observers.push_back(&*checker);
     seams.gate = &*checker;
     watch_releases(seams);

@@ -70,11 +70,18 @@ RawStack RawStack::capture() noexcept {
 
 const Stack* Stacks::here() {
   const auto depth = reinterpret_cast<std::uintptr_t>(__builtin_frame_address(0));
+  for (const Trail* const trail : recent) {
+    if (trail != nullptr && trail->depth == depth && trail->is_current()) {
+      return trail->stack;
+    }
+  }
   {
     const std::scoped_lock lock(mutex_);
     if (const auto found = trails_.find(depth); found != trails_.end()) {
       if (const auto trail = std::ranges::find_if(found->second, &Trail::is_current);
           trail != found->second.end()) {
+        std::shift_right(recent.begin(), recent.end(), 1);
+        recent.front() = &*trail;
         return trail->stack;
       }
     }
@@ -102,8 +109,8 @@ const Stack* Stacks::find(const RawStack& raw) {
 [[gnu::no_sanitize_address]] void Stacks::remember(std::uintptr_t depth, const RawStack& raw,
                                                    const Stack* stack) {
   constexpr std::size_t most_depths = 1U << 16U;
-  constexpr std::size_t most_at_one_depth = 64;
-  Trail trail{.marks = {}, .stack = stack};
+  constexpr std::size_t most_at_one_depth = 256;
+  Trail trail{.depth = depth, .marks = {}, .stack = stack};
   for (std::size_t index = 0; index != raw.depth; ++index) {
     if (raw.frames[index] > depth) {
       const std::uintptr_t* const slot = reinterpret_cast<const std::uintptr_t*>(raw.frames[index]) - 1;
@@ -114,14 +121,9 @@ const Stack* Stacks::find(const RawStack& raw) {
     }
   }
   const std::scoped_lock lock(mutex_);
-  if (trails_.size() == most_depths) {
-    trails_.clear();
+  if (trails_.size() < most_depths && trails_[depth].size() < most_at_one_depth) {
+    trails_[depth].push_back(std::move(trail));
   }
-  std::vector<Trail>& trails = trails_[depth];
-  if (trails.size() == most_at_one_depth) {
-    trails.erase(trails.begin());
-  }
-  trails.push_back(std::move(trail));
 }
 
 }  // namespace verbena::software

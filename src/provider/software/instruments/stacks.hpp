@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cstdint>
+#include <list>
 #include <map>
 #include <mutex>
 #include <unordered_map>
@@ -45,6 +46,7 @@ class Stacks {
 
     [[nodiscard]] bool is_current() const noexcept;
 
+    std::uintptr_t depth;  // The frame of here().
     std::vector<Mark> marks;
     const Stack* stack;
   };
@@ -53,7 +55,11 @@ class Stacks {
 
   std::mutex mutex_;  // The loader is never called under it.
   std::map<std::vector<std::uintptr_t>, Stack> stacks_;
-  std::unordered_map<std::uintptr_t, std::vector<Trail>> trails_;  // By the frame of here().
+  std::unordered_map<std::uintptr_t, std::list<Trail>> trails_;  // By their depth. They never go.
+
+  /// Those that this thread has followed of late, which it finds with no lock.
+  [[gnu::tls_model(
+      "initial-exec")]] static inline constinit thread_local std::array<const Trail*, 4> recent{};
 };
 
 }  // namespace verbena::software

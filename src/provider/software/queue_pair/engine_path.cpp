@@ -41,7 +41,8 @@ void Engine::apply_terms() noexcept {
   direct_slots_ = is_unseen && admitted_ == Posts::all && agrees_on_psn() ? limits_.sends : 0;
   direct_send_completions_ = is_unseen ? send_completions_ : nullptr;
   direct_receive_completions_ = is_unseen && takes_any_length() ? receive_completions_ : nullptr;
-  const Access direct = is_unseen && takes_any_length() ? remote_access_ : Access::none;
+  const Access direct =
+      (is_unseen || seams_->allows_direct_access) && takes_any_length() ? remote_access_ : Access::none;
   if (std::exchange(direct_access_, direct) != direct && flush_guard_ != nullptr) {
     flush_guard_->on_access_changed();
   }

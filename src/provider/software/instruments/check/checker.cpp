@@ -30,17 +30,17 @@ void run_at_exit(void (Checker::*step)()) noexcept {
 // This runs after the program's own destructors, and those of the libraries that use ours.
 [[gnu::destructor(101)]] void report_leaks_at_exit() noexcept { run_at_exit(&Checker::report_leaks); }
 
-/// Whether the calling thread is the only one that runs the program's code.
-bool is_only_thread() {
+/// How many threads of the process have a name that starts so.
+unsigned count_threads(std::string_view prefix) {
   const base::OpeningScope scope;
   std::error_code failure;
   unsigned count = 0;
   for (const auto& task : std::filesystem::directory_iterator("/proc/self/task", failure)) {
     std::string name;
     std::getline(std::ifstream(task.path() / "comm"), name);
-    count += name.starts_with("verbena-") ? 0U : 1U;
+    count += name.starts_with(prefix) ? 1U : 0U;
   }
-  return count == 1;
+  return count;
 }
 
 }  // namespace
@@ -111,7 +111,7 @@ void Checker::on(const happening::Unmade& unmade) {
     retire_all(shared.mapped().posted);
   }
   if (const auto number = pair_numbers_.extract(unmade.object)) {
-    forget_queue_pair(pairs_.at(number.mapped()));
+    forget_queue_pair(pair_of(number.mapped()));
   }
 }
 
@@ -173,7 +173,7 @@ void Checker::on(const happening::Released& release) {
 void Checker::on(const happening::Stalled& stalled) {
   // Another thread may only be slow to acknowledge.
   constexpr std::chrono::seconds patience_with_other_threads{10};
-  if (stalled.waited < patience_with_other_threads && !is_only_thread()) {
+  if (stalled.waited < patience_with_other_threads && count_threads("") - count_threads("verbena-") != 1) {
     return;
   }
   const Stack* const place = here();
@@ -203,8 +203,14 @@ void Checker::report_leaks() {
   if (has_given_up_) {
     return;
   }
+  // Sockets and message channels keep objects to the end, and nothing tells those from the program's.
+  const bool library_keeps_some = count_threads("verbena-service") != 0;
   wait_for_device_threads();
   const Lock lock(*this);
+  if (library_keeps_some) {
+    reporter_.flush();
+    return;
+  }
   for (const auto& entry : objects_) {
     reporter_.report(Kind::leak, {{"made at", entry.second.made_at}}, [&] { return entry.second.what; });
   }

@@ -86,6 +86,10 @@ class Checker final : public Observer, public Gate {
   void on(const happening::Armed& armed);
   void on(const happening::Waiting& waiting);
   CompletionQueueRecord& record_of(const CompletionQueue& queue);
+  QueuePairRecord& pair_of(std::uint32_t number) {
+    return *(latest_pair_ != nullptr && latest_pair_->number == number ? latest_pair_
+                                                                       : latest_pair_ = &pairs_.at(number));
+  }
   void forget_queue_pair(QueuePairRecord& pair);
   void count_share(QueuePairRecord& pair, QueuePairRecord::Share& share);
   void check_asked(const QueuePairRecord& pair, const Work& work, const char* what, std::uint64_t used,
@@ -137,7 +141,8 @@ class Checker final : public Observer, public Gate {
   Moment now_ = 0;
   std::unordered_map<const void*, Object> objects_;
   Regions regions_;
-  std::unordered_map<std::uint32_t, QueuePairRecord> pairs_;     // By number.
+  std::unordered_map<std::uint32_t, QueuePairRecord> pairs_;  // By number.
+  QueuePairRecord* latest_pair_ = nullptr;
   std::unordered_map<const void*, std::uint32_t> pair_numbers_;  // By engine.
   std::unordered_map<const void*, ReceiveQueueRecord> shared_queues_;
   std::unordered_map<const void*, CompletionQueueRecord> completion_queues_;

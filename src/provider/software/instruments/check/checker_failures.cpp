@@ -35,12 +35,12 @@ bool has_lost_pages(const Engine& engine, const detail::Sge& element) noexcept {
 
 void Checker::on(const happening::Denied& denied) {
   const Lock lock(*this);
-  pairs_.at(denied.engine.number()).denied = denied.range;
+  pair_of(denied.engine.number()).denied = denied.range;
 }
 
 void Checker::on(const happening::StateChanged& change) {
   const Lock lock(*this);
-  QueuePairRecord& pair = pairs_.at(change.engine.number());
+  QueuePairRecord& pair = pair_of(change.engine.number());
   if (change.engine.verbs_state() == VerbsState::reset) {
     for (WorkList* list : {&pair.sends, &pair.own_receives.posted, &pair.received}) {
       retire_all(*list);

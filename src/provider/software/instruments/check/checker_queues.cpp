@@ -55,12 +55,13 @@ void Checker::forget_queue_pair(QueuePairRecord& pair) {
   for (const std::thread::id thread : pair.posters) {
     std::erase(threads_[thread].held, number);
   }
+  latest_pair_ = nullptr;
   pairs_.erase(number);
 }
 
 void Checker::on(const happening::SizesAsked& asked) {
   const Lock lock(*this);
-  pairs_.at(asked.queue_pair).asked = asked;
+  pair_of(asked.queue_pair).asked = asked;
 }
 
 void Checker::on(const happening::Resized& resized) {
@@ -101,7 +102,7 @@ void Checker::check_asked(const QueuePairRecord& pair, const Work& work, const c
 void Checker::on(const happening::SendQueueFull& full) {
   {
     const Lock lock(*this);
-    const WorkList& sends = pairs_.at(full.engine.number()).sends;
+    const WorkList& sends = pair_of(full.engine.number()).sends;
     if (!full.engine.is_ready() || sends.size() < full.engine.limits().sends ||
         std::ranges::any_of(sends, [](const auto& work) { return work->facts.is_signaled; })) {
       return;
@@ -109,7 +110,7 @@ void Checker::on(const happening::SendQueueFull& full) {
   }
   const Stack* const place = here();
   const Lock lock(*this);
-  const QueuePairRecord& pair = pairs_.at(full.engine.number());
+  const QueuePairRecord& pair = pair_of(full.engine.number());
   reporter_.report(Kind::nothing_signaled, {{"posted at", place}, {"queue pair at", pair.made_at}}, [&] {
     return fmt::format("queue pair {:#x}: its {} slots will never be free again", pair.number,
                        grouped(full.engine.limits().sends));
@@ -118,7 +119,7 @@ void Checker::on(const happening::SendQueueFull& full) {
 
 void Checker::on(const happening::ReceiveMissed& missed) {
   const Lock lock(*this);
-  const QueuePairRecord& pair = pairs_.at(missed.engine.number());
+  const QueuePairRecord& pair = pair_of(missed.engine.number());
   pair.receives->miss = {.queue_pair = pair.number, .delay = missed.engine.terms().receiver_not_ready_delay};
 }
 
@@ -136,7 +137,7 @@ void Checker::hold(QueuePairRecord& pair, Work& work) {
   if (!holds_requests_) {
     return;
   }
-  work.facts.held_until = Clock::now() + delays_.of(*work.facts.posted_at);
+  work.facts.is_to_be_held = true;
   if (const std::thread::id thread = std::this_thread::get_id();
       std::ranges::count(pair.posters, thread) == 0) {
     pair.posters.push_back(thread);
@@ -156,7 +157,7 @@ void Checker::release_own_requests() {
       if (held.empty()) {
         return;
       }
-      QueuePairRecord& pair = pairs_.at(held.front());
+      QueuePairRecord& pair = pair_of(held.front());
       held.pop_front();
       has_more = !held.empty();
       std::erase(pair.posters, thread);
@@ -184,7 +185,7 @@ int Checker::admit(const char* call) noexcept try {
 
 void Checker::on(const happening::Ending& ending) {
   const Lock lock(*this);
-  pairs_.at(ending.engine.number()).released_until = now_;
+  pair_of(ending.engine.number()).released_until = now_;
 }
 
 void Checker::stop_holding() {

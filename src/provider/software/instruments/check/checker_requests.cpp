@@ -80,7 +80,7 @@ void Checker::on(const happening::Posted& posted) {
   const bool is_inline = request.is(SendFlags::inlined);
   const Stack* const place = here();
   const Lock lock(*this);
-  QueuePairRecord& pair = pairs_.at(posted.engine.number());
+  QueuePairRecord& pair = pair_of(posted.engine.number());
   Work& work = add_work(pair.sends, request.id,
                         is_inline ? std::span<const detail::Sge>() : request.elements(), place);
   work.facts.queue_pair = pair.number;
@@ -151,13 +151,19 @@ Gate::Verdict Checker::admit(const Engine& engine, const Request& request, std::
     return {};
   }
   const Lock lock(*this);
-  const QueuePairRecord& pair = pairs_.at(engine.number());
+  QueuePairRecord& pair = pair_of(engine.number());
   Work& work = work_at(pair.sends, position);
-  if (work.facts.held_until != Deadline() && work.facts.posted > pair.released_until) {
-    if (Clock::now() < work.facts.held_until) {
+  if (work.facts.is_to_be_held && work.facts.posted > pair.released_until) {
+    if (work.facts.held_until == Deadline()) {
+      work.facts.held_until = Clock::now() + delays_.of(*work.facts.posted_at);
+    }
+    // A thread that has just posted is not waiting, so it need not look at the clock. The timer's thread
+    // will.
+    if (polls_until_release == Delays::polls_of_a_wait || Clock::now() < work.facts.held_until) {
       return {.held_until = work.facts.held_until};
     }
     delays_.note_expiry(*work.facts.posted_at);
+    pair.released_until = now_;
   }
   start(engine, request, work);
   return {};
@@ -186,7 +192,7 @@ void Checker::start(const Engine& engine, const Request& request, Work& work) {
 
 void Checker::on(const happening::Finished& finished) {
   const Lock lock(*this);
-  const QueuePairRecord& pair = pairs_.at(finished.engine.number());
+  const QueuePairRecord& pair = pair_of(finished.engine.number());
   Work& work = work_at(pair.sends, finished.position);
   const bool has_succeeded = finished.status == CompletionStatus::success;
   work.facts.stage = work.facts.is_signaled || !has_succeeded ? Stage::reported : Stage::over;
@@ -241,7 +247,7 @@ Work& Checker::add_receive(ReceiveQueueRecord& queue, const detail::ReceiveWr& r
 void Checker::on(const happening::ReceivePosted& posted) {
   const Stack* const place = here();
   const Lock lock(*this);
-  QueuePairRecord& pair = pairs_.at(posted.engine.number());
+  QueuePairRecord& pair = pair_of(posted.engine.number());
   Work& work = add_receive(pair.own_receives, posted.request, place);
   work.facts.queue_pair = pair.number;
   count_share(pair, pair.receive_share);
@@ -267,14 +273,18 @@ void Checker::on(const happening::Received& received) {
            (work->pieces.empty() || std::ranges::any_of(received.receive.elements(), is_first));
   };
   const Lock lock(*this);
-  QueuePairRecord& pair = pairs_.at(received.engine.number());
+  QueuePairRecord& pair = pair_of(received.engine.number());
   WorkList& posted = pair.receives->posted;
   const auto found = std::ranges::find_if(posted, is_it);
   if (found == posted.end()) {
     return;
   }
   Work& work = *pair.received.emplace_back(std::move(*found));
-  posted.erase(found);
+  if (found == posted.begin()) {
+    posted.pop_front();
+  } else {
+    posted.erase(found);
+  }
   work.facts.queue_pair = pair.number;
   work.facts.stage = Stage::reported;
   count_share(pair, pair.receive_share);

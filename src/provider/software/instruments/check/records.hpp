@@ -43,7 +43,8 @@ struct Work {
     const Stack* posted_at = nullptr;
     Moment posted = 0;
     std::uint64_t unmappings_before = 0;
-    Deadline held_until{};
+    bool is_to_be_held = false;
+    Deadline held_until{};  // It is set once the request is the next to leave.
     const Stack* freed_at = nullptr;
     AddressRange freed{};
   };
