@@ -45,8 +45,8 @@ void Check::prepare() {
   if (json_path_ && !std::ofstream(*json_path_)) {
     throw_errno("write to", *json_path_);
   }
-  if (::setenv(supervision::check_variable, "1", 1) !=
-      0) {  // NOLINT(concurrency-mt-unsafe): there is one thread.
+  // NOLINTNEXTLINE(concurrency-mt-unsafe): the process has one thread.
+  if (::setenv(supervision::check_variable, "1", 1) != 0) {
     throw_errno("set", supervision::check_variable);
   }
 }

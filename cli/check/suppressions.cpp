@@ -45,8 +45,7 @@ void Suppressions::read(const std::string& path) {
           fmt::format("{}:{}: expected KIND:PATTERN, as in leak:make_pool", path, number));
     }
     // The pattern may have colons of its own.
-    Rule rule{.kind = normalise_name(parts.front()),
-              .place = {parts[1].data(), parts.back().data() + parts.back().size()}};
+    Rule rule{.kind = normalise_name(parts.front()), .place = {parts[1].begin(), parts.back().end()}};
     if (std::ranges::none_of(kinds, [&](const std::string& kind) { return glob_matches(rule.kind, kind); })) {
       throw std::runtime_error(fmt::format("{}:{}: '{}' is no kind of finding; they are {}", path, number,
                                            parts.front(), fmt::join(kinds, ", ")));

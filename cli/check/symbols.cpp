@@ -35,10 +35,11 @@ struct Libdw {
   }
 
   void* handle = load();
-// NOLINTNEXTLINE(bugprone-macro-parentheses): it is a name.
+// NOLINTBEGIN(bugprone-macro-parentheses): it is a name.
 #define VERBENA_FROM_LIBDW(name) \
   decltype(&::name) name =       \
       handle != nullptr ? reinterpret_cast<decltype(&::name)>(::dlsym(handle, #name)) : nullptr
+  // NOLINTEND(bugprone-macro-parentheses)
   VERBENA_FROM_LIBDW(dwfl_begin);
   VERBENA_FROM_LIBDW(dwfl_end);
   VERBENA_FROM_LIBDW(dwfl_report_elf);

@@ -16,12 +16,13 @@ enum class LockLevel : std::uint8_t {
   poll_set,         ///< The queue pairs that a completion queue drives.
   queue_pair,       ///< A queue pair's engine and link. Registered memory is touched only under it.
   leaf,             ///< A completion queue's entries, or a shared receive queue.
+  instrument,       ///< What an observer remembers. It is called under any of the others.
 };
 
 /// What other threads may see of a thread's locks.
 struct ThreadRecord {
   ThreadRecord* self = nullptr;  // Null unless the thread is listed, so that it then matches no lock's owner.
-  std::array<std::atomic<const void*>, 4> held{};
+  std::array<std::atomic<const void*>, 5> held{};
   std::atomic<std::uint64_t> queue_pair_unlocks = 0;
   ThreadRecord* next = nullptr;
 };

@@ -11,6 +11,10 @@
 #include "verbena/detail/layout.hpp"
 #include "verbena/verbs/work_completion.hpp"
 
+namespace verbena::provider {
+class QueuePair;
+}  // namespace verbena::provider
+
 // The two places where instruments meet the device. An Observer sees all that happens, and a Gate may hold or
 // fail a request or a call. While there is neither, the data path pays nothing, and it never knows what they
 // are.
@@ -19,7 +23,6 @@ namespace verbena::software {
 class CompletionChannel;
 class CompletionQueue;
 class Engine;
-class QueuePair;
 class Request;
 class SharedReceiveQueue;
 struct Arrival;
@@ -99,7 +102,7 @@ struct Unmade {
 
 /// It follows Made, whose object is the engine. No lock of the queue pair's is held.
 struct QueuePairMade {
-  QueuePair& queue_pair;
+  provider::QueuePair& queue_pair;
   const Engine& engine;
 };
 

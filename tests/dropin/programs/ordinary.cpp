@@ -79,7 +79,7 @@ struct End {
   ibv_pd* domain = need(ibv_alloc_pd(devices[0]));
   ibv_comp_channel* channel = need(ibv_create_comp_channel(devices[0]));
   ibv_cq* queue = need(ibv_create_cq(devices[0], 8, nullptr, channel, 0));
-  ibv_mr* region = need(ibv_reg_mr(domain, bytes.data(), size, IBV_ACCESS_LOCAL_WRITE));
+  ibv_mr* region = need(ibv_reg_mr(domain, bytes.data(), size, unsigned{IBV_ACCESS_LOCAL_WRITE}));
   ibv_qp* queue_pair;
 };
 

@@ -34,8 +34,7 @@ void DebugLog::observe(const Happening& happening) noexcept {
       write_line("queue pair {:#x} completes request {}: {}", done->engine.number(), done->completion.id,
                  to_string(CompletionStatus{done->completion.status}));
     }
-  } catch (
-      const std::exception&) {  // NOLINT(bugprone-empty-catch): there is nowhere to report a log that fails.
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): a log has nowhere to report to.
   }
 }
 

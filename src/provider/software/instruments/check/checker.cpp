@@ -145,19 +145,20 @@ void Checker::on(const happening::Released& release) {
     shadow::reveal(release.range);  // The allocator of a sanitizer is never the caller.
     return;
   }
-  if (const Lock lock(*this); !regions_.overlap(release.range)) {
-    return;
+  if (const OwnHeapUse heap_use; regions_.overlap(release.range)) {
+    freed_blocks_.add({.range = release.range, .freed_at = here()});
   }
-  const Stack* const place = here();
-  const Lock lock(*this);
+}
+
+void Checker::mark_users_of(const FreedBlocks::Block& block) noexcept {
   const auto mark = [&](const WorkList& list) {
     for (const auto& work : list) {
       const auto is_freed = [&](const Work::Piece& piece) {
-        return common_part(piece.memory, release.range).size() != 0;
+        return common_part(piece.memory, block.range).size() != 0;
       };
       if (std::ranges::any_of(work->pieces, is_freed)) {
-        work->facts.freed_at = place;
-        work->facts.freed = release.range;
+        work->facts.freed_at = block.freed_at;
+        work->facts.freed = block.range;
       }
     }
   };

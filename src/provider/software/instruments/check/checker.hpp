@@ -3,10 +3,10 @@
 #include <sys/resource.h>
 
 #include <map>
-#include <mutex>
 #include <span>
 #include <unordered_map>
 
+#include "base/biased_lock.hpp"
 #include "base/fork.hpp"
 #include "base/reactor.hpp"
 #include "provider/software/instruments/check/delays.hpp"
@@ -47,11 +47,17 @@ class Checker final : public Observer, public Gate {
   /// It comes after all the device's locks. So nothing that takes one of those is called under it.
   class Lock {
    public:
-    explicit Lock(Checker& checker) : lock_(checker.mutex_) {}
+    explicit Lock(Checker& checker) : lock_(checker.lock_) {
+      if (checker.freed_blocks_.has_some()) [[unlikely]] {
+        for (const FreedBlocks::Block& block : checker.freed_blocks_.take()) {
+          checker.mark_users_of(block);
+        }
+      }
+    }
 
    private:
     OwnHeapUse heap_use_;
-    std::scoped_lock<std::mutex> lock_;
+    base::Held<base::LockLevel::instrument> lock_;
   };
   struct Object {
     const char* what;
@@ -70,6 +76,7 @@ class Checker final : public Observer, public Gate {
   void on(const happening::Deregistering& deregistering);
   void on(const happening::Released& release);
   void on(const happening::Stalled& stalled);
+  void mark_users_of(const FreedBlocks::Block& block) noexcept;
   /// Needs no lock.
   const Stack* here();
   [[nodiscard]] const Stack* made_at(const void* object) const;
@@ -133,10 +140,11 @@ class Checker final : public Observer, public Gate {
 
   base::ProcessStamp stamp_;
   Stacks stacks_;
+  FreedBlocks freed_blocks_;
   Unmappings unmappings_;
   std::atomic<bool> has_given_up_ = false;
 
-  std::mutex mutex_;
+  base::BiasedLock<base::LockLevel::instrument> lock_;
   Reporter reporter_;
   Moment now_ = 0;
   std::unordered_map<const void*, Object> objects_;

@@ -33,7 +33,8 @@ void Checker::on(const happening::QueuePairMade& made) {
   pair_numbers_[&engine] = engine.number();
   QueuePairRecord& pair = pairs_[engine.number()];
   pair.number = engine.number();
-  pair.handle = std::shared_ptr<provider::QueuePair>(made.queue_pair.shared_from_this(), &made.queue_pair);
+  auto& queue_pair = static_cast<QueuePair&>(made.queue_pair);
+  pair.handle = std::shared_ptr<provider::QueuePair>(queue_pair.shared_from_this(), &queue_pair);
   pair.made_at = made_at(&engine);
   pair.send_share = {.queue = &record_of(engine.send_completions()), .slots = engine.limits().sends};
   pair.receive_share = {.queue = &record_of(engine.receive_completions()),

@@ -1,6 +1,7 @@
 #include "provider/software/instruments/check/regions.hpp"
 
 #include <algorithm>
+#include <utility>
 
 namespace verbena::software::check {
 
@@ -21,6 +22,7 @@ void Regions::add(const Registration& registration, const Stack* place) {
                     .registered_at = place};
   Region& region = by_key_.emplace(made.key, made)->second;
   if (memory.size() != 0) {
+    const std::scoped_lock lock(by_memory_mutex_);
     region.entry = by_memory_.add(memory, region);
   }
   pinned_bytes_ += memory.whole_pages().size();
@@ -36,6 +38,7 @@ void Regions::remove(const Registration& registration, const Stack* place, Momen
   }
   Region region = found->second;
   if (region.memory.size() != 0) {
+    const std::scoped_lock lock(by_memory_mutex_);
     by_memory_.remove(region.entry);
   }
   by_key_.erase(found);
@@ -63,6 +66,26 @@ const Region* Regions::find(const detail::Sge& element) const noexcept {
 const Region* Regions::find_deregistered(std::uint32_t key) const noexcept {
   const auto found = std::ranges::find(deregistered_, key, &Region::key);
   return found != deregistered_.end() ? &*found : nullptr;
+}
+
+bool Regions::overlap(AddressRange range) const {
+  const std::scoped_lock lock(by_memory_mutex_);
+  return by_memory_.find(range) != nullptr;
+}
+
+void FreedBlocks::add(Block block) {
+  constexpr std::size_t most_while_device_is_idle = 4096;
+  const std::scoped_lock lock(mutex_);
+  if (blocks_.size() < most_while_device_is_idle) {
+    blocks_.push_back(block);
+    has_some_ = true;
+  }
+}
+
+std::vector<FreedBlocks::Block> FreedBlocks::take() noexcept {
+  const std::scoped_lock lock(mutex_);
+  has_some_ = false;
+  return std::exchange(blocks_, {});
 }
 
 void Unmappings::add(AddressRange range) noexcept {

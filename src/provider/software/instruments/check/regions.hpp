@@ -7,6 +7,7 @@
 #include <mutex>
 #include <optional>
 #include <unordered_map>
+#include <vector>
 
 #include "provider/software/instruments/check/range_index.hpp"
 #include "provider/software/instruments/stacks.hpp"
@@ -41,7 +42,8 @@ class Regions {
   /// prefers one that covers the element.
   [[nodiscard]] const Region* find(const detail::Sge& element) const noexcept;
   [[nodiscard]] const Region* find_deregistered(std::uint32_t key) const noexcept;
-  [[nodiscard]] bool overlap(AddressRange range) const { return by_memory_.find(range) != nullptr; }
+  /// The one call that is thread-safe.
+  [[nodiscard]] bool overlap(AddressRange range) const;
 
   [[nodiscard]] const auto& all() const noexcept { return by_key_; }
   /// What an adapter would have pinned. The kernel counts a page once for each region.
@@ -49,9 +51,29 @@ class Regions {
 
  private:
   std::unordered_multimap<std::uint32_t, Region> by_key_;
+  mutable std::mutex by_memory_mutex_;
   RangeIndex<Region> by_memory_;
   std::deque<Region> deregistered_;
   std::uint64_t pinned_bytes_ = 0;
+};
+
+/// Blocks that have been freed within regions, until the checker hears of them. free() cannot take the
+/// checker's own lock, since it is also called as the last act of a thread. Thread-safe.
+class FreedBlocks {
+ public:
+  struct Block {
+    AddressRange range;
+    const Stack* freed_at;
+  };
+
+  void add(Block block);
+  [[nodiscard]] bool has_some() const noexcept { return has_some_.load(std::memory_order_relaxed); }
+  std::vector<Block> take() noexcept;
+
+ private:
+  std::mutex mutex_;
+  std::vector<Block> blocks_;
+  std::atomic<bool> has_some_ = false;
 };
 
 /// The latest calls that have taken pages from under a region. Thread-safe, and it uses no heap, since an
