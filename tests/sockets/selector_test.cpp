@@ -257,6 +257,27 @@ TEST_P(Selecting, ItsDescriptorWorksInTheCallersEpoll) {
   EXPECT_EQ(reported(patience), timer.number);
 }
 
+// The peer wakes a selector in the library's place, so the library has to notice that nobody came.
+TEST_P(Selecting, ALoopThatStaysAwayHoldsNoPeerUp) {
+  for (const bool has_armed : {false, true}) {
+    SCOPED_TRACE(has_armed);
+    auto [client, server] = connect_sockets(target());
+    Selector own = open_selector();
+    static_cast<void>(own.descriptor());
+    server.set_blocking(false);
+    own.add(server, Interest::read);
+    for (int round = 0; round < 3; ++round) {
+      EXPECT_OK(client.write_all("x"));
+      ASSERT_EQ(own.select(patience).size(), 1U);
+      EXPECT_EQ(read_text(server, 1), "x");
+    }
+    EXPECT_TRUE(!has_armed || own.select_now().empty());
+    write_pattern(client, 100'000, 1);
+    EXPECT_OK(client.close());
+    expect_pattern(server, 100'000, 1);
+  }
+}
+
 TEST(Selectors, ADescriptorThatWasClosedUncancelledFreesItsNumber) {
   Selector selector = open_selector();
   const int number = ::eventfd(0, EFD_CLOEXEC);
