@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <cstdint>
 
 // Two threads that each store a flag and then load the other's need a full fence on both sides. Where one
 // side runs millions of times more often, membarrier() lets the rare side pay for both: it makes every
@@ -33,7 +34,10 @@ void fence_own_threads() noexcept;
 
 /// Whether this process can call fence_all_processes(), and is reached when another does.
 bool can_fence_all_processes() noexcept;
-/// A full fence on every thread of every registered process.
-void fence_all_processes() noexcept;
+/// Stands for any fence_all_processes() that begins after this call, so that many changes can share one.
+std::uint64_t next_fence_of_all() noexcept;
+/// A full fence on every thread of every registered process, unless there has been the one that `fence`
+/// stands for. The caller's own thread always gets one.
+void fence_all_processes(std::uint64_t fence) noexcept;
 
 }  // namespace verbena::base

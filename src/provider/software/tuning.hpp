@@ -64,8 +64,8 @@ inline constexpr std::uint32_t polls_around_arming = 8;
 inline constexpr std::uint32_t shortest_dialogue = 4;
 inline constexpr std::uint32_t polls_before_receipt = 16;
 
-/// On shm, an end that has found work in this many polls spares its peer a fence for each request. Its next
-/// arming then costs a system call.
+/// On shm, an end that has found work in this many polls spares its peer a fence for each request. The next
+/// arming of its queue then costs a system call.
 inline constexpr std::uint32_t polls_before_unfencing = 128;
 
 /// See shm::Gathering.

@@ -126,6 +126,14 @@ bool Driver::poll_slowly(PollSet::Entry& entry) noexcept {
   return stays_linked(entry);
 }
 
+bool Driver::expect_wait(PollSet::Entry& entry) noexcept {
+  const base::Held lock(lock_);
+  if (mode_ == Mode::polled) {
+    link_->expect_arming();
+  }
+  return stays_linked(entry);
+}
+
 bool Driver::prepare_for_wait(PollSet::Entry& entry, SocketWatch* watch) noexcept {
   const base::Held lock(lock_);
   if (place_ != Place::listed) {

@@ -43,6 +43,8 @@ class Driver : public base::Reactor::Client, public SharedReceiveQueue::Listener
     settle_unless_polled();
     return true;
   }
+  /// prepare_for_wait() follows, once the others have had this call.
+  bool expect_wait(PollSet::Entry& entry) noexcept;
   /// The queue has been armed, or has a sleeper, which may offer to `watch` a socket.
   bool prepare_for_wait(PollSet::Entry& entry, SocketWatch* watch) noexcept;
   /// A sleeper has left.

@@ -121,6 +121,8 @@ class Link {
   /// doing wakes somebody: through a waker, the socket or the timer. Returns false if there is work now, and
   /// progress() must run first. While nobody polls, it is called again after every other call.
   virtual bool arm(const Waker& message, const Waker& completion) = 0;
+  /// Many links are about to be armed. This lets them share what that costs.
+  virtual void expect_arming() noexcept {}
   /// A thread polls again.
   virtual void disarm() noexcept {}
   /// A wait set has the token of a waker. progress() follows.

@@ -185,9 +185,16 @@ void PollingQueue::run_links() noexcept {
   return drive_and_pop(completions);
 }
 
+void PollingQueue::expect_wait() noexcept {
+  if (poll_set_.listed() > 1) {
+    poll_set_.for_each([](PollSet::Entry& entry) { return entry.driver->expect_wait(entry); });
+  }
+}
+
 // Arming and sleeping both make the queue awaited before they visit its listed queue pairs. A driver checks
 // that under its own lock before it gives a poller the link, so either it does not, or the visit finds it.
 void PollingQueue::prepare_links() noexcept {
+  expect_wait();
   poll_set_.for_each([](PollSet::Entry& entry) { return entry.driver->prepare_for_wait(entry, nullptr); });
   if (WaitSet* const set = wait_set(); set != nullptr && set->bell().stale_rings != 0) {
     take_rings();
@@ -209,6 +216,7 @@ void PollingQueue::sleep_as(Sleeper& sleeper, int channel, const Sleeper::Block&
   descriptors.fill({.fd = -1, .events = POLLIN, .revents = 0});
   std::array<Driver::SocketWatch, tuning::most_visited_with_sockets> watches;
   std::size_t count = 0;
+  expect_wait();
   poll_set_.for_each([&](PollSet::Entry& entry) {
     const bool stays =
         entry.driver->prepare_for_wait(entry, count < watches.size() ? &watches[count] : nullptr);

@@ -57,6 +57,7 @@ class PollingQueue : public CompletionQueue {
   [[nodiscard]] bool is_listening_due() noexcept;
   [[nodiscard]] std::shared_ptr<PollingQueue> hub() noexcept;
   void leave_hub_locked() noexcept;
+  void expect_wait() noexcept;
   void take_rings() noexcept;
   void take_ready_sockets() noexcept;
   void sleep_as(Sleeper& sleeper, int channel, const Sleeper::Block& block);

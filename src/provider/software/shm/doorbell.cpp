@@ -88,6 +88,7 @@ void Doorbell::note_missed_rings() noexcept {
 
 void Doorbell::arm(std::uint32_t work, const Wish& message, const Wish& completion) noexcept {
   busy_polls_ = 0;
+  refence();
   bool has_changed = store_wish(Waker::Kind::message, message);
   has_changed |= store_wish(Waker::Kind::completion, completion);
   if (mine_->work.load(std::memory_order_relaxed) != work) {
@@ -95,10 +96,17 @@ void Doorbell::arm(std::uint32_t work, const Wish& message, const Wish& completi
     has_changed = true;
   }
   // If nothing has changed, the fence from then covers all that has been published since.
-  if (std::exchange(peer_is_unfenced_, false)) {
-    base::fence_all_processes();
+  if (owed_fence_ != 0) {
+    base::fence_all_processes(std::exchange(owed_fence_, 0));
   } else if (has_changed) {
     base::full_fence();
+  }
+}
+
+void Doorbell::refence() noexcept {
+  if (std::exchange(peer_is_unfenced_, false)) {
+    mine_->work.store(polled, std::memory_order_relaxed);
+    owed_fence_ = base::next_fence_of_all();
   }
 }
 

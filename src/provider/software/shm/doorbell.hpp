@@ -66,6 +66,8 @@ class Doorbell {
 
   /// Look for work after this.
   void arm(std::uint32_t work, const Wish& message, const Wish& completion) noexcept;
+  /// Has the peer use fences again. If all of a queue's links do this first, one fence serves to arm them.
+  void refence() noexcept;
   /// A thread polls from now on.
   void disarm() noexcept;
   /// The device thread polls until the next arm(), and does for those who wait what a ring would have.
@@ -134,6 +136,7 @@ class Doorbell {
   std::array<Armed, 2> armed_{};
   std::uint32_t busy_polls_ = 0;
   bool peer_is_unfenced_ = false;
+  std::uint64_t owed_fence_ = 0;  // After refence(), the one that the next arming needs.
 };
 
 }  // namespace verbena::software::shm

@@ -129,6 +129,7 @@ class GeneralLink : public Link, private FlushGuard {
     return !status_has_changed() && !(ready && (responder_.has_work() || requester_.has_work()));
   }
 
+  void expect_arming() noexcept final { wire_.doorbell.refence(); }
   void disarm() noexcept final { wire_.doorbell.disarm(); }
   void on_ring(Waker::Kind kind) noexcept final { wire_.doorbell.note_ring(kind); }
 
