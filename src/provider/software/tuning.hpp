@@ -30,9 +30,11 @@ inline constexpr milliseconds idle_before_trimming{500};
 /// On a socket, the kernel cannot tell one-sided requests from messages. So after one, the device thread
 /// keeps the link until this many messages have come in a row, and spares the application the wake-ups.
 inline constexpr std::uint32_t messages_after_one_sided = 16;
-/// A thread that has not polled a socket for this long has kept the one-sided requests there waiting. The
-/// device thread then shares the link with it for a spell.
+/// A thread that has not polled a socket for this long has kept the one-sided requests there waiting. If it
+/// does so several times in a row, which a mere preemption does not, the device thread shares the link for a
+/// spell.
 inline constexpr microseconds absence{50};
+inline constexpr std::uint32_t absences_before_sharing = 3;
 inline constexpr milliseconds sharing_spell{100};
 
 // One-sided requests on ordinary memory. See WayChooser.

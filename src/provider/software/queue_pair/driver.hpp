@@ -206,7 +206,8 @@ class Driver : public base::Reactor::Client, public SharedReceiveQueue::Listener
     bool has_had_input = false;  // Since settle() last ran.
     bool has_had_message = false;
     std::uint32_t messages_to_go = 0;  // Until one-sided requests no longer keep it from the application.
-    Deadline shared_until{};           // A poller has kept those waiting, so the device thread watches too.
+    std::uint32_t kept_waiting = 0;    // One-sided requests in a row that a poller has been slow to find.
+    Deadline shared_until{};           // There have been too many, so the device thread watches too.
   };
   SocketState socket_;
 

@@ -81,6 +81,7 @@ void Driver::tick_again() noexcept {
 }
 
 void Driver::take_link_back() noexcept {
+  socket_.kept_waiting = tuning::absences_before_sharing;  // A whole tick is no mere preemption.
   guard([this] { on_traffic(link_->progress()); });
   if (mode_ == Mode::polled &&
       (!test_settings().lease_is_endless || link_->polls_socket() || has_work_in_hand_)) {

@@ -117,11 +117,13 @@ void Driver::note_input(Input input) noexcept {
   socket_.has_had_input = true;
   if (input == Input::one_sided || input == Input::one_sided_kept_waiting) {
     socket_.messages_to_go = tuning::messages_after_one_sided;
+    const bool is_late = input == Input::one_sided_kept_waiting && mode_ == Mode::polled;
+    socket_.kept_waiting = is_late ? socket_.kept_waiting + 1 : 0;
   } else if (input == Input::message) {
     socket_.has_had_message = true;
     socket_.messages_to_go -= std::min(socket_.messages_to_go, 1U);
   }
-  if (input == Input::one_sided_kept_waiting && mode_ == Mode::polled) {
+  if (input == Input::one_sided_kept_waiting && socket_.kept_waiting >= tuning::absences_before_sharing) {
     socket_.shared_until = Clock::now() + tuning::sharing_spell;
     route_socket();
   } else if (socket_.shared_until != Deadline() && Clock::now() >= socket_.shared_until) {

@@ -202,8 +202,10 @@ void PollingQueue::prepare_links() noexcept {
 }
 
 Result PollingQueue::request_notify(Notify which) noexcept {
-  polls_since_arming_.store(which == Notify::all ? tuning::polls_around_arming : 0,
-                            std::memory_order_relaxed);
+  if (is_followed_by_sleep(which)) {
+    polls_since_arming_.store(which == Notify::all ? tuning::polls_around_arming : 0,
+                              std::memory_order_relaxed);
+  }
   arm(which);
   return {};
 }

@@ -295,8 +295,15 @@ void CompletionQueue::arm(Notify which) noexcept {
     channel()->note_armed(events_);
     note_visit();
   }
-  become_awaited(
-      [&] { armed_ = std::max(armed_, which == Notify::all ? Armed::for_all : Armed::for_solicited); });
+  const auto change = [&] {
+    armed_ = std::max(armed_, which == Notify::all ? Armed::for_all : Armed::for_solicited);
+  };
+  if (is_followed_by_sleep(which)) {
+    return become_awaited(change);
+  }
+  const base::Held lock(lock_);
+  change();
+  update_waiters();
 }
 
 bool CompletionQueue::begin_attending() noexcept {
