@@ -147,17 +147,15 @@ std::vector<ProgramPair> iwarp_pairs() {
 }
 
 std::vector<ProgramPair> pairs_between_devices() {
-  std::vector<ProgramPair> pairs;
-  for (const auto& [first, second, option] :
-       {std::array<std::string, 3>{"ib", "ib", ""}, {"roce", "roce", ""}, {"ib", "roce", " -x 0"}}) {
+  const auto between = [](const std::string& first, const std::string& second, const std::string& option) {
     const std::string line = "run ib_write_bw -F -n 200" + option + " -d mlx5_";
-    pairs.push_back({.name = first + "_and_" + second,
-                     .server = line + "0",
-                     .client = line + "1 $A",
-                     .expected = "BW average",
-                     .devices = "--device " + first + ",name=mlx5_0 --device " + second + ",name=mlx5_1"});
-  }
-  return pairs;
+    return ProgramPair{.name = first + "_and_" + second,
+                       .server = line + "0",
+                       .client = line + "1 $A",
+                       .expected = "BW average",
+                       .devices = "--device " + first + ",name=mlx5_0 --device " + second + ",name=mlx5_1"};
+  };
+  return {between("ib", "ib", ""), between("roce", "roce", ""), between("ib", "roce", " -x 0")};
 }
 
 /// Under `--check`, which must raise no false alarm. Variants that only connect or wait in another way are

@@ -158,6 +158,13 @@ void on_failure(Id& id, const software::CmEvent& event) {
   id.raise(std::move(raised));
 }
 
+/// The smaller of the two ports', if the peer has told of its own.
+ibv_mtu path_mtu_of(const Id& id) {
+  const ibv_mtu own = id.adapter->port().mtu();
+  const std::uint8_t peers = id.core->peer().path_mtu;
+  return peers != 0 && peers < own ? static_cast<ibv_mtu>(peers) : own;
+}
+
 /// As rdma_init_qp_attr() in the kernel.
 int fill_attributes(const Id& id, ibv_qp_state state, ibv_qp_attr& attributes) {
   attributes = {};
@@ -192,10 +199,7 @@ int fill_attributes(const Id& id, ibv_qp_state state, ibv_qp_attr& attributes) {
   const bool is_reliable = id.qp_type != IBV_QPT_UC;
   if (state == IBV_QPS_RTR) {
     attributes.ah_attr = id.peer_attributes();
-    const std::uint8_t peers_mtu = core.peer().path_mtu;
-    attributes.path_mtu = peers_mtu != 0 && peers_mtu < id.adapter->port().mtu()
-                              ? static_cast<ibv_mtu>(peers_mtu)
-                              : id.adapter->port().mtu();
+    attributes.path_mtu = path_mtu_of(id);
     attributes.dest_qp_num = core.peer().queue_pair & software::multicast_queue_pair;
     attributes.rq_psn = core.own().first_psn;
     attributes.max_dest_rd_atomic = own.responder_resources;
