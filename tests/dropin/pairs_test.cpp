@@ -138,12 +138,18 @@ std::vector<ProgramPair> roce_pairs() {
 }
 
 std::vector<ProgramPair> iwarp_pairs() {
-  return pairs_on("iwarp",
-                  "(network_)?((send|write|read)_bw_managed|send_lat_managed|(?!rping_own).*rping.*|rdma_"
-                  "server|ucmatose.*|"
-                  "cmtime|rstream.*|rcopy|fio.*|"
-                  "libfabric_(msg|rdm))",
-                  std::identity());
+  std::vector<ProgramPair> pairs =
+      pairs_on("iwarp",
+               "(network_)?((send|write|read)_bw_managed|send_lat_managed|(?!rping_own).*rping.*|rdma_"
+               "server|ucmatose.*|"
+               "cmtime|rstream.*|rcopy|fio.*|"
+               "libfabric_(msg|rdm))",
+               std::identity());
+  for (ProgramPair& pair : pairs) {
+    // fio exits without closing. On iWARP that fails its peer's queue pair, which gets a line.
+    pair.devices += pair.name.starts_with("fio") ? " --quiet" : "";
+  }
+  return pairs;
 }
 
 std::vector<ProgramPair> pairs_between_devices() {
