@@ -48,19 +48,18 @@ bool has_own_proc() noexcept {
          std::string_view(name.data()) == fmt::format_int(::getpid()).c_str();
 }
 
-bool may_be_copying(pid_t process, pid_t thread) noexcept {
+Copying is_copying(pid_t process, pid_t thread) noexcept {
   std::array<char, 64> buffer{};  // The state follows the name, which may hold anything but is short.
   const std::string_view status = read_task_file(process, thread, "stat", buffer);
   const std::size_t place = status.rfind(") ");
   if (place == std::string_view::npos || place + 2 == status.size()) {
-    // This process may only be out of descriptors.
-    return ::syscall(SYS_tgkill, process, thread, 0) == 0 || errno == EPERM;
+    return ::syscall(SYS_tgkill, process, thread, 0) == 0 || errno == EPERM ? Copying::unknown : Copying::no;
   }
   // The first version of control groups shows a frozen thread as one that waits for the disk.
   const char state = status[place + 2];
-  return state == 'R' ||
-         (state == 'D' &&
-          read_task_file(process, thread, "wchan", buffer).find("refrigerator") == std::string_view::npos);
+  const bool waits = state == 'D' && read_task_file(process, thread, "wchan", buffer).find("refrigerator") ==
+                                         std::string_view::npos;
+  return state == 'R' || waits ? Copying::maybe : Copying::no;
 }
 
 bool is_memory_watched() noexcept {

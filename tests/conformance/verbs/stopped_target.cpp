@@ -32,8 +32,11 @@ class StoppedTarget : public TargetTest {
  protected:
   void SetUp() override {
     TargetTest::SetUp();
-    if (!IsSkipped() && (!target().uses(Transport::shm) || !kernel_copies_between_processes())) {
-      GTEST_SKIP() << "it needs shm, and a kernel that lets one process reach another's memory";
+    if (!IsSkipped() &&
+        (!target().uses(Transport::shm) || under_thread_sanitizer() || !kernel_copies_between_processes())) {
+      GTEST_SKIP()
+          << "it needs shm, a kernel that lets one process reach another's memory, and no ThreadSanitizer, "
+             "which leaves no room for the gates";
     }
   }
 };
@@ -126,7 +129,10 @@ VERBENA_PEER(owner_that_withdraws) {
   MemoryRegion region = side.domain.register_memory(bytes, {.access = Access::all});
   tell_parent(to_line(region.remote()));
   const std::string how = hear_parent();
-  if (how == "deregister") {
+  if (how == "deregister with no descriptor left") {
+    const SoftLimit none(RLIMIT_NOFILE, 0);
+    region.deregister();
+  } else if (how == "deregister") {
     region.deregister();
   } else if (how == "close") {
     static_cast<void>(side.id.close());
@@ -168,7 +174,10 @@ void stop_at_its_write(pid_t process, const std::function<void()>& start) {
 }
 
 TEST_P(StoppedTarget, AWriterThatIsStoppedAfterItsChecksWritesNothingLate) {
-  for (const std::string how : {"deregister", "close", "exec"}) {
+  for (const std::string how : {"deregister", "deregister with no descriptor left", "close", "exec"}) {
+    if (under_sanitizer() && how.ends_with("left")) {
+      continue;  // UndefinedBehaviorSanitizer needs a pipe to check a virtual call.
+    }
     SCOPED_TRACE(how);
     auto owner = ChildProcess::peer("owner_that_withdraws", {target().to_string()});
     auto writer = ChildProcess::peer("writer_of_one_request", {target().to_string(), owner.read_line()});
@@ -205,9 +214,8 @@ VERBENA_PEER(end_in_a_pid_namespace) {
 }
 
 TEST_P(StoppedTarget, AnEndInAnotherPidNamespaceIsServedThroughTheRing) {
-  if (under_thread_sanitizer() || ChildProcess::fork([] { ::_exit(::unshare(CLONE_NEWPID)); }).wait() != 0) {
-    GTEST_SKIP()
-        << "it needs the right to make a PID namespace, and no ThreadSanitizer, which starts threads";
+  if (ChildProcess::fork([] { ::_exit(::unshare(CLONE_NEWPID)); }).wait() != 0) {
+    GTEST_SKIP() << "it needs the right to make a PID namespace";
   }
   const Listener listener(target());
   auto other =

@@ -126,9 +126,11 @@ void Backing::change_overlapping(Range range, Change change) noexcept {
       }
       longest *= 2;
     }
+    if (has_changed) {
+      Exposure::revoke_all();  // Under the lock, since the next caller finds nothing left to change.
+    }
   }
   if (has_changed) {
-    Exposure::revoke_all();
     // A thread with a queue pair's lock may be waiting for the very allocator that has called us. It copies
     // nothing meanwhile, so it is safe to give up on it.
     base::wait_for_queue_pair_locks(Clock::now() + std::chrono::seconds(1));

@@ -33,17 +33,19 @@ struct Exposure::Table {
 
   Table() : gates(base::has_own_proc() ? map_gates() : nullptr) { current.store(this); }
 
-  /// They lie where loaders, heaps and sanitizers put nothing, even with address randomisation off. A kernel
-  /// with a smaller address space ignores the wish.
+  /// They lie where loaders, heaps and sanitizers put nothing, even with address randomisation off. Null if
+  /// the kernel wants them elsewhere, as one with a smaller address space does.
   static Gates* map_gates() {
     constexpr std::uint64_t lowest = 0x3000'0000'0000;
     constexpr std::uint64_t span = 0x2000'0000'0000;
     const auto token = base::random_nonzero<std::uint64_t>();
-    const std::uint64_t wish = lowest + (base::random_nonzero<std::uint64_t>() % span);
+    const std::uint64_t address = lowest + (base::random_nonzero<std::uint64_t>() % span);
     // NOLINTNEXTLINE(performance-no-int-to-ptr)
-    void* const start = ::mmap(reinterpret_cast<void*>(wish & ~(base::page_size() - 1)), sizeof(Gates),
-                               PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-    if (start == MAP_FAILED) {
+    void* const wish = reinterpret_cast<void*>(address & ~(base::page_size() - 1));
+    void* const start = ::mmap(wish, sizeof(Gates), PROT_READ | PROT_WRITE,
+                               MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    if (start != wish) {
+      ::munmap(start, start != MAP_FAILED ? sizeof(Gates) : 0);
       return nullptr;
     }
     ::madvise(start, sizeof(Gates), MADV_DONTFORK);
@@ -138,9 +140,14 @@ void Exposure::cancel_call() noexcept {
   }
   std::atomic_ref(call_.remote[0].iov_base).store(nullptr);
   const base::CancellationGuard no_cancel;
+  // A call that had begun is over long before this, unless its thread is known to be kept from running.
+  const Deadline surely_over = Clock::now() + std::chrono::seconds(1);
   // The first look takes longer than a short copy. After that, the thread may be waiting for this very core.
-  for (bool is_first = true; call_.count.load() == count && base::may_be_copying(peer_, call_.thread.load());
-       is_first = false) {
+  for (bool is_first = true; call_.count.load() == count; is_first = false) {
+    const base::Copying copying = base::is_copying(peer_, call_.thread.load());
+    if (copying == base::Copying::no || (copying == base::Copying::unknown && Clock::now() >= surely_over)) {
+      return;
+    }
     std::this_thread::sleep_for(std::chrono::microseconds(is_first ? 0 : 20));
   }
 }

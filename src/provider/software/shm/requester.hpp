@@ -48,6 +48,11 @@ class Requester {
   [[nodiscard]] bool needs_receipts() const noexcept { return is_held_up() || awaits_overtaken_; }
   /// Takes back what waits in the ring, or else wakes the peer's device thread for it.
   void report_what_waits();
+  void on_timer() {
+    if (std::exchange(is_take_back_due_, false) && has_frames_waiting()) {
+      take_back();
+    }
+  }
   /// Whether progress() would do something.
   [[nodiscard]] bool has_work() const noexcept;
   void trim() noexcept { requests_.trim(); }
@@ -143,6 +148,7 @@ class Requester {
   std::uint32_t message_end_ = 0;  // After the latest frame that ends a message.
   bool awaits_overtaken_ = false;  // A signaled direct write waits for the receipts of what it overtook.
   bool responses_due_ = false;
+  bool is_take_back_due_ = false;
   bool one_sided_due_ = false;  // The ring has a request that uses no receive.
 
   Position ring_end_;          // After the latest request that went through the ring,

@@ -209,11 +209,14 @@ bool Requester::carry_out_for_peer(const Frame& frame) {
 /// were any.
 bool Requester::take_back() {
   Turnstile& turnstile = wire_.theirs.turnstile;
-  std::optional<Turnstile::Voided> voided =
-      wire_.cross_memory.may_work() && engine_.takes_any_length() && wire_.peer_memory.peer_is_running()
-          ? turnstile.try_to_hold()
-          : std::nullopt;
+  if (!wire_.cross_memory.may_work() || !engine_.takes_any_length() || !wire_.peer_memory.peer_is_running()) {
+    return false;
+  }
+  std::optional<Turnstile::Voided> voided = turnstile.try_to_hold();
+  is_take_back_due_ = !voided;
   if (!voided) {
+    // The peer is in its turn, and may yet stop before its next.
+    wire_.host.wake_by(Clock::now() + tuning::pause_before_taking_back_again);
     return false;
   }
   const base::ScopeExit let_go([&] {

@@ -141,6 +141,7 @@ bool Responder::drop(const Frame& frame, std::string_view why) {
   const std::size_t size = frame.payload == Payload::pulled   ? frame.pull.size
                            : frame.payload == Payload::placed ? frame.length
                                                               : requests_.bytes_of(frame).size();
+  offset_ = opcode == detail::SendOpcode::write ? frame.offset_of(size) : offset_;  // As in place_write().
   check_piece(frame, size);
   finish_piece(frame, size, traits(opcode).uses_receive ? Opcode::receive : Opcode::write);
   is_dropping_ = offset_ != 0;

@@ -112,6 +112,7 @@ class GeneralLink : public Link, private FlushGuard {
       // The marker keeps the segment mapped for whoever is reading it, and expires with this link.
       wire_.invitations.send(*line_, wire_.engine.keys(), {line_, &wire_.theirs.copies});
       responder_.check_retry_deadline();
+      requester_.on_timer();
     }
   }
 
