@@ -91,8 +91,8 @@ class TrafficWriter {
     const std::string mismatch =
         is_mismatched ? chance_.word({" mtu=256", " reads=0", " rights=0", " rights=4"}) : "";
     for (const char* state : {"init", "rtr", "rts"}) {
-      add(0, "modify " + (state + terms));
-      add(1, "modify " + (state + terms) + mismatch);
+      add(0, line({"modify ", state, terms}));
+      add(1, line({"modify ", state, terms, mismatch}));
     }
   }
 

@@ -87,6 +87,8 @@ class InEachSetting : public ::testing::TestWithParam<Setting>, protected Statio
 
 }  // namespace verbena::test::ibv
 
+// NOLINTBEGIN(bugprone-macro-parentheses): the argument is the name of a class.
 #define IN_EACH_SETTING(Suite)           \
   class Suite : public InEachSetting {}; \
   INSTANTIATE_TEST_SUITE_P(, Suite, InEachSetting::settings(), ::testing::PrintToStringParamName())
+// NOLINTEND(bugprone-macro-parentheses)

@@ -283,7 +283,9 @@ void Receiver::on_terminate(const Terminate& terminate) {
   const std::string operation = "talk to " + session_.engine.peer_name();
   if (!engine.is_reliable()) {
     goodbye_ = true;  // Its sender never learns of the receiver's trouble.
-  } else if (const std::optional<Position> culprit = sender_.blame(terminate)) {
+    return;
+  }
+  if (const std::optional<Position> culprit = sender_.blame(terminate)) {
     engine.fail_request(*culprit, status.value_or(CompletionStatus::remote_aborted), cause);
   } else if (status) {
     engine.fail(Failure::Cause::broken_link, Error(*status, operation, cause));
