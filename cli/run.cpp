@@ -8,12 +8,14 @@
 #include <cerrno>
 #include <cstdlib>
 #include <filesystem>
+#include <iterator>
 #include <optional>
 #include <system_error>
 #include <vector>
 
 #include "check/check.hpp"
 #include "command.hpp"
+#include "run/fault_options.hpp"
 #include "run/job.hpp"
 #include "settings/clause.hpp"
 #include "settings/devices.hpp"
@@ -69,10 +71,6 @@ std::string quote_value(const std::string& value) {
   return result + "'";
 }
 
-std::string join_clauses(const std::vector<std::string>& clauses) {
-  return fmt::format("{}", fmt::join(clauses, std::string_view(&settings::clause_separator, 1)));
-}
-
 class RunCommand final : public Command {
  public:
   void declare(Arguments& arguments) override {
@@ -89,9 +87,10 @@ class RunCommand final : public Command {
                      "A device of the kind ib, roce or iwarp. Give it once for each",
                      [this](const std::string& text) {
                        devices_.push_back(text);
-                       settings::parse_devices(join_clauses(devices_));
+                       settings::parse_devices(settings::join_clauses(devices_));
                      });
     check_.declare(arguments);
+    faults_.declare(arguments);
     arguments.flag("-q,--quiet", quiet_, "Do not say why a call was refused or a request failed");
     arguments.flag("--print-env", print_,
                    "Print the environment's settings, as NAME=VALUE lines, and run nothing");
@@ -110,6 +109,7 @@ class RunCommand final : public Command {
       throw UsageError("--check needs the command as the program's parent, so it cannot go with --print-env");
     }
     check_.prepare();
+    faults_.prepare();
     for (const auto& [name, value] : environment()) {
       if (print_) {
         fmt::print("{}={}\n", name, quote_value(value));
@@ -148,11 +148,12 @@ class RunCommand final : public Command {
                        !network_->empty() ? *network_ : (given.empty() || given == "off" ? "on" : given));
     }
     if (!devices_.empty()) {
-      all.emplace_back(settings::devices_variable, join_clauses(devices_));
+      all.emplace_back(settings::devices_variable, settings::join_clauses(devices_));
     }
     if (quiet_) {
       all.emplace_back("VERBENA_QUIET", "1");
     }
+    std::ranges::move(faults_.environment(), std::back_inserter(all));
     return all;
   }
 
@@ -166,6 +167,7 @@ class RunCommand final : public Command {
   }
 
   Check check_;
+  FaultOptions faults_;
   std::vector<std::string> words_;
   std::vector<std::string> devices_;
   std::optional<std::string> network_;

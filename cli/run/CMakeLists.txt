@@ -1,1 +1,1 @@
-verbena_sources(verbena_cli inbox.cpp job.cpp)
+verbena_sources(verbena_cli fault_options.cpp inbox.cpp job.cpp)

@@ -70,13 +70,14 @@ constinit thread_local Call* innermost_call = nullptr;
 
 Call* Call::observed() noexcept { return innermost_call; }
 
-void Call::begin() {
+void Call::begin(Caller caller) {
   const software::Seams& seams = software::instruments();
   if (!seams.observers.empty()) {
     is_observed_ = true;
     outer_ = std::exchange(innermost_call, this);
   }
-  if (const int number = seams.gate != nullptr ? seams.gate->admit(name_) : 0; number != 0) {
+  const bool is_gated = seams.gate != nullptr && caller == Caller::program;
+  if (const int number = is_gated ? seams.gate->admit(name_) : 0; number != 0) {
     decline(number, "it was made to fail");
   }
 }

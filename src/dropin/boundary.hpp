@@ -70,6 +70,9 @@ void start_logging() noexcept;
 /// Logs the exception that is being handled, and sets `errno` and returns it.
 int report_exception(const char* call) noexcept;
 
+/// Only a call of the program's can be made to fail.
+enum class Caller : std::uint8_t { program, library };
+
 /// A control call, as the device's instruments see it. It lasts for the call.
 class Call {
  public:
@@ -82,7 +85,7 @@ class Call {
   static Call* observed() noexcept;
 
   /// Throws if the call is to fail.
-  void begin();
+  void begin(Caller caller);
   /// Returns the `errno` of the exception that is being handled.
   int fail() noexcept;
 
@@ -120,14 +123,14 @@ inline void observe_event(const char* name, int status) noexcept {
 
 /// Returns 0 or the `errno`.
 template <typename Body>
-int status_call(const char* name, Body&& body) noexcept {
+int status_call(const char* name, Body&& body, Caller caller = Caller::program) noexcept {
   const base::CancellationGuard no_cancel;
   base::start_hiding_from_sanitizer();
   const base::HiddenFromSanitizer hidden;
   start_logging();
   Call call(name);
   try {
-    call.begin();
+    call.begin(caller);
     std::forward<Body>(body)();
     return 0;
   } catch (...) {

@@ -1,1 +1,1 @@
-verbena_sources(verbena_objects clause.cpp devices.cpp)
+verbena_sources(verbena_objects clause.cpp devices.cpp faults.cpp)

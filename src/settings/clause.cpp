@@ -33,6 +33,10 @@ std::vector<std::string_view> split(std::string_view text, char separator) {
   return parts;
 }
 
+std::string join_clauses(std::span<const std::string> clauses) {
+  return fmt::format("{}", fmt::join(clauses, std::string_view(&clause_separator, 1)));
+}
+
 Clause::Clause(std::string_view what, std::string_view text)
     : operation_(fmt::format("read the {} '{}'", what, text)) {
   if (text.find(clause_separator) != std::string_view::npos) {

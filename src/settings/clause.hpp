@@ -43,5 +43,7 @@ class Clause {
 
 /// The parts of `text` between each `separator`, trimmed. Empty ones are left out.
 std::vector<std::string_view> split(std::string_view text, char separator);
+/// The value of a variable that holds `clauses`.
+std::string join_clauses(std::span<const std::string> clauses);
 
 }  // namespace verbena::settings

@@ -39,7 +39,7 @@ src/$soft/device.     $below|$soft/($links|session|datagram|connect)/|$soft/devi
 src/$soft/instruments/ $below|settings/|supervision/|$soft/($links|session|datagram|connect|instruments)/|$soft/device.hpp
 src/$soft/software.   $below|$soft/
 src/supervision/                 base/|supervision/
-src/settings/                    fmt/|base/|verbena/base/|settings/
+src/settings/                    fmt/|base/|verbena/base/|verbena/verbs/work_completion.hpp|settings/
 src/$seam                        fmt/|base/|$public|$seam
 src/verbs/                       fmt/|base/|verbena/(base|detail|verbs)/|$seam|$entry_points|verbs/
 src/cm/                          fmt/|base/|$public|$seam|$entry_points|verbs/|cm/

@@ -216,19 +216,20 @@ int fill_attributes(const Id& id, ibv_qp_state state, ibv_qp_attr& attributes) {
 }
 
 void fail_queue_pair(Id& id) noexcept {
-  status_call("ibv_modify_qp", [&] { move_queue_pair(id, IBV_QPS_ERR); });
+  status_call("ibv_modify_qp", [&] { move_queue_pair(id, IBV_QPS_ERR); }, Caller::library);
 }
 
 /// Returns 0 or the `errno`.
 int take_response(Id& id) noexcept {
-  return status_call("rdma_connect", [&] {
+  const auto establish = [&] {
     for (const ibv_qp_state state : {IBV_QPS_INIT, IBV_QPS_RTR, IBV_QPS_RTS}) {
       move_queue_pair(id, state);
     }
     if (const auto lock = id.lock(); id.core) {
       id.core->establish();
     }
-  });
+  };
+  return status_call("rdma_connect", establish, Caller::library);
 }
 
 }  // namespace

@@ -1,2 +1,3 @@
 verbena_sources(verbena_objects debug_log.cpp instruments.cpp releases.cpp stacks.cpp)
 add_subdirectory(check)
+add_subdirectory(faults)

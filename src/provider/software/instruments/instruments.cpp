@@ -1,5 +1,6 @@
 #include "provider/software/instruments/instruments.hpp"
 
+#include <atomic>
 #include <cstdio>
 #include <cstdlib>
 #include <optional>
@@ -8,6 +9,7 @@
 #include "base/logging.hpp"
 #include "provider/software/instruments/check/checker.hpp"
 #include "provider/software/instruments/debug_log.hpp"
+#include "provider/software/instruments/faults/injector.hpp"
 #include "provider/software/instruments/releases.hpp"
 
 namespace verbena::software {
@@ -21,6 +23,7 @@ struct Instruments {
     if (std::getenv(supervision::check_variable) != nullptr) {  // NOLINT(concurrency-mt-unsafe): read once.
       start_checking();
     }
+    start_injecting();
   }
 
   void start_checking() {
@@ -37,8 +40,34 @@ struct Instruments {
     watch_releases(seams);
   }
 
+  void start_injecting() {
+    try {
+      const faults::Plan plan = faults::Plan::from_environment();
+      if (plan.is_empty()) {
+        return;
+      }
+      injector.emplace(plan, seams.gate);
+    } catch (const Error& error) {
+      fmt::print(stderr, "verbena: this process gets no faults: {}\n", error.what());
+      return;
+    }
+    seams.observers.push_back(&*injector);
+    seams.gate = &*injector;
+    // A forked child inherits the handler, and has an injector of its own only if it uses the device.
+    static std::atomic<Instruments*> latest = nullptr;
+    if (latest.exchange(this) == nullptr) {
+      std::atexit([] {
+        if (Instruments& own = *latest.load(); !own.stamp.is_inherited()) {
+          own.injector->sum_up();
+        }
+      });
+    }
+  }
+
+  base::ProcessStamp stamp;
   DebugLog debug_log;
   std::optional<check::Checker> checker;
+  std::optional<faults::Injector> injector;
   Seams seams;
 };
 

@@ -195,10 +195,14 @@ void Checker::on(const happening::Finished& finished) {
   const QueuePairRecord& pair = pair_of(finished.engine.number());
   Work& work = work_at(pair.sends, finished.position);
   const bool has_succeeded = finished.status == CompletionStatus::success;
+  // What fails before it has passed this gate, as by an injected fault, is no mistake of the program's.
+  const bool was_tried = work.facts.stage != Stage::held || finished.request.is(private_flags::local);
   work.facts.stage = work.facts.is_signaled || !has_succeeded ? Stage::reported : Stage::over;
   remove_entries(awaited_, work.awaited);
   if (!has_succeeded) {
-    report_failed(finished.engine, pair, work, finished.status);
+    if (was_tried) {
+      report_failed(finished.engine, pair, work, finished.status);
+    }
   } else if (work.facts.opcode == Opcode::read) {
     land(work, 0, finished.request.length);
   } else if (work.facts.is_target) {

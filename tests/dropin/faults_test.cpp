@@ -1,0 +1,135 @@
+// `verbena run --fault`, `--shuffle` and `--seed`, as Debian's programs and the C++ API meet them.
+
+#include <chrono>
+#include <regex>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "stock_programs.hpp"
+
+namespace verbena::test {
+namespace {
+
+class Faults : public StockTest {
+ protected:
+  /// Runs a client under `options`. Its server may be left waiting, and ends with the call.
+  [[nodiscard]] Outcome play(const std::string& options,
+                             const std::string& client = "ibv_rc_pingpong -n 20 $A",
+                             const std::string& server = "ibv_rc_pingpong -n 20") const {
+    const ChildProcess serving = start_server("exec $V run -q " + server);
+    return start("$V run " + options + " -- " + client, *host).finish();
+  }
+
+  static ::testing::AssertionResult says(const Outcome& outcome, const std::string& pattern) {
+    return ::testing::AssertionResult(std::regex_search(outcome.errors, std::regex(pattern)))
+           << "for " << pattern << " in\n"
+           << outcome.errors;
+  }
+};
+
+TEST_F(Faults, ACallFailsWithItsErrorNumber) {
+  const Outcome outcome = play("--fault fail,call=rdma_resolve_addr,errno=ENETUNREACH", "rping -c -a $A -C 1",
+                               "rping -s -a $A -C 1");
+  EXPECT_TRUE(says(outcome, "is injected into rdma_resolve_addr\nrdma_resolve_addr: Network is unreachable"));
+}
+
+TEST_F(Faults, OnlyTheNthCallFails) {
+  EXPECT_TRUE(says(play("--fault fail,call=ibv_modify_qp,nth=3"), "Failed to modify QP to RTS"));
+}
+
+TEST_F(Faults, TheLibrarysOwnCallsAreNoOccasions) {
+  const Outcome outcome =
+      play("--fault fail,call=rdma_connect,nth=2", "rping -c -a $A -C 1", "rping -s -a $A -C 1");
+  EXPECT_TRUE(says(outcome, "never fired; occasions: 1\n"));
+  EXPECT_EQ(outcome.status, 0);
+}
+
+TEST_F(Faults, ARequestEndsInRetriesExceeded) {
+  EXPECT_TRUE(
+      says(play("--fault error,nth=5"), R"(is injected into send 2[^]*Failed status .* \(12\) for wr_id 2)"));
+}
+
+TEST_F(Faults, AnInjectedStatusIsNoFindingOfTheCheck) {
+  const Outcome outcome = play("--check --fault error,nth=2,status=remote_access_error");
+  EXPECT_TRUE(says(outcome, R"(Failed status .* \(10\)[^]*verbena: 0 errors)"));
+}
+
+TEST_F(Faults, AFaultThatNeverFiresIsReportedUnlessItIsForAnotherProgram) {
+  const Outcome outcome = play("--fault error,nth=21 --fault error,opcode=read --fault error,program=other");
+  EXPECT_TRUE(says(outcome, "nth=21' never fired; occasions: 20\n.*read' never fired; occasions: 0\n$"));
+  EXPECT_EQ(outcome.status, 0);
+}
+
+TEST_F(Faults, ADelayHoldsEveryRequest) {
+  const Outcome outcome = play("--fault delay,time=10ms", "ibv_rc_pingpong -e -n 20 $A");
+  EXPECT_TRUE(says(outcome, "was injected 20 times"));
+  std::smatch seconds;
+  ASSERT_TRUE(std::regex_search(outcome.output, seconds, std::regex("20 iters in ([0-9.]+) seconds")));
+  EXPECT_GE(std::stod(seconds[1]), 0.19);
+}
+
+TEST_F(Faults, APartitionFailsARequestOnceItsRetriesAreUsedUp) {
+  const auto began = std::chrono::steady_clock::now();
+  EXPECT_TRUE(says(play("--fault partition"), R"(is injected into send[^]*Failed status .* \(12\))"));
+  // The program asks for 8 tries of 67 ms.
+  EXPECT_GE(std::chrono::steady_clock::now() - began, std::chrono::milliseconds(536));
+}
+
+TEST_F(Faults, ARequestSurvivesAShortPartition) {
+  const Outcome outcome = play("--fault partition,for=400ms");
+  EXPECT_EQ(outcome.status, 0) << outcome.errors;
+  if (says(outcome, "never fired")) {
+    GTEST_SKIP() << "the machine is so busy that the partition was over before the first request";
+  }
+  EXPECT_TRUE(says(outcome, "is injected into send"));
+}
+
+TEST_F(Faults, ASeedRepeatsItsChoices) {
+  const auto count_with = [&](const std::string& seed) {
+    const Outcome outcome = play("--fault delay,time=1us,chance=50% --seed " + seed);
+    EXPECT_TRUE(says(outcome, "--seed " + seed + " repeats[^]*was injected"));
+    return outcome.errors.substr(outcome.errors.rfind('\'') + 1);
+  };
+  const std::string first = count_with("1");
+  EXPECT_EQ(count_with("1"), first);
+  EXPECT_NE(count_with("5"), first);
+}
+
+TEST_F(Faults, ACorrectProgramPassesAShuffleAndACheck) {
+  const Outcome outcome =
+      play("--shuffle --check", "rping -c -a $A -C 50 -V", "--shuffle -- rping -s -a $A -C 50 -V");
+  EXPECT_TRUE(says(outcome, "--seed [0-9]+ repeats[^]*verbena: 0 errors"));
+  EXPECT_EQ(outcome.status, 0);
+}
+
+TEST_F(Faults, TheyReachTheCppApiBetweenHosts) {
+  const ChildProcess server = start_server("exec $V ping -s -a $A -C 20");
+  const Outcome outcome = start("$V run --fault error,nth=7 -- $V ping -c -a $A -C 20", *other_host).finish();
+  EXPECT_TRUE(says(outcome, "is injected into send"));
+  EXPECT_NE(outcome.status, 0);
+}
+
+TEST_F(Faults, AMistakeIsRefusedWithWhatWouldBeRight) {
+  const std::vector<std::pair<std::string, std::string>> mistakes{
+      {"--fault eror", "fail, error, delay, partition"},
+      {"--fault error,time=1s", "there are: status, nth"},
+      {"--fault fail", "needs a call"},
+      {"--fault fail,call=malloc", "ibv_reg_mr"},
+      {"--fault error,status=success", "retry_exceeded"},
+      {"--fault delay", "needs a time"},
+      {"--fault delay,time=5", "such as 50us"},
+      {"--fault delay,time=nans", "such as 50us"},
+      {"--fault error,chance=101%", "at most 100%"},
+      {"--fault error,nth=0", "from 1 to"},
+      {"--fault error,nth=2,every=3", "do not go together"},
+      {"--seed x", "whole number"}};
+  for (const auto& [options, hint] : mistakes) {
+    const Outcome outcome = start("$V run " + options + " -- true", *host).finish();
+    EXPECT_TRUE(says(outcome, hint));
+    EXPECT_NE(outcome.status, 0);
+  }
+}
+
+}  // namespace
+}  // namespace verbena::test
