@@ -24,8 +24,9 @@ constexpr auto responder_silence = 500ms;
 /// siw sends its Reply before it listens, so a prompt first FPDU may lie unread until more bytes come.
 constexpr auto first_probe_interval = 50ms;
 constexpr auto last_probe_interval = 3200ms;
-/// Beyond this, the system call is no longer most of what a request costs.
-constexpr std::uint32_t longest_coalesced = 4096;
+/// Beyond this, the system call is no longer most of what a request costs. It leaves room for a page
+/// with a header, as a message channel sends.
+constexpr std::uint32_t longest_coalesced = 8192;
 
 class TcpLink final : public Link {
  public:
