@@ -26,6 +26,7 @@ add_subdirectory(service)
 add_subdirectory(sockets)
 add_subdirectory(endpoints)
 add_subdirectory(messages)
+add_subdirectory(rpc)
 add_subdirectory(provider/hardware)
 add_subdirectory(provider/software)
 

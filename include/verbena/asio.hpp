@@ -7,4 +7,5 @@
 #include "verbena/asio/endpoint.hpp"
 #include "verbena/asio/group.hpp"
 #include "verbena/asio/message_channel.hpp"
+#include "verbena/asio/rpc.hpp"
 #include "verbena/asio/socket.hpp"

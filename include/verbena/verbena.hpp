@@ -10,6 +10,8 @@
 #include "verbena/cm/connection_event.hpp"
 #include "verbena/endpoints/active_endpoint_group.hpp"
 #include "verbena/messages/message_channel.hpp"
+#include "verbena/rpc/client.hpp"
+#include "verbena/rpc/server.hpp"
 #include "verbena/sockets/selector.hpp"
 #include "verbena/sockets/socket_iostream.hpp"
 #include "verbena/verbs/buffer.hpp"

@@ -6,7 +6,7 @@ source "$(dirname "$0")/common.sh"
 # A file takes the first rule that matches its path. The rest of the line matches what it may include, of the
 # project's and of third parties'. The standard library and the system are open to all.
 public='verbena/(base|detail|verbs|cm)/'
-api='verbena/(base|verbs|cm|endpoints|messages|sockets)/|verbena/[^/]+$'
+api='verbena/(base|verbs|cm|endpoints|messages|rpc|sockets)/|verbena/[^/]+$'
 queue_set='verbs/queue_set.hpp'
 seam='provider/[^/]+$'
 entry_points='provider/hardware/hardware.hpp|provider/software/software.hpp'
@@ -21,9 +21,10 @@ include/verbena/(detail|verbs)/  verbena/(base|detail|verbs)/
 include/verbena/cm/              $public
 include/verbena/endpoints/       $public|verbena/endpoints/
 include/verbena/messages/        $public|verbena/(endpoints|messages)/
+include/verbena/rpc/             $public|verbena/(endpoints|messages|rpc)/
 include/verbena/sockets/         $public|verbena/(endpoints|sockets)/
 include/verbena/asio(/|.hpp)     verbena/|asio|boost/asio
-include/verbena/verbena.hpp      $public|verbena/(endpoints|messages|sockets)/
+include/verbena/verbena.hpp      $public|verbena/(endpoints|messages|rpc|sockets)/
 src/base/                        fmt/|base/|verbena/base/
 src/provider/hardware/           fmt/|base/|$public|$seam|provider/hardware/|$rdma_core
 src/$soft/memory/     $below|$soft/memory/|valgrind/
@@ -46,6 +47,7 @@ src/cm/                          fmt/|base/|$public|$seam|$entry_points|verbs/|c
 src/service/                     fmt/|base/|$public|$queue_set|service/
 src/endpoints/                   fmt/|base/|$public|$queue_set|verbena/endpoints/|endpoints/
 src/messages/                    fmt/|base/|$public|verbena/(endpoints|messages)/|service/|endpoints/|messages/
+src/rpc/                         fmt/|base/|$public|verbena/(endpoints|messages|rpc)/|messages/wire.hpp|rpc/
 src/sockets/                     fmt/|base/|$public|$queue_set|verbena/(endpoints|sockets)/|service/|sockets/
 src/dropin/                      $below|settings/|$soft/|verbena/sockets/|sockets/(librdmacm|options).hpp|dropin/|unsupported.inc|$rdma_core|isa-l
 cli/                             $api|settings/|supervision/|elfutils/|fmt/|CLI/|nlohmann/|isa-l|$within_cli

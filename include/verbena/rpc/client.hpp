@@ -1,0 +1,107 @@
+#pragma once
+
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string_view>
+#include <utility>
+
+#include "verbena/endpoints/endpoint.hpp"
+#include "verbena/messages/message.hpp"
+#include "verbena/rpc/result.hpp"
+
+namespace verbena {
+
+namespace detail {
+class RpcClientCore;
+}  // namespace detail
+
+/// How an RpcClient connects again. After each failure the pause doubles, and a random part of up to half is
+/// taken off, so that a server's clients do not all come back at once. A plain value.
+struct RpcBackoff {
+  std::chrono::milliseconds first{10};      ///< The pause before the first new attempt.
+  std::chrono::milliseconds longest{2000};  ///< The most that it grows to.
+};
+
+/// How to make an RpcClient.
+struct RpcClientOptions {
+  /// How many calls may be under way, sent or not: 1 to 65,536.
+  std::uint32_t max_calls = 1024;
+  /// If set, the client connects again whenever its connection ends. It never repeats a call.
+  std::optional<RpcBackoff> reconnect{};
+  /// The limits for replies. Each has a header of 16 bytes, which counts.
+  MessageOptions messages{};
+  /// How to connect.
+  ConnectOptions connect{};
+};
+
+/// The outcome of starting a call. If it is a failure, the callback never runs. It may outlive its client.
+class [[nodiscard]] RpcTicket : public Result {
+ public:
+  /// No call was started, because of `code`.
+  RpcTicket(Errc code = Errc::invalid_state) noexcept : Result(code) {}
+
+  /// Has the call end with RpcStatus::cancelled, and returns true, unless its outcome is settled already.
+  /// The server is not told. Thread-safe.
+  VERBENA_API bool cancel() const noexcept;  // NOLINT(modernize-use-nodiscard)
+
+ private:
+  friend class detail::RpcClientCore;
+
+  RpcTicket(std::weak_ptr<detail::RpcClientCore> core, std::uint64_t id) noexcept
+      : core_(std::move(core)), id_(id) {}
+
+  std::weak_ptr<detail::RpcClientCore> core_;
+  std::uint64_t id_ = 0;
+};
+
+/// Makes calls to one RpcServer. Thread-safe.
+///
+/// It has one thread, which runs all callbacks and keeps the deadlines. So a callback must not block. It may
+/// start and cancel calls, and close or destroy the client. An exception from it is logged.
+class VERBENA_API RpcClient {
+ public:
+  /// Takes the outcome of a call.
+  using Callback = std::function<void(RpcResult result)>;
+
+  /// Connects, or throws as Endpoint::connect() does. With `reconnect` it keeps trying until the time is up,
+  /// and each later attempt gets as long. Throws Errc::invalid_argument for an option that is out of range.
+  RpcClient(const Address& address, Timeout timeout, const RpcClientOptions& options = {});
+  RpcClient(const RpcClient&) = delete;
+  RpcClient& operator=(const RpcClient&) = delete;
+  /// Closes it.
+  ~RpcClient();
+
+  /// Makes a call and waits for its end. The timeout covers waiting for a place among `max_calls` too.
+  /// Throws Errc::invalid_state in a callback of this client.
+  RpcResult call(std::uint32_t method, RpcBytes request, Timeout timeout);
+  /// Copies `request` and starts a call, for which `callback` runs exactly once. It never waits: with
+  /// `max_calls` under way it fails with Errc::queue_full, and after close() with Errc::closed.
+  /// Throws Errc::invalid_argument for an empty callback.
+  RpcTicket start_call(std::uint32_t method, RpcBytes request, Timeout timeout, Callback callback);
+
+  /// EndpointGroupBase::allocate(), for reads and writes by either side.
+  [[nodiscard]] Buffer allocate(std::size_t size, const AllocateOptions& options = {});
+  /// Fills `target` from the server's memory, and waits. If the time runs out it ends the connection, since
+  /// only that takes the memory back. It fails with Errc::not_connected between connections, and with
+  /// Errc::invalid_state in a callback of this client.
+  Result read(SliceList target, const RemoteBuffer& source, Timeout timeout);
+  /// Writes `source` to the server's memory, by the rules of read().
+  Result write(SliceList source, const RemoteBuffer& target, Timeout timeout);
+
+  /// The latest connection that came up: for Endpoint::remote(), its addresses, its state and its error.
+  [[nodiscard]] std::shared_ptr<const Endpoint> endpoint() const;
+
+  /// Ends every call with RpcStatus::disconnected, and closes the connection. Except in a callback, it waits
+  /// until the callbacks have run. Idempotent.
+  void close() noexcept;
+
+ private:
+  std::shared_ptr<detail::RpcClientCore> core_;
+};
+
+}  // namespace verbena

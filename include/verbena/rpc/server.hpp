@@ -1,0 +1,119 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <span>
+#include <string_view>
+
+#include "verbena/endpoints/active_endpoint_group.hpp"
+#include "verbena/messages/message.hpp"
+#include "verbena/rpc/result.hpp"
+
+namespace verbena {
+
+namespace detail {
+class RpcSession;
+struct RpcServerCore;
+}  // namespace detail
+
+/// A call that a server has yet to answer. To answer later, move it, to any thread. It takes up a place in
+/// its connection's window until the answer has left, and it may outlive its server.
+///
+/// Answering or moving leaves it empty. An empty one fails with Errc::invalid_state, and has no bytes.
+class VERBENA_API RpcCall {
+ public:
+  /// Takes the call back after a read or write, with the outcome of that. It is run as a handler is.
+  using Continuation = std::function<void(RpcCall& call, Result outcome)>;
+
+  /// An empty one.
+  RpcCall() noexcept = default;
+  /// Takes over `other`.
+  RpcCall(RpcCall&& other) noexcept = default;
+  /// Drops this call and takes over `other`.
+  RpcCall& operator=(RpcCall&& other) noexcept;
+  /// Fails the call, unless it is empty.
+  ~RpcCall();
+
+  /// Whether it awaits an answer.
+  explicit operator bool() const noexcept { return session_ != nullptr; }
+  /// The method that was called.
+  [[nodiscard]] std::uint32_t method() const noexcept { return method_; }
+  /// The request, aligned to 8. It is valid until the call is answered.
+  [[nodiscard]] std::span<const std::byte> bytes() const noexcept;
+  /// bytes(), as characters.
+  [[nodiscard]] std::string_view text() const noexcept {
+    return {reinterpret_cast<const char*>(bytes().data()), bytes().size()};
+  }
+  /// The caller's connection: for Endpoint::remote(), its addresses and its state.
+  /// Throws Errc::invalid_state if the call is empty.
+  [[nodiscard]] const Endpoint& endpoint() const;
+
+  /// Copies `reply` and sends it. It never waits. Returns Errc::none, or why the client will not get it: the
+  /// connection's end, or Errc::message_too_large, with which the call fails instead.
+  Errc reply(RpcBytes reply = {}) noexcept;
+  /// Gives the client RpcStatus::failed, with as much of `reason` as it takes. Returns what reply() does.
+  Errc fail(std::string_view reason) noexcept;
+
+  /// Starts to fill `target` from the client's memory. It takes the call, and hands it to `then` once the
+  /// memory is the server's again. If the read cannot start, `then` runs at once, on this thread.
+  /// Throws Errc::invalid_state if the call is empty.
+  void read(SliceList target, const RemoteBuffer& source, Continuation then);
+  /// Starts to write `source` to the client's memory, by the rules of read().
+  void write(SliceList source, const RemoteBuffer& target, Continuation then);
+
+ private:
+  friend class detail::RpcSession;
+
+  Errc answer(RpcStatus status, RpcBytes body) noexcept;
+  void transfer(const SendRequest& request, Continuation then);
+
+  std::shared_ptr<detail::RpcSession> session_;
+  Message request_;
+  std::uint64_t id_ = 0;
+  std::uint32_t method_ = 0;
+};
+
+/// How to make an RpcServer.
+struct RpcServerOptions {
+  /// The threads that run the handlers, and who is told of their exceptions. It must not be threadless.
+  ActiveGroupOptions group{};
+  /// The limits for requests. Each has a header of 16 bytes, which counts. `window` is how many unanswered
+  /// calls one client can have here.
+  MessageOptions messages{};
+};
+
+/// Runs a handler for each call of its RpcClients. Thread-safe.
+///
+/// The handlers for one connection run one at a time, in the order of the calls. One that blocks holds up all
+/// connections of its thread.
+class VERBENA_API RpcServer {
+ public:
+  /// Answers `call`, or moves it away. If it does neither, or throws, the call fails; the client gets the
+  /// exception's text.
+  using Handler = std::function<void(RpcCall& call)>;
+
+  /// Starts the threads. Throws Errc::invalid_argument for an option that is out of range.
+  explicit RpcServer(const RpcServerOptions& options = {});
+  RpcServer(const RpcServer&) = delete;
+  RpcServer& operator=(const RpcServer&) = delete;
+  /// Closes it.
+  ~RpcServer();
+
+  /// Gives `method` its handler. Throws Errc::invalid_state after listen(), and Errc::invalid_argument if the
+  /// method has one or `handler` is empty.
+  void handle(std::uint32_t method, Handler handler);
+  /// Starts to serve, and returns the address with the port that it got.
+  /// Throws as ServerEndpointBase::bind() does.
+  SocketAddress listen(const Address& address, ListenOptions options = {});
+  /// EndpointGroupBase::allocate(), for reads and writes by either side.
+  [[nodiscard]] Buffer allocate(std::size_t size, const AllocateOptions& options = {});
+  /// Ends all connections. Except in a handler, it waits for the handlers that are running. Idempotent.
+  void close() noexcept;
+
+ private:
+  std::unique_ptr<detail::RpcServerCore> core_;
+};
+
+}  // namespace verbena

@@ -1,0 +1,29 @@
+#include <algorithm>
+
+#include "fuzz/fuzz.hpp"
+#include "rpc/wire.hpp"
+
+// A request or an answer. Whatever is accepted has one encoding.
+
+namespace verbena::fuzz {
+
+std::vector<std::vector<std::byte>> seeds() {
+  const std::vector<std::byte> body(5, std::byte{'x'});
+  std::vector<std::vector<std::byte>> all;
+  for (const rpc::Kind kind :
+       {rpc::Kind::request, rpc::Kind::reply, rpc::Kind::failure, rpc::Kind::unknown_method}) {
+    rpc::Header{.kind = kind, .method = 7, .id = 65'537}.encode(body, all.emplace_back());
+  }
+  return all;
+}
+
+void try_input(std::span<const std::byte> input) {
+  if (const std::optional<rpc::Header> header = rpc::Header::decode(input)) {
+    require(header->kind <= rpc::Kind::unknown_method);
+    std::vector<std::byte> again;
+    header->encode(input.subspan(rpc::Header::size), again);
+    require(std::ranges::equal(again, input));
+  }
+}
+
+}  // namespace verbena::fuzz
