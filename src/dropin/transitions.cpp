@@ -167,15 +167,19 @@ void check_limits(const ibv_qp_attr& attributes, const Adapter& adapter) {
   }
 }
 
+std::chrono::nanoseconds retry_time(const ibv_qp_attr& attributes) noexcept {
+  constexpr std::chrono::nanoseconds unit{4096};
+  return unit * (std::int64_t{1} << attributes.timeout) * (attributes.retry_cnt + 1);
+}
+
 /// As long as an adapter would try, but long enough for a handshake on a machine that is busy. An unreliable
 /// request is dropped as soon as it is known that its peer is not there.
 Timeout link_timeout(const ibv_qp_attr& attributes, bool is_reliable) noexcept {
-  constexpr std::chrono::nanoseconds unit{4096};
   constexpr std::chrono::nanoseconds shortest = std::chrono::seconds(2);
   if (!is_reliable || attributes.timeout == 0) {
     return is_reliable ? forever : Timeout(std::chrono::seconds(0));
   }
-  return std::max(unit * (std::int64_t{1} << attributes.timeout) * (attributes.retry_cnt + 1), shortest);
+  return std::max(retry_time(attributes), shortest);
 }
 
 /// InfiniBand's specification, table 45: from 10 us on, two steps double it, and 0 stands for the longest.
@@ -194,6 +198,7 @@ software::SendTerms terms_of(const QueuePair& queue_pair) noexcept {
           .receiver_not_ready_delay = receiver_not_ready_delay(attributes.min_rnr_timer),
           .responds = attributes.max_dest_rd_atomic != 0,
           .link_timeout = link_timeout(attributes, queue_pair.qp_base.qp_type == IBV_QPT_RC),
+          .retry_time = attributes.timeout != 0 ? Timeout(retry_time(attributes)) : forever,
           .path = {.first_expected_psn = attributes.rq_psn,
                    .first_sent_psn = attributes.sq_psn,
                    .mtu = 128U << attributes.path_mtu}};

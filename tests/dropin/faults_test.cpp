@@ -76,6 +76,15 @@ TEST_F(Faults, APartitionFailsARequestOnceItsRetriesAreUsedUp) {
   EXPECT_GE(std::chrono::steady_clock::now() - began, std::chrono::milliseconds(536));
 }
 
+TEST_F(Faults, APartitionHonoursAShortTimeout) {
+  const Outcome outcome =
+      play("--fault partition,for=1900ms", "ib_write_bw -F -n 5 -u 1 $A", "ib_write_bw -F -n 5 -u 1");
+  if (says(outcome, "never fired")) {
+    GTEST_SKIP() << "the machine is so busy that the partition was over before the first request";
+  }
+  EXPECT_TRUE(says(outcome, "is injected into write[^]*Failed status 12"));
+}
+
 TEST_F(Faults, ARequestSurvivesAShortPartition) {
   const Outcome outcome = play("--fault partition,for=400ms");
   EXPECT_EQ(outcome.status, 0) << outcome.errors;

@@ -32,6 +32,8 @@ struct SendTerms {
   bool responds = true;
   /// How long a request waits for a link, or for a host that has fallen silent.
   Timeout link_timeout = forever;
+  /// How long an adapter would try a request that gets no answer.
+  Timeout retry_time = forever;
   PathTerms path{};
 };
 

@@ -134,7 +134,7 @@ Gate::Verdict Injector::judge(const Engine& engine, const Request& request, std:
     return {};
   }
   if (!fate.retries_end) {
-    fate.retries_end = engine.terms().link_timeout.deadline();
+    fate.retries_end = engine.terms().retry_time.deadline();
     partition->announce(victim_name(engine, request));
   }
   if (now >= *fate.retries_end) {
