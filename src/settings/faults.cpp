@@ -71,7 +71,7 @@ Value choose_by_name(const Clause& clause, const Clause::Pair& pair, const std::
 }
 
 /// The number that `text` starts with, and its unit. Without one, the number is negative.
-std::pair<double, std::string_view> quantity_in(std::string_view text) {
+std::pair<double, std::string_view> quantity_in(const std::string& text) {
   double number = -1;
   const char* const end = text.data() + text.size();
   const char* const stop = std::from_chars(text.data(), end, number, std::chars_format::fixed).ptr;
