@@ -221,5 +221,14 @@ TEST_F(Checking, AProgramOnTheCppApiIsCheckedToo) {
   }
 }
 
+TEST_F(Checking, TheLibrarysOwnSocketsAndChannelsRaiseNoFalseAlarm) {
+  for (const std::string test : {"stream-bw", "message-lat"}) {
+    const Outcome outcome = expect_to_run(
+        "$V run --check $V bench " + test + " --size 8 --size 256k --seconds 0.1 --wait sleep", *host);
+    EXPECT_TRUE(shows(outcome, "0 errors and .* in 2 processes"));
+    EXPECT_FALSE(shows(outcome, "\\[leak\\]")) << outcome.errors;
+  }
+}
+
 }  // namespace
 }  // namespace verbena::test

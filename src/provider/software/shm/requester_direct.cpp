@@ -47,7 +47,10 @@ Requester::Route Requester::choose_route(const Request& request) {
   }
   if (grant_for(request) == nullptr) {
     extra_flags_ = Frame::wants_invitation;
-    if (!is_plain_transfer(request.opcode()) || chooser_.prefers_ring()) {
+    // A gate lets requests go in bursts, and a burst of short ones is worth waking the peer for.
+    const bool is_in_burst = engine_.is_observed() && request.length <= largest_queued_copy &&
+                             engine_.posted() - engine_.sent() >= tuning::shortest_stream_of_copies;
+    if (!is_plain_transfer(request.opcode()) || chooser_.prefers_ring() || is_in_burst) {
       return Route::ring;
     }
     collect();
