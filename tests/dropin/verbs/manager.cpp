@@ -171,6 +171,7 @@ TEST(Managed, ADisconnectJustAfterTheAcceptIsNotLost) {
 }
 
 TEST(Managed, AnIdMayHaveOneQueueInBothPlaces) {
+  REQUIRE_DROP_IN("the librdmacm of rdma-core 44 leaves one of the two pointers set");
   Manager manager;
   rdma_cm_id* const id = manager.resolve_alone(htons(7));
   id->send_cq_channel = id->recv_cq_channel = ibv_create_comp_channel(id->verbs);
