@@ -311,7 +311,8 @@ inline bool Responder::carry_out(const Frame& frame) {
   }
   const provider::OpcodeTraits& request = traits(detail::SendOpcode{frame.opcode});
   if (is_plain_transfer(detail::SendOpcode{frame.opcode})) {
-    if (!voided_ && !(voided_ = wire_.mine.turnstile.try_to_hold())) [[unlikely]] {
+    voided_ = voided_ ? voided_ : wire_.mine.turnstile.try_to_hold();
+    if (!voided_) [[unlikely]] {
       hold_ = Hold::turnstile;
       return false;
     }
