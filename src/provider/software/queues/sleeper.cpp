@@ -67,8 +67,12 @@ Sleeper::~Sleeper() {
 
 // A ring that comes late stays in the bell, and only ends the next sleep early.
 void Sleeper::sleep(std::span<pollfd> descriptors, const Block& block) {
-  if (const std::scoped_lock lock(mutex_); !(asleep_ = !woken_)) {
-    return;
+  {
+    const std::scoped_lock lock(mutex_);
+    asleep_ = !woken_;
+    if (woken_) {
+      return;
+    }
   }
   const base::ScopeExit awake([&] {
     if (descriptors.front().revents != 0) {
