@@ -27,6 +27,17 @@ if(TARGET verbena_cli)
   install(TARGETS verbena_ibverbs verbena_rdmacm LIBRARY DESTINATION ${drop_in} COMPONENT command)
   install(FILES src/dropin/valgrind.supp DESTINATION ${drop_in} COMPONENT command)
 
+  # Making the page runs the command.
+  if(NOT CMAKE_CROSSCOMPILING)
+    add_custom_command(
+      OUTPUT verbena.1
+      COMMAND ${CMAKE_COMMAND} -DCOMMAND=$<TARGET_FILE:verbena_cli> -DPAGE=verbena.1 -P
+              ${PROJECT_SOURCE_DIR}/cmake/ManualPage.cmake
+      DEPENDS verbena_cli cmake/ManualPage.cmake)
+    add_custom_target(verbena_manual_page ALL DEPENDS verbena.1)
+    install(FILES ${PROJECT_BINARY_DIR}/verbena.1 DESTINATION ${CMAKE_INSTALL_MANDIR}/man1 COMPONENT command)
+  endif()
+
   # Only the archive has these. They are in a folder that the programs under `verbena run` do not search.
   set_property(TARGET verbena_cli APPEND PROPERTY INSTALL_RPATH $ORIGIN/../${VERBENA_DROP_IN_FOLDER}/command)
   install(RUNTIME_DEPENDENCY_SET of_command PRE_INCLUDE_REGEXES "^lib(stdc|fmt|isal)" PRE_EXCLUDE_REGEXES ".*"

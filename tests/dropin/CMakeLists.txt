@@ -34,7 +34,7 @@ add_dependencies(verbena_stock_tests verbena_cli verbena_gloo_allreduce verbena_
                  verbena_api_mistakes)
 
 # The tests build these themselves, with the options that they are about. This target is for the lint.
-add_library(verbena_sample_programs OBJECT EXCLUDE_FROM_ALL programs/ordinary.cpp)
+add_library(verbena_sample_programs OBJECT EXCLUDE_FROM_ALL ${PROJECT_SOURCE_DIR}/examples/reused_buffer.cpp programs/ordinary.cpp)
 verbena_configure_target(verbena_sample_programs)
 
 add_subdirectory(rsocket)

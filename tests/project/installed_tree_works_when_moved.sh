@@ -16,6 +16,7 @@ expect_static() {
 
 "$prefix/bin/verbena" info
 "$prefix/bin/verbena" run -- ibv_devinfo | grep verbena0
+grep -A 20 '^\.SH VERBENA COPY' "$prefix/share/man/man1/verbena.1" | grep -F '\-\-listen'
 
 cp -r "$source_dir/tests/project/installed" user
 cp "$source_dir/examples/$example.cpp" user/main.cpp
