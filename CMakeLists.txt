@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.22)
-project(verbena VERSION 0.2.0 DESCRIPTION "RDMA on an adapter, over shared memory and over TCP" LANGUAGES CXX)
+project(verbena VERSION 0.3.0 DESCRIPTION "RDMA on an adapter, over shared memory and over TCP" LANGUAGES CXX)
 
 # Inside another project, the defaults build the library and nothing else.
 option(VERBENA_BUILD_CLI "Build the verbena command" ${PROJECT_IS_TOP_LEVEL})

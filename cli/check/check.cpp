@@ -56,7 +56,8 @@ void Check::read(pid_t sender, const supervision::Record& record) {
     processes_.insert(sender);
   } else if (const auto finding = supervision::Finding::from_record(record)) {
     if (add(*finding) && finding->kind == Kind::unacknowledged_events && sender > 0) {
-      ::kill(sender, SIGKILL);  // Or the job would never end.
+      ::kill(sender, SIGKILL);
+      print_error(fmt::format("process {} is killed, since it would wait for ever", sender));
     }
   }
 }
