@@ -6,6 +6,7 @@ verbena_sources(
   link.cpp
   local_peer.cpp
   message_tests.cpp
+  rpc_tests.cpp
   stream_tests.cpp
   table.cpp
   tests.cpp

@@ -41,7 +41,7 @@ struct Plan {
   bool last = true;  ///< Whether the server is finished after this one.
 
   /// Whether one message at a time is under way.
-  [[nodiscard]] bool is_latency() const { return !test.ends_with("-bw"); }
+  [[nodiscard]] bool is_latency() const { return !test.ends_with("-bw") && !test.ends_with("-rate"); }
   /// How many messages share one completion and one credit: a whole number of chains, at most max_chain.
   [[nodiscard]] std::uint32_t burst() const;
   /// How many messages need a place of their own. Those that nobody touches share one.

@@ -1,6 +1,7 @@
 #include <array>
 
 #include "bench/message_tests.hpp"
+#include "bench/rpc_tests.hpp"
 #include "bench/stream_tests.hpp"
 #include "bench/test.hpp"
 #include "bench/verbs_tests.hpp"
@@ -33,6 +34,8 @@ constexpr std::array test_table{
               measure_messages},
     BenchTest{"message-bw", "Stream on a message channel", Takes::size | Takes::rewrite, listen_for_messages,
               measure_messages},
+    BenchTest{"rpc-lat", "One remote call at a time", Takes::size, listen_for_calls, measure_calls},
+    BenchTest{"rpc-rate", "32 remote calls at a time", Takes::size, listen_for_calls, measure_calls},
 };
 
 }  // namespace

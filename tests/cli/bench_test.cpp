@@ -54,8 +54,8 @@ TEST_P(Bench, WriteThroughput) { expect_verified("write-bw"); }
 TEST_P(Bench, ReadLatency) { expect_verified("read-lat"); }
 TEST_P(Bench, ReadThroughput) { expect_verified("read-bw"); }
 
-TEST_P(Bench, MessageChannels) {
-  for (const char* test : {"message-lat", "message-bw"}) {
+TEST_P(Bench, MessageChannelsAndRemoteCalls) {
+  for (const char* test : {"message-lat", "message-bw", "rpc-lat", "rpc-rate"}) {
     EXPECT_TRUE(json_holds(measure(test, {"--size", "1", "--size", "65", "--size", "300000", "--verify"}),
                            "map(.size) == [1, 65, 300000] and all(.verified and .messages_per_second > 0)"));
   }
