@@ -108,7 +108,7 @@ void EndpointCore::await_delivery(Protocol& protocol, Ending ending) noexcept {
   const auto is_over = [&] { return ended_by_ != Errc::none || protocol.has_finished(); };
   base::poll_with_backoff(Deadline::max(), [&] {
     if (is_in_open_group && loop.is_threadless()) {
-      loop.progress();
+      loop.progress_for_library();
     } else {
       feed_protocol();
     }

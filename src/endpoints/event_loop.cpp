@@ -268,6 +268,12 @@ std::size_t EventLoop::progress() {
   return take_turn(Deadline::max());
 }
 
+void EventLoop::progress_for_library() {
+  if (!is_inside()) {
+    take_turn(Deadline::max());
+  }
+}
+
 bool EventLoop::take_news() noexcept {
   const std::scoped_lock lock(mutex_);
   const bool taken = std::exchange(threadless_->is_taken, false) && threadless_->taken.clear();

@@ -70,6 +70,8 @@ class EventLoop {
   bool run_between_rounds(const Task& task) noexcept;
 
   std::size_t progress();
+  /// progress() that the application knows nothing of, and that therefore keeps its arming.
+  void progress_for_library();
   /// Unless it `spins_here`, it returns false where it would spin, for the caller to do that.
   bool arm(bool spins_here);
   [[nodiscard]] int descriptor() const;

@@ -196,6 +196,8 @@ Interest SocketState::check(Watcher& watcher, Interest wanted, bool has_completi
     leave_selector();
     if (parked_ == 0) {
       join_selector(watcher);
+    } else {
+      hand_to_service();
     }
     has_completions = true;
   }

@@ -70,7 +70,7 @@ std::vector<Mistake> all_mistakes() {
       {"short_region", "refused-request", "covers only 63 bytes"},
       {"never_signaled", "nothing-signaled", "its 4 slots"},
       {"overrun", "queue-overrun", "it holds 1,"},
-      {"forgotten_event", "unacknowledged-events", "ibv_destroy_cq waits for 1 event"},
+      {"forgotten_event", "unacknowledged-events", "ibv_destroy_cq waits for 1 event[^]*is killed"},
       {"wrong_key", "failed-request", "the read ended in remote_access_error"},
       {"short_receive", "failed-request", "the receive ended in local_length_error"},
       {"range_or_flush", "failed-request", "the write ended in local_protection_error[^]*1 error and"},

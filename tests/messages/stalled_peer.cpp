@@ -118,6 +118,22 @@ TEST_P(StalledMessagePeer, ADropWaitsWhileThePeerCouldStillReadTheApplicationsMe
   EXPECT_EQ(dropping.wait_for(patience), std::future_status::ready);
 }
 
+TEST_P(StalledMessagePeer, AThreadlessGroupStaysArmedWhileOneOfItsChannelsCloses) {
+  ActiveEndpointGroup<DeafChannel> group({.group = {.threadless = true}});
+  const auto listener = listen(servers);
+  const std::array own{group.create_endpoint(), group.create_endpoint()};
+  std::vector<std::shared_ptr<MessageChannel>> others;
+  for (const auto& channel : own) {
+    channel->connect(listener->local_address(), patience, connect_options());
+    others.push_back(listener->accept(patience));
+  }
+  ASSERT_OK(own[0]->try_send("last"));
+  ASSERT_TRUE(eventually([&] { return group.progress() == 0 && group.arm(); }));
+  own[0]->close();
+  ASSERT_OK(others[1]->send("next", patience));
+  EXPECT_TRUE(is_readable(group.descriptor(), patience));
+}
+
 /// Takes two messages, and is gone at once.
 VERBENA_PEER(vanishing_receiver) {
   EndpointGroup<MessageChannel> group({.transports = Target::parse(arguments.at(0)).client});

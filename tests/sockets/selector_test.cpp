@@ -257,6 +257,23 @@ TEST_P(Selecting, ItsDescriptorWorksInTheCallersEpoll) {
   EXPECT_EQ(reported(patience), timer.number);
 }
 
+TEST_P(Selecting, ASecondSelectorThatComesAndGoesLeavesTheFirstItsWakeUp) {
+  auto [client, server] = connect_sockets(target());
+  server.set_blocking(false);
+  Selector first = open_selector();
+  static_cast<void>(first.descriptor());
+  first.add(server, Interest::read);
+  ASSERT_TRUE(eventually([&] { return first.select_now().empty() && !is_readable(first.descriptor()); }));
+  {
+    Selector second = open_selector();
+    second.add(server, Interest::write);
+    ASSERT_EQ(second.select(patience).size(), 1U);
+  }
+  EXPECT_OK(client.write_all("x"));
+  EXPECT_TRUE(is_readable(first.descriptor(), patience));
+  EXPECT_EQ(first.select(patience).size(), 1U);
+}
+
 // The peer wakes a selector in the library's place, so the library has to notice that nobody came.
 TEST_P(Selecting, ALoopThatStaysAwayHoldsNoPeerUp) {
   for (const bool has_armed : {false, true}) {

@@ -133,8 +133,9 @@ Result CompletionQueue::arm(Notify which) noexcept {
 }
 
 Result CompletionQueue::request_notify(Notify which) noexcept {
-  if (interrupt_due_.load()) {
-    interrupts_->dispatch();  // An unread event belongs to the earlier request.
+  // An unread event belongs to the earlier request. If the queue is claimed, it is what wakes the claimant.
+  if (interrupt_due_.load() && !is_claimed_) {
+    interrupts_->dispatch();
   }
   // Drivers differ on whether a narrower request replaces a wider one.
   if (notification_due_.exchange(true) && which == Notify::solicited) {
@@ -151,10 +152,13 @@ Result CompletionQueue::request_notify(Notify which) noexcept {
   return armed;
 }
 
-void CompletionQueue::set_claimed(bool is_claimed) noexcept {
+void CompletionQueue::add_claims(int change) noexcept {
   if (!reports_to_service()) {
     return;
   }
+  const std::scoped_lock lock(claims_mutex_);
+  claims_ += change;
+  const bool is_claimed = claims_ != 0;
   is_claimed_ = is_claimed;
   hardware_channel(setup()).sources().set_muted(*interrupts_, is_claimed);
   if (!is_claimed && notification_due_ && (!interrupt_due_ || asked_ == Notify::all)) {
@@ -163,7 +167,7 @@ void CompletionQueue::set_claimed(bool is_claimed) noexcept {
 }
 
 void CompletionQueue::join(QueueSet& set, base::QueueListener& listener) noexcept {
-  set_claimed(true);
+  add_claims(1);
   const std::scoped_lock lock(mutex_);
   set_ = &set;
   listener_ = &listener;
@@ -177,7 +181,7 @@ void CompletionQueue::leave() noexcept {
     set_ = nullptr;
     listener_ = nullptr;
   }
-  set_claimed(false);
+  add_claims(-1);
   if (collect()) {
     raise_event();
   }
@@ -261,9 +265,8 @@ Result CompletionQueue::sleep(Deadline deadline) noexcept {
 Result CompletionQueue::sleep_on_device(Deadline deadline) noexcept {
   std::array watched{pollfd{.fd = interrupts_->native_handle()->fd, .events = POLLIN, .revents = 0},
                      pollfd{.fd = woken_.descriptor(), .events = POLLIN, .revents = 0}};
-  const bool is_in_set = is_claimed_;
   sleeping_.store(true);
-  set_claimed(true);
+  add_claims(1);
   const Result armed = arm(Notify::all);
   // What came before the arming raises no interrupt.
   const bool has_news = collect() || is_woken();
@@ -275,7 +278,7 @@ Result CompletionQueue::sleep_on_device(Deadline deadline) noexcept {
     woken_.clear();
   }
   const bool device_exists = watched.front().revents == 0 || interrupts_->dispatch();
-  set_claimed(is_in_set);
+  add_claims(-1);
   if (!device_exists) {
     return collect() ? Errc::none : Errc::device_failure;
   }

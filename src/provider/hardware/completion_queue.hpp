@@ -66,7 +66,7 @@ class CompletionQueue final : public provider::CompletionQueue {
   void announce() noexcept;
   void raise_event() noexcept;
   /// A sleeper or a set takes the interrupts in the place of the service's channel, or stops.
-  void set_claimed(bool is_claimed) noexcept;
+  void add_claims(int change) noexcept;
   Result arm(Notify which) noexcept;
   Result sleep_on_device(Deadline deadline) noexcept;
   PollResult poll_device(std::span<WorkCompletion> completions) noexcept;
@@ -94,6 +94,8 @@ class CompletionQueue final : public provider::CompletionQueue {
   // One sleeper waits on the descriptors, and the others for it.
   base::Signal woken_;
   std::atomic<bool> sleeping_ = false;
+  std::mutex claims_mutex_;
+  int claims_ = 0;  // A set's and a sleeper's.
   std::mutex sleepers_mutex_;
   std::condition_variable first_sleeper_left_;
   bool has_first_sleeper_ = false;
