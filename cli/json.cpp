@@ -48,6 +48,8 @@ Json place_json(const Report::Entry::Place& place) {
 
 }  // namespace
 
+std::string json_string(std::string_view text) { return one_line(Json(text)); }
+
 std::string to_json(const Report& report) {
   Json json{{"errors", report.errors()},
             {"notes", report.notes()},

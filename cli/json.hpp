@@ -1,6 +1,7 @@
 #pragma once
 
 #include <string>
+#include <string_view>
 
 namespace verbena::cli {
 
@@ -8,6 +9,9 @@ struct Inventory;
 struct Measurement;
 struct Plan;
 struct Report;
+
+/// In quotes, with a replacement for whatever is not UTF-8.
+std::string json_string(std::string_view text);
 
 /// One object, on one line.
 std::string to_json(const Inventory& inventory);

@@ -16,6 +16,7 @@
 #include "check/check.hpp"
 #include "command.hpp"
 #include "run/fault_options.hpp"
+#include "record/recording.hpp"
 #include "run/job.hpp"
 #include "settings/clause.hpp"
 #include "settings/devices.hpp"
@@ -89,6 +90,7 @@ class RunCommand final : public Command {
                        devices_.push_back(text);
                        settings::parse_devices(settings::join_clauses(devices_));
                      });
+    recording_.declare(arguments);
     check_.declare(arguments);
     faults_.declare(arguments);
     arguments.flag("-q,--quiet", quiet_, "Do not say why a call was refused or a request failed");
@@ -105,9 +107,12 @@ class RunCommand final : public Command {
       throw UsageError(print_ ? "--print-env runs no program"
                               : "name a program, as in `verbena run -- ibv_devinfo`");
     }
-    if (print_ && check_.is_wanted()) {
-      throw UsageError("--check needs the command as the program's parent, so it cannot go with --print-env");
+    if (print_ && is_supervising()) {
+      throw UsageError(
+          "--check, --capture and --trace need the command as the program's parent, so they cannot go with "
+          "--print-env");
     }
+    recording_.prepare();
     check_.prepare();
     faults_.prepare();
     for (const auto& [name, value] : environment()) {
@@ -157,15 +162,24 @@ class RunCommand final : public Command {
     return all;
   }
 
+  [[nodiscard]] bool is_supervising() const noexcept { return check_.is_wanted() || recording_.is_wanted(); }
+
   [[noreturn]] void execute() {
-    if (!check_.is_wanted()) {
+    if (!is_supervising()) {
       become(words_);
     }
-    const Ending ending = supervise(
-        words_, [this](pid_t sender, const supervision::Record& record) { check_.read(sender, record); });
-    check_.conclude(ending).repeat();
+    const Ending ending =
+        supervise(words_, {.read =
+                               [this](pid_t sender, const supervision::Record& record) {
+                                 check_.read(sender, record);
+                                 recording_.read(sender, record);
+                               },
+                           .on_caught_up = [this](Recording::Time time) { recording_.write_until(time); }});
+    recording_.conclude();
+    (check_.is_wanted() ? check_.conclude(ending) : ending).repeat();
   }
 
+  Recording recording_;
   Check check_;
   FaultOptions faults_;
   std::vector<std::string> words_;

@@ -1,6 +1,7 @@
 #include "run/inbox.hpp"
 
 #include <fmt/format.h>
+#include <sys/ioctl.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/un.h>
@@ -9,7 +10,7 @@
 #include <cerrno>
 #include <cstdlib>
 #include <random>
-#include <span>
+#include <utility>
 
 #include "console.hpp"
 
@@ -79,18 +80,23 @@ bool Inbox::serve(int other, int milliseconds) {
   if (::poll(watched.data(), watched.size(), milliseconds) < 0 && errno != EINTR) {
     throw_errno("wait for", "the program");
   }
+  const auto now = std::chrono::steady_clock::now();
+  if (!is_full_) {
+    accept_senders();
+  }
   bool has_news = watched[1].revents != 0;
-  for (const pollfd& one : std::span(watched).subspan(2)) {
-    has_news = has_news || one.revents != 0;
-    if (one.revents != 0 && !read_from(one.fd, senders_.at(one.fd))) {
-      ::close(one.fd);
-      senders_.erase(one.fd);
+  for (auto sender = senders_.begin(); sender != senders_.end();) {
+    const std::optional<std::size_t> size = read_from(sender->first, sender->second);
+    has_news = has_news || size != 0U;
+    if (size) {
+      ++sender;
+    } else {
+      ::close(sender->first);
+      sender = senders_.erase(sender);
       is_full_ = false;
     }
   }
-  if (watched[1].revents != 0) {
-    accept_senders();
-  }
+  reader_.on_caught_up(now);
   return has_news;
 }
 
@@ -105,20 +111,27 @@ void Inbox::accept_senders() {
   is_full_ = (errno == EMFILE || errno == ENFILE) && has_senders();
 }
 
-bool Inbox::read_from(int socket, Sender& sender) {
-  const ssize_t size = ::recv(socket, packet_.data(), packet_.size(), 0);
-  if (size <= 0) {
-    return size < 0 && (errno == EAGAIN || errno == EINTR);
-  }
-  const supervision::Record record =
-      supervision::from_packet({packet_.data(), static_cast<std::size_t>(size)});
-  if (!sender.knows_secret) {
-    return sender.knows_secret = record == supervision::Record{secret_};
-  }
-  if (!record.empty()) {
-    reader_(sender.process, record);
-  }
-  return true;
+std::optional<std::size_t> Inbox::read_from(int socket, Sender& sender) {
+  int waiting = 0;
+  ::ioctl(socket, FIONREAD, &waiting);
+  std::size_t total = 0;
+  do {
+    const ssize_t size = ::recv(socket, packet_.data(), packet_.size(), 0);
+    if (size <= 0) {
+      return size < 0 && (errno == EAGAIN || errno == EINTR) ? std::optional(total) : std::nullopt;
+    }
+    total += static_cast<std::size_t>(size);
+    const supervision::Record record =
+        supervision::from_packet({packet_.data(), static_cast<std::size_t>(size)});
+    if (!std::exchange(sender.knows_secret, true)) {
+      if (record != supervision::Record{secret_}) {
+        return std::nullopt;
+      }
+    } else if (!record.empty()) {
+      reader_.read(sender.process, record);
+    }
+  } while (std::cmp_less(total, waiting));
+  return total;
 }
 
 }  // namespace verbena::cli

@@ -3,9 +3,11 @@
 #include <poll.h>
 #include <sys/types.h>
 
+#include <chrono>
 #include <filesystem>
 #include <functional>
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -16,7 +18,11 @@ namespace verbena::cli {
 /// Where the records of a job's processes arrive. It knows nothing of their topics.
 class Inbox {
  public:
-  using Reader = std::function<void(pid_t sender, const supervision::Record& record)>;
+  struct Reader {
+    std::function<void(pid_t sender, const supervision::Record& record)> read;
+    /// Every record that was sent before that time has been read.
+    std::function<void(std::chrono::steady_clock::time_point time)> on_caught_up;
+  };
 
   /// Listens in a new temporary folder, which goes with it.
   explicit Inbox(Reader reader);
@@ -40,8 +46,8 @@ class Inbox {
   };
 
   void accept_senders();
-  /// Returns false if the connection is over.
-  bool read_from(int socket, Sender& sender);
+  /// Reads what is there by now, and no more. Returns how many bytes, or nothing if the connection is over.
+  std::optional<std::size_t> read_from(int socket, Sender& sender);
 
   Reader reader_;
   std::string secret_;

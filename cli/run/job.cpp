@@ -146,13 +146,15 @@ Ending supervise(const std::vector<std::string>& words, Inbox::Reader reader) {
   const pid_t child = start_child(words, signals);
   allow_most_descriptors();
   int status = 0;
+  bool had_news = false;
   // As the first process of a container, the command also inherits orphans.
   for (pid_t ended = 0; (ended = ::waitpid(-1, &status, WNOHANG)) != child;) {
     if (ended < 0) {
       throw_errno("wait for", words.front());
     }
     if (ended == 0) {
-      inbox.serve(signals.descriptor(), -1);
+      // What came during a round may be held back until the next.
+      had_news = inbox.serve(signals.descriptor(), had_news ? 0 : -1);
       signals.pass_on(child);
     }
   }

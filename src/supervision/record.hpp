@@ -16,7 +16,7 @@ inline constexpr char address_separator = ':';
 
 inline constexpr std::size_t largest_packet = 128 * 1024;
 
-/// The first field names the topic. None holds a null character.
+/// The first field names the topic.
 using Record = std::vector<std::string>;
 
 std::string to_packet(const Record& record);

@@ -39,7 +39,7 @@ src/$soft/(tuning|seams|device_core).hpp $below
 src/$soft/device.     $below|$soft/($links|session|datagram|connect)/|$soft/device.hpp
 src/$soft/instruments/ $below|settings/|supervision/|$soft/($links|session|datagram|connect|instruments)/|$soft/device.hpp
 src/$soft/software.   $below|$soft/
-src/supervision/                 base/|supervision/
+src/supervision/                 base/|verbena/verbs/work_completion.hpp|supervision/
 src/settings/                    fmt/|base/|verbena/base/|verbena/verbs/work_completion.hpp|settings/
 src/$seam                        fmt/|base/|$public|$seam
 src/verbs/                       fmt/|base/|verbena/(base|detail|verbs)/|$seam|$entry_points|verbs/

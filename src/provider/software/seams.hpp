@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "base/address_space.hpp"
+#include "verbena/base/address.hpp"
 #include "verbena/base/timeout.hpp"
 #include "verbena/detail/layout.hpp"
 #include "verbena/verbs/work_completion.hpp"
@@ -20,16 +21,23 @@ class QueuePair;
 // are.
 namespace verbena::software {
 
+class CmId;
 class CompletionChannel;
 class CompletionQueue;
+class DeviceCore;
 class Engine;
 class Request;
 class SharedReceiveQueue;
 struct Arrival;
 struct Completion;
+struct DatagramPath;
 struct Failure;
 struct Receive;
 struct Registration;
+
+namespace message {
+struct Management;
+}  // namespace message
 
 /// What an Observer sees. Those that name an engine come under its queue pair's lock.
 namespace happening {
@@ -51,6 +59,13 @@ struct Posted {
 struct ReceivePosted {
   const Engine& engine;
   const detail::ReceiveWr& request;
+};
+
+/// A request may leave. Its peer has yet to see any of it.
+struct Started {
+  const Engine& engine;
+  const Request& request;
+  std::uint32_t position;
 };
 
 /// A request has left, whole.
@@ -162,6 +177,41 @@ struct Received {
   CompletionStatus status;
 };
 
+/// The peer's write, read or atomic is being answered. The memory is as that leaves it.
+struct Served {
+  const Engine& engine;
+  detail::SendOpcode opcode;
+  detail::Sge range;
+  std::uint32_t immediate = 0;       // In network order.
+  std::uint64_t compare_or_add = 0;  // These three are of an atomic.
+  std::uint64_t swap = 0;
+  std::uint64_t original = 0;
+};
+
+/// A queue pair has been given its peer. It comes under the device's lock, as do the next two.
+struct Connected {
+  std::uint32_t queue_pair;
+  std::uint32_t peer;  // 0 over MPA, and only there do the addresses have ports.
+  SocketAddress local;
+  SocketAddress remote;
+};
+
+/// Datagrams will name this path by its number.
+struct PathMade {
+  const DeviceCore& device;
+  std::uint32_t number;
+  const DatagramPath& path;
+};
+
+/// An id is about to send a message of the connection manager, or has taken one.
+struct Managed {
+  const CmId& id;
+  const message::Management& message;  // Only its kind and its reason. The id has the proposals.
+  std::span<const std::byte> private_data;
+  bool is_own;
+  bool is_over_mpa;
+};
+
 /// The peer's request for this memory is about to fail the queue pair.
 struct Denied {
   const Engine& engine;
@@ -197,14 +247,14 @@ struct Stalled {
 
 }  // namespace happening
 
-using Happening =
-    std::variant<happening::Called, happening::Posted, happening::ReceivePosted, happening::Sent,
-                 happening::Finished, happening::Completed, happening::StateChanged, happening::Raised,
-                 happening::Opened, happening::Made, happening::Unmade, happening::QueuePairMade,
-                 happening::SizesAsked, happening::Ending, happening::Registered, happening::Deregistering,
-                 happening::Released, happening::SharedReceivePosted, happening::SendQueueFull,
-                 happening::ReceiveMissed, happening::Received, happening::Denied, happening::Polled,
-                 happening::Armed, happening::Resized, happening::Waiting, happening::Stalled>;
+using Happening = std::variant<
+    happening::Called, happening::Posted, happening::ReceivePosted, happening::Sent, happening::Finished,
+    happening::Completed, happening::StateChanged, happening::Raised, happening::Opened, happening::Made,
+    happening::Unmade, happening::QueuePairMade, happening::SizesAsked, happening::Ending,
+    happening::Registered, happening::Deregistering, happening::Released, happening::SharedReceivePosted,
+    happening::SendQueueFull, happening::Started, happening::Served, happening::Connected,
+    happening::PathMade, happening::Managed, happening::ReceiveMissed, happening::Received, happening::Denied,
+    happening::Polled, happening::Armed, happening::Resized, happening::Waiting, happening::Stalled>;
 
 /// It is called on any thread, with any of the device's locks held.
 class Observer {

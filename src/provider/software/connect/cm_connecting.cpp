@@ -123,6 +123,7 @@ void CmId::send_request() {
     handshake_ = std::make_unique<iwarp::Handshake>(
         iwarp::Side::initiator, std::move(dialer_->outcome().socket), setup_.options, mpa_revision_);
     watch_.watch_socket(handshake_->socket(), EPOLLIN);
+    tell_sent(Kind::request, own_.parameters.private_data);
     return take(handshake_->propose(own_.parameters));
   }
   while (!manager_.connections_
@@ -130,6 +131,7 @@ void CmId::send_request() {
               .second) {
   }
   connection_ = manager_.latest_connection_;
+  tell_sent(Kind::request, own_.parameters.private_data);
   session_->send(message::Management{.kind = Kind::request,
                                      .connection = *connection_,
                                      .is_from_client = true,
@@ -150,6 +152,7 @@ void CmId::send(Kind kind, RejectReason reason, const PrivateData& private_data)
     message.proposal.parameters.private_data = private_data;
   } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): the peer must hear of it all the same.
   }
+  tell_sent(kind, private_data, reason);
   session_->send(std::move(message));
 }
 
@@ -162,6 +165,7 @@ void CmId::accept(Proposal proposal) {
   own_ = std::move(proposal);
   state_ = State::reply_sent;
   deadline_ = Timeout(handshake_ ? setup_.options.handshake_timeout : usual_timeout).deadline();
+  tell_sent(Kind::reply, own_.parameters.private_data);
   run([this] {
     if (handshake_) {
       watch_.set_timer(DeviceTimer::deadline, deadline_);
@@ -185,6 +189,7 @@ void CmId::reject(const PrivateData& private_data) {
             "the id is not that of an unanswered request, or its client has gone");
   }
   if (handshake_ && state_ == State::request_received) {
+    tell_sent(Kind::reject, private_data, RejectReason::by_program);
     handshake_->reject(private_data);
   }
   send(Kind::reject, RejectReason::by_program, private_data);
@@ -207,7 +212,7 @@ bool CmId::notify() {
   }
   require(State::reply_sent, "notify", "the id has not been accepted");
   if (!handshake_) {
-    take({.kind = Kind::ready_to_use});
+    on_ready_to_use();
   }
   return true;
 }
@@ -217,14 +222,11 @@ void CmId::take(message::Management message) {
     throw Error(Errc::protocol_error, "connect", "the peer sent too much private data");
   }
   if (message.kind == Kind::reply && state_ == State::request_sent) {
-    on_reply(std::move(message.proposal));
-  } else if (message.kind == Kind::ready_to_use && state_ == State::reply_sent) {
-    state_ = State::established;
-    watch_.set_timer(DeviceTimer::deadline, deadline_ = Deadline::max());
-    raise({.type = CmEvent::Type::established});
-    if (is_to_disconnect_) {
-      disconnect();
-    }
+    return on_reply(std::move(message.proposal));
+  }
+  tell_taken(message.kind, message.proposal.parameters.private_data, RejectReason{message.reason});
+  if (message.kind == Kind::ready_to_use && state_ == State::reply_sent) {
+    on_ready_to_use();
   } else if (message.kind == Kind::reject) {
     on_reject(RejectReason{message.reason}, std::move(message.proposal.parameters.private_data));
   } else if (message.kind == Kind::disconnect_request) {
@@ -237,6 +239,7 @@ void CmId::take(message::Management message) {
 
 void CmId::on_reply(Proposal proposal) {
   peer_ = std::move(proposal);
+  tell_taken(Kind::reply, peer_.parameters.private_data);
   CmEvent event{.type = CmEvent::Type::established, .private_data = peer_.parameters.private_data};
   watch_.set_timer(DeviceTimer::deadline, deadline_ = Deadline::max());
   state_ = State::reply_received;
@@ -252,6 +255,15 @@ void CmId::on_reply(Proposal proposal) {
     event.type = CmEvent::Type::reply;
   }
   raise(std::move(event));
+}
+
+void CmId::on_ready_to_use() {
+  state_ = State::established;
+  watch_.set_timer(DeviceTimer::deadline, deadline_ = Deadline::max());
+  raise({.type = CmEvent::Type::established});
+  if (is_to_disconnect_) {
+    disconnect();
+  }
 }
 
 void CmId::on_reject(RejectReason reason, PrivateData private_data) {

@@ -51,6 +51,8 @@ void CmId::link_through_session() {
 void CmId::link_through_handshake() {
   manager_.port().disconnect(
       own_.queue_pair);  // The program may have given it the peer's address, which has no number.
+  manager_.switchboard().device().seams().tell(happening::Connected{
+      .queue_pair = own_.queue_pair, .peer = 0, .local = path_.local, .remote = path_.remote});
   start_queue_pair(link_terms_)
       ->attach([this](LinkHost& host) { return handshake_->make_link(host); }, make_attachment());
   handshake_.reset();
@@ -61,6 +63,9 @@ void CmId::take(const iwarp::Handshake::Step& step) {
     CmEvent event{.type = CmEvent::Type::established, .private_data = established->private_data};
     peer_.parameters.initiator_depth = own_.parameters.responder_resources;
     peer_.parameters.responder_resources = static_cast<std::uint8_t>(established->terms.initiator_depth);
+    if (is_client_) {
+      tell_taken(Kind::reply, established->private_data);
+    }
     watch_.forget_socket();
     watch_.set_timer(DeviceTimer::deadline, deadline_ = Deadline::max());
     link_terms_ = established->terms;
@@ -72,6 +77,7 @@ void CmId::take(const iwarp::Handshake::Step& step) {
     }
     raise(std::move(event));
   } else if (const auto* rejected = std::get_if<iwarp::Handshake::Rejected>(&step)) {
+    tell_taken(Kind::reject, rejected->private_data, RejectReason::by_program);
     on_reject(RejectReason::by_program, rejected->private_data);
   } else if (std::holds_alternative<iwarp::Handshake::Unanswered>(step)) {
     // A crowded listener drops a caller after 100 ms or more. One that does not know revision 2 hangs up at

@@ -81,6 +81,15 @@ bool CmId::raise(CmEvent event) noexcept {
   }
 }
 
+void CmId::tell(Kind kind, const PrivateData& private_data, RejectReason reason, bool is_own) const noexcept {
+  const message::Management message{.kind = kind, .reason = static_cast<std::uint16_t>(reason)};
+  manager_.switchboard().device().seams().tell(happening::Managed{.id = *this,
+                                                                  .message = message,
+                                                                  .private_data = private_data.bytes(),
+                                                                  .is_own = is_own,
+                                                                  .is_over_mpa = handshake_ != nullptr});
+}
+
 void CmId::on_timer(base::Reactor::Timer timer) noexcept {
   run([&] {
     if (listening_) {

@@ -97,6 +97,7 @@ class CmId {
 
   void set_handler(Handler handler) noexcept { handler_ = std::move(handler); }
   [[nodiscard]] Setup& setup() noexcept { return setup_; }
+  [[nodiscard]] const Setup& setup() const noexcept { return setup_; }
   [[nodiscard]] State state() const noexcept { return state_; }
   [[nodiscard]] bool is_client() const noexcept { return is_client_; }
   [[nodiscard]] bool drives_queue_pair() const noexcept {
@@ -153,6 +154,16 @@ class CmId {
   void require(State wanted, std::string_view operation, std::string_view otherwise) const;
   /// Returns whether the handler took it.
   bool raise(CmEvent event) noexcept;
+  /// These two tell the observers of a message, or of what stands for it in MPA.
+  void tell_sent(Kind kind, const PrivateData& private_data = {},
+                 RejectReason reason = RejectReason::none) const noexcept {
+    tell(kind, private_data, reason, true);
+  }
+  void tell_taken(Kind kind, const PrivateData& private_data = {},
+                  RejectReason reason = RejectReason::none) const noexcept {
+    tell(kind, private_data, reason, false);
+  }
+  void tell(Kind kind, const PrivateData& private_data, RejectReason reason, bool is_own) const noexcept;
   void on_timer(base::Reactor::Timer timer) noexcept;
   void on_deadline();
   /// Runs `step`, and ends the connection with what that throws.
@@ -189,6 +200,7 @@ class CmId {
             const PrivateData& private_data = {}) noexcept;
   void take(message::Management message);
   void on_reply(Proposal proposal);
+  void on_ready_to_use();
   void on_reject(RejectReason reason, PrivateData private_data);
   void on_disconnect_request(const std::optional<Error>& error);
   void on_session_lost(const Error& error);

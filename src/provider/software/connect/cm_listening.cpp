@@ -150,6 +150,7 @@ void CmId::admit(std::unique_ptr<CmId> request) {
                    .first_psn = base::random_nonzero<std::uint32_t>() & psn_mask,
                    .is_reliable = request->peer_.is_reliable};
   request->state_ = State::request_received;
+  request->tell_taken(Kind::request, asked.private_data);
   if (listening_->held.size() < most_held) {
     listening_->held.push_back(std::move(request));
     if (listening_->held.size() == 1) {

@@ -65,6 +65,11 @@ void Port::connect(std::uint32_t number, Route::Terms terms) {
   if (route == nullptr) {
     throw Error(Errc::invalid_state, "link a queue pair", "it has been destroyed");
   }
+  directory_.switchboard().device().seams().tell(
+      happening::Connected{.queue_pair = number,
+                           .peer = terms.peer.number,
+                           .local = terms.source.value_or(directory_.network().host).with_port(0),
+                           .remote = terms.peer.host.with_port(0)});
   route->connect(std::move(terms));
 }
 

@@ -45,8 +45,11 @@ std::uint32_t DatagramRouter::number_of(const DatagramPath& path) {
   if (const auto found = numbers_.find(path); found != numbers_.end()) {
     return found->second;
   }
+  const auto number = static_cast<std::uint32_t>(paths_.size());
   paths_.push_back(path);
-  return numbers_.emplace(path, paths_.size() - 1).first->second;
+  numbers_.emplace(path, number);
+  device().seams().tell(happening::PathMade{device(), number, path});
+  return number;
 }
 
 void DatagramRouter::add_receiver(std::vector<Receiver>& receivers, const Envelope& envelope,

@@ -10,6 +10,7 @@
 #include "provider/software/instruments/check/checker.hpp"
 #include "provider/software/instruments/debug_log.hpp"
 #include "provider/software/instruments/faults/injector.hpp"
+#include "provider/software/instruments/recorder.hpp"
 #include "provider/software/instruments/releases.hpp"
 
 namespace verbena::software {
@@ -20,10 +21,21 @@ struct Instruments {
     if (base::is_logged(LogLevel::debug)) {
       seams.observers.push_back(&debug_log);
     }
+    if (const char* bytes = std::getenv(supervision::record_variable)) {  // NOLINT(concurrency-mt-unsafe)
+      start_recording(std::strtoull(bytes, nullptr, 10));
+    }
     if (std::getenv(supervision::check_variable) != nullptr) {  // NOLINT(concurrency-mt-unsafe): read once.
       start_checking();
     }
     start_injecting();
+  }
+
+  void start_recording(std::uint64_t payload_bytes) {
+    try {
+      seams.observers.push_back(&recorder.emplace(payload_bytes));
+    } catch (const Error& error) {
+      fmt::print(stderr, "verbena: this process is not recorded: {}\n", error.what());
+    }
   }
 
   void start_checking() {
@@ -66,6 +78,7 @@ struct Instruments {
 
   base::ProcessStamp stamp;
   DebugLog debug_log;
+  std::optional<Recorder> recorder;
   std::optional<check::Checker> checker;
   std::optional<faults::Injector> injector;
   Seams seams;

@@ -67,6 +67,17 @@ std::uint64_t run_atomic(const AtomicRequest& atomic, std::byte* target) noexcep
   return original;
 }
 
+happening::Served served_atomic(const Engine& engine, const AtomicRequest& atomic,
+                                std::uint64_t original) noexcept {
+  const bool adds = atomic.operation == AtomicRequest::Operation::fetch_add;
+  return {.engine = engine,
+          .opcode = adds ? detail::SendOpcode::fetch_add : detail::SendOpcode::compare_swap,
+          .range = {atomic.offset, sizeof original, atomic.key},
+          .compare_or_add = adds ? atomic.operand : atomic.compare,
+          .swap = atomic.operand,
+          .original = original};
+}
+
 }  // namespace
 
 bool Receiver::pump() {
@@ -216,6 +227,9 @@ void Receiver::on_read_request(const ReadRequest& read) {
                                         : Fault::broken_stream;
   if (fault == Fault::none) {
     count_served();
+    session_.engine.tell(happening::Served{.engine = session_.engine,
+                                           .opcode = detail::SendOpcode::read,
+                                           .range = {read.source_offset, read.length, read.source_key}});
     sender_.owe(Sender::OwedRead{.request = segment(), .read = read});
   } else {
     const Terminate reason{.fault = fault, .segment = segment(), .read = read};
@@ -235,8 +249,9 @@ void Receiver::on_atomic_request(const std::optional<AtomicRequest>& atomic) {
                  session_.engine.find_target(atomic->key, atomic->offset, word, Access::remote_atomic);
              target != nullptr && target->can_touch({target->at(atomic->offset), word}, true)) {
     count_served();
-    sender_.owe(
-        AtomicResponse{.id = atomic->id, .original = run_atomic(*atomic, target->at(atomic->offset))});
+    const std::uint64_t original = run_atomic(*atomic, target->at(atomic->offset));
+    session_.engine.tell(served_atomic(session_.engine, *atomic, original));
+    sender_.owe(AtomicResponse{.id = atomic->id, .original = original});
   } else {
     const Fault fault =
         check_access(session_.engine, atomic->key, atomic->offset, word, Access::remote_atomic);
@@ -403,6 +418,14 @@ void Receiver::finish() {
     written_ += done.payload_size;
     last_write_length_ = done.last ? std::exchange(written_, 0) : 0;
     is_dropping_write_ = is_dropping_write_ && !done.last;
+    if (last_write_length_ != 0 || (done.last && immediate_)) {
+      const auto length = static_cast<std::uint32_t>(last_write_length_);
+      session_.engine.tell(happening::Served{
+          .engine = session_.engine,
+          .opcode = immediate_ ? detail::SendOpcode::write_with_immediate : detail::SendOpcode::write,
+          .range = {done.offset + done.payload_size - length, length, done.key},
+          .immediate = immediate_.value_or(0)});
+    }
     if (done.last && !immediate_) {
       count_served();
     }

@@ -181,6 +181,9 @@ bool Engine::may_start(const Request& request) noexcept {
       keys_->for_each_piece(request.elements(), 0, request.length, traits(request.opcode()).local_access,
                             [](auto, const auto&) { return true; });
   if (may_issue(request.opcode()) && keys_fit) [[likely]] {
+    if (seams_ != nullptr && std::exchange(started_, sends_.sent) != sends_.sent) [[unlikely]] {
+      tell(happening::Started{*this, request, sends_.sent});
+    }
     return true;
   }
   if (sends_.done == sends_.sent && !keys_fit) {

@@ -341,6 +341,8 @@ class Engine {
   [[nodiscard]] std::uint32_t free_send_slots() const noexcept { return limits_.sends - sends_.in_use(); }
   [[nodiscard]] CompletionQueue& send_completions() const noexcept { return *send_completions_; }
   [[nodiscard]] CompletionQueue& receive_completions() const noexcept { return *receive_completions_; }
+  /// Null if it has a receive queue of its own.
+  [[nodiscard]] SharedReceiveQueue* shared_receives() const noexcept { return shared_; }
 
  private:
   friend class ReceiveRun;
@@ -492,6 +494,7 @@ class Engine {
   std::function<void(Deadline)> resume_at_;
   Deadline resume_time_;                 // The latest that was asked for.
   std::optional<Position> let_through_;  // The latest request that the gate has passed.
+  std::optional<Position> started_;      // The latest whose start has been told.
 };
 
 /// Runs a fetch-and-add or compare-and-swap on an aligned word, and returns its old value. It is atomic with

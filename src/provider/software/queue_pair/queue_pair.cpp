@@ -311,7 +311,7 @@ detail::PostEntry<detail::ReceiveWr> QueuePair::receive_entry() noexcept {
 bool QueuePair::try_write(std::span<const std::byte> bytes, std::uint64_t address,
                           std::uint32_t key) noexcept {
   const base::Held lock(lock_);
-  return link_ && engine_.is_ready() && link_->try_write(bytes, address, key);
+  return link_ && engine_.is_ready() && !engine_.is_observed() && link_->try_write(bytes, address, key);
 }
 
 Position QueuePair::posted() const noexcept {

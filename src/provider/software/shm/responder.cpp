@@ -109,6 +109,12 @@ inline void Responder::check_piece(const Frame& frame, std::size_t size) const {
     has_completed_signaled_ = true;
     signaled_end_ = carried_out_;
   }
+  if (engine_.is_observed() && opcode != Opcode::receive && opcode != Opcode::fetch_add) [[unlikely]] {
+    engine_.tell(happening::Served{.engine = engine_,
+                                   .opcode = detail::SendOpcode{frame.opcode},
+                                   .range = {frame.address, frame.length, frame.key},
+                                   .immediate = frame.immediate});
+  }
   if (opcode >= Opcode::receive) {
     engine_.complete_receive({.length = frame.length,
                               .opcode = opcode,
@@ -289,6 +295,12 @@ bool Responder::answer_atomic(const Frame& frame) {
   }
   const std::uint64_t old = apply_atomic(target->at(frame.address), detail::SendOpcode{frame.opcode},
                                          frame.operands.compare_or_add, frame.operands.swap);
+  engine_.tell(happening::Served{.engine = engine_,
+                                 .opcode = detail::SendOpcode{frame.opcode},
+                                 .range = {frame.address, frame.length, frame.key},
+                                 .compare_or_add = frame.operands.compare_or_add,
+                                 .swap = frame.operands.swap,
+                                 .original = old});
   std::memcpy(responses_.make_room(*response, sizeof old).data(), &old, sizeof old);
   response->position = frame.position;
   responses_.publish(*response);
