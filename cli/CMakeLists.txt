@@ -34,6 +34,7 @@ target_compile_definitions(verbena_cli PRIVATE VERBENA_DROP_IN_FOLDER="${VERBENA
 add_dependencies(verbena_cli verbena_rdmacm)
 add_subdirectory(bench)
 add_subdirectory(check)
+add_subdirectory(ps)
 add_subdirectory(record)
 add_subdirectory(run)
 

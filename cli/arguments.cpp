@@ -118,9 +118,10 @@ void run_command_line(std::span<const Subcommand> subcommands, int argc, const c
   for (const Subcommand& subcommand : subcommands) {
     SubcommandArguments arguments(*app.add_subcommand(subcommand.name, subcommand.summary));
     commands.emplace_back(subcommand.make())->declare(arguments);
-    if (arguments.program_words == nullptr) {
+    if (commands.back()->connects()) {
       common.declare(arguments);
-    } else if (argc > 1 && std::string_view(argv[1]) == subcommand.name) {
+    }
+    if (arguments.program_words != nullptr && argc > 1 && std::string_view(argv[1]) == subcommand.name) {
       *arguments.program_words = take_program(words, arguments.takes_next_word);
     }
   }

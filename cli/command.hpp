@@ -35,8 +35,7 @@ class Arguments {
   virtual void operand(const std::string& name, const std::string& help, Store store) = 0;
   /// An argument without a name, which may be left out.
   virtual void optional_operand(const std::string& name, const std::string& help, Store store) = 0;
-  /// A program to run, with its arguments: all from the first word that is no flag. Such a subcommand makes
-  /// no connection itself.
+  /// A program to run, with its arguments: all from the first word that is no flag.
   virtual void program(std::vector<std::string>& words) = 0;
   /// The text that ends `--help`, with an example.
   virtual void footer(const std::string& text) = 0;
@@ -52,6 +51,7 @@ class Command {
 
   /// Declares all but `--transport` and `--no-crc`, which every subcommand has that connects.
   virtual void declare(Arguments& arguments) = 0;
+  [[nodiscard]] virtual bool connects() const noexcept { return true; }
   /// Does the work, or throws. `connection` holds what those two options said.
   virtual void run(const ConnectionOptions& connection) = 0;
 };
@@ -68,6 +68,7 @@ void run_command_line(std::span<const Subcommand> subcommands, int argc, const c
 
 std::unique_ptr<Command> make_info_command();
 std::unique_ptr<Command> make_run_command();
+std::unique_ptr<Command> make_ps_command();
 std::unique_ptr<Command> make_copy_command();
 std::unique_ptr<Command> make_cat_command();
 std::unique_ptr<Command> make_ping_command();

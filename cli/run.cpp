@@ -102,6 +102,8 @@ class RunCommand final : public Command {
         "  verbena run -- ib_send_bw &\n  verbena run -- ib_send_bw localhost");
   }
 
+  [[nodiscard]] bool connects() const noexcept override { return false; }
+
   void run(const ConnectionOptions& /*connection*/) override {
     if (words_.empty() != print_) {
       throw UsageError(print_ ? "--print-env runs no program"

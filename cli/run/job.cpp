@@ -88,14 +88,6 @@ pid_t start_child(const std::vector<std::string>& words, const Signals& signals)
   return child;
 }
 
-/// Each process of the job takes one.
-void allow_most_descriptors() noexcept {
-  if (rlimit limit{}; ::getrlimit(RLIMIT_NOFILE, &limit) == 0) {
-    limit.rlim_cur = limit.rlim_max;
-    ::setrlimit(RLIMIT_NOFILE, &limit);
-  }
-}
-
 /// A server that a script has started in the background is often just about to end. One that stays must not
 /// hold the job up.
 void hear_out(Inbox& inbox) {
@@ -108,6 +100,13 @@ void hear_out(Inbox& inbox) {
 }
 
 }  // namespace
+
+void allow_most_descriptors() noexcept {
+  if (rlimit limit{}; ::getrlimit(RLIMIT_NOFILE, &limit) == 0) {
+    limit.rlim_cur = limit.rlim_max;
+    ::setrlimit(RLIMIT_NOFILE, &limit);
+  }
+}
 
 void become(std::vector<std::string> words) {
   std::vector<char*> arguments;

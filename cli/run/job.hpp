@@ -8,6 +8,9 @@
 // Running the program of `verbena run`: in place of the command, or as its child.
 namespace verbena::cli {
 
+/// For a command that needs one for each of many processes.
+void allow_most_descriptors() noexcept;
+
 /// Replaces the command with the program. If that cannot be, it says why, and exits as a shell would.
 [[noreturn]] void become(std::vector<std::string> words);
 

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <span>
+#include <string>
 #include <string_view>
 #include <variant>
 #include <vector>
@@ -287,6 +288,10 @@ class Gate {
 struct Seams {
   std::vector<Observer*> observers{};
   Gate* gate = nullptr;
+  /// A caller of this user's that says `inquiry` is given answer(), under the device's lock. The data path
+  /// knows nothing of these two.
+  std::string_view inquiry{};
+  std::string (*answer)(DeviceCore& device) = nullptr;
   /// Whether a peer may still read and write memory by itself, where no observer sees it.
   bool allows_direct_access = false;
 

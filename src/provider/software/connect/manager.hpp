@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <set>
 #include <tuple>
 
 #include "provider/software/connect/port.hpp"
@@ -21,6 +22,14 @@ class Manager {
 
   [[nodiscard]] Port& port() const noexcept { return port_; }
   [[nodiscard]] Switchboard& switchboard() const noexcept { return port_.directory().switchboard(); }
+
+  [[nodiscard]] std::set<const CmId*> listeners() const {
+    std::set<const CmId*> all;
+    for (const auto& [door, id] : listeners_) {
+      all.insert(id);
+    }
+    return all;
+  }
 
   void deliver(Session& session, message::Management message);
 

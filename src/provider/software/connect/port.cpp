@@ -1,5 +1,7 @@
 #include "provider/software/connect/port.hpp"
 
+#include <algorithm>
+
 #include "base/scope_exit.hpp"
 
 namespace verbena::software {
@@ -41,6 +43,18 @@ std::shared_ptr<QueuePair> Port::find(std::uint32_t number) const noexcept {
 void Port::withdraw(std::uint32_t number) noexcept {
   disconnect(number);
   entries_.erase(number);
+}
+
+std::vector<std::uint32_t> Port::numbers() const {
+  std::vector<std::uint32_t> all(entries_.size());
+  std::ranges::transform(entries_, all.begin(), [](const auto& entry) { return entry.first; });
+  std::ranges::sort(all);
+  return all;
+}
+
+std::optional<QueuePairAddress> Port::peer_of(std::uint32_t number) const noexcept {
+  const auto found = entries_.find(number);
+  return found != entries_.end() && found->second.route ? found->second.route->peer() : std::nullopt;
 }
 
 Route* Port::route_of(std::uint32_t number) {

@@ -1,7 +1,9 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <unordered_map>
+#include <vector>
 
 #include "provider/software/connect/route.hpp"
 #include "provider/software/datagram/datagram_queue_pair.hpp"
@@ -25,6 +27,10 @@ class Port {
   /// Null if there is none.
   [[nodiscard]] std::shared_ptr<QueuePair> find(std::uint32_t number) const noexcept;
   void withdraw(std::uint32_t number) noexcept;
+  /// In order.
+  [[nodiscard]] std::vector<std::uint32_t> numbers() const;
+  /// What connect() has been given, until disconnect().
+  [[nodiscard]] std::optional<QueuePairAddress> peer_of(std::uint32_t number) const noexcept;
 
   /// See Route.
   void connect(std::uint32_t number, Route::Terms terms);

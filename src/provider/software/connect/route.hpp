@@ -37,6 +37,10 @@ class Route {
   /// No link is attached after this.
   void disconnect() noexcept;
 
+  [[nodiscard]] std::optional<QueuePairAddress> peer() const noexcept {
+    return terms_ ? std::optional(terms_->peer) : std::nullopt;
+  }
+
   void take_offer(Session& session, std::uint32_t source, Session::Delivery delivery);
   void take_pong(bool has_queue_pair);
   /// `handshake` has yielded `call`, from `source`.

@@ -1,3 +1,3 @@
-verbena_sources(verbena_objects debug_log.cpp instruments.cpp recorder.cpp releases.cpp stacks.cpp)
+verbena_sources(verbena_objects debug_log.cpp inspection.cpp instruments.cpp recorder.cpp releases.cpp stacks.cpp)
 add_subdirectory(check)
 add_subdirectory(faults)

@@ -10,14 +10,18 @@
 #include "provider/software/instruments/check/checker.hpp"
 #include "provider/software/instruments/debug_log.hpp"
 #include "provider/software/instruments/faults/injector.hpp"
+#include "provider/software/instruments/inspection.hpp"
 #include "provider/software/instruments/recorder.hpp"
 #include "provider/software/instruments/releases.hpp"
+#include "supervision/status.hpp"
 
 namespace verbena::software {
 namespace {
 
 struct Instruments {
   Instruments() {
+    seams.inquiry = supervision::status_inquiry;
+    seams.answer = inspect;
     if (base::is_logged(LogLevel::debug)) {
       seams.observers.push_back(&debug_log);
     }

@@ -35,6 +35,18 @@ class KeyTable {
   /// Once this returns, no link uses the registration, in this process or a peer.
   void remove(const Registration& registration) noexcept;
 
+  /// Calls `visit` with each that has memory. It needs no queue pair's lock, and holds every change off.
+  template <typename Visit>
+  void for_each_region(Visit visit) const {
+    const std::scoped_lock lock(changing_);
+    for (const auto& entry : generations_.back()->entries) {
+      if (const Registration* found = entry.load(std::memory_order_relaxed);
+          found != nullptr && found->length != 0) {
+        visit(*found);
+      }
+    }
+  }
+
   /// Whether `key` grants `needed` over that range, and its memory is still there.
   [[nodiscard]] bool is_usable(std::uint32_t key, std::uint64_t address, std::uint64_t length,
                                Access needed) const noexcept;
@@ -112,7 +124,7 @@ class KeyTable {
 
   std::atomic<Slots*> current_;
   std::atomic<std::uint64_t> directory_;
-  std::mutex changing_;
+  mutable std::mutex changing_;
   std::vector<std::unique_ptr<Slots>>
       generations_;  // Outgrown ones may still be read; they add up to less than the last.
   std::uint32_t count_ = 0;

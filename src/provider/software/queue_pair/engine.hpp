@@ -341,6 +341,7 @@ class Engine {
   [[nodiscard]] std::uint32_t free_send_slots() const noexcept { return limits_.sends - sends_.in_use(); }
   [[nodiscard]] CompletionQueue& send_completions() const noexcept { return *send_completions_; }
   [[nodiscard]] CompletionQueue& receive_completions() const noexcept { return *receive_completions_; }
+  [[nodiscard]] std::uint32_t receives_available() const noexcept { return receives_.available(); }
   /// Null if it has a receive queue of its own.
   [[nodiscard]] SharedReceiveQueue* shared_receives() const noexcept { return shared_; }
 

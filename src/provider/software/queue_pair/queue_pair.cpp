@@ -347,11 +347,9 @@ Capabilities QueuePair::capabilities() const noexcept {
 }
 
 QueuePairCounters QueuePair::counters() const noexcept {
-  const base::Held lock(lock_);
-  if (link_) {
-    link_->update_counters();
-  }
-  return engine_.counters();
+  QueuePairCounters counters;
+  look([&](const Engine& engine, const Link* /*link*/) { counters = engine.counters(); });
+  return counters;
 }
 
 std::optional<Error> QueuePair::error() const {

@@ -96,6 +96,15 @@ class QueuePair : public provider::QueuePair, public Driver {
   [[nodiscard]] Capabilities capabilities() const noexcept override;
   [[nodiscard]] QueuePairCounters counters() const noexcept override;
   [[nodiscard]] std::optional<Error> error() const override;
+  /// Calls `see(engine, link)` under its lock, with the counters up to date. The link may be null.
+  template <typename See>
+  void look(See see) const {
+    const base::Held lock(lock_);
+    if (link_) {
+      link_->update_counters();
+    }
+    see(engine_, link_.get());
+  }
 
  private:
   [[nodiscard]] bool outlives_link() const noexcept override {

@@ -91,6 +91,17 @@ class CompletionQueue : public provider::CompletionQueue {
     return has_entries();
   }
 
+  struct Standing {
+    std::uint32_t capacity;  // 0 once it has overflowed.
+    std::uint32_t entries;
+    bool is_armed;
+  };
+  [[nodiscard]] Standing standing() noexcept {
+    const base::Held lock(lock_);
+    return {
+        .capacity = room_, .entries = size_.load(std::memory_order_relaxed), .is_armed = armed_ != Armed::no};
+  }
+
   /// From now on it grows instead of overflowing. For the queue of a shared receive queue, which can be
   /// refilled before its completions are polled, so that no capacity is enough.
   void allow_growth() noexcept;

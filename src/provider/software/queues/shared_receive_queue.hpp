@@ -58,6 +58,10 @@ class SharedReceiveQueue final : public provider::SharedReceiveQueue {
   /// post.
   const Receive* take(Member& member) noexcept;
   void stop_waiting(Member& member) noexcept;
+  [[nodiscard]] std::uint32_t available() noexcept {
+    const base::Held lock(lock_);
+    return receives_.available();
+  }
 
  private:
   void serve_waiters() noexcept;

@@ -127,6 +127,9 @@ bool Acceptor::hand_on(Caller& caller, Watch* watch) noexcept {
   }
   const iwarp::Bytes bytes = std::span(buffer).first(static_cast<std::size_t>(std::max<ssize_t>(size, 0)));
   try {
+    if (answer_inquiry(caller, watch, bytes)) {
+      return true;
+    }
     caller.is_session = MessageStream::may_be_greeting(bytes);
     const iwarp::MpaParse parse =
         caller.is_session ? iwarp::MpaParse() : iwarp::parse_mpa_frame(iwarp::Side::initiator, bytes);
@@ -152,6 +155,19 @@ bool Acceptor::hand_on(Caller& caller, Watch* watch) noexcept {
   } catch (const std::exception& error) {
     base::log(LogLevel::warning, "accept a connection on {}: {}", name_, error.what());
   }
+  return true;
+}
+
+bool Acceptor::answer_inquiry(Caller& caller, Watch* watch, std::span<const std::byte> said) {
+  const Seams& seams = device_.seams();
+  if (!is_local_ || seams.answer == nullptr ||
+      !std::ranges::equal(said, std::as_bytes(std::span(seams.inquiry)))) {
+    return false;
+  }
+  if (watch != nullptr) {
+    watch->forget_socket();
+  }
+  replies_.send(std::move(caller.socket), seams.answer(device_));
   return true;
 }
 

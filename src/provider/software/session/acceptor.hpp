@@ -5,6 +5,7 @@
 #include <span>
 #include <string>
 
+#include "provider/software/session/replies.hpp"
 #include "provider/software/session/watch.hpp"
 #include "verbena/base/address.hpp"
 #include "verbena/cm/connection_options.hpp"
@@ -44,6 +45,8 @@ class Acceptor {
   bool recover_from(int failure);
   /// Returns false if the caller is to be waited for.
   bool hand_on(Caller& caller, Watch* watch) noexcept;
+  /// Returns false unless `said` is the inquiry of `verbena ps`.
+  bool answer_inquiry(Caller& caller, Watch* watch, std::span<const std::byte> said);
   void look_at(const Pending& pending) noexcept;
   void drop_oldest(std::string_view why) noexcept;
   void pause_until(Deadline deadline) noexcept;
@@ -56,6 +59,7 @@ class Acceptor {
   const std::uint32_t most_pending_;
   const Handler handler_;
   std::list<Pending> pending_;  // Oldest first.
+  Replies replies_{device_};
   bool is_paused_ = false;
   Watch watch_;
 };

@@ -84,6 +84,8 @@ void Directory::claim_block() {
 
 std::uint32_t Directory::block_of(std::uint32_t number) noexcept { return number / block_size; }
 
+std::string Directory::door_of(std::uint32_t number) { return name_of_block(block_of(number)); }
+
 std::uint32_t Directory::take_number() {
   std::unique_lock lock(numbers_mutex_);
   if (free_numbers_.size() < block_size / 4) {

@@ -32,6 +32,8 @@ class Directory {
   [[nodiscard]] const Network& network() const noexcept { return network_; }
 
   static std::uint32_t block_of(std::uint32_t number) noexcept;
+  /// The name at which the device with that queue pair listens.
+  static std::string door_of(std::uint32_t number);
   std::uint32_t take_number();
   /// The one call that needs no lock.
   void release_number(std::uint32_t number) noexcept;
