@@ -143,10 +143,10 @@ void Capture::on(const Entry& entry, const activity::ReceiveMissed& missed) {
 }
 
 void Capture::on(const Entry& entry, const activity::Managed& managed) {
-  const std::uint32_t stand_in = Ledger::number_over_mpa(managed.local, managed.remote);
-  const roce::Flow outward{managed.service, managed.local, managed.remote,
-                           managed.is_over_mpa ? stand_in : managed.queue_pair,
-                           managed.is_over_mpa ? stand_in : managed.peer};
+  const roce::Flow outward{
+      managed.service, managed.local, managed.remote,
+      managed.is_over_mpa ? Ledger::number_over_mpa(managed.local, managed.remote) : managed.queue_pair,
+      managed.is_over_mpa ? Ledger::number_over_mpa(managed.remote, managed.local) : managed.peer};
   const roce::Flow ends = managed.is_own ? outward : outward.reversed();
   const std::tuple name(managed.kind, ends.source.port, ends.destination.port);
   if (managed.is_own) {

@@ -67,9 +67,10 @@ void Ledger::close_entry(pid_t process, const Activity::What& what) {
 void Ledger::connect(QueuePair& queue_pair, const activity::Connected& connected) {
   forget_ends(queue_pair);
   const bool is_over_mpa = connected.peer == 0;
-  const std::uint32_t stand_in = number_over_mpa(connected.local, connected.remote);
-  queue_pair.flow.source_queue_pair = is_over_mpa ? stand_in : connected.queue_pair;
-  queue_pair.flow.destination_queue_pair = is_over_mpa ? stand_in : connected.peer;
+  queue_pair.flow.source_queue_pair =
+      is_over_mpa ? number_over_mpa(connected.local, connected.remote) : connected.queue_pair;
+  queue_pair.flow.destination_queue_pair =
+      is_over_mpa ? number_over_mpa(connected.remote, connected.local) : connected.peer;
   if (!queue_pair.is_managed) {
     queue_pair.flow.source = connected.local;
     queue_pair.flow.destination = connected.remote;

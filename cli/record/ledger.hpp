@@ -35,10 +35,10 @@ class Ledger {
     std::tuple<std::uint32_t, std::uint32_t, bool> ends{};
   };
 
-  /// MPA has no numbers for queue pairs. So both ends get this one.
-  static std::uint32_t number_over_mpa(const activity::Endpoint& local,
-                                       const activity::Endpoint& remote) noexcept {
-    return 0x10000 + local.port + remote.port;
+  /// MPA has no numbers for queue pairs. So the one at `own` gets this, which both ends can work out.
+  static std::uint32_t number_over_mpa(const activity::Endpoint& own,
+                                       const activity::Endpoint& other) noexcept {
+    return (own.port < other.port ? 0x100000U : 0x200000U) + own.port + other.port;
   }
 
   /// Returns the queue pair that an activity is about, or null.

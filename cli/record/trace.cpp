@@ -126,12 +126,10 @@ void Trace::on(const Entry& entry, const activity::Started& started) {
   const Ledger::QueuePair& queue_pair = *entry.queue_pair;
   const std::deque<Bar>& bars = tracks_of(entry).bars;
   const std::size_t index = bars.empty() ? 0 : started.position - bars.front().position;
-  if (index < bars.size() && started.message.uses_receive() &&
+  if (index < bars.size() && started.piece.offset == 0 && started.message.uses_receive() &&
       queue_pair.flow.service == activity::Service::reliable) {
-    if (started.piece.offset == 0) {
-      write(entry, bars[index].track, phase::arrow_tail, "message", {},
-            arrow_name(queue_pair.connection, queue_pair.messages_sent));
-    }
+    write(entry, bars[index].track, phase::arrow_tail, "message", {},
+          arrow_name(queue_pair.connection, queue_pair.messages_sent));
   }
 }
 

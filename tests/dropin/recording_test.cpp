@@ -112,7 +112,8 @@ TEST_F(Recorded, TheCppApiIsRecordedOnBothTransports) {
 }
 
 TEST_F(Recorded, AFullDiskEndsTheCaptureAndNotTheProgram) {
-  EXPECT_EQ(output_of("(ulimit -f 90; " + job("--capture job.pcapng", rping_server, rping_client) + R"()
+  EXPECT_EQ(output_of("(ulimit -S -f 90; " +
+                      job("--capture job.pcapng", "ulimit -f unlimited; " + rping_server, rping_client) + R"()
     grep -c 'job.pcapng ends here' job.log
     test $(packets job.pcapng infiniband.bth.opcode | wc -l) -gt 2)"),
             "1\n");
