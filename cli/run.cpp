@@ -15,8 +15,8 @@
 
 #include "check/check.hpp"
 #include "command.hpp"
-#include "run/fault_options.hpp"
 #include "record/recording.hpp"
+#include "run/fault_options.hpp"
 #include "run/job.hpp"
 #include "settings/clause.hpp"
 #include "settings/devices.hpp"

@@ -17,7 +17,8 @@ namespace {
 constexpr std::uint64_t longest_payload = std::uint64_t{1} << 31U;
 
 bool needs_queue_pair(const supervision::Activity::What& what) noexcept {
-  return !std::holds_alternative<activity::Opened>(what) && !std::holds_alternative<activity::Raised>(what) &&
+  return !std::holds_alternative<activity::Injected>(what) &&
+         !std::holds_alternative<activity::Opened>(what) && !std::holds_alternative<activity::Raised>(what) &&
          !std::holds_alternative<activity::Path>(what) && !std::holds_alternative<activity::Managed>(what);
 }
 

@@ -26,6 +26,11 @@ constexpr char arrow_head = 'f';
 /// Tracks are shown by their ranks, and each queue pair has this many for its own.
 constexpr std::uint64_t ranks_of_queue_pair = 1024;
 
+std::pair<std::string_view, std::string_view> split_at_newline(std::string_view text) {
+  const std::string_view first = text.substr(0, text.find('\n'));
+  return {first, text.substr(std::min(text.size(), first.size() + 1))};
+}
+
 std::string arrow_name(std::uint32_t connection, std::uint32_t message) {
   return fmt::format(R"(,"id":"{:#x}{:08x}","bp":"e")", connection, message);
 }
@@ -61,6 +66,12 @@ void Trace::on(const Entry& entry, const activity::Raised& raised) {
         fmt::format(R"("status":{})", raised.status));
 }
 
+void Trace::on(const Entry& entry, const activity::Injected& /*injected*/) {
+  const auto [fault, victim] = split_at_newline(entry.activity.data);
+  write(entry, events_of(entry), phase::mark, fmt::format("fault: {}", fault),
+        R"("into":)" + json_string(victim));
+}
+
 void Trace::on(const Entry& entry, const activity::Managed& managed) {
   constexpr std::array names{"connect request", "connect reply",      "ready to use",
                              "reject",          "disconnect request", "disconnect reply"};
@@ -86,9 +97,7 @@ void Trace::on(const Entry& entry, const activity::Unmade& /*unmade*/) {
 }
 
 void Trace::on(const Entry& entry, const activity::StateChanged& /*change*/) {
-  const std::string_view text = entry.activity.data;
-  const std::string_view state = text.substr(0, text.find('\n'));
-  const std::string_view cause = text.substr(std::min(text.size(), state.size() + 1));
+  const auto [state, cause] = split_at_newline(entry.activity.data);
   if (state == "RESET") {
     discard_work(entry);
   } else if (state == "ERR") {

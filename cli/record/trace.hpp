@@ -43,6 +43,7 @@ class Trace final : public View {
   void on(const Entry& /*entry*/, const Other& /*what*/) noexcept {}
   void on(const Entry& entry, const activity::Opened& opened);
   void on(const Entry& entry, const activity::Raised& raised);
+  void on(const Entry& entry, const activity::Injected& injected);
   void on(const Entry& entry, const activity::Managed& managed);
   void on(const Entry& entry, const activity::Made& made);
   void on(const Entry& entry, const activity::Unmade& unmade);

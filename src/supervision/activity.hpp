@@ -81,6 +81,9 @@ struct Raised {
   std::int32_t status;
 };
 
+/// The data is a fault in the user's words, and after a newline what it has hit.
+struct Injected {};
+
 struct Made {
   std::uint64_t object;
   std::uint64_t device;
@@ -205,10 +208,10 @@ struct Managed {
 struct Activity {
   using Clock = std::chrono::steady_clock;
   using What =
-      std::variant<activity::Opened, activity::Raised, activity::Made, activity::Unmade, activity::Connected,
-                   activity::Path, activity::StateChanged, activity::Posted, activity::Started,
-                   activity::Finished, activity::ReceivePosted, activity::ReceiveMissed, activity::Received,
-                   activity::Arrived, activity::Managed>;
+      std::variant<activity::Opened, activity::Raised, activity::Injected, activity::Made, activity::Unmade,
+                   activity::Connected, activity::Path, activity::StateChanged, activity::Posted,
+                   activity::Started, activity::Finished, activity::ReceivePosted, activity::ReceiveMissed,
+                   activity::Received, activity::Arrived, activity::Managed>;
 
   Clock::time_point time;
   What what;

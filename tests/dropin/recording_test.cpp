@@ -142,6 +142,13 @@ TEST_F(Recorded, ATraceHasABarForEachRequestAndAnArrowForEachMessage) {
             "read=5 send=20 write=5 \n[true,20,true,true,true]\n");
 }
 
+TEST_F(Recorded, ATraceMarksAnInjectedFaultAlsoUnderACheck) {
+  EXPECT_EQ(output_of(job("--trace job.json --check --suppressions stock.supp --fault delay,time=1ms,nth=2",
+                          rping_server, rping_client) +
+                      R"(jq -r '.[] | select(.args.into) | .name' job.json)"),
+            "fault: delay,time=1ms,nth=2\nfault: delay,time=1ms,nth=2\n");
+}
+
 TEST_F(Recorded, WrongOptionsAreNamed) {
   EXPECT_EQ(output_of(R"(for options in '--snap 1' '--capture /no/file' '--capture one --trace ./one'; do
       $V run $options -- echo ran 2>&1 || echo $?

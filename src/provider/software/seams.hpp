@@ -102,6 +102,12 @@ struct Raised {
   int status;
 };
 
+/// A fault that the user has asked for has taken effect.
+struct Injected {
+  std::string_view fault;
+  std::string_view victim;
+};
+
 /// The program has opened a device.
 struct Opened {};
 
@@ -250,8 +256,8 @@ struct Stalled {
 
 using Happening = std::variant<
     happening::Called, happening::Posted, happening::ReceivePosted, happening::Sent, happening::Finished,
-    happening::Completed, happening::StateChanged, happening::Raised, happening::Opened, happening::Made,
-    happening::Unmade, happening::QueuePairMade, happening::SizesAsked, happening::Ending,
+    happening::Completed, happening::StateChanged, happening::Raised, happening::Injected, happening::Opened,
+    happening::Made, happening::Unmade, happening::QueuePairMade, happening::SizesAsked, happening::Ending,
     happening::Registered, happening::Deregistering, happening::Released, happening::SharedReceivePosted,
     happening::SendQueueFull, happening::Started, happening::Served, happening::Connected,
     happening::PathMade, happening::Managed, happening::ReceiveMissed, happening::Received, happening::Denied,

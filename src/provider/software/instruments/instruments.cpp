@@ -62,7 +62,7 @@ struct Instruments {
       if (plan.is_empty()) {
         return;
       }
-      injector.emplace(plan, seams.gate);
+      injector.emplace(plan, seams);
     } catch (const Error& error) {
       fmt::print(stderr, "verbena: this process gets no faults: {}\n", error.what());
       return;

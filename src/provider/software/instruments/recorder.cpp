@@ -127,6 +127,10 @@ void Recorder::on(const happening::Raised& raised) const {
   send(activity::Raised{raised.status}, raised.name);
 }
 
+void Recorder::on(const happening::Injected& injected) const {
+  send(activity::Injected{}, fmt::format("{}\n{}", injected.fault, injected.victim));
+}
+
 void Recorder::on(const happening::QueuePairMade& made) const {
   const bool is_datagram = dynamic_cast<const DatagramQueuePair*>(&made.queue_pair) != nullptr;
   const activity::Service connected =

@@ -24,6 +24,7 @@ class Recorder final : public Observer {
   void on(const Other& /*happening*/) const noexcept {}
   void on(const happening::Opened& opened) const;
   void on(const happening::Raised& raised) const;
+  void on(const happening::Injected& injected) const;
   void on(const happening::QueuePairMade& made) const;
   void on(const happening::Unmade& unmade) const;
   void on(const happening::Connected& connected) const;

@@ -46,11 +46,12 @@ Plan Plan::from_environment() {
   return plan;
 }
 
-Injector::Injector(const Plan& plan, Gate* next) : next_(next), shuffles_(plan.shuffles), dice_(plan.seed) {
+Injector::Injector(const Plan& plan, const Seams& seams)
+    : next_(seams.gate), shuffles_(plan.shuffles), dice_(plan.seed) {
   const Deadline now = Clock::now();
   triggers_.reserve(plan.faults.size());
   for (const settings::Fault& fault : plan.faults) {
-    triggers_.emplace_back(fault, now);
+    triggers_.emplace_back(fault, now, seams);
   }
 }
 

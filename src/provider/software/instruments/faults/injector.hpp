@@ -28,8 +28,8 @@ struct Plan {
 /// wire's do.
 class Injector final : public Observer, public Gate {
  public:
-  /// `next` may be null. It is asked about all that this gate lets through.
-  Injector(const Plan& plan, Gate* next);
+  /// The gate that `seams` has by now, if any, is asked about all that this one lets through.
+  Injector(const Plan& plan, const Seams& seams);
 
   void observe(const Happening& happening) noexcept override;
   Verdict admit(const Engine& engine, const Request& request, std::uint32_t position) noexcept override;

@@ -33,6 +33,7 @@ std::uint64_t Trigger::most_lines() const noexcept {
 }
 
 void Trigger::announce(std::string_view victim) {
+  seams_->tell(happening::Injected{.fault = fault_.text, .victim = victim});
   if (++injected_ <= most_lines()) {
     say_of(fault_, fmt::format("is injected into {}", victim));
   }

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "provider/software/instruments/faults/dice.hpp"
+#include "provider/software/seams.hpp"
 #include "settings/faults.hpp"
 #include "verbena/base/timeout.hpp"
 
@@ -13,8 +14,8 @@ namespace verbena::software::faults {
 /// Decides when one fault fires, and tells the user. Its owner locks.
 class Trigger {
  public:
-  Trigger(settings::Fault fault, Deadline first_use)
-      : fault_(std::move(fault)), start_(first_use + fault_.after) {}
+  Trigger(settings::Fault fault, Deadline first_use, const Seams& seams)
+      : seams_(&seams), fault_(std::move(fault)), start_(first_use + fault_.after) {}
 
   [[nodiscard]] const settings::Fault& fault() const noexcept { return fault_; }
   [[nodiscard]] Deadline end() const noexcept {
@@ -33,6 +34,7 @@ class Trigger {
  private:
   [[nodiscard]] std::uint64_t most_lines() const noexcept;
 
+  const Seams* seams_;
   settings::Fault fault_;
   Deadline start_;
   std::uint64_t occasions_ = 0;
