@@ -50,9 +50,17 @@ void Trace::take(const Entry& entry) {
 }
 
 void Trace::finish() {
-  // A viewer ends with the last event, so without this a hang would take no room.
+  // Chrome draws a bar that has no end only as far as its track's last event.
   const supervision::Activity now{.time = supervision::Activity::Clock::now(), .what = {}};
-  write({.process = 0, .activity = now, .queue_pair = nullptr}, 0, phase::mark, "the job ends");
+  for (const auto& [key, tracks] : tracks_) {
+    const Entry entry{.process = key.first, .activity = now, .queue_pair = nullptr};
+    for (const Bar& bar : tracks.bars) {
+      write(entry, bar.track, phase::end, {}, R"("status":"unfinished")");
+    }
+    if (tracks.waits_for_receive) {
+      write(entry, tracks.own, phase::end, {});
+    }
+  }
   output_.append("]\n");
   output_.flush();
 }
