@@ -1,5 +1,7 @@
 #include "check/check.hpp"
 
+#include <fmt/format.h>
+
 #include <csignal>
 #include <cstdio>
 #include <cstdlib>
