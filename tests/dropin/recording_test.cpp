@@ -79,6 +79,16 @@ TEST_F(Recorded, PerftestsLongRequestsAreCutByTheMtuAndNumberedInARow) {
             "6=6 7=576 8=6 17=6 \n12=6 13=6 14=576 15=6 \n18=6 20=6 \n");
 }
 
+TEST_F(Recorded, TheCommandsMemoryDoesNotGrowWithTheRequests) {
+  const std::string program = "ib_write_bw -F -s 64 -n $N";
+  EXPECT_EQ(output_of("for N in 1000 30000; do export N\n" +
+                      job("--capture job.pcapng --trace job.json", program,
+                          program + " $A && grep VmHWM /proc/$PPID/status") +
+                      R"(grep VmHWM job.log
+    done | awk '{kib[NR] = $2} END {print NR, (kib[2] - kib[1] < 1024 ? "flat" : "grown")}')"),
+            "2 flat\n");
+}
+
 TEST_F(Recorded, DatagramsHaveTheirKey) {
   EXPECT_EQ(output_of(perftest("--capture job.pcapng", "ibv_ud_pingpong -n 10 -g 0") +
                       "packets job.pcapng infiniband.bth.opcode ip.src ip.dst infiniband.deth.q_key | count"),
@@ -124,6 +134,8 @@ TEST_F(Recorded, BothFilesAreReadableAfterAKill) {
     $V run -q --capture job.pcapng --trace job.json -- bash -c 'ibv_rc_pingpong -e -n 1000000 & echo $! >pid
       until ibv_rc_pingpong -e -n 1000000 $A; do sleep 0.05; done' >/dev/null 2>&1 &
     until grep -qs '"receive"' job.json; do sleep 0.05; done
+    kill -STOP $!  # The kernel may cut a write short for SIGKILL.
+    until grep -q '^State:.T' /proc/$!/status; do sleep 0.05; done
     kill -KILL $! $(cat pid)
     wait $! 2>/dev/null || true
     test $(packets job.pcapng infiniband.bth.opcode | wc -l) -gt 0
