@@ -4,7 +4,7 @@
 source "$(dirname "$0")/common.sh"
 
 # One line, with adjacent string literals joined.
-find "$source_dir/src" "$source_dir/include" -name '*.[ch]pp' -exec cat {} + | tr -d '\n' | sed 's/" *"//g' >source
+find "$source_dir"/{src,include,cli} -name '*.[ch]pp' -exec cat {} + | tr -d '\n' | sed 's/" *"//g' >source
 
 # The first column of the tables of messages. "..." stands for a part that varies.
 # shellcheck disable=SC2016  # The backquotes are Markdown's.
