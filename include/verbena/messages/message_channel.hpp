@@ -116,8 +116,8 @@ class VERBENA_API MessageChannel : public Endpoint {
  private:
   void on_set_up() final;
   Result transfer(const SendRequest& request, Timeout timeout, WaitMode mode) noexcept {
-    return carry_out(request, timeout,
-                     mode);  // NOLINT(cppcoreguidelines-slicing): only an atomic has an old value.
+    // NOLINTNEXTLINE(cppcoreguidelines-slicing): only an atomic has an old value.
+    return carry_out(request, timeout, mode);
   }
   AtomicResult carry_out(const SendRequest& request, Timeout timeout, WaitMode mode) noexcept;
 

@@ -18,7 +18,7 @@
 namespace verbena::software::shm {
 
 /// Part of every socket's name, so that peers whose layouts or sessions differ do not meet.
-inline constexpr int layout_version = 5;
+inline constexpr int layout_version = 4;
 
 /// Words that change at different times are this far apart, since cores fetch cache lines in pairs.
 inline constexpr std::size_t apart = 2 * base::cache_line;
