@@ -39,7 +39,8 @@ class Exchange {
   template <typename Move>
   bool advance(Move move) {
     while (const std::optional<std::size_t> count = move(is_writing_, std::span(bytes_).subspan(done_))) {
-      if ((done_ += *count) != bytes_.size()) {
+      done_ += *count;
+      if (done_ != bytes_.size()) {
         return true;
       }
       done_ = 0;

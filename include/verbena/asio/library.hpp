@@ -22,6 +22,7 @@
 #include <boost/asio/post.hpp>
 #include <boost/asio/query.hpp>
 #include <boost/asio/steady_timer.hpp>
+#include <boost/asio/system_executor.hpp>
 #define VERBENA_ASIO_PUBLIC verbena::inline boost_asio
 #define VERBENA_ASIO_DETAIL verbena::detail::inline boost_asio
 
@@ -44,6 +45,7 @@ using AsioErrorCode = ::boost::system::error_code;
 #include <asio/post.hpp>
 #include <asio/query.hpp>
 #include <asio/steady_timer.hpp>
+#include <asio/system_executor.hpp>
 /// @cond
 #define VERBENA_ASIO_PUBLIC verbena::inline standalone_asio
 #define VERBENA_ASIO_DETAIL verbena::detail::inline standalone_asio

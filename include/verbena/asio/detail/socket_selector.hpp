@@ -20,6 +20,10 @@ struct AsioInlineExecutor {
   [[nodiscard]] asio::execution_context& query(asio::execution::context_t /*property*/) const noexcept {
     return *context;
   }
+  /// Newer releases of Asio report through this that a wait could not even begin.
+  [[nodiscard]] static auto require(asio::execution::blocking_t::never_t property) noexcept {
+    return asio::require(asio::system_executor(), property);
+  }
   template <typename Function>
   void execute(Function function) const {
     function();

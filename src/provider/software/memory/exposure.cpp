@@ -8,8 +8,10 @@
 
 #include "base/barriers.hpp"
 #include "base/fork.hpp"
+#include "base/pages.hpp"
 #include "base/random.hpp"
 #include "base/tasks.hpp"
+#include "verbena/base/timeout.hpp"
 
 namespace verbena::software {
 

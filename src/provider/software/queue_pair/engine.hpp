@@ -209,7 +209,7 @@ class Engine {
   /// flushed.
   void fail_request(Position position, CompletionStatus status, std::string_view cause = {}) noexcept;
   /// A request of the peer's that uses no receive has been carried out.
-  void count_served() noexcept { ++counters_.requests_served; }
+  void count_served(std::uint64_t requests = 1) noexcept { counters_.requests_served += requests; }
   void count_receiver_not_ready(std::uint64_t sends) noexcept { counters_.receiver_not_ready += sends; }
 
   /// Calls `visit(bytes, registration)` for each contiguous piece of a range of a send's or write's data.

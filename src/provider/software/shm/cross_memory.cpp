@@ -18,8 +18,8 @@ namespace {
 constexpr int most_attempts = 4;
 
 iovec remote_range(std::uint64_t address, std::size_t size) noexcept {
-  return {.iov_base = reinterpret_cast<void*>(address),
-          .iov_len = size};  // NOLINT(performance-no-int-to-ptr)
+  // NOLINTNEXTLINE(performance-no-int-to-ptr)
+  return {.iov_base = reinterpret_cast<void*>(address), .iov_len = size};
 }
 
 }  // namespace

@@ -141,7 +141,8 @@ struct EndControl {
   DoorbellWords doorbell;
   alignas(apart) CopyMarker copies;
   CallWords call;
-  alignas(apart) Turnstile turnstile;  // Of the ring that this end consumes.
+  std::atomic<std::uint64_t> served_for_peer;  // This end's requests that the kernel has carried out.
+  alignas(apart) Turnstile turnstile;          // Of the ring that this end consumes.
   alignas(apart) std::atomic<std::uint32_t> receives_posted;
   alignas(apart) std::atomic<std::uint32_t> receiver_not_ready;
   std::atomic<std::uint32_t> retries;  // How often this end's sends are tried again. Stored before they are.

@@ -203,6 +203,7 @@ bool Requester::carry_out_for_peer(const Frame& frame) {
     responses_due_ = frame.position + 1 != response_end_;
   }
   if (frame.position != engine_.sent()) {
+    wire_.count_served_for_peer();
     complete_through(frame.position + 1);
   }
   return true;

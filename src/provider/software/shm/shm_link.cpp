@@ -143,6 +143,8 @@ class GeneralLink : public Link, private FlushGuard {
   void update_counters() noexcept final {
     const std::uint32_t count = wire_.theirs.receiver_not_ready.load(std::memory_order_relaxed);
     wire_.engine.count_receiver_not_ready(count - std::exchange(receiver_not_ready_, count));
+    const std::uint64_t served = wire_.theirs.served_for_peer.load(std::memory_order_relaxed);
+    wire_.engine.count_served(served - std::exchange(served_by_peer_, served));
   }
   void trim() final {
     requester_.trim();
@@ -289,6 +291,7 @@ class GeneralLink : public Link, private FlushGuard {
   EndState state_ = EndState::absent;
   std::uint32_t generation_seen_ = 0;
   std::uint32_t receiver_not_ready_ = 0;
+  std::uint64_t served_by_peer_ = 0;
   std::uint64_t copies_at_stop_ = 0;
   Deadline settled_by_;
 };

@@ -33,6 +33,7 @@ class WayChooser {
 
   /// For after each request that went through the kernel.
   void note_kernel_copy(std::uint32_t length) noexcept {
+    wire_.count_served_for_peer();
     if (spell_left_ != 0) {
       spell_left_ -= spell_left_ > 1 || !wire_.theirs.turnstile.has_void_frames() ? 1U : 0U;
     } else {

@@ -33,6 +33,12 @@ struct Wire {
     doorbell.ring(Doorbell::frames);
   }
 
+  /// Call this before such a request completes, so that the peer's counters are never behind.
+  void count_served_for_peer() noexcept {
+    mine.served_for_peer.store(mine.served_for_peer.load(std::memory_order_relaxed) + 1,
+                               std::memory_order_relaxed);
+  }
+
   // Work that must go on if the application stays away.
   static constexpr unsigned own_requests = 1;
   static constexpr unsigned resumed_send = 2;
