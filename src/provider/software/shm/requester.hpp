@@ -76,6 +76,8 @@ class Requester {
   const detail::SendWr* frame_at_once(const detail::SendWr* chain) noexcept;
   template <detail::SendOpcode opcode, Payload payload, Run extent>
   const detail::SendWr* frame_at_once(const detail::SendWr* chain) noexcept;
+  template <detail::SendOpcode opcode>
+  void announce_frames(std::uint32_t first, std::uint32_t count) noexcept;
   [[nodiscard]] bool suits_bulk(const detail::SendWr& request) const noexcept;
   template <detail::SendOpcode opcode>
   const detail::SendWr* copy_at_once(const detail::SendWr* request) noexcept;

@@ -22,9 +22,25 @@ inline bool Requester::suits_bulk(const detail::SendWr& request) const noexcept 
   return source == nullptr || source->allocation == nullptr;
 }
 
+template <SendOpcode opcode>
+[[gnu::always_inline]] inline void Requester::announce_frames(std::uint32_t first,
+                                                              std::uint32_t count) noexcept {
+  latest_uses_receive_ = opcode != SendOpcode::write;
+  if constexpr (opcode == SendOpcode::write) {
+    one_sided_end_ = ring_end_;
+    one_sided_due_ = true;
+    wire_.set_work_in_hand(Wire::own_requests, true);
+    wire_.doorbell.ring(Doorbell::frames);
+  } else {
+    receives_used_ += count;
+    wire_.doorbell.ring(Waker::Kind::message, message_end_ = first + count);
+  }
+}
+
 /// Sends and writes that need one frame each go from the caller's memory into the ring.
 template <SendOpcode opcode, Payload payload, Run extent>
 [[gnu::noinline]] const detail::SendWr* Requester::frame_at_once(const detail::SendWr* chain) noexcept {
+  constexpr std::uint8_t extra_flags = opcode == SendOpcode::write ? Frame::wants_invitation : 0;
   SendRun run(engine_);
   if (run.room() == 0 || requests_.room() == 0) [[unlikely]] {
     return chain;
@@ -47,7 +63,7 @@ template <SendOpcode opcode, Payload payload, Run extent>
     }
     frame.opcode = static_cast<std::uint8_t>(opcode);
     frame.payload = payload;
-    frame.flags = Frame::flags_from(flags) | (opcode == SendOpcode::write ? Frame::wants_invitation : 0);
+    frame.flags = Frame::flags_from(flags) | extra_flags;
     frame.position = run.position();
     frame.length = length;
     if constexpr (opcode != SendOpcode::send) {
@@ -73,16 +89,7 @@ template <SendOpcode opcode, Payload payload, Run extent>
     requests_.advance(run.count());
     barrier_end_ = ring_end_ = run.position();
     ring_is_idle_ = false;
-    latest_uses_receive_ = opcode != SendOpcode::write;
-    if constexpr (opcode == SendOpcode::write) {
-      one_sided_end_ = ring_end_;
-      one_sided_due_ = true;
-      wire_.set_work_in_hand(Wire::own_requests, true);
-      wire_.doorbell.ring(Doorbell::frames);
-    } else {
-      receives_used_ += run.count();
-      wire_.doorbell.ring(Waker::Kind::message, message_end_ = first + run.count());
-    }
+    announce_frames<opcode>(first, run.count());
   }
   return chain;
 }
