@@ -8,16 +8,7 @@ namespace {
 class Applications : public StockTest {};
 
 TEST_F(Applications, TgtTakesAHundredIserLogins) {
-  const Outcome outcome = expect_to_run(R"(set -e
-    export TGT_IPC_SOCKET=~/tgtd
-    target=iqn.2026-01.example:disk client=iqn.2026-01.example:client
-    truncate -s 4M disk
-    run tgtd -f --iscsi portal=127.0.0.1:3261 --iser port=3260,pool_sz_mb=16 2>tgtd.log &
-    until tgtadm --op show --mode system >/dev/null 2>&1; do sleep 0.05; done
-    tgtadm --lld iser --tid 1 --op new --mode target -T $target
-    tgtadm --lld iser --tid 1 --op new --mode logicalunit --lun 1 -b ~/disk
-    tgtadm --lld iser --tid 1 --op bind --mode target -I ALL
-    tgtadm --lld iser --tid 1 --op bind --mode target -Q $client
+  const Outcome outcome = expect_to_run("set -e" + iser_target + R"(
     for _ in {1..100}; do run iscsi-readcapacity16 -s -i $client iser://$A/$target/1; done | uniq -c
     grep verbena tgtd.log >&2 || true)",
                                         *host);

@@ -96,16 +96,7 @@ TEST_F(Recorded, DatagramsHaveTheirKey) {
 }
 
 TEST_F(Recorded, WiresharkDecodesAnIserLogin) {
-  EXPECT_EQ(output_of(R"(
-    export TGT_IPC_SOCKET=~/tgtd
-    target=iqn.2026-01.example:disk client=iqn.2026-01.example:client
-    truncate -s 4M disk
-    run tgtd -f --iscsi portal=127.0.0.1:3261 --iser port=3260,pool_sz_mb=16 2>tgtd.log &
-    until tgtadm --op show --mode system >/dev/null 2>&1; do sleep 0.05; done
-    tgtadm --lld iser --tid 1 --op new --mode target -T $target
-    tgtadm --lld iser --tid 1 --op new --mode logicalunit --lun 1 -b ~/disk
-    tgtadm --lld iser --tid 1 --op bind --mode target -I ALL
-    tgtadm --lld iser --tid 1 --op bind --mode target -Q $client
+  EXPECT_EQ(output_of(iser_target + R"(
     $V run --capture job.pcapng -- iscsi-readcapacity16 -s -i $client iser://$A/$target/1
     packets job.pcapng iscsi.opcode | grep -x '0x[02]3' | sort -u)"),
             "4194304\n0x03\n0x23\n");

@@ -39,4 +39,16 @@ class StockTest : public ::testing::Test {
   std::filesystem::path folder;  ///< Their home, and where they run.
 };
 
+/// Shell lines that start tgt with one disk. They set `target` and `client` to the names for a login.
+inline const std::string iser_target = R"(
+    export TGT_IPC_SOCKET=~/tgtd
+    target=iqn.2026-01.example:disk client=iqn.2026-01.example:client
+    truncate -s 4M disk
+    run tgtd -f --iscsi portal=127.0.0.1:3261 --iser port=3260,pool_sz_mb=16 2>tgtd.log &
+    until tgtadm --op show --mode system >/dev/null 2>&1; do sleep 0.05; done
+    tgtadm --lld iser --tid 1 --op new --mode target -T $target
+    tgtadm --lld iser --tid 1 --op new --mode logicalunit --lun 1 -b ~/disk
+    tgtadm --lld iser --tid 1 --op bind --mode target -I ALL
+    tgtadm --lld iser --tid 1 --op bind --mode target -Q $client)";
+
 }  // namespace verbena::test

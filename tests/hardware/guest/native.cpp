@@ -45,7 +45,8 @@ TEST_P(Native, LimitsAndCapabilitiesAreTheDevices) {
                                                        .receiver_not_ready_retry = !on_iwarp(),
                                                        .iwarp_framing = on_iwarp(),
                                                        .read_needs_remote_write = on_iwarp(),
-                                                       .confirms_delivery = !on_iwarp()}));
+                                                       .confirms_delivery = !on_iwarp(),
+                                                       .pins_memory = true}));
 }
 
 TEST_P(Native, OptionsReachTheQueuePair) {
