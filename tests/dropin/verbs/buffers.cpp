@@ -16,10 +16,11 @@
 namespace verbena::test::ibv {
 namespace {
 
-/// The calls are newer than some of the libraries that the tests link with.
-template <typename Function>
-Function* buffer_call(const char* name) {
-  return reinterpret_cast<Function*>(::dlsym(RTLD_DEFAULT, name));
+/// The calls are newer than some of the libraries that the tests link with. A buffer's type is the library's
+/// own secret, which UndefinedBehaviorSanitizer would take for a mismatch.
+template <typename Result, typename... Arguments>
+__attribute__((no_sanitize("undefined"))) Result buffer_call(const char* name, Arguments... arguments) {
+  return reinterpret_cast<Result (*)(Arguments...)>(::dlsym(RTLD_DEFAULT, name))(arguments...);
 }
 
 class Buffers : public ::testing::Test {
@@ -28,14 +29,13 @@ class Buffers : public ::testing::Test {
 
   void SetUp() override {
     REQUIRE_DROP_IN("the guest's libraries have no ibv_alloc_buf");
-    bytes = static_cast<std::byte*>(buffer_call<void*(ibv_pd*, std::size_t, void**)>("ibv_alloc_buf")(
-        ends.b.domain.get(), 2 * half, &buffer));
+    bytes =
+        static_cast<std::byte*>(buffer_call<void*>("ibv_alloc_buf", ends.b.domain.get(), 2 * half, &buffer));
     ASSERT_NE(bytes, nullptr);
     for (std::size_t index = 0; index < regions.size(); ++index) {
-      regions.at(index) =
-          owned(buffer_call<ibv_mr*(ibv_pd*, void*, void*, std::size_t, unsigned)>("ibv_reg_buf_mr")(
-                    ends.b.domain.get(), buffer, bytes + (index * half), half, all_rights),
-                ibv_dereg_mr);
+      regions.at(index) = owned(buffer_call<ibv_mr*>("ibv_reg_buf_mr", ends.b.domain.get(), buffer,
+                                                     bytes + (index * half), half, all_rights),
+                                ibv_dereg_mr);
     }
     const std::size_t own_arenas = mapped_arenas();
     ASSERT_EQ(write(ends.a.memory(half, 1), 1), IBV_WC_SUCCESS);
@@ -46,7 +46,7 @@ class Buffers : public ::testing::Test {
       region.reset();
     }
     if (buffer != nullptr) {
-      buffer_call<void(void*)>("ibv_free_buf")(buffer);
+      buffer_call<void>("ibv_free_buf", buffer);
     }
   }
 
