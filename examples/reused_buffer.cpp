@@ -113,7 +113,8 @@ int main() try {
   shape.qp_type = IBV_QPT_RC;
   ibv_qp* const pair = made(ibv_create_qp(domain, &shape), "queue pair");
   Numbers numbers;
-  ibv_mr* const region = made(ibv_reg_mr(domain, &numbers, sizeof numbers, IBV_ACCESS_LOCAL_WRITE), "region");
+  constexpr unsigned rights = IBV_ACCESS_LOCAL_WRITE;
+  ibv_mr* const region = made(ibv_reg_mr(domain, &numbers, sizeof numbers, rights), "region");
 
   connect_to_itself(pair);
   exchange(pair, region, numbers);
