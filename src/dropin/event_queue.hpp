@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 
+#include <atomic>
 #include <condition_variable>
 #include <mutex>
 #include <optional>
@@ -75,6 +76,13 @@ class EventQueue {
   /// Empty, with `errno` set, if a read would fail. A cancellation unwinds through this, so it is not
   /// `noexcept`.
   std::optional<Event> take() {
+    return take([](const Event&) { return false; });
+  }
+
+  /// The same. But a program that last found nothing finds nothing again if `is_put_off(event)` says so,
+  /// unless the call would block. The descriptor then gives a new edge.
+  template <typename IsPutOff>
+  std::optional<Event> take(IsPutOff is_put_off) {
     const base::HiddenFromSanitizer hidden;
     if (stamp_.is_inherited()) {
       errno = EBADF;
@@ -83,15 +91,21 @@ class EventQueue {
     ::pthread_testcancel();
     for (pollfd ready{.fd = descriptor(), .events = POLLIN, .revents = 0};;) {
       if (const std::scoped_lock lock(mutex_); !list_.events.empty()) {
+        if (was_found_empty_.exchange(false) && is_put_off(list_.events.front().event) && !blocks()) {
+          list_.announce();
+          errno = EAGAIN;
+          return std::nullopt;
+        }
         Entry entry = std::move(list_.events.front());
         list_.events.pop_front();
         list_.update();
         entry.source->count_taken();
         return std::move(entry.event);
       }
-      const bool blocks = (::fcntl(descriptor(), F_GETFL) & O_NONBLOCK) == 0;
-      if (!blocks || !poll_as_read_would({&ready, 1})) {
-        errno = blocks ? EINTR : EAGAIN;
+      const bool waits = blocks();
+      was_found_empty_ = !waits;
+      if (!waits || !poll_as_read_would({&ready, 1})) {
+        errno = waits ? EINTR : EAGAIN;
         return std::nullopt;
       }
     }
@@ -106,7 +120,10 @@ class EventQueue {
   }
 
  private:
+  [[nodiscard]] bool blocks() const noexcept { return (::fcntl(descriptor(), F_GETFL) & O_NONBLOCK) == 0; }
+
   base::ProcessStamp stamp_;
+  std::atomic<bool> was_found_empty_ = false;
   std::mutex mutex_;
   base::SignaledList<Entry> list_;
 };

@@ -143,7 +143,7 @@ std::vector<ProgramPair> iwarp_pairs() {
                "(network_)?((send|write|read)_bw_managed|send_lat_managed|(?!rping_own).*rping.*|rdma_"
                "server|ucmatose.*|"
                "cmtime|rstream.*|rcopy|fio.*|"
-               "libfabric_msg)",
+               "libfabric_(msg|rdm))",
                std::identity());
   for (ProgramPair& pair : pairs) {
     // fio exits without closing. On iWARP that fails its peer's queue pair, which gets a line.

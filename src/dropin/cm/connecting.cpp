@@ -215,6 +215,21 @@ int fill_attributes(const Id& id, ibv_qp_state state, ibv_qp_attr& attributes) {
          (is_reliable ? IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC : 0);
 }
 
+bool has_unpolled_completions(const Id& id) {
+  std::shared_ptr<software::QueuePair> queue_pair = id.foreign_queue_pair.lock();
+  if (!queue_pair && id.core) {
+    queue_pair = id.home->device().port().find(id.core->own().queue_pair);
+  }
+  bool has_some = false;
+  if (queue_pair) {
+    queue_pair->look([&](const software::Engine& engine, const software::Link* /*link*/) {
+      has_some = engine.owes_completion() || !engine.send_completions().is_drained() ||
+                 !engine.receive_completions().is_drained();
+    });
+  }
+  return has_some;
+}
+
 void fail_queue_pair(Id& id) noexcept {
   status_call("ibv_modify_qp", [&] { move_queue_pair(id, IBV_QPS_ERR); }, Caller::library);
 }
@@ -264,7 +279,11 @@ void on_event(Id& id, software::CmEvent event) {
     if (const auto queue_pair = id.foreign_queue_pair.lock()) {
       queue_pair->catch_up();  // On a wire, what the peer sent before has come before.
     }
-    id.raise(event.type == Type::established ? RDMA_CM_EVENT_ESTABLISHED : RDMA_CM_EVENT_DISCONNECTED);
+    const bool has_ended = event.type == Type::disconnected;
+    auto raised =
+        std::make_unique<CmEvent>(id, has_ended ? RDMA_CM_EVENT_DISCONNECTED : RDMA_CM_EVENT_ESTABLISHED);
+    raised->follows_completions = has_ended && has_unpolled_completions(id);
+    id.raise(std::move(raised));
   } else if (event.type == Type::time_wait_over) {
     if (id.own_channel == nullptr) {
       id.raise(RDMA_CM_EVENT_TIMEWAIT_EXIT);

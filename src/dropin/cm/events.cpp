@@ -206,7 +206,11 @@ int rdma_get_cm_event(rdma_event_channel* native, rdma_cm_event** event) {
   if (!events) {
     return ::pause();
   }
-  while (std::optional<std::unique_ptr<CmEvent>> taken = events->take()) {
+  // On an adapter, a peer takes far longer to hang up than a program that spins takes to poll the last
+  // completions. Here it may hang up between that program's poll and this call, and the program would destroy
+  // the queue pair with its completions unseen, as libfabric's RxM does. So it gets one more round first.
+  const auto is_put_off = [](const std::unique_ptr<CmEvent>& next) { return next->follows_completions; };
+  while (std::optional<std::unique_ptr<CmEvent>> taken = events->take(is_put_off)) {
     bool is_wanted = true;
     status_call("rdma_get_cm_event", [&] {
       is_wanted = prepare_event(**taken);

@@ -19,6 +19,7 @@ struct CmEvent : rdma_cm_event {
 
   Id* source;  // Which waits for its acknowledgement: for a request, the listener.
   std::array<std::byte, UINT8_MAX> bytes{};
+  bool follows_completions = false;  // They had not been polled when it was raised.
 };
 
 using CmEvents = EventQueue<std::unique_ptr<CmEvent>>;

@@ -11,6 +11,32 @@
 namespace verbena::test::ibv {
 namespace {
 
+TEST(Managed, AProgramThatSpinsGetsToPollItsLastCompletionsBeforeTheDisconnect) {
+  REQUIRE_DROP_IN("on the kernel's devices it is the peer's slowness that gives it the time");
+  Call call;
+  ibv_recv_wr receive{};
+  ibv_recv_wr* refused_receive = nullptr;
+  check(ibv_post_recv(call.callee->qp, &receive, &refused_receive));
+  call.establish();
+  rdma_event_channel* const channel = call.server.channel;
+  ASSERT_EQ(::fcntl(channel->fd, F_SETFL, O_NONBLOCK), 0);
+  rdma_cm_event* event = nullptr;
+  ASSERT_EQ(rdma_get_cm_event(channel, &event), -1);
+
+  ibv_send_wr send{};
+  send.opcode = IBV_WR_SEND;
+  send.send_flags = IBV_SEND_SIGNALED;
+  ibv_send_wr* refused_send = nullptr;
+  check(ibv_post_send(call.caller->qp, &send, &refused_send));
+  ASSERT_EQ(next_completion(call.caller->send_cq).status, IBV_WC_SUCCESS);
+  check(rdma_disconnect(call.caller));
+  ASSERT_TRUE(is_readable(channel->fd, patience));
+
+  ASSERT_EQ(rdma_get_cm_event(channel, &event), -1);
+  EXPECT_EQ(errno, EAGAIN);
+  call.server.await(RDMA_CM_EVENT_DISCONNECTED);
+}
+
 TEST(Managed, PrivateDataArrivesPaddedAndAPeersDisconnectLeavesTheQueuePairAlone) {
   Manager server;
   Manager client;
