@@ -187,10 +187,10 @@ void Checker::on(const happening::Stalled& stalled) {
 }
 
 // One that is in the middle of a turn keeps a queue pair that the program has destroyed, and all that this
-// uses.
+// uses. It may also be halfway through letting those go.
 void Checker::wait_for_device_threads() {
   std::set<base::Reactor*> threads;
-  if (const Lock lock(*this); !pairs_.empty()) {
+  if (const Lock lock(*this); !objects_.empty()) {
     threads = device_threads_;
   }
   for (base::Reactor* const thread : threads) {
