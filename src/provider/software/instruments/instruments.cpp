@@ -13,6 +13,7 @@
 #include "provider/software/instruments/inspection.hpp"
 #include "provider/software/instruments/recorder.hpp"
 #include "provider/software/instruments/releases.hpp"
+#include "provider/software/instruments/shuffle/shuffler.hpp"
 #include "supervision/status.hpp"
 
 namespace verbena::software {
@@ -31,6 +32,7 @@ struct Instruments {
     if (std::getenv(supervision::check_variable) != nullptr) {  // NOLINT(concurrency-mt-unsafe): read once.
       start_checking();
     }
+    start_shuffling();
     start_injecting();
   }
 
@@ -54,6 +56,17 @@ struct Instruments {
     seams.observers.push_back(&*checker);
     seams.gate = &*checker;
     watch_releases(seams);
+  }
+
+  void start_shuffling() {
+    try {
+      if (const auto seed = shuffle::seed_from_environment()) {
+        seams.observers.push_back(&shuffler.emplace(*seed, seams));
+        seams.gate = &*shuffler;
+      }
+    } catch (const Error& error) {
+      fmt::print(stderr, "verbena: this process is not shuffled: {}\n", error.what());
+    }
   }
 
   void start_injecting() {
@@ -84,6 +97,7 @@ struct Instruments {
   DebugLog debug_log;
   std::optional<Recorder> recorder;
   std::optional<check::Checker> checker;
+  std::optional<shuffle::Shuffler> shuffler;
   std::optional<faults::Injector> injector;
   Seams seams;
 };

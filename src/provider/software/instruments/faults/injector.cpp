@@ -19,10 +19,6 @@ namespace {
 
 using FaultKind = settings::Fault::Kind;
 
-/// Most requests go at once, so that the late ones are overtaken by those of other queue pairs.
-constexpr double shuffle_chance = 0.25;
-constexpr std::chrono::microseconds longest_shuffle{500};
-
 std::string_view value_of(const char* variable) {
   const char* const value = std::getenv(variable);  // NOLINT(concurrency-mt-unsafe): read once.
   return value != nullptr ? value : "";
@@ -38,7 +34,6 @@ std::string victim_name(const Engine& engine, const Request& request) {
 Plan Plan::from_environment() {
   const std::string_view seed = value_of(settings::seed_variable);
   Plan plan{.faults = settings::parse_faults(value_of(settings::faults_variable)),
-            .shuffles = value_of(settings::shuffle_variable) == "1",
             .seed = seed.empty() ? 0 : settings::parse_seed(seed)};
   std::erase_if(plan.faults, [](const settings::Fault& fault) {
     return !fault.program.empty() && fault.program != program_invocation_short_name;
@@ -46,8 +41,7 @@ Plan Plan::from_environment() {
   return plan;
 }
 
-Injector::Injector(const Plan& plan, const Seams& seams)
-    : next_(seams.gate), shuffles_(plan.shuffles), dice_(plan.seed) {
+Injector::Injector(const Plan& plan, const Seams& seams) : next_(seams.gate), dice_(plan.seed) {
   const Deadline now = Clock::now();
   triggers_.reserve(plan.faults.size());
   for (const settings::Fault& fault : plan.faults) {
@@ -87,9 +81,6 @@ void Injector::decide(const happening::Posted& posted) {
 
   Fate fate;
   fate.held_until = now;
-  if (const Dice dice = of_request.of(choices++); shuffles_ && dice.hits(shuffle_chance)) {
-    fate.held_until += dice.up_to(longest_shuffle);
-  }
   for (Trigger& trigger : triggers_) {
     const settings::Fault& fault = trigger.fault();
     const Dice dice = of_request.of(choices++);

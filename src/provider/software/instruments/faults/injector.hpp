@@ -15,15 +15,14 @@ namespace verbena::software::faults {
 
 struct Plan {
   std::vector<settings::Fault> faults;
-  bool shuffles = false;
   std::uint64_t seed = 0;
 
   /// What the environment asks of this program. It throws for a mistake.
   static Plan from_environment();
-  [[nodiscard]] bool is_empty() const noexcept { return faults.empty() && !shuffles; }
+  [[nodiscard]] bool is_empty() const noexcept { return faults.empty(); }
 };
 
-/// Carries out `--fault` and `--shuffle`. It decides a request's fate at the post, so that the choice does
+/// Carries out `--fault`. It decides a request's fate at the post, so that the choice does
 /// not depend on when or how often a link asks, and so that the delays of requests in a row overlap as a
 /// wire's do.
 class Injector final : public Observer, public Gate {
@@ -57,7 +56,6 @@ class Injector final : public Observer, public Gate {
   int judge(const char* call);
 
   Gate* next_;
-  bool shuffles_;
   Dice dice_;
   std::mutex mutex_;  // It comes after all the device's locks.
   std::vector<Trigger> triggers_;

@@ -1,0 +1,1 @@
+verbena_sources(verbena_objects shuffler.cpp)
