@@ -2,7 +2,6 @@
 
 #include <sched.h>
 #include <sys/syscall.h>
-#include <sys/timerfd.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -11,6 +10,7 @@
 #include "base/logging.hpp"
 #include "base/scope_exit.hpp"
 #include "base/thread.hpp"
+#include "base/timerfd.hpp"
 
 namespace verbena::base {
 namespace {
@@ -56,9 +56,7 @@ class ReadingClient final : public Reactor::Client {
 }  // namespace
 
 Reactor::Reactor(std::string thread_name)
-    : epoll_(open_epoll("create an epoll set")), timerfd_(Descriptor::open("create a timerfd", [] {
-        return ::timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC);
-      })) {
+    : epoll_(open_epoll("create an epoll set")), timerfd_(open_timerfd()) {
   add_to_epoll(epoll_, timerfd_.get(), EPOLLIN, {.u64 = 0});
   start_thread(std::move(thread_name), [this] { run(); }).detach();
 }
@@ -141,14 +139,8 @@ void Reactor::set_timer(Key key, Timer timer, Deadline deadline) noexcept {
   }
 }
 
-// Setting a timerfd also clears it, so it is never read.
 void Reactor::arm(Deadline deadline) noexcept {
-  itimerspec setting{};  // Zero disarms.
-  if (deadline != Deadline::max()) {
-    const auto time = std::max(deadline.time_since_epoch(), std::chrono::nanoseconds(1)).count();
-    setting.it_value = {.tv_sec = time / std::nano::den, .tv_nsec = time % std::nano::den};
-  }
-  ::timerfd_settime(timerfd_.get(), TFD_TIMER_ABSTIME, &setting, nullptr);
+  set_timerfd(timerfd_, deadline);
   armed_for_ = deadline;
 }
 

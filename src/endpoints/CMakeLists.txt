@@ -14,4 +14,5 @@ verbena_sources(
   group_queues.cpp
   server_core.cpp
   server_endpoint.cpp
+  tasks.cpp
   worker_queues.cpp)

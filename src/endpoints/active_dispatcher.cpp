@@ -11,13 +11,16 @@ namespace verbena::detail {
 /// Used only in the group's loop, so it needs no lock.
 class WorkerPool {
  public:
+  explicit WorkerPool(const GroupOptions& options) : reporter(options.on_error) {}
+
+  const Reporter reporter;
   std::deque<CompletionWorker> workers;
   std::unordered_map<const Endpoint*, std::shared_ptr<CompletionWorker::Member>> members;
   void (*run_hook)(Endpoint&, EventType) noexcept = nullptr;
 };
 
 ActiveDispatcher::ActiveDispatcher(const ActiveGroupOptions& options, const Tools& tools)
-    : pool_(base::make_owned<WorkerPool>()) {
+    : pool_(base::make_owned<WorkerPool>(options.group)) {
   if (options.threads == 0 || options.queue_capacity == 0) {
     throw Error(Errc::invalid_argument, "create an active group", "threads or queue_capacity is 0");
   }
@@ -78,6 +81,7 @@ void ActiveDispatcher::dispatch(const std::shared_ptr<Endpoint>& endpoint, Event
   const auto found = pool_->members.find(endpoint.get());
   if (found == pool_->members.end()) {  // It failed before it had queues, so this is its only callback.
     endpoint->close();
+    EndpointCore::of(*endpoint).tasks().finish(pool_->reporter);
     pool_->run_hook(*endpoint, event);
     return;
   }

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/spinner.hpp"
+#include "base/timerfd.hpp"
 #include "endpoints/endpoint_core.hpp"
 
 namespace verbena::detail {
@@ -23,7 +24,12 @@ CompletionWorker::CompletionWorker(const ActiveGroupOptions& options, const Acti
       wait_mode_(options.wait_mode),
       wakeup_(options.group.threadless ? std::nullopt : std::make_optional<base::Signal>()),
       queues_(options.queue_capacity, options.group.threadless ? tools.completion_channel : nullptr),
-      has_thread_(!options.group.threadless) {}
+      has_thread_(!options.group.threadless) {
+  if (options.group.threadless) {
+    timer_ = base::open_timerfd();
+    GroupCore::of(*tools.group)->loop().watch(timer_.get(), [] {});
+  }
+}
 
 void CompletionWorker::attach(const std::shared_ptr<Member>& member, std::uint32_t queue_pair_number) {
   if (queues_.claim_number(member->reservation, queue_pair_number)) {
@@ -68,6 +74,15 @@ void CompletionWorker::wake() noexcept {
   }
 }
 
+void CompletionWorker::on_next_alarm(Deadline next) noexcept {
+  if (timer_) {
+    base::set_timerfd(timer_, next);
+  } else if (!is_this_thread()) {
+    const std::scoped_lock lock(commands_mutex_);
+    wake();
+  }
+}
+
 void CompletionWorker::run() {
   thread_ = std::this_thread::get_id();
   while (!is_done()) {
@@ -106,6 +121,7 @@ std::size_t CompletionWorker::run_round() {
       handled += deliver_batch(source, source.account->queue.poll(batch_));
     }
   }
+  handled += alarms_.run_due(reporter_);
   return departures_.empty() ? handled : handled + advance_departures();
 }
 
@@ -168,6 +184,9 @@ void CompletionWorker::take_event(const std::shared_ptr<Member>& member, EventTy
     departures_.push_back({.member = member, .event = event, .drain = Drain(member->source)});
   } else {
     run_hook_(*member->endpoint, event);
+  }
+  if (event == EventType::established) {
+    EndpointCore::of(*member->endpoint).tasks().start(alarms_);
   }
   member->started = true;
   deliver_deferred(*member);
@@ -274,6 +293,7 @@ void CompletionWorker::end(const Departure& departure) {
   const bool is_withdrawn = departure.event == EventType::address_resolved;
   if (!is_withdrawn) {
     deliver_deferred(member);
+    EndpointCore::of(*member.endpoint).tasks().finish(reporter_);
   }
   // A connection that goes on in the background keeps its route. Its group is closed, so that is no leak.
   if (member.source != nullptr && !EndpointCore::of(*member.endpoint).is_in_background()) {
@@ -293,8 +313,8 @@ void CompletionWorker::end(const Departure& departure) {
 void CompletionWorker::idle() {
   if (polled_queues_.size() == 1 && !polled_queues_.front().failed) {
     // A queue's own wait is woken by the peer directly, which a channel may not be.
-    const PollResult waited = polled_queues_.front().account->queue.wait(batch_, forever, wait_mode_);
-    if (waited.code() != Errc::interrupted) {
+    const PollResult waited = polled_queues_.front().account->queue.wait(batch_, alarms_.next(), wait_mode_);
+    if (waited.code() != Errc::interrupted && waited.code() != Errc::timed_out) {
       deliver_batch(polled_queues_.front(), waited);
     }
     return;
@@ -329,7 +349,7 @@ void CompletionWorker::sleep() {
     }
   }
   if (run_round() == 0) {
-    base::poll_until(watched_, Deadline::max());
+    base::poll_until(watched_, alarms_.next());
   }
 }
 

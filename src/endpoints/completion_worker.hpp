@@ -13,12 +13,13 @@
 #include "base/descriptor.hpp"
 #include "endpoints/protocol.hpp"
 #include "endpoints/reporter.hpp"
+#include "endpoints/tasks.hpp"
 #include "endpoints/worker_queues.hpp"
 #include "verbena/endpoints/active_endpoint_group.hpp"
 
 namespace verbena::detail {
 
-/// Delivers the completions and hooks of some of an active group's endpoints, one at a time.
+/// Delivers the completions, hooks and tasks of some of an active group's endpoints, one at a time.
 ///
 /// The group's loop tells it of endpoints and events by commands. The routes are its own, so it takes no lock
 /// to deliver a completion.
@@ -111,6 +112,7 @@ class CompletionWorker {
 
   void send(Command command);
   void wake() noexcept;
+  void on_next_alarm(Deadline next) noexcept;
   std::size_t run_round();
   std::size_t run_commands();
   void add_route(Command& command);
@@ -129,6 +131,8 @@ class CompletionWorker {
   void (*const run_hook_)(Endpoint&, EventType) noexcept;
   const WaitMode wait_mode_;
   const std::optional<base::Signal> wakeup_;  // Empty in a threadless group.
+  base::Descriptor timer_;                    // Only in a threadless group, whose loop it wakes for tasks.
+  TaskAlarms alarms_{[this](Deadline next) { on_next_alarm(next); }};
   WorkerQueues queues_;
   std::atomic<std::thread::id> thread_;
   std::atomic<bool> has_thread_;

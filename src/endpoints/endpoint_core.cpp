@@ -50,6 +50,7 @@ void EndpointCore::move_to(EndpointState next) noexcept {
 void EndpointCore::start_connect(const Address& address, Deadline deadline, ConnectOptions options) {
   std::string operation = "connect to " + address.to_string();
   require_unused(operation);
+  greeting_layout_.require_room(operation, options.parameters.private_data, max_connect_private_data);
   const ConnectionId id = group().create_id(key_, options.connection);
   if (options.source) {
     id.bind(*options.source);
@@ -105,7 +106,7 @@ void EndpointCore::react_to(const ConnectionEvent& event) {
     case EventType::route_resolved:
       try {
         auto lock = lock_state();
-        id_.connect_with_fallback(deadline_, plan_.parameters);
+        id_.connect_with_fallback(deadline_, parameters_with_greeting());
       } catch (...) {
         fail(base::current_error(operation_));
       }
@@ -115,7 +116,7 @@ void EndpointCore::react_to(const ConnectionEvent& event) {
       break;
     case EventType::rejected: {
       const auto lock = lock_state();
-      peer_private_data_ = event.private_data;
+      rejection_ = event.private_data;
     }
       [[fallthrough]];
     case EventType::address_error:
@@ -143,7 +144,7 @@ void EndpointCore::set_up() {
     const auto lock = lock_state();
     setting_up_ = false;
     if (server_side_) {
-      id_.accept(plan_.parameters);
+      id_.accept(parameters_with_greeting());
     } else {
       id_.resolve_route();
     }
@@ -335,6 +336,8 @@ void EndpointCore::conclude() noexcept {
         .event = was_connected_ ? EventType::disconnected : EventType::connect_error,
         .on_settled = std::exchange(plan_.on_settled, nullptr)};
     group_->loop().post_reserved(std::move(last_hook_));
+  } else {
+    tasks_.close();
   }
   group_->loop().notify();
 }
@@ -381,10 +384,28 @@ void EndpointCore::set_private_data(PrivateData private_data) {
     throw Error(Errc::invalid_state, "set private data", "the endpoint is not being set up",
                 "set it in the options, or in the set-up hook");
   }
+  greeting_layout_.require_room("set private data", private_data,
+                                server_side_ ? max_accept_private_data : max_connect_private_data);
   plan_.parameters.private_data = std::move(private_data);
 }
 
+void EndpointCore::set_greeting(PrivateData greeting) {
+  const auto lock = lock_state();
+  greeting_ = std::move(greeting);
+}
+
+ConnectionParameters EndpointCore::parameters_with_greeting() const {
+  ConnectionParameters parameters = plan_.parameters;
+  parameters.private_data = greeting_layout_.join(greeting_, parameters.private_data);
+  return parameters;
+}
+
 PrivateData EndpointCore::peer_private_data() const {
+  const auto lock = lock_state();
+  return rejection_ ? *rejection_ : greeting_layout_.strip(peer_private_data_);
+}
+
+PrivateData EndpointCore::peer_greeting() const {
   const auto lock = lock_state();
   return peer_private_data_;
 }

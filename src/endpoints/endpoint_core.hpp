@@ -8,8 +8,10 @@
 #include <optional>
 #include <string>
 
+#include "endpoints/greeting.hpp"
 #include "endpoints/group_core.hpp"
 #include "endpoints/protocol.hpp"
+#include "endpoints/tasks.hpp"
 
 namespace verbena::detail {
 
@@ -48,7 +50,10 @@ class EndpointCore final : public GroupMember, public std::enable_shared_from_th
   [[nodiscard]] std::shared_ptr<Endpoint> endpoint() const noexcept override { return endpoint_.lock(); }
 
   /// Comes before the endpoint is shared with any other thread.
-  void set_protocol(std::weak_ptr<Protocol> protocol) noexcept { protocol_ = std::move(protocol); }
+  void set_protocol(std::weak_ptr<Protocol> protocol, GreetingLayout layout) noexcept {
+    protocol_ = std::move(protocol);
+    greeting_layout_ = layout;
+  }
   [[nodiscard]] std::shared_ptr<Protocol> protocol() const noexcept { return protocol_.lock(); }
   /// Runs in the loop, during set-up.
   void set_worker(std::weak_ptr<CompletionWorker> worker) noexcept { worker_ = std::move(worker); }
@@ -90,9 +95,19 @@ class EndpointCore final : public GroupMember, public std::enable_shared_from_th
 
   void set_private_data(PrivateData private_data);
   [[nodiscard]] PrivateData peer_private_data() const;
+  /// For the protocol, during set-up.
+  void set_greeting(PrivateData greeting);
+  /// For the protocol: all the private data that came with the peer's connect or accept.
+  [[nodiscard]] PrivateData peer_greeting() const;
+  /// Only an ActiveEndpoint has any.
+  [[nodiscard]] EndpointTasks& tasks() noexcept { return tasks_; }
+  [[nodiscard]] static bool needs_accept(const Endpoint& endpoint) noexcept {
+    return endpoint.needs_accept();
+  }
   [[nodiscard]] EndpointState state() const noexcept {
     return stamp_.is_inherited() ? EndpointState::closed : state_.load();
   }
+  [[nodiscard]] bool is_inherited() const noexcept { return stamp_.is_inherited(); }
   [[nodiscard]] bool is_server_side() const noexcept { return server_side_; }
   [[nodiscard]] bool was_asked_to_disconnect() const noexcept { return asked_to_disconnect_; }
   /// The id, once it knows its peer. Throws Errc::not_connected before that.
@@ -111,6 +126,7 @@ class EndpointCore final : public GroupMember, public std::enable_shared_from_th
   [[nodiscard]] std::unique_lock<std::mutex> lock_state() const;
   void require_unused(std::string_view operation) const;
   [[nodiscard]] std::optional<Error> first_error() const;
+  [[nodiscard]] ConnectionParameters parameters_with_greeting() const;
   void move_to(EndpointState next) noexcept;
 
   void react_to(const ConnectionEvent& event);
@@ -157,6 +173,8 @@ class EndpointCore final : public GroupMember, public std::enable_shared_from_th
   const base::ProcessStamp stamp_;
 
   std::weak_ptr<Protocol> protocol_;
+  GreetingLayout greeting_layout_;
+  EndpointTasks tasks_;
   std::weak_ptr<CompletionWorker> worker_;
   std::shared_ptr<CompletionWorker>
       background_worker_;  // It has the queue of a connection in the background.
@@ -176,7 +194,9 @@ class EndpointCore final : public GroupMember, public std::enable_shared_from_th
   Deadline deadline_;
   Plan plan_;
   std::list<EventLoop::Task> last_hook_{LastHook()};
-  PrivateData peer_private_data_;
+  PrivateData greeting_;
+  PrivateData peer_private_data_;  // Of its connect or accept, with any greeting.
+  std::optional<PrivateData> rejection_;
   std::optional<Error> error_;
 };
 

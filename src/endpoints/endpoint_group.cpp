@@ -36,6 +36,10 @@ Buffer EndpointGroupBase::register_memory(MemorySpan memory, const RegisterOptio
   return Buffer::wrap(memory, options);
 }
 
+RemoteBuffer EndpointGroupBase::remote(const Slice& slice, const Device& device) {
+  return protection_domain(device ? device : core_->live().only_device()).remote(slice);
+}
+
 ProtectionDomain EndpointGroupBase::protection_domain(const Device& device) {
   return core_->live().domain(device);
 }

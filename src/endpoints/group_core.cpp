@@ -128,6 +128,17 @@ ProtectionDomain GroupCore::domain(const Device& device) {
   return known.domain;
 }
 
+Device GroupCore::only_device() const {
+  const std::vector<Device> devices = Device::list(options_.transports);
+  if (devices.size() != 1) {
+    throw Error(Errc::invalid_argument, "describe memory to a group's peers",
+                fmt::format("they may come through {} devices, such as {} and {}, and each has its own keys",
+                            devices.size(), devices.front().name(), devices.back().name()),
+                "pass their device to remote(), or narrow GroupOptions::transports");
+  }
+  return devices.front();
+}
+
 Buffer GroupCore::allocate(std::size_t size, const AllocateOptions& options) {
   // Adapters register the software device's memory like any other, but only there can a peer map it.
   const bool only_hardware = options_.transports.or_default() == Transport::hardware;

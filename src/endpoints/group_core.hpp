@@ -71,6 +71,8 @@ class GroupCore : public std::enable_shared_from_this<GroupCore> {
 
   Buffer allocate(std::size_t size, const AllocateOptions& options);
   ProtectionDomain domain(const Device& device);
+  /// The device of a key for any peer. Throws Errc::invalid_argument if the transports allow several.
+  [[nodiscard]] Device only_device() const;
   CompletionChannel completion_channel(const Device& device);
 
   // These run in the loop.

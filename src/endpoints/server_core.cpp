@@ -1,12 +1,14 @@
 #include "endpoints/server_core.hpp"
 
+#include <algorithm>
+
 #include "base/scope_exit.hpp"
 #include "endpoints/endpoint_core.hpp"
 
 namespace verbena::detail {
 
-std::shared_ptr<ServerCore> ServerCore::create(std::shared_ptr<GroupCore> group) {
-  auto server = base::make_owned<ServerCore>(std::move(group));
+std::shared_ptr<ServerCore> ServerCore::create(std::shared_ptr<GroupCore> group, GreetingLayout layout) {
+  auto server = base::make_owned<ServerCore>(std::move(group), layout);
   const auto lock = server->lock_open("create a server endpoint");
   server->key_ = server->group_->add(server);
   return server;
@@ -42,10 +44,7 @@ void ServerCore::bind(const Address& address, ListenOptions options) {
   if (options.backlog == 0) {
     throw Error(Errc::invalid_argument, operation, "a backlog of 0 would reject every client");
   }
-  if (const std::size_t size = options.parameters.private_data.size(); size > max_accept_private_data) {
-    base::fail(Errc::invalid_argument, operation, "the private data has {} bytes, but the limit is {}", size,
-               max_accept_private_data);
-  }
+  greeting_layout_.require_room(operation, options.parameters.private_data, max_accept_private_data);
   const ConnectionId id = group_->create_id(key_, options.connection);
   id.bind(address);  // It may look a name up, which close() must not have to wait for.
   auto kept = std::make_shared<const ListenOptions>(std::move(options));
@@ -57,19 +56,47 @@ void ServerCore::bind(const Address& address, ListenOptions options) {
   bound_ = true;
 }
 
+// An active group serves its connections whether or not they are accepted, so its application may never ask
+// for them. Until it does, they are no reason to turn a client away.
+bool ServerCore::is_queue_unwanted() const noexcept {
+  return !has_been_asked_ && !ready_.empty() && !EndpointCore::needs_accept(*ready_.front());
+}
+
+// Such a queue must not keep every connection that there has ever been. It may double between two looks, so
+// that each connection costs a constant time.
+void ServerCore::forget_ended() {
+  std::list<std::shared_ptr<Endpoint>> ended;  // Destroyed without the lock.
+  const std::scoped_lock lock(mutex_);
+  if (!is_queue_unwanted() || ready_.size() < std::max<std::size_t>(options_->backlog, 2 * still_up_)) {
+    return;
+  }
+  for (auto next = ready_.begin(); next != ready_.end();) {
+    if (const auto each = next++; !(*each)->is_connected()) {
+      ended.splice(ended.end(), ready_, each);
+    }
+  }
+  still_up_ = ready_.size();
+}
+
 void ServerCore::handle(const ConnectionEvent& event) {
   if (event.type != EventType::connect_request) {
     return;
   }
+  forget_ended();
   std::unique_lock lock(mutex_);
   const std::shared_ptr<const ListenOptions> options = options_;
-  const std::size_t waiting = connecting_.size() + ready_.size();
+  const std::size_t connecting = connecting_.size();
+  const std::size_t ready = is_queue_unwanted() ? 0 : ready_.size();
   lock.unlock();
 
   // A request that is dropped unanswered is rejected.
   const std::string peer = event.id.remote_address().value().to_string();
-  if (options && waiting >= options->backlog) {
-    base::log(LogLevel::warning, "rejected {}: {} connections are waiting for accept()", peer, waiting);
+  if (options && connecting + ready >= options->backlog) {
+    group_->loop().reporter().report(
+        Error(Errc::limit_reached, "accept " + peer,
+              fmt::format("the backlog is full: {} connections wait for accept(), and {} are on their way up",
+                          ready, connecting),
+              "accept them, or raise ListenOptions::backlog"));
   } else if (options) {
     try {
       take_request(event, *options);
@@ -85,7 +112,7 @@ void ServerCore::take_request(const ConnectionEvent& event, const ListenOptions&
   if (options.screen) {
     ConnectRequest request{.remote_address = event.id.remote_address().value(),
                            .transport = event.id.transport().value(),
-                           .private_data = event.private_data};
+                           .private_data = greeting_layout_.strip(event.private_data)};
     options.screen(request);
     if (request.rejection) {
       event.id.reject(*request.rejection);
@@ -144,6 +171,7 @@ std::shared_ptr<Endpoint> ServerCore::take_ready() {
   if (handler_) {
     throw Error(Errc::invalid_state, "accept", "accept_all() takes this server endpoint's connections");
   }
+  has_been_asked_ = true;
   if (ready_.empty()) {
     return nullptr;
   }

@@ -7,6 +7,7 @@
 #include <mutex>
 #include <unordered_map>
 
+#include "endpoints/greeting.hpp"
 #include "endpoints/group_core.hpp"
 
 namespace verbena::detail {
@@ -16,8 +17,9 @@ class ServerCore final : public GroupMember, public std::enable_shared_from_this
  public:
   using Handler = std::function<void(std::shared_ptr<Endpoint>)>;
 
-  static std::shared_ptr<ServerCore> create(std::shared_ptr<GroupCore> group);
-  explicit ServerCore(std::shared_ptr<GroupCore> group) noexcept : group_(std::move(group)) {}
+  static std::shared_ptr<ServerCore> create(std::shared_ptr<GroupCore> group, GreetingLayout layout);
+  ServerCore(std::shared_ptr<GroupCore> group, GreetingLayout layout) noexcept
+      : group_(std::move(group)), greeting_layout_(layout) {}
 
   void bind(const Address& address, ListenOptions options);
   /// Null if the deadline came first.
@@ -41,8 +43,11 @@ class ServerCore final : public GroupMember, public std::enable_shared_from_this
   void take_request(const ConnectionEvent& event, const ListenOptions& options);
   void settle(const Endpoint* endpoint, bool connected);
   void hand_over();
+  [[nodiscard]] bool is_queue_unwanted() const noexcept;
+  void forget_ended();
 
   const std::shared_ptr<GroupCore> group_;
+  const GreetingLayout greeting_layout_;
   std::uint64_t key_ = 0;
 
   std::mutex mutex_;  // Guards the rest. The atomics are also read without it, and so is id_ once bound.
@@ -54,6 +59,8 @@ class ServerCore final : public GroupMember, public std::enable_shared_from_this
   std::shared_ptr<const Handler> handler_;
   std::unordered_map<const Endpoint*, std::shared_ptr<Endpoint>> connecting_;
   std::list<std::shared_ptr<Endpoint>> ready_;  // An empty deque would allocate, in close().
+  bool has_been_asked_ = false;                 // By accept().
+  std::size_t still_up_ = 0;                    // How many the last forget_ended() kept.
 };
 
 }  // namespace verbena::detail

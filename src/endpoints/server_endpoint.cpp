@@ -4,8 +4,9 @@
 
 namespace verbena {
 
-ServerEndpointBase::ServerEndpointBase(EndpointGroupBase& group)
-    : core_(detail::ServerCore::create(detail::GroupCore::of(group))) {}
+ServerEndpointBase::ServerEndpointBase(EndpointGroupBase& group, std::size_t greeting_size)
+    : core_(detail::ServerCore::create(detail::GroupCore::of(group), detail::GreetingLayout(greeting_size))) {
+}
 
 ServerEndpointBase::~ServerEndpointBase() { close(); }
 

@@ -29,7 +29,7 @@ MessageOptions checked(const MessageOptions& options) {
 std::shared_ptr<ChannelCore> ChannelCore::create(Endpoint& endpoint, const MessageOptions& options,
                                                  Kind kind) {
   auto core = base::make_owned<ChannelCore>(EndpointCore::of(endpoint), options, kind);
-  EndpointCore::of(endpoint).set_protocol(core);
+  EndpointCore::of(endpoint).set_protocol(core, GreetingLayout(message_greeting_size));
   return core;
 }
 
@@ -56,7 +56,7 @@ void ChannelCore::set_up(Endpoint& endpoint) {
   // An adapter answers a read by itself, and on shm the reader copies by itself.
   const Capabilities capabilities = endpoint.connection_id().capabilities();
   const bool uses_eager_rings = capabilities.iwarp_framing && !capabilities.pins_memory;
-  endpoint.set_private_data(
+  endpoint_->set_greeting(
       messages::Greeting{.options = options_, .uses_eager_rings = uses_eager_rings}.encode());
   join_service();
   const base::Held held(lock_);
@@ -70,7 +70,7 @@ void ChannelCore::set_up(Endpoint& endpoint) {
 messages::Greeting ChannelCore::peer_greeting() const {
   constexpr std::string_view operation = "open a message channel";
   const EndpointState state = endpoint_->state();
-  if (const auto greeting = messages::Greeting::decode(endpoint_->peer_private_data().bytes())) {
+  if (const auto greeting = messages::Greeting::decode(endpoint_->peer_greeting().bytes())) {
     return *greeting;
   }
   if (endpoint_->is_server_side() || state == EndpointState::connected ||
@@ -123,6 +123,11 @@ Errc ChannelCore::check_open() noexcept {
 }
 
 Errc ChannelCore::try_send_any(std::span<const std::byte> message) noexcept {
+  const MessagePiece only(message);
+  return try_send_any(messages::Gather({&only, 1}));
+}
+
+Errc ChannelCore::try_send_any(const messages::Gather& message) noexcept {
   const Errc code = check_open();
   return code != Errc::none ? code : sender_.send(message);
 }

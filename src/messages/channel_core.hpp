@@ -48,7 +48,8 @@ class ChannelCore final : public Protocol, public service::Client {
 
   // These call start(), and fail with Errc::queue_full where only a completion can help.
 
-  [[gnu::always_inline]] Errc try_send(std::span<const std::byte> message) noexcept {
+  template <typename Body>
+  [[gnu::always_inline]] Errc try_send(const Body& message) noexcept {
     if (endpoint_->state() == EndpointState::connected && sender_.can_send_small(message.size())) [[likely]] {
       return sender_.send_small(message);
     }
@@ -124,6 +125,7 @@ class ChannelCore final : public Protocol, public service::Client {
   Errc read_greeting() noexcept;
   Errc check_open() noexcept;
   [[gnu::noinline]] Errc try_send_any(std::span<const std::byte> message) noexcept;
+  [[gnu::noinline]] Errc try_send_any(const messages::Gather& message) noexcept;
   Message lend(const messages::Arrival& arrival) noexcept {
     ++loans_;
     return {*this, arrival.bytes, arrival.slot};

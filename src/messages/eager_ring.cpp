@@ -62,12 +62,11 @@ std::optional<EagerPlace> EagerOutbox::find_room(std::uint64_t size) noexcept {
   return first.end() < tail_ ? std::optional(first) : std::nullopt;
 }
 
-Slice EagerOutbox::stage(EagerPlace place, std::span<const std::byte> message,
-                         const ProtectionDomain& domain) {
+Slice EagerOutbox::stage(EagerPlace place, const Gather& message, const ProtectionDomain& domain) {
   if (!staging_) {
     staging_ = domain.allocate(eager_ring_size);
   }
-  base::copy_bytes(staging_.data() + place.offset, message.data(), message.size());
+  copy_body(staging_.data() + place.offset, message);
   return staging_.slice(place.offset, place.size);
 }
 

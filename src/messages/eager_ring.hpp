@@ -5,6 +5,7 @@
 #include <span>
 #include <utility>
 
+#include "messages/gather.hpp"
 #include "messages/wire.hpp"
 #include "verbena/verbs/protection_domain.hpp"
 
@@ -59,7 +60,7 @@ class EagerOutbox {
   }
   /// Copies `message` to registered memory, which stays as it is until the peer has unloaded that place.
   /// Throws as ProtectionDomain::allocate() does.
-  Slice stage(EagerPlace place, std::span<const std::byte> message, const ProtectionDomain& domain);
+  Slice stage(EagerPlace place, const Gather& message, const ProtectionDomain& domain);
   void on_written(EagerPlace place) noexcept { head_ = place.end(); }
   /// The peer has unloaded every message up to the one that ends there.
   void on_unloaded(std::uint32_t end) noexcept { tail_ = end; }

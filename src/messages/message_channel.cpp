@@ -152,6 +152,11 @@ Result MessageChannel::send(std::span<const std::byte> message, Timeout timeout,
   return core.explain(code, Call::send);
 }
 
+Result MessageChannel::send(std::span<const MessagePiece> pieces, Timeout timeout, WaitMode mode) noexcept {
+  const messages::Gather message(pieces);
+  return run_call(*core_, Call::send, nullptr, timeout, mode, [&] { return core_->try_send(message); });
+}
+
 MessageResult MessageChannel::receive(Timeout timeout, WaitMode mode) noexcept {
   ChannelCore& core = *core_;
   if (core.is_inherited()) [[unlikely]] {
@@ -255,6 +260,10 @@ std::uint32_t ActiveMessageChannel::max_send_size() const {
 
 Result ActiveMessageChannel::try_send(std::span<const std::byte> message) noexcept {
   return try_call(*core_, Call::send, nullptr, [&] { return core_->try_send(message); });
+}
+
+Result ActiveMessageChannel::try_send(std::span<const MessagePiece> pieces) noexcept {
+  return try_call(*core_, Call::send, nullptr, [&] { return core_->try_send(messages::Gather(pieces)); });
 }
 
 Result ActiveMessageChannel::try_post(const SendRequest& request) noexcept {

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "base/copy.hpp"
 #include "base/errors.hpp"
 
 namespace verbena::messages {
@@ -67,7 +66,7 @@ Errc Sender::admit_message(std::uint64_t size, bool is_offered) noexcept {
   return Errc::none;
 }
 
-Errc Sender::send(std::span<const std::byte> message) noexcept {
+Errc Sender::send(const Gather& message) noexcept {
   const bool is_large = message.size() > small_size_;
   const std::optional<EagerPlace> place = is_large ? find_eager_room(message.size()) : std::nullopt;
   if (const Errc code = admit_message(message.size(), is_large && !place); code != Errc::none) {
@@ -81,7 +80,7 @@ Errc Sender::send(std::span<const std::byte> message) noexcept {
       return send_eagerly(eager_.stage(*place, message, domain_), *place, false);
     }
     MemoryRegion copy = pool_->take(message.size());
-    base::copy_bytes(copy.bytes().data(), message.data(), message.size());
+    copy_body(copy.bytes().data(), message);
     const RemoteBuffer source = copy.remote().slice(0, message.size());
     return send_offer(source, {.copy = std::move(copy), .size = source.length});
   } catch (...) {

@@ -5,8 +5,8 @@
 #include <optional>
 #include <span>
 
-#include "base/copy.hpp"
 #include "base/fifo.hpp"
+#include "messages/gather.hpp"
 #include "messages/receiver.hpp"
 #include "verbena/detail/request_tracker.hpp"
 
@@ -50,8 +50,11 @@ class Sender {
     return state_ == State::open && credits_ != 0 && size <= small_size_ && ring_->can_post() &&
            unanswered_ == 0;
   }
-  [[gnu::always_inline]] Errc send_small(std::span<const std::byte> message) noexcept;
-  Errc send(std::span<const std::byte> message) noexcept;
+  template <typename Body>
+  [[gnu::always_inline]] Errc send_small(const Body& message) noexcept {
+    return spend_credit(post_frame(FrameKind::message, message));
+  }
+  Errc send(const Gather& message) noexcept;
   Errc post(const SendRequest& request) noexcept;
   /// Posts the released receives again, and tells the peer.
   [[gnu::noinline]] void send_update() noexcept;
@@ -127,9 +130,11 @@ class Sender {
     std::uint64_t request_tag = 0;
   };
 
-  [[gnu::always_inline]] void write_frame(FrameKind kind, std::span<const std::byte> body) noexcept;
+  template <typename Body>
+  [[gnu::always_inline]] void write_frame(FrameKind kind, const Body& body) noexcept;
   [[gnu::always_inline]] Errc note_frame(Errc posted) noexcept;
-  [[gnu::always_inline]] Errc post_frame(FrameKind kind, std::span<const std::byte> body) noexcept {
+  template <typename Body = std::span<const std::byte>>
+  [[gnu::always_inline]] Errc post_frame(FrameKind kind, const Body& body) noexcept {
     write_frame(kind, body);
     return note_frame(ring_->post_frame());
   }
@@ -179,10 +184,11 @@ class Sender {
 /// Whether `request`, a send, can go as a message that is not copied.
 bool can_be_fetched(const SendRequest& request) noexcept;
 
-inline void Sender::write_frame(FrameKind kind, std::span<const std::byte> body) noexcept {
+template <typename Body>
+inline void Sender::write_frame(FrameKind kind, const Body& body) noexcept {
   std::byte* const frame = ring_->begin_frame(static_cast<std::uint32_t>(FrameHeader::size + body.size()));
   (kind == FrameKind::goodbye ? receiver_.goodbye_header() : receiver_.header_for(kind)).encode(frame);
-  base::copy_bytes(frame + FrameHeader::size, body.data(), body.size());
+  copy_body(frame + FrameHeader::size, body);
 }
 
 inline Errc Sender::note_frame(Errc posted) noexcept {
@@ -205,10 +211,6 @@ inline Errc Sender::spend_credit(Errc posted) noexcept {
     }
   }
   return posted;
-}
-
-inline Errc Sender::send_small(std::span<const std::byte> message) noexcept {
-  return spend_credit(post_frame(FrameKind::message, message));
 }
 
 }  // namespace verbena::messages

@@ -63,7 +63,8 @@ struct EagerPlace {
   }
 };
 
-/// The private data of a connect or an accept. Its flags may be missing, which is the same as zero.
+/// The start of the private data of a connect or an accept. Its flags may be missing, which is the same as
+/// zero. GreetingLayout adds the application's part.
 struct Greeting {
   static constexpr std::size_t least_size = 24;
   static constexpr std::uint32_t start = 0x766d7331;        // "vms1"
@@ -95,6 +96,8 @@ struct Greeting {
     return its_start == start && its_end == end && is_valid(options) ? std::optional(greeting) : std::nullopt;
   }
 };
+
+static_assert(message_greeting_size == sizeof(Greeting().encode()) + 1);
 
 enum class FrameKind : std::uint8_t {
   message = 1,  ///< The message follows.

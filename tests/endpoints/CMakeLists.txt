@@ -8,6 +8,7 @@ verbena_test(
   scale_test.cpp
   server_test.cpp
   shared_receives_test.cpp
+  tasks_test.cpp
   transfer_test.cpp)
 add_subdirectory(injected)
 add_subdirectory(allocation)

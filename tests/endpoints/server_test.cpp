@@ -66,12 +66,61 @@ TEST_P(Serving, RejectsByPrivateDataWithAnAnswer) {
 }
 
 TEST_P(Serving, RejectsClientsBeyondTheBacklogUntilOneIsAccepted) {
-  EndpointGroup group;
+  Journal errors;
+  EndpointGroup group(GroupOptions{.on_error = errors.error_handler()});
   const auto listener = listen(group, {.backlog = 2});
   const std::array waiting{dial(group, listener->local_address()), dial(group, listener->local_address())};
   EXPECT_ERROR(dial(group, listener->local_address()), Errc::rejected);
+  EXPECT_NE(errors.await(1).front().find("the backlog is full"), std::string::npos);
   const auto accepted = listener->accept(patience);
   EXPECT_TRUE(dial(group, listener->local_address())->is_connected());
+}
+
+TEST_P(Serving, AnActiveServerThatNeverAcceptsServesEveryClientAndForgetsThoseThatLeft) {
+  ActiveEndpointGroup<EchoEndpoint> servers;
+  EndpointGroup group;
+  const Buffer inbox = group.allocate(8);
+  const auto listener = listen(servers, {.backlog = 2});
+  std::vector<std::shared_ptr<Endpoint>> staying;
+  for (std::uint64_t number = 0; number < 24; ++number) {
+    const auto client = dial(group, listener->local_address());
+    ASSERT_EQ(echo(*client, inbox, number), number);
+    if (number < 4) {
+      staying.push_back(client);
+    } else {
+      client->close();
+      ASSERT_TRUE(eventually([&] { return servers.endpoints().size() == staying.size(); }));
+    }
+  }
+  EXPECT_EQ(listener->accept(patience)->remote_address().port(), staying.front()->local_address().port());
+  // Now that the application takes connections, the backlog holds clients back for it.
+  EXPECT_ERROR(dial(group, listener->local_address()), Errc::rejected);
+  std::size_t waiting = 0;
+  while (listener->try_accept()) {
+    ++waiting;
+  }
+  EXPECT_LE(waiting, 2 * staying.size());
+}
+
+TEST_P(Serving, AGroupsKeyWorksForAPeerThatConnectsLater) {
+  EndpointGroup owner(GroupOptions{.transports = target().server});
+  EndpointGroup readers;
+  const Buffer data = owner.allocate(16, {.access = Access::remote_read});
+  data.as<std::uint64_t>()[1] = 42;
+  const Device device = connect_ends(readers).client->protection_domain().device();
+  const bool is_clear = Device::list(target().server).size() == 1;
+  if (!is_clear) {
+    EXPECT_ERROR(owner.remote(data), Errc::invalid_argument, "pass their device");
+  }
+  const RemoteBuffer key = is_clear ? owner.remote(data.slice(8, 8)) : owner.remote(data.slice(8, 8), device);
+  EXPECT_EQ(owner.remote(data, device).slice(8, 8).encode(), key.encode());
+
+  const auto listener = listen(owner);
+  const auto reader = dial(readers, listener->local_address());
+  const Buffer copy = readers.allocate(8);
+  reader->post_send(read(copy, key).signaled()).throw_if_failed();
+  reader->wait_for_completion(patience).throw_if_failed();
+  EXPECT_EQ(word_at(copy, 0), 42U);
 }
 
 TEST_P(Serving, ClosingEndsOnlyTheConnectionsThatNobodyAccepted) {

@@ -9,6 +9,8 @@ verbena_test(
   idle_memory.cpp
   linger_time.cpp
   passive.cpp
+  pieces.cpp
+  private_data.cpp
   requests.cpp
   stalled_peer.cpp
   wire.cpp

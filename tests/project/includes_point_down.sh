@@ -45,7 +45,7 @@ src/$seam                        fmt/|base/|$public|$seam
 src/verbs/                       fmt/|base/|verbena/(base|detail|verbs)/|$seam|$entry_points|verbs/
 src/cm/                          fmt/|base/|$public|$seam|$entry_points|verbs/|cm/
 src/service/                     fmt/|base/|$public|$queue_set|service/
-src/endpoints/                   fmt/|base/|$public|$queue_set|verbena/endpoints/|endpoints/
+src/endpoints/                   fmt/|base/|$public|$queue_set|verbena/endpoints/|service/|endpoints/
 src/messages/                    fmt/|base/|$public|verbena/(endpoints|messages)/|service/|endpoints/|messages/
 src/rpc/                         fmt/|base/|$public|verbena/(endpoints|messages|rpc)/|messages/wire.hpp|rpc/
 src/sockets/                     fmt/|base/|$public|$queue_set|verbena/(endpoints|sockets)/|service/|sockets/

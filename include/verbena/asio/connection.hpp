@@ -105,6 +105,12 @@ class AsioConnection : public Base {
   using Base::connect;
   using Base::finish_connect;
   using Base::wait_for_disconnect;
+  // The group runs only while it has operations. Tasks and timers are the executor's job.
+  using Base::cancel_task;
+  using Base::run_after;
+  using Base::run_soon;
+
+  [[nodiscard]] bool needs_accept() const noexcept final { return true; }
 
   void on_connected() final {
     is_up_ = true;

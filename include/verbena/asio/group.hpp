@@ -132,6 +132,14 @@ class AsioGroup {
   [[nodiscard]] Buffer register_memory(MemorySpan memory, const RegisterOptions& options = {}) {
     return group_.register_memory(memory, options);
   }
+  /// EndpointGroupBase::remote().
+  [[nodiscard]] RemoteBuffer remote(const Slice& slice, const Device& device = {}) {
+    return group_.remote(slice, device);
+  }
+  /// The same for all of `buffer`.
+  [[nodiscard]] RemoteBuffer remote(const Buffer& buffer, const Device& device = {}) {
+    return group_.remote(buffer, device);
+  }
 
   /// EndpointGroupBase::close(), which waits while message channels deliver. Operations complete with
   /// Errc::closed. A callback of the options may call it.

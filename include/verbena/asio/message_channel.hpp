@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <deque>
+#include <initializer_list>
 #include <memory>
 #include <optional>
 #include <span>
@@ -11,6 +12,7 @@
 #include <system_error>
 #include <tuple>
 #include <utility>
+#include <vector>
 
 #include "verbena/asio/connection.hpp"
 #include "verbena/messages/message_channel.hpp"
@@ -40,10 +42,21 @@ class AsioMessageChannel : public AsioConnection<ActiveMessageChannel> {
     return submit(std::as_bytes(std::span<const char>(std::string_view(message))),
                   std::forward<Token>(token));
   }
+  /// async_send() for one message that is made of `pieces`, in order. Only the bytes that they point to must
+  /// stay valid.
+  template <typename Token>
+  auto async_send(std::span<const MessagePiece> pieces, Token&& token) {
+    return submit(Pieces(pieces.begin(), pieces.end()), std::forward<Token>(token));
+  }
+  /// The same for pieces in braces: `async_send({header, payload}, token)`.
+  template <typename Token>
+  auto async_send(std::initializer_list<MessagePiece> pieces, Token&& token) {
+    return async_send(std::span(pieces), std::forward<Token>(token));
+  }
   /// Waits until the peer has all that was sent. The signature is `void(std::error_code)`.
   template <typename Token>
   auto async_flush(Token&& token) {
-    return submit(std::nullopt, std::forward<Token>(token));
+    return submit(Flush(), std::forward<Token>(token));
   }
   /// Takes the next message. What arrived before the connection ended comes out before the cause does.
   /// The signature is `void(std::error_code, Message)`.
@@ -88,8 +101,8 @@ class AsioMessageChannel : public AsioConnection<ActiveMessageChannel> {
   }
 
  private:
-  /// A message to send, or nothing for a flush.
-  using Outgoing = std::optional<std::span<const std::byte>>;
+  struct Flush {};
+  using Pieces = std::vector<MessagePiece>;
   using Posted = detail::AsioOperationPointer<std::uint64_t>;
 
   /// Holds a request's place among the senders. Only a failure to post completes the request.
@@ -116,12 +129,14 @@ class AsioMessageChannel : public AsioConnection<ActiveMessageChannel> {
   using ActiveMessageChannel::try_post;
   using ActiveMessageChannel::try_send;
 
-  template <typename Token>
+  template <typename Outgoing, typename Token>
   auto submit(Outgoing outgoing, Token&& token) {
     return start<void(AsioErrorCode), std::tuple<>, detail::DropValue>(
-        std::forward<Token>(token), [this, outgoing](auto operation) {
+        std::forward<Token>(token), [this, outgoing = std::move(outgoing)](auto operation) mutable {
           senders_.push(std::move(operation),
-                        [this, alive = shared_from_this(), outgoing] { return attempt_send(outgoing); });
+                        [this, alive = shared_from_this(), outgoing = std::move(outgoing)] {
+                          return attempt_send(outgoing);
+                        });
         });
   }
 
@@ -153,12 +168,20 @@ class AsioMessageChannel : public AsioConnection<ActiveMessageChannel> {
     return outcome_of(result);
   }
 
-  std::optional<Senders::Outcome> attempt_send(const Outgoing& outgoing) {
+  template <typename Outgoing>
+  std::optional<Senders::Outcome> attempt_send(const Outgoing& message) {
     if (const AsioErrorCode code = refusal()) {
-      // A flush may have been satisfied by the very last completion.
-      return {{.code = !outgoing && try_flush() ? AsioErrorCode() : code}};
+      return {{.code = code}};
     }
-    return outcome_of(!is_up() ? Errc::queue_full : outgoing ? try_send(*outgoing) : try_flush());
+    return outcome_of(is_up() ? try_send(message) : Errc::queue_full);
+  }
+
+  std::optional<Senders::Outcome> attempt_send(Flush /*flush*/) {
+    if (const AsioErrorCode code = refusal()) {
+      // It may have been satisfied by the very last completion.
+      return {{.code = try_flush() ? AsioErrorCode() : code}};
+    }
+    return outcome_of(is_up() ? try_flush() : Errc::queue_full);
   }
 
   [[nodiscard]] std::optional<Senders::Outcome> outcome_of(Result result) const {

@@ -17,7 +17,23 @@ namespace verbena {
 namespace detail {
 class CompletionWorker;
 class WorkerPool;
+class EndpointTasks;
 }  // namespace detail
+
+/// Names a task of an ActiveEndpoint. A plain value.
+class TaskId {
+ public:
+  /// No task.
+  TaskId() noexcept = default;
+  /// Whether the task was accepted.
+  explicit operator bool() const noexcept { return number_ != 0; }
+
+ private:
+  friend class detail::EndpointTasks;
+
+  Deadline due_;
+  std::uint64_t number_ = 0;
+};
 
 /// An Endpoint that is handed its completions. Thread-safe.
 ///
@@ -27,12 +43,39 @@ class WorkerPool;
 ///
 /// The group keeps the endpoint alive from set-up until that last callback, and closes it just before.
 class VERBENA_API ActiveEndpoint : public Endpoint {
+ public:
+  /// Runs `task` as one more callback of this endpoint: on its thread, after on_connected() and before its
+  /// last hook. It never runs inside this call. Tasks run in the order in which they fall due, and an
+  /// exception from one is reported. The task may be move-only.
+  ///
+  /// A task that is accepted runs once, even if the connection ends first. The result is empty if it is too
+  /// late for that. Throws Errc::not_connected before the endpoint has been asked to connect.
+  template <std::invocable Task>
+  TaskId run_soon(Task task) {
+    return run_after(Clock::duration::zero(), std::move(task));
+  }
+  /// run_soon() for a task that falls due after `delay`, or at a Deadline. If it is not due by the endpoint's
+  /// last hook, it is destroyed and never runs.
+  template <std::invocable Task>
+  TaskId run_after(Timeout delay, Task task) {
+    if constexpr (std::copy_constructible<Task>) {
+      return add_task(delay, std::move(task));
+    } else {
+      return add_task(delay, [shared = std::make_shared<Task>(std::move(task))] { (*shared)(); });
+    }
+  }
+  /// Destroys a task of this endpoint that has not begun to run. Returns whether there was one.
+  bool cancel_task(TaskId task) noexcept;
+
  protected:
   /// Takes each completion, good or bad. An exception is reported, and costs no other completion.
   virtual void on_completion(const WorkCompletion& completion) = 0;
 
  private:
   friend class detail::CompletionWorker;
+
+  TaskId add_task(Timeout delay, std::function<void()> task);
+  [[nodiscard]] bool needs_accept() const noexcept override { return false; }
 
   using Endpoint::poll;
   using Endpoint::wait;
@@ -62,6 +105,7 @@ class VERBENA_API ActiveDispatcher {
  public:
   /// The group's protected calls.
   struct Tools {
+    EndpointGroupBase* group;
     void (*run_hook)(Endpoint&, EventType) noexcept;
     std::function<CompletionChannel(const Device&)> completion_channel;
     std::function<void(std::string, std::function<void()>, const std::vector<unsigned>&)> start_thread;
@@ -131,7 +175,8 @@ class ActiveEndpointGroup : public EndpointGroup<E> {
 
  private:
   detail::ActiveDispatcher::Tools tools() {
-    return {.run_hook = &ActiveEndpointGroup::run_hook,
+    return {.group = this,
+            .run_hook = &ActiveEndpointGroup::run_hook,
             .completion_channel = [this](const Device& device) { return this->completion_channel(device); },
             .start_thread =
                 [this](std::string name, std::function<void()> body, const std::vector<unsigned>& cpus) {

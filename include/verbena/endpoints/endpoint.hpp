@@ -112,12 +112,14 @@ class VERBENA_API Endpoint : public std::enable_shared_from_this<Endpoint> {
   /// Buffer::deregister(), which holds for every endpoint.
   void deregister_memory(const Buffer& buffer) const noexcept;
   /// What this endpoint's peer needs to reach a slice of a Buffer. The key opens all of that buffer. To
-  /// grant less, register_memory() the part as a buffer of its own.
+  /// grant less, register_memory() the part as a buffer of its own. For a key that this peer is to pass on to
+  /// others, ask the group that they will connect to: EndpointGroupBase::remote().
   [[nodiscard]] RemoteBuffer remote(const Slice& slice) const;
   /// What this endpoint's peer needs to reach all of `buffer`.
   [[nodiscard]] RemoteBuffer remote(const Buffer& buffer) const { return remote(buffer.slice()); }
 
-  /// Replaces the private data of the options. Throws Errc::invalid_state except during set-up.
+  /// Replaces the private data of the options. Throws Errc::invalid_state except during set-up, and
+  /// Errc::invalid_argument if it is too long.
   void set_private_data(PrivateData private_data);
   /// What the peer sent with its connect, accept or reject. A server's endpoint has it during set-up.
   [[nodiscard]] PrivateData peer_private_data() const;
@@ -183,6 +185,8 @@ class VERBENA_API Endpoint : public std::enable_shared_from_this<Endpoint> {
 
   /// A message channel is about to disconnect or close. Returns whether close() may wait for its delivery.
   virtual bool prepare_to_linger() noexcept { return true; }
+  /// Whether an incoming connection is of no use until the application has accepted it.
+  [[nodiscard]] virtual bool needs_accept() const noexcept { return true; }
 
   std::shared_ptr<detail::EndpointCore> core_;
 };

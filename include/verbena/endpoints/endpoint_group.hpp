@@ -42,6 +42,14 @@ class VERBENA_API EndpointGroupBase {
   [[nodiscard]] Buffer allocate(std::size_t size, const AllocateOptions& options = {});
   /// The same for the caller's memory, which must stay valid until the buffer is deregistered.
   [[nodiscard]] Buffer register_memory(MemorySpan memory, const RegisterOptions& options = {});
+  /// What any peer of this group needs to reach a slice of a Buffer, also one that has yet to connect. Keys
+  /// differ between devices. So where the group's transports allow several, name the `device` that the peers
+  /// will come through, or this throws Errc::invalid_argument. Throws Errc::closed.
+  [[nodiscard]] RemoteBuffer remote(const Slice& slice, const Device& device = {});
+  /// The same for all of `buffer`.
+  [[nodiscard]] RemoteBuffer remote(const Buffer& buffer, const Device& device = {}) {
+    return remote(buffer.slice(), device);
+  }
   /// The one domain that the group's endpoints on `device` share. Throws Errc::closed.
   [[nodiscard]] ProtectionDomain protection_domain(const Device& device);
 

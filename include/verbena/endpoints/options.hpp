@@ -51,7 +51,9 @@ struct ListenOptions {
   ConnectionParameters parameters{};
   /// The sizes of each queue pair.
   QueueSizes queue_sizes{};
-  /// How many connections may be on their way up or waiting for accept(). Further ones are rejected.
+  /// How many connections may be on their way up or waiting for accept(). Further ones are rejected, and
+  /// reported to GroupOptions::on_error. In an active group, none counts as waiting until accept() is first
+  /// called.
   std::uint32_t backlog = 1024;
   /// Sees each request first, and may reject it. So does an exception.
   std::function<void(ConnectRequest& request)> screen{};

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstddef>
 #include <functional>
 #include <memory>
 #include <utility>
@@ -10,6 +11,10 @@ namespace verbena {
 
 namespace detail {
 class ServerCore;
+
+/// How many bytes of private data an endpoint of type `E` takes for itself.
+template <typename E>
+inline constexpr std::size_t greeting_size_of = 0;
 }  // namespace detail
 
 class EndpointGroupBase;
@@ -47,7 +52,7 @@ class VERBENA_API ServerEndpointBase {
   template <typename E>
   friend class ServerEndpoint;
 
-  explicit ServerEndpointBase(EndpointGroupBase& group);
+  ServerEndpointBase(EndpointGroupBase& group, std::size_t greeting_size);
 
   std::shared_ptr<Endpoint> accept_any(Timeout timeout);
   std::shared_ptr<Endpoint> try_accept_any();
@@ -70,7 +75,8 @@ class ServerEndpoint final : public ServerEndpointBase {
   /// accept() that does not wait, and returns null if there is no connection.
   [[nodiscard]] std::shared_ptr<E> try_accept() { return std::static_pointer_cast<E>(try_accept_any()); }
   /// Hands every connection, waiting or yet to come, to `handler`, which runs where the group's hooks do.
-  /// An active group needs no handler, since it keeps its endpoints. It may be called before bind().
+  /// An active group needs no handler, since it keeps its endpoints. It also serves those that nobody
+  /// accepts, but they end with their listener. It may be called before bind().
   /// Throws Errc::closed and, for a second call, Errc::invalid_state.
   void accept_all(std::function<void(std::shared_ptr<E> endpoint)> handler = {}) {
     accept_all_with([typed = std::move(handler)](const std::shared_ptr<Endpoint>& endpoint) {
@@ -83,7 +89,8 @@ class ServerEndpoint final : public ServerEndpointBase {
  private:
   friend class EndpointGroup<E>;
 
-  explicit ServerEndpoint(EndpointGroupBase& group) : ServerEndpointBase(group) {}
+  explicit ServerEndpoint(EndpointGroupBase& group)
+      : ServerEndpointBase(group, detail::greeting_size_of<E>) {}
 };
 
 }  // namespace verbena

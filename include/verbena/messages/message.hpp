@@ -1,5 +1,6 @@
 #pragma once
 
+#include <concepts>
 #include <cstddef>
 #include <cstdint>
 #include <span>
@@ -31,6 +32,31 @@ struct MessageOptions {
 
 /// How many receives a channel keeps posted for its own flow control.
 inline constexpr std::uint32_t spare_message_receives = 13;
+
+/// How many bytes of the private data of a connect or an accept a channel takes for itself.
+inline constexpr std::size_t message_greeting_size = 26;
+
+/// One part of a message that is to be sent, such as its header. It points to bytes or text, and owns
+/// neither.
+class MessagePiece {
+ public:
+  /// No bytes.
+  MessagePiece() noexcept = default;
+  /// A span, array or vector of bytes.
+  template <typename Bytes>
+    requires std::constructible_from<std::span<const std::byte>, const Bytes&>
+  MessagePiece(const Bytes& bytes) noexcept : bytes_(bytes) {}
+  /// A string or string view.
+  template <std::convertible_to<std::string_view> Text>
+  MessagePiece(const Text& text) noexcept
+      : bytes_(std::as_bytes(std::span<const char>(std::string_view(text)))) {}
+
+  /// What it points to.
+  [[nodiscard]] std::span<const std::byte> bytes() const noexcept { return bytes_; }
+
+ private:
+  std::span<const std::byte> bytes_;
+};
 
 /// A received message, lent in the memory where it arrived. Until it is released it takes up a place in the
 /// window. It may outlive its channel, and any thread may release it.

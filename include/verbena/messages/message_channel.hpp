@@ -3,6 +3,7 @@
 #include <concepts>
 #include <cstddef>
 #include <cstdint>
+#include <initializer_list>
 #include <memory>
 #include <span>
 #include <string_view>
@@ -37,7 +38,8 @@ class [[nodiscard]] AtomicResult : public Result {
 ///
 /// One thread at a time may make the calls below. What it inherits, close() included, stays thread-safe.
 /// The queues are the channel's own: set-up fails with Errc::unsupported if it is to share a completion queue
-/// or a receive pool. Its greeting takes the place of any private data in the options.
+/// or a receive pool. The private data of a connect or an accept travels behind the channel's greeting, and
+/// so has message_greeting_size bytes less room.
 ///
 /// What send() has accepted is delivered, also after disconnect(), close(), destruction or a normal exit.
 /// close() waits for that, and fails with Errc::unconfirmed if the peer left first, or stalled. The others
@@ -62,6 +64,14 @@ class VERBENA_API MessageChannel : public Endpoint {
   template <std::convertible_to<std::string_view> Text>
   Result send(const Text& message, Timeout timeout, WaitMode mode = WaitMode::spin_then_sleep) noexcept {
     return send(std::as_bytes(std::span<const char>(std::string_view(message))), timeout, mode);
+  }
+  /// send() for one message that is made of `pieces`, in order. They are joined as they are copied.
+  Result send(std::span<const MessagePiece> pieces, Timeout timeout,
+              WaitMode mode = WaitMode::spin_then_sleep) noexcept;
+  /// The same for pieces in braces: `send({header, payload}, 2s)`.
+  Result send(std::initializer_list<MessagePiece> pieces, Timeout timeout,
+              WaitMode mode = WaitMode::spin_then_sleep) noexcept {
+    return send(std::span(pieces), timeout, mode);
   }
   /// Takes the next message, or fails with Errc::timed_out. What arrived before the connection ended comes
   /// out before the cause does.
@@ -126,7 +136,6 @@ class VERBENA_API MessageChannel : public Endpoint {
   using Endpoint::post_send;
   using Endpoint::prepare_post_receive;
   using Endpoint::prepare_post_send;
-  using Endpoint::set_private_data;
   using Endpoint::wait;
   using Endpoint::wait_for_completion;
 
@@ -155,6 +164,10 @@ class VERBENA_API ActiveMessageChannel : public ActiveEndpoint {
   Result try_send(const Text& message) noexcept {
     return try_send(std::as_bytes(std::span<const char>(std::string_view(message))));
   }
+  /// try_send() for one message that is made of `pieces`, in order. They are joined as they are copied.
+  Result try_send(std::span<const MessagePiece> pieces) noexcept;
+  /// The same for pieces in braces: `try_send({header, payload})`.
+  Result try_send(std::initializer_list<MessagePiece> pieces) noexcept { return try_send(std::span(pieces)); }
   /// MessageChannel::post() that fails with Errc::queue_full instead of waiting. on_writable() then follows.
   /// The memory is the device's until on_request_done() or on_disconnected().
   Result try_post(const SendRequest& request) noexcept;
@@ -184,9 +197,14 @@ class VERBENA_API ActiveMessageChannel : public ActiveEndpoint {
   using Endpoint::post_send;
   using Endpoint::prepare_post_receive;
   using Endpoint::prepare_post_send;
-  using Endpoint::set_private_data;
 
   std::shared_ptr<detail::ChannelCore> core_;
 };
+
+namespace detail {
+template <typename E>
+  requires std::derived_from<E, MessageChannel> || std::derived_from<E, ActiveMessageChannel>
+inline constexpr std::size_t greeting_size_of<E> = message_greeting_size;
+}  // namespace detail
 
 }  // namespace verbena
