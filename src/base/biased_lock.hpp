@@ -12,6 +12,7 @@ namespace verbena::base {
 
 /// Locks are taken in this order, and a thread holds at most one of each level.
 enum class LockLevel : std::uint8_t {
+  rpc,              ///< The calls of an RPC client, or the answers of a server's connection.
   message_channel,  ///< A message channel, which its one user shares with a background thread.
   poll_set,         ///< The queue pairs that a completion queue drives.
   queue_pair,       ///< A queue pair's engine and link. Registered memory is touched only under it.
@@ -22,7 +23,7 @@ enum class LockLevel : std::uint8_t {
 /// What other threads may see of a thread's locks.
 struct ThreadRecord {
   ThreadRecord* self = nullptr;  // Null unless the thread is listed, so that it then matches no lock's owner.
-  std::array<std::atomic<const void*>, 5> held{};
+  std::array<std::atomic<const void*>, 6> held{};
   std::atomic<std::uint64_t> queue_pair_unlocks = 0;
   ThreadRecord* next = nullptr;
 };

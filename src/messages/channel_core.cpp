@@ -155,14 +155,14 @@ Errc ChannelCore::try_flush() noexcept {
   return code != Errc::none && failure_.code != Errc::none ? failure_.code : code;
 }
 
-Errc ChannelCore::wait(Deadline until) noexcept {
+Errc ChannelCore::wait(Deadline until, WaitMode mode) noexcept {
   if (failure_.code != Errc::none || (!closer_.is_open() && endpoint_->state() == EndpointState::closed)) {
     return health();
   }
   const std::thread::id outer = std::exchange(waiter_, std::this_thread::get_id());
   lock_.unlock();
-  const PollResult waited = endpoint_->wait(
-      batch_, until == Deadline() ? Timeout(Clock::duration::zero()) : until, WaitMode::sleep);
+  const PollResult waited =
+      endpoint_->wait(batch_, until == Deadline() ? Timeout(Clock::duration::zero()) : until, mode);
   lock_.lock();
   waiter_ = outer;
   handle(batch().first(waited.count()));
