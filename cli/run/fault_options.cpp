@@ -17,7 +17,7 @@ void FaultOptions::declare(Arguments& arguments) {
                      has_random_fault_ |= settings::parse_fault(text).is_random();
                      faults_.push_back(text);
                    });
-  arguments.flag("--shuffle", shuffles_, "Start requests late at random, as an adapter may");
+  arguments.flag("--shuffle", shuffles_, "Take every liberty with timing and order that an adapter may");
   arguments.option("--seed", "N", "Repeat the random choices of the run that printed this seed",
                    [this](const std::string& text) { seed_ = settings::parse_seed(text); });
 }

@@ -176,6 +176,13 @@ std::vector<ProgramPair> checked_pairs() {
   return pairs;
 }
 
+/// Under `--shuffle`, which a correct program passes.
+std::vector<ProgramPair> shuffled_pairs() {
+  return pairs_on("ib --shuffle",
+                  "(network_)?(rc|srq|u[cd]|rping|rdma_server|rstream|(read|write)_bw)(_events.*|_managed)?",
+                  std::identity());
+}
+
 std::string name_of_pair(const ::testing::TestParamInfo<ProgramPair>& instance) {
   return instance.param.name;
 }
@@ -183,6 +190,7 @@ std::string name_of_pair(const ::testing::TestParamInfo<ProgramPair>& instance) 
 class Stock : public StockTest, public ::testing::WithParamInterface<ProgramPair> {};
 INSTANTIATE_TEST_SUITE_P(, Stock, ::testing::ValuesIn(program_pairs()), name_of_pair);
 INSTANTIATE_TEST_SUITE_P(Checked, Stock, ::testing::ValuesIn(checked_pairs()), name_of_pair);
+INSTANTIATE_TEST_SUITE_P(Shuffled, Stock, ::testing::ValuesIn(shuffled_pairs()), name_of_pair);
 INSTANTIATE_TEST_SUITE_P(Roce, Stock, ::testing::ValuesIn(roce_pairs()), name_of_pair);
 INSTANTIATE_TEST_SUITE_P(Iwarp, Stock, ::testing::ValuesIn(iwarp_pairs()), name_of_pair);
 INSTANTIATE_TEST_SUITE_P(TwoDevices, Stock, ::testing::ValuesIn(pairs_between_devices()), name_of_pair);

@@ -61,8 +61,7 @@ struct Instruments {
   void start_shuffling() {
     try {
       if (const auto seed = shuffle::seed_from_environment()) {
-        seams.observers.push_back(&shuffler.emplace(*seed, seams));
-        seams.gate = &*shuffler;
+        seams.observers.push_back(&shuffler.emplace(*seed));
       }
     } catch (const Error& error) {
       fmt::print(stderr, "verbena: this process is not shuffled: {}\n", error.what());

@@ -138,11 +138,12 @@ void Sender::leave_receipt_with_kernel() noexcept {
 
 const Request* Sender::startable_request() {
   Engine& engine = session_.engine;
-  const Request* request = held_ ? nullptr : engine.next_request();
+  SendCredit& credit = session_.send_credit;
+  const auto finds_receive = [&] { return !session_.terms.extension || credit.is_available(); };
+  const Request* request = held_ ? nullptr : engine.next_request(finds_receive);
   if (request == nullptr || !session_.terms.extension || !traits(request->opcode()).uses_receive) {
     return request;
   }
-  SendCredit& credit = session_.send_credit;
   if (credit.is_available()) [[likely]] {
     credit.use();
     return request;

@@ -246,6 +246,13 @@ void Driver::wake_by(Deadline deadline) noexcept {
   }
 }
 
+void Driver::resume_by(Deadline deadline) noexcept {
+  if (deadline < resume_timer_) {
+    resume_timer_ = deadline;
+    reactor_.set_timer(*this, DeviceTimer::resume, deadline);
+  }
+}
+
 void Driver::on_timer(base::Reactor::Timer timer) noexcept {
   if (timer == DeviceTimer::tick) {
     return on_tick();
@@ -262,8 +269,13 @@ void Driver::on_timer(base::Reactor::Timer timer) noexcept {
   } else if (timer == DeviceTimer::link && link_) {
     link_timer_ = Deadline::max();
     guard([this] { link_->on_timer(); });
-  } else if (timer == DeviceTimer::resume && is_running()) {
-    guard([this] { link_->transmit(); });  // The gate may have held a request until now.
+  } else if (timer == DeviceTimer::resume) {
+    // An instrument may call ahead of the timer, which then stays set.
+    resume_timer_ = resume_timer_ <= Clock::now() ? Deadline::max() : resume_timer_;
+    engine_.release_completions(Engine::Release::due);
+    if (is_running()) {
+      guard([this] { link_->transmit(); });  // The gate may have held a request until now.
+    }
   }
   settle();
 }

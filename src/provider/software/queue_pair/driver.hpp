@@ -76,6 +76,8 @@ class Driver : public base::Reactor::Client, public SharedReceiveQueue::Listener
   std::unique_ptr<Link> release_link() noexcept;
   /// Brings arming, epoll and timers in line with the state. It follows every call into the link.
   [[gnu::noinline]] void settle() noexcept;
+  /// Has the device thread go on with what has been put off, at `deadline` or sooner.
+  void resume_by(Deadline deadline) noexcept;
   /// Runs `call`, which calls the link.
   template <typename Call>
   void guard(Call&& call) noexcept {
@@ -194,6 +196,7 @@ class Driver : public base::Reactor::Client, public SharedReceiveQueue::Listener
   Pace pace_ = Pace::stopped;
   std::uint32_t waits_in_vain_ = 0;
   Deadline link_timer_ = Deadline::max();
+  Deadline resume_timer_ = Deadline::max();
   std::array<PollSet::Entry, 2> entries_{};  // For receives, and for sends if those report to another queue.
   std::array<Twin, 2> twins_{};
   std::optional<Error> loss_;

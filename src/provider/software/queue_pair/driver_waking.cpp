@@ -106,7 +106,7 @@ void Driver::arm_link() {
         return;
       }
     } else if (turn >= tuning::turns_in_a_row) {
-      return reactor_.set_timer(*this, DeviceTimer::resume, Clock::now());
+      return resume_by(Clock::now());
     } else {
       on_traffic(link_->progress());
     }

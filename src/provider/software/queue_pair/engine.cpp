@@ -47,6 +47,9 @@ void Engine::listen_to_shared_receives(std::weak_ptr<SharedReceiveQueue::Listene
 Engine::~Engine() { retire_completions(true); }
 
 void Engine::retire_completions(bool entries_stay) noexcept {
+  if (schedule_) {
+    push_held(Deadline::max());
+  }
   send_completions_->retire(number_, entries_stay);
   receive_completions_->retire(number_, entries_stay);
   if (shared_member_) {
@@ -93,6 +96,9 @@ void Engine::push_send(const detail::SendWr& source, std::uint32_t length, std::
   signaled_outstanding_ += has(SendFlags{flags | forced_flags_}, SendFlags::signaled) ? 1U : 0U;
   count_posted(1, length);
   tell(happening::Posted{*this, sends_.at(sends_.posted - 1), sends_.posted - 1, source});
+  if (schedule_) [[unlikely]] {
+    schedule_->on_posted(sends_.at(sends_.posted - 1), sends_.posted - 1);
+  }
 }
 
 [[gnu::flatten]] PostResult Engine::post_sends(const detail::SendWr* chain) noexcept {
@@ -148,10 +154,7 @@ bool Engine::passes_gate(const Request& request) noexcept {
   }
   const Gate::Verdict verdict = seams_->gate->admit(*this, request, sends_.sent);
   if (verdict.held_until != Deadline()) {
-    // A timer that is set for sooner will do, and setting one costs more than the request.
-    if (verdict.held_until < resume_time_ || resume_time_ <= Clock::now()) {
-      resume_at_(resume_time_ = verdict.held_until);
-    }
+    resume_at_(verdict.held_until);
   } else if (verdict.failure == CompletionStatus::success) {
     let_through_ = sends_.sent;
   } else if (sends_.done == sends_.sent) {
@@ -257,6 +260,8 @@ void Engine::enter_error_state(Failure::Cause cause, MakeError make_error) noexc
   if (flush_guard_ != nullptr) {
     flush_guard_->before_flush();
   }
+  restore_order();
+  release_completions(Release::all);
   try {
     error_ = make_error();
   } catch (const std::bad_alloc&) {
@@ -289,6 +294,7 @@ void Engine::fail_request(Position position, CompletionStatus status, std::strin
   if (!is_ready()) {
     return;
   }
+  position = overtaken_ ? restore_order(position, status) : position;
   const Request& failed = sends_.at(position);
   fail_request(position, status, base::error_from([&] {
                  // A send or write that has left may have taken a shortcut, which keeps no elements.
@@ -401,6 +407,7 @@ void Engine::reset() noexcept {
   receives_.released = receives_.taken = receives_.posted;
   signaled_outstanding_ = responses_outstanding_ = 0;
   shared_claim_ = nullptr;
+  overtaken_.reset();
   local_requests_.clear();
   is_dropping_ = has_flushed_ = has_heard_peer_ = false;
   peer_path_ = {};

@@ -8,9 +8,11 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <type_traits>
 
 #include "provider/software/memory/key_table.hpp"
 #include "provider/software/queue_pair/local_request.hpp"
+#include "provider/software/queue_pair/schedule.hpp"
 #include "provider/software/queue_pair/terms.hpp"
 #include "provider/software/queues/completion_queue.hpp"
 #include "provider/software/queues/shared_receive_queue.hpp"
@@ -166,13 +168,16 @@ class Engine {
   /// The request at sent(), if it may start. Null if there is none, or if it must wait for earlier ones:
   /// because of a fence, the read depth, or a bad local key, with which it fails once it is the oldest. So
   /// call this again after completing anything.
-  const Request* next_request() noexcept {
+  ///
+  /// `finds_receive()` says whether a message that leaves now is sure not to wait for a receive.
+  template <typename FindsReceive = std::false_type>
+  const Request* next_request(FindsReceive finds_receive = {}) noexcept {
     if (sends_.sent == sends_.posted) {
       return nullptr;
     }
     const Request& next = sends_.at(sends_.sent);
     const bool simple = next.is(SendFlags::inlined) && !next.is(SendFlags::fenced) && direct_slots_ != 0;
-    return simple || may_start(next) ? &next : nullptr;
+    return simple || (schedule_ ? may_start_on_schedule(finds_receive()) : may_start(next)) ? &next : nullptr;
   }
   /// Moves past the request that next_request() gave.
   void mark_sent(const Request& request) noexcept {
@@ -185,7 +190,7 @@ class Engine {
   /// Reports success for every request before `end`, which is at most sent(). Local requests that are next
   /// then run, and move sent() on.
   void complete_until(Position end) noexcept {
-    report_until(end);
+    overtaken_ ? report_around_overtaken(end) : report_until(end);
     if (!local_requests_.empty()) [[unlikely]] {
       run_local_requests();
     }
@@ -327,8 +332,14 @@ class Engine {
   /// Forgets every request and completion, and the failure. It then takes no posts.
   void reset() noexcept;
   void admit(Posts posts) noexcept;
-  /// Follows the device's seams as they are now. `resume_at` is to have the link transmit at that time.
+  /// Follows the device's seams as they are now. `resume_at` is to release what is due and have the link
+  /// transmit, at that time or sooner.
   void use_seams(const Seams& seams, std::function<void(Deadline)> resume_at) noexcept;
+  /// For an engine whose seams are in use, before its first post.
+  void follow(std::unique_ptr<Schedule> schedule) noexcept { schedule_ = std::move(schedule); }
+  enum class Release : std::uint8_t { due, all };
+  /// Puts completions that the schedule has held into their queues.
+  void release_completions(Release which) noexcept;
   void trim() noexcept;
 
   [[nodiscard]] const std::optional<Error>& error() const noexcept { return error_; }
@@ -348,6 +359,13 @@ class Engine {
  private:
   friend class ReceiveRun;
   friend class SendRun;
+
+  /// A read that has changed places with the request behind it.
+  struct Overtaken {
+    Position position;  // Where it was posted.
+    Clock::duration lag;
+    Deadline start;  // Set once the other has left.
+  };
 
   [[nodiscard]] bool may_issue(detail::SendOpcode opcode) const noexcept {
     return !traits(opcode).has_response() || terms_.initiator_depth > 0;
@@ -376,15 +394,26 @@ class Engine {
   [[gnu::cold]] void run_local_requests() noexcept;
   bool carry_out(const LocalRequest& request) noexcept;
 
+  // engine_schedule.cpp
+  /// If `time` has not come, the link is resumed then.
+  bool has_come(Deadline time) noexcept;
+  [[gnu::cold]] bool may_start_on_schedule(bool finds_receive) noexcept;
+  void let_next_overtake(Clock::duration lag, bool finds_receive) noexcept;
+  [[gnu::cold]] void report_around_overtaken(Position end) noexcept;
+  void restore_order() noexcept;
+  /// Returns where the request that has failed is afterwards.
+  Position restore_order(Position failed, CompletionStatus status) noexcept;
+  [[gnu::cold]] bool push_observed(CompletionQueue& queue, const Completion& completion) noexcept;
+  bool push_held(Deadline now) noexcept;
+
   // engine.cpp
   [[nodiscard]] Errc check_state_for_sends() const noexcept;
   void push_send(const detail::SendWr& source, std::uint32_t length, std::uint32_t flags) noexcept;
   void report_until(Position end) noexcept;
   void fail_request(Position position, CompletionStatus status, const Error& error) noexcept;
   void retire_completions(bool entries_stay) noexcept;
-  [[gnu::always_inline]] bool push(CompletionQueue& queue, const Completion& completion) const noexcept {
-    tell(happening::Completed{*this, completion});
-    return queue.push(completion);
+  [[gnu::always_inline]] bool push(CompletionQueue& queue, const Completion& completion) noexcept {
+    return seams_ == nullptr ? queue.push(completion) : push_observed(queue, completion);
   }
   [[gnu::cold]] bool passes_gate(const Request& request) noexcept;
   bool may_start(const Request& request) noexcept;
@@ -472,6 +501,7 @@ class Engine {
   const CompletionQueue* direct_send_completions_ = send_completions_;
   const CompletionQueue* direct_receive_completions_ = receive_completions_;
   const Seams* seams_ = nullptr;
+  std::unique_ptr<Schedule> schedule_;
   SharedReceiveQueue* shared_;
   const Receive* shared_claim_ = nullptr;
   SendQueue sends_;
@@ -481,6 +511,7 @@ class Engine {
   mutable Deadline seen_at_;         // which was then.
 
   std::list<LocalRequest> local_requests_;  // One for each that the send queue marks as local.
+  std::optional<Overtaken> overtaken_;
   std::uint32_t local_requests_run_ = 0;
   WindowTable* windows_;
   mutable std::optional<Registration> open_window_;
@@ -493,7 +524,6 @@ class Engine {
   std::optional<Error> error_;
   Service service_;
   std::function<void(Deadline)> resume_at_;
-  Deadline resume_time_;                 // The latest that was asked for.
   std::optional<Position> let_through_;  // The latest request that the gate has passed.
   std::optional<Position> started_;      // The latest whose start has been told.
 };

@@ -5,8 +5,7 @@ namespace verbena::software {
 void QueuePair::open(std::function<void()> on_destroyed) {
   on_destroyed_ = std::move(on_destroyed);
   engine_.listen_to_shared_receives(std::static_pointer_cast<Driver>(shared_from_this()));
-  engine_.use_seams(DeviceCore::of(domain()->device()).seams(),
-                    [this](Deadline time) { reactor_.set_timer(*this, DeviceTimer::resume, time); });
+  engine_.use_seams(DeviceCore::of(domain()->device()).seams(), [this](Deadline time) { resume_by(time); });
   join_poll_sets();
   reactor_.add_unowned(*this);
   engine_.tell(happening::QueuePairMade{*this, engine_});
@@ -27,6 +26,11 @@ QueuePair::~QueuePair() {
   if (on_destroyed_) {
     on_destroyed_();
   }
+}
+
+void QueuePair::follow(std::unique_ptr<Schedule> schedule) noexcept {
+  const base::Held lock(lock_);
+  engine_.follow(std::move(schedule));
 }
 
 void QueuePair::expect(const Capabilities& capabilities) noexcept {
@@ -131,6 +135,7 @@ void QueuePair::run_link_dry() noexcept {
     for (int turn = 0; turn < most_turns && link_ && engine_.is_ready() && link_->progress(); ++turn) {
     }
   });
+  engine_.release_completions(Engine::Release::all);
 }
 
 void QueuePair::announce_end() noexcept {

@@ -35,6 +35,9 @@ class QueuePair : public provider::QueuePair, public Driver {
   /// `on_destroyed` runs as the last thing, with no lock held.
   void open(std::function<void()> on_destroyed = {});
 
+  /// Engine::follow().
+  void follow(std::unique_ptr<Schedule> schedule) noexcept;
+
   /// What capabilities() says until start().
   void expect(const Capabilities& capabilities) noexcept;
   /// Makes it ready, or changes the terms.

@@ -32,6 +32,8 @@ struct Completion {
   std::uint8_t service_level;
   std::uint32_t source_queue_pair;
 
+  [[nodiscard]] bool is_of_receive() const noexcept { return Opcode{opcode} >= Opcode::receive; }
+
   /// Its queue pair has gone. Returns `stays`.
   bool retire(bool stays) noexcept {
     released = nullptr;

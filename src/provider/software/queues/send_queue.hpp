@@ -5,6 +5,7 @@
 #include <bit>
 #include <cstdint>
 #include <span>
+#include <utility>
 
 #include "base/lazy_array.hpp"
 #include "provider/queues.hpp"
@@ -101,6 +102,9 @@ class SendQueue {
   }
 
   void mark_ahead(Position position) noexcept { slots_[index(position)].flags_ |= Request::ahead; }
+  void swap_with_next(Position position) noexcept {
+    std::swap(slots_[index(position)], slots_[index(position + 1)]);
+  }
   /// The first signaled request from `done` on, or else `end`.
   [[nodiscard]] Position next_signaled(Position end) const noexcept {
     Position position = done;

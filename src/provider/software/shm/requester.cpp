@@ -146,8 +146,13 @@ inline bool Requester::start(const Request& request) {
 
 void Requester::start_requests() {
   hold_ = Hold::none;
+  const auto finds_receive = [this] {
+    const std::uint32_t posted = wire_.theirs.receives_posted.load(std::memory_order_relaxed);
+    return static_cast<std::int32_t>(posted - receives_used_) > 0;
+  };
   // A peer that has been reset is back with another link, which can take only what has not left.
-  while (const Request* request = wire_.peer_memory.peer_is_running() ? engine_.next_request() : nullptr) {
+  while (const Request* request =
+             wire_.peer_memory.peer_is_running() ? engine_.next_request(finds_receive) : nullptr) {
     if (!start(*request)) {
       break;
     }

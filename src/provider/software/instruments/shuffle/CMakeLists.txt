@@ -1,1 +1,1 @@
-verbena_sources(verbena_objects shuffler.cpp)
+verbena_sources(verbena_objects gaps.cpp shuffled_schedule.cpp shuffler.cpp)
