@@ -29,3 +29,12 @@ target_include_directories(verbena_servers SYSTEM PRIVATE ${ASIO_INCLUDE_DIR})
 # Asio 1.22 does not find standard coroutines in Clang by itself.
 target_compile_definitions(verbena_servers PRIVATE ASIO_HAS_CO_AWAIT=1 ASIO_HAS_STD_COROUTINE=1)
 target_link_libraries(verbena_servers PRIVATE verbena_cli_core verbena::static)
+
+# Only for the rows that compare remote calls, so a machine without gRPC builds the rest.
+pkg_check_modules(VERBENA_GRPC IMPORTED_TARGET grpc++)
+if(VERBENA_GRPC_FOUND)
+  add_executable(verbena_grpc)
+  verbena_configure_target(verbena_grpc)
+  verbena_sources(verbena_grpc grpc.cpp partner.cpp)
+  target_link_libraries(verbena_grpc PRIVATE verbena_cli_core verbena::static PkgConfig::VERBENA_GRPC)
+endif()

@@ -22,6 +22,7 @@ is_installed() {
   case ${words[0]} in
     ucx) ((words[1] < ${#ucx_programs[@]})) ;;
     libfabric) command -v "$fi_pingpong" >/dev/null ;;
+    grpc) [[ -x $build/bin/verbena_grpc ]] ;;
     redis) command -v micromamba >/dev/null ;;
     iperf3 | sockperf) command -v "${words[0]}" >/dev/null ;;
   esac
@@ -36,6 +37,7 @@ label() {
     verbena) echo "verbena ${words[2]}" ;;
     at) echo "$(label "${words[*]:2}") at ${words[1]} B" ;;
     mpi) echo "Open MPI's own shared memory" ;;
+    grpc) echo "gRPC on a Unix socket" ;;
     redis) echo "Redis on ${words[1]}" ;;
     servers) echo "${words[2]} ${words[3]}" ;;
     *) echo "$1" ;;
@@ -129,6 +131,10 @@ run_floor() {
 
 run_servers() {
   read_json_rate "$build/bin/verbena_servers" "$@" "$size" "$seconds" "$client_cpu" "$server_cpu"
+}
+
+run_grpc() {
+  read_json_rate "$build/bin/verbena_grpc" "$1" "$size" "$seconds" "$client_cpu" "$server_cpu"
 }
 
 # Another contestant, at a size of its own.

@@ -1,1 +1,12 @@
-verbena_sources(verbena_objects call_table.cpp client.cpp client_core.cpp connection.cpp result.cpp server.cpp)
+verbena_sources(
+  verbena_objects
+  call.cpp
+  client.cpp
+  client_channel.cpp
+  client_core.cpp
+  client_thread.cpp
+  reply_store.cpp
+  result.cpp
+  server.cpp
+  session.cpp
+  transfer_errors.cpp)

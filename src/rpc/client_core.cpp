@@ -1,293 +1,312 @@
+// A client's calls, reads and writes, and the threads that wait for them.
+
 #include "rpc/client_core.hpp"
 
-#include <poll.h>
-
-#include <algorithm>
-#include <array>
-#include <utility>
-
 #include "base/errors.hpp"
-#include "base/logging.hpp"
-#include "base/thread.hpp"
-#include "rpc/wire.hpp"
+#include "base/tuning.hpp"
+#include "rpc/transfer_errors.hpp"
 
 namespace verbena::detail {
 
-class RpcClientCore::Channel final : public rpc::Connection {
- public:
-  explicit Channel(RpcClientCore& client) : Connection(client.options_.messages), client_(client) {}
-
- private:
-  void on_connected() override {
-    client_.on_connected(std::static_pointer_cast<Connection>(shared_from_this()));
+RpcResult RpcClientCore::call(const Request& request) {
+  RpcResult result;
+  if (stamp_.is_inherited()) [[unlikely]] {
+    result = RpcResult(RpcStatus::disconnected, false, "the client was inherited through fork()");
+    return result;
   }
-  void on_connect_failed(const Error& error) override { client_.on_lost(error); }
-  void on_message(Message message) override {
-    if (!client_.on_answer(std::move(message))) {
-      reject_peer("RPC answer");
-    }
+  if (is_own_thread()) [[unlikely]] {
+    throw Error(Errc::invalid_state, "make a remote call", "a callback would wait for its own thread",
+                "use start_call()");
   }
-  void on_writable() override {
-    Connection::on_writable();
-    const Lock lock(client_.mutex_);
-    client_.send_unsent();
+  rpc::Waiter waiter;
+  const base::Held held(lock_);
+  Call& call = prepare(request);
+  call.waiter = &waiter;
+  call.result = &result;
+  launch(call, request);
+  if (!await(waiter, call.deadline, [&] { return waiter.is_settled; })) {
+    give_up(call, RpcStatus::timed_out);
+    pass_on();
   }
-  void on_disconnected() override {
-    client_.on_lost(error().value_or(Error(Errc::disconnected, "call " + client_.address_.to_string())));
-    Connection::on_disconnected();
-  }
-
-  RpcClientCore& client_;
-};
-
-RpcClientCore::RpcClientCore(Address address, RpcClientOptions options)
-    : address_(std::move(address)),
-      options_(std::move(options)),
-      calls_(options_.max_calls),
-      group_([this] { return std::make_shared<Channel>(*this); }, {.group = {.threadless = true}}) {}
-
-void RpcClientCore::open(Deadline deadline) {
-  Lock lock(mutex_);
-  dial_timeout_ = std::max(deadline, Clock::now()) - Clock::now();
-  next_dial_ = Deadline();
-  attend_by(next_dial_);
-  thread_ = base::start_thread("verbena-rpc", [self = shared_from_this()] { self->run(); });
-  changed_.wait_until(lock, deadline,
-                      [this] { return connection_ || (last_failure_ && !options_.reconnect); });
-  if (!connection_) {
-    const std::optional<Error> failure = last_failure_;
-    lock.unlock();
-    close();
-    throw failure.value_or(Error(Errc::timed_out, "connect to " + address_.to_string()));
-  }
+  return result;
 }
 
-void RpcClientCore::close() noexcept {
-  if (is_inherited()) {
-    return;
-  }
-  {
-    const Lock lock(mutex_);
-    is_closed_ = true;
-    calls_.settle_all(Stage::sent, RpcStatus::disconnected);
-    calls_.settle_all(Stage::unsent, RpcStatus::disconnected);
-    attend_by(Deadline());
-    changed_.notify_all();
-  }
-  if (!is_own_thread()) {
-    const Lock lock(join_mutex_);
-    if (thread_.joinable()) {
-      thread_.join();
-      thread_id_ = std::thread::id();
-    }
-  }
-}
-
-RpcClientCore::~RpcClientCore() {
-  // A callback has destroyed the client, so the last reference was the thread's own.
-  if (thread_.joinable()) {
-    thread_.detach();
-  }
-}
-
-std::shared_ptr<rpc::Connection> RpcClientCore::connection() {
-  if (is_inherited()) {
-    throw Error(Errc::closed, "use an RPC client", "it was inherited through fork()");
-  }
-  const Lock lock(mutex_);
-  return connection_;
-}
-
-RpcTicket RpcClientCore::start(std::uint32_t method, RpcBytes request, Deadline deadline,
-                               RpcClient::Callback callback, bool waits) {
-  if (is_inherited()) {
+RpcTicket RpcClientCore::start_call(const Request& request, RpcClient::Callback callback) {
+  if (stamp_.is_inherited()) {
     return Errc::closed;
   }
-  Lock lock(mutex_);
-  const auto can_go_on = [this] { return is_closed_ || !calls_.is_full(); };
-  if (!(waits ? changed_.wait_until(lock, deadline, can_go_on) : can_go_on())) {
-    return Errc::queue_full;
+  const base::Held held(lock_);
+  if (is_closed_ || callbacks_ == options_.max_calls) {
+    return is_closed_ ? Errc::closed : Errc::queue_full;
   }
-  if (is_closed_) {
-    return Errc::closed;
-  }
-  rpc::CallTable::Call& call = calls_.prepare();
-  rpc::Header{.method = method, .id = call.id}.encode(request.bytes(), call.message);
-  call.deadline = deadline;
+  Call& call = prepare(request);
+  call.waiter = nullptr;
+  call.result = &call.own_result;
   call.callback = std::move(callback);
-  calls_.move(call, Stage::unsent);
-  if (is_up_ || options_.reconnect) {
-    attend_by(deadline);
-    send_unsent();
-  } else {
-    calls_.settle(call, RpcStatus::disconnected);
-    attend_by(Deadline());
-  }
+  ++callbacks_;
+  launch(call, request);
+  attend_by(call.deadline);
+  pass_on();
   return {weak_from_this(), call.id};
 }
 
 bool RpcClientCore::cancel(std::uint64_t id) noexcept {
-  if (is_inherited()) {
+  if (stamp_.is_inherited()) {
     return false;
   }
-  const Lock lock(mutex_);
-  rpc::CallTable::Call* const call = calls_.find(id);
+  const base::Held held(lock_);
+  Call* const call = calls_.find(id);
   if (call != nullptr) {
-    calls_.settle(*call, RpcStatus::cancelled);
-    attend_by(Deadline());
+    give_up(*call, RpcStatus::cancelled);
   }
   return call != nullptr;
 }
 
-void RpcClientCore::send_unsent() noexcept {
-  while (rpc::CallTable::Call* const call = is_up_ ? calls_.first(Stage::unsent) : nullptr) {
-    const Errc code =
-        call->deadline <= Clock::now() ? Errc::timed_out : connection_->try_send(call->message).code();
-    switch (code) {
-      case Errc::none:
-        calls_.move(*call, Stage::sent);
-        continue;
-      case Errc::timed_out:
-        calls_.settle(*call, RpcStatus::timed_out);
-        break;
-      case Errc::message_too_large:
-        calls_.settle(*call, RpcStatus::too_large);
-        break;
-      case Errc::limit_reached:
-        calls_.settle(*call, RpcStatus::overloaded);
-        break;
-      default:
-        return;  // on_writable() or on_disconnected() follows.
-    }
-    attend_by(Deadline());
+inline RpcClientCore::Call& RpcClientCore::prepare(const Request& request) {
+  Call& call = calls_.prepare();
+  if (request.loan != nullptr) {
+    overdue_loans_.reserve(overdue_loans_.size() + calls_.places());  // Giving up must not need memory.
+    call.loan = std::move(*request.loan);
   }
+  call.method = request.method;
+  call.request = request.bytes;
+  return call;
 }
 
-// The time is only ever brought forward here. So a stream of calls with equal timeouts rings no bell, and the
-// table is searched once for each timeout that passes.
-void RpcClientCore::attend_by(Deadline time) noexcept {
-  if (time < next_duty_.load()) {
-    next_duty_ = time;
-    if (!is_own_thread()) {
-      bell_.raise();
-    }
+inline void RpcClientCore::launch(Call& call, const Request& request) noexcept {
+  expects_callbacks_ = call.waiter == nullptr;
+  call.deadline = request.timeout.deadline();
+  if (link_ == Link::gone) [[unlikely]] {
+    return give_up(call, RpcStatus::disconnected);
   }
-}
-
-void RpcClientCore::run() noexcept {
-  thread_id_ = std::this_thread::get_id();
-  for (bool is_open = true; is_open;) {
-    try {
-      const bool was_busy = group_.progress() != 0;
-      if (next_duty_.load() <= Clock::now()) {
-        is_open = attend();
-      } else if (!was_busy && group_.arm()) {
-        sleep();
-      }
-    } catch (...) {
-      base::log(LogLevel::warning, "{}", base::current_error("run an RPC client").what());
-    }
+  if (link_ == Link::up && calls_.count(Stage::unsent) == 0 && try_send(call)) [[likely]] {
+    return;
   }
-  group_.close();
-}
-
-void RpcClientCore::sleep() noexcept {
-  std::array<pollfd, 2> watched{{{.fd = bell_.descriptor(), .events = POLLIN, .revents = 0},
-                                 {.fd = group_.descriptor(), .events = POLLIN, .revents = 0}}};
-  if (base::poll_until(watched, next_duty_) && watched[0].revents != 0) {
-    bell_.clear();
-  }
-}
-
-bool RpcClientCore::attend() {
-  Lock lock(mutex_);
-  const Deadline now = Clock::now();
-  const bool is_last = is_closed_;
-  const bool dials = !is_closed_ && next_dial_ <= now;
-  next_dial_ = dials ? Deadline::max() : next_dial_;
-  next_duty_ = std::min(calls_.expire(now), next_dial_);
-  // What a callback settles waits for the next round, so that one that retries at once starves nothing.
-  for (std::size_t left = calls_.settled_count(); left > 0; --left) {
-    rpc::CallTable::Call& call = *calls_.first(Stage::settled);
-    const bool tells_cause = call.status == RpcStatus::disconnected && last_failure_ && !is_closed_;
-    end_call(lock, call, call.status, tells_cause ? last_failure_->what() : "");
-    lock.lock();
-  }
-  lock.unlock();
-  if (dials) {
-    dial();
-  }
-  return !is_last;
-}
-
-void RpcClientCore::dial() {
+  calls_.move(call, Stage::unsent);
   try {
-    attempt_ = group_.create_endpoint();
-    attempt_->start_connect(address_, dial_timeout_, options_.connect);
-  } catch (...) {
-    on_lost(base::current_error("connect to " + address_.to_string()));
-  }
-}
-
-/// Frees the call's place, so that its callback can start another, and runs that without the lock.
-void RpcClientCore::end_call(Lock& lock, rpc::CallTable::Call& call, RpcStatus status,
-                             RpcBytes bytes) noexcept {
-  const RpcClient::Callback callback = std::exchange(call.callback, nullptr);
-  const bool may_have_run = call.was_sent && status != RpcStatus::unknown_method;
-  calls_.move(call, Stage::free);
-  changed_.notify_one();
-  lock.unlock();
-  RpcResult result(RpcStatus::overloaded, may_have_run);
-  try {
-    result = RpcResult(status, may_have_run, bytes);
+    if (call.waiter == nullptr) {
+      call.own_request.assign(request.bytes.begin(), request.bytes.end());
+      call.request = call.own_request;
+    }
   } catch (const std::bad_alloc&) {
-    base::log(LogLevel::warning, "no memory for an answer of {} bytes", bytes.bytes().size());
+    give_up(call, RpcStatus::overloaded);
   }
+}
+
+bool RpcClientCore::try_send(Call& call) noexcept {
+  rpc::Header header{.method = call.method, .id = call.id};
+  Errc code = call.deadline <= Clock::now() ? Errc::timed_out : Errc::none;
   try {
-    callback(std::move(result));
+    // Only now is it known which connection, and so which device, the key is for.
+    if (call.loan) {
+      header.kind = rpc::Kind::request_with_loan;
+      header.loan = {.buffer = channel_->remote(call.loan), .access = call.loan.access()};
+    }
   } catch (...) {
-    base::log(LogLevel::warning, "{}", base::current_error("run the callback of a remote call").what());
+    code = Errc::limit_reached;
+  }
+  switch (code != Errc::none ? code : channel_->try_send(header, call.request)) {
+    case Errc::none:
+      calls_.move(call, Stage::sent);
+      rpc::trim(call.own_request);
+      return true;
+    case Errc::timed_out:
+      give_up(call, RpcStatus::timed_out);
+      return true;
+    case Errc::message_too_large:
+      give_up(call, RpcStatus::too_large);
+      return true;
+    case Errc::limit_reached:
+      give_up(call, RpcStatus::overloaded);
+      return true;
+    default:
+      return false;  // The driver will find room, or the end of the connection.
   }
 }
 
-void RpcClientCore::on_connected(std::shared_ptr<rpc::Connection> connection) {
-  const Lock lock(mutex_);
-  connection_.swap(connection);
-  is_up_ = true;
-  send_unsent();
-  changed_.notify_all();
+void RpcClientCore::send_unsent() noexcept {
+  while (link_ == Link::up && calls_.count(Stage::unsent) != 0 && try_send(*calls_.first(Stage::unsent))) {
+  }
 }
 
-void RpcClientCore::on_lost(const Error& cause) {
-  const Lock lock(mutex_);
-  is_up_ = false;
-  last_failure_ = cause;
-  calls_.settle_all(Stage::sent, RpcStatus::disconnected);
-  if (const std::optional<RpcBackoff>& backoff = options_.reconnect) {
-    pause_ = std::clamp<Clock::duration>(2 * pause_, backoff->first, backoff->longest);
-    std::uniform_int_distribution<Clock::rep> ticks(pause_.count() / 2, pause_.count());
-    next_dial_ = Clock::now() + Clock::duration(ticks(jitter_));
-  } else {
-    calls_.settle_all(Stage::unsent, RpcStatus::disconnected);
+inline void RpcClientCore::take_answer(std::span<const std::byte> message) noexcept {
+  const std::optional<rpc::Header> header = rpc::Header::decode(message);
+  if (!header || header->is_request()) [[unlikely]] {
+    return end_link(base::error_from([] {
+      return Error(Errc::protocol_error, "receive a message", "it is no RPC answer of this version");
+    }));
   }
-  attend_by(Deadline());
-  changed_.notify_all();
-}
-
-bool RpcClientCore::on_answer(Message message) {
-  const std::optional<rpc::Header> header = rpc::Header::decode(message.bytes());
-  if (!header || header->kind == rpc::Kind::request) {
-    return false;
-  }
-  Lock lock(mutex_);
   pause_ = {};  // Only an answer ends the backoff: a server may accept connections, and then drop each.
-  if (rpc::CallTable::Call* const call = calls_.find(header->id); call != nullptr && call->was_sent) {
-    const RpcStatus refusal =
-        header->kind == rpc::Kind::failure ? RpcStatus::failed : RpcStatus::unknown_method;
-    end_call(lock, *call, header->kind == rpc::Kind::reply ? RpcStatus::replied : refusal,
-             message.bytes().subspan(rpc::Header::size));
+  Call* const call = calls_.find(header->id);
+  if (call == nullptr || call->stage != Stage::sent) [[unlikely]] {
+    std::erase_if(overdue_loans_, [&](const OverdueLoan& loan) { return loan.id == header->id; });
+    return;
   }
-  return true;
+  const RpcStatus refusal =
+      header->kind == rpc::Kind::failure ? RpcStatus::failed : RpcStatus::unknown_method;
+  settle(*call, header->kind == rpc::Kind::reply ? RpcStatus::replied : refusal,
+         header->kind != rpc::Kind::unknown_method, message.subspan(rpc::Header::least_size));
+}
+
+void RpcClientCore::settle(Call& call, RpcStatus status, bool may_have_run, RpcBytes bytes) noexcept {
+  RpcResult& result = *call.result;
+  try {
+    replies_.set_bytes(result, bytes.bytes());
+  } catch (const std::bad_alloc&) {
+    status = RpcStatus::overloaded;
+    replies_.set_bytes(result, RpcBytes("the client had no memory for the answer").bytes());
+  }
+  RpcReplyStore::set_outcome(result, call.method, status, may_have_run);
+  if (call.loan) {
+    RpcReplyStore::set_buffer(result, std::exchange(call.loan, {}));
+  }
+  if (replies_.holds_memory() && next_trim_ == Deadline::max()) [[unlikely]] {
+    attend_by(next_trim_ = Clock::now() + base::tuning::idle_before_trimming);
+  }
+  if (call.waiter != nullptr) {
+    call.waiter->is_settled = true;
+  }
+  calls_.move(call, call.waiter != nullptr ? Stage::free : Stage::settled);
+  wake(call.waiter != nullptr ? *call.waiter : own_waiter_);
+}
+
+void RpcClientCore::give_up(Call& call, RpcStatus status) noexcept {
+  const bool was_sent = call.stage == Stage::sent;
+  if (call.loan && was_sent && status != RpcStatus::disconnected) {
+    overdue_loans_.push_back({.id = call.id, .buffer = std::exchange(call.loan, {})});
+  }
+  std::string reason;
+  try {
+    reason = reason_for(call, status);
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the status has to say it all.
+  }
+  rpc::trim(call.own_request);
+  settle(call, status, was_sent, reason);
+}
+
+std::string RpcClientCore::reason_for(const Call& call, RpcStatus status) const {
+  const std::string server = address_.to_string();
+  const bool was_sent = call.stage == Stage::sent;
+  switch (status) {
+    case RpcStatus::cancelled:
+      return fmt::format("it was cancelled {} it was sent to {}", was_sent ? "after" : "before", server);
+    case RpcStatus::too_large:
+      return fmt::format(
+          "the request has {} bytes, and with its header exceeds the max_message_size of {}, "
+          "which is {}",
+          call.request.size(), server, channel_->max_send_size());
+    case RpcStatus::overloaded:
+      return "the client had no memory for the request, or could not register the buffer that it lends";
+    case RpcStatus::disconnected:
+      return fmt::format("the connection to {} ended {} the call was sent: {}", server,
+                         was_sent ? "after" : "before", last_failure_->cause());
+    default:
+      break;
+  }
+  if (was_sent) {
+    return fmt::format("the call was sent, but {} has not answered it in time", server);
+  }
+  if (link_ != Link::up) {
+    return fmt::format("timed out before the call was sent, since there is no connection to {}: {}", server,
+                       link_ == Link::ending ? "it has just ended" : last_failure_->cause());
+  }
+  if (call.stage == Stage::free) {
+    return "timed out before the call was sent, since its deadline had passed already";
+  }
+  return fmt::format(
+      "timed out before the call was sent, since {} has no room until it has dealt with earlier "
+      "calls",
+      server);
+}
+
+void RpcClientCore::drive(rpc::Waiter& waiter, Deadline until) noexcept {
+  rpc::ClientChannel& channel = *channel_;
+  driver_ = &waiter;
+  const bool is_alive = channel.wait(lock_, until);
+  driver_ = nullptr;
+  while (const Message message = fault_ ? Message() : channel.take_message()) {
+    take_answer(message.bytes());
+  }
+  if (!is_alive || link_ != Link::up) [[unlikely]] {
+    end_link();
+  }
+  send_unsent();
+  announce_progress();
+}
+
+void RpcClientCore::pass_on() noexcept {
+  if (can_drive() && (blocked_ != nullptr || is_thread_to_drive())) {
+    (blocked_ != nullptr ? *blocked_ : own_waiter_).wake();
+  }
+}
+
+void RpcClientCore::wake(rpc::Waiter& waiter) noexcept {
+  &waiter == driver_ ? channel_->interrupt() : waiter.wake();
+}
+
+void RpcClientCore::announce_progress() noexcept {
+  for (rpc::Waiter* waiter = blocked_; waiter != nullptr; waiter = waiter->next) {
+    if (waiter->follows_progress) {
+      wake(*waiter);
+    }
+  }
+}
+
+void RpcClientCore::end_link(const std::optional<Error>& fault) noexcept {
+  if (link_ == Link::up) {
+    link_ = Link::ending;
+    fault_ = fault;
+  }
+  wake(driver_ != nullptr ? *driver_ : own_waiter_);
+}
+
+RpcTransferResult RpcClientCore::transfer(const SendRequest& request, Deadline deadline) {
+  if (stamp_.is_inherited()) {
+    return RpcTransferResult(
+        Error(Errc::closed, "read or write beside remote calls", "the client was inherited through fork()"));
+  }
+  const base::Held held(lock_);
+  const std::shared_ptr<rpc::ClientChannel> channel = channel_;
+  if (is_own_thread()) {
+    return rpc::failed_transfer(request, *channel, Errc::invalid_state,
+                                "a callback would wait for its own thread", "do it on another thread");
+  }
+  if (link_ != Link::up) {
+    return rpc::failed_transfer(
+        request, *channel, is_closed_ ? Errc::closed : Errc::not_connected,
+        "there is no connection: " + (channel->end ? channel->end->cause() : "it has just ended"));
+  }
+
+  std::optional<std::uint64_t> number;
+  Result posted = Errc::queue_full;
+  const auto is_over = [&] {
+    if (posted == Errc::queue_full && !channel->end && link_ == Link::up) {
+      posted = channel->try_post(request, number);
+    }
+    return channel->end || (number ? channel->is_done(*number) : posted != Errc::queue_full);
+  };
+  rpc::Waiter waiter;
+  waiter.follows_progress = true;
+  if (!await(waiter, deadline, is_over)) {
+    if (!number) {
+      return rpc::failed_transfer(request, *channel, Errc::timed_out,
+                                  "timed out before it could start, behind earlier requests");
+    }
+    end_link(base::error_from([] {
+      return Error(Errc::timed_out, "wait for a request",
+                   "a read or write timed out, and the client ended the connection to take its memory back");
+    }));
+    await(waiter, Deadline::max(), [&] { return channel->end.has_value(); });
+    return rpc::failed_transfer(
+        request, *channel, Errc::timed_out,
+        "timed out while it was under way, so the connection was ended to take the memory back",
+        "allow more time");
+  }
+  if (number && channel->is_done(*number)) {
+    return {};
+  }
+  return channel->end ? rpc::flushed_transfer(request, *channel, *channel->end)
+                      : rpc::unposted_transfer(request, *channel, posted);
 }
 
 }  // namespace verbena::detail

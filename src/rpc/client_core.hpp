@@ -1,26 +1,42 @@
 #pragma once
 
 #include <atomic>
-#include <condition_variable>
 #include <cstdint>
 #include <memory>
 #include <mutex>
 #include <optional>
 #include <random>
+#include <span>
+#include <string>
 #include <thread>
+#include <utility>
+#include <vector>
 
-#include "base/descriptor.hpp"
 #include "base/fork.hpp"
 #include "rpc/call_table.hpp"
-#include "rpc/connection.hpp"
+#include "rpc/client_channel.hpp"
+#include "rpc/reply_store.hpp"
 #include "verbena/rpc/client.hpp"
 
 namespace verbena::detail {
 
-/// An RpcClient's state, and its thread. That thread drives a threadless group, so replies, deadlines and
-/// reconnecting take turns on it. Other threads only send, and settle calls for it to end.
-class RpcClientCore : public std::enable_shared_from_this<RpcClientCore> {
+/// An RpcClient's state, under one lock.
+///
+/// Any thread sends. One at a time is the *driver*, which waits on the connection and settles every call
+/// whose answer it finds. That is one of the threads that are blocked in the client, so a lone caller takes
+/// its own reply. The others are parked, and the driver wakes one of them as it leaves. Where nobody is
+/// blocked, the client's own thread drives. That thread alone runs callbacks, closes a connection and dials.
+// NOLINTNEXTLINE(cppcoreguidelines-virtual-class-destructor): it is final.
+class RpcClientCore final : public std::enable_shared_from_this<RpcClientCore>, rpc::ClientChannel::Owner {
  public:
+  /// What a call is to send. `loan` is null if it lends nothing, and is moved from once the call has started.
+  struct Request {
+    std::uint32_t method = 0;
+    std::span<const std::byte> bytes{};
+    Buffer* loan = nullptr;
+    Timeout timeout;
+  };
+
   RpcClientCore(Address address, RpcClientOptions options);
   RpcClientCore(const RpcClientCore&) = delete;
   RpcClientCore& operator=(const RpcClientCore&) = delete;
@@ -30,61 +46,120 @@ class RpcClientCore : public std::enable_shared_from_this<RpcClientCore> {
   void open(Deadline deadline);
   void close() noexcept;
 
-  /// With `waits`, a full table is waited for until the deadline.
-  RpcTicket start(std::uint32_t method, RpcBytes request, Deadline deadline, RpcClient::Callback callback,
-                  bool waits);
+  RpcResult call(const Request& request);
+  RpcTicket start_call(const Request& request, RpcClient::Callback callback);
   bool cancel(std::uint64_t id) noexcept;
+  RpcTransferResult transfer(const SendRequest& request, Deadline deadline);
 
-  [[nodiscard]] bool is_inherited() const noexcept { return stamp_.is_inherited(); }
-  [[nodiscard]] bool is_own_thread() const noexcept { return std::this_thread::get_id() == thread_id_; }
   [[nodiscard]] EndpointGroupBase& group() noexcept { return group_; }
   /// The latest connection that came up.
-  [[nodiscard]] std::shared_ptr<rpc::Connection> connection();
+  [[nodiscard]] std::shared_ptr<const Endpoint> endpoint();
 
  private:
-  class Channel;
-  using Lock = std::unique_lock<std::mutex>;
+  using Call = rpc::CallTable::Call;
   using Stage = rpc::CallTable::Stage;
 
-  void run() noexcept;
-  void sleep() noexcept;
-  /// Does what is due, and returns false once the client is closed.
-  bool attend();
-  void dial();
-  void end_call(Lock& lock, rpc::CallTable::Call& call, RpcStatus status, RpcBytes bytes) noexcept;
+  enum class Link : std::uint8_t {
+    awaited,  // A connection is being made, or will be.
+    up,
+    ending,  // The client's thread is to close it, once its driver has left.
+    gone,    // No other will come.
+  };
 
-  void on_connected(std::shared_ptr<rpc::Connection> connection);
-  void on_lost(const Error& cause);
-  /// False if `message` is no answer.
-  bool on_answer(Message message);
+  /// The buffer of a call that has ended here, but that the server has yet to answer.
+  struct OverdueLoan {
+    std::uint64_t id = 0;
+    Buffer buffer;
+  };
 
-  // These need the lock.
+  [[nodiscard]] bool is_own_thread() const noexcept { return std::this_thread::get_id() == thread_id_; }
+
+  // client_core.cpp: calls, and the threads that wait for them. These need the lock.
+  Call& prepare(const Request& request);
+  void launch(Call& call, const Request& request) noexcept;
+  /// False if the call has to wait for the connection.
+  bool try_send(Call& call) noexcept;
   void send_unsent() noexcept;
+  void take_answer(std::span<const std::byte> message) noexcept;
+  void settle(Call& call, RpcStatus status, bool may_have_run, RpcBytes bytes) noexcept;
+  /// Ends a call that has no answer.
+  void give_up(Call& call, RpcStatus status) noexcept;
+  [[nodiscard]] std::string reason_for(const Call& call, RpcStatus status) const;
+  /// Drives or parks until `is_done`. Returns false if the deadline came first.
+  template <typename Condition>
+  bool await(rpc::Waiter& waiter, Deadline deadline, const Condition& is_done) noexcept;
+  [[nodiscard]] bool can_drive() const noexcept { return link_ == Link::up && driver_ == nullptr; }
+  void drive(rpc::Waiter& waiter, Deadline until) noexcept;
+  /// Sees to it that somebody drives, if that is needed.
+  void pass_on() noexcept;
+  void wake(rpc::Waiter& waiter) noexcept;
+  void announce_progress() noexcept;
+  void end_link(const std::optional<Error>& fault = std::nullopt) noexcept;
+
+  // client_thread.cpp: the client's thread, and the life of its connections.
+  void run() noexcept;
+  [[nodiscard]] bool is_thread_to_drive() noexcept;
   void attend_by(Deadline time) noexcept;
+  void attend(Deadline now) noexcept;
+  void run_callbacks() noexcept;
+  void dial() noexcept;
+  void hang_up() noexcept;
+  void plan_next_link(const Error& cause) noexcept;
+  // These take the lock.
+  void on_connected(std::shared_ptr<rpc::ClientChannel> channel) override;
+  void on_connect_failed(const Error& error) override;
+  void on_disconnected() override;
 
   const Address address_;
   const RpcClientOptions options_;
-  base::ProcessStamp stamp_;
-  base::Signal bell_;
+  const base::ProcessStamp stamp_;
   std::atomic<std::thread::id> thread_id_;
-  std::atomic<Deadline> next_duty_ = Deadline::max();  // Written under the lock.
 
-  std::mutex mutex_;
-  std::condition_variable changed_;  // A place is free, or the state is another.
+  rpc::Lock lock_;
   rpc::CallTable calls_;
-  std::shared_ptr<rpc::Connection> connection_;
-  bool is_up_ = false;
+  std::uint32_t callbacks_ = 0;  // The calls that have one.
+  std::vector<OverdueLoan> overdue_loans_;
+  RpcReplyStore replies_;
+
+  rpc::Waiter* driver_ = nullptr;   // Set only while it has let go of the lock.
+  rpc::Waiter* blocked_ = nullptr;  // The application's threads, the latest first.
+  rpc::Waiter own_waiter_;
+  bool expects_callbacks_ = false;  // The latest call had one, so the thread goes on driving for the next.
+
+  Link link_ = Link::awaited;
   bool is_closed_ = false;
-  std::optional<Error> last_failure_;
+  std::shared_ptr<rpc::ClientChannel> channel_;
+  std::optional<Error> fault_;         // Why this side is ending the connection.
+  std::optional<Error> last_failure_;  // Why there is none.
+
+  Deadline next_duty_ =
+      Deadline::max();  // No later than the two below, or any deadline of a callback's call.
   Deadline next_dial_ = Deadline::max();
+  Deadline next_trim_ = Deadline::max();
   Clock::duration dial_timeout_{};
   Clock::duration pause_{};
   std::minstd_rand jitter_{std::random_device()()};
 
-  std::shared_ptr<rpc::Connection> attempt_;  // The group keeps an endpoint only from its set-up on.
+  std::shared_ptr<rpc::ClientChannel> attempt_;  // The thread's own.
   std::mutex join_mutex_;
   std::thread thread_;
-  ActiveEndpointGroup<rpc::Connection> group_;
+  EndpointGroup<rpc::ClientChannel> group_;
 };
+
+template <typename Condition>
+bool RpcClientCore::await(rpc::Waiter& waiter, Deadline deadline, const Condition& is_done) noexcept {
+  waiter.next = std::exchange(blocked_, &waiter);
+  bool is_in_time = true;
+  while (!is_done() && (is_in_time = Clock::now() < deadline)) {
+    can_drive() ? drive(waiter, deadline) : waiter.park(lock_, deadline, WaitMode::spin_then_sleep);
+  }
+  rpc::Waiter** link = &blocked_;
+  while (*link != &waiter) {
+    link = &(*link)->next;
+  }
+  *link = waiter.next;
+  pass_on();
+  return is_in_time;
+}
 
 }  // namespace verbena::detail

@@ -1,8 +1,9 @@
 #include "verbena/rpc/result.hpp"
 
-#include <algorithm>
+#include <string>
 
 #include "base/errors.hpp"
+#include "rpc/reply_store.hpp"
 
 namespace verbena {
 namespace {
@@ -31,23 +32,28 @@ std::string_view to_string(RpcStatus status) noexcept {
   return index < status_table.size() ? status_table[index].name : "unknown";
 }
 
-RpcResult::RpcResult(RpcStatus status, bool may_have_run, RpcBytes bytes)
-    : status_(status), may_have_run_(may_have_run) {
-  const std::span<const std::byte> source = bytes.bytes();
-  if (source.size() > small_.size()) {
-    large_.assign(source.begin(), source.end());
-  } else {
-    std::ranges::copy(source, small_.begin());
-    small_size_ = static_cast<std::uint16_t>(source.size());
-  }
+// Out of line, so that `RpcResult()` does not clear the room for a small reply.
+RpcResult::RpcResult() noexcept = default;
+
+RpcResult::RpcResult(RpcStatus status, bool may_have_run, RpcBytes bytes, Buffer buffer)
+    : buffer_(std::move(buffer)), status_(status), may_have_run_(may_have_run) {
+  detail::RpcReplyStore().set_bytes(*this, bytes.bytes());
 }
 
 void RpcResult::throw_if_failed() const {
-  if (status_ != RpcStatus::replied) {
-    const StatusInfo& info = status_table.at(static_cast<std::size_t>(status_));
-    base::fail(info.code, "make a remote call", "{}{}{}", info.description, text().empty() ? "" : ": ",
-               text());
+  if (status_ == RpcStatus::replied) {
+    return;
   }
+  const StatusInfo& info = status_table.at(static_cast<std::size_t>(status_));
+  const std::string operation = method_ ? fmt::format("call method {}", *method_) : "make a remote call";
+  if (status_ == RpcStatus::failed && !text().empty()) {
+    base::fail(info.code, operation, "{}: {}", info.description, text());
+  }
+  throw Error(info.code, operation, text().empty() ? info.description : text());
+}
+
+Errc RpcTransferResult::code() const noexcept {
+  return error_ ? base::errc_of(*error_, Errc::connection_reset) : Errc::none;
 }
 
 }  // namespace verbena

@@ -31,6 +31,14 @@ done
 expect 'k/s | kernel unix |' \
   "$("$compare" --build "$build" --cpus "$cpu,$cpu" --rounds 1 --seconds 0.02 unix-epoll-1x64)"
 
+if [[ -x $build/bin/verbena_grpc ]]; then
+  for row in shm-rpc-grpc-1 tcp-rpc-grpc-32; do
+    expect '| gRPC on a Unix socket |' "$("$compare" --build "$build" --cpus "$cpu,$cpu" --rounds 1 --seconds 0.02 "$row")"
+  done
+else
+  echo 'The rows of gRPC are left out, since libgrpc++-dev is not installed.'
+fi
+
 table=$("$compare" --build "$build" --cpus "$cpu,$cpu" --rounds 1 --seconds 0.01 shm-one-core)
 expect 'us | blocking-unix floor |' "$table"
 

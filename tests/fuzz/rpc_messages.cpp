@@ -10,8 +10,8 @@ namespace verbena::fuzz {
 std::vector<std::vector<std::byte>> seeds() {
   const std::vector<std::byte> body(5, std::byte{'x'});
   std::vector<std::vector<std::byte>> all;
-  for (const rpc::Kind kind :
-       {rpc::Kind::request, rpc::Kind::reply, rpc::Kind::failure, rpc::Kind::unknown_method}) {
+  for (const rpc::Kind kind : {rpc::Kind::request, rpc::Kind::reply, rpc::Kind::failure,
+                               rpc::Kind::unknown_method, rpc::Kind::request_with_loan}) {
     rpc::Header{.kind = kind, .method = 7, .id = 65'537}.encode(body, all.emplace_back());
   }
   return all;
@@ -19,9 +19,9 @@ std::vector<std::vector<std::byte>> seeds() {
 
 void try_input(std::span<const std::byte> input) {
   if (const std::optional<rpc::Header> header = rpc::Header::decode(input)) {
-    require(header->kind <= rpc::Kind::unknown_method);
+    require(header->kind <= rpc::Kind::request_with_loan);
     std::vector<std::byte> again;
-    header->encode(input.subspan(rpc::Header::size), again);
+    header->encode(input.subspan(header->size()), again);
     require(std::ranges::equal(again, input));
   }
 }

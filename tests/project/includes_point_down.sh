@@ -47,7 +47,7 @@ src/cm/                          fmt/|base/|$public|$seam|$entry_points|verbs/|c
 src/service/                     fmt/|base/|$public|$queue_set|service/
 src/endpoints/                   fmt/|base/|$public|$queue_set|verbena/endpoints/|service/|endpoints/
 src/messages/                    fmt/|base/|$public|verbena/(endpoints|messages)/|service/|endpoints/|messages/
-src/rpc/                         fmt/|base/|$public|verbena/(endpoints|messages|rpc)/|messages/wire.hpp|rpc/
+src/rpc/                         fmt/|base/|$public|verbena/(endpoints|messages|rpc)/|endpoints/|messages/|rpc/
 src/sockets/                     fmt/|base/|$public|$queue_set|verbena/(endpoints|sockets)/|service/|sockets/
 src/dropin/                      $below|settings/|$soft/|verbena/sockets/|sockets/(librdmacm|options).hpp|dropin/|unsupported.inc|$rdma_core|isa-l
 cli/                             $api|settings/|supervision/|elfutils/|fmt/|CLI/|nlohmann/|isa-l|$within_cli

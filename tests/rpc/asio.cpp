@@ -16,7 +16,8 @@ class RpcInAsio : public RpcTest {};
 VERBENA_ON_EVERY_TARGET(RpcInAsio);
 
 asio::awaitable<void> ask(RpcClient& client, RpcResult& result) {
-  result = co_await async_call(client, echo, std::string_view("awaited"), patience, asio::use_awaitable);
+  result = co_await async_call(client, echo, std::string_view("awaited"), client.allocate(100, open_to_peer),
+                               patience, asio::use_awaitable);
 }
 
 TEST_P(RpcInAsio, ACallIsAwaitedOrCancelled) {
@@ -35,6 +36,7 @@ TEST_P(RpcInAsio, ACallIsAwaitedOrCancelled) {
   context.run_for(patience);
   EXPECT_TRUE(context.stopped());
   EXPECT_EQ(awaited.text(), "awaited");
+  EXPECT_EQ(awaited.buffer().size(), 100U);
   expect_end(results.take(), RpcStatus::cancelled, true);
 }
 

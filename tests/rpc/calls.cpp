@@ -1,6 +1,8 @@
+#include <array>
 #include <future>
 #include <memory>
 #include <string>
+#include <thread>
 #include <vector>
 
 #include "rpc_test.hpp"
@@ -12,7 +14,7 @@ class RpcCalls : public RpcTest {};
 VERBENA_ON_EVERY_TARGET(RpcCalls);
 
 TEST_P(RpcCalls, EachThreadGetsItsOwnRepliesOfEverySize) {
-  RpcClient client = connect(serve(server), {.max_calls = 3});
+  RpcClient client = connect(serve(server));
   std::vector<std::future<void>> threads;
   threads.reserve(4);
   for (std::size_t seed = 0; seed < 4; ++seed) {
@@ -27,6 +29,77 @@ TEST_P(RpcCalls, EachThreadGetsItsOwnRepliesOfEverySize) {
   }
   for (auto& thread : threads) {
     thread.get();
+  }
+}
+
+// The threads take turns at the connection, with each other and with the client's own.
+TEST_P(RpcCalls, WaitersAndCallbacksShareTheConnection) {
+  RpcServer narrow({.messages = {.window = 3}});
+  RpcClient client = connect(serve(narrow));
+  const auto work = [&client](std::size_t seed) {
+    Inbox<RpcResult> own;
+    const std::thread::id caller = std::this_thread::get_id();
+    for (std::size_t round = 0; round < scaled(300); ++round) {
+      const std::string request = std::to_string(seed) + ":" + std::to_string(round);
+      if ((round + seed) % 7 != 0) {
+        ASSERT_EQ(client.call(echo, request, patience).text(), request);
+        continue;
+      }
+      ASSERT_OK(client.start_call(echo, request, patience, [&](RpcResult result) {
+        EXPECT_NE(std::this_thread::get_id(), caller);
+        own.put(std::move(result));
+      }));
+      ASSERT_EQ(own.take().text(), request);
+    }
+  };
+  std::vector<std::future<void>> threads(4);
+  for (std::size_t seed = 0; seed < threads.size(); ++seed) {
+    threads[seed] = std::async(std::launch::async, work, seed);
+  }
+  for (auto& thread : threads) {
+    thread.get();
+  }
+}
+
+TEST_P(RpcCalls, AThreadThatWaitsLongHoldsUpNoOther) {
+  RpcClient client = connect(serve(server));
+  auto patient = std::async(std::launch::async, [&] { return client.call(hold, {}, patience); });
+  RpcCall first = held.take();
+  EXPECT_TRUE(client.call(echo, {}, patience));
+  expect_end(client.call(hold, {}, a_moment), RpcStatus::timed_out, true, "has not answered");
+  held.take().reply("late");
+
+  // It hands the connection on as it leaves.
+  ASSERT_OK(start(client, hold));
+  RpcCall second = held.take();
+  first.reply("first");
+  EXPECT_EQ(patient.get().text(), "first");
+  second.reply("second");
+  EXPECT_EQ(results.take().text(), "second");
+}
+
+TEST_P(RpcCalls, ClosingWakesEveryThreadThatWaits) {
+  RpcClient client = connect(serve(server));
+  const auto wait = [&] { return client.call(hold, {}, patience); };
+  std::array threads{std::async(std::launch::async, wait), std::async(std::launch::async, wait)};
+  const std::array calls{held.take(), held.take()};
+  client.close();
+  for (auto& thread : threads) {
+    expect_end(thread.get(), RpcStatus::disconnected, true, "the client was closed");
+  }
+}
+
+TEST_P(RpcCalls, LargeRepliesThatAreKeptStayIntact) {
+  std::vector<RpcResult> kept;
+  {
+    RpcClient client = connect(serve(server));
+    for (std::size_t number = 0; number < 150; ++number) {
+      kept.push_back(client.call(echo, make_pattern(300 + number, number), patience));
+      EXPECT_TRUE(client.call(echo, make_pattern(1000, 0), patience));
+    }
+  }
+  for (std::size_t number = 0; number < kept.size(); ++number) {
+    EXPECT_TRUE(same_bytes(kept[number].bytes(), make_pattern(300 + number, number)));
   }
 }
 
@@ -50,32 +123,14 @@ TEST_P(RpcCalls, RepliesComeLaterInAnyOrderAlsoToLargeRequests) {
   }
   for (std::size_t number = calls.size(); number-- > 0;) {
     EXPECT_EQ(calls[number].reply(calls[number].bytes()), Errc::none);
-    EXPECT_EQ(calls[number].reply(), Errc::invalid_state);
     EXPECT_TRUE(same_bytes(results.take().bytes(), make_pattern(20'000, number)));
   }
-}
-
-TEST_P(RpcCalls, AFailureCostsOnlyItsCall) {
-  server.handle(custom, [](RpcCall& call) {
-    if (call.text() == "throw") {
-      throw std::runtime_error("out of cheese");
-    }
-    if (call.text() == "fail") {
-      call.fail("no such key");
-    }
-  });
-  RpcClient client = connect(serve(server));
-  EXPECT_EQ(client.call(custom, "throw", patience).text(), "out of cheese");
-  EXPECT_ERROR(client.call(custom, "fail", patience).throw_if_failed(), Errc::rejected, "no such key");
-  expect_end(client.call(custom, "drop", patience), RpcStatus::failed, true);
-  expect_end(client.call(99, {}, patience), RpcStatus::unknown_method, false);
-  EXPECT_EQ(client.call(echo, "still here", patience).text(), "still here");
 }
 
 TEST_P(RpcCalls, WhatIsTooLongIsRefusedInEitherDirection) {
   RpcServer strict({.messages = {.max_message_size = 1000}});
   RpcClient client = connect(serve(strict), {.messages = {.max_message_size = 500}});
-  expect_end(client.call(echo, make_pattern(985, 0), patience), RpcStatus::too_large, false);
+  expect_end(client.call(echo, make_pattern(985, 0), patience), RpcStatus::too_large, false, "which is 1000");
   expect_end(client.call(echo, make_pattern(485, 0), patience), RpcStatus::failed, true);
   expect_end(client.call(echo, make_pattern(484, 0), patience), RpcStatus::replied, true);
 }
@@ -85,9 +140,8 @@ TEST_P(RpcCalls, ALateReplyIsDroppedThoughItsPlaceIsInUseAgain) {
   const RpcTicket ticket = start(client, hold);
   RpcCall late = held.take();
   EXPECT_EQ(start(client, echo).code(), Errc::queue_full);
-  expect_end(client.call(echo, {}, a_moment), RpcStatus::timed_out, false);
   EXPECT_TRUE(ticket.cancel());
-  expect_end(results.take(), RpcStatus::cancelled, true);
+  expect_end(results.take(), RpcStatus::cancelled, true, "after it was sent");
 
   ASSERT_OK(start(client, hold));
   EXPECT_FALSE(ticket.cancel());
@@ -101,8 +155,13 @@ TEST_P(RpcCalls, ACallThatEndsUnsentNeverRuns) {
   RpcClient client = connect(serve(narrow));
   ASSERT_OK(start(client, hold));
   RpcCall first = held.take();
-  expect_end(client.call(hold, {}, a_moment), RpcStatus::timed_out, false);
+  expect_end(client.call(hold, {}, a_moment), RpcStatus::timed_out, false, "no room");
+  ASSERT_OK(start(client, hold, {}, a_moment));
+  expect_end(results.take(), RpcStatus::timed_out, false, "no room");
   first.reply();
+  EXPECT_TRUE(results.take());
+  expect_end(client.call(hold, {}, 0s), RpcStatus::timed_out, false, "had passed already");
+  expect_end(client.call(hold, {}, Clock::now()), RpcStatus::timed_out, false, "had passed already");
   EXPECT_TRUE(client.call(echo, {}, patience));
   EXPECT_TRUE(held.is_empty());
 }
@@ -112,7 +171,8 @@ TEST_P(RpcCalls, ClosingEndsEachCallOnce) {
   ASSERT_OK(start(client, hold));
   RpcCall call = held.take();
   client.close();
-  expect_end(results.take(), RpcStatus::disconnected, true);
+  expect_end(results.take(), RpcStatus::disconnected, true, "the client was closed");
+  expect_end(client.call(echo, {}, patience), RpcStatus::disconnected, false, "the client was closed");
   EXPECT_EQ(start(client, echo).code(), Errc::closed);
   EXPECT_TRUE(results.is_empty());
   server.close();
@@ -130,35 +190,6 @@ TEST_P(RpcCalls, ACallbackMayNotWaitButMayDestroyItsClient) {
   held.take().reply();
   expect_end(results.take(), RpcStatus::disconnected, true);
   EXPECT_TRUE(eventually([&] { return !first.endpoint().is_connected(); }));
-}
-
-TEST_P(RpcCalls, BothSidesReadAndWriteBesideTheCalls) {
-  constexpr std::size_t size = 100'000;
-  const AllocateOptions open{.access = Access::local_write | Access::remote_read | Access::remote_write};
-  const Buffer store = server.allocate(size, open);
-  server.handle(custom, [store](RpcCall& call) {
-    call.read(store.slice(), RemoteBuffer::decode(call.bytes()), [store](RpcCall& same, Result outcome) {
-      outcome.throw_if_failed();
-      same.reply(same.endpoint().remote(store).encode());
-    });
-  });
-  RpcClient client = connect(serve(server));
-  const Buffer mine = client.allocate(size, open);
-  fill_pattern(mine.bytes(), 1);
-  const RpcResult result = client.call(custom, client.endpoint()->remote(mine).encode(), patience);
-  result.throw_if_failed();
-  const RemoteBuffer theirs = RemoteBuffer::decode(result.bytes());
-  const Buffer copy = client.allocate(size, open);
-  ASSERT_OK(client.read(copy.slice(), theirs, patience));
-  EXPECT_TRUE(has_pattern(copy.bytes(), 1));
-
-  fill_pattern(mine.bytes(), 2);
-  ASSERT_OK(client.write(mine.slice(), theirs, patience));
-  ASSERT_OK(start(client, hold));
-  held.take().write(store.slice(), client.endpoint()->remote(copy),
-                    [](RpcCall& call, Result outcome) { call.reply(to_string(outcome.code())); });
-  EXPECT_EQ(results.take().text(), "none");
-  EXPECT_TRUE(has_pattern(copy.bytes(), 2));
 }
 
 TEST_P(RpcCalls, MistakesInSettingUpAreNamed) {

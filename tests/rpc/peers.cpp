@@ -1,5 +1,6 @@
 #include <csignal>
 #include <string>
+#include <vector>
 
 #include "rpc_test.hpp"
 #include "verbena/messages/message_channel.hpp"
@@ -17,11 +18,31 @@ VERBENA_PEER(rpc_server) {
     tell_parent(std::string(call.text()));
     held.put(std::move(call));
   });
+  std::vector<std::byte> memory(4096);
+  const Buffer shown = Buffer::wrap(memory, {.access = Access::remote_read});
+  server.handle(custom, [&](RpcCall& call) { call.reply(call.endpoint().remote(shown).encode()); });
   const auto port = static_cast<std::uint16_t>(std::stoi(arguments.at(1)));
   tell_parent(std::to_string(
       server.listen(target.address(port), {.connection = {.transports = target.server}}).port()));
   hear_parent();
 }
+
+// It makes two calls that each lend a buffer, and waits.
+VERBENA_PEER(rpc_client) {
+  const Target target = Target::parse(arguments.at(0));
+  RpcClient client(target.address(static_cast<std::uint16_t>(std::stoi(arguments.at(1)))), patience,
+                   {.connect = {.connection = {.transports = target.client}}});
+  for (int call = 0; call < 2; ++call) {
+    client
+        .start_call(hold, {}, client.allocate(4096, open_to_peer), forever,
+                    [](const RpcResult& /*result*/) {})
+        .throw_if_failed();
+  }
+  hear_parent();
+}
+
+// A channel by itself waits 10 s or more for a peer that is stopped.
+constexpr std::chrono::seconds longest_close{8};
 
 class RpcPeers : public RpcTest {
  protected:
@@ -29,6 +50,10 @@ class RpcPeers : public RpcTest {
     ChildProcess child = ChildProcess::peer("rpc_server", {target().to_string(), std::to_string(port)});
     port = static_cast<std::uint16_t>(std::stoi(child.read_line()));
     return child;
+  }
+
+  static ChildProcess start_client(const SocketAddress& address) {
+    return ChildProcess::peer("rpc_client", {target().to_string(), std::to_string(address.port())});
   }
 
   std::uint16_t port = 0;
@@ -50,10 +75,90 @@ TEST_P(RpcPeers, AStoppedServerCostsOnlyTheCallsWhoseTimeRunsOut) {
   RpcClient client = connect(target().address(port));
   EXPECT_TRUE(client.call(echo, {}, patience));
   child.stop();
-  EXPECT_EQ(client.call(echo, "late", a_moment).status(), RpcStatus::timed_out);
+  expect_end(client.call(echo, "late", a_moment), RpcStatus::timed_out, true, "has not answered");
   ASSERT_OK(start(client, echo, "patient"));
   child.signal(SIGCONT);
   EXPECT_EQ(results.take().text(), "patient");
+}
+
+TEST_P(RpcPeers, AStoppedServerDoesNotHoldUpClosing) {
+  ChildProcess child = start_server();
+  RpcClient client = connect(target().address(port));
+  EXPECT_TRUE(client.call(echo, {}, patience));
+  child.stop();
+  ASSERT_OK(start(client, echo, make_pattern(2'000'000, 0)));
+  const Deadline limit = Clock::now() + longest_close;
+  client.close();
+  EXPECT_LT(Clock::now(), limit);
+  expect_end(results.take(), RpcStatus::disconnected, true);
+}
+
+TEST_P(RpcPeers, AReadThatTimesOutEndsTheConnectionAndSaysSo) {
+  if (target().server != Transport::tcp) {
+    GTEST_SKIP() << "only over tcp does a read always need the server to run";
+  }
+  ChildProcess child = start_server();
+  RpcClient client = connect(target().address(port));
+  const RemoteBuffer theirs = RemoteBuffer::decode(client.call(custom, {}, patience).bytes());
+  child.stop();
+  ASSERT_OK(start(client, echo));
+  EXPECT_ERROR(client.read(client.allocate(4096, open_to_peer), theirs, a_moment).throw_if_failed(),
+               Errc::timed_out, "the connection was ended");
+  expect_end(results.take(), RpcStatus::disconnected, true, "a read or write timed out");
+}
+
+TEST_P(RpcPeers, AKilledClientCostsOnlyItsOwnCalls) {
+  const SocketAddress address = serve(server);
+  RpcClient other = connect(address);
+  ChildProcess child = start_client(address);
+  RpcCall first = held.take();
+  RpcCall second = held.take();
+  const std::weak_ptr<const Endpoint> session = first.endpoint().weak_from_this();
+  child.kill();
+  EXPECT_TRUE(eventually([&] { return !first.endpoint().is_connected(); }));
+
+  EXPECT_NE(first.reply(), Errc::none);
+  Inbox<RpcTransferResult> outcomes;
+  const Buffer target = server.allocate(4096, open_to_peer);
+  second.read(target, second.buffer(),
+              [&](RpcCall& /*call*/, const RpcTransferResult& outcome) { outcomes.put(outcome); });
+  EXPECT_TRUE(outcomes.take().text().starts_with("read 4096 bytes from "));
+  EXPECT_TRUE(eventually([&] { return session.expired(); }));
+  EXPECT_TRUE(other.call(echo, {}, patience));
+}
+
+TEST_P(RpcPeers, AStoppedClientHoldsUpNeitherOthersNorClosing) {
+  const SocketAddress address = serve(server);
+  ChildProcess child = start_client(address);
+  RpcCall call = held.take();
+  child.stop();
+  EXPECT_EQ(call.reply(make_pattern(2'000'000, 0)), Errc::none);
+  EXPECT_TRUE(connect(address).call(echo, {}, patience));
+  const Deadline limit = Clock::now() + longest_close;
+  server.close(a_moment);
+  EXPECT_LT(Clock::now(), limit);
+}
+
+TEST_P(RpcPeers, AnIdleClientNoticesThatItsServerHasGoneAndReconnects) {
+  ChildProcess first = start_server();
+  RpcClient client = connect(target().address(port), {.reconnect = RpcBackoff{.longest = 50ms}});
+  EXPECT_TRUE(client.call(echo, {}, patience));
+  const std::shared_ptr<const Endpoint> old = client.endpoint();
+  first.kill();
+  const ChildProcess second = start_server();
+  EXPECT_TRUE(eventually([&] { return client.endpoint() != old; }));
+  EXPECT_TRUE(client.call(echo, {}, patience));
+}
+
+TEST_P(RpcPeers, AServerThatTalksNonsenseEndsTheCalls) {
+  EndpointGroup<MessageChannel> group;
+  const auto listener = group.create_server_endpoint();
+  listener->bind(target().address(), {.connection = {.transports = target().server}});
+  RpcClient client = connect(listener->local_address());
+  const auto impostor = listener->accept(patience);
+  ASSERT_OK(start(client, echo));
+  ASSERT_OK(impostor->send("long enough to be a header", patience));
+  expect_end(results.take(), RpcStatus::disconnected, true, "no RPC answer");
 }
 
 TEST_P(RpcPeers, AClientReconnectsAndRepeatsNothing) {
@@ -63,6 +168,7 @@ TEST_P(RpcPeers, AClientReconnectsAndRepeatsNothing) {
   EXPECT_EQ(first.read_line(), "old");
   first.kill();
   expect_end(results.take(), RpcStatus::disconnected, true);
+  expect_end(client.call(hold, "never", a_moment), RpcStatus::timed_out, false, "there is no connection");
 
   ASSERT_OK(start(client, hold, "new"));
   ChildProcess second = ChildProcess::peer("rpc_server", {target().to_string(), std::to_string(port)});

@@ -4,6 +4,7 @@
 #include <deque>
 #include <mutex>
 #include <stdexcept>
+#include <string_view>
 #include <utility>
 
 #include "support/support.hpp"
@@ -65,7 +66,12 @@ class RpcTest : public TargetTest {
   RpcServer server;
 };
 
-inline void expect_end(const RpcResult& result, RpcStatus status, bool may_have_run) {
+inline constexpr AllocateOptions open_to_peer{.access = Access::local_write | Access::remote_read |
+                                                        Access::remote_write};
+
+inline void expect_end(const RpcResult& result, RpcStatus status, bool may_have_run,
+                       std::string_view words = {}) {
+  EXPECT_NE(result.text().find(words), std::string_view::npos) << result.text();
   EXPECT_EQ(to_string(result.status()), to_string(status)) << result.text();
   EXPECT_EQ(result.may_have_run(), may_have_run);
 }

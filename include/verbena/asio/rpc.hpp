@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <utility>
 
 #include "verbena/asio/library.hpp"
@@ -18,7 +19,8 @@ class AsioCall {
                                asio::execution::outstanding_work_t::tracked)),
         handler_(std::move(handler)) {}
 
-  void start(RpcClient& client, std::uint32_t method, RpcBytes request, Timeout timeout) && {
+  void start(RpcClient& client, std::uint32_t method, RpcBytes request, std::optional<Buffer> buffer,
+             Timeout timeout) && {
     const auto ticket = std::make_shared<RpcTicket>();
     if (auto slot = asio::get_associated_cancellation_slot(handler_); slot.is_connected()) {
       // The server may run a cancelled call, so a cancellation that must leave no effect is not supported.
@@ -29,10 +31,16 @@ class AsioCall {
       });
     }
     const auto self = std::make_shared<AsioCall>(std::move(*this));
-    *ticket = client.start_call(method, request, timeout,
-                                [self](RpcResult result) { self->complete(std::move(result)); });
+    const auto callback = [self](RpcResult result) { self->complete(std::move(result)); };
+    *ticket = buffer ? client.start_call(method, request, std::move(*buffer), timeout, callback)
+                     : client.start_call(method, request, timeout, callback);
     if (!*ticket) {
-      self->complete(RpcResult(*ticket == Errc::closed ? RpcStatus::disconnected : RpcStatus::overloaded));
+      const bool is_closed = *ticket == Errc::closed;
+      // NOLINTNEXTLINE(bugprone-use-after-move): a call that does not start leaves the buffer alone.
+      const Buffer unused = buffer.value_or(Buffer());
+      self->complete(RpcResult(is_closed ? RpcStatus::disconnected : RpcStatus::overloaded, false,
+                               is_closed ? "the client was closed" : "max_calls calls are under way",
+                               unused));
     }
   }
 
@@ -63,9 +71,21 @@ template <typename Token>
 auto async_call(RpcClient& client, std::uint32_t method, RpcBytes request, Timeout timeout, Token&& token) {
   return asio::async_initiate<Token, void(RpcResult)>(
       [&client, method, request, timeout](auto handler) {
-        detail::AsioCall<decltype(handler)>(std::move(handler)).start(client, method, request, timeout);
+        detail::AsioCall<decltype(handler)>(std::move(handler)).start(client, method, request, {}, timeout);
       },
       token);
+}
+
+/// async_call() that lends `buffer`, as RpcClient::call() does.
+template <typename Token>
+auto async_call(RpcClient& client, std::uint32_t method, RpcBytes request, Buffer&& buffer, Timeout timeout,
+                Token&& token) {
+  return asio::async_initiate<Token, void(RpcResult)>(
+      [&client, method, request, timeout](auto handler, Buffer lent) {
+        detail::AsioCall<decltype(handler)>(std::move(handler))
+            .start(client, method, request, std::move(lent), timeout);
+      },
+      token, std::move(buffer));
 }
 
 }  // namespace VERBENA_ASIO_PUBLIC

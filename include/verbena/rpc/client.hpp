@@ -29,7 +29,7 @@ struct RpcBackoff {
 
 /// How to make an RpcClient.
 struct RpcClientOptions {
-  /// How many calls may be under way, sent or not: 1 to 65,536.
+  /// How many calls of start_call() may be under way, sent or not: 1 to 65,536.
   std::uint32_t max_calls = 1024;
   /// If set, the client connects again whenever its connection ends. It never repeats a call.
   std::optional<RpcBackoff> reconnect{};
@@ -61,8 +61,9 @@ class [[nodiscard]] RpcTicket : public Result {
 
 /// Makes calls to one RpcServer. Thread-safe.
 ///
-/// It has one thread, which runs all callbacks and keeps the deadlines. So a callback must not block. It may
-/// start and cancel calls, and close or destroy the client. An exception from it is logged.
+/// A thread that waits in call() takes its own reply from the connection. All callbacks run on one thread of
+/// the client's, so a callback must not block. It may start and cancel calls, and close or destroy the
+/// client. An exception from it is logged.
 class VERBENA_API RpcClient {
  public:
   /// Takes the outcome of a call.
@@ -76,28 +77,34 @@ class VERBENA_API RpcClient {
   /// Closes it.
   ~RpcClient();
 
-  /// Makes a call and waits for its end. The timeout covers waiting for a place among `max_calls` too.
-  /// Throws Errc::invalid_state in a callback of this client.
+  /// Makes a call and waits for its end. Throws Errc::invalid_state in a callback of this client.
   RpcResult call(std::uint32_t method, RpcBytes request, Timeout timeout);
+  /// call() that lends `buffer`, from allocate(), for the handler to read or write as RpcCall::buffer(). It
+  /// comes back as RpcResult::buffer(). Throws Errc::invalid_argument if it has no remote access.
+  RpcResult call(std::uint32_t method, RpcBytes request, Buffer&& buffer, Timeout timeout);
   /// Copies `request` and starts a call, for which `callback` runs exactly once. It never waits: with
   /// `max_calls` under way it fails with Errc::queue_full, and after close() with Errc::closed.
   /// Throws Errc::invalid_argument for an empty callback.
   RpcTicket start_call(std::uint32_t method, RpcBytes request, Timeout timeout, Callback callback);
+  /// start_call() that lends `buffer`, as call() does. If no call starts, `buffer` stays as it is.
+  RpcTicket start_call(std::uint32_t method, RpcBytes request, Buffer&& buffer, Timeout timeout,
+                       Callback callback);
 
   /// EndpointGroupBase::allocate(), for reads and writes by either side.
   [[nodiscard]] Buffer allocate(std::size_t size, const AllocateOptions& options = {});
   /// Fills `target` from the server's memory, and waits. If the time runs out it ends the connection, since
   /// only that takes the memory back. It fails with Errc::not_connected between connections, and with
   /// Errc::invalid_state in a callback of this client.
-  Result read(SliceList target, const RemoteBuffer& source, Timeout timeout);
+  RpcTransferResult read(SliceList target, const RemoteBuffer& source, Timeout timeout);
   /// Writes `source` to the server's memory, by the rules of read().
-  Result write(SliceList source, const RemoteBuffer& target, Timeout timeout);
+  RpcTransferResult write(SliceList source, const RemoteBuffer& target, Timeout timeout);
 
   /// The latest connection that came up: for Endpoint::remote(), its addresses, its state and its error.
   [[nodiscard]] std::shared_ptr<const Endpoint> endpoint() const;
 
   /// Ends every call with RpcStatus::disconnected, and closes the connection. Except in a callback, it waits
-  /// until the callbacks have run. Idempotent.
+  /// until the callbacks have run. A server that is stopped holds it up for a quarter of a second.
+  /// Idempotent.
   void close() noexcept;
 
  private:

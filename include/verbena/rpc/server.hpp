@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
@@ -21,16 +22,17 @@ struct RpcServerCore;
 /// A call that a server has yet to answer. To answer later, move it, to any thread. It takes up a place in
 /// its connection's window until the answer has left, and it may outlive its server.
 ///
-/// Answering or moving leaves it empty. An empty one fails with Errc::invalid_state, and has no bytes.
+/// Answering or moving leaves it empty. An empty one has no bytes, and what needs a call throws
+/// Errc::invalid_state, so a second answer does.
 class VERBENA_API RpcCall {
  public:
   /// Takes the call back after a read or write, with the outcome of that. It is run as a handler is.
-  using Continuation = std::function<void(RpcCall& call, Result outcome)>;
+  using Continuation = std::function<void(RpcCall& call, const RpcTransferResult& outcome)>;
 
   /// An empty one.
   RpcCall() noexcept = default;
   /// Takes over `other`.
-  RpcCall(RpcCall&& other) noexcept = default;
+  RpcCall(RpcCall&& other) noexcept;
   /// Drops this call and takes over `other`.
   RpcCall& operator=(RpcCall&& other) noexcept;
   /// Fails the call, unless it is empty.
@@ -46,19 +48,23 @@ class VERBENA_API RpcCall {
   [[nodiscard]] std::string_view text() const noexcept {
     return {reinterpret_cast<const char*>(bytes().data()), bytes().size()};
   }
+  /// The buffer that the client lent with the call, for read() and write(). It is the server's until the call
+  /// is answered. Throws Errc::invalid_argument if the client lent none.
+  [[nodiscard]] RemoteBuffer buffer() const;
   /// The caller's connection: for Endpoint::remote(), its addresses and its state.
-  /// Throws Errc::invalid_state if the call is empty.
   [[nodiscard]] const Endpoint& endpoint() const;
 
   /// Copies `reply` and sends it. It never waits. Returns Errc::none, or why the client will not get it: the
   /// connection's end, or Errc::message_too_large, with which the call fails instead.
-  Errc reply(RpcBytes reply = {}) noexcept;
+  Errc reply(RpcBytes reply = {});
   /// Gives the client RpcStatus::failed, with as much of `reason` as it takes. Returns what reply() does.
-  Errc fail(std::string_view reason) noexcept;
+  Errc fail(std::string_view reason);
+  /// Takes the call, and has `handler` deal with it on this thread, as the server's own handlers do: the text
+  /// of an exception goes to the client. It is for threads to which calls are moved.
+  void run(const std::function<void(RpcCall& call)>& handler);
 
   /// Starts to fill `target` from the client's memory. It takes the call, and hands it to `then` once the
   /// memory is the server's again. If the read cannot start, `then` runs at once, on this thread.
-  /// Throws Errc::invalid_state if the call is empty.
   void read(SliceList target, const RemoteBuffer& source, Continuation then);
   /// Starts to write `source` to the client's memory, by the rules of read().
   void write(SliceList source, const RemoteBuffer& target, Continuation then);
@@ -66,13 +72,19 @@ class VERBENA_API RpcCall {
  private:
   friend class detail::RpcSession;
 
+  [[nodiscard]] detail::RpcSession& session(const char* operation) const;
+  void take_over(RpcCall& other) noexcept;
+  void drop() noexcept;
   Errc answer(RpcStatus status, RpcBytes body) noexcept;
-  void transfer(const SendRequest& request, Continuation then);
+  void transfer(SendRequest request, Continuation then);
 
-  std::shared_ptr<detail::RpcSession> session_;
+  detail::RpcSession* session_ = nullptr;
+  std::shared_ptr<const Endpoint> owner_;  // Keeps the session, once the call has left its handler.
   Message request_;
   std::uint64_t id_ = 0;
   std::uint32_t method_ = 0;
+  std::uint8_t header_size_ = 0;
+  bool was_answered_ = false;
 };
 
 /// How to make an RpcServer.
@@ -109,8 +121,9 @@ class VERBENA_API RpcServer {
   SocketAddress listen(const Address& address, ListenOptions options = {});
   /// EndpointGroupBase::allocate(), for reads and writes by either side.
   [[nodiscard]] Buffer allocate(std::size_t size, const AllocateOptions& options = {});
-  /// Ends all connections. Except in a handler, it waits for the handlers that are running. Idempotent.
-  void close() noexcept;
+  /// Takes no more calls, gives the clients up to `grace` to get the answers that are on their way, and ends
+  /// all connections. Except in a handler, it waits for the handlers that are running. Idempotent.
+  void close(Timeout grace = std::chrono::seconds(1)) noexcept;
 
  private:
   std::unique_ptr<detail::RpcServerCore> core_;

@@ -64,3 +64,5 @@ std::size_t verbena::test::allocations_in(const std::function<void()>& body) {
   body();
   return allocations_so_far - before;
 }
+
+std::size_t verbena::test::allocations_of_this_thread() { return allocations_so_far; }
