@@ -24,6 +24,7 @@ verbena_sources(
   copy/progress.cpp
   copy/transfer.cpp
   info.cpp
+  inject.cpp
   main.cpp
   ping.cpp
   run.cpp

@@ -69,6 +69,7 @@ void run_command_line(std::span<const Subcommand> subcommands, int argc, const c
 std::unique_ptr<Command> make_info_command();
 std::unique_ptr<Command> make_run_command();
 std::unique_ptr<Command> make_ps_command();
+std::unique_ptr<Command> make_inject_command();
 std::unique_ptr<Command> make_copy_command();
 std::unique_ptr<Command> make_cat_command();
 std::unique_ptr<Command> make_ping_command();

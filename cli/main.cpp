@@ -12,6 +12,7 @@ constexpr std::array subcommand_table{
     Subcommand{"info", "Show the devices, their limits, and which transports work", make_info_command},
     Subcommand{"run", "Run a program that uses libibverbs or librdmacm, with no adapter", make_run_command},
     Subcommand{"ps", "Show the queue pairs of running programs, and on what they are stuck", make_ps_command},
+    Subcommand{"inject", "Give a running program a fault, or end its faults", make_inject_command},
     Subcommand{"copy", "Send one file, or receive one", make_copy_command},
     Subcommand{"cat", "Join stdin and stdout to a socket, like netcat", make_cat_command},
     Subcommand{"ping", "Check a connection, with the exchange of rping", make_ping_command},

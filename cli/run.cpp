@@ -116,7 +116,7 @@ class RunCommand final : public Command {
     }
     recording_.prepare();
     check_.prepare();
-    faults_.prepare();
+    faults_.prepare(devices_);
     for (const auto& [name, value] : environment()) {
       if (print_) {
         fmt::print("{}={}\n", name, quote_value(value));

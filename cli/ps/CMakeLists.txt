@@ -1,1 +1,1 @@
-verbena_sources(verbena_cli census.cpp listing.cpp ps.cpp survey.cpp)
+verbena_sources(verbena_cli census.cpp doors.cpp listing.cpp ps.cpp survey.cpp)

@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "ps/doors.hpp"
 #include "supervision/status.hpp"
 
 namespace verbena::cli {
@@ -31,27 +32,10 @@ class CensusTaker {
   Census take();
 
  private:
-  class Call {
-   public:
-    explicit Call(const std::string& door);
-    Call(const Call&) = delete;
-    Call& operator=(const Call&) = delete;
-    ~Call();
-
-    /// 0 unless it has reached a process of this user's.
-    [[nodiscard]] pid_t process() const noexcept { return process_; }
-    [[nodiscard]] int socket() const noexcept { return socket_; }
-    [[nodiscard]] bool is_over() const noexcept { return is_over_; }
-    [[nodiscard]] const std::string& answer() const noexcept { return answer_; }
-    void read();
+  struct Call : DoorCall {
+    using DoorCall::DoorCall;
 
     bool is_overdue = false;
-
-   private:
-    int socket_;
-    pid_t process_ = 0;
-    bool is_over_ = true;
-    std::string answer_;
   };
 
   void wait_for_answers(Census& census);

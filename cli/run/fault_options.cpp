@@ -1,18 +1,35 @@
 #include "run/fault_options.hpp"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
+#include <algorithm>
 #include <cstdio>
+#include <cstdlib>
 #include <random>
 
 #include "settings/clause.hpp"
+#include "settings/devices.hpp"
 #include "settings/faults.hpp"
 
 namespace verbena::cli {
+namespace {
+
+void check_device(const std::string& name, const std::string& clauses) {
+  std::vector<std::string> names;
+  for (const settings::Adapter& adapter : settings::parse_devices(clauses)) {
+    names.push_back(adapter.name);
+  }
+  if (name != "software" && std::ranges::count(names, name) == 0) {
+    throw UsageError(fmt::format("--fault: '{}' is no device; there are: {}, and software for the C++ API",
+                                 name, fmt::join(names, ", ")));
+  }
+}
+
+}  // namespace
 
 void FaultOptions::declare(Arguments& arguments) {
   arguments.option("--fault", "KIND[,KEY=VALUE...]",
-                   "Inject a fault of the kind fail, error, delay or partition. Give it once for each",
+                   fmt::format("Inject a fault. Give it once for each. The kinds are {}", kinds_of_fault),
                    [this](const std::string& text) {
                      has_random_fault_ |= settings::parse_fault(text).is_random();
                      faults_.push_back(text);
@@ -22,12 +39,22 @@ void FaultOptions::declare(Arguments& arguments) {
                    [this](const std::string& text) { seed_ = settings::parse_seed(text); });
 }
 
-void FaultOptions::prepare() {
-  if (shuffles_ || has_random_fault_) {
-    if (!seed_) {
-      seed_ = std::random_device()();
+std::uint64_t announce_seed(std::optional<std::uint64_t> given) {
+  const std::uint64_t seed = given ? *given : std::random_device()();
+  fmt::print(stderr, "verbena: --seed {} repeats this run's choices\n", seed);
+  return seed;
+}
+
+void FaultOptions::prepare(const std::vector<std::string>& devices) {
+  const char* const inherited = std::getenv(settings::devices_variable);  // NOLINT(concurrency-mt-unsafe)
+  for (const std::string& text : faults_) {
+    if (const std::string device = settings::parse_fault(text).device; !device.empty()) {
+      check_device(device,
+                   devices.empty() && inherited != nullptr ? inherited : settings::join_clauses(devices));
     }
-    fmt::print(stderr, "verbena: --seed {} repeats this run's choices\n", *seed_);
+  }
+  if (shuffles_ || has_random_fault_) {
+    seed_ = announce_seed(seed_);
   }
 }
 

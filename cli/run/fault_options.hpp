@@ -10,12 +10,18 @@
 
 namespace verbena::cli {
 
+inline constexpr const char* kinds_of_fault =
+    "fail, error, delay, drop, disconnect, partition, port-down, fatal, remove and address-change";
+
+/// Chooses a seed unless one is given, and prints it.
+std::uint64_t announce_seed(std::optional<std::uint64_t> given);
+
 /// `--fault`, `--shuffle` and `--seed`.
 class FaultOptions {
  public:
   void declare(Arguments& arguments);
-  /// Chooses and prints the seed, if the run has chance in it.
-  void prepare();
+  /// Announces the seed, if the run has chance in it. `devices` are the clauses of `--device`.
+  void prepare(const std::vector<std::string>& devices);
   /// The variables that tell the library.
   [[nodiscard]] std::vector<std::pair<std::string, std::string>> environment() const;
 

@@ -23,6 +23,7 @@ verbena_sources(
   completion_queue.cpp
   counters.cpp
   device.cpp
+  device_events.cpp
   memory.cpp
   names.cpp
   port.cpp

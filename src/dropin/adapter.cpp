@@ -6,7 +6,9 @@
 #include "base/descriptor.hpp"
 #include "base/immortal.hpp"
 #include "dropin/boundary.hpp"
+#include "dropin/device_events.hpp"
 #include "provider/software/instruments/instruments.hpp"
+#include "settings/faults.hpp"
 #include "verbena/base/version.hpp"
 
 namespace verbena::dropin {
@@ -67,10 +69,13 @@ struct Devices {
   Devices() {
     base::set_descriptors_aside();
     for (const Adapter& adapter : Adapter::all()) {
-      all.push_back(software::Device::create({.name = adapter.settings->name,
-                                              .network = adapter.port().network(),
-                                              .is_addressed = !adapter.is_iwarp()},
-                                             software::instruments()));
+      all.push_back(software::Device::create(
+          {.name = adapter.settings->name,
+           .network = adapter.port().network(),
+           .is_addressed = !adapter.is_iwarp(),
+           .on_event = [&adapter](software::DeviceEvent event) { report_device_event(adapter, event); }},
+          software::instruments()));
+      adapter.port().attach(*all.back());
     }
   }
 
@@ -94,11 +99,19 @@ software::Device& Adapter::device() const { return *base::per_process<Devices>()
 
 AdapterPort& Adapter::port() const { return base::per_process<Ports>().all[index]; }
 
+void Adapter::start_faults() {
+  if (std::getenv(settings::faults_variable) != nullptr) {  // NOLINT(concurrency-mt-unsafe): only read.
+    base::per_process<Devices>();
+  }
+}
+
+// Those that are tied to no interface stand in for each other, as the routes of a host with two cables do.
 const Adapter* Adapter::serving(const SocketAddress& address) {
   const Adapter* untied = nullptr;
   for (const Adapter& adapter : all()) {
     if (adapter.settings->interface.empty()) {
-      untied = untied != nullptr ? untied : &adapter;
+      const bool is_better = untied == nullptr || (!untied->port().is_active() && adapter.port().is_active());
+      untied = is_better ? &adapter : untied;
     } else if (adapter.port().has_address(address)) {
       return &adapter;
     }

@@ -21,6 +21,9 @@ struct Adapter {
   /// Refuses a pointer that is none of those.
   static Adapter& of(const ibv_device* native);
 
+  /// For what shows the adapters without opening one: it is to show what the faults have done by now.
+  static void start_faults();
+
   /// The one that connections from and to an address of this host use. Null if none does.
   static const Adapter* serving(const SocketAddress& address);
 

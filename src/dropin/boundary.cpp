@@ -22,6 +22,7 @@ int errno_of(const std::error_code& code) noexcept {
                                       {Errc::address_unavailable, EADDRNOTAVAIL},
                                       {Errc::permission_denied, EACCES},
                                       {Errc::system_failure, EIO},
+                                      {Errc::device_failure, EIO},
                                       {Errc::closed, EBADF}}) {
     if (code == known) {
       return number;
@@ -76,8 +77,8 @@ void Call::begin(Caller caller) {
     is_observed_ = true;
     outer_ = std::exchange(innermost_call, this);
   }
-  const bool is_gated = seams.gate != nullptr && caller == Caller::program;
-  if (const int number = is_gated ? seams.gate->admit(name_) : 0; number != 0) {
+  software::Gate* const gate = caller == Caller::program ? seams.gate.load() : nullptr;
+  if (const int number = gate != nullptr ? gate->admit(name_) : 0; number != 0) {
     decline(number, "it was made to fail");
   }
 }

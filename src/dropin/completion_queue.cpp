@@ -1,5 +1,6 @@
 #include <fcntl.h>
 
+#include "dropin/device_events.hpp"
 #include "dropin/objects.hpp"
 #include "dropin/signals.hpp"
 #include "provider/software/queue_pair/observed_queue.hpp"
@@ -89,7 +90,7 @@ ibv_cq* wait_for_event(const Channel& channel) {
   channel.events->show_sockets(!blocks);
   const auto queue = channel.events->get_event(blocks ? Deadline::max() : Deadline(), poll_as_read_would);
   if (!queue) {
-    errno = blocks ? EINTR : EAGAIN;
+    errno = channel.events->is_closed() ? EIO : (blocks ? EINTR : EAGAIN);
     return nullptr;
   }
   return reinterpret_cast<ibv_cq*>(queue->setup().context);
@@ -162,13 +163,16 @@ ibv_comp_channel* ibv_create_comp_channel(ibv_context* context) {
     channel->events =
         base::make_owned<software::CompletionChannel>(Context::of(*context).device->shared_from_this());
     channel->fd = channel->events->epoll().get();
+    watch_device(*channel, *Context::of(*context).adapter);
     return channel.release();
   });
 }
 
 int ibv_destroy_comp_channel(ibv_comp_channel* native) {
-  return destroy_call<Channel>("ibv_destroy_comp_channel", native,
-                               [](const Channel& channel) { channel.check_unused("completion queues"); });
+  return destroy_call<Channel>("ibv_destroy_comp_channel", native, [](Channel& channel) {
+    channel.check_unused("completion queues");
+    unwatch_device(channel);
+  });
 }
 
 ibv_cq* ibv_create_cq(ibv_context* context, int capacity, void* user, ibv_comp_channel* channel, int vector) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "dropin/device_events.hpp"
 #include "dropin/queue_pair.hpp"
 #include "provider/software/software.hpp"
 
@@ -11,7 +12,11 @@
 namespace verbena::dropin {
 namespace {
 
-const Adapter& adapter_of(ibv_context* context) { return *Context::of(required(context)).adapter; }
+const Adapter& adapter_of(ibv_context* context) {
+  const Context& own_context = Context::of(required(context));
+  own_context.check_device();
+  return *own_context.adapter;
+}
 
 const AdapterPort& port_of(ibv_context* context, std::uint32_t port) {
   if (port != port_number) {
@@ -76,11 +81,16 @@ extern "C" {
 
 ibv_device** ibv_get_device_list(int* count) {
   return value_call("ibv_get_device_list", [&] {
-    const std::span<Adapter> adapters = Adapter::all();
-    auto* list = new ibv_device* [adapters.size() + 1] {};
-    std::ranges::transform(adapters, list, [](Adapter& adapter) { return &adapter.native; });
+    Adapter::start_faults();
+    auto* list = new ibv_device* [Adapter::all().size() + 1] {};
+    int listed = 0;
+    for (Adapter& adapter : Adapter::all()) {
+      if (!adapter.port().is_removed()) {
+        list[listed++] = &adapter.native;
+      }
+    }
     if (count != nullptr) {
-      *count = static_cast<int>(adapters.size());
+      *count = listed;
     }
     return list;
   });
@@ -119,6 +129,10 @@ ibv_context* ibv_open_device(ibv_device* device) {
                            add_shared_queue_calls}) {
       add(*context);
     }
+    if (context->device->is_removed) {
+      decline(ENOENT, "the device has been removed");
+    }
+    watch_device(*context);
     context->self = context;
     observe(software::happening::Opened{});
     return &context->context;
@@ -126,8 +140,10 @@ ibv_context* ibv_open_device(ibv_device* device) {
 }
 
 int ibv_close_device(ibv_context* context) {
-  return system_call("ibv_close_device",
-                     [&] { const auto last = std::move(Context::of(required(context)).self); });
+  return system_call("ibv_close_device", [&] {
+    unwatch_device(Context::of(required(context)));
+    const auto last = std::move(Context::of(*context).self);
+  });
 }
 
 int ibv_query_device(ibv_context* context, ibv_device_attr* attributes) {
@@ -216,7 +232,8 @@ void ibv_ack_async_event(ibv_async_event* event) {
     CompletionQueue::of(*event->element.cq).acknowledge(1);
   } else if (event->event_type == IBV_EVENT_SRQ_LIMIT_REACHED) {
     SharedQueue::of(*event->element.srq).acknowledge(1);
-  } else {
+  } else if (event->event_type != IBV_EVENT_PORT_ERR && event->event_type != IBV_EVENT_PORT_ACTIVE &&
+             event->event_type != IBV_EVENT_DEVICE_FATAL) {
     QueuePair::of(*event->element.qp).acknowledge(1);
   }
 }

@@ -73,6 +73,12 @@ class EventQueue {
     list_.announce();
   }
 
+  /// Once it is empty, taking fails with EIO.
+  void close() noexcept {
+    const std::scoped_lock lock(mutex_);
+    list_.close();
+  }
+
   /// Empty, with `errno` set, if a read would fail. A cancellation unwinds through this, so it is not
   /// `noexcept`.
   std::optional<Event> take() {
@@ -101,6 +107,9 @@ class EventQueue {
         list_.update();
         entry.source->count_taken();
         return std::move(entry.event);
+      } else if (list_.is_closed()) {  // NOLINT(readability-else-after-return): it needs the lock.
+        errno = EIO;
+        return std::nullopt;
       }
       const bool waits = blocks();
       was_found_empty_ = !waits;

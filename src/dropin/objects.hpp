@@ -62,6 +62,10 @@ Object& own(Native* native) {
   if (object.stamp.is_inherited()) {
     refuse(EIO, "that object is the parent process's; after fork(), open the device anew");
   }
+  // Those from which others are made, or that only control calls take.
+  if constexpr (requires { object.check_device(); }) {
+    object.check_device();
+  }
   return object;
 }
 
@@ -102,15 +106,24 @@ struct Context : verbs_context {
     }
   }
 
+  void check_device() const {
+    if (device->is_lost()) {
+      decline(EIO, "the device has {}", device->is_removed ? "been removed" : "failed");
+    }
+  }
+
   base::ProcessStamp stamp;
   const Adapter* adapter = nullptr;
   software::Device* device = nullptr;
   EventQueue<ibv_async_event> events;
+  EventSource device_events;      // Nothing waits for their acknowledgement.
   base::Signal no_commands;       // Programs expect `cmd_fd` to be open.
   std::shared_ptr<Context> self;  // Until it is closed.
 };
 
 struct Domain : Behind<Domain, ibv_pd> {
+  void check_device() const { owner->check_device(); }
+
   std::shared_ptr<Context> owner;
   std::shared_ptr<software::Domain> domain;
   RecentSenders recent_senders;
@@ -144,6 +157,7 @@ struct CompletionQueue : Behind<CompletionQueue, ibv_cq_ex>, EventSource {
   using Behind::of;
   static CompletionQueue& of(ibv_cq& native) noexcept { return of(reinterpret_cast<ibv_cq_ex&>(native)); }
   ibv_cq* native() noexcept { return ibv_cq_ex_to_cq(this); }
+  void check_device() const { owner->check_device(); }
 
   std::shared_ptr<Context> owner;
   Use<Channel> reports_to;
@@ -155,6 +169,8 @@ struct CompletionQueue : Behind<CompletionQueue, ibv_cq_ex>, EventSource {
 };
 
 struct SharedQueue : Behind<SharedQueue, ibv_srq>, EventSource {
+  void check_device() const { parent->check_device(); }
+
   Use<Domain> parent;
   std::shared_ptr<software::SharedReceiveQueue> queue;
   std::atomic<std::uint32_t> limit = 0;

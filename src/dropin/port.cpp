@@ -95,11 +95,21 @@ void AdapterPort::fill_gid_table(std::size_t index) {
   }
 }
 
+bool AdapterPort::is_active() const noexcept {
+  const software::DeviceCore* const device = device_;
+  return device == nullptr || device->is_working();
+}
+
+bool AdapterPort::is_removed() const noexcept {
+  const software::DeviceCore* const device = device_;
+  return device != nullptr && device->is_removed;
+}
+
 ibv_port_attr AdapterPort::attributes() const noexcept {
   constexpr std::uint8_t disabled = 3;
   constexpr std::uint8_t link_up = 5;
   ibv_port_attr attributes{};
-  attributes.state = state;
+  attributes.state = is_active() ? IBV_PORT_ACTIVE : IBV_PORT_DOWN;
   attributes.phys_state = attributes.state == IBV_PORT_DOWN ? disabled : link_up;
   attributes.max_mtu = attributes.active_mtu = mtu();
   attributes.max_msg_sz = provider::max_message_size;

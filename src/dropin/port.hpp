@@ -55,7 +55,12 @@ class AdapterPort {
   /// Tells the port of one on the same host, which its LID is to lead to. It is for the start.
   void meet(const AdapterPort& other) { local_hosts_.push_back(other.network_.host); }
 
-  std::atomic<ibv_port_state> state = IBV_PORT_ACTIVE;
+  /// From now on its state is that of `device`.
+  void attach(const software::DeviceCore& device) noexcept { device_ = &device; }
+  [[nodiscard]] bool is_active() const noexcept;
+  [[nodiscard]] bool is_removed() const noexcept;
+
+  std::atomic<std::uint32_t> times_down = 0;
 
  private:
   [[nodiscard]] bool is_infiniband() const noexcept { return settings_.kind == settings::Adapter::Kind::ib; }
@@ -75,6 +80,7 @@ class AdapterPort {
   std::vector<software::Host> local_hosts_;  // Those that a LID is known to find on this host.
   std::vector<software::Gid> link_local_;    // Of all this host's interfaces.
   std::vector<GidEntry> gids_;
+  std::atomic<const software::DeviceCore*> device_ = nullptr;
   mutable std::atomic<bool> has_warned_of_lids_ = false;
 };
 

@@ -211,6 +211,7 @@ ibv_qp_ex* ibv_qp_to_qp_ex(ibv_qp* native) {
 int ibv_query_qp(ibv_qp* native, ibv_qp_attr* attributes, int /*mask*/, ibv_qp_init_attr* initial) {
   return status_call("ibv_query_qp", [&] {
     const auto& queue_pair = own<QueuePair>(native);
+    queue_pair.parent->check_device();
     const auto lock = queue_pair.device().lock();
     required(attributes) = queue_pair.attributes;
     native->state = attributes->qp_state = attributes->cur_qp_state = queue_pair.current_state();

@@ -168,8 +168,7 @@ void check_limits(const ibv_qp_attr& attributes, const Adapter& adapter) {
 }
 
 std::chrono::nanoseconds retry_time(const ibv_qp_attr& attributes) noexcept {
-  constexpr std::chrono::nanoseconds unit{4096};
-  return unit * (std::int64_t{1} << attributes.timeout) * (attributes.retry_cnt + 1);
+  return software::retry_time(attributes.timeout, attributes.retry_cnt);
 }
 
 /// As long as an adapter would try, but long enough for a handshake on a machine that is busy. An unreliable
@@ -268,6 +267,10 @@ void QueuePair::modify(const ibv_qp_attr& given, int mask) {
   const auto lock = device().lock();
   const ibv_qp_state from = current_state();
   const ibv_qp_state to = (mask & IBV_QP_STATE) != 0 ? given.qp_state : from;
+  // The driver of an adapter that has failed lets the steps of a teardown succeed.
+  if (device().is_removed || (to != IBV_QPS_ERR && to != IBV_QPS_RESET)) {
+    parent->check_device();
+  }
   if ((mask & IBV_QP_CUR_STATE) != 0 && given.cur_qp_state != from) {
     refuse(EINVAL, "cur_qp_state is {}, but the queue pair is in {}", name_of(given.cur_qp_state),
            name_of(from));

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <charconv>
+#include <cstdlib>
 #include <cstring>
 #include <iterator>
 #include <limits>
@@ -19,20 +20,22 @@ namespace {
 
 using namespace std::string_view_literals;
 
-constexpr std::array fault_kinds{"fail"sv, "error"sv, "delay"sv, "partition"sv};
+constexpr std::array fault_kinds{"fail"sv,      "error"sv,     "delay"sv, "drop"sv,   "disconnect"sv,
+                                 "partition"sv, "port-down"sv, "fatal"sv, "remove"sv, "address-change"sv};
 
 std::vector<std::string_view> keys_of(Fault::Kind kind) {
-  switch (kind) {
-    case Fault::Kind::fail:
-      return {"call", "errno", "nth", "every", "chance", "after", "for", "program"};
-    case Fault::Kind::error:
-      return {"status", "nth", "every", "chance", "after", "for", "opcode", "program"};
-    case Fault::Kind::delay:
-      return {"time", "jitter", "nth", "every", "chance", "after", "for", "opcode", "program"};
-    case Fault::Kind::partition:
-      break;
-  }
-  return {"after", "for", "program"};
+  constexpr std::array<std::string_view, fault_kinds.size()> keys{
+      "call errno nth every chance after for program",
+      "status delivered nth every chance after for opcode device peer program",
+      "time jitter nth every chance after for opcode device peer program",
+      "nth every chance after for opcode device peer program",
+      "nth every chance after for opcode device peer program",
+      "nth every chance after for opcode device peer program",
+      "nth every chance after for opcode device program",
+      "nth chance after opcode device program",
+      "nth chance after opcode device program",
+      "nth every chance after opcode device program"};
+  return split(keys.at(static_cast<std::size_t>(kind)), ' ');
 }
 
 constexpr std::array failing_calls{
@@ -99,6 +102,28 @@ double chance_in(const Clause& clause, const Clause::Pair& pair) {
   clause.refuse(fmt::format("chance is '{}', and must be above 0% and at most 100%", pair.value));
 }
 
+SocketAddress peer_in(const Clause& clause, const Clause::Pair& pair) {
+  const std::string& text = pair.value;
+  const std::string host = text == "localhost" || text.starts_with("localhost:")
+                               ? "127.0.0.1" + text.substr(std::string_view("localhost").size())
+                               : text;
+  for (const std::string& whole : {host, host + ":0", '[' + host + "]:0"}) {
+    try {
+      if (const SocketAddress address = SocketAddress::parse(whole); !address.is_wildcard()) {
+        return address;
+      }
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the next form may fit.
+    }
+  }
+  clause.refuse(
+      fmt::format("peer is '{}', and must be an IP address, as in 192.0.2.7 or 192.0.2.7:7471", text));
+}
+
+std::string_view value_of(const char* variable) {
+  const char* const value = std::getenv(variable);  // NOLINT(concurrency-mt-unsafe): read once.
+  return value != nullptr ? value : "";
+}
+
 void set_key(Fault& fault, const Clause& clause, const Clause::Pair& pair) {
   constexpr std::uint64_t most = std::numeric_limits<std::uint64_t>::max();
   const auto own_name = [](auto value) { return to_string(value); };
@@ -124,10 +149,15 @@ void set_key(Fault& fault, const Clause& clause, const Clause::Pair& pair) {
     fault.every = clause.number(pair, 1, most);
   } else if (pair.key == "chance") {
     fault.chance = chance_in(clause, pair);
+  } else if (pair.key == "peer") {
+    fault.peer = peer_in(clause, pair);
+  } else if (pair.key == "delivered") {
+    constexpr std::array words{"no"sv, "false"sv, "0"sv, "yes"sv, "true"sv, "1"sv};
+    fault.is_delivered = pair.value.empty() || clause.choose("value of delivered", pair.value, words) >= 3;
   } else if (pair.value.empty() || pair.value.find('/') != std::string::npos) {
-    clause.refuse("program must be a name, without its folder");
+    clause.refuse(pair.key + " must be a name, without a folder");
   } else {
-    fault.program = pair.value;
+    (pair.key == "device" ? fault.device : fault.program) = pair.value;
   }
 }
 
@@ -136,7 +166,9 @@ void set_key(Fault& fault, const Clause& clause, const Clause::Pair& pair) {
 Fault parse_fault(std::string_view text) {
   const Clause clause("fault", text);
   Fault fault;
-  fault.kind = static_cast<Fault::Kind>(clause.choose("kind", clause.kind(), fault_kinds));
+  std::string kind = clause.kind();
+  std::ranges::replace(kind, '_', '-');
+  fault.kind = static_cast<Fault::Kind>(clause.choose("kind", kind, fault_kinds));
   fault.text = text;
   for (const Clause::Pair& pair : clause.pairs()) {
     std::ignore = clause.choose("key of " + clause.kind(), pair.key, keys_of(fault.kind));
@@ -148,6 +180,12 @@ Fault parse_fault(std::string_view text) {
   if (fault.kind == Fault::Kind::delay && (fault.time + fault.jitter).count() == 0) {
     clause.refuse("it needs a time, as in time=1ms");
   }
+  if (fault.is_delivered && fault.status != CompletionStatus::retry_exceeded) {
+    clause.refuse("delivered stands for a lost acknowledgement, so the status can only be retry_exceeded");
+  }
+  if (fault.duration == std::chrono::nanoseconds(0)) {
+    clause.refuse("with for=0 it could never fire");
+  }
   if (fault.nth && fault.every != 1) {
     clause.refuse("nth and every do not go together");
   }
@@ -158,6 +196,15 @@ std::vector<Fault> parse_faults(std::string_view clauses) {
   std::vector<Fault> faults;
   std::ranges::transform(split(clauses, clause_separator), std::back_inserter(faults), parse_fault);
   return faults;
+}
+
+FaultPlan FaultPlan::from_environment(std::string_view program) {
+  const std::string_view seed = value_of(seed_variable);
+  FaultPlan plan{.faults = parse_faults(value_of(faults_variable)),
+                 .seed = seed.empty() ? 0 : parse_seed(seed)};
+  std::erase_if(plan.faults,
+                [&](const Fault& fault) { return !fault.program.empty() && fault.program != program; });
+  return plan;
 }
 
 std::uint64_t parse_seed(std::string_view text) {

@@ -1,1 +1,1 @@
-verbena_sources(verbena_objects activity.cpp finding.cpp record.cpp status.cpp uplink.cpp)
+verbena_sources(verbena_objects activity.cpp finding.cpp order.cpp record.cpp status.cpp uplink.cpp)

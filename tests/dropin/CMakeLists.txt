@@ -22,6 +22,10 @@ endforeach()
 target_link_libraries(verbena_mistakes PRIVATE PkgConfig::VERBENA_SYSTEM_VERBS)
 target_link_libraries(verbena_api_mistakes PRIVATE verbena::static)
 
+add_executable(verbena_resend ${PROJECT_SOURCE_DIR}/examples/resend.cpp)
+verbena_configure_target(verbena_resend)
+target_link_libraries(verbena_resend PRIVATE PkgConfig::VERBENA_SYSTEM_VERBS)
+
 verbena_test(verbena_stock_tests applications_test.cpp check_test.cpp faults_test.cpp pairs_test.cpp
              recording_test.cpp run_test.cpp stock_programs.cpp sysfs_test.cpp tools_test.cpp SLOW Checked/*:Shuffled/*:Roce/*:Iwarp/*:TwoDevices/*)
 target_compile_definitions(verbena_stock_tests PRIVATE VERBENA_COMMAND="$<TARGET_FILE:verbena_cli>"
@@ -29,14 +33,17 @@ target_compile_definitions(verbena_stock_tests PRIVATE VERBENA_COMMAND="$<TARGET
                                                        GLOO_ALLREDUCE="$<TARGET_FILE:verbena_gloo_allreduce>"
                                                        MISTAKES="$<TARGET_FILE:verbena_mistakes>"
                                                        API_MISTAKES="$<TARGET_FILE:verbena_api_mistakes>"
+                                                       RESEND="$<TARGET_FILE:verbena_resend>"
+                                                       FAULTS_PAGE="${PROJECT_SOURCE_DIR}/docs/faults.md"
                                                        MPI_EXCHANGE="$<TARGET_FILE:verbena_mpi_exchange>")
 add_dependencies(verbena_stock_tests verbena_cli verbena_gloo_allreduce verbena_mpi_exchange verbena_mistakes
-                 verbena_api_mistakes)
+                 verbena_api_mistakes verbena_resend)
 
 # The tests build these themselves, with the options that they are about. This target is for the lint.
 add_library(verbena_sample_programs OBJECT EXCLUDE_FROM_ALL ${PROJECT_SOURCE_DIR}/examples/reused_buffer.cpp programs/ordinary.cpp)
 verbena_configure_target(verbena_sample_programs)
 
+add_subdirectory(injected)
 add_subdirectory(rsocket)
 add_subdirectory(verbs)
 add_subdirectory(verdicts)

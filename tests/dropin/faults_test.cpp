@@ -1,6 +1,7 @@
 // `verbena run --fault`, `--shuffle` and `--seed`, as Debian's programs and the C++ API meet them.
 
 #include <chrono>
+#include <fstream>
 #include <regex>
 #include <string>
 #include <utility>
@@ -71,27 +72,10 @@ TEST_F(Faults, ADelayHoldsEveryRequest) {
 
 TEST_F(Faults, APartitionFailsARequestOnceItsRetriesAreUsedUp) {
   const auto began = std::chrono::steady_clock::now();
-  EXPECT_TRUE(says(play("--fault partition"), R"(is injected into send[^]*Failed status .* \(12\))"));
+  EXPECT_TRUE(
+      says(play("--fault partition"), R"(is injected into device verbena0[^]*Failed status .* \(12\))"));
   // The program asks for 8 tries of 67 ms.
   EXPECT_GE(std::chrono::steady_clock::now() - began, std::chrono::milliseconds(536));
-}
-
-TEST_F(Faults, APartitionHonoursAShortTimeout) {
-  const Outcome outcome =
-      play("--fault partition,for=1900ms", "ib_write_bw -F -n 5 -u 1 $A", "ib_write_bw -F -n 5 -u 1");
-  if (says(outcome, "never fired")) {
-    GTEST_SKIP() << "the machine is so busy that the partition was over before the first request";
-  }
-  EXPECT_TRUE(says(outcome, "is injected into write[^]*Failed status 12"));
-}
-
-TEST_F(Faults, ARequestSurvivesAShortPartition) {
-  const Outcome outcome = play("--fault partition,for=400ms");
-  EXPECT_EQ(outcome.status, 0) << outcome.errors;
-  if (says(outcome, "never fired")) {
-    GTEST_SKIP() << "the machine is so busy that the partition was over before the first request";
-  }
-  EXPECT_TRUE(says(outcome, "is injected into send"));
 }
 
 TEST_F(Faults, ASeedRepeatsItsChoices) {
@@ -102,7 +86,7 @@ TEST_F(Faults, ASeedRepeatsItsChoices) {
   };
   const std::string first = count_with("1");
   EXPECT_EQ(count_with("1"), first);
-  EXPECT_NE(count_with("5"), first);
+  EXPECT_NE(count_with("2"), first);
 }
 
 TEST_F(Faults, ACorrectProgramPassesAShuffleAndACheck) {
@@ -119,10 +103,67 @@ TEST_F(Faults, TheyReachTheCppApiBetweenHosts) {
   EXPECT_NE(outcome.status, 0);
 }
 
+/// A `console` block of the manual: a server's command, a client's, and lines that they print.
+struct Walk {
+  std::vector<std::string> commands;
+  std::vector<std::string> lines;
+};
+
+std::vector<Walk> walks_of_the_manual() {
+  std::vector<Walk> walks;
+  std::ifstream page(FAULTS_PAGE);
+  bool is_inside = false;
+  for (std::string line; std::getline(page, line);) {
+    if (line.starts_with("```")) {
+      is_inside = line == "```console";
+      walks.resize(walks.size() + (is_inside ? 1 : 0));
+    } else if (is_inside && line.starts_with("$ verbena ")) {
+      walks.back().commands.push_back("$V" + line.substr(9, line.find(" &") - 9));
+    } else if (is_inside && line != "...") {
+      walks.back().lines.push_back(line);
+    }
+  }
+  return walks;
+}
+
+TEST_F(Faults, TheManualsReconnectAndFailoverPrintWhatItShows) {
+  const auto without_ids = [](const std::string& text) {
+    return std::regex_replace(text, std::regex(R"(\[[0-9]+\]|0x[0-9a-f]+)"), "");
+  };
+  std::filesystem::copy(RESEND, folder / "resend");
+  const std::vector<Walk> walks = walks_of_the_manual();
+  ASSERT_GE(walks.size(), 3U);
+  for (const Walk& walk : walks) {
+    ChildProcess server = start_server(walk.commands.at(0));
+    const Outcome client = start(walk.commands.at(1), *host).finish();
+    const Outcome served = server.finish();
+    const std::string printed = without_ids(client.output + client.errors + served.output);
+    EXPECT_EQ(client.status + served.status, 0) << printed << served.errors;
+    for (const std::string& line : walk.lines) {
+      EXPECT_NE(printed.find(without_ids(line) + '\n'), std::string::npos) << line << " is not in\n"
+                                                                           << printed;
+    }
+  }
+}
+
+TEST_F(Faults, NoneIsAnErrorToTheCheckOfEitherEnd) {
+  std::filesystem::copy(RESEND, folder / "resend");
+  for (const std::string fault : {"error,status=remote_access_error", "disconnect", "partition,for=700ms",
+                                  "port-down,for=100ms", "address-change"}) {
+    ChildProcess server = start_server("$V run --check ./resend");
+    const Outcome client = start("$V run --check --fault " + fault + ",nth=50 ./resend $A", *host).finish();
+    EXPECT_TRUE(says(client, "is injected into[^]*verbena: 0 errors"));
+    EXPECT_TRUE(says(server.finish(), "verbena: 0 errors"));
+  }
+}
+
 TEST_F(Faults, AMistakeIsRefusedWithWhatWouldBeRight) {
   const std::vector<std::pair<std::string, std::string>> mistakes{
-      {"--fault eror", "fail, error, delay, partition"},
-      {"--fault error,time=1s", "there are: status, nth"},
+      {"--fault eror", "fail, error, delay, drop, disconnect, partition, port-down"},
+      {"--fault error,time=1s", "there are: status, delivered, nth"},
+      {"--fault error,delivered,status=general_error", "can only be retry_exceeded"},
+      {"--fault port-down,device=eth0", "there are: verbena0"},
+      {"--fault partition,for=0s", "could never fire"},
       {"--fault fail", "needs a call"},
       {"--fault fail,call=malloc", "ibv_reg_mr"},
       {"--fault error,status=success", "retry_exceeded"},

@@ -51,7 +51,7 @@ src/rpc/                         fmt/|base/|$public|verbena/(endpoints|messages|
 src/sockets/                     fmt/|base/|$public|$queue_set|verbena/(endpoints|sockets)/|service/|sockets/
 src/dropin/                      $below|settings/|$soft/|verbena/sockets/|sockets/(librdmacm|options).hpp|dropin/|unsupported.inc|$rdma_core|isa-l
 cli/                             $api|settings/|supervision/|elfutils/|fmt/|CLI/|nlohmann/|isa-l|$within_cli
-examples/reused_buffer.cpp       $rdma_core
+examples/(reused_buffer|resend).cpp $rdma_core
 examples/                        $api|asio|[^/]+$
 EOF
 

@@ -55,6 +55,9 @@ bool choose_adapter(Id& id, const SocketAddress& source) {
     return true;
   }
   const Adapter* const chosen = Adapter::serving(source);
+  if (chosen != nullptr && chosen->port().is_removed()) {
+    return false;
+  }
   if (chosen != nullptr && chosen != id.home) {
     id.move_to(*chosen);
     if (const auto binding = id.lock(); state == Id::State::bound) {
@@ -88,7 +91,8 @@ void resolve_id(Id& id, const std::optional<SocketAddress>& source, SocketAddres
   bool has_device = true;
   if (source && !source->is_wildcard()) {
     choose_adapter_to_bind(id, *source);
-  } else if (Adapter::all().size() > 1 || !id.adapter->settings->interface.empty()) {
+  } else if (Adapter::all().size() > 1 || !id.adapter->settings->interface.empty() ||
+             id.adapter->port().is_removed()) {
     has_device = choose_adapter(id, source_for(destination));
   }
   const auto lock = id.lock();
@@ -96,6 +100,10 @@ void resolve_id(Id& id, const std::optional<SocketAddress>& source, SocketAddres
     base::log(LogLevel::warning, "rdma_resolve_addr: the route to {} is not through a device's interface",
               destination.host());
     return id.raise(RDMA_CM_EVENT_ADDR_ERROR, -ENODEV);
+  }
+  if (!id.adapter->port().is_active()) {
+    base::log(LogLevel::warning, "rdma_resolve_addr: the port of {} is down", id.adapter->settings->name);
+    return id.raise(RDMA_CM_EVENT_ADDR_ERROR, -EHOSTUNREACH);
   }
   if (id.core->state() == Id::State::idle && source) {
     bind_id(id, *source, source->port() != 0 ? Holder::program : Holder::client);

@@ -1,5 +1,7 @@
 // Connecting, accepting and disconnecting, in the steps of librdmacm.
 
+#include <algorithm>
+
 #include "base/scope_exit.hpp"
 #include "dropin/cm/id.hpp"
 
@@ -103,11 +105,9 @@ void on_request(Id& listener, software::CmEvent request) {
                                  listener.own_channel != nullptr ? nullptr : listener.channel, nullptr,
                                  listener.ps);
   base::ScopeExit undo([&] { id->close(); });
-  // On iWARP the manager drives the queue pair, which must then be of its own device.
-  if (const Adapter* serving = Adapter::serving(id->core->path().local);
-      serving != nullptr && !serving->is_iwarp() && !id->home->is_iwarp()) {
-    id->adapter = serving;
-  }
+  id->adapter = &*std::ranges::find(
+      Adapter::all(), &id->core->device(),
+      [](const Adapter& adapter) -> const software::DeviceCore* { return &adapter.device(); });
   id->is_unanswered = true;
   id->qp_type = id->core->peer().is_reliable ? listener.qp_type : IBV_QPT_UC;
   id->ack_timeout = listener.ack_timeout;
@@ -156,6 +156,14 @@ void on_failure(Id& id, const software::CmEvent& event) {
   raised->set_private_data(event.private_data,
                            room_for(id, max_reject_private_data, max_lookup_reply_private_data));
   id.raise(std::move(raised));
+}
+
+void on_device_event(Id& id, software::DeviceEvent event) {
+  const bool removes = event == software::DeviceEvent::removal;
+  id.is_removed = id.is_removed || removes;
+  if (!id.is_unanswered && (removes || event == software::DeviceEvent::address_change)) {
+    id.raise(removes ? RDMA_CM_EVENT_DEVICE_REMOVAL : RDMA_CM_EVENT_ADDR_CHANGE);
+  }
 }
 
 /// The smaller of the two ports', if the peer has told of its own.
@@ -268,7 +276,9 @@ void on_event(Id& id, software::CmEvent event) {
   using Type = software::CmEvent::Type;
   if (event.type == Type::request) {
     on_request(id, std::move(event));
-  } else if (id.is_unanswered) {
+  } else if (event.type == Type::of_device) {
+    on_device_event(id, event.device_event);
+  } else if (id.is_unanswered || id.is_removed) {
     return;
   } else if (event.type == Type::reply || (event.type == Type::established && id.core->is_client())) {
     id.show_route();
@@ -361,6 +371,7 @@ int rdma_accept(rdma_cm_id* native, rdma_conn_param* parameters) {
     id.is_unanswered = false;
     if (id.adapter != id.home && id.qp != nullptr) {
       id.foreign_queue_pair = QueuePair::of(*id.qp).core;
+      QueuePair::of(*id.qp).core->name_peer(id.core->other_end());
     }
     id.core->accept(std::move(proposal));
     undo.dismiss();

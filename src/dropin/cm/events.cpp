@@ -10,6 +10,10 @@ namespace {
 struct SharedContexts {
   SharedContexts() {
     for (Adapter& adapter : Adapter::all()) {
+      if (adapter.device().is_lost()) {
+        domains.push_back(nullptr);
+        continue;
+      }
       ibv_context* const context = ibv_open_device(&adapter.native);
       domains.push_back(context != nullptr ? ibv_alloc_pd(context) : nullptr);
       if (domains.back() == nullptr) {
@@ -53,6 +57,12 @@ void destroy_channel(rdma_event_channel* native) {
   }
 }
 
+// On iWARP the manager drives the queue pair, which must then be of its own device.
+software::DeviceCore* device_serving(const SocketAddress& address) {
+  const Adapter* const serving = Adapter::serving(address);
+  return serving != nullptr && !serving->is_iwarp() ? &serving->device() : nullptr;
+}
+
 software::CmId::Setup setup_for(const Adapter& adapter, rdma_port_space space) {
   using software::PortSpace;
   const unsigned number = raw_value(space);
@@ -68,7 +78,8 @@ software::CmId::Setup setup_for(const Adapter& adapter, rdma_port_space space) {
                                         ? TransportSet{Transport::shm, Transport::tcp}
                                         : Transport::shm,
                       .reuse_address = adapter.is_iwarp()},
-          .is_patient = true};
+          .is_patient = true,
+          .device_serving = adapter.is_iwarp() ? nullptr : device_serving};
 }
 
 rdma_event_channel* create_channel() {
@@ -81,7 +92,11 @@ rdma_event_channel* create_channel() {
 }  // namespace
 
 ibv_pd* default_domain(const Adapter& adapter) {
-  return base::per_process<SharedContexts>().domains[adapter.index];
+  ibv_pd* const domain = base::per_process<SharedContexts>().domains[adapter.index];
+  if (domain == nullptr) {
+    decline(ENODEV, "the device had gone before it was opened");
+  }
+  return domain;
 }
 ibv_context* shared_context(const Adapter& adapter) { return default_domain(adapter)->context; }
 
@@ -251,7 +266,7 @@ int rdma_create_id(rdma_event_channel* channel, rdma_cm_id** made, void* context
   return system_call("rdma_create_id", [&] {
     rdma_cm_id*& result = required(made);
     const Adapter& adapter = Adapter::all().front();
-    shared_context(adapter);  // Opening one is a verb, so it is not left for a time when the lock is held.
+    base::per_process<SharedContexts>();  // Opening is a verb, so it is not left for when the lock is held.
     const auto lock = adapter.device().lock();
     result = new Id(adapter,
                     std::make_unique<software::CmId>(adapter.device().manager(), setup_for(adapter, space)),
@@ -296,12 +311,16 @@ int rdma_migrate_id(rdma_cm_id* native, rdma_event_channel* channel) {
 
 ibv_context** rdma_get_devices(int* count) {
   return value_call("rdma_get_devices", [&] {
-    const std::span<Adapter> adapters = Adapter::all();
-    shared_context(adapters.front());
-    auto* list = new ibv_context* [adapters.size() + 1] {};
-    std::ranges::transform(adapters, list, shared_context);
+    const std::vector<ibv_pd*>& domains = base::per_process<SharedContexts>().domains;
+    auto* list = new ibv_context* [domains.size() + 1] {};
+    int listed = 0;
+    for (const Adapter& adapter : Adapter::all()) {
+      if (domains[adapter.index] != nullptr && !adapter.port().is_removed()) {
+        list[listed++] = domains[adapter.index]->context;
+      }
+    }
     if (count != nullptr) {
-      *count = static_cast<int>(adapters.size());
+      *count = listed;
     }
     return list;
   });

@@ -1,8 +1,10 @@
 #pragma once
 
+#include <atomic>
 #include <map>
 #include <memory>
 #include <optional>
+#include <string_view>
 
 #include "dropin/cm/api.hpp"
 #include "dropin/queue_pair.hpp"
@@ -66,8 +68,9 @@ struct Id final : Behind<Id, rdma_cm_id>, EventSource {
   rdma_event_channel* own_channel = nullptr;  // If its calls block.
   ibv_sa_path_rec path{};
   std::uint8_t ack_timeout = 14;
-  bool is_unanswered = false;      // A request has no events until the program has accepted it.
-  bool has_connect_error = false;  // The program has been told that it is over.
+  bool is_unanswered = false;            // A request has no events until the program has accepted it.
+  std::atomic<bool> is_removed = false;  // Its device has been. This needs no lock.
+  bool has_connect_error = false;        // The program has been told that it is over.
   std::optional<ibv_qp_init_attr> accepted_attributes;  // For the queue pairs that rdma_get_request() makes.
   std::map<SocketAddress, Membership> groups;
 };
@@ -96,7 +99,12 @@ int unlocked_id_call(const char* call, rdma_cm_id* native, Step step) noexcept {
   base::publish_for_sanitizer(&id_calls);
   return system_call(call, [&] {
     describe_call("id={}", fmt::ptr(native));
-    step(own<Id>(native));
+    Id& id = own<Id>(native);
+    // The kernel closes such an id. Only librdmacm's own part of it is left to be taken apart.
+    if (id.is_removed && std::string_view(call) != "rdma_destroy_qp") {
+      decline(ENXIO, "the id's device has been removed");
+    }
+    step(id);
   });
 }
 

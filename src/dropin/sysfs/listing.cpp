@@ -27,7 +27,9 @@ DIR* Listing::open(const Node& node, int descriptor) {
   listing->add(".", node.number, DT_DIR);
   listing->add("..", node.number, DT_DIR);
   for (const Node* child : node.children) {
-    listing->add(child->name(), child->number, IFTODT(child->mode));
+    if (!child->is_gone()) {
+      listing->add(child->name(), child->number, IFTODT(child->mode));
+    }
   }
   return reinterpret_cast<DIR*>(listing.release());
 }

@@ -52,7 +52,7 @@ class Walk {
   bool go_inside(const std::string& name) {
     has_been_inside_ = true;
     const Node* const next = find(at_ + '/' + name);
-    if (next == nullptr) {
+    if (next == nullptr || next->is_gone()) {
       return false;
     }
     if (!S_ISLNK(next->mode) || (rest_.empty() && links_ == Links::keep_last)) {

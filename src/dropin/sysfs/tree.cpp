@@ -41,14 +41,22 @@ std::string mask_of(unsigned processors) {
 class Tree {
  public:
   Tree() {
+    Adapter::start_faults();
+    add("/sys/class/infiniband", S_IFDIR | 0755);
     add_file("/sys/class/infiniband_verbs/abi_version", "6");
     add("/dev/infiniband/rdma_cm", S_IFCHR | 0666).device = makedev(10, 260);
     for (const Adapter& adapter : Adapter::all()) {
+      const std::size_t earlier = nodes_.size();
       const std::string function =
           fmt::format("/devices/pci{0}00/{0}{1:02x}:00.0", pci_domain, adapter.index + 1);
       add_pci_function("/sys" + function, adapter);
       add_adapter(add_to_class(function, "infiniband", adapter.native.name), adapter);
       add_verbs_node(add_to_class(function, "infiniband_verbs", adapter.native.dev_name), adapter);
+      for (auto& [path, node] : nodes_) {
+        // The domain's directory is made for the first adapter, but has the others too.
+        const bool is_own = node.number > earlier && !("/sys" + function).starts_with(path + '/');
+        node.port = is_own ? &adapter.port() : node.port;
+      }
     }
   }
 
@@ -184,12 +192,13 @@ class Tree {
       add_live_file(at + name + "_packets",
                     [&adapter, way = flow] { return std::to_string((traffic_of(adapter).*way).packets); });
     }
+    add_live_file(at + "link_downed", [&adapter] { return std::to_string(adapter.port().times_down); });
     // These count what befalls a cable or a switch.
     for (const char* name :
          {"symbol_error", "port_rcv_errors", "port_rcv_remote_physical_errors",
           "port_rcv_switch_relay_errors", "link_error_recovery", "port_xmit_constraint_errors",
           "port_rcv_constraint_errors", "local_link_integrity_errors", "excessive_buffer_overrun_errors",
-          "link_downed", "port_xmit_discards", "VL15_dropped", "port_xmit_wait"}) {
+          "port_xmit_discards", "VL15_dropped", "port_xmit_wait"}) {
       add_file(at + name, "0");
     }
   }
@@ -209,6 +218,8 @@ class Tree {
 };
 
 }  // namespace
+
+bool Node::is_gone() const noexcept { return port != nullptr && port->is_removed(); }
 
 struct stat Node::status() const noexcept {
   constexpr off_t page = 4096;

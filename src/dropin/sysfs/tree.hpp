@@ -8,6 +8,10 @@
 #include <string_view>
 #include <vector>
 
+namespace verbena::dropin {
+class AdapterPort;
+}  // namespace verbena::dropin
+
 // What the kernel would show of the adapters, in /sys and /dev. None of it is in a file system: the calls of
 // the C library that take a path answer from here.
 namespace verbena::dropin::sysfs {
@@ -23,6 +27,8 @@ struct Node {
     return std::string_view(path).substr(path.rfind('/') + 1);
   }
   [[nodiscard]] struct stat status() const noexcept;
+  /// Whether its adapter has been removed.
+  [[nodiscard]] bool is_gone() const noexcept;
 
   std::string path;  ///< With no link in it.
   mode_t mode = 0;
@@ -31,6 +37,7 @@ struct Node {
   std::string target{};  ///< Of a link.
   Read read{};
   std::vector<const Node*> children{};
+  const AdapterPort* port = nullptr;  ///< Of the adapter that it goes with.
 };
 
 /// Whether `name` in the host's `directory` is the tree's to answer for, and so hides what the host has

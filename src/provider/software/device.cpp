@@ -51,8 +51,17 @@ std::shared_ptr<Device> Device::create(const Description& description, const Sea
   base::register_for_remote_fences();  // It is quicker while the device thread has not started.
   base::immortal<WaitAtExit>();
   DevicesOfProcess& devices = base::per_process<DevicesOfProcess>();
+  std::unique_lock lock(devices.mutex);
+  std::shared_ptr<Device> device = devices.all.emplace_back(base::make_owned<Device>(description, seams));
+  lock.unlock();
+  seams.tell(happening::DeviceMade{});
+  return device;
+}
+
+std::vector<std::shared_ptr<Device>> Device::all() {
+  DevicesOfProcess& devices = base::per_process<DevicesOfProcess>();
   const std::scoped_lock lock(devices.mutex);
-  return devices.all.emplace_back(base::make_owned<Device>(description, seams));
+  return devices.all;
 }
 
 Device::Device(const Description& description, const Seams& seams)
@@ -62,10 +71,66 @@ Device::Device(const Description& description, const Seams& seams)
                   .capabilities = shm::capabilities},
                  seams),
       network_(description.network),
+      is_of_cpp_api_(description.is_of_cpp_api),
+      on_event_(description.on_event),
       switchboard_(*this, [this](Session& session,
                                  Session::Delivery delivery) { deliver(session, std::move(delivery)); }),
       port_(switchboard_, network_, description.is_addressed),
       manager_(port_) {}
+
+void Device::admit(const char* call) const {
+  if (!is_of_cpp_api_) {
+    return;
+  }
+  if (is_lost()) {
+    throw Error(Errc::device_failure, "use device " + description().name, "it has been removed");
+  }
+  Gate* const gate = seams().gate;
+  if (const int number = gate != nullptr ? gate->admit(call) : 0; number != 0) {
+    throw base::errno_error(number, std::string("call ") + call);
+  }
+}
+
+// A listener on a wildcard takes requests for every device, so any manager may have ids of this one.
+bool Device::has_ids() const {
+  return std::ranges::any_of(all(), [this](const std::shared_ptr<Device>& home) {
+    const auto held = home->lock();
+    return home->manager_.has_ids_of(*this);
+  });
+}
+
+void Device::undergo(DeviceEvent event) {
+  is_port_down = event == DeviceEvent::port_down || (is_port_down && event != DeviceEvent::port_up);
+  has_failed = has_failed || event == DeviceEvent::failure;
+  is_removed = is_removed || event == DeviceEvent::removal;
+  for (const std::shared_ptr<Device>& home : all()) {
+    const auto held = home->lock();
+    home->manager_.undergo(*this, event);
+  }
+  if (event == DeviceEvent::failure || event == DeviceEvent::removal) {
+    const auto held = lock();
+    for (const std::uint32_t number : port_.numbers()) {
+      port_.disconnect(number);
+      event == DeviceEvent::failure ? port_.find(number)->flush(std::nullopt) : port_.find(number)->abandon();
+    }
+  }
+  if (on_event_) {
+    on_event_(event);
+  }
+}
+
+// The queue pairs come first, since on a wire what a peer has sent arrives before its disconnect.
+void Device::follow_partitions() {
+  const std::vector<std::shared_ptr<Device>> devices = all();
+  for (const std::shared_ptr<Device>& device : devices) {
+    const auto held = device->lock();
+    device->port_.follow_partitions();
+  }
+  for (const std::shared_ptr<Device>& device : devices) {
+    const auto held = device->lock();
+    device->manager_.follow_partitions();
+  }
+}
 
 void Device::deliver(Session& session, Session::Delivery delivery) {
   if (auto* const message = std::get_if<message::Management>(&delivery.message)) {
@@ -77,21 +142,24 @@ void Device::deliver(Session& session, Session::Delivery delivery) {
 
 std::vector<PortInfo> Device::ports() const {
   return {{.number = 1,
-           .active = true,
+           .active = is_working(),
            .link_layer = "software",
            .max_message_size = provider::max_message_size}};
 }
 
 std::shared_ptr<provider::ProtectionDomain> Device::create_protection_domain() {
+  admit("ibv_alloc_pd");
   return base::make_owned<Domain>(shared_from_this());
 }
 
 std::shared_ptr<provider::CompletionChannel> Device::create_completion_channel() {
+  admit("ibv_create_comp_channel");
   return base::make_owned<CompletionChannel>(shared_from_this());
 }
 
 std::shared_ptr<provider::CompletionQueue> Device::create_completion_queue(
     provider::CompletionQueueSetup setup) {
+  admit("ibv_create_cq");
   return make_completion_queue(shared_from_this(), std::move(setup));
 }
 
@@ -101,6 +169,7 @@ std::shared_ptr<provider::QueueSet> Device::create_queue_set() {
 
 std::shared_ptr<provider::SharedReceiveQueue> Device::create_shared_receive_queue(
     std::shared_ptr<provider::ProtectionDomain> domain, const SharedReceiveQueueLimits& limits) {
+  admit("ibv_create_srq");
   return base::make_owned<SharedReceiveQueue>(std::move(domain), limits);
 }
 

@@ -11,6 +11,9 @@ namespace verbena::software {
 
 enum class DeviceTimer : std::uint8_t { deadline, link, tick, resume, ready, look_again };
 
+/// What can befall a whole device. Only an injected fault causes any of it.
+enum class DeviceEvent : std::uint8_t { port_down, port_up, address_change, failure, removal };
+
 /// What every part of a software device needs of the whole. A device lasts as long as its process, since its
 /// thread does. Thread-safe.
 class DeviceCore : public provider::Device {
@@ -38,6 +41,22 @@ class DeviceCore : public provider::Device {
   [[nodiscard]] std::unique_lock<std::mutex> lock() { return std::unique_lock(mutex_); }
 
   [[nodiscard]] const Seams& seams() const noexcept { return seams_; }
+
+  /// Whether it has failed or been removed. That is for good.
+  [[nodiscard]] bool is_lost() const noexcept { return has_failed || is_removed; }
+  [[nodiscard]] bool is_working() const noexcept { return !is_lost() && !is_port_down; }
+  [[nodiscard]] bool is_cut_off_from(const Peer& peer) const noexcept {
+    Gate* const gate = seams_.gate;
+    return !is_working() || (gate != nullptr && gate->separates(*this, peer));
+  }
+
+  /// For a step of the C++ API, which on an adapter would make that call. It throws if the call is to fail.
+  virtual void admit(const char* /*call*/) const {}
+
+  // Device::undergo() sets these three.
+  std::atomic<bool> is_port_down = false;
+  std::atomic<bool> has_failed = false;
+  std::atomic<bool> is_removed = false;
 
   /// How many links and sessions still have last bytes for a peer, which an exit would lose.
   std::atomic<std::uint32_t> unsettled = 0;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <span>
 #include <string>
@@ -8,6 +9,7 @@
 #include <vector>
 
 #include "base/address_space.hpp"
+#include "base/descriptor.hpp"
 #include "verbena/base/address.hpp"
 #include "verbena/base/timeout.hpp"
 #include "verbena/detail/layout.hpp"
@@ -39,6 +41,14 @@ struct Registration;
 namespace message {
 struct Management;
 }  // namespace message
+
+/// The other end of a queue pair or of an id, as far as that is known.
+struct Peer {
+  SocketAddress address{};  ///< It has a port only if the connection manager made the connection.
+  bool is_on_this_host = false;
+
+  [[nodiscard]] bool is_managed() const noexcept { return address.port() != 0; }
+};
 
 /// What an Observer sees. Those that name an engine come under its queue pair's lock.
 namespace happening {
@@ -107,6 +117,9 @@ struct Injected {
   std::string_view fault;
   std::string_view victim;
 };
+
+/// The process has one more device. No lock is held.
+struct DeviceMade {};
 
 /// The program has opened a device.
 struct Opened {};
@@ -254,14 +267,16 @@ struct Stalled {
 
 }  // namespace happening
 
-using Happening = std::variant<
-    happening::Called, happening::Posted, happening::ReceivePosted, happening::Sent, happening::Finished,
-    happening::Completed, happening::StateChanged, happening::Raised, happening::Injected, happening::Opened,
-    happening::Made, happening::Unmade, happening::QueuePairMade, happening::SizesAsked, happening::Ending,
-    happening::Registered, happening::Deregistering, happening::Released, happening::SharedReceivePosted,
-    happening::SendQueueFull, happening::Started, happening::Served, happening::Connected,
-    happening::PathMade, happening::Managed, happening::ReceiveMissed, happening::Received, happening::Denied,
-    happening::Polled, happening::Armed, happening::Resized, happening::Waiting, happening::Stalled>;
+using Happening =
+    std::variant<happening::Called, happening::Posted, happening::ReceivePosted, happening::Sent,
+                 happening::Finished, happening::Completed, happening::StateChanged, happening::Raised,
+                 happening::Injected, happening::Opened, happening::Made, happening::Unmade,
+                 happening::QueuePairMade, happening::SizesAsked, happening::Ending, happening::Registered,
+                 happening::Deregistering, happening::Released, happening::SharedReceivePosted,
+                 happening::SendQueueFull, happening::Started, happening::Served, happening::Connected,
+                 happening::PathMade, happening::Managed, happening::ReceiveMissed, happening::Received,
+                 happening::Denied, happening::Polled, happening::Armed, happening::Resized,
+                 happening::Waiting, happening::Stalled, happening::DeviceMade>;
 
 /// It is called on any thread, with any of the device's locks held.
 class Observer {
@@ -279,12 +294,21 @@ class Gate {
   struct Verdict {
     Deadline held_until{};  ///< It is asked again then, or sooner.
     CompletionStatus failure = CompletionStatus::success;
+    bool goes_before_failing = false;  ///< It is carried out, and then completes with `failure`.
+    bool is_lost = false;              ///< An unreliable request succeeds without leaving.
+
+    [[nodiscard]] bool lets_go() const noexcept {
+      return held_until == Deadline() && !is_lost &&
+             (failure == CompletionStatus::success || goes_before_failing);
+    }
   };
 
   /// For the oldest request that has not begun to leave.
   virtual Verdict admit(const Engine& engine, const Request& request, std::uint32_t position) noexcept = 0;
   /// 0, or the `errno` with which the call is to fail.
   virtual int admit(const char* call) noexcept = 0;
+  /// Whether nothing is to pass between the two. Device::follow_partitions() comes after a change.
+  virtual bool separates(const DeviceCore& /*device*/, const Peer& /*peer*/) noexcept { return false; }
 
  protected:
   ~Gate() = default;
@@ -293,11 +317,16 @@ class Gate {
 /// What a device's instruments are. They outlive it.
 struct Seams {
   std::vector<Observer*> observers{};
-  Gate* gate = nullptr;
+  /// These two may change while the program runs. QueuePair::follow_seams() comes after that.
+  std::atomic<Observer*> latecomer = nullptr;
+  std::atomic<Gate*> gate = nullptr;
   /// A caller of this user's that says `inquiry` is given answer(), under the device's lock. The data path
   /// knows nothing of these two.
   std::string_view inquiry{};
   std::string (*answer)(DeviceCore& device) = nullptr;
+  /// A caller of this user's whose words start with `order_prefix` is handed over, under the same lock.
+  std::string_view order_prefix{};
+  void (*take_order)(DeviceCore& device, std::string_view order, base::Descriptor caller) = nullptr;
   /// Whether a peer may still read and write memory by itself, where no observer sees it.
   bool allows_direct_access = false;
 
@@ -305,6 +334,9 @@ struct Seams {
 
   void tell(const Happening& happening) const noexcept {
     for (Observer* observer : observers) {
+      observer->observe(happening);
+    }
+    if (Observer* const observer = latecomer.load()) {
       observer->observe(happening);
     }
   }

@@ -2,6 +2,8 @@
 
 #include "provider/software/software.hpp"
 
+#include <array>
+
 #include "provider/software/connect/cm_id.hpp"
 #include "provider/software/device.hpp"
 #include "provider/software/instruments/instruments.hpp"
@@ -14,13 +16,21 @@ struct NativeDevice {
   std::shared_ptr<Device> device =
       Device::create({.name = "software",
                       .network = {.host = Host::of(SocketAddress::loopback(AddressFamily::ipv4))},
-                      .is_addressed = false},
+                      .is_addressed = false,
+                      .is_of_cpp_api = true},
                      instruments());
 
   NativeDevice() { instruments().tell(happening::Opened{}); }
 };
 
 Device& native_device() { return *base::per_process<NativeDevice>().device; }
+
+/// As on an adapter, a device that has failed counts as removed.
+EventType event_type_of(DeviceEvent event) noexcept {
+  constexpr std::array types{EventType::port_down, EventType::port_up, EventType::address_changed,
+                             EventType::device_removed, EventType::device_removed};
+  return types[static_cast<std::size_t>(event)];
+}
 
 /// The device's lock guards it.
 class NativeConnection final : public provider::Connection {
@@ -36,6 +46,7 @@ class NativeConnection final : public provider::Connection {
 
   void resolve(Deadline deadline, provider::EventHandler handler) override {
     const auto lock = device_.lock();
+    device_.admit("rdma_resolve_addr");
     handler_ = std::move(handler);
     is_resolving_ = true;
     id_->reach(source_, destination_, deadline);
@@ -69,6 +80,7 @@ class NativeConnection final : public provider::Connection {
                  setup.limits.inline_bytes, most_inline_bytes);
     }
     const auto lock = device_.lock();
+    device_.admit("rdma_create_qp");
     queue_pair_ = device_.port().create_queue_pair(std::move(setup), {});
     queue_pair_->expect(expected_capabilities());
     return queue_pair_;
@@ -76,11 +88,13 @@ class NativeConnection final : public provider::Connection {
 
   void connect(const ConnectionParameters& parameters, Deadline deadline) override {
     const auto lock = device_.lock();
-    id_->connect(propose(parameters), deadline);
+    device_.admit("rdma_connect");
+    failure_ ? queue_pair_->flush(failure_) : id_->connect(propose(parameters), deadline);
   }
 
   void accept(const ConnectionParameters& parameters) override {
     const auto lock = device_.lock();
+    device_.admit("rdma_accept");
     id_->catch_up();
     failure_ ? queue_pair_->flush(failure_) : id_->accept(propose(parameters));
   }
@@ -149,6 +163,13 @@ class NativeConnection final : public provider::Connection {
   }
 
   void on_event(CmEvent event) noexcept {
+    if (event.type == CmEvent::Type::of_device) {
+      if (!is_resolving_ && id_->state() != CmId::State::ended) {
+        provider::deliver(handler_,
+                          {.type = event_type_of(event.device_event), .error = std::move(event.error)});
+      }
+      return;
+    }
     const EventType type = type_of(event.type);
     is_resolving_ = false;
     if (id_->state() == CmId::State::ended && type != EventType::disconnected) {
@@ -182,8 +203,15 @@ class NativeListener final : public provider::Listener {
   void listen(provider::RequestHandler handler) override {
     auto shared = std::make_shared<const provider::RequestHandler>(std::move(handler));
     const auto lock = device_.lock();
+    device_.admit("rdma_listen");
     handler_.swap(shared);
     id_->set_handler([this](CmEvent event) {
+      if (event.type != CmEvent::Type::request) {
+        if (device_.is_lost()) {
+          base::log(LogLevel::error, "no longer listening on {}: its device is gone", address_.to_string());
+        }
+        return;
+      }
       device_.reactor().post([handler = handler_, data = std::move(event.private_data),
                               connection = base::make_owned<NativeConnection>(std::move(event.request))] {
         try {
@@ -221,6 +249,7 @@ std::shared_ptr<provider::Listener> bind(const SocketAddress& address, const Con
                                          bool port_is_held) {
   Device& device = native_device();
   const auto lock = device.lock();
+  device.admit("rdma_bind_addr");
   auto id = std::make_unique<CmId>(device.manager(), CmId::Setup{.options = options});
   id->bind(address, port_is_held ? PortTable::Holder::tcp_adapter : PortTable::Holder::program);
   return base::make_owned<NativeListener>(std::move(id));

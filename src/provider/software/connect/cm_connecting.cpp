@@ -15,7 +15,7 @@ void CmId::reach(const std::optional<SocketAddress>& source, const SocketAddress
   path_.remote = destination;
   state_ = State::reaching;
   watch_.set_timer(DeviceTimer::deadline, deadline_ = deadline);
-  run([this] { dial(setup_.options.transports); });
+  run_when_reachable([this] { dial(setup_.options.transports); });
 }
 
 void CmId::dial(TransportSet allowed) {
@@ -99,7 +99,7 @@ void CmId::connect(Proposal proposal, Deadline deadline) {
   own_.first_psn = base::random_nonzero<std::uint32_t>() & psn_mask;
   state_ = State::request_sent;
   watch_.set_timer(DeviceTimer::deadline, deadline_ = deadline);
-  run([this] {
+  run_when_reachable([this] {
     if (!path_.reason.empty()) {
       setup_.options.transports = path_.transport;  // It stays as reach() has reported it.
     }
@@ -153,7 +153,16 @@ void CmId::send(Kind kind, RejectReason reason, const PrivateData& private_data)
   } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): the peer must hear of it all the same.
   }
   tell_sent(kind, private_data, reason);
-  session_->send(std::move(message));
+  if (!is_cut_off_) {
+    return session_->send(std::move(message));
+  }
+  try {
+    manager_.delayed_.push_back({.session = Session::Use(*session_.get()),
+                                 .message = std::move(message),
+                                 .device = device_,
+                                 .peer = other_end()});
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): a partition may lose it.
+  }
 }
 
 void CmId::accept(Proposal proposal) {
@@ -166,13 +175,16 @@ void CmId::accept(Proposal proposal) {
   state_ = State::reply_sent;
   deadline_ = Timeout(handshake_ ? setup_.options.handshake_timeout : usual_timeout).deadline();
   tell_sent(Kind::reply, own_.parameters.private_data);
-  run([this] {
+  watch_.set_timer(DeviceTimer::deadline, deadline_);
+  run_when_reachable([this] {
     if (handshake_) {
-      watch_.set_timer(DeviceTimer::deadline, deadline_);
       return take(handshake_->propose(own_.parameters));
     }
     const message::Management reply{.kind = Kind::reply, .connection = connection_.value(), .proposal = own_};
-    drives_queue_pair() ? link_through_session() : watch_.set_timer(DeviceTimer::deadline, deadline_);
+    if (drives_queue_pair()) {
+      watch_.set_timer(DeviceTimer::deadline, deadline_ = Deadline::max());
+      link_through_session();
+    }
     session_->send(reply);
     if (setup_.is_datagram) {
       hang_up(State::ended);
@@ -220,6 +232,13 @@ bool CmId::notify() {
 void CmId::take(message::Management message) {
   if (message.proposal.parameters.private_data.size() > UINT8_MAX) {
     throw Error(Errc::protocol_error, "connect", "the peer sent too much private data");
+  }
+  // A request that the program has not been given is simply forgotten when its client gives up.
+  if (constexpr std::size_t most_unheard = 8; is_cut_off_ && handler_) {
+    if (unheard_.size() < most_unheard) {
+      unheard_.push_back(std::move(message));
+    }
+    return;
   }
   if (message.kind == Kind::reply && state_ == State::request_sent) {
     return on_reply(std::move(message.proposal));

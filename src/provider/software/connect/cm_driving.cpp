@@ -13,6 +13,15 @@ std::shared_ptr<QueuePair> CmId::start_queue_pair(SendTerms terms) const {
     throw Error(Errc::invalid_state, "connect", "the queue pair does not exist, or has been destroyed");
   }
   terms.path = {.first_expected_psn = own_.first_psn, .first_sent_psn = peer_.first_psn};
+  // These two matter only in a partition, where the queue pair is to act as an adapter's would.
+  constexpr std::uint8_t usual_ack_timeout = 14;
+  constexpr int unanswered_probes = 3;
+  const ConnectionOptions& options = setup_.options;
+  const std::uint8_t retries = own_.parameters.retry_count;
+  terms.retry_time = options.acknowledgement_timeout ? *options.acknowledgement_timeout * (retries + 1)
+                                                     : retry_time(usual_ack_timeout, retries);
+  terms.longest_silence =
+      options.keepalive.count() > 0 ? Timeout(unanswered_probes * options.keepalive) : forever;
   driven->admit(Posts::all);
   driven->set_remote_access(Access::all);
   driven->start(terms);

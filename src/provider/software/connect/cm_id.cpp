@@ -9,9 +9,12 @@ namespace verbena::software {
 CmId::CmId(Manager& manager, const Setup& setup)
     : manager_(manager),
       setup_(setup),
-      watch_(manager.switchboard().device(), [this](base::Reactor::Timer timer) { on_timer(timer); }) {}
+      watch_(manager.switchboard().device(), [this](base::Reactor::Timer timer) { on_timer(timer); }) {
+  manager_.ids_.insert(this);
+}
 
 CmId::~CmId() {
+  manager_.ids_.erase(this);
   const bool is_unseen = state_ == State::request_received && std::uncaught_exceptions() != 0;
   take_leave(state_ == State::request_sent
                  ? RejectReason::timeout
@@ -35,6 +38,11 @@ Host CmId::peer_host() const {
   Directory& directory = manager_.port().directory();
   const Host host = Host::of(path_.remote);
   return path_.transport == Transport::shm || directory.is_local(host) ? directory.network().host : host;
+}
+
+Peer CmId::other_end() const {
+  return {.address = path_.remote,
+          .is_on_this_host = peer_host() == manager_.port().directory().network().host};
 }
 
 void CmId::bind(const SocketAddress& address, PortTable::Holder holder) {
@@ -96,6 +104,9 @@ void CmId::on_timer(base::Reactor::Timer timer) noexcept {
       return timer == DeviceTimer::ready ? turn_away_earlier_release() : release_held();
     }
     take_link_news();
+    if (is_cut_off_) {
+      return timer == DeviceTimer::deadline && Clock::now() >= deadline_ ? on_deadline() : void();
+    }
     if (is_dialing_ && (dialer_ || timer == DeviceTimer::resume)) {
       dialer_ ? advance_dial() : dial(setup_.options.transports);
     } else if (handshake_ && state_ != State::reply_received) {
@@ -188,6 +199,7 @@ void CmId::hang_up(State next) noexcept {
     dialer_.reset();
   }
   if (next >= State::time_wait) {
+    put_off_ = nullptr;
     watch_.set_timer(DeviceTimer::deadline, deadline_ = Deadline::max());
   }
 }

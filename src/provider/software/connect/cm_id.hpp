@@ -4,6 +4,7 @@
 #include <functional>
 #include <list>
 #include <memory>
+#include <vector>
 
 #include "provider/software/connect/dialer.hpp"
 #include "provider/software/connect/manager.hpp"
@@ -35,6 +36,7 @@ struct CmEvent {
     queue_pair_failed,  ///< One that the manager drives.
     disconnected,
     time_wait_over,
+    of_device,  ///< If that ends the id, the usual event for its end follows.
   };
 
   Type type;
@@ -42,6 +44,7 @@ struct CmEvent {
   RejectReason reason = RejectReason::none;
   PrivateData private_data{};
   std::unique_ptr<CmId> request{};
+  DeviceEvent device_event{};
 };
 
 /// One listener, or one end of a connection, with the states and messages of InfiniBand's connection manager.
@@ -80,6 +83,8 @@ class CmId {
     /// A client that finds no listener tries again for 0.1 s. Programs such as qperf tell a client their port
     /// before they listen, which a fabric's delays forgive.
     bool is_patient = false;
+    /// For a listener on a wildcard: the device that a request for this address is of, if not the manager's.
+    DeviceCore* (*device_serving)(const SocketAddress& address) = nullptr;
   };
 
   /// It only queues the event. It neither calls nor destroys this id, but may call one that comes with a
@@ -106,6 +111,9 @@ class CmId {
   /// Without its device.
   [[nodiscard]] const provider::Path& path() const noexcept { return path_; }
   [[nodiscard]] Host peer_host() const;
+  [[nodiscard]] Peer other_end() const;
+  /// The one whose port it uses. See Setup::device_serving.
+  [[nodiscard]] const DeviceCore& device() const noexcept { return *device_; }
   /// What each side has said. Until this one has answered a request, it is taken to grant all that was asked.
   [[nodiscard]] const Proposal& own() const noexcept { return own_; }
   [[nodiscard]] const Proposal& peer() const noexcept { return peer_; }
@@ -147,6 +155,7 @@ class CmId {
     std::list<Switchboard::Door> doors;
     std::uint32_t places = 0;
     std::deque<std::unique_ptr<CmId>> held;
+    std::vector<std::unique_ptr<CmId>> cut_off;  // Requests that have come during a partition.
     base::Descriptor for_earlier_release;
   };
 
@@ -206,6 +215,15 @@ class CmId {
   void on_session_lost(const Error& error);
   void enter_time_wait() noexcept;
 
+  // cm_faults.cpp
+  /// run(), at once or else when the id is no longer cut off.
+  void run_when_reachable(std::function<void()> step) noexcept;
+  [[nodiscard]] bool is_bound_to(const DeviceCore& device) const noexcept;
+  void follow_partition();
+  void admit_mended_requests();
+  void undergo(DeviceEvent event);
+  void break_connection();
+
   // cm_driving.cpp
   [[nodiscard]] std::shared_ptr<QueuePair> queue_pair() const noexcept;
   std::shared_ptr<QueuePair> start_queue_pair(SendTerms terms) const;
@@ -218,6 +236,7 @@ class CmId {
   void on_link_ended(std::optional<Error> error) noexcept;
 
   Manager& manager_;
+  const DeviceCore* device_ = &manager_.switchboard().device();
   Setup setup_;
   Handler handler_;
   State state_ = State::idle;
@@ -235,6 +254,10 @@ class CmId {
   std::shared_ptr<LinkNews> link_news_;
 
   SendTerms link_terms_;
+
+  bool is_cut_off_ = false;
+  std::function<void()> put_off_;  // These two wait for the end of that.
+  std::vector<message::Management> unheard_;
 
   bool is_dialing_ = false;
   bool has_found_iwarp_ = false;  // Outside TCP's port space.

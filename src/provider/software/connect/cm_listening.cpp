@@ -150,8 +150,19 @@ void CmId::admit(std::unique_ptr<CmId> request) {
                    .first_psn = base::random_nonzero<std::uint32_t>() & psn_mask,
                    .is_reliable = request->peer_.is_reliable};
   request->state_ = State::request_received;
+  if (const DeviceCore* const serving = setup_.device_serving != nullptr && path_.local.is_wildcard()
+                                            ? setup_.device_serving(request->path_.local)
+                                            : nullptr) {
+    request->device_ = serving;
+  }
+  request->follow_partition();
   request->tell_taken(Kind::request, asked.private_data);
-  if (listening_->held.size() < most_held) {
+  if (listening_->held.size() + listening_->cut_off.size() < most_held) {
+    if (request->is_cut_off_) {
+      std::erase_if(listening_->cut_off, [](const auto& earlier) { return earlier->state_ == State::ended; });
+      listening_->cut_off.push_back(std::move(request));
+      return;
+    }
     listening_->held.push_back(std::move(request));
     if (listening_->held.size() == 1) {
       release_held();

@@ -30,8 +30,10 @@ std::shared_ptr<QueuePair> Port::create_queue_pair(provider::QueuePairSetup setu
 
 std::shared_ptr<DatagramQueuePair> Port::create_datagram_queue_pair(provider::QueuePairSetup setup,
                                                                     Service service) {
+  service.is_datagram = true;
   auto queue_pair = create<DatagramQueuePair>(std::move(setup), std::move(service), datagrams_);
   entries_.at(queue_pair->number()).datagram = queue_pair.get();
+  follow_partition(queue_pair->number());
   return queue_pair;
 }
 
@@ -84,6 +86,11 @@ void Port::connect(std::uint32_t number, Route::Terms terms) {
                            .peer = terms.peer.number,
                            .local = terms.source.value_or(directory_.network().host).with_port(0),
                            .remote = terms.peer.host.with_port(0)});
+  if (terms.session == nullptr) {
+    find(number)->name_peer(
+        {.address = terms.peer.host.with_port(0), .is_on_this_host = directory_.is_local(terms.peer.host)});
+  }
+  follow_partition(number, &terms);
   route->connect(std::move(terms));
 }
 
@@ -115,6 +122,8 @@ void Port::deliver(Session& session, Session::Delivery delivery) {
     if (DatagramQueuePair* const queue_pair = datagram_queue_pair(ring->envelope.destination)) {
       queue_pair->take_ring(ring->envelope, std::move(delivery.line));
     }
+  } else if (const auto* mishap = std::get_if<message::Mishap>(&delivery.message)) {
+    take_mishap(session, *mishap);
   } else if (const auto* datagram = std::get_if<message::Datagram>(&delivery.message)) {
     if (DatagramQueuePair* const queue_pair = datagram_queue_pair(datagram->envelope.destination)) {
       queue_pair->take_datagram(*datagram);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <memory>
 #include <optional>
 #include <unordered_map>
@@ -36,14 +37,34 @@ class Port {
   void connect(std::uint32_t number, Route::Terms terms);
   void disconnect(std::uint32_t number) noexcept;
 
+  // These are for injected faults.
+
+  /// For a connection of the manager's. It does nothing if there is no such queue pair.
+  void name_peer(std::uint32_t number, const Peer& peer);
+  /// Cuts off the queue pairs that are to be, mends the others, and tells their peers.
+  void follow_partitions();
+  /// Makes the peer fail, as it would have on answering a request with `status`.
+  void tell_peer_of_refusal(std::uint32_t number, CompletionStatus status);
+
   /// For all of a session's deliveries but the connection manager's.
   void deliver(Session& session, Session::Delivery delivery);
 
  private:
+  /// A peer's word that it has been cut off. It holds until the peer says otherwise, or its session ends.
+  struct Cut {
+    Session::Use session;
+    std::uint32_t source;
+  };
+  /// Such a word of ours. It outlasts the queue pair, or the peer would see that go.
+  struct OwnCut {
+    Session::Use session;
+    Peer peer;
+  };
   struct Entry {
     std::shared_ptr<QueuePair> queue_pair;
     DatagramQueuePair* datagram = nullptr;  // The same, if it is of that type.
     std::unique_ptr<Route> route{};         // From its first use.
+    std::optional<Cut> peers_cut{};
   };
 
   template <typename Type, typename... Args>
@@ -53,10 +74,22 @@ class Port {
   DatagramQueuePair* datagram_queue_pair(std::uint32_t number) const noexcept;
   void take_call(Acceptor::Caller caller);
 
+  // port_faults.cpp
+  /// `terms` are those that the queue pair has, or is about to get. It has none over MPA.
+  void follow_partition(std::uint32_t number, const Route::Terms* terms);
+  void follow_partition(std::uint32_t number);
+  /// Null if the peer cannot be reached.
+  Session* session_to(const Route::Terms& terms);
+  bool is_of_peer(const Session& session, std::uint32_t source, const Route::Terms& terms);
+  void take_mishap(Session& session, const message::Mishap& mishap);
+  void forget_cuts_of_lost_sessions();
+
   Directory directory_;
   DatagramRouter datagrams_{directory_};
   DialQueue dials_;
   std::unordered_map<std::uint32_t, Entry> entries_;
+  std::map<std::pair<std::uint32_t, std::uint32_t>, OwnCut> own_cuts_;  // By our number and the peer's.
+  std::optional<Watch> sessions_of_cuts_;
 };
 
 }  // namespace verbena::software

@@ -41,6 +41,9 @@ class Route {
     return terms_ ? std::optional(terms_->peer) : std::nullopt;
   }
 
+  /// Null unless it is connected.
+  [[nodiscard]] const Terms* terms() const noexcept { return terms_ ? &*terms_ : nullptr; }
+
   void take_offer(Session& session, std::uint32_t source, Session::Delivery delivery);
   void take_pong(bool has_queue_pair);
   /// `handshake` has yielded `call`, from `source`.

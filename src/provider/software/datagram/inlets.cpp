@@ -47,6 +47,9 @@ void Inlets::add(const Envelope& envelope, std::shared_ptr<shm::Line> line) {
 
 bool Inlets::place(Engine& engine, const Envelope& envelope, std::span<const std::byte> payload,
                    Arrival arrival) noexcept {
+  if (engine.is_cut_off()) [[unlikely]] {
+    return true;
+  }
   const Receive* const receive = engine.claim_receive();
   if (receive == nullptr) {
     return false;

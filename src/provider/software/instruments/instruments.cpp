@@ -1,8 +1,10 @@
 #include "provider/software/instruments/instruments.hpp"
 
 #include <atomic>
+#include <cerrno>
 #include <cstdio>
 #include <cstdlib>
+#include <memory>
 #include <optional>
 
 #include "base/fork.hpp"
@@ -10,10 +12,12 @@
 #include "provider/software/instruments/check/checker.hpp"
 #include "provider/software/instruments/debug_log.hpp"
 #include "provider/software/instruments/faults/injector.hpp"
+#include "provider/software/instruments/faults/orders.hpp"
 #include "provider/software/instruments/inspection.hpp"
 #include "provider/software/instruments/recorder.hpp"
 #include "provider/software/instruments/releases.hpp"
 #include "provider/software/instruments/shuffle/shuffler.hpp"
+#include "supervision/order.hpp"
 #include "supervision/status.hpp"
 
 namespace verbena::software {
@@ -69,18 +73,25 @@ struct Instruments {
   }
 
   void start_injecting() {
+    seams.order_prefix = supervision::order_prefix;
+    seams.take_order = [](DeviceCore& device, std::string_view words, base::Descriptor caller) {
+      base::per_process<Instruments>().orders.take(device, words, std::move(caller));
+    };
     try {
-      const faults::Plan plan = faults::Plan::from_environment();
-      if (plan.is_empty()) {
-        return;
+      const settings::FaultPlan plan = settings::FaultPlan::from_environment(program_invocation_short_name);
+      if (!plan.faults.empty()) {
+        made_injector().add(plan.faults, plan.seed);
       }
-      injector.emplace(plan, seams);
     } catch (const Error& error) {
       fmt::print(stderr, "verbena: this process gets no faults: {}\n", error.what());
-      return;
     }
-    seams.observers.push_back(&*injector);
-    seams.gate = &*injector;
+  }
+
+  faults::Injector& made_injector() {
+    if (injector) {
+      return *injector;
+    }
+    injector = std::make_shared<faults::Injector>(seams);
     // A forked child inherits the handler, and has an injector of its own only if it uses the device.
     static std::atomic<Instruments*> latest = nullptr;
     if (latest.exchange(this) == nullptr) {
@@ -90,6 +101,7 @@ struct Instruments {
         }
       });
     }
+    return *injector;
   }
 
   base::ProcessStamp stamp;
@@ -97,7 +109,8 @@ struct Instruments {
   std::optional<Recorder> recorder;
   std::optional<check::Checker> checker;
   std::optional<shuffle::Shuffler> shuffler;
-  std::optional<faults::Injector> injector;
+  std::shared_ptr<faults::Injector> injector;
+  faults::Orders orders{[this]() -> faults::Injector& { return made_injector(); }};
   Seams seams;
 };
 

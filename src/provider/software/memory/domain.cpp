@@ -84,6 +84,7 @@ void Domain::remove_region(Entry& entry, bool owns) noexcept {
 }
 
 std::shared_ptr<provider::MemoryRegion> Domain::register_memory(std::span<std::byte> memory, Access access) {
+  DeviceCore::of(device()).admit("ibv_reg_mr");
   return register_at(reinterpret_cast<std::uintptr_t>(memory.data()), memory, access);
 }
 
@@ -102,6 +103,7 @@ std::shared_ptr<provider::MemoryRegion> Domain::register_at(std::uint64_t addres
 }
 
 std::shared_ptr<provider::MemoryRegion> Domain::allocate(std::size_t size, const AllocateOptions& options) {
+  DeviceCore::of(device()).admit("ibv_reg_mr");
   Allocation& allocation = allocator_.allocate(size, options);
   const std::span<std::byte> memory = allocation.bytes().first(size);
   return add_region(describe(memory, options.access, &allocation), true);

@@ -178,6 +178,8 @@ void Driver::on_ring(Waker::Kind kind) noexcept {
     link_->on_ring(kind);
     run_for_application();
     settle();
+  } else if (unplugged_) {
+    unplugged_->on_ring(kind);
   }
 }
 
@@ -349,6 +351,27 @@ std::unique_ptr<Link> Driver::release_link() noexcept {
     engine_.receive_completions().wake();
   }
   return std::move(link_);
+}
+
+void Driver::unplug() noexcept {
+  link_->disarm();
+  if (link_->polls_socket()) {
+    // A hang-up cannot be masked, but in this way it is reported only once.
+    reactor_.change(*this, link_->interest().fd, socket_.device_events = EPOLLET);
+  }
+  was_established_ = is_established_;
+  unplugged_ = release_link();
+}
+
+void Driver::plug_in() noexcept {
+  if (unplugged_) {
+    link_ = std::move(unplugged_);
+    is_established_ = was_established_;
+    enter(Mode::armed);
+    set_work_in_hand(true);
+    wake_by(Clock::now());
+    reactor_.set_timer(*this, DeviceTimer::ready, Deadline());
+  }
 }
 
 void Driver::settle() noexcept {

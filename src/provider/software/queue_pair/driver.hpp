@@ -74,6 +74,10 @@ class Driver : public base::Reactor::Client, public SharedReceiveQueue::Listener
   void install_link(std::unique_ptr<Link> link);
   /// The reactor goes on watching its socket, if it has one.
   std::unique_ptr<Link> release_link() noexcept;
+  /// Moves the link to unplugged_, where nothing runs it and nothing of it wakes anybody.
+  void unplug() noexcept;
+  /// Undoes that, if it has been done. The link has yet to look at what has come.
+  void plug_in() noexcept;
   /// Brings arming, epoll and timers in line with the state. It follows every call into the link.
   [[gnu::noinline]] void settle() noexcept;
   /// Has the device thread go on with what has been put off, at `deadline` or sooner.
@@ -101,6 +105,8 @@ class Driver : public base::Reactor::Client, public SharedReceiveQueue::Listener
   base::Reactor& reactor_;
   Engine engine_;
   bool is_established_ = false;  // There is a link, and its peer is there.
+  bool was_established_ = false;
+  std::unique_ptr<Link> unplugged_;
 
  private:
   enum class Mode : std::uint8_t {

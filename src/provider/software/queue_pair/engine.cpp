@@ -75,14 +75,6 @@ void Engine::admit(Posts posts) noexcept {
   }
 }
 
-void Engine::use_seams(const Seams& seams, std::function<void(Deadline)> resume_at) noexcept {
-  if (seams.is_in_use()) {
-    seams_ = &seams;
-    resume_at_ = std::move(resume_at);
-    apply_terms();
-  }
-}
-
 Errc Engine::check_state_for_sends() const noexcept {
   const QueuePairState now = state();
   if (now == QueuePairState::connecting || (admitted_ != Posts::all && now == QueuePairState::ready)) {
@@ -147,22 +139,6 @@ PostResult Engine::post_receives(const detail::ReceiveWr* chain) noexcept {
   return result;
 }
 
-// A link asks again for a request that it has begun, so the gate's leave is remembered.
-bool Engine::passes_gate(const Request& request) noexcept {
-  if (seams_->gate == nullptr || let_through_ == sends_.sent) {
-    return true;
-  }
-  const Gate::Verdict verdict = seams_->gate->admit(*this, request, sends_.sent);
-  if (verdict.held_until != Deadline()) {
-    resume_at_(verdict.held_until);
-  } else if (verdict.failure == CompletionStatus::success) {
-    let_through_ = sends_.sent;
-  } else if (sends_.done == sends_.sent) {
-    fail_request(sends_.sent, verdict.failure);
-  }
-  return let_through_ == sends_.sent;
-}
-
 bool Engine::may_start(const Request& request) noexcept {
   if (request.is(private_flags::local)) [[unlikely]] {
     return false;
@@ -176,7 +152,7 @@ bool Engine::may_start(const Request& request) noexcept {
       (request.is(SendFlags::fenced) || (responds && responses_outstanding_ >= terms_.initiator_depth))) {
     return false;
   }
-  if (seams_ != nullptr && !passes_gate(request)) [[unlikely]] {
+  if (direct_slots_ == 0 && !passes_gate(request)) [[unlikely]] {
     return false;
   }
   const bool keys_fit =
@@ -227,6 +203,9 @@ bool Engine::report_send(CompletionStatus status) noexcept {
       ++sends_.done;
       continue;
     }
+    if (failure_to_come_ != CompletionStatus::success && let_through_ == sends_.done) [[unlikely]] {
+      return fail_request(sends_.done, failure_to_come_);
+    }
     --signaled_outstanding_;
     if (!report_send(CompletionStatus::success)) [[unlikely]] {
       fail_for_overflow();
@@ -267,7 +246,9 @@ void Engine::enter_error_state(Failure::Cause cause, MakeError make_error) noexc
   } catch (const std::bad_alloc&) {
     error_ = base::out_of_memory_error();
   }
-  const auto failure = error_ ? std::optional(Failure{.cause = cause, .error = *error_}) : std::nullopt;
+  const auto failure =
+      error_ ? std::optional(Failure{.cause = cause, .error = *error_, .is_injected = is_failure_injected_})
+             : std::nullopt;
   tell(happening::StateChanged{*this, failure ? &*failure : nullptr});
   if (failure && service_.on_failure) {
     service_.on_failure(*failure);
@@ -409,7 +390,9 @@ void Engine::reset() noexcept {
   shared_claim_ = nullptr;
   overtaken_.reset();
   local_requests_.clear();
-  is_dropping_ = has_flushed_ = has_heard_peer_ = false;
+  is_dropping_ = has_flushed_ = has_heard_peer_ = is_next_lost_ = is_failure_injected_ = false;
+  failure_to_come_ = CompletionStatus::success;
+  named_peer_ = {};
   peer_path_ = {};
   admit(Posts::none);
   error_.reset();

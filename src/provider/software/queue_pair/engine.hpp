@@ -60,6 +60,7 @@ struct Failure {
 
   Cause cause;
   Error error;
+  bool is_injected = false;  ///< By a fault of the peer's, and so no mistake of anybody's.
 };
 
 /// What may be posted. In the words of the verbs: RESET; INIT and RTR; RTS and ERR.
@@ -74,6 +75,8 @@ struct Service {
   std::function<void()> on_flushed{};
   /// The same, if the peer's first request finds it in RTR.
   std::function<void()> on_first_request{};
+  /// Its link does the dropping, so it has `is_reliable` set.
+  bool is_datagram = false;
 };
 
 /// For a link whose peer reads this side's memory by itself, and so must be stopped before a flush gives that
@@ -114,9 +117,15 @@ class Engine {
   /// Those of its receives, which may be of a shared queue in another domain.
   [[nodiscard]] const KeyTable& receive_keys() const noexcept { return *receive_keys_; }
   [[nodiscard]] bool is_reliable() const noexcept { return service_.is_reliable; }
+  /// Whether a request completes only once the peer has it, which is so on RC alone.
+  [[nodiscard]] bool is_acknowledged() const noexcept { return is_reliable() && !service_.is_datagram; }
   [[nodiscard]] const QueuePairLimits& limits() const noexcept { return limits_; }
   [[nodiscard]] const SendTerms& terms() const noexcept { return terms_; }
   [[nodiscard]] const std::string& peer_name() const noexcept { return peer_; }
+  [[nodiscard]] const Peer& peer() const noexcept { return named_peer_; }
+  /// Whether an injected partition lets nothing pass. An unreliable queue pair then loses what comes and
+  /// goes.
+  [[nodiscard]] bool is_cut_off() const noexcept { return is_cut_off_; }
 
   // The peer's requests, for a link.
 
@@ -177,7 +186,10 @@ class Engine {
     }
     const Request& next = sends_.at(sends_.sent);
     const bool simple = next.is(SendFlags::inlined) && !next.is(SendFlags::fenced) && direct_slots_ != 0;
-    return simple || (schedule_ ? may_start_on_schedule(finds_receive()) : may_start(next)) ? &next : nullptr;
+    if (simple || (schedule_ ? may_start_on_schedule(finds_receive()) : may_start(next))) {
+      return &next;
+    }
+    return is_next_lost_ ? skip_lost_requests() : nullptr;
   }
   /// Moves past the request that next_request() gave.
   void mark_sent(const Request& request) noexcept {
@@ -320,6 +332,10 @@ class Engine {
   void listen_to_shared_receives(std::weak_ptr<SharedReceiveQueue::Listener> listener);
   void set_terms(const SendTerms& terms) noexcept;
   void set_remote_access(Access access) noexcept;
+  void name_peer(const Peer& peer) noexcept { named_peer_ = peer; }
+  void set_cut_off(bool is_cut_off) noexcept;
+  /// fail(), for a request that the peer has only pretended to send.
+  void fail_as_injected(Failure::Cause cause, const Error& error) noexcept;
   void start() noexcept;
   void stand_down() noexcept;
   /// Reports success for every request, sent or not.
@@ -390,6 +406,11 @@ class Engine {
   [[nodiscard]] const Registration* open_window(std::uint32_t key) const noexcept;
   bool prepare_to_report(const Arrival& arrival) noexcept;
 
+  // engine_gate.cpp
+  [[gnu::cold]] bool passes_gate(const Request& request) noexcept;
+  [[gnu::cold]] const Request* skip_lost_requests() noexcept;
+  void let_begun_request_through() noexcept;
+
   // engine_local.cpp
   [[gnu::cold]] void run_local_requests() noexcept;
   bool carry_out(const LocalRequest& request) noexcept;
@@ -415,7 +436,6 @@ class Engine {
   [[gnu::always_inline]] bool push(CompletionQueue& queue, const Completion& completion) noexcept {
     return seams_ == nullptr ? queue.push(completion) : push_observed(queue, completion);
   }
-  [[gnu::cold]] bool passes_gate(const Request& request) noexcept;
   bool may_start(const Request& request) noexcept;
   const Receive* claim_shared_receive() noexcept;
   const Receive* claim_receive_slowly() noexcept;
@@ -494,6 +514,11 @@ class Engine {
   bool is_dropping_ = false;  // The message that is arriving.
   Posts admitted_ = Posts::all;
   bool has_flushed_ = false;
+  bool is_cut_off_ = false;
+  bool is_next_lost_ = false;
+  bool is_failure_injected_ = false;
+  /// The gate has let the latest request go, which is to complete with this all the same.
+  CompletionStatus failure_to_come_ = CompletionStatus::success;
   KeyTable* keys_;
   KeyTable* receive_keys_;
   CompletionQueue* send_completions_;
@@ -521,6 +546,7 @@ class Engine {
   std::unique_ptr<SharedReceiveQueue::Member> shared_member_;
   FlushGuard* flush_guard_ = nullptr;
   std::string peer_;
+  Peer named_peer_;
   std::optional<Error> error_;
   Service service_;
   std::function<void(Deadline)> resume_at_;

@@ -36,9 +36,9 @@ void Engine::apply_terms() noexcept {
   remote_access_ = terms_.responds ? granted_access_
                                    : without(granted_access_, Access::remote_read | Access::remote_atomic);
   const bool awaits_first_request = admitted_ == Posts::receives && !has_heard_peer_;
-  unchecked_lengths_ = awaits_first_request ? 0 : longest_inbound() + 1;
+  unchecked_lengths_ = awaits_first_request || is_cut_off_ ? 0 : longest_inbound() + 1;
   const bool is_unseen = seams_ == nullptr;
-  direct_slots_ = is_unseen && admitted_ == Posts::all && agrees_on_psn() ? limits_.sends : 0;
+  direct_slots_ = is_unseen && !is_cut_off_ && admitted_ == Posts::all && agrees_on_psn() ? limits_.sends : 0;
   direct_send_completions_ = is_unseen ? send_completions_ : nullptr;
   direct_receive_completions_ = is_unseen && takes_any_length() ? receive_completions_ : nullptr;
   const Access direct =
@@ -49,6 +49,9 @@ void Engine::apply_terms() noexcept {
 }
 
 bool Engine::takes_slowly(Access needed, std::uint64_t length) noexcept {
+  if (is_cut_off_ && !is_reliable()) {
+    return false;
+  }
   if (admitted_ == Posts::receives && !std::exchange(has_heard_peer_, true)) {
     apply_terms();
     if (service_.on_first_request) {
@@ -59,6 +62,9 @@ bool Engine::takes_slowly(Access needed, std::uint64_t length) noexcept {
 }
 
 std::string Engine::explain_terms(Access needed, std::uint64_t length) const {
+  if (is_cut_off_) {
+    return "an injected fault has cut the peer off";
+  }
   if (!has(granted_access_, needed)) {
     return fmt::format("the queue pair allows no {}: see its qp_access_flags", name_of(needed));
   }

@@ -5,7 +5,7 @@ namespace verbena::software {
 void QueuePair::open(std::function<void()> on_destroyed) {
   on_destroyed_ = std::move(on_destroyed);
   engine_.listen_to_shared_receives(std::static_pointer_cast<Driver>(shared_from_this()));
-  engine_.use_seams(DeviceCore::of(domain()->device()).seams(), [this](Deadline time) { resume_by(time); });
+  follow_seams();
   join_poll_sets();
   reactor_.add_unowned(*this);
   engine_.tell(happening::QueuePairMade{*this, engine_});
@@ -74,7 +74,11 @@ void QueuePair::set_route(base::Reactor::Key route) noexcept {
 }
 
 bool QueuePair::is_waiting_for_link() const noexcept {
-  return !is_established_ && engine_.is_ready() &&
+  return !is_established_ && !is_unplugged() && awaits_peer();
+}
+
+bool QueuePair::awaits_peer() const noexcept {
+  return engine_.is_ready() && !is_abandoned_ &&
          (engine_.sent() != engine_.posted() || engine_.owes_completion());
 }
 
@@ -85,11 +89,14 @@ bool QueuePair::needs_link() const noexcept {
 
 bool QueuePair::has_link() const noexcept {
   const base::Held lock(lock_);
-  return link_ != nullptr;
+  return link_ || unplugged_;
 }
 
 // Links that come and go do not put the deadline off, unless one takes the request that was waiting.
 void QueuePair::wait_for_link() noexcept {
+  if (is_unplugged()) {
+    return wait_out_partition();
+  }
   if (is_waiting_for_link() && (link_due_ == Deadline::max() || engine_.sent() != next_to_leave_)) {
     link_due_ = engine_.terms().link_timeout.deadline();
     next_to_leave_ = engine_.sent();
@@ -99,6 +106,9 @@ void QueuePair::wait_for_link() noexcept {
 }
 
 void QueuePair::on_link_overdue() noexcept {
+  if (is_unplugged()) {
+    return on_partition_overdue();
+  }
   if (Clock::now() < link_due_) {
     return;
   }
@@ -155,6 +165,7 @@ void QueuePair::lose_link(std::optional<Error> error) noexcept {
   const base::Held lock(lock_);
   run_link_dry();
   settle();
+  plug_in();
   if (link_) {
     retire_lost_link(std::move(error));
   }
@@ -163,8 +174,8 @@ void QueuePair::lose_link(std::optional<Error> error) noexcept {
 void QueuePair::attach(const LinkFactory& make_link, Attachment attachment) {
   auto linger = base::make_owned<Linger>(DeviceCore::of(domain()->device()));
   const base::Held lock(lock_);
-  if (link_ || engine_.state() == QueuePairState::closed) {
-    throw Error(link_ ? Errc::invalid_state : Errc::closed, "attach a link");
+  if (link_ || unplugged_ || engine_.state() == QueuePairState::closed) {
+    throw Error(link_ || unplugged_ ? Errc::invalid_state : Errc::closed, "attach a link");
   }
   std::erase_if(lingers_, [](const auto& earlier) { return earlier->has_finished_cleanly(); });
   lingers_.push_back(linger);
@@ -179,6 +190,10 @@ void QueuePair::attach(const LinkFactory& make_link, Attachment attachment) {
     throw;
   }
   attachment_ = std::move(attachment);
+  if (is_unplugged()) {
+    unplug();
+    return settle();
+  }
   guard([this] {
     if (engine_.is_ready()) {
       link_->transmit();
@@ -189,6 +204,7 @@ void QueuePair::attach(const LinkFactory& make_link, Attachment attachment) {
 }
 
 bool QueuePair::retire_link(Link::Ending ending) noexcept {
+  plug_in();
   if (!link_) {
     return false;
   }
@@ -223,6 +239,7 @@ void QueuePair::disconnect() noexcept {
 }
 
 void QueuePair::close_link_and_flush() noexcept {
+  plug_in();
   if (!link_) {
     engine_.end(std::nullopt);
     return;
@@ -254,6 +271,7 @@ void QueuePair::flush(const std::optional<Error>& error) noexcept {
   announce_end();
   run_link_dry();  // What the peer has taken is not flushed, and what it has sent is not lost.
   settle();
+  plug_in();
   if (!error && link_ && link_->polls_socket()) {
     return close_link_and_flush();  // iWARP has no stream without a queue pair, and nothing has gone wrong.
   }
@@ -267,7 +285,7 @@ void QueuePair::reset() noexcept {
   run_link_dry();
   retire_link(Link::Ending::closed);
   attachment_ = {};
-  link_due_ = Deadline::max();
+  link_due_ = retries_end_ = silence_end_ = Deadline::max();
   engine_.reset();
 }
 

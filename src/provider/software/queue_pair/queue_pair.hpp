@@ -59,6 +59,21 @@ class QueuePair : public provider::QueuePair, public Driver {
   /// Asks the gate again for the request that it holds. The caller has none of the device's locks.
   virtual void resume() noexcept { on_timer(DeviceTimer::resume); }
 
+  // These are for injected faults.
+
+  /// The device's seams have changed. resume() follows.
+  void follow_seams() noexcept;
+  /// A peer without a port leaves one with a port in place, until reset().
+  void name_peer(const Peer& peer) noexcept;
+  [[nodiscard]] Peer peer() const noexcept;
+  /// While it is cut off, a reliable queue pair does not run its link, so nothing is lost. Its requests fail
+  /// after SendTerms::retry_time.
+  void set_cut_off(bool is_cut_off) noexcept;
+  /// Engine::fail_as_injected(), after it has taken what the peer has really sent.
+  void fail_as_injected(Failure::Cause cause, const Error& error) noexcept;
+  /// Its device has gone. It loses its link, and no request completes any more unless it is flushed.
+  void abandon() noexcept;
+
   /// Engine::post_local().
   Errc post_local(std::uint64_t id, SendFlags flags, LocalRequest request);
 
@@ -126,12 +141,22 @@ class QueuePair : public provider::QueuePair, public Driver {
   void announce_end() noexcept;
   void fail_for_want_of_link(std::string_view reason) noexcept;
   [[nodiscard]] bool is_waiting_for_link() const noexcept;
+  [[nodiscard]] bool awaits_peer() const noexcept;
+  [[nodiscard]] bool is_unplugged() const noexcept {
+    return engine_.is_cut_off() && engine_.is_acknowledged();
+  }
+  /// These two stand in for wait_for_link() and on_link_overdue() while it is.
+  void wait_out_partition() noexcept;
+  void on_partition_overdue() noexcept;
 
   Presence presence_;
   Attachment attachment_;
   base::Reactor::Key route_ = 0;
   std::function<void()> on_destroyed_;
   Deadline link_due_ = Deadline::max();
+  Deadline retries_end_ = Deadline::max();  // These two run while it is cut off.
+  Deadline silence_end_ = Deadline::max();
+  bool is_abandoned_ = false;
   Position next_to_leave_ = 0;                    // The request that it is for.
   std::vector<std::shared_ptr<Linger>> lingers_;  // The last is for the current link.
 };

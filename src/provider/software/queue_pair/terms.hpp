@@ -34,8 +34,16 @@ struct SendTerms {
   Timeout link_timeout = forever;
   /// How long an adapter would try a request that gets no answer.
   Timeout retry_time = forever;
+  /// How long a link may be cut off before its keepalive would give the peer up.
+  Timeout longest_silence = forever;
   PathTerms path{};
 };
+
+/// SendTerms::retry_time, from the `timeout` and `retry_cnt` of the verbs.
+inline std::chrono::nanoseconds retry_time(std::uint8_t timeout, std::uint8_t retries) noexcept {
+  constexpr std::chrono::nanoseconds unit{4096};
+  return unit * (std::int64_t{1} << timeout) * (retries + 1);
+}
 
 /// When a send that has just found no receive has used up its retries.
 inline Deadline receiver_not_ready_deadline(std::uint32_t retries, std::chrono::microseconds delay) noexcept {

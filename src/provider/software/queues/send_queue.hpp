@@ -105,6 +105,9 @@ class SendQueue {
   void swap_with_next(Position position) noexcept {
     std::swap(slots_[index(position)], slots_[index(position + 1)]);
   }
+  void mark_signaled(Position position) noexcept {
+    slots_[index(position)].flags_ |= static_cast<std::uint8_t>(SendFlags::signaled);
+  }
   /// The first signaled request from `done` on, or else `end`.
   [[nodiscard]] Position next_signaled(Position end) const noexcept {
     Position position = done;

@@ -160,14 +160,17 @@ bool Acceptor::hand_on(Caller& caller, Watch* watch) noexcept {
 
 bool Acceptor::answer_inquiry(Caller& caller, Watch* watch, std::span<const std::byte> said) {
   const Seams& seams = device_.seams();
-  if (!is_local_ || seams.answer == nullptr ||
-      !std::ranges::equal(said, std::as_bytes(std::span(seams.inquiry)))) {
+  const std::string_view words(reinterpret_cast<const char*>(said.data()), said.size());
+  const bool inquires = seams.answer != nullptr && words == seams.inquiry;
+  const bool orders = seams.take_order != nullptr && words.starts_with(seams.order_prefix);
+  if (!is_local_ || !(inquires || orders)) {
     return false;
   }
   if (watch != nullptr) {
     watch->forget_socket();
   }
-  replies_.send(std::move(caller.socket), seams.answer(device_));
+  inquires ? replies_.send(std::move(caller.socket), seams.answer(device_))
+           : seams.take_order(device_, words, std::move(caller.socket));
   return true;
 }
 

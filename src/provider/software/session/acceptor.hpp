@@ -45,7 +45,7 @@ class Acceptor {
   bool recover_from(int failure);
   /// Returns false if the caller is to be waited for.
   bool hand_on(Caller& caller, Watch* watch) noexcept;
-  /// Returns false unless `said` is the inquiry of `verbena ps`.
+  /// Returns false unless `said` comes from `verbena ps` or `verbena inject`.
   bool answer_inquiry(Caller& caller, Watch* watch, std::span<const std::byte> said);
   void look_at(const Pending& pending) noexcept;
   void drop_oldest(std::string_view why) noexcept;

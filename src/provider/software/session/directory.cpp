@@ -111,8 +111,7 @@ bool Directory::is_local(const Host& host) {
   if (host == network_.host) {
     return true;
   }
-  // Devices that were each given a loopback address act as hosts of their own, for those who want to try tcp.
-  if (network_.is_confined() && network_.host.with_port(0).is_loopback() && host.with_port(0).is_loopback()) {
+  if (network_.keeps_apart(host)) {
     return false;
   }
   if (is_local_.size() == most_remembered) {

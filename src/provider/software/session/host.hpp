@@ -58,6 +58,12 @@ struct Network {
 
   [[nodiscard]] bool is_open() const noexcept { return reach != Reach::this_host; }
   [[nodiscard]] bool is_confined() const noexcept { return reach == Reach::any_through_host; }
+  /// Devices that were each given a loopback address act as hosts of their own, for those who want to try
+  /// tcp.
+  [[nodiscard]] bool keeps_apart(const Host& other) const {
+    return is_confined() && other != host && host.with_port(0).is_loopback() &&
+           other.with_port(0).is_loopback();
+  }
 };
 
 /// Whether `address` is one of this network namespace's.

@@ -39,6 +39,7 @@ auto fields(message::Pong& it) { return std::tie(it.destination, it.has_queue_pa
 auto fields(message::Datagram& it) {
   return std::tie(it.envelope, it.key, it.immediate, it.has_immediate, it.is_solicited, it.payload);
 }
+auto fields(message::Mishap& it) { return std::tie(it.kind, it.source, it.destination); }
 auto fields(message::Management& it) {
   return std::tie(it.kind, it.connection, it.is_from_client, it.reason, it.proposal, it.source,
                   it.destination);

@@ -124,11 +124,21 @@ struct Management {
   SocketAddress destination{};
 };
 
+/// What an injected fault does to the peer of its queue pair, since no link could make the peer find that
+/// out.
+struct Mishap {
+  enum class Kind : std::uint8_t { cut_off, mended, access_error, invalid_request, operation_error };
+
+  Kind kind = Kind::cut_off;
+  std::uint32_t source = 0;
+  std::uint32_t destination = 0;
+};
+
 }  // namespace message
 
-using Message =
-    std::variant<message::Bye, message::Chunk, message::Note, message::Release, message::LinkOffer,
-                 message::RingOffer, message::Ping, message::Pong, message::Datagram, message::Management>;
+using Message = std::variant<message::Bye, message::Chunk, message::Note, message::Release,
+                             message::LinkOffer, message::RingOffer, message::Ping, message::Pong,
+                             message::Datagram, message::Management, message::Mishap>;
 
 inline constexpr std::size_t longest_message = 4096 + 256;
 

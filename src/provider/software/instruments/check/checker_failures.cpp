@@ -49,7 +49,7 @@ void Checker::on(const happening::StateChanged& change) {
     pair.denied.reset();
     pair.failure.clear();
   }
-  if (change.failure == nullptr) {
+  if (change.failure == nullptr || change.failure->is_injected) {
     return;
   }
   pair.failure = change.failure->error.cause();

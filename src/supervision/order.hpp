@@ -1,0 +1,28 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+// What `verbena inject` tells a process. The command dials as for a status, and sends the order in place of
+// the inquiry. The process answers `order_done`, or why it refuses, and hangs up.
+namespace verbena::supervision {
+
+inline constexpr std::string_view order_prefix = "inject 1 ";
+inline constexpr std::string_view order_done = "done";
+
+struct Order {
+  /// A device looks at no more of a caller's first bytes than an MPA request can have.
+  static constexpr std::size_t longest_fault = 400;
+
+  std::uint64_t identity = 0;
+  std::uint64_t seed = 0;
+  std::string fault{};  ///< Empty to clear all.
+
+  [[nodiscard]] std::string to_words() const;
+  /// Throws Errc::protocol_error unless they are whole.
+  static Order from_words(std::string_view words);
+};
+
+}  // namespace verbena::supervision
