@@ -14,8 +14,11 @@ target_link_libraries(verbena_gloo_allreduce PRIVATE gloo)
 # Wrong programs for `verbena run --check`, whose reports name their lines. The second links the library statically, so
 # that it runs from any folder, and its own frames have to be told from the library's.
 pkg_check_modules(VERBENA_SYSTEM_VERBS REQUIRED IMPORTED_TARGET libibverbs librdmacm)
+set(mistakes accesses.cpp buffers.cpp events.cpp failures.cpp main.cpp queues.cpp regions.cpp)
+list(TRANSFORM mistakes PREPEND programs/mistakes/)
+add_executable(verbena_mistakes ${mistakes})
+add_executable(verbena_api_mistakes programs/api_mistakes.cpp)
 foreach(name mistakes api_mistakes)
-  add_executable(verbena_${name} programs/${name}.cpp)
   verbena_configure_target(verbena_${name})
   target_compile_options(verbena_${name} PRIVATE -g1 -O0)
 endforeach()

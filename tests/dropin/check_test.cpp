@@ -54,32 +54,42 @@ std::ostream& operator<<(std::ostream& out, const Mistake& mistake) { return out
 std::vector<Mistake> all_mistakes() {
   return {
       {"reused_source", "source-changed",
-       R"(request id 7: 64 of 4,096 bytes at 0x[^]*registered at +End::add_region[^]*verbena: 3 times: source-changed[^]*verbena: 1 error and 0 notes)"},
+       R"(request id 7: 64 of 4,096 bytes at 0x[^]*registered at +mistakes::End::add_region[^]*verbena: 3 times: source-changed[^]*verbena: 1 error and 0 notes)"},
       {"reused_unsignaled_source", "source-changed", "1 of 64 bytes"},
       {"reused_source_before_answer", "source-changed", "1 of 64 bytes"},
+      {"cleared_read_target", "target-changed", "1 of 64 bytes"},
       {"forward_read", "missing-fence", "32 bytes at"},
       {"forward_read_inline", "missing-fence", "8 bytes at"},
       {"shared_read_target", "overlapping-targets", "1 bytes at"},
       {"shared_receive_buffer", "overlapping-targets", "32 bytes at"},
+      {"shared_buffer_polled_in_time", "overlapping-targets", "64 bytes at"},
       {"early_deregistration", "region-in-use", "deregistered at"},
-      {"deregistered_receive", "region-in-use", "deregistered at +deregistered_receive"},
+      {"deregistered_receive", "region-in-use", "deregistered at +mistakes::deregistered_receive"},
       {"early_free", "memory-in-use", "released at"},
       {"early_unmapping", "memory-in-use", "released at"},
-      {"stale_cache", "stale-registration", "released at +map_pages"},
+      {"early_remapping", "memory-in-use", "released at +mistakes::map_pages"},
+      {"stale_cache", "stale-registration", "released at +mistakes::map_pages"},
       {"stale_remote_key", "stale-registration", "a request of its peer"},
       {"short_region", "refused-request", "covers only 63 bytes"},
       {"never_signaled", "nothing-signaled", "its 4 slots"},
       {"overrun", "queue-overrun", "it holds 1,"},
+      {"shared_overrun", "queue-overrun", "it holds 1,"},
+      {"too_many_reads", "too-many-reads", "3 are outstanding, .* max_dest_rd_atomic is 2"},
+      {"forgotten_asynchronous_event", "unacknowledged-events", "ibv_destroy_qp waits for 1 event"},
+      {"forgotten_manager_event", "unacknowledged-events", "rdma_destroy_id waits for 1 event"},
       {"forgotten_event", "unacknowledged-events", "ibv_destroy_cq waits for 1 event[^]*is killed"},
       {"wrong_key", "failed-request", "the read ended in remote_access_error"},
+      {"missing_right", "failed-request", "the read ended in local_protection_error.*local write"},
+      {"absent_receive", "failed-request", "the send ended in receiver_not_ready"},
       {"short_receive", "failed-request", "the receive ended in local_length_error"},
       {"range_or_flush", "failed-request", "the write ended in local_protection_error[^]*1 error and"},
       {"leaked_region", "leak", "0 errors and 2 notes"},
       {"small_queue", "small-completion-queue", "it holds 7, .* 8 slots"},
       {"late_receive", "late-receive", "0.64 ms"},
-      {"sleep_before_polling", "missed-completion", "waits at +await_event"},
+      {"sleep_before_polling", "missed-completion", "waits at +mistakes::await_event"},
       {"much_memory", "locked-memory", "36 KiB, and the limit is 32 KiB"},
       {"granted_inline", "unrequested-space", "max_inline_data of 17, and the program asked for 16"},
+      {"granted_slot", "unrequested-space", "max_recv_wr of 1, and the program asked for 0"},
   };
 }
 
@@ -98,7 +108,7 @@ TEST_P(Mistakes, TheWrongTwinIsReportedAndTheRightOneIsNot) {
   EXPECT_NE(wrong.status, 0);
   EXPECT_TRUE(shows(wrong, "\\[" + mistake.kind + "\\]\n"));
   EXPECT_TRUE(shows(wrong, mistake.shown));
-  EXPECT_TRUE(shows(wrong, R"( at +\S+ \(\S*mistakes.cpp:\d+\))"));
+  EXPECT_TRUE(shows(wrong, R"( at +\S+ \(\S*mistakes/\w+\..pp:\d+\))"));
 
   const Outcomes right = play(mistake.name + " right", actor, crosses_network);
   for (const Outcome& outcome : {right.actor, right.peer}) {
@@ -110,7 +120,7 @@ TEST_P(Mistakes, TheWrongTwinIsReportedAndTheRightOneIsNot) {
 TEST_F(Checking, ANoteFailsTheJobOnlyWithAll) {
   const Outcome outcome = play("leaked_region wrong", "$V run --check ./mistakes").actor;
   EXPECT_EQ(outcome.status, 0);
-  EXPECT_TRUE(shows(outcome, "verbena note: .*\n  a region\n  registered at +leaked_region"));
+  EXPECT_TRUE(shows(outcome, "verbena note: .*\n  a region\n  registered at +mistakes::leaked_region"));
 }
 
 TEST_F(Checking, ItCoversEveryProcessAndIgnoresWhatTheirParentMakesOfThem) {
@@ -146,11 +156,11 @@ TEST_F(Checking, ASuppressionNamesAKindAndAFunctionFileOrModule) {
     return play("forward_read wrong", file + "$V run --check --suppressions known ./mistakes").actor.status;
   };
   for (const char* rule :
-       {"missing-fence:forward_*", "missing-fence: End::try_post", "*:mistakes.cpp", "missing-*:mistakes"}) {
+       {"missing-fence:*::forward_*", "missing-fence: mistakes::End::try_post", "*:buffers.cpp", "missing-*:mistakes"}) {
     EXPECT_EQ(status_with(rule), 0) << rule;
   }
-  EXPECT_EQ(status_with("missing-fence:forward"), 1);
-  EXPECT_EQ(status_with("leak:forward_read"), 1);
+  EXPECT_EQ(status_with("missing-fence:mistakes::forward"), 1);
+  EXPECT_EQ(status_with("leak:mistakes::forward_read"), 1);
 }
 
 TEST_F(Checking, TheFindingsGoIntoJson) {
@@ -159,7 +169,7 @@ TEST_F(Checking, TheFindingsGoIntoJson) {
                           "(.places[0] | .label, .stack[2].function, .stack[2].line > 0))]' found.json",
                           *host)
                 .output,
-            R"([1,0,1,"source-changed","error",3,"posted at","reused_source",true])"
+            R"([1,0,1,"source-changed","error",3,"posted at","mistakes::reused_source",true])"
             "\n");
 }
 
@@ -187,9 +197,9 @@ TEST_F(Checking, AProcessThatCannotReachTheCommandSaysSo) {
 }
 
 TEST_F(Checking, AddressSanitizerSeesTheDeviceAtEverySizeAndTheProgramTooEarly) {
-  std::filesystem::copy(PROGRAMS_FOLDER "/mistakes.cpp", folder);
-  expect_to_run("g++ -std=c++20 -g1 -fsanitize=address mistakes.cpp -libverbs", *host);
-  for (const std::string name : {"freed_16", "freed_16384"}) {
+  std::filesystem::copy(PROGRAMS_FOLDER "/mistakes", folder);
+  expect_to_run("g++ -std=c++20 -g1 -fsanitize=address main.cpp accesses.cpp -libverbs", *host);
+  for (const std::string name : {"freed_16", "freed_1000", "freed_16384"}) {
     for (const std::string actor : {"$V run ./a.out", "$V run --check ./a.out"}) {
       EXPECT_TRUE(shows(play(name + " wrong", actor).actor, "heap-use-after-free[^]*WRITE of size"));
       EXPECT_EQ(play(name + " right", actor).actor.status, 0);
@@ -197,7 +207,7 @@ TEST_F(Checking, AddressSanitizerSeesTheDeviceAtEverySizeAndTheProgramTooEarly) 
   }
   for (const std::string name : {"peek_at_receive", "peek_at_read"}) {
     EXPECT_TRUE(shows(play(name + " wrong", "$V run --check ./a.out").actor,
-                      R"(use-after-poison[^]*#0 .*mistakes.cpp:\d+)"));
+                      R"(use-after-poison[^]*#0 .*accesses.cpp:\d+)"));
     EXPECT_EQ(play(name + " right", "$V run --check ./a.out", true).actor.errors, clean_summary);
   }
 }
@@ -205,9 +215,11 @@ TEST_F(Checking, AddressSanitizerSeesTheDeviceAtEverySizeAndTheProgramTooEarly) 
 TEST_F(Checking, ValgrindSeesThemTooAndWhatHasLandedIsInitialised) {
   const std::string actor = "$V run --check valgrind -q ./mistakes";
   EXPECT_TRUE(
-      shows(play("peek_at_read wrong", actor).actor, R"(Invalid read of size 1\n.* at .*mistakes.cpp:\d+)"));
+      shows(play("peek_at_read wrong", actor).actor, R"(Invalid read of size 1\n.* at .*accesses.cpp:\d+)"));
   EXPECT_EQ(play("peek_at_read right", actor).actor.errors, clean_summary);
   EXPECT_TRUE(shows(play("freed_16 wrong", actor).actor, "Invalid write[^]*free'd"));
+  EXPECT_TRUE(shows(play("use_what_peer_wrote wrong", actor).actor, "uninitialised value"));
+  EXPECT_EQ(play("use_what_peer_wrote right", actor).actor.errors, clean_summary);
 }
 
 TEST_F(Checking, AProgramOnTheCppApiIsCheckedToo) {
@@ -216,9 +228,17 @@ TEST_F(Checking, AProgramOnTheCppApiIsCheckedToo) {
        {std::pair<std::string, std::string>{"reused", "source-changed"}, {"unmapped", "memory-in-use"}}) {
     const Outcome wrong = start("$V run --check ./api wrong " + name, *host).finish();
     EXPECT_EQ(wrong.status, 1);
-    EXPECT_TRUE(shows(wrong, R"(posted at +main \(\S*api_mistakes.cpp:\d+\)[^]*\[)" + kind));
+    EXPECT_TRUE(shows(wrong, R"(posted at +touch_source \(\S*api_mistakes.cpp:\d+\)[^]*\[)" + kind));
     EXPECT_EQ(expect_to_run("$V run --check=all ./api right " + name, *host).errors, clean_summary);
   }
+}
+
+TEST_F(Checking, ALeakIsToldFromWhatTheLibraryKeepsForSocketsAndChannels) {
+  std::filesystem::copy(API_MISTAKES, folder / "api");
+  // The region keeps its domain.
+  EXPECT_TRUE(shows(start("$V run --check ./api wrong leaked", *host).finish(),
+                    "a region\n  registered at +leak_beside_sockets[^]*0 errors and 2 notes"));
+  EXPECT_EQ(expect_to_run("$V run --check=all ./api right leaked", *host).errors, clean_summary);
 }
 
 TEST_F(Checking, TheLibrarysOwnSocketsAndChannelsRaiseNoFalseAlarm) {
