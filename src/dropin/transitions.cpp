@@ -200,7 +200,8 @@ software::SendTerms terms_of(const QueuePair& queue_pair) noexcept {
           .retry_time = attributes.timeout != 0 ? Timeout(retry_time(attributes)) : forever,
           .path = {.first_expected_psn = attributes.rq_psn,
                    .first_sent_psn = attributes.sq_psn,
-                   .mtu = 128U << attributes.path_mtu}};
+                   .mtu = 128U << attributes.path_mtu,
+                   .responder_resources = attributes.max_dest_rd_atomic}};
 }
 
 void connect_to_peer(QueuePair& queue_pair) {

@@ -71,8 +71,8 @@ void wait_for_clients() {
 }
 
 /// Unlike an atexit() handler, this runs after the destructors of all statics, which may still send and
-/// close.
-[[gnu::destructor(101)]] void deliver_before_exit() noexcept {
+/// close. It runs before the checker looks for leaks.
+[[gnu::destructor(102)]] void deliver_before_exit() noexcept {
   if (process_with_service != base::fork_generation) {
     return;
   }

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/fork.hpp"
+#include "base/own_objects.hpp"
 #include "verbs/queue_set.hpp"
 
 namespace verbena::service {
@@ -55,6 +56,7 @@ ProtectionDomain Service::protection_domain(const Device& device) {
   const std::scoped_lock lock(mutex_);
   DeviceResources& known = resources(device);
   if (!known.domain) {
+    const base::OwnObjects own;
     known.domain = ProtectionDomain(device);
   }
   return known.domain;
@@ -67,6 +69,7 @@ Service::DeviceResources& Service::resources(const Device& device) {
     return *found;
   }
   devices_.reserve(devices_.size() + 1);
+  const base::OwnObjects own;
   const CompletionChannel channel = verbs::open_service_channel(device);
   serve(channel.descriptor(), [this, channel] { return take_completion_events(channel); });
   return devices_.emplace_back(DeviceResources{.channel = channel});

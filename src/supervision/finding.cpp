@@ -12,6 +12,8 @@ constexpr std::string_view finding_topic = "finding";
 constexpr std::array<KindTraits, static_cast<std::size_t>(Kind::unrequested_space) + 1> kind_table{{
     {"source-changed", true, "a send's buffer changed before the device had read it",
      "Wait for its completion, or for a later one of that queue, before you reuse the buffer."},
+    {"target-changed", true, "a read's buffer was written to before its data had landed",
+     "Prepare the buffer before you post the read, and leave it alone until the read has completed."},
     {"missing-fence", true, "a request takes its data from the target of a read that has not finished",
      "Wait for the read's completion. On the same queue pair, a fence will do, unless the data is inline."},
     {"overlapping-targets", true,
@@ -28,6 +30,9 @@ constexpr std::array<KindTraits, static_cast<std::size_t>(Kind::unrequested_spac
      "it."},
     {"queue-overrun", true, "a completion queue overran",
      "Make it as large as all the queues that report to it, or poll it sooner."},
+    {"too-many-reads", true, "more reads and atomics are outstanding than the peer allows",
+     "Set max_rd_atomic to no more than the peer's max_dest_rd_atomic. The adapter then holds the rest "
+     "back."},
     {"unacknowledged-events", true, "a call waits for ever, on events that were never acknowledged",
      "Pass each event to ibv_ack_cq_events(), ibv_ack_async_event() or rdma_ack_cm_event() first."},
     {"failed-request", true, "a request failed",

@@ -20,6 +20,7 @@ inline constexpr std::string_view opened_topic = "opened";
 
 enum class Kind : std::uint8_t {
   source_changed,
+  target_changed,
   missing_fence,
   overlapping_targets,
   region_in_use,
@@ -27,6 +28,7 @@ enum class Kind : std::uint8_t {
   stale_registration,
   nothing_signaled,
   queue_overrun,
+  too_many_reads,
   unacknowledged_events,
   failed_request,
   refused_request,

@@ -155,8 +155,8 @@ TEST_F(Checking, ASuppressionNamesAKindAndAFunctionFileOrModule) {
     const std::string file = "printf '# Why.\\r\\n\\n %s \\r\\n' '" + rule + "' >known; ";
     return play("forward_read wrong", file + "$V run --check --suppressions known ./mistakes").actor.status;
   };
-  for (const char* rule :
-       {"missing-fence:*::forward_*", "missing-fence: mistakes::End::try_post", "*:buffers.cpp", "missing-*:mistakes"}) {
+  for (const char* rule : {"missing-fence:*::forward_*", "missing-fence: mistakes::End::try_post",
+                           "*:buffers.cpp", "missing-*:mistakes"}) {
     EXPECT_EQ(status_with(rule), 0) << rule;
   }
   EXPECT_EQ(status_with("missing-fence:mistakes::forward"), 1);
@@ -242,7 +242,7 @@ TEST_F(Checking, ALeakIsToldFromWhatTheLibraryKeepsForSocketsAndChannels) {
 }
 
 TEST_F(Checking, TheLibrarysOwnSocketsAndChannelsRaiseNoFalseAlarm) {
-  for (const std::string test : {"stream-bw", "message-lat"}) {
+  for (const std::string test : {"stream-bw", "message-lat", "rpc-rate"}) {
     const Outcome outcome = expect_to_run(
         "$V run --check $V bench " + test + " --size 8 --size 256k --seconds 0.1 --wait sleep", *host);
     EXPECT_TRUE(shows(outcome, "0 errors and .* in 2 processes"));

@@ -67,8 +67,8 @@ std::vector<ProgramPair> program_pairs() {
       {"rstream_falling_back", "rstream -T s -b $A" + stream,
        preload + "run rstream -T s -T b -s $A" + stream, "custom"},
       // Its server closes while data is still coming, of which the client would be warned.
-      {"iperf3", preload + "run iperf3 -s -1 -B $A", "FLAGS=-q; " + preload + "run iperf3 -c $A -n 20M -P 2",
-       "iperf Done"},
+      {"iperf3", preload + "run iperf3 -s -1 -B $A",
+       "FLAGS+=' -q'; " + preload + "run iperf3 -c $A -n 20M -P 2", "iperf Done"},
       {"rcopy", "run rcopy -p 7427", "run rcopy $V $A:copy -p 7427 && cmp $V copy", "Gb/sec", false},
       {"fio_write", fio + "4 --rw=read", fio + "4 --rw=write --hostname=$A --verb=write", "err= 0"},
       {"fio_read", fio + "4 --rw=read", fio + "4 --rw=write --hostname=$A --verb=read", "err= 0"},
@@ -93,10 +93,10 @@ std::vector<ProgramPair> program_pairs() {
       {"network_rping_to_verbena", "$V ping -s " + ping, "run rping -c " + ping, "rdma-ping-4", true, true},
       {"network_own_queue_pair_to_verbena", "$V ping -s " + ping, "run rping -q -c " + ping, "rdma-ping-4",
        true, true},
-      {"network_verbena_to_iwarp", "FLAGS='--network --device iwarp'; run rping -s " + ping,
-       "$V ping -c " + ping, "rdma-ping-4", true, true},
-      {"network_iwarp_to_verbena", "$V ping -s " + ping,
-       "FLAGS='--network --device iwarp'; run rping -c " + ping, "rdma-ping-4", true, true},
+      {"network_verbena_to_iwarp", "FLAGS+=' --device iwarp'; run rping -s " + ping, "$V ping -c " + ping,
+       "rdma-ping-4", true, true},
+      {"network_iwarp_to_verbena", "$V ping -s " + ping, "FLAGS+=' --device iwarp'; run rping -c " + ping,
+       "rdma-ping-4", true, true},
       {"network_riostream", "run riostream -b $A" + large, "run riostream -s $A" + large, "custom", true,
        true},
       {"network_udaddy", "run udaddy -b $A", "run udaddy -s $A", "return status 0", true, true},
@@ -165,11 +165,9 @@ std::vector<ProgramPair> pairs_between_devices() {
   return {between("ib", "ib", ""), between("roce", "roce", ""), between("ib", "roce", " -x 0")};
 }
 
-/// Under `--check`, which must raise no false alarm. Variants that only connect or wait in another way are
-/// left out.
+/// Under `--check`, which must raise no false alarm. Variants that only connect in another way are left out.
 std::vector<ProgramPair> checked_pairs() {
-  std::vector<ProgramPair> pairs =
-      pairs_on("ib", "(?!.*_by_gid|.*_lat_managed|.*to_verbena|r(io)?stream_|.*iwarp).*", std::identity());
+  std::vector<ProgramPair> pairs = pairs_on("ib", "(?!.*_by_gid|.*_lat_managed).*", std::identity());
   for (ProgramPair& pair : pairs) {
     pair.devices = StockTest::check_options;
   }

@@ -159,17 +159,28 @@ TEST_F(Running, MckeyReachesTwoMembers) {
   }
 }
 
-class RdmaCore : public StockTest, public ::testing::WithParamInterface<std::pair<std::string, int>> {};
-INSTANTIATE_TEST_SUITE_P(, RdmaCore, ::testing::Values(std::pair{"ib", 98}, std::pair{"roce", 100}),
-                         [](const auto& instance) { return instance.param.first; });
+struct SuiteRun {
+  std::string name;
+  std::string options;
+  int least_passes;
+};
+
+std::ostream& operator<<(std::ostream& out, const SuiteRun& run) { return out << run.options; }
+
+class RdmaCore : public StockTest, public ::testing::WithParamInterface<SuiteRun> {};
+INSTANTIATE_TEST_SUITE_P(
+    , RdmaCore,
+    ::testing::Values(SuiteRun{"ib", "-q --device ib", 98}, SuiteRun{"roce", "-q --device roce", 100},
+                      SuiteRun{"checked", StockTest::check_options + std::string(" --device roce"), 100}),
+    [](const auto& instance) { return instance.param.name; });
 
 TEST_P(RdmaCore, ItsOwnTestsPass) {
   // Soft-RoCE passes 87. A call that is not offered makes a test skip, so the passes are counted.
-  const auto& [kind, least_passes] = GetParam();
+  const auto& [name, options, least_passes] = GetParam();
   const Outcome outcome = start(
                               "cp -r /usr/share/doc/rdma-core/tests . && gunzip tests/*.gz && "
-                              "$V run -q --device " +
-                                  kind + " /usr/bin/python3 tests/run_tests.py -v --dev verbena0 2>&1",
+                              "$V run " +
+                                  options + " /usr/bin/python3 tests/run_tests.py -v --dev verbena0 2>&1",
                               *host)
                               .finish(10 * patience);
   EXPECT_EQ(outcome.status, 0) << outcome.output;

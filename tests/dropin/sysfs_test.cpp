@@ -7,12 +7,17 @@ namespace {
 
 class Sysfs : public StockTest {
  protected:
-  /// What a script of bash prints under `verbena run`. It must have no single quote.
+  /// What a script of bash prints under `verbena run`, with or without `--check`. It must have no single
+  /// quote.
   std::string output_of(const std::string& script,
                         const std::string& flags = "--device roce,name=mlx5_0 --device ib") {
-    const Outcome outcome =
-        expect_to_run("FLAGS='" + flags + "'; C=/sys/class/infiniband run bash -ec '" + script + "'", *host);
+    const std::string line = "'; C=/sys/class/infiniband run bash -ec '";
+    const Outcome outcome = expect_to_run("FLAGS='" + flags + line + script + "'", *host);
     EXPECT_EQ(outcome.errors, "");
+    // A job must open a device to pass the check.
+    const Outcome checked =
+        expect_to_run("FLAGS='--check " + flags + line + "ibv_devinfo >/dev/null; " + script + "'", *host);
+    EXPECT_EQ(checked.output, outcome.output);
     return outcome.output;
   }
 };
@@ -44,7 +49,7 @@ TEST_F(Sysfs, HasTheKernelsFormats) {
 TEST_F(Sysfs, WorksWithTheUsualTools) {
   EXPECT_EQ(output_of("ls -lR $C/ $C/mlx5_0/ >/dev/null; find $C/*/ -name link_layer -exec cat {} +; "
                       "grep -rl ACTIVE $C/verbena1/; realpath $C/mlx5_0/../.. $C/verbena1/device $C/..; "
-                      "cp $C/verbena1/ports/1/lid copy; cat copy; cd /sys/class; ls infiniband"),
+                      "cp -f $C/verbena1/ports/1/lid copy; cat copy; cd /sys/class; ls infiniband"),
             "Ethernet\nInfiniBand\n/sys/class/infiniband/verbena1/ports/1/state\n"
             "/sys/devices/pci7662:00/7662:01:00.0\n/sys/devices/pci7662:00/7662:02:00.0\n/sys/class\n0x4201\n"
             "mlx5_0\nverbena1\n");
@@ -97,7 +102,7 @@ import pyverbs.enums as e
 contexts = [Context(name=name) for name in ["verbena0", "verbena1"]]
 pds = [PD(context) for context in contexts]
 cqs = [CQ(context, 16) for context in contexts]
-mrs = [MR(pd, 8192, 7) for pd in pds]
+mrs = [MR(pd, 5 * 8192, 7) for pd in pds]
 qps = [QP(pd, QPInitAttr(qp_type=e.IBV_QPT_RC, scq=cq, rcq=cq, cap=QPCap(max_send_wr=8))) for pd, cq in zip(pds, cqs)]
 for qp, peer in zip(qps, reversed(qps)):
     attributes = QPAttr()
@@ -105,8 +110,8 @@ for qp, peer in zip(qps, reversed(qps)):
     attributes.dest_qp_num, attributes.qp_access_flags, attributes.path_mtu = peer.qp_num, 7, e.IBV_MTU_4096
     attributes.max_rd_atomic = attributes.max_dest_rd_atomic = 1
     qp.to_rts(attributes)
-for opcode in [e.IBV_WR_RDMA_WRITE] * 3 + [e.IBV_WR_RDMA_READ] * 2:
-    request = SendWR(opcode=opcode, num_sge=1, sg=[SGE(mrs[0].buf, 8192, mrs[0].lkey)])
+for index, opcode in enumerate([e.IBV_WR_RDMA_WRITE] * 3 + [e.IBV_WR_RDMA_READ] * 2):
+    request = SendWR(opcode=opcode, num_sge=1, sg=[SGE(mrs[0].buf + index * 8192, 8192, mrs[0].lkey)])
     request.set_wr_rdma(mrs[1].rkey, mrs[1].buf)
     qps[0].post_send(request)
 done = 0

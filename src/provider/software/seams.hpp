@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <atomic>
 #include <cstdint>
 #include <span>
@@ -158,6 +159,7 @@ struct Ending {
 
 struct Registered {
   const Registration& registration;
+  const void* domain;  // The object of its Made.
 };
 
 /// Its key still works.
@@ -240,6 +242,7 @@ struct Denied {
 
 /// A poll is about to return these, which may be none. No lock is held.
 struct Polled {
+  CompletionQueue& queue;
   std::span<const WorkCompletion> completions;
 };
 
@@ -251,6 +254,11 @@ struct Armed {
 struct Resized {
   const CompletionQueue& queue;
   std::uint32_t capacity;
+};
+
+/// A queue that grows where another would overflow is about to. It comes under the queue's lock.
+struct Outgrown {
+  const CompletionQueue& queue;
 };
 
 /// The thread is about to wait for a completion. No lock is held.
@@ -276,15 +284,19 @@ using Happening =
                  happening::SendQueueFull, happening::Started, happening::Served, happening::Connected,
                  happening::PathMade, happening::Managed, happening::ReceiveMissed, happening::Received,
                  happening::Denied, happening::Polled, happening::Armed, happening::Resized,
-                 happening::Waiting, happening::Stalled, happening::DeviceMade>;
+                 happening::Waiting, happening::Stalled, happening::DeviceMade, happening::Outgrown>;
 
 /// It is called on any thread, with any of the device's locks held.
 class Observer {
  public:
   virtual void observe(const Happening& happening) noexcept = 0;
+  [[nodiscard]] bool wants(const Happening& happening) const noexcept { return !ignored_[happening.index()]; }
 
  protected:
   ~Observer() = default;
+
+  /// By their index. It spares the data path a call for each of those.
+  std::array<bool, std::variant_size_v<Happening>> ignored_{};
 };
 
 /// It is called as an Observer is.
@@ -334,7 +346,9 @@ struct Seams {
 
   void tell(const Happening& happening) const noexcept {
     for (Observer* observer : observers) {
-      observer->observe(happening);
+      if (observer->wants(happening)) {
+        observer->observe(happening);
+      }
     }
     if (Observer* const observer = latecomer.load()) {
       observer->observe(happening);

@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
 # Redis and its benchmark, unchanged, over rdma-core's librspreload and `verbena run`, in a network of their own.
+# Then again under `--check`, which must find nothing.
 set -euo pipefail
 
 skip() {
@@ -21,8 +22,8 @@ source "$(dirname "$0")/../../project/common.sh"
 ip link set lo up
 
 carried() {
-  timeout 120 env LD_PRELOAD="$REDIS_PREFIX/lib/rsocket/librspreload.so" "$build_dir/bin/verbena" run -- \
-    "$REDIS_PREFIX/bin/$1" "${@:2}"
+  timeout 120 env LD_PRELOAD="$REDIS_PREFIX/lib/rsocket/librspreload.so" "$build_dir/bin/verbena" run \
+    "${options[@]}" -- "$REDIS_PREFIX/bin/$1" "${@:2}"
 }
 
 # expect ANSWER COMMAND...
@@ -37,34 +38,42 @@ await() {
   timeout 60 grep -q "$1" < <(tail -n +1 -f log) || fail "the log does not say '$1': $(cat log)"
 }
 
-touch log
-carried redis-server --bind 127.0.0.1 --save '' --logfile log &
-server=$!
-await 'Ready to accept connections'
+# exercise REQUESTS [OPTION...]: the options are for `verbena run`.
+exercise() {
+  local requests=$1 options=("${@:2}") server total load
+  : >log
+  carried redis-server --bind 127.0.0.1 --save '' --logfile log &
+  server=$!
+  await 'Ready to accept connections'
 
-expect PONG ping
-[[ -z $(ss -Htl) ]] || fail "Redis listens on TCP"
+  expect PONG ping
+  [[ -z $(ss -Htl) ]] || fail "Redis listens on TCP"
 
-# Each request counts once, whether it comes alone, from many clients, in a pipeline or from several threads.
-total=0
-for load in '-c 1' '-c 50' '-c 10 -P 20' '-c 8 --threads 2'; do
-  # shellcheck disable=SC2086  # It is several words.
-  carried redis-benchmark -q -n 4000 $load incr counter >/dev/null
-  total=$((total + 4000))
+  # Each request counts once, whether it comes alone, from many clients, in a pipeline or from several threads.
+  total=0
+  for load in '-c 1' '-c 50' '-c 10 -P 20' '-c 8 --threads 2'; do
+    # shellcheck disable=SC2086  # It is several words.
+    carried redis-benchmark -q -n "$requests" $load incr counter >/dev/null
+    total=$((total + requests))
+    expect "$total" get counter
+  done
+  carried redis-benchmark -q -n $((requests / 8)) -c 5 -d 100000 -t set,get >/dev/null
+  expect 100000 strlen key:__rand_int__
+
+  # A value that outgrows every buffer comes back as it went in.
+  head -c 3000000 /dev/urandom | base64 -w 0 >value
+  expect OK -x set large <value
+  cmp <(cat value && echo) <(carried redis-cli get large)
+
+  # The child that saves must leave its parent's sockets alone.
+  expect 'Background saving started' bgsave
+  await 'Background saving terminated with success'
   expect "$total" get counter
-done
-carried redis-benchmark -q -n 500 -c 5 -d 100000 -t set,get >/dev/null
-expect 100000 strlen key:__rand_int__
 
-# A value that outgrows every buffer comes back as it went in.
-head -c 3000000 /dev/urandom | base64 -w 0 >value
-expect OK -x set large <value
-cmp <(cat value && echo) <(carried redis-cli get large)
+  carried redis-cli shutdown nosave
+  wait "$server"
+  rm dump.rdb
+}
 
-# The child that saves must leave its parent's sockets alone.
-expect 'Background saving started' bgsave
-await 'Background saving terminated with success'
-expect "$total" get counter
-
-carried redis-cli shutdown nosave
-wait "$server"
+exercise 4000
+exercise 800 --check=all

@@ -16,8 +16,8 @@ auto pack_call(const LinkCall& call) noexcept {
   const auto* const host = reinterpret_cast<const std::byte*>(call.caller.host.address.data());
   return base::pack(call_mark, base::load<std::uint64_t>(host),
                     base::load<std::uint64_t>(host + sizeof(std::uint64_t)), call.caller.number, call.callee,
-                    call.path.first_sent_psn, call.path.first_expected_psn, call.path.mtu, call.link,
-                    call.previous);
+                    call.path.first_sent_psn, call.path.first_expected_psn, call.path.mtu,
+                    call.path.responder_resources, call.link, call.previous);
 }
 
 }  // namespace
@@ -32,16 +32,19 @@ std::optional<LinkCall> LinkCall::decode(const PrivateData& data) noexcept {
   const std::span<const std::byte> fields = data.bytes().subspan(sizeof call_mark);
   std::memcpy(call.caller.host.address.data(), fields.data(), sizeof(Gid));
   base::unpack(fields.subspan(sizeof(Gid)), call.caller.number, call.callee, call.path.first_sent_psn,
-               call.path.first_expected_psn, call.path.mtu, call.link, call.previous);
+               call.path.first_expected_psn, call.path.mtu, call.path.responder_resources, call.link,
+               call.previous);
   return call;
 }
 
-PrivateData LinkAnswer::encode() const { return base::pack(path.first_expected_psn, path.mtu); }
+PrivateData LinkAnswer::encode() const {
+  return base::pack(path.first_expected_psn, path.mtu, path.responder_resources);
+}
 
 LinkAnswer LinkAnswer::decode(const PrivateData& data) noexcept {
   PathTerms path;
-  if (data.size() == sizeof path.first_expected_psn + sizeof path.mtu) {
-    base::unpack(data.bytes(), path.first_expected_psn, path.mtu);
+  if (data.size() == sizeof path.first_expected_psn + sizeof path.mtu + sizeof path.responder_resources) {
+    base::unpack(data.bytes(), path.first_expected_psn, path.mtu, path.responder_resources);
   }
   return {path};
 }

@@ -61,7 +61,7 @@ std::shared_ptr<provider::MemoryRegion> Domain::add_region(const Registration& w
     entry = std::make_unique<Entry>(wanted);
     keys_.add(*entry);
     has_key = true;
-    presence_.seams().tell(happening::Registered{*entry});
+    presence_.seams().tell(happening::Registered{*entry, this});
     return base::make_owned<Region>(*this, entry, owns);
   } catch (...) {
     // Once a Region has taken the entry, its destructor has cleaned up.

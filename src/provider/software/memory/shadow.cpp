@@ -128,11 +128,12 @@ bool follows_accesses(bool is_allocated) noexcept {
   return (has_foreign_sanitizer() && !is_allocated) || is_hiding.load(std::memory_order_relaxed);
 }
 
-void start_hiding() noexcept {
+bool start_hiding() noexcept {
   if (has_foreign_sanitizer() || memcheck_allows(reinterpret_cast<std::uintptr_t>(&is_hiding))) {
     base::per_process<Hidden>();
     is_hiding = true;
   }
+  return is_hiding;
 }
 
 void hide(AddressRange range) {

@@ -14,8 +14,8 @@ namespace verbena::software::shadow {
 /// `is_allocated` behind the device's back.
 bool follows_accesses(bool is_allocated) noexcept;
 
-/// Lets hide() take effect, for regions that are registered from now on.
-void start_hiding() noexcept;
+/// Lets hide() take effect, for regions that are registered from now on. Returns whether there is a tool.
+bool start_hiding() noexcept;
 /// Has the tool report the program's own accesses to `range`, which the device is to fill. It does nothing if
 /// a part of that is out of bounds or hidden already.
 void hide(base::AddressRange range);

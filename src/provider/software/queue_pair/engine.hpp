@@ -131,6 +131,7 @@ class Engine {
 
   /// What the peer has been set to. A new link starts with no word of that.
   void set_peer_path(const PathTerms& path) noexcept;
+  [[nodiscard]] const PathTerms& peer_path() const noexcept { return peer_path_; }
   /// What the peer may do through this queue pair, whatever a key grants.
   [[nodiscard]] Access remote_access() const noexcept { return remote_access_; }
   /// What of that the peer may do by itself, with nobody here to see or judge it.

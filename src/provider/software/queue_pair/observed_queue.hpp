@@ -15,7 +15,7 @@ class ObservedQueue final : public PollingQueue {
 
   PollResult poll(std::span<WorkCompletion> completions) noexcept override {
     const PollResult result = PollingQueue::poll(completions);
-    presence_.seams().tell(happening::Polled{completions.first(result.count())});
+    presence_.seams().tell(happening::Polled{*this, completions.first(result.count())});
     return result;
   }
   Result request_notify(Notify which) noexcept override {

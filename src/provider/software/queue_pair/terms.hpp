@@ -15,6 +15,7 @@ struct PathTerms {
   std::uint32_t first_expected_psn = 0;
   std::uint32_t first_sent_psn = 0;
   std::uint32_t mtu = 0;  ///< 0 for an end that no program has set up by hand, which agrees with any.
+  std::uint32_t responder_resources = 0;  ///< Only `verbena run --check` holds the peer to it.
 };
 
 /// The pause before a send that has found no receive is tried again, unless the receiver asks for another.

@@ -70,6 +70,7 @@ bool CompletionQueue::make_room() noexcept {
   }
   try {
     if (grows_ && room_ != 0 && room_ < device()->description().limits.max_completions) {
+      DeviceCore::of(device()).seams().tell(happening::Outgrown{*this});
       move_entries(2 * room_);
       return true;
     }

@@ -121,6 +121,7 @@ struct alignas(apart) Status {
   std::atomic<bool> claims_one_by_one;
   std::atomic<std::uint32_t> first_expected_psn;
   std::atomic<std::uint32_t> mtu;
+  std::atomic<std::uint32_t> responder_resources;
 
   ExposureWords exposure;
 };

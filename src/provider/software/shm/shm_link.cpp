@@ -29,6 +29,7 @@ class GeneralLink : public Link, private FlushGuard {
     const PathTerms& path = wire_.engine.terms().path;
     wire_.mine.status.first_expected_psn.store(path.first_expected_psn, std::memory_order_relaxed);
     wire_.mine.status.mtu.store(path.mtu, std::memory_order_relaxed);
+    wire_.mine.status.responder_resources.store(path.responder_resources, std::memory_order_relaxed);
     wire_.host.set_established(false);
     if (wire_.engine.is_ready() && CrossMemory::is_allowed()) {
       exposure_.emplace(wire_.mine.status.exposure, wire_.theirs.call, line_->peer_process(),
@@ -253,7 +254,8 @@ class GeneralLink : public Link, private FlushGuard {
     if (peer_state_ >= EndState::running) {
       wire_.engine.set_peer_path(
           {.first_expected_psn = status.first_expected_psn.load(std::memory_order_relaxed),
-           .mtu = status.mtu.load(std::memory_order_relaxed)});
+           .mtu = status.mtu.load(std::memory_order_relaxed),
+           .responder_resources = status.responder_resources.load(std::memory_order_relaxed)});
     }
     if (const std::uint32_t refusal = status.refusal.load(std::memory_order_acquire);
         refusal != 0 && wire_.engine.is_ready()) {

@@ -15,7 +15,8 @@
 
 namespace mistakes {
 
-inline constexpr unsigned all_rights = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ;
+inline constexpr unsigned all_rights =
+    IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ;
 inline constexpr std::uint32_t page = 4096;
 inline constexpr std::uint32_t depth = 4;
 
@@ -103,7 +104,8 @@ struct End {
   End& operator=(const End&) = delete;
   ~End() {
     meet();
-    need((queue_pair == nullptr || ibv_destroy_qp(queue_pair) == 0) && (shared == nullptr || ibv_destroy_srq(shared) == 0) && ibv_dereg_mr(region) == 0 &&
+    need((queue_pair == nullptr || ibv_destroy_qp(queue_pair) == 0) &&
+         (shared == nullptr || ibv_destroy_srq(shared) == 0) && ibv_dereg_mr(region) == 0 &&
          ibv_destroy_cq(queue) == 0 && ibv_destroy_comp_channel(channel) == 0 &&
          ibv_dealloc_pd(domain) == 0 && ibv_close_device(context) == 0);
     ibv_free_device_list(devices);
@@ -140,7 +142,8 @@ struct End {
   void receive(ibv_sge element) const {
     ibv_recv_wr request{8, nullptr, &element, 1};
     ibv_recv_wr* refused = nullptr;
-    need((shared != nullptr ? ibv_post_srq_recv(shared, &request, &refused) : ibv_post_recv(queue_pair, &request, &refused)) == 0);
+    need((shared != nullptr ? ibv_post_srq_recv(shared, &request, &refused)
+                            : ibv_post_recv(queue_pair, &request, &refused)) == 0);
   }
   /// For a completion of any status, or for the queue's overrun.
   void wait() const {

@@ -26,7 +26,8 @@ void forgotten_asynchronous_event(End& end) {
   ibv_qp_attr to{};
   to.qp_state = IBV_QPS_ERR;
   ibv_async_event event{};
-  need(ibv_modify_qp(end.queue_pair, &to, IBV_QP_STATE) == 0 && ibv_get_async_event(end.context, &event) == 0);
+  need(ibv_modify_qp(end.queue_pair, &to, IBV_QP_STATE) == 0 &&
+       ibv_get_async_event(end.context, &event) == 0);
   if (!end.is_wrong) {
     ibv_ack_async_event(&event);
   }

@@ -27,6 +27,7 @@ int main(int count, char** arguments) {
   mistakes::need(count == 4);
   const mistakes::Case& chosen = all_cases().at(arguments[1]);
   ::alarm(120);  // It ends by itself, whatever happens.
-  mistakes::End end(std::string_view(arguments[3]) == "actor", std::string_view(arguments[2]) == "wrong", chosen.shape);
+  mistakes::End end(std::string_view(arguments[3]) == "actor", std::string_view(arguments[2]) == "wrong",
+                    chosen.shape);
   (end.is_actor ? chosen.actor : chosen.peer)(end);
 }

@@ -70,14 +70,16 @@ void granted_inline(End& end) {
 }
 
 void granted_slot(End& end) {
-  ibv_qp_init_attr attributes{nullptr, end.queue, end.queue, nullptr, {1, end.is_wrong ? 0U : 1U, 1, 1, 0}, IBV_QPT_RC, 0};
+  ibv_qp_init_attr attributes{nullptr,    end.queue, end.queue, nullptr, {1, end.is_wrong ? 0U : 1U, 1, 1, 0},
+                              IBV_QPT_RC, 0};
   ibv_qp* const queue_pair = need(ibv_create_qp(end.domain, &attributes));
   ibv_qp_attr to{};
   to.qp_state = IBV_QPS_INIT;
   to.port_num = 1;
   ibv_recv_wr request{};
   ibv_recv_wr* refused = nullptr;
-  need(ibv_modify_qp(queue_pair, &to, IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS) == 0 &&
+  need(ibv_modify_qp(queue_pair, &to, IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS) ==
+           0 &&
        ibv_post_recv(queue_pair, &request, &refused) == 0 && ibv_destroy_qp(queue_pair) == 0);
 }
 

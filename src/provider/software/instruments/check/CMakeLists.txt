@@ -1,2 +1,2 @@
-verbena_sources(verbena_objects checker.cpp checker_failures.cpp checker_queues.cpp checker_requests.cpp delays.cpp
-                regions.cpp reporter.cpp snapshot.cpp)
+verbena_sources(verbena_objects checker.cpp checker_failures.cpp checker_queues.cpp checker_requests.cpp
+                checker_targets.cpp delays.cpp regions.cpp reporter.cpp snapshot.cpp)

@@ -8,11 +8,15 @@
 #include <future>
 
 #include "base/immortal.hpp"
+#include "base/own_objects.hpp"
 #include "base/sanitizers.hpp"
+#include "base/thread.hpp"
 #include "provider/software/memory/shadow.hpp"
 
 namespace verbena::software::check {
 namespace {
+
+constexpr std::chrono::seconds patience_at_exit{2};
 
 constinit std::atomic<Checker*> latest_checker = nullptr;
 
@@ -27,7 +31,7 @@ void run_at_exit(void (Checker::*step)()) noexcept {
   }
 }
 
-// This runs after the program's own destructors, and those of the libraries that use ours.
+// This runs after the program's own destructors, those of the libraries that use ours, and the service's.
 [[gnu::destructor(101)]] void report_leaks_at_exit() noexcept { run_at_exit(&Checker::report_leaks); }
 
 /// How many threads of the process have a name that starts so.
@@ -54,8 +58,10 @@ void stop_holding_at_exit() {
   base::immortal<Handler>();
 }
 
-Checker::Checker() {
-  shadow::start_hiding();
+Checker::Checker() : hides_targets_(shadow::start_hiding()) {
+  [this]<typename... What>(const std::variant<What...>* /*all*/) {
+    ignored_ = {!follows<What>...};
+  }(static_cast<const Happening*>(nullptr));
   latest_checker = this;
 }
 
@@ -65,7 +71,13 @@ void Checker::observe(const Happening& happening) noexcept {
   }
   const int number = errno;
   try {
-    std::visit([this](const auto& what) { this->on(what); }, happening);
+    std::visit(
+        [this]<typename What>([[maybe_unused]] const What& what) {
+          if constexpr (follows<What>) {
+            this->on(what);
+          }
+        },
+        happening);
   } catch (const std::exception& error) {
     give_up(error);
   }
@@ -82,14 +94,14 @@ void Checker::give_up(const std::exception& error) noexcept {
   }
 }
 
-const Stack* Checker::here() {
-  const OwnHeapUse heap_use;
-  return stacks_.here();
-}
-
 const Stack* Checker::made_at(const void* object) const {
   const auto found = objects_.find(object);
   return found != objects_.end() ? found->second.made_at : nullptr;
+}
+
+bool Checker::is_the_librarys(const void* object) const {
+  const auto found = objects_.find(object);
+  return found != objects_.end() && found->second.is_the_librarys;
 }
 
 void Checker::on(const happening::Opened& /*opened*/) {
@@ -100,7 +112,8 @@ void Checker::on(const happening::Opened& /*opened*/) {
 void Checker::on(const happening::Made& made) {
   const Stack* const place = here();
   const Lock lock(*this);
-  objects_[made.object] = {.what = made.what, .made_at = place};
+  objects_[made.object] = {
+      .what = made.what, .made_at = place, .is_the_librarys = base::OwnObjects::are_being_made()};
 }
 
 void Checker::on(const happening::Unmade& unmade) {
@@ -120,7 +133,7 @@ void Checker::on(const happening::Registered& registered) {
   rlimit limit{.rlim_cur = RLIM_INFINITY, .rlim_max = RLIM_INFINITY};
   ::getrlimit(RLIMIT_MEMLOCK, &limit);
   const Lock lock(*this);
-  regions_.add(registered.registration, place);
+  regions_.add(registered.registration, registered.domain, place);
   if (regions_.pinned_bytes() > limit.rlim_cur && !std::exchange(is_over_memory_limit_, true)) {
     reporter_.report(Kind::locked_memory, {{"registered at", place}}, [&] {
       return fmt::format("with this region they have {} KiB, and the limit is {} KiB",
@@ -150,24 +163,26 @@ void Checker::on(const happening::Released& release) {
   }
 }
 
-void Checker::mark_users_of(const FreedBlocks::Block& block) noexcept {
-  const auto mark = [&](const WorkList& list) {
-    for (const auto& work : list) {
-      const auto is_freed = [&](const Work::Piece& piece) {
-        return common_part(piece.memory, block.range).size() != 0;
-      };
-      if (std::ranges::any_of(work->pieces, is_freed)) {
-        work->facts.freed_at = block.freed_at;
-        work->facts.freed = block.range;
+void Checker::take_freed_blocks() noexcept {
+  for (const FreedBlocks::Block& block : freed_blocks_.take()) {
+    const auto is_freed = [&](const Work::Piece& piece) {
+      return common_part(piece.memory, block.range).size() != 0;
+    };
+    const auto mark = [&](const WorkList& list) {
+      for (Work* const work : list) {
+        if (std::ranges::any_of(work->pieces, is_freed)) {
+          work->facts.freed_at = block.freed_at;
+          work->facts.freed = block.range;
+        }
       }
+    };
+    for (const auto& [number, pair] : pairs_) {
+      mark(pair.sends);
+      mark(pair.own_receives.posted);
     }
-  };
-  for (const auto& [number, pair] : pairs_) {
-    mark(pair.sends);
-    mark(pair.own_receives.posted);
-  }
-  for (const auto& [object, queue] : shared_queues_) {
-    mark(queue.posted);
+    for (const auto& [object, queue] : shared_queues_) {
+      mark(queue.posted);
+    }
   }
 }
 
@@ -196,27 +211,49 @@ void Checker::wait_for_device_threads() {
   for (base::Reactor* const thread : threads) {
     const auto turn = std::make_shared<std::promise<void>>();
     thread->post([turn] { turn->set_value(); });
-    base::uncancelled([&] { turn->get_future().wait_for(std::chrono::seconds(2)); });
+    base::uncancelled([&] { turn->get_future().wait_for(patience_at_exit); });
   }
+}
+
+template <typename Visit>
+void Checker::for_each_leak(Visit visit) const {
+  for (const auto& [address, object] : objects_) {
+    if (!object.is_the_librarys) {
+      visit("made at", object.made_at, object.what);
+    }
+  }
+  for (const auto& [key, region] : regions_.all()) {
+    if (!is_the_librarys(region.domain)) {
+      visit("registered at", region.registered_at, "a region");
+    }
+  }
+}
+
+// A channel that the program has dropped is closed in the background, and keeps its group's objects until
+// then. Its data has been delivered by now. Returns false if such a close is still waiting for its peer.
+bool Checker::wait_for_service() {
+  if (count_threads("verbena-service") != 0) {
+    base::poll_with_backoff(Clock::now() + patience_at_exit, [this] {
+      const Lock lock(*this);
+      bool has_none = true;
+      for_each_leak([&](auto... /*leak*/) { has_none = false; });
+      return has_none;
+    });
+  }
+  return count_threads("verbena-close") == 0;
 }
 
 void Checker::report_leaks() {
   if (has_given_up_) {
     return;
   }
-  // Sockets and message channels keep objects to the end, and nothing tells those from the program's.
-  const bool library_keeps_some = count_threads("verbena-service") != 0;
+  const bool has_settled = wait_for_service();
   wait_for_device_threads();
   const Lock lock(*this);
-  if (library_keeps_some) {
-    reporter_.flush();
-    return;
-  }
-  for (const auto& entry : objects_) {
-    reporter_.report(Kind::leak, {{"made at", entry.second.made_at}}, [&] { return entry.second.what; });
-  }
-  for (const auto& [key, region] : regions_.all()) {
-    reporter_.report(Kind::leak, {{"registered at", region.registered_at}}, [] { return "a region"; });
+  if (has_settled) {
+    for_each_leak([this](const char* label, const Stack* place, const char* what) {
+      reporter_.report(Kind::leak, {{label, place}}, [&] { return what; });
+    });
   }
   reporter_.flush();
 }

@@ -2,6 +2,7 @@
 
 #include <sys/resource.h>
 
+#include <deque>
 #include <map>
 #include <span>
 #include <unordered_map>
@@ -47,11 +48,9 @@ class Checker final : public Observer, public Gate {
   /// It comes after all the device's locks. So nothing that takes one of those is called under it.
   class Lock {
    public:
-    explicit Lock(Checker& checker) : lock_(checker.lock_) {
+    [[gnu::always_inline]] explicit Lock(Checker& checker) : lock_(checker.lock_) {
       if (checker.freed_blocks_.has_some()) [[unlikely]] {
-        for (const FreedBlocks::Block& block : checker.freed_blocks_.take()) {
-          checker.mark_users_of(block);
-        }
+        checker.take_freed_blocks();
       }
     }
 
@@ -62,13 +61,17 @@ class Checker final : public Observer, public Gate {
   struct Object {
     const char* what;
     const Stack* made_at;
+    bool is_the_librarys = false;
+  };
+  /// A poll that is to pause before it returns a receive.
+  struct Pause {
+    const Stack* place = nullptr;
+    Deadline end{};
   };
 
   // Each on() takes the lock, and all else needs it unless it says so.
 
   // checker.cpp: objects and regions.
-  template <typename Other>
-  void on(const Other& /*happening*/) noexcept {}
   void on(const happening::Opened& opened);
   void on(const happening::Made& made);
   void on(const happening::Unmade& unmade);
@@ -76,17 +79,26 @@ class Checker final : public Observer, public Gate {
   void on(const happening::Deregistering& deregistering);
   void on(const happening::Released& release);
   void on(const happening::Stalled& stalled);
-  void mark_users_of(const FreedBlocks::Block& block) noexcept;
+  [[gnu::cold]] void take_freed_blocks() noexcept;
   /// Needs no lock.
-  const Stack* here();
+  const Stack* here() {
+    const OwnHeapUse heap_use;
+    return stacks_.here();
+  }
   [[nodiscard]] const Stack* made_at(const void* object) const;
-  /// It is called with no lock.
+  [[nodiscard]] bool is_the_librarys(const void* object) const;
+  /// Calls `visit(label, place, what)` for each object that is left for the program to destroy.
+  template <typename Visit>
+  void for_each_leak(Visit visit) const;
+  /// These two are called with no lock.
   void wait_for_device_threads();
+  bool wait_for_service();
 
   // checker_queues.cpp: their sizes, and who waits for them.
   void on(const happening::QueuePairMade& made);
   void on(const happening::SizesAsked& asked);
   void on(const happening::Resized& resized);
+  void on(const happening::Outgrown& outgrown);
   void on(const happening::SendQueueFull& full);
   void on(const happening::ReceiveMissed& missed);
   void on(const happening::Ending& ending);
@@ -98,10 +110,23 @@ class Checker final : public Observer, public Gate {
                                                                        : latest_pair_ = &pairs_.at(number));
   }
   void forget_queue_pair(QueuePairRecord& pair);
+  /// A work queue counts from its first use, since many a queue pair only sends or only receives.
+  void note_use(QueuePairRecord& pair, QueuePairRecord::Share& share) {
+    if (!share.is_counted) [[unlikely]] {
+      count_share(pair, share);
+    }
+  }
   void count_share(QueuePairRecord& pair, QueuePairRecord::Share& share);
   void check_asked(const QueuePairRecord& pair, const Work& work, const char* what, std::uint64_t used,
-                   std::uint32_t asked);
-  void report_if_late(ReceiveQueueRecord& queue, const Work& receive);
+                   std::uint32_t asked) {
+    if (used > asked) [[unlikely]] {
+      report_unasked(pair, work, what, used, asked);
+    }
+  }
+  void report_unasked(const QueuePairRecord& pair, const Work& work, const char* what, std::uint64_t used,
+                      std::uint32_t asked);
+  void check_read_depth(const Engine& engine, const QueuePairRecord& pair, const Work& read);
+  void report_late(const ReceiveQueueRecord::Miss& miss, const Work& receive);
   void hold(QueuePairRecord& pair, Work& work);
   /// Lets go what this thread has posted. It is called with no lock.
   void release_own_requests();
@@ -116,14 +141,26 @@ class Checker final : public Observer, public Gate {
   void on(const happening::Polled& polled);
   Work& add_work(WorkList& list, std::uint64_t id, std::span<const detail::Sge> elements, const Stack* place);
   Work& add_receive(ReceiveQueueRecord& queue, const detail::ReceiveWr& request, const Stack* place);
+  void start(const Engine& engine, const Request& request, const QueuePairRecord& pair, Work& work);
+  void report_change(const Work& work, std::uint32_t length, Snapshot::Change change);
+  void retire(Work& work);
+  void retire_all(WorkList& list);
+  /// It retires nothing if it returns a pause.
+  Pause retire_polled(const WorkCompletion& completion, bool may_pause);
+  [[nodiscard]] const Stack* registered_at(const Work& work) const;
+
+  // checker_targets.cpp: the memory that the device fills.
+  void expect_data(RangeIndex<Work>& index, Work& work);
+  void forget_data(Work& work) noexcept;
   /// Returns whether a read is yet to land on the source of `work`.
   bool check_fence(const QueuePairRecord& pair, const Work& work, bool is_inline);
-  void start(const Engine& engine, const Request& request, Work& work);
+  /// Whether another request may have written to the target of `read` since that was posted.
+  [[nodiscard]] bool may_have_been_filled(const Work& read) const;
   void land(Work& work, std::uint32_t skipped, std::uint32_t length);
-  void retire(WorkList& list, const WorkList::iterator& work);
-  void retire_all(WorkList& list);
-  void retire_polled(const WorkCompletion& completion);
-  [[nodiscard]] const Stack* registered_at(const Work& work) const;
+  /// The clock's epoch, unless the receive's data may yet be overwritten and that is worth waiting for.
+  Deadline end_of_pause(const Work& receive);
+  /// It is called with no lock.
+  void pause(CompletionQueue& queue, const Stack& place, Deadline end);
 
   // checker_failures.cpp: whose mistake a failure is.
   void on(const happening::Denied& denied);
@@ -137,6 +174,9 @@ class Checker final : public Observer, public Gate {
   bool report_if_gone(const Engine& engine, const detail::Sge& element, const Work* work);
   /// Returns whether the program has freed some of `touched` since it posted `work`.
   bool report_if_freed(const Work& work, AddressRange touched);
+
+  template <typename What>
+  static constexpr bool follows = requires(Checker& checker, const What& what) { checker.on(what); };
 
   base::ProcessStamp stamp_;
   Stacks stacks_;
@@ -156,11 +196,15 @@ class Checker final : public Observer, public Gate {
   std::unordered_map<const void*, CompletionQueueRecord> completion_queues_;
   std::map<std::thread::id, ThreadRecord> threads_;
   std::set<base::Reactor*> device_threads_;
-  RangeIndex<Work> awaited_;  // The targets of reads and atomics that have not finished.
-  RangeIndex<Work> landed_;   // The data of receives and reads that have not been polled.
-  std::vector<std::unique_ptr<Work>> spare_work_;
-  std::size_t snapshot_budget_ = std::size_t{4} << 20U;
+  RangeIndex<Work> awaited_;      // The targets of reads and atomics that have not finished.
+  RangeIndex<Work> expected_;     // Those of receives.
+  RangeIndex<Work> landed_;       // The data of receives and reads that have not been polled.
+  Moment latest_forgetting_ = 0;  // When a target last left those three for good.
+  std::deque<Work> all_work_;
+  std::vector<Work*> spare_work_;
+  CopyPool copies_;
   Delays delays_;
+  const bool hides_targets_;
   bool holds_requests_ = true;
   bool is_over_memory_limit_ = false;
 

@@ -45,6 +45,7 @@ void Checker::on(const happening::StateChanged& change) {
     for (WorkList* list : {&pair.sends, &pair.own_receives.posted, &pair.received}) {
       retire_all(*list);
     }
+    pair.reads = 0;
     pair.own_receives.miss.reset();
     pair.denied.reset();
     pair.failure.clear();

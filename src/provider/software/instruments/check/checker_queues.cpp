@@ -4,6 +4,7 @@
 #include <string_view>
 
 #include "provider/software/instruments/check/checker.hpp"
+#include "provider/software/memory/domain.hpp"
 #include "provider/software/queue_pair/queue_pair.hpp"
 
 namespace verbena::software::check {
@@ -42,6 +43,12 @@ void Checker::on(const happening::QueuePairMade& made) {
   if (shared != nullptr) {
     pair.receives = &shared_queues_[shared];
   }
+  if (is_the_librarys(static_cast<const Domain*>(made.queue_pair.domain().get()))) {
+    for (const void* const object : std::initializer_list<const void*>{&engine, &engine.send_completions(),
+                                                                       &engine.receive_completions()}) {
+      objects_.at(object).is_the_librarys = true;
+    }
+  }
 }
 
 void Checker::forget_queue_pair(QueuePairRecord& pair) {
@@ -70,12 +77,23 @@ void Checker::on(const happening::Resized& resized) {
   record_of(resized.queue).capacity = resized.capacity;
 }
 
-// A work queue counts from its first use, since many a queue pair only sends or only receives.
+// An adapter may keep the slot of a shared receive until its completion is polled. So a queue that has an
+// entry for each slot may never overrun there.
+void Checker::on(const happening::Outgrown& outgrown) {
+  const Lock lock(*this);
+  if (const CompletionQueueRecord& queue = record_of(outgrown.queue); queue.slots > queue.capacity) {
+    reporter_.report(Kind::queue_overrun, {{"made at", queue.made_at}}, [&] {
+      return fmt::format("it holds {}, and had one more completion; a shared receive queue reports to it",
+                         grouped(queue.capacity));
+    });
+  }
+}
+
 void Checker::count_share(QueuePairRecord& pair, QueuePairRecord::Share& share) {
   const bool is_shared = &share == &pair.receive_share && pair.receives != &pair.own_receives;
   CompletionQueueRecord& queue = *share.queue;
-  if (std::exchange(share.is_counted, true) ||
-      (is_shared && !queue.shared_queues.insert(pair.receives).second)) {
+  share.is_counted = true;
+  if (is_shared && !queue.shared_queues.insert(pair.receives).second) {
     return;
   }
   const bool had_room = queue.slots <= queue.capacity;
@@ -89,14 +107,26 @@ void Checker::count_share(QueuePairRecord& pair, QueuePairRecord::Share& share) 
   }
 }
 
-void Checker::check_asked(const QueuePairRecord& pair, const Work& work, const char* what, std::uint64_t used,
-                          std::uint32_t asked) {
-  if (used > asked) {
-    reporter_.report(Kind::unrequested_space,
-                     {{"posted at", work.facts.posted_at}, {"queue pair at", pair.made_at}}, [&] {
-                       return fmt::format("{}: it needs a {} of {}, and the program asked for {}",
-                                          work.name(), what, grouped(used), grouped(asked));
-                     });
+void Checker::report_unasked(const QueuePairRecord& pair, const Work& work, const char* what,
+                             std::uint64_t used, std::uint32_t asked) {
+  reporter_.report(Kind::unrequested_space,
+                   {{"posted at", work.facts.posted_at}, {"queue pair at", pair.made_at}}, [&] {
+                     return fmt::format("{}: it needs a {} of {}, and the program asked for {}", work.name(),
+                                        what, grouped(used), grouped(asked));
+                   });
+}
+
+// A peer that allows none refuses the request, and one that has negotiated its depth tells none.
+void Checker::check_read_depth(const Engine& engine, const QueuePairRecord& pair, const Work& read) {
+  const std::uint32_t allowed = engine.peer_path().responder_resources;
+  const std::uint32_t outstanding = std::min(read.facts.reads_with_it, engine.terms().initiator_depth);
+  if (allowed != 0 && outstanding > allowed) {
+    reporter_.report(
+        Kind::too_many_reads, {{"posted at", read.facts.posted_at}, {"queue pair at", pair.made_at}}, [&] {
+          return fmt::format(
+              "{}: {} are outstanding, since max_rd_atomic is {}, and the peer's max_dest_rd_atomic is {}",
+              read.name(), outstanding, engine.terms().initiator_depth, allowed);
+        });
   }
 }
 
@@ -124,14 +154,12 @@ void Checker::on(const happening::ReceiveMissed& missed) {
   pair.receives->miss = {.queue_pair = pair.number, .delay = missed.engine.terms().receiver_not_ready_delay};
 }
 
-void Checker::report_if_late(ReceiveQueueRecord& queue, const Work& receive) {
-  if (const auto miss = std::exchange(queue.miss, std::nullopt)) {
-    reporter_.report(Kind::late_receive, {{"posted at", receive.facts.posted_at}}, [&] {
-      return fmt::format(
-          "queue pair {:#x}: with its min_rnr_timer, an adapter makes the sender wait {:g} ms each time",
-          miss->queue_pair, std::chrono::duration<double, std::milli>(miss->delay).count());
-    });
-  }
+void Checker::report_late(const ReceiveQueueRecord::Miss& miss, const Work& receive) {
+  reporter_.report(Kind::late_receive, {{"posted at", receive.facts.posted_at}}, [&] {
+    return fmt::format(
+        "queue pair {:#x}: with its min_rnr_timer, an adapter makes the sender wait {:g} ms each time",
+        miss.queue_pair, std::chrono::duration<double, std::milli>(miss.delay).count());
+  });
 }
 
 void Checker::hold(QueuePairRecord& pair, Work& work) {
@@ -140,7 +168,7 @@ void Checker::hold(QueuePairRecord& pair, Work& work) {
   }
   work.facts.is_to_be_held = true;
   if (const std::thread::id thread = std::this_thread::get_id();
-      std::ranges::count(pair.posters, thread) == 0) {
+      std::ranges::find(pair.posters, thread) == pair.posters.end()) {
     pair.posters.push_back(thread);
     threads_[thread].held.push_back(pair.number);
   }

@@ -15,19 +15,38 @@ constexpr std::array hold_steps{microseconds(100'000), microseconds(20'000), mic
 constexpr std::chrono::seconds time_for_long_holds{2};
 constexpr std::size_t first_short_step = 3;
 
+// After the first from a place, pauses are short, and ever further apart. On a busy machine even a short one
+// costs a turn on the processor.
+constexpr microseconds short_pause{500};
+constexpr microseconds first_gap{5'000};
+constexpr std::uint8_t most_doublings = 8;
+
 }  // namespace
 
-Clock::duration Delays::of(const Stack& place) const noexcept {
-  const std::size_t step = place.number < expiries_.size() ? expiries_[place.number] : 0;
+Clock::duration Delays::hold_of(const Stack& place) const noexcept {
+  const std::size_t step = place.number < histories_.size() ? histories_[place.number].expiries : 0;
   return hold_steps[spent_ < time_for_long_holds ? step : std::max(step, first_short_step)];
 }
 
 void Delays::note_expiry(const Stack& place) {
-  spent_ += of(place);
-  expiries_.resize(std::max(expiries_.size(), place.number + 1));
-  if (expiries_[place.number] + 1U < hold_steps.size()) {
-    ++expiries_[place.number];
+  spent_ += hold_of(place);
+  if (History& history = history_of(place); history.expiries + 1U < hold_steps.size()) {
+    ++history.expiries;
   }
+}
+
+Deadline Delays::start_pause(const Stack& place) {
+  History& history = history_of(place);
+  const Deadline now = Clock::now();
+  if (now < history.next_pause) {
+    return {};
+  }
+  const bool is_long = history.next_pause == Deadline() && spent_ < time_for_long_holds;
+  spent_ += is_long ? hold_steps.front() : microseconds();
+  const Deadline end = now + (is_long ? hold_steps.front() : short_pause);
+  history.next_pause = end + (first_gap * (1 << history.doublings));
+  history.doublings = std::min<std::uint8_t>(history.doublings + 1, most_doublings);
+  return end;
 }
 
 }  // namespace verbena::software::check

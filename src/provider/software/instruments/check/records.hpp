@@ -8,6 +8,7 @@
 #include <set>
 #include <string>
 #include <thread>
+#include <utility>
 #include <vector>
 
 #include "provider/software/instruments/check/regions.hpp"
@@ -23,7 +24,8 @@ inline std::string grouped(std::uint64_t number) { return fmt::format("{}", fmt:
 struct Work {
   struct Piece {
     detail::Sge element;
-    AddressRange memory;  // Empty if its key does not open it.
+    AddressRange memory;              // Empty if its key does not open it.
+    RangeIndex<Work>::Entry entry{};  // Of a target: where data is yet to land, or has.
   };
   enum class Stage : std::uint8_t {
     held,     ///< The device has not touched its memory.
@@ -40,10 +42,12 @@ struct Work {
     Stage stage = Stage::held;
     bool is_signaled = true;
     bool is_target = true;  // The device writes its memory.
+    bool is_to_be_held = false;
+    // How many reads and atomics an adapter may have outstanding as it leaves.
+    std::uint32_t reads_with_it = 0;
     const Stack* posted_at = nullptr;
     Moment posted = 0;
     std::uint64_t unmappings_before = 0;
-    bool is_to_be_held = false;
     Deadline held_until{};  // It is set once the request is the next to leave.
     const Stack* freed_at = nullptr;
     AddressRange freed{};
@@ -56,12 +60,38 @@ struct Work {
 
   Facts facts;
   std::vector<Piece> pieces;
-  Snapshot source;
-  std::vector<RangeIndex<Work>::Handle> awaited;  // Where its data is yet to land.
-  std::vector<RangeIndex<Work>::Handle> landed;
+  Snapshot snapshot;
 };
 
-using WorkList = std::deque<std::unique_ptr<Work>>;
+/// A queue of records. They mostly leave at its front.
+class WorkList {
+ public:
+  using Iterator = std::vector<Work*>::const_iterator;
+
+  [[nodiscard]] Iterator begin() const noexcept { return items_.begin() + first_; }
+  [[nodiscard]] Iterator end() const noexcept { return items_.end(); }
+  [[nodiscard]] std::size_t size() const noexcept { return static_cast<std::size_t>(end() - begin()); }
+
+  void push(Work& work) {
+    if (std::cmp_greater(first_, size())) {
+      items_.erase(items_.begin(), items_.begin() + std::exchange(first_, 0));
+    }
+    items_.push_back(&work);
+  }
+  Work& take(Iterator place) noexcept {
+    Work& work = **place;
+    if (place == begin()) {
+      ++first_;
+    } else {
+      items_.erase(place);
+    }
+    return work;
+  }
+
+ private:
+  std::vector<Work*> items_;
+  std::ptrdiff_t first_ = 0;
+};
 
 struct CompletionQueueRecord {
   const Stack* made_at = nullptr;
@@ -99,6 +129,8 @@ struct QueuePairRecord {
 
   WorkList sends{};
   Moment latest_fence = 0;
+  std::uint32_t reads = 0;  // These two count the reads and atomics that have not finished.
+  std::uint32_t reads_since_fence = 0;
   Moment released_until = 0;               // What was posted by then is held no longer.
   std::vector<std::thread::id> posters{};  // Those whose next wait releases it.
 

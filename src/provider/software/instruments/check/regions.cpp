@@ -5,17 +5,10 @@
 
 namespace verbena::software::check {
 
-AddressRange Region::locate(const detail::Sge& element) const noexcept {
-  const std::uint64_t offset = element.address - address;
-  if (offset > memory.size() || element.length > memory.size() - offset) {
-    return {};
-  }
-  return {.start = memory.start + offset, .end = memory.start + offset + element.length};
-}
-
-void Regions::add(const Registration& registration, const Stack* place) {
+void Regions::add(const Registration& registration, const void* domain, const Stack* place) {
   const AddressRange memory = AddressRange::of(registration.memory, registration.length);
   const Region made{.registration = &registration,
+                    .domain = domain,
                     .key = registration.key,
                     .address = registration.address,
                     .memory = memory,
@@ -23,7 +16,7 @@ void Regions::add(const Registration& registration, const Stack* place) {
   Region& region = by_key_.emplace(made.key, made)->second;
   if (memory.size() != 0) {
     const std::scoped_lock lock(by_memory_mutex_);
-    region.entry = by_memory_.add(memory, region);
+    by_memory_.add(region.entry, memory, region);
   }
   pinned_bytes_ += memory.whole_pages().size();
 }
@@ -36,11 +29,12 @@ void Regions::remove(const Registration& registration, const Stack* place, Momen
   if (found == end) {
     return;
   }
-  Region region = found->second;
-  if (region.memory.size() != 0) {
+  {
     const std::scoped_lock lock(by_memory_mutex_);
-    by_memory_.remove(region.entry);
+    RangeIndex<Region>::remove(found->second.entry);
   }
+  Region region = found->second;
+  latest_ = nullptr;
   by_key_.erase(found);
   pinned_bytes_ -= region.memory.whole_pages().size();
   region.deregistered_at = place;

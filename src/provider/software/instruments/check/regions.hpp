@@ -20,27 +20,41 @@ using Moment = std::uint64_t;
 
 struct Region {
   const Registration* registration;  // It only tells apart two that have the same key.
+  const void* domain;
   std::uint32_t key;
   std::uint64_t address;  // What requests call its first byte.
   AddressRange memory;
   const Stack* registered_at;
   const Stack* deregistered_at = nullptr;
   Moment deregistered = 0;
-  RangeIndex<Region>::Handle entry{};
+  RangeIndex<Region>::Entry entry{};
 
   /// Where `element` is in this process. Empty unless the region covers it.
-  [[nodiscard]] AddressRange locate(const detail::Sge& element) const noexcept;
+  [[nodiscard]] AddressRange locate(const detail::Sge& element) const noexcept {
+    const std::uint64_t offset = element.address - address;
+    if (offset > memory.size() || element.length > memory.size() - offset) {
+      return {};
+    }
+    return {.start = memory.start + offset, .end = memory.start + offset + element.length};
+  }
 };
 
 /// The regions of a process, and the latest of those that it has deregistered.
 class Regions {
  public:
-  void add(const Registration& registration, const Stack* place);
+  void add(const Registration& registration, const void* domain, const Stack* place);
   void remove(const Registration& registration, const Stack* place, Moment now);
 
   /// The region that has the key of `element`, or null. Two domains may have drawn the same key, and then it
   /// prefers one that covers the element.
   [[nodiscard]] const Region* find(const detail::Sge& element) const noexcept;
+  /// Region::locate() of that region, or empty.
+  [[nodiscard]] AddressRange locate(const detail::Sge& element) noexcept {
+    if (latest_ == nullptr || latest_->key != element.key || latest_->locate(element).size() == 0) {
+      latest_ = find(element);
+    }
+    return latest_ != nullptr ? latest_->locate(element) : AddressRange();
+  }
   [[nodiscard]] const Region* find_deregistered(std::uint32_t key) const noexcept;
   /// The one call that is thread-safe.
   [[nodiscard]] bool overlap(AddressRange range) const;
@@ -51,6 +65,7 @@ class Regions {
 
  private:
   std::unordered_multimap<std::uint32_t, Region> by_key_;
+  const Region* latest_ = nullptr;
   mutable std::mutex by_memory_mutex_;
   RangeIndex<Region> by_memory_;
   std::deque<Region> deregistered_;

@@ -5,8 +5,12 @@
 namespace verbena::software::check {
 
 Reporter::Tally& Reporter::tally_of(Kind kind, std::span<const Place> places) {
-  const auto [entry, is_new] =
-      tallies_.try_emplace({kind, places.front().stack, places.size() > 1 ? places[1].stack : nullptr});
+  const Key key{kind, places.front().stack, places.size() > 1 ? places[1].stack : nullptr};
+  if (latest_ != nullptr && latest_->first == key) {
+    return latest_->second;
+  }
+  const auto [entry, is_new] = tallies_.try_emplace(key);
+  latest_ = &*entry;
   if (is_new) {
     entry->second.finding.kind = kind;
     for (const Place& place : places) {

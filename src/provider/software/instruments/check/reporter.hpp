@@ -7,6 +7,7 @@
 #include <span>
 #include <string>
 #include <tuple>
+#include <utility>
 
 #include "provider/software/instruments/stacks.hpp"
 #include "supervision/uplink.hpp"
@@ -27,7 +28,7 @@ class Reporter {
 
   /// `describe()` gives the detail. It runs only for the first finding of that kind and those places.
   template <typename Describe>
-  void report(Kind kind, std::initializer_list<Place> places, Describe describe) {
+  [[gnu::noinline]] void report(Kind kind, std::initializer_list<Place> places, Describe describe) {
     Tally& tally = tally_of(kind, places);
     if (tally.total == 0) {
       tally.finding.detail = describe();
@@ -39,6 +40,7 @@ class Reporter {
   void flush();
 
  private:
+  using Key = std::tuple<Kind, const Stack*, const Stack*>;
   struct Tally {
     supervision::Finding finding{.count = 0};
     std::uint64_t total = 0;
@@ -49,7 +51,8 @@ class Reporter {
   void send(Tally& tally);
 
   supervision::Uplink uplink_;
-  std::map<std::tuple<Kind, const Stack*, const Stack*>, Tally> tallies_;
+  std::map<Key, Tally> tallies_;
+  std::pair<const Key, Tally>* latest_ = nullptr;
 };
 
 }  // namespace verbena::software::check

@@ -6,36 +6,39 @@
 #include <functional>
 #include <numeric>
 
+#include "base/copy.hpp"
 #include "provider/software/iwarp/crc.hpp"
 #include "provider/software/memory/shadow.hpp"
 
 namespace verbena::software::check {
 namespace {
 
-/// Shows `visit` the source, piece by piece. Returns false if some of it has gone.
+template <typename Visit>
+[[gnu::noinline]] bool read_through_buffer(std::span<const std::byte> piece, const Registration& source,
+                                           Visit& visit) {
+  std::array<std::byte, 8192> buffer;
+  while (!piece.empty()) {
+    const std::span part = std::span(buffer).first(std::min(piece.size(), buffer.size()));
+    if (!source.copy_out(part.data(), piece.first(part.size()))) {
+      return false;
+    }
+    shadow::define(part);  // A program may well send padding.
+    visit(part);
+    piece = piece.subspan(part.size());
+  }
+  return true;
+}
+
+/// Shows `visit` the request's memory, piece by piece. Returns false if some of it has gone.
 template <typename Visit>
 bool read_source(const Engine& engine, const Request& request, Visit visit) {
   const auto read = [&](std::span<const std::byte> piece, const Registration& source) {
-    if (source.is_plain()) {
-      visit(piece);
-      return true;
-    }
-    std::array<std::byte, 8192> buffer;
-    while (!piece.empty()) {
-      const std::span part = std::span(buffer).first(std::min(piece.size(), buffer.size()));
-      if (!source.copy_out(part.data(), piece.first(part.size()))) {
-        return false;
-      }
-      shadow::define(part);  // A program may well send padding.
-      visit(part);
-      piece = piece.subspan(part.size());
-    }
-    return true;
+    return source.is_plain() ? (visit(piece), true) : read_through_buffer(piece, source, visit);
   };
-  return engine.for_each_source(request, 0, request.length, read);
+  return engine.keys().for_each_piece(request.elements(), 0, request.length, Access::none, read);
 }
 
-std::optional<std::uint32_t> checksum_of(const Engine& engine, const Request& request) {
+[[gnu::noinline]] std::optional<std::uint32_t> checksum_of(const Engine& engine, const Request& request) {
   iwarp::Crc sum;
   const bool is_whole =
       read_source(engine, request, [&](std::span<const std::byte> piece) { sum.add(piece); });
@@ -44,48 +47,54 @@ std::optional<std::uint32_t> checksum_of(const Engine& engine, const Request& re
 
 }  // namespace
 
-void Snapshot::take(const Engine& engine, const Request& request, std::size_t& budget) {
-  if (request.length > budget) {
-    checksum_ = checksum_of(engine, request);
+std::vector<std::byte> CopyPool::take(std::size_t size) {
+  while (!spare_.empty()) {
+    std::vector<std::byte> copy = std::move(spare_.back());
+    spare_.pop_back();
+    if (copy.size() >= size && copy.size() / 2 <= size) {
+      return copy;
+    }
+    room_ += copy.size();
+  }
+  if (size > room_) {
+    return {};
+  }
+  room_ -= size;
+  return std::vector<std::byte>(size);
+}
+
+void Snapshot::take(const Engine& engine, const Request& request, CopyPool& pool) {
+  if (request.length > short_copy_.size() && (long_copy_ = pool.take(request.length)).empty()) {
+    const std::optional<std::uint32_t> sum = checksum_of(engine, request);
+    checksum_ = sum.value_or(0);
+    form_ = sum ? Form::checksum : Form::none;
     return;
   }
-  copy_.reserve(request.length);
+  std::byte* next = long_copy_.empty() ? short_copy_.data() : long_copy_.data();
   const auto append = [&](std::span<const std::byte> piece) {
-    copy_.insert(copy_.end(), piece.begin(), piece.end());
+    if (!base::copy_if_small(next, piece.data(), piece.size())) {
+      std::memcpy(next, piece.data(), piece.size());
+    }
+    next += piece.size();
   };
-  if (!read_source(engine, request, append)) {
-    copy_.clear();
-  }
-  budget -= copy_.size();
+  form_ = read_source(engine, request, append) ? Form::copy : Form::none;
 }
 
 std::optional<Snapshot::Change> Snapshot::compare(const Engine& engine, const Request& request) const {
-  if (checksum_) {
-    const std::optional<std::uint32_t> now = checksum_of(engine, request);
+  if (form_ != Form::copy) {
+    const auto now = form_ == Form::checksum ? checksum_of(engine, request) : std::nullopt;
     return now && now != checksum_ ? std::optional(Change{0}) : std::nullopt;
   }
   std::uint32_t changed = 0;
-  const std::byte* before = copy_.data();
+  const std::byte* before = long_copy_.empty() ? short_copy_.data() : long_copy_.data();
   const auto count = [&](std::span<const std::byte> piece) {
-    if (std::memcmp(before, piece.data(), piece.size()) != 0) {
+    if (std::memcmp(before, piece.data(), piece.size()) != 0) [[unlikely]] {
       changed =
           std::inner_product(piece.begin(), piece.end(), before, changed, std::plus(), std::not_equal_to());
     }
     before += piece.size();
   };
-  return !copy_.empty() && read_source(engine, request, count) && changed != 0
-             ? std::optional(Change{changed})
-             : std::nullopt;
-}
-
-void Snapshot::drop(std::size_t& budget) noexcept {
-  constexpr std::size_t most_kept_for_reuse = 1024;
-  budget += copy_.size();
-  copy_.clear();
-  if (copy_.capacity() > most_kept_for_reuse) {
-    copy_ = std::vector<std::byte>();
-  }
-  checksum_.reset();
+  return read_source(engine, request, count) && changed != 0 ? std::optional(Change{changed}) : std::nullopt;
 }
 
 }  // namespace verbena::software::check
