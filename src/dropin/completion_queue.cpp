@@ -24,8 +24,11 @@ int poll_unseen(ibv_cq* native, int room, ibv_wc* completions) noexcept {
   if (room <= 0 || queue.stamp.is_inherited()) [[unlikely]] {
     return room == 0 ? 0 : -EINVAL;
   }
-  const PollResult polled =
-      queue.queue->poll({reinterpret_cast<WorkCompletion*>(completions), static_cast<std::size_t>(room)});
+  const std::span array(reinterpret_cast<WorkCompletion*>(completions), static_cast<std::size_t>(room));
+  const PollResult polled = queue.queue->poll(array);
+  if (polled.count() != 0) {
+    queue.queue->causal_order()->note_polled(array.first(polled.count()));
+  }
   return polled ? static_cast<int>(polled.count()) : -EOVERFLOW;
 }
 
@@ -113,6 +116,7 @@ CompletionQueue* create_queue(ibv_context* context, std::int64_t capacity, void*
       provider::CompletionQueueSetup{.capacity = checked_capacity(*queue->owner, capacity),
                                      .channel = channel != nullptr ? queue->reports_to->events : nullptr,
                                      .context = reinterpret_cast<std::uintptr_t>(queue->native())});
+  queue->queue->keep_causal_order();
   queue->context = context;
   queue->channel = channel;
   queue->cq_context = user;

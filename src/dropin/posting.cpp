@@ -259,6 +259,7 @@ int post_sends(ibv_qp* native, ibv_send_wr* first, ibv_send_wr** refused) noexce
       [[unlikely]] {
     queue_pair.parent->recent_senders.add(queue_pair);
   }
+  queue_pair.core->prepare_for_post();
   if (queue_pair.datagram != nullptr || first == nullptr) [[unlikely]] {
     return post_datagrams(native, first, refused);
   }

@@ -197,6 +197,7 @@ software::SendTerms terms_of(const QueuePair& queue_pair) noexcept {
           .receiver_not_ready_delay = receiver_not_ready_delay(attributes.min_rnr_timer),
           .responds = attributes.max_dest_rd_atomic != 0,
           .link_timeout = link_timeout(attributes, queue_pair.qp_base.qp_type == IBV_QPT_RC),
+          .retries_in_vain = true,
           .retry_time = attributes.timeout != 0 ? Timeout(retry_time(attributes)) : forever,
           .path = {.first_expected_psn = attributes.rq_psn,
                    .first_sent_psn = attributes.sq_psn,

@@ -72,9 +72,8 @@ std::vector<ProgramPair> program_pairs() {
       {"rcopy", "run rcopy -p 7427", "run rcopy $V $A:copy -p 7427 && cmp $V copy", "Gb/sec", false},
       {"fio_write", fio + "4 --rw=read", fio + "4 --rw=write --hostname=$A --verb=write", "err= 0"},
       {"fio_read", fio + "4 --rw=read", fio + "4 --rw=write --hostname=$A --verb=read", "err= 0"},
-      // Its server destroys the queue pair under the client's last requests, which gets a line.
       {"qperf", "run qperf",
-       "VERBENA_QUIET=1 run qperf $A -t 1 rc_lat rc_rdma_write_poll_lat rc_rdma_read_bw ud_lat uc_bw "
+       "run qperf $A -t 1 rc_lat rc_rdma_write_poll_lat rc_rdma_read_bw ud_lat uc_bw "
        "rc_compare_swap_mr -cm1 rc_bw",
        "rc_bw", false},
       {"libfabric_msg", "run fi_pingpong -p verbs -e msg -I 20 -S 4096 -c", "", "MB/sec"},

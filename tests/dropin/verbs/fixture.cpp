@@ -32,9 +32,10 @@ End::End(const EndOptions& options) : settings(options) {
                             .attr = {.max_wr = options.slots, .max_sge = 1, .srq_limit = 0}};
     shared = owned(ibv_create_srq(domain.get(), &sizes), ibv_destroy_srq);
   }
+  ibv_cq* const completions = options.reports_to != nullptr ? options.reports_to : queue.get();
   ibv_qp_init_attr attributes{.qp_context = nullptr,
-                              .send_cq = queue.get(),
-                              .recv_cq = queue.get(),
+                              .send_cq = completions,
+                              .recv_cq = completions,
                               .srq = shared.get(),
                               .cap = {options.slots, options.slots, 2, 2, 64},
                               .qp_type = options.type,

@@ -65,6 +65,7 @@ struct EndOptions {
   std::uint32_t first_psn = 0;   ///< In both directions.
   const char* device = nullptr;  ///< Unless it is the usual one.
   std::uint16_t peer_lid = 0;    ///< Unless the peer is on this host.
+  ibv_cq* reports_to = nullptr;  ///< Unless that is its own queue.
 };
 
 /// A queue pair with all that it needs, in INIT. Its sends and receives report to one queue.

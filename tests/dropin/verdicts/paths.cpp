@@ -89,6 +89,61 @@ TEST_P(Paths, WhatDriversLetThroughFailsInItsCompletionAndInOrder) {
   }
 }
 
+/// Nothing tells an adapter that its peer has failed or gone.
+class SilentPeer : public InEachSetting {
+ protected:
+  /// The send is in flight, since it finds no receive.
+  Deadline strand_a_send(const std::string& peers_order) {
+    connect("rc", "timeout=16");
+    EXPECT_EQ(a.run("write"), "write");
+    EXPECT_EQ(a("post send id=1"), "ok");
+    const Deadline start = Clock::now();
+    EXPECT_EQ(b(peers_order), "ok");
+    EXPECT_EQ(a("post write id=2"), "ok");
+    return start;
+  }
+  void expect_timeout(Deadline start) {
+    EXPECT_EQ(a("sends count=2"), "RETRY_EXC#1 FLUSH#2");
+    EXPECT_GE(Clock::now() - start, 800ms);
+  }
+};
+INSTANTIATE_TEST_SUITE_P(, SilentPeer, InEachSetting::settings(), ::testing::PrintToStringParamName());
+
+TEST_P(SilentPeer, ARequestIsTriedUntilItsTimeoutIfThePeerFails) {
+  expect_timeout(strand_a_send("modify error"));
+}
+TEST_P(SilentPeer, ARequestIsTriedUntilItsTimeoutIfThePeerIsReset) {
+  expect_timeout(strand_a_send("modify reset"));
+}
+TEST_P(SilentPeer, ARequestIsTriedUntilItsTimeoutIfThePeerIsDestroyed) {
+  expect_timeout(strand_a_send("open rc"));
+}
+
+TEST_P(SilentPeer, APeerThatStartsAfreshIsServedButTakesNoRequestOfItsEarlierLife) {
+  REQUIRE_DROP_IN("Soft-RoCE's responder answers a packet from the future at once");
+  if (GetParam() == Setting::two_hosts) {
+    GTEST_SKIP() << "between hosts, a send does not leave until the peer has a receive for it";
+  }
+  const Deadline start = strand_a_send("modify reset");
+  Stations::start(b);
+  b("receive");
+  const std::string written = b.run("write");
+  if (Clock::now() - start < 1s) {
+    EXPECT_EQ(written, "write");
+  }
+  expect_timeout(start);
+  EXPECT_EQ(b("receives").find("message"), std::string::npos);
+}
+
+TEST_P(SilentPeer, ARequestSucceedsIfThePeerThatHadFailedIsBackInTime) {
+  connect("rc", "timeout=19");
+  b("modify error");
+  EXPECT_EQ(a("post write"), "ok");
+  b("modify reset");
+  Stations::start(b);
+  EXPECT_EQ(a("sends count=1"), "write");
+}
+
 /// Two hosts whose wire can be cut.
 class Partition : public ::testing::Test {
  protected:

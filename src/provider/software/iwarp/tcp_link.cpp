@@ -114,6 +114,12 @@ class TcpLink final : public Link {
     session_.host.wake_by(std::min({session_.retry_deadline, start_deadline_, host_watch_.next_look()}));
   }
 
+  void send_receipt() override {
+    if (session_.receipts.hurry()) {
+      send();
+    }
+  }
+
   // All that can be waited for is the socket's or the timer's to report.
   bool arm(const Waker& /*message*/, const Waker& /*completion*/) override {
     if (const bool owes_receipt = session_.receipts.hurry(); owes_receipt || coalescer_.is_holding()) {

@@ -14,6 +14,7 @@ Driver::Driver(const provider::QueuePairSetup& setup, std::uint32_t number, Serv
   if (setup.receive_completions != setup.send_completions) {
     entries_[1] = {.driver = this, .queue = &static_cast<PollingQueue&>(engine_.send_completions())};
   }
+  order_ = entries().back().queue->causal_order();
 }
 
 void Driver::join_poll_sets() {
@@ -339,6 +340,8 @@ std::unique_ptr<Link> Driver::release_link() noexcept {
   has_work_in_hand_.store(false, std::memory_order_relaxed);
   is_established_ = false;
   enter(Mode::detached);
+  update_owing();
+  set_withholding(false);
   leave_wait_set();
   link_timer_ = Deadline::max();
   reactor_.set_timer(*this, DeviceTimer::link, link_timer_);
@@ -379,6 +382,7 @@ void Driver::settle() noexcept {
     return wait_for_link();
   }
   guard([this] { arm_link(); });
+  update_owing();
   if (std::exchange(socket_.has_had_input, false) && socket_.is_in_wait_set &&
       heard_as(entries_[0]).queue->wait_set()->socket_listeners().channel) {
     entries_[0].queue->account_for_wake_up(entries_[0].queue->events_raised());

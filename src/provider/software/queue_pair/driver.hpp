@@ -5,6 +5,7 @@
 #include <memory>
 
 #include "provider/software/device_core.hpp"
+#include "provider/software/queue_pair/causal_order.hpp"
 #include "provider/software/queue_pair/link.hpp"
 #include "provider/software/queue_pair/poll_set.hpp"
 
@@ -58,6 +59,26 @@ class Driver : public base::Reactor::Client, public SharedReceiveQueue::Listener
   void on_ring(Waker::Kind kind) noexcept;
   void on_input() noexcept;
   void end_watch() noexcept;
+
+  /// Comes before the program's post, with no lock held, if its queues keep causal order.
+  void prepare_for_post() noexcept {
+    if (order_ != nullptr && !stamp_.is_inherited()) {
+      order_->prepare_for_post(*this, is_withholding_.load(std::memory_order_relaxed));
+    }
+  }
+
+  // For CausalOrder.
+  [[nodiscard]] std::uint32_t queue_pair_number() const noexcept { return engine_.number(); }
+  [[nodiscard]] bool receives_through(const PollSet::Entry& entry) const noexcept {
+    return &entry == entries_.data();
+  }
+  [[nodiscard]] bool sends_through(const PollSet::Entry& entry) const noexcept {
+    return entry.queue != entries_[0].queue || entries_[1].queue == nullptr;
+  }
+  void take_receipts() noexcept;
+  void send_receipt() noexcept;
+  /// A link writes its receipt at the end of the turn in which it has delivered a message.
+  void await_end_of_turn() const noexcept { const base::Held lock(lock_); }
 
   void on_ready() noexcept final;
   void on_timer(base::Reactor::Timer timer) noexcept final;
@@ -187,6 +208,12 @@ class Driver : public base::Reactor::Client, public SharedReceiveQueue::Listener
   void route_socket() noexcept;
   void leave_wait_set() noexcept;
 
+  // driver_order.cpp
+  /// Returns whether it is a member now.
+  bool set_membership(DriverSet& set, bool is_member) noexcept;
+  void update_owing() noexcept;
+  void set_withholding(bool is_withholding) noexcept;
+
   // driver_timer.cpp
   void keep_ticking() noexcept;
   void set_tick(Clock::duration period) noexcept;
@@ -206,6 +233,10 @@ class Driver : public base::Reactor::Client, public SharedReceiveQueue::Listener
   std::array<PollSet::Entry, 2> entries_{};  // For receives, and for sends if those report to another queue.
   std::array<Twin, 2> twins_{};
   std::optional<Error> loss_;
+
+  CausalOrder* order_ = nullptr;  // That of the queue for sends, if it has one.
+  bool is_owing_ = false;         // These two say whether it is in the sets of that name.
+  std::atomic<bool> is_withholding_ = false;
 
   /// Of a link whose work comes through its socket.
   struct SocketState {

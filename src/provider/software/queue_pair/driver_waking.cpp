@@ -115,6 +115,9 @@ void Driver::arm_link() {
 
 void Driver::note_input(Input input) noexcept {
   socket_.has_had_input = true;
+  if (input != Input::other && mode_ == Mode::polled) {
+    set_withholding(true);
+  }
   if (input == Input::one_sided || input == Input::one_sided_kept_waiting) {
     socket_.messages_to_go = tuning::messages_after_one_sided;
     const bool is_late = input == Input::one_sided_kept_waiting && mode_ == Mode::polled;

@@ -140,7 +140,7 @@ PostResult Engine::post_receives(const detail::ReceiveWr* chain) noexcept {
 }
 
 bool Engine::may_start(const Request& request) noexcept {
-  if (request.is(private_flags::local)) [[unlikely]] {
+  if (request.is(private_flags::local) || is_stranded_) [[unlikely]] {
     return false;
   }
   if (direct_slots_ == 0 && !agrees_on_psn()) [[unlikely]] {
@@ -357,10 +357,9 @@ void Engine::prepare_for_link(std::string peer_name) noexcept {
   peer_ = std::move(peer_name);
   first_receive_ = receives_.taken;
   is_dropping_ = false;
+  is_stranded_ = is_stranded_ || sends_.done != sends_.sent;
+  sends_.sent = sends_.done;
   set_peer_path({});
-  if (sends_.done != sends_.sent) {
-    fail_request(sends_.done, CompletionStatus::retry_exceeded, "the link that had it in flight was lost");
-  }
 }
 
 void Engine::end(const std::optional<Error>& error) noexcept {
@@ -390,7 +389,7 @@ void Engine::reset() noexcept {
   shared_claim_ = nullptr;
   overtaken_.reset();
   local_requests_.clear();
-  is_dropping_ = has_flushed_ = has_heard_peer_ = is_next_lost_ = is_failure_injected_ = false;
+  is_dropping_ = has_flushed_ = has_heard_peer_ = is_stranded_ = is_next_lost_ = is_failure_injected_ = false;
   failure_to_come_ = CompletionStatus::success;
   named_peer_ = {};
   peer_path_ = {};

@@ -13,71 +13,14 @@
 #include "provider/software/memory/key_table.hpp"
 #include "provider/software/queue_pair/local_request.hpp"
 #include "provider/software/queue_pair/schedule.hpp"
+#include "provider/software/queue_pair/service.hpp"
 #include "provider/software/queue_pair/terms.hpp"
+#include "provider/software/queues/arrival.hpp"
 #include "provider/software/queues/completion_queue.hpp"
 #include "provider/software/queues/shared_receive_queue.hpp"
 #include "provider/software/seams.hpp"
 
 namespace verbena::software {
-
-/// What a message brought to the receive that it used.
-struct Arrival {
-  std::uint32_t length = 0;
-  Opcode opcode = Opcode::receive;
-  bool solicited = false;
-  bool has_immediate = false;
-  std::uint32_t immediate = 0;      // In network order.
-  bool invalidates = false;         // `immediate` is a key instead, in host order.
-  bool has_routing_header = false;  // These four are of a datagram.
-  std::uint16_t source_lid = 0;
-  std::uint8_t service_level = 0;
-  std::uint32_t source_queue_pair = 0;
-
-  /// As `ibv_wc_flags`.
-  [[nodiscard]] constexpr std::uint8_t flags() const noexcept {
-    constexpr unsigned with_routing_header = 1;
-    constexpr unsigned with_invalidation = 8;
-    const unsigned data =
-        invalidates ? with_invalidation : (has_immediate ? detail::completion_has_immediate : 0);
-    return static_cast<std::uint8_t>(data | (has_routing_header ? with_routing_header : 0));
-  }
-};
-
-/// The state of a queue pair, in the words of the verbs.
-enum class VerbsState : std::uint8_t { reset, init, ready_to_receive, ready_to_send, error };
-
-const char* name_of(VerbsState state) noexcept;
-
-/// Why a queue pair has failed by itself. Its asynchronous event and its line follow from this.
-struct Failure {
-  enum class Cause : std::uint8_t {
-    own_request,      ///< A send or a receive, whose completion tells the program.
-    refused_access,   ///< The peer used a key, a range or a right that it does not have.
-    refused_request,  ///< The peer asked for something else that cannot be.
-    queue_overflow,
-    broken_link,
-  };
-
-  Cause cause;
-  Error error;
-  bool is_injected = false;  ///< By a fault of the peer's, and so no mistake of anybody's.
-};
-
-/// What may be posted. In the words of the verbs: RESET; INIT and RTR; RTS and ERR.
-enum class Posts : std::uint8_t { none, receives, all };
-
-/// What is fixed when a queue pair is made, beyond its queues.
-struct Service {
-  /// An unreliable connection drops a message that finds no receive, or no peer.
-  bool is_reliable = true;
-  // These run under the queue pair's lock as it enters the error state: before and after the flush.
-  std::function<void(const Failure& failure)> on_failure{};
-  std::function<void()> on_flushed{};
-  /// The same, if the peer's first request finds it in RTR.
-  std::function<void()> on_first_request{};
-  /// Its link does the dropping, so it has `is_reliable` set.
-  bool is_datagram = false;
-};
 
 /// For a link whose peer reads this side's memory by itself, and so must be stopped before a flush gives that
 /// memory back to the application.
@@ -343,6 +286,9 @@ class Engine {
   void drop_sends() noexcept;
   /// A new link starts with the oldest receive, and the oldest request that has not been sent.
   void prepare_for_link(std::string peer_name) noexcept;
+  /// Whether its oldest request was in flight on an earlier link. No link can send that again, so it waits
+  /// with those behind it until it is failed. The peer's requests are served meanwhile.
+  [[nodiscard]] bool is_stranded() const noexcept { return is_stranded_; }
   /// The connection is over. If that is an error, the oldest request fails as one does whose peer is silent.
   void end(const std::optional<Error>& error) noexcept;
   void close() noexcept;
@@ -462,8 +408,9 @@ class Engine {
             .opcode = static_cast<std::uint8_t>(opcode),
             .flags = 0,
             .solicited = false,
-            .source_lid = 0,
+            .order = Completion::Order::open,
             .service_level = 0,
+            .source_lid = 0,
             .source_queue_pair = 0};
   }
   [[gnu::always_inline]] bool report_receive(CompletionStatus status, const Arrival& arrival) noexcept {
@@ -488,8 +435,9 @@ class Engine {
             .opcode = static_cast<std::uint8_t>(arrival.opcode),
             .flags = arrival.flags(),
             .solicited = arrival.solicited,
-            .source_lid = arrival.source_lid,
+            .order = Completion::Order::open,
             .service_level = arrival.service_level,
+            .source_lid = arrival.source_lid,
             .source_queue_pair = arrival.source_queue_pair};
   }
   [[gnu::cold]] void fail_for_overflow() noexcept;
@@ -520,6 +468,7 @@ class Engine {
   bool is_failure_injected_ = false;
   /// The gate has let the latest request go, which is to complete with this all the same.
   CompletionStatus failure_to_come_ = CompletionStatus::success;
+  bool is_stranded_ = false;
   KeyTable* keys_;
   KeyTable* receive_keys_;
   CompletionQueue* send_completions_;
@@ -554,17 +503,5 @@ class Engine {
   std::optional<Position> let_through_;  // The latest request that the gate has passed.
   std::optional<Position> started_;      // The latest whose start has been told.
 };
-
-/// Runs a fetch-and-add or compare-and-swap on an aligned word, and returns its old value. It is atomic with
-/// those of every link and process.
-inline std::uint64_t apply_atomic(std::byte* target, detail::SendOpcode opcode, std::uint64_t compare_or_add,
-                                  std::uint64_t swap) noexcept {
-  const std::atomic_ref word(*reinterpret_cast<std::uint64_t*>(target));
-  if (opcode == detail::SendOpcode::fetch_add) {
-    return word.fetch_add(compare_or_add);
-  }
-  word.compare_exchange_strong(compare_or_add, swap);
-  return compare_or_add;
-}
 
 }  // namespace verbena::software

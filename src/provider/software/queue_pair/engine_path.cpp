@@ -38,7 +38,9 @@ void Engine::apply_terms() noexcept {
   const bool awaits_first_request = admitted_ == Posts::receives && !has_heard_peer_;
   unchecked_lengths_ = awaits_first_request || is_cut_off_ ? 0 : longest_inbound() + 1;
   const bool is_unseen = seams_ == nullptr;
-  direct_slots_ = is_unseen && !is_cut_off_ && admitted_ == Posts::all && agrees_on_psn() ? limits_.sends : 0;
+  direct_slots_ = is_unseen && !is_cut_off_ && !is_stranded_ && admitted_ == Posts::all && agrees_on_psn()
+                      ? limits_.sends
+                      : 0;
   direct_send_completions_ = is_unseen ? send_completions_ : nullptr;
   direct_receive_completions_ = is_unseen && takes_any_length() ? receive_completions_ : nullptr;
   const Access direct =

@@ -116,6 +116,9 @@ class Link {
   /// follows the last.
   virtual bool look_again() { return progress(); }
   virtual void on_timer() = 0;
+  /// Sends a receipt that the peer waits for, and that was to go with the answer. Only a link that polls its
+  /// socket keeps one back, and only while a thread polls it.
+  virtual void send_receipt() {}
 
   /// Nobody is about to poll, or the engine has failed. Returns true if, from now on, anything that needs
   /// doing wakes somebody: through a waker, the socket or the timer. Returns false if there is work now, and

@@ -19,6 +19,9 @@ PollingQueue::~PollingQueue() { Sleeper::trim(); }
 void PollingQueue::add(PollSet::Entry& entry) {
   const std::scoped_lock lock(members_mutex_);
   poll_set_.add(entry);
+  if (order_) {
+    order_->add(entry);
+  }
   if (hub_) {
     entry.driver->join_hub(entry, *hub_);
   }
@@ -27,6 +30,9 @@ void PollingQueue::add(PollSet::Entry& entry) {
 void PollingQueue::remove(PollSet::Entry& entry) noexcept {
   const std::scoped_lock lock(members_mutex_);
   entry.driver->leave_hub(entry);
+  if (order_) {
+    order_->remove(entry);
+  }
   poll_set_.remove(entry);
 }
 
@@ -159,17 +165,28 @@ void PollingQueue::run_links() noexcept {
   drive(no_room);
 }
 
+std::uint32_t PollingQueue::take_in_order(std::span<WorkCompletion> completions) noexcept {
+  const std::uint32_t count =
+      order_->is_mixed() ? order_->pop(completions) : pop(completions.data(), completions.size());
+  order_->await_receipts_for(completions.first(count));
+  return count;
+}
+
 [[gnu::noinline]] PollResult PollingQueue::drive_and_pop(std::span<WorkCompletion> completions) noexcept {
   PollArray array{
       .queue = this,
       .completions = completions.data(),
       .capacity = static_cast<std::uint32_t>(std::min<std::size_t>(completions.size(), UINT32_MAX)),
       .count = 0};
+  if (order_) {
+    order_->prepare_for_poll();
+    array.capacity = order_->is_mixed() ? 0 : array.capacity;
+  }
   count_poll();
   drive(array);
   if (has_entries()) {
     polls_until_visit_.store(tuning::polls_per_visit, std::memory_order_relaxed);
-    array.count += pop(array.completions + array.count, array.capacity - array.count);
+    array.count += take(completions.subspan(array.count));
   } else if (has_overflowed() && array.count == 0) [[unlikely]] {
     return Errc::queue_overflow;
   }
@@ -180,7 +197,7 @@ void PollingQueue::run_links() noexcept {
   if (const std::uint32_t left = polls_until_visit_.load(std::memory_order_relaxed);
       has_entries() && left != 0) {
     polls_until_visit_.store(left - 1, std::memory_order_relaxed);
-    return {Errc::none, pop(completions.data(), completions.size())};
+    return {Errc::none, take(completions)};
   }
   return drive_and_pop(completions);
 }

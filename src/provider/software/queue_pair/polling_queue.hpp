@@ -4,6 +4,7 @@
 #include <memory>
 #include <mutex>
 
+#include "provider/software/queue_pair/causal_order.hpp"
 #include "provider/software/queue_pair/poll_set.hpp"
 #include "provider/software/queues/completion_queue.hpp"
 #include "provider/software/tuning.hpp"
@@ -22,6 +23,11 @@ class PollingQueue : public CompletionQueue {
 
   void run_links() noexcept override;
   bool sleep_for_event(int channel, const Sleeper::Block& block) override;
+
+  /// Comes before the first queue pair, for all queues of the process or for none.
+  void keep_causal_order() { order_ = std::make_unique<CausalOrder>(*this, poll_set_); }
+  /// Null without that call.
+  [[nodiscard]] CausalOrder* causal_order() const noexcept { return order_.get(); }
 
   [[nodiscard]] PollSet& poll_set() noexcept { return poll_set_; }
   // For a queue pair, with no lock held. It is in the hub's poll set too, if there is one.
@@ -47,6 +53,10 @@ class PollingQueue : public CompletionQueue {
 
   PollResult drive_and_pop(std::span<WorkCompletion> completions) noexcept;
   void drive(PollArray& array) noexcept;
+  [[gnu::always_inline]] std::uint32_t take(std::span<WorkCompletion> completions) noexcept {
+    return order_ ? take_in_order(completions) : pop(completions.data(), completions.size());
+  }
+  [[gnu::noinline]] std::uint32_t take_in_order(std::span<WorkCompletion> completions) noexcept;
   void count_poll() noexcept {
     if (!is_polled_in_earnest()) [[unlikely]] {
       polls_since_arming_.fetch_add(1, std::memory_order_relaxed);
@@ -68,6 +78,7 @@ class PollingQueue : public CompletionQueue {
   std::atomic<Deadline> next_listening_{};
 
   std::atomic<bool> has_hub_ = false;
+  std::unique_ptr<CausalOrder> order_;
   PollSet poll_set_;
 
   std::mutex members_mutex_;  // Guards hub_, and who is in poll_set_. It comes before any poll set's lock.

@@ -1,6 +1,12 @@
 #include "provider/software/queue_pair/queue_pair.hpp"
 
 namespace verbena::software {
+namespace {
+
+constexpr std::string_view unanswered =
+    "the peer never answered: its queue pair failed, was reset or was destroyed, or the connection broke";
+
+}  // namespace
 
 void QueuePair::open(std::function<void()> on_destroyed) {
   on_destroyed_ = std::move(on_destroyed);
@@ -74,7 +80,7 @@ void QueuePair::set_route(base::Reactor::Key route) noexcept {
 }
 
 bool QueuePair::is_waiting_for_link() const noexcept {
-  return !is_established_ && !is_unplugged() && awaits_peer();
+  return (!is_established_ || engine_.is_stranded()) && !is_unplugged() && awaits_peer();
 }
 
 bool QueuePair::awaits_peer() const noexcept {
@@ -84,7 +90,7 @@ bool QueuePair::awaits_peer() const noexcept {
 
 bool QueuePair::needs_link() const noexcept {
   const base::Held lock(lock_);
-  return is_waiting_for_link();
+  return is_waiting_for_link() && !engine_.is_stranded();
 }
 
 bool QueuePair::has_link() const noexcept {
@@ -92,14 +98,14 @@ bool QueuePair::has_link() const noexcept {
   return link_ || unplugged_;
 }
 
-// Links that come and go do not put the deadline off, unless one takes the request that was waiting.
+// Links that come and go do not put the deadline off, unless the request that was waiting succeeds.
 void QueuePair::wait_for_link() noexcept {
   if (is_unplugged()) {
     return wait_out_partition();
   }
-  if (is_waiting_for_link() && (link_due_ == Deadline::max() || engine_.sent() != next_to_leave_)) {
+  if (is_waiting_for_link() && (link_due_ == Deadline::max() || engine_.done() != oldest_waiting_)) {
     link_due_ = engine_.terms().link_timeout.deadline();
-    next_to_leave_ = engine_.sent();
+    oldest_waiting_ = engine_.done();
     reactor_.set_timer(*this, DeviceTimer::deadline, link_due_);
     reactor_.set_timer(route_, DeviceTimer::link, Deadline());
   }
@@ -112,8 +118,10 @@ void QueuePair::on_link_overdue() noexcept {
   if (Clock::now() < link_due_) {
     return;
   }
-  if (!is_waiting_for_link() || engine_.sent() != next_to_leave_) {
+  if (!is_waiting_for_link() || engine_.done() != oldest_waiting_) {
     link_due_ = Deadline::max();
+  } else if (engine_.is_stranded()) {
+    fail_for_want_of_link(unanswered);
   } else if (route_ != 0) {
     reactor_.set_timer(route_, DeviceTimer::deadline, Deadline());
   } else {
@@ -180,6 +188,12 @@ void QueuePair::attach(const LinkFactory& make_link, Attachment attachment) {
   std::erase_if(lingers_, [](const auto& earlier) { return earlier->has_finished_cleanly(); });
   lingers_.push_back(linger);
   engine_.prepare_for_link(attachment.peer_name);
+  if (engine_.is_stranded() && engine_.terms().retries_in_vain) {
+    wait_for_link();
+    reactor_.set_timer(*this, DeviceTimer::deadline, link_due_);  // It may have been left to the route.
+  } else if (engine_.is_stranded()) {
+    engine_.fail_request(engine_.done(), CompletionStatus::retry_exceeded, unanswered);
+  }
   reactor_.add(*linger);
   try {
     is_established_ = true;
@@ -217,8 +231,8 @@ void QueuePair::fail_what_was_in_flight() noexcept {
   if (!engine_.is_reliable()) {
     engine_.complete_until(engine_.sent());
   } else if (engine_.done() != engine_.sent() && engine_.owes_completion() &&
-             engine_.terms().link_timeout.deadline() == Deadline::max()) {
-    engine_.fail_request(engine_.done(), CompletionStatus::retry_exceeded, "the peer has gone");
+             !engine_.terms().retries_in_vain) {
+    engine_.fail_request(engine_.done(), CompletionStatus::retry_exceeded, unanswered);
   }
 }
 

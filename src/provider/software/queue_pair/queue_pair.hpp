@@ -80,8 +80,8 @@ class QueuePair : public provider::QueuePair, public Driver {
   /// It has been started, and has no link.
   void attach(const LinkFactory& make_link, Attachment attachment);
   /// Closes the link in good order, with no event. The queue pair stays ready, but a request that was in
-  /// flight fails it: at the next attach(), or if it owes a completion, after the link timeout or at once
-  /// without one.
+  /// flight fails it, as SendTerms::retries_in_vain says. If it owes no completion, that is put off until the
+  /// next request or link.
   void detach() noexcept;
   /// Closes the link in good order, and flushes. If there was a link, `disconnected` follows.
   void disconnect() noexcept;
@@ -157,7 +157,7 @@ class QueuePair : public provider::QueuePair, public Driver {
   Deadline retries_end_ = Deadline::max();  // These two run while it is cut off.
   Deadline silence_end_ = Deadline::max();
   bool is_abandoned_ = false;
-  Position next_to_leave_ = 0;                    // The request that it is for.
+  Position oldest_waiting_ = 0;                   // The request that it is for.
   std::vector<std::shared_ptr<Linger>> lingers_;  // The last is for the current link.
 };
 

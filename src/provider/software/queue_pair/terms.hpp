@@ -33,6 +33,9 @@ struct SendTerms {
   bool responds = true;
   /// How long a request waits for a link, or for a host that has fallen silent.
   Timeout link_timeout = forever;
+  /// Whether a request whose peer has failed or gone waits for that timeout too, as on InfiniBand, where
+  /// nothing tells the sender. Otherwise it fails at once, as on iWARP.
+  bool retries_in_vain = false;
   /// How long an adapter would try a request that gets no answer.
   Timeout retry_time = forever;
   /// How long a link may be cut off before its keepalive would give the peer up.

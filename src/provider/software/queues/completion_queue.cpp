@@ -263,17 +263,19 @@ void CompletionQueue::sift(std::size_t wanted, Keep keep) noexcept {
   size_.store(size - (seen - kept), std::memory_order_release);
 }
 
-// The `wanted` entries that it leaves at the front must be taken at once, unless that is all of them.
-void CompletionQueue::apply_retirements(std::size_t wanted) noexcept {
-  sift(wanted, [this](Completion& entry) {
-    const auto found = retired_.find(entry.queue_pair_number);
-    const bool applies = found != retired_.end() && looked_at_ < found->second.end;
-    ++looked_at_;
-    return !applies || entry.retire(found->second.entries_stay);
-  });
-  if (looked_at_ >= retired_until_) {
+bool CompletionQueue::apply_retirement(Completion& entry) noexcept {
+  const auto found = retired_.find(entry.queue_pair_number);
+  const bool applies = found != retired_.end() && looked_at_ < found->second.end;
+  const bool stays = !applies || entry.retire(found->second.entries_stay);
+  if (++looked_at_ == retired_until_) {
     retired_.clear();
   }
+  return stays;
+}
+
+// The `wanted` entries that it leaves at the front must be taken at once, unless that is all of them.
+void CompletionQueue::apply_retirements(std::size_t wanted) noexcept {
+  sift(wanted, [this](Completion& entry) { return apply_retirement(entry); });
 }
 
 template <typename Change>

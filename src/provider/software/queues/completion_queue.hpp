@@ -5,6 +5,7 @@
 #include <bit>
 #include <cstdint>
 #include <functional>
+#include <span>
 #include <unordered_map>
 
 #include "base/biased_lock.hpp"
@@ -18,6 +19,9 @@ namespace verbena::software {
 
 /// A completion as the engine reports it.
 struct Completion {
+  /// How far CausalOrder has got with it. Those that are `placed` are at the front of their queue.
+  enum class Order : std::uint8_t { open, marked, placed };
+
   std::uint64_t id;
   std::atomic<Position>* released;  // Polling stores `position` there, which frees the slots. May be null.
   Position position;
@@ -28,8 +32,9 @@ struct Completion {
   std::uint8_t opcode;
   std::uint8_t flags;
   bool solicited;
-  std::uint16_t source_lid;  // These three are of a datagram.
-  std::uint8_t service_level;
+  Order order;
+  std::uint8_t service_level;  // These three are of a datagram.
+  std::uint16_t source_lid;
   std::uint32_t source_queue_pair;
 
   [[nodiscard]] bool is_of_receive() const noexcept { return Opcode{opcode} >= Opcode::receive; }
@@ -55,6 +60,13 @@ struct Completion {
       const auto level = std::bit_cast<std::uint16_t>(std::array<std::uint8_t, 2>{service_level, 0});
       native.unused = std::bit_cast<std::uint64_t>(std::array<std::uint16_t, 4>{0, source_lid, level, 0});
       native.source_queue_pair = source_queue_pair;
+    }
+  }
+  /// It leaves its queue.
+  [[gnu::always_inline]] void hand_over(WorkCompletion& completion) const noexcept {
+    write_to(completion);
+    if (released != nullptr) {
+      released->store(position, std::memory_order_relaxed);
     }
   }
 };
@@ -131,6 +143,16 @@ class CompletionQueue : public provider::CompletionQueue {
   /// readable would block in get_event().
   void account_for_wake_up(std::uint32_t events_before) noexcept;
 
+  // For CausalOrder. These are in completion_order.cpp.
+
+  /// Marks the entries that have not been placed. Returns whether a message is among them.
+  bool mark_entries() noexcept;
+  /// Moves the requests that have succeeded ahead of the messages that have not been placed. Then it places
+  /// all entries up to the first message that is not marked.
+  void place_entries() noexcept;
+  /// Takes only entries that have been placed.
+  std::uint32_t pop_placed(std::span<WorkCompletion> completions) noexcept;
+
   // For the channel.
 
   /// Returns false unless it is armed for all completions. Until end_attending(), the caller runs the links.
@@ -193,20 +215,26 @@ class CompletionQueue : public provider::CompletionQueue {
     const std::uint32_t size = size_.load(std::memory_order_relaxed);
     std::uint32_t count = 0;
     for (; count != size && count != room; ++count) {
-      const Completion& entry = entries_[(head_ + count) & mask_];
-      entry.write_to(completions[count]);
-      if (entry.released != nullptr) {
-        entry.released->store(entry.position, std::memory_order_relaxed);
-      }
+      entry_at(count).hand_over(completions[count]);
     }
-    head_ = count == size ? 0 : head_ + count;  // A queue that is never deep stays within its first page.
-    size_.store(size - count, std::memory_order_release);
+    drop_front(count, size);
     return count;
   }
+  [[gnu::always_inline]] Completion& entry_at(std::uint32_t index) noexcept {
+    return entries_[(head_ + index) & mask_];
+  }
+  [[gnu::always_inline]] void drop_front(std::uint32_t count, std::uint32_t size) noexcept {
+    head_ = count == size ? 0 : head_ + count;  // A queue that is never deep stays within its first page.
+    size_.store(size - count, std::memory_order_release);
+  }
+  [[nodiscard]] std::uint32_t first_unplaced() noexcept;
+  void put_requests_first() noexcept;
   [[nodiscard]] CompletionChannel* channel() const noexcept;
   /// Drops the entries that `keep` refuses, from the front, until `wanted` are left there.
   template <typename Keep>
   void sift(std::size_t wanted, Keep keep) noexcept;
+  /// Returns whether the oldest entry that has not been here yet stays.
+  bool apply_retirement(Completion& entry) noexcept;
   [[gnu::cold]] void apply_retirements(std::size_t wanted) noexcept;
   [[gnu::cold]] bool make_room() noexcept;
   void move_entries(std::uint32_t capacity);

@@ -234,11 +234,11 @@ class GeneralLink : public Link, private FlushGuard {
     if (peer_state_ != EndState::failed || engine.done() == engine.posted()) {
       return;
     }
-    if (engine.is_reliable()) {
+    if (!engine.is_reliable()) {
+      engine.drop_sends();
+    } else if (!engine.terms().retries_in_vain) {
       engine.fail_request(engine.done(), CompletionStatus::retry_exceeded,
                           "the peer's queue pair has failed");
-    } else {
-      engine.drop_sends();
     }
   }
 
@@ -264,7 +264,8 @@ class GeneralLink : public Link, private FlushGuard {
       requester_.take_refusal(status.refused_position.load(std::memory_order_relaxed),
                               checked_refusal(refusal));
     }
-    wire_.host.set_established(peer_state_ >= EndState::running);
+    wire_.host.set_established(peer_state_ == EndState::running ||
+                               (peer_state_ > EndState::running && !wire_.engine.terms().retries_in_vain));
     if (peer_state_ == EndState::running && wire_.engine.is_ready()) {
       transmit();  // What has waited for the peer to come.
     } else if (peer_state_ > EndState::running) {

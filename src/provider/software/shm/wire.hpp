@@ -1,5 +1,6 @@
 #pragma once
 
+#include "provider/software/memory/atomics.hpp"
 #include "provider/software/queue_pair/link.hpp"
 #include "provider/software/shm/cross_memory.hpp"
 #include "provider/software/shm/doorbell.hpp"
