@@ -28,6 +28,7 @@ verbena_sources(
   names.cpp
   port.cpp
   posting.cpp
+  privileges.cpp
   queue_pair.cpp
   quota.cpp
   recent_senders.cpp

@@ -7,12 +7,15 @@ namespace {
 /// Fills in the route back to the sender of a datagram. The start of a receive need not be aligned.
 void reverse_header(const AdapterPort& port, const std::byte* bytes, ibv_global_route& route) {
   const software::RoutingHeader header = software::RoutingHeader::decode(bytes);
+  if (software::is_multicast(software::Host{header.destination}.with_port(0))) {
+    refuse(EINVAL, "the datagram was sent to a multicast group, so its header has no GID of this port");
+  }
   route.dgid = std::bit_cast<ibv_gid>(header.source);
   route.sgid_index = port.index_for(
       {.gid = header.destination, .type = header.is_over_udp ? IBV_GID_TYPE_ROCE_V2 : IBV_GID_TYPE_ROCE_V1});
   route.traffic_class = header.traffic_class;
   route.flow_label = header.flow_label;
-  route.hop_limit = 0xff;
+  route.hop_limit = header.hop_limit;
 }
 
 }  // namespace

@@ -67,10 +67,25 @@ class EventQueue {
     return list_.events.empty();
   }
 
-  void push(EventSource& source, Event event) {
+  enum class Showing : std::uint8_t {
+    at_once,
+    /// If the program spins on take(), it and those behind it are hidden until the next call has found
+    /// nothing, or until reveal().
+    after_next_look,
+  };
+  void push(EventSource& source, Event event, Showing showing = Showing::at_once) {
+    constexpr std::uint32_t looks_of_spinner = 2;  // A program that empties the queue has one.
     const std::scoped_lock lock(mutex_);
+    const bool is_first = list_.events.empty();
     list_.events.push_back({&source, std::move(event)});
-    list_.announce();
+    is_hiding_ |= showing == Showing::after_next_look && is_first && looks_in_vain_ >= looks_of_spinner;
+    if (!is_hiding_) {
+      list_.announce();
+    }
+  }
+  void reveal() noexcept {
+    const std::scoped_lock lock(mutex_);
+    stop_hiding();
   }
 
   /// Once it is empty, taking fails with EIO.
@@ -82,13 +97,6 @@ class EventQueue {
   /// Empty, with `errno` set, if a read would fail. A cancellation unwinds through this, so it is not
   /// `noexcept`.
   std::optional<Event> take() {
-    return take([](const Event&) { return false; });
-  }
-
-  /// The same. But a program that last found nothing finds nothing again if `is_put_off(event)` says so,
-  /// unless the call would block. The descriptor then gives a new edge.
-  template <typename IsPutOff>
-  std::optional<Event> take(IsPutOff is_put_off) {
     const base::HiddenFromSanitizer hidden;
     if (stamp_.is_inherited()) {
       errno = EBADF;
@@ -97,8 +105,8 @@ class EventQueue {
     ::pthread_testcancel();
     for (pollfd ready{.fd = descriptor(), .events = POLLIN, .revents = 0};;) {
       if (const std::scoped_lock lock(mutex_); !list_.events.empty()) {
-        if (was_found_empty_.exchange(false) && is_put_off(list_.events.front().event) && !blocks()) {
-          list_.announce();
+        looks_in_vain_ = 0;
+        if (stop_hiding() && !blocks()) {
           errno = EAGAIN;
           return std::nullopt;
         }
@@ -112,7 +120,7 @@ class EventQueue {
         return std::nullopt;
       }
       const bool waits = blocks();
-      was_found_empty_ = !waits;
+      looks_in_vain_ = waits ? 0 : looks_in_vain_ + 1;
       if (!waits || !poll_as_read_would({&ready, 1})) {
         errno = waits ? EINTR : EAGAIN;
         return std::nullopt;
@@ -120,20 +128,33 @@ class EventQueue {
     }
   }
 
-  /// Takes back the events of `source` that are still queued.
+  /// Takes back the events of `source` that are still queued, or those of them that `matches`.
   std::list<Entry> withdraw(const EventSource& source) noexcept {
+    return withdraw(source, [](const Event&) { return true; });
+  }
+  template <typename Matches>
+  std::list<Entry> withdraw(const EventSource& source, Matches matches) noexcept {
     std::list<Entry> withdrawn;
     const std::scoped_lock lock(mutex_);
-    list_.extract_if(withdrawn, [&](const Entry& entry) { return entry.source == &source; });
+    is_hiding_ = false;
+    list_.extract_if(withdrawn,
+                     [&](const Entry& entry) { return entry.source == &source && matches(entry.event); });
     return withdrawn;
   }
 
  private:
+  bool stop_hiding() noexcept {
+    if (is_hiding_) {
+      list_.announce();
+    }
+    return std::exchange(is_hiding_, false);
+  }
   [[nodiscard]] bool blocks() const noexcept { return (::fcntl(descriptor(), F_GETFL) & O_NONBLOCK) == 0; }
 
   base::ProcessStamp stamp_;
-  std::atomic<bool> was_found_empty_ = false;
+  std::atomic<std::uint64_t> looks_in_vain_ = 0;  // In a row, and without blocking.
   std::mutex mutex_;
+  bool is_hiding_ = false;
   base::SignaledList<Entry> list_;
 };
 

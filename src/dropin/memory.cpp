@@ -31,9 +31,13 @@ struct RegionAttributes {
 void check_rights(unsigned access) {
   constexpr unsigned known = plain_rights | IBV_ACCESS_MW_BIND | IBV_ACCESS_ZERO_BASED | IBV_ACCESS_HUGETLB;
   constexpr unsigned required_range = IBV_ACCESS_OPTIONAL_FIRST - 1;
+  constexpr unsigned flushes = 3U << 8U;  // They are newer than some of the headers that we build with.
+  if (const unsigned unknown = access & required_range & ~(known | IBV_ACCESS_ON_DEMAND | flushes);
+      unknown != 0) {
+    refuse(EINVAL, "{:#x} are no access flags", unknown);
+  }
   if ((access & required_range & ~known) != 0) {
-    decline(EOPNOTSUPP, "the access flags {:#x}, such as on-demand paging, are not offered",
-            access & required_range & ~known);
+    decline(EOPNOTSUPP, "on-demand paging and flushing are not offered");
   }
   if ((access & needs_local_write) != 0 && (access & IBV_ACCESS_LOCAL_WRITE) == 0) {
     refuse(EINVAL, "remote write and remote atomic access need IBV_ACCESS_LOCAL_WRITE too");
@@ -44,8 +48,12 @@ void check_rights(unsigned access) {
 void register_as(Region& region, Domain& domain, void* memory, std::size_t length, std::uint64_t address,
                  unsigned access) {
   check_rights(access);
-  address = (access & IBV_ACCESS_ZERO_BASED) != 0 ? 0 : address;
   const auto start = reinterpret_cast<std::uintptr_t>(memory);
+  if ((address - start) % base::page_size() != 0) {
+    refuse(EINVAL, "the iova {:#x} and the address {:#x} must be at the same place in their pages", address,
+           start);
+  }
+  const std::uint64_t iova = std::exchange(address, (access & IBV_ACCESS_ZERO_BASED) != 0 ? 0 : address);
   if (length > domain.owner->adapter->limits().max_mr_size || start + length < start) {
     decline(EINVAL, "{} bytes are more than a region can have", length);
   }
@@ -55,6 +63,7 @@ void register_as(Region& region, Domain& domain, void* memory, std::size_t lengt
   }
   const std::span bytes(static_cast<std::byte*>(memory), length);
   const Access rights{access & plain_rights};
+  PinnedPages pages(bytes, region.pages);
   try {
     // A peer does atomics on its own mapping, where it takes the alignment from the address.
     region.region = region.buffer.get() != nullptr && region.buffer->parent.get() == &domain &&
@@ -75,7 +84,8 @@ void register_as(Region& region, Domain& domain, void* memory, std::size_t lengt
                                   .lkey = region.region->keys().local,
                                   .rkey = region.region->keys().remote};
   region.parent = Use(&domain);
-  region.address = address;
+  region.pages = std::move(pages);
+  region.address = iova;
   region.access = access;
 }
 
@@ -180,6 +190,7 @@ ibv_mr* ibv_reg_mr_iova2(ibv_pd* domain, void* memory, std::size_t length, std::
 }
 
 int ibv_rereg_mr(ibv_mr* native, int flags, ibv_pd* domain, void* memory, std::size_t length, int access) {
+  int outcome = IBV_REREG_MR_ERR_INPUT;  // Of a refusal: libibverbs's own, or else the kernel's.
   const int failure = status_call("ibv_rereg_mr", [&] {
     auto& region = own<Region>(native);
     const bool moves = (flags & IBV_REREG_MR_CHANGE_TRANSLATION) != 0;
@@ -188,13 +199,17 @@ int ibv_rereg_mr(ibv_mr* native, int flags, ibv_pd* domain, void* memory, std::s
         (access != 0 && !has_access) || region.buffer.get() != nullptr) {
       refuse(EINVAL, "the arguments do not fit the flags {:#x}, or the region is of ibv_alloc_buf()", flags);
     }
+    outcome = IBV_REREG_MR_ERR_CMD;
+    if (flags == 0) {
+      refuse(EINVAL, "the flags ask for no change");
+    }
     check_no_window_on(region);
     register_as(region, own<Domain>((flags & IBV_REREG_MR_CHANGE_PD) != 0 ? domain : region.pd),
                 moves ? memory : region.addr, moves ? length : region.length,
                 moves ? reinterpret_cast<std::uintptr_t>(memory) : region.address,
                 has_access ? static_cast<unsigned>(access) : region.access);
   });
-  return failure != 0 ? IBV_REREG_MR_ERR_INPUT : 0;
+  return failure != 0 ? outcome : 0;
 }
 
 int ibv_dereg_mr(ibv_mr* native) {

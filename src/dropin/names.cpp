@@ -21,7 +21,11 @@ struct Rate {
   int megabits;
 };
 
-constexpr std::array<Rate, 21> rates{{
+// These are newer than some of the headers that we build with.
+constexpr int rate_800_gbps = 23;
+constexpr int rate_1200_gbps = 24;
+
+constexpr std::array<Rate, 23> rates{{
     {IBV_RATE_2_5_GBPS, 1, 2500},    {IBV_RATE_5_GBPS, 2, 5000},       {IBV_RATE_10_GBPS, 4, 10000},
     {IBV_RATE_20_GBPS, 8, 20000},    {IBV_RATE_30_GBPS, 12, 30000},    {IBV_RATE_40_GBPS, 16, 40000},
     {IBV_RATE_60_GBPS, 24, 60000},   {IBV_RATE_80_GBPS, 32, 80000},    {IBV_RATE_120_GBPS, 48, 120000},
@@ -29,6 +33,7 @@ constexpr std::array<Rate, 21> rates{{
     {IBV_RATE_168_GBPS, -1, 168750}, {IBV_RATE_25_GBPS, -1, 25781},    {IBV_RATE_100_GBPS, -1, 103125},
     {IBV_RATE_200_GBPS, -1, 206250}, {IBV_RATE_300_GBPS, -1, 309375},  {IBV_RATE_28_GBPS, 11, 28125},
     {IBV_RATE_50_GBPS, 20, 53125},   {IBV_RATE_400_GBPS, 160, 425000}, {IBV_RATE_600_GBPS, 240, 637500},
+    {rate_800_gbps, 320, 850000},    {rate_1200_gbps, 480, 1275000},
 }};
 
 int convert_rate(int value, int Rate::* from, int Rate::* to) noexcept {
@@ -66,7 +71,9 @@ const char* ibv_wc_status_str(ibv_wc_status status) {
                                     "invalid EE context state",
                                     "fatal error",
                                     "response timeout error",
-                                    "general error"});
+                                    "general error",
+                                    "TM error",
+                                    "TM software rendezvous"});
 }
 
 const char* ibv_event_type_str(ibv_event_type type) {
@@ -92,9 +99,31 @@ const char* ibv_event_type_str(ibv_event_type type) {
                                   "WQ fatal"});
 }
 
+// It is newer than some of the headers that we build with, so its name is for the linker alone.
+const char* name_of_opcode(unsigned opcode) __asm__("ibv_wr_opcode_str");
+const char* name_of_opcode(unsigned opcode) {
+  constexpr std::array names{"rdma-write",
+                             "rdma-write-with-imm",
+                             "send",
+                             "send-with-imm",
+                             "rdma-read",
+                             "atomic-cmp-and-swp",
+                             "atomic-fetch-and-add",
+                             "local-inv",
+                             "bind-mw",
+                             "send-with-inv",
+                             "tso",
+                             "driver1",
+                             "unknown",
+                             "unknown",
+                             "flush",
+                             "atomic-write"};
+  return opcode < names.size() ? names[opcode] : "unknown";
+}
+
 const char* ibv_node_type_str(ibv_node_type type) {
   return look_up(type, std::array{"unknown", "InfiniBand channel adapter", "InfiniBand switch",
-                                  "InfiniBand router", "iWARP NIC"});
+                                  "InfiniBand router", "iWARP NIC", "usNIC", "usNIC UDP", "unspecified"});
 }
 
 const char* ibv_port_state_str(ibv_port_state state) {

@@ -9,6 +9,7 @@
 
 #include "dropin/adapter.hpp"
 #include "dropin/event_queue.hpp"
+#include "dropin/privileges.hpp"
 #include "dropin/quota.hpp"
 #include "dropin/recent_senders.hpp"
 #include "provider/software/instruments/instruments.hpp"
@@ -138,7 +139,8 @@ struct Region : Behind<Region, ibv_mr> {
   Use<Domain> parent;
   Use<AllocatedBuffer> buffer;
   std::shared_ptr<provider::MemoryRegion> region;
-  std::uint64_t address = 0;  // What requests call its first byte.
+  PinnedPages pages;
+  std::uint64_t address = 0;  // What requests call its first byte, unless it is zero-based.
   unsigned access = 0;
 };
 

@@ -62,7 +62,9 @@ software::WindowBinding binding_of(const ibv_send_wr& given) {
   const Region* const region = range.mr != nullptr ? &own<Region>(range.mr) : nullptr;
   return {.key = (own<Window>(given.bind_mw.mw).first_key & ~tag) | (given.bind_mw.rkey & tag),
           .region = region != nullptr ? region->region->keys().local : 0,
-          .region_takes_windows = region != nullptr && (region->access & IBV_ACCESS_MW_BIND) != 0,
+          .region_takes_windows =
+              region != nullptr &&
+              (region->access & (IBV_ACCESS_MW_BIND | IBV_ACCESS_ZERO_BASED)) == IBV_ACCESS_MW_BIND,
           .access = without(Access{range.mw_access_flags} & Access::all, Access::local_write),
           .is_zero_based = (range.mw_access_flags & IBV_ACCESS_ZERO_BASED) != 0,
           .address = range.addr,
@@ -107,11 +109,16 @@ void address_datagram(const AddressHandle& handle, const ibv_send_wr& given,
   request.rdma.key = given.wr.ud.remote_qkey;
 }
 
-Errc post_one(QueuePair& queue_pair, const ibv_send_wr& given) {
+/// What a request comes to: a request of the device's, or one that never leaves.
+struct Translation {
+  detail::SendWr request{};
+  std::optional<software::LocalRequest> local;
+  detail::Sge word{};  // The element of an atomic.
+};
+
+/// It refuses what can be seen without the queue pair's lock.
+void translate(const QueuePair& queue_pair, const ibv_send_wr& given, Translation& result) {
   const unsigned opcode = raw_value(given.opcode);
-  if (const ibv_qp_state state = queue_pair.current_state(); state < IBV_QPS_RTS) {
-    refuse(EINVAL, "the queue pair is in {}, and sends need RTS", name_of(state));
-  }
   if (queue_pair.qp_base.qp_type == IBV_QPT_RC && opcode < IBV_WR_LOCAL_INV &&
       !has_plain_opcode(queue_pair, opcode)) {
     refuse(EINVAL, "opcode {} is not offered: {}", opcode,
@@ -122,9 +129,9 @@ Errc post_one(QueuePair& queue_pair, const ibv_send_wr& given) {
     refuse(EINVAL, "opcode {} is not offered", opcode);
   }
   if (static_cast<std::uint32_t>(given.num_sge) > queue_pair.sizes.max_send_sge) {
-    return Errc::too_many_elements;
+    refuse_post(Errc::too_many_elements, queue_pair.sizes);
   }
-  detail::SendWr request{};
+  auto& [request, local, word] = result;
   std::memcpy(&request, &given, offsetof(detail::SendWr, unused));
   request.next = nullptr;
   request.flags &= known_send_flags;  // Drivers ignore the others.
@@ -132,25 +139,33 @@ Errc post_one(QueuePair& queue_pair, const ibv_send_wr& given) {
     request.opcode = detail::SendOpcode::send_with_immediate;
     request.flags |= static_cast<std::uint32_t>(software::private_flags::invalidates);
   }
-  if (std::optional<software::LocalRequest> local = as_local(queue_pair, given, request)) {
-    const Errc code = queue_pair.core->post_local(
-        given.wr_id, SendFlags{given.send_flags & IBV_SEND_SIGNALED}, std::move(*local));
-    if (opcode == IBV_WR_BIND_MW && given.bind_mw.mw->type == IBV_MW_TYPE_1) {
-      base::wait_for_queue_pair_locks();  // Another queue pair may be in the middle of a copy by the old key.
-    }
-    return code;
-  }
-  if (queue_pair.datagram != nullptr) {
+  local = as_local(queue_pair, given, request);
+  if (!local && queue_pair.datagram != nullptr) {
     address_datagram(own<AddressHandle>(given.wr.ud.ah), given, request);
-    return queue_pair.datagram->post(&request, 1).code();
-  }
-  detail::Sge word{};
-  if (detail::is_atomic(request.opcode) && request.element_count == 1) {
+  } else if (!local && detail::is_atomic(request.opcode) && request.element_count == 1) {
     word = *request.elements;  // Drivers use the first 8 bytes of a longer one.
     word.length = std::min<std::uint32_t>(word.length, sizeof(std::uint64_t));
     request.elements = &word;
   }
-  return queue_pair.core->post_sends(&request, 1).code();
+}
+
+Errc post_one(QueuePair& queue_pair, const ibv_send_wr& given) {
+  if (const ibv_qp_state state = queue_pair.current_state(); state < IBV_QPS_RTS) {
+    refuse(EINVAL, "the queue pair is in {}, and sends need RTS", name_of(state));
+  }
+  Translation translation;
+  translate(queue_pair, given, translation);
+  if (!translation.local) {
+    return (queue_pair.datagram != nullptr ? queue_pair.datagram->post(&translation.request, 1)
+                                           : queue_pair.core->post_sends(&translation.request, 1))
+        .code();
+  }
+  const Errc code = queue_pair.core->post_local(given.wr_id, SendFlags{given.send_flags & IBV_SEND_SIGNALED},
+                                                std::move(*translation.local));
+  if (given.opcode == IBV_WR_BIND_MW && given.bind_mw.mw->type == IBV_MW_TYPE_1) {
+    base::wait_for_queue_pair_locks();  // Another queue pair may be in the middle of a copy by the old key.
+  }
+  return code;
 }
 
 int refuse_from(ibv_send_wr* request, ibv_send_wr** refused, int failure) noexcept {
@@ -249,6 +264,24 @@ int finish_receives(const char* call, PostResult result, ibv_recv_wr* first, ibv
     }
     refuse_post(result.code(), {});
   });
+}
+
+void check_send(const QueuePair& queue_pair, const ibv_send_wr& given) {
+  const bool is_usual = given.opcode == IBV_WR_RDMA_WRITE || given.opcode == IBV_WR_SEND ||
+                        (given.opcode == IBV_WR_RDMA_READ && given.num_sge <= 1);
+  if (is_usual && queue_pair.datagram == nullptr) [[likely]] {
+    return;
+  }
+  Translation translation;
+  translate(queue_pair, given, translation);
+  const detail::SendWr& request = translation.request;
+  const Errc code = translation.local
+                        ? Errc::none
+                        : provider::check_request(request, provider::total_length(request),
+                                                  queue_pair.core->limits(), queue_pair.core->capabilities());
+  if (code != Errc::none) {
+    refuse_post(code, queue_pair.sizes);
+  }
 }
 
 int post_sends(ibv_qp* native, ibv_send_wr* first, ibv_send_wr** refused) noexcept {

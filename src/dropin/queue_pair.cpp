@@ -248,22 +248,29 @@ int ibv_destroy_qp(ibv_qp* native) {
   });
 }
 
-int ibv_attach_mcast(ibv_qp* native, const ibv_gid* gid, std::uint16_t /*lid*/) {
+int ibv_attach_mcast(ibv_qp* native, const ibv_gid* gid, std::uint16_t lid) {
   return status_call("ibv_attach_mcast", [&] {
     auto& queue_pair = own<QueuePair>(native);
     const auto lock = queue_pair.device().lock();
     const software::Gid group = checked_group(queue_pair, gid);
-    queue_pair.groups.try_emplace(group, queue_pair.adapter(), group, native->qp_num);
+    constexpr std::uint16_t first_multicast_lid = 0xc000;
+    constexpr std::uint16_t permissive_lid = 0xffff;
+    if (queue_pair.adapter().port().lid() != 0 && (lid < first_multicast_lid || lid == permissive_lid)) {
+      refuse(EINVAL, "the LID is {:#x}, and on InfiniBand a group's is from 0xc000 to 0xfffe", lid);
+    }
+    queue_pair.groups.try_emplace(group, queue_pair, group, lid);
   });
 }
 
-int ibv_detach_mcast(ibv_qp* native, const ibv_gid* gid, std::uint16_t /*lid*/) {
+int ibv_detach_mcast(ibv_qp* native, const ibv_gid* gid, std::uint16_t lid) {
   return status_call("ibv_detach_mcast", [&] {
     auto& queue_pair = own<QueuePair>(native);
     const auto lock = queue_pair.device().lock();
-    if (queue_pair.groups.erase(checked_group(queue_pair, gid)) == 0) {
-      refuse(EINVAL, "the queue pair is not attached to that group");
+    const auto found = queue_pair.groups.find(checked_group(queue_pair, gid));
+    if (found == queue_pair.groups.end() || found->second.lid != lid) {
+      refuse(EINVAL, "the queue pair is not attached to a group with that GID and that LID");
     }
+    queue_pair.groups.erase(found);
   });
 }
 

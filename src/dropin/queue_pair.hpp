@@ -21,6 +21,14 @@ struct RequestBatch {
 
 /// A queue pair of any type. `ibv_qp` is the start of `ibv_qp_ex`.
 struct QueuePair : Behind<QueuePair, ibv_qp_ex>, EventSource {
+  struct Attachment {
+    Attachment(const QueuePair& queue_pair, const software::Gid& group, std::uint16_t its_lid)
+        : membership(queue_pair.adapter(), group, queue_pair.qp_base.qp_num), lid(its_lid) {}
+
+    GroupMembership membership;
+    std::uint16_t lid;
+  };
+
   using Behind::of;
   static QueuePair& of(ibv_qp& native) noexcept { return of(reinterpret_cast<ibv_qp_ex&>(native)); }
 
@@ -53,11 +61,13 @@ struct QueuePair : Behind<QueuePair, ibv_qp_ex>, EventSource {
   // The device's lock guards these three.
   ibv_qp_attr attributes{};
   Share responder_resources;
-  std::map<software::Gid, GroupMembership> groups;
+  std::map<software::Gid, Attachment> groups;
   RequestBatch batch;
 };
 
 int post_sends(ibv_qp* native, ibv_send_wr* first, ibv_send_wr** refused) noexcept;
+/// Refuses a request of the `ibv_wr_*` calls if post_sends() would, even in RTS and with room for it.
+void check_send(const QueuePair& queue_pair, const ibv_send_wr& given);
 /// Fills in the `ibv_wr_*` calls.
 void add_batch_calls(ibv_qp_ex& calls) noexcept;
 const char* name_of(ibv_qp_state state) noexcept;

@@ -81,26 +81,35 @@ void end_batch(ibv_qp_ex* native) noexcept {
   batch.mutex.unlock();
 }
 
+void link_requests(RequestBatch& batch) noexcept {
+  ibv_sge* elements = batch.elements.data();
+  for (ibv_send_wr& request : batch.requests) {
+    request.next = &request != &batch.requests.back() ? &request + 1 : nullptr;
+    request.sg_list = std::exchange(elements, elements + request.num_sge);
+    if ((request.send_flags & IBV_SEND_INLINE) != 0) {
+      request.sg_list->addr += reinterpret_cast<std::uintptr_t>(batch.inline_bytes.data());
+    }
+  }
+}
+
 int post_batch(ibv_qp_ex* native) noexcept {
   QueuePair& queue_pair = QueuePair::of(*native);
   RequestBatch& batch = queue_pair.batch;
-  // None is posted unless all fit.
-  if (batch.failure == 0 && batch.requests.size() > 1 && !queue_pair.stamp.is_inherited() &&
-      batch.requests.size() > queue_pair.core->free_send_slots()) {
-    batch.failure = ENOMEM;
+  if (batch.failure == 0) {
+    link_requests(batch);
   }
-  int failure = batch.failure;
-  if (failure == 0 && !batch.requests.empty()) {
-    ibv_sge* elements = batch.elements.data();
-    for (ibv_send_wr& request : batch.requests) {
-      request.next = &request != &batch.requests.back() ? &request + 1 : nullptr;
-      request.sg_list = std::exchange(elements, elements + request.num_sge);
-      if ((request.send_flags & IBV_SEND_INLINE) != 0) {
-        request.sg_list->addr += reinterpret_cast<std::uintptr_t>(batch.inline_bytes.data());
+  // None is posted unless all can be.
+  if (batch.failure == 0 && batch.requests.size() > 1 && !queue_pair.stamp.is_inherited()) {
+    batch.failure = batch.requests.size() > queue_pair.core->free_send_slots() ? ENOMEM : 0;
+    change_batch(native, [&](const RequestBatch& checked) {
+      for (const ibv_send_wr& request : checked.requests) {
+        check_send(queue_pair, request);
       }
-    }
-    failure = post_sends(&native->qp_base, batch.requests.data(), nullptr);
+    });
   }
+  const int failure = batch.failure != 0 || batch.requests.empty()
+                          ? batch.failure
+                          : post_sends(&native->qp_base, batch.requests.data(), nullptr);
   end_batch(native);
   return failure;
 }

@@ -46,7 +46,7 @@ int ibv_modify_srq(ibv_srq* native, ibv_srq_attr* attributes, int mask) {
   return status_call("ibv_modify_srq", [&] {
     auto& shared = own<SharedQueue>(native);
     if ((mask & ~IBV_SRQ_LIMIT) != 0) {
-      decline(EOPNOTSUPP, "a shared receive queue cannot be resized");
+      decline(EINVAL, "a shared receive queue cannot be resized");
     }
     if (mask != 0) {
       if (required(attributes).srq_limit > shared.queue->limits().receives) {

@@ -1,5 +1,7 @@
 // ibv_modify_qp(): the states and attributes of InfiniBand's specification, section 11.2.5.2.
 
+#include <linux/capability.h>
+
 #include "base/scope_exit.hpp"
 #include "dropin/counters.hpp"
 #include "dropin/queue_pair.hpp"
@@ -146,6 +148,19 @@ ibv_qp_attr merge(ibv_qp_attr old, const ibv_qp_attr& given, int mask) {
   }
   if ((mask & IBV_QP_AV) != 0 && old.ah_attr.port_num != port_number) {
     refuse(EINVAL, "ah_attr.port_num is {}, and the device has only port 1", old.ah_attr.port_num);
+  }
+  if ((mask & IBV_QP_ALT_PATH) != 0) {
+    if (given.alt_port_num != port_number || given.alt_ah_attr.port_num != port_number) {
+      refuse(EINVAL, "alt_port_num is {} and alt_ah_attr.port_num is {}, and the device has only port 1",
+             given.alt_port_num, given.alt_ah_attr.port_num);
+    }
+    old.alt_port_num = given.alt_port_num;
+    old.alt_pkey_index = given.alt_pkey_index;
+    old.alt_timeout = given.alt_timeout;
+  }
+  constexpr std::uint32_t controlled_key = 1U << 31U;
+  if ((mask & IBV_QP_QKEY) != 0 && (old.qkey & controlled_key) != 0 && !has_capability(CAP_NET_RAW)) {
+    refuse(EPERM, "the Q_Key {:#x} has its top bit set, and so needs CAP_NET_RAW", old.qkey);
   }
   constexpr std::uint32_t sequence_bits = 0xffffff;
   old.rq_psn &= sequence_bits;

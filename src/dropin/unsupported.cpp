@@ -17,8 +17,6 @@ extern "C" {
 
 #include "unsupported.inc"
 
-const char* ibv_wr_opcode_str(int /*opcode*/) { return "unknown"; }
-
 bool verbs_allow_disassociate_destroy = false;
 
 }  // extern "C"

@@ -1,11 +1,11 @@
 // Binding, resolving and listening, and an id's options.
 
+#include <infiniband/sa.h>
 #include <linux/capability.h>
 #include <netinet/in.h>
-#include <sys/syscall.h>
-#include <unistd.h>
 
-#include <array>
+#include <algorithm>
+#include <span>
 
 #include <netdb.h>
 
@@ -31,15 +31,8 @@ void take_address(Id& id, Step step) {
   id.show_route();
 }
 
-bool may_bind_low_ports() noexcept {
-  __user_cap_header_struct header{.version = _LINUX_CAPABILITY_VERSION_3, .pid = 0};
-  std::array<__user_cap_data_struct, _LINUX_CAPABILITY_U32S_3> sets{};
-  return ::syscall(SYS_capget, &header, sets.data()) != 0 ||
-         (sets[0].effective & CAP_TO_MASK(CAP_NET_BIND_SERVICE)) != 0;
-}
-
 void bind_id(Id& id, const SocketAddress& address, Holder holder) {
-  if (address.port() != 0 && address.port() < IPPORT_RESERVED && !may_bind_low_ports()) {
+  if (address.port() != 0 && address.port() < IPPORT_RESERVED && !has_capability(CAP_NET_BIND_SERVICE)) {
     refuse(EACCES, "port {} is below 1024, and so needs CAP_NET_BIND_SERVICE", address.port());
   }
   take_address(id, [&] { id.core->bind(address, holder); });
@@ -108,6 +101,10 @@ void resolve_id(Id& id, const std::optional<SocketAddress>& source, SocketAddres
   if (id.core->state() == Id::State::idle && source) {
     bind_id(id, *source, source->port() != 0 ? Holder::program : Holder::client);
   }
+  if (id.core->state() == Id::State::bound && id.core->path().local.family() != destination.family()) {
+    refuse(EINVAL, "the source {} and the destination {} are of different families",
+           id.core->path().local.host(), destination.host());
+  }
   try {
     id.core->setup().is_datagram = id.is_datagram();
     id.core->resolve_address(destination);
@@ -120,6 +117,22 @@ void resolve_id(Id& id, const std::optional<SocketAddress>& source, SocketAddres
   }
   id.show_route();
   id.raise(RDMA_CM_EVENT_ADDR_RESOLVED);
+}
+
+void resolve_route_of(Id& id) {
+  id.core->resolve_route();
+  id.show_route();
+  id.raise(RDMA_CM_EVENT_ROUTE_RESOLVED);
+}
+
+/// The program's own path takes the place of rdma_resolve_route(). There is only one way to the peer here.
+void set_path(Id& id, const void* bytes, std::size_t size) {
+  constexpr std::uint32_t usable = IBV_PATH_FLAG_GMP | IBV_PATH_FLAG_PRIMARY | IBV_PATH_FLAG_BIDIRECTIONAL;
+  const std::span paths(&required(static_cast<const ibv_path_data*>(bytes)), size / sizeof(ibv_path_data));
+  if (size != paths.size_bytes() || std::ranges::count(paths, usable, &ibv_path_data::flags) == 0) {
+    refuse(EINVAL, "it takes an array of ibv_path_data, with a primary, bidirectional path for management");
+  }
+  resolve_route_of(id);
 }
 
 template <typename Value>
@@ -164,9 +177,6 @@ std::unique_ptr<AddressInfo> info_from(const rdma_addrinfo& hints) {
   if (hints.ai_src_len != 0) {
     info->set(info->ai_src_addr, info->ai_src_len, hints.ai_src_addr);
   }
-  if (hints.ai_dst_len != 0) {
-    info->set(info->ai_dst_addr, info->ai_dst_len, hints.ai_dst_addr);
-  }
   return info;
 }
 
@@ -174,7 +184,7 @@ std::unique_ptr<AddressInfo> info_from(const rdma_addrinfo& hints) {
 
 SocketAddress address_from(const sockaddr* native) {
   if (required(native).sa_family != AF_INET && native->sa_family != AF_INET6) {
-    decline(EAFNOSUPPORT, "the address is of family {}, and not IPv4 or IPv6", native->sa_family);
+    decline(EINVAL, "the address is of family {}, and not IPv4 or IPv6", native->sa_family);
   }
   return SocketAddress::from_native(*native);
 }
@@ -217,8 +227,10 @@ void Id::show_route() {
   path.reversible = path.numb_path = 1;
   path.mtu = static_cast<std::uint8_t>(port.mtu());
   path.rate = IBV_RATE_100_GBPS;
-  route.path_rec = &path;
-  route.num_paths = 1;
+  if (core->state() >= State::route_resolved && !adapter->is_iwarp()) {
+    route.path_rec = &path;
+    route.num_paths = 1;
+  }
 }
 
 extern "C" {
@@ -234,17 +246,18 @@ int rdma_bind_addr(rdma_cm_id* native, sockaddr* address) {
 
 int rdma_resolve_addr(rdma_cm_id* native, sockaddr* source, sockaddr* destination, int /*timeout_ms*/) {
   const int failure = unlocked_id_call("rdma_resolve_addr", native, [&](Id& id) {
-    const bool has_source = source != nullptr && source->sa_family != AF_UNSPEC;
-    resolve_id(id, has_source ? std::optional(address_from(source)) : std::nullopt,
+    resolve_id(id, source != nullptr ? std::optional(address_from(source)) : std::nullopt,
                address_from(destination));
   });
   return failure == 0 ? await_outcome(native) : -1;
 }
 
-int rdma_resolve_route(rdma_cm_id* native, int /*timeout_ms*/) {
-  return event_call("rdma_resolve_route", native, [](Id& id) {
-    id.core->resolve_route();
-    id.raise(RDMA_CM_EVENT_ROUTE_RESOLVED);
+int rdma_resolve_route(rdma_cm_id* native, int timeout_ms) {
+  return event_call("rdma_resolve_route", native, [&](Id& id) {
+    if (timeout_ms == 0) {
+      refuse(EINVAL, "timeout_ms is 0");
+    }
+    resolve_route_of(id);
   });
 }
 
@@ -265,6 +278,9 @@ int rdma_listen(rdma_cm_id* native, int backlog) {
 
 int rdma_set_option(rdma_cm_id* native, int level, int name, void* value, std::size_t size) {
   return id_call("rdma_set_option", native, [&](Id& id) {
+    if (level == RDMA_OPTION_IB && name == RDMA_OPTION_IB_PATH) {
+      return set_path(id, value, size);
+    }
     if (level != RDMA_OPTION_ID || name < RDMA_OPTION_ID_TOS || name > RDMA_OPTION_ID_ACK_TIMEOUT) {
       decline(ENOSYS, "option {} of level {} is not offered", name, level);
     }
@@ -272,6 +288,9 @@ int rdma_set_option(rdma_cm_id* native, int level, int name, void* value, std::s
     if (name == RDMA_OPTION_ID_TOS) {
       options.traffic_class = option_value<std::uint8_t>(value, size);
     } else if (name == RDMA_OPTION_ID_ACK_TIMEOUT) {
+      if (id.qp_type != IBV_QPT_RC) {
+        refuse(EINVAL, "RDMA_OPTION_ID_ACK_TIMEOUT is only for reliable connections");
+      }
       id.ack_timeout = std::min<std::uint8_t>(option_value<std::uint8_t>(value, size), 31);
     } else if (const bool is_on = option_value<int>(value, size) != 0; name == RDMA_OPTION_ID_AFONLY) {
       if (id.core->state() > Id::State::bound) {
@@ -306,6 +325,9 @@ int rdma_getaddrinfo(const char* node, const char* service, const rdma_addrinfo*
           (is_passive ? AI_PASSIVE : 0) | ((hints.ai_flags & RAI_NUMERICHOST) != 0 ? AI_NUMERICHOST : 0);
       wanted.ai_family = hints.ai_family;
       wanted.ai_socktype = info->ai_qp_type == IBV_QPT_UD ? SOCK_DGRAM : SOCK_STREAM;
+      wanted.ai_protocol = info->ai_port_space == RDMA_PS_IB    ? 0
+                           : info->ai_port_space == RDMA_PS_TCP ? IPPROTO_TCP
+                                                                : IPPROTO_UDP;
       addrinfo* found = nullptr;
       look_up_failure = ::getaddrinfo(node, service, &wanted, &found);
       if (look_up_failure != 0) {
@@ -314,6 +336,8 @@ int rdma_getaddrinfo(const char* node, const char* service, const rdma_addrinfo*
       const std::unique_ptr<addrinfo, decltype(&::freeaddrinfo)> owner(found, &::freeaddrinfo);
       is_passive ? info->set(info->ai_src_addr, info->ai_src_len, found->ai_addr)
                  : info->set(info->ai_dst_addr, info->ai_dst_len, found->ai_addr);
+    } else if (hints.ai_dst_len != 0) {
+      info->set(info->ai_dst_addr, info->ai_dst_len, hints.ai_dst_addr);
     }
     rdma_addrinfo*& first = required(result);
     first = info.release();

@@ -32,8 +32,9 @@ PrivateData private_data_from(const Id& id, const void* bytes, std::size_t size,
 }
 
 /// `unasked` stands in for RDMA_MAX_RESP_RES or RDMA_MAX_INIT_DEPTH.
-std::uint8_t checked_depth(const char* name, std::uint8_t depth, std::uint64_t limit, std::uint8_t unasked) {
-  if (depth > limit && depth != RDMA_MAX_RESP_RES) {
+std::uint8_t checked_depth(const Id& id, const char* name, std::uint8_t depth, std::uint64_t limit,
+                           std::uint8_t unasked) {
+  if (id.ps == RDMA_PS_TCP && depth > limit && depth != RDMA_MAX_RESP_RES) {
     refuse(EINVAL, "{} is {}, and the limit is {}", name, depth, limit);
   }
   return depth != RDMA_MAX_RESP_RES ? depth
@@ -51,6 +52,9 @@ software::Proposal proposal_from(const Id& id, const rdma_conn_param* given,
                                  .rnr_retry_count = retry_forever,
                                  .srq = 0,
                                  .qp_num = 0};
+  if (given == nullptr && id.qp == nullptr && id.ps == RDMA_PS_TCP) {
+    refuse(EINVAL, "an id with no queue pair of its own needs conn_param, for its qp_num");
+  }
   const rdma_conn_param& chosen = given != nullptr ? *given : defaults;
   describe_call(
       ", responder_resources={}, initiator_depth={}, retry_count={}, rnr_retry_count={}, private_data_len={}",
@@ -60,14 +64,17 @@ software::Proposal proposal_from(const Id& id, const rdma_conn_param* given,
   return {
       .parameters = {.private_data = private_data_from(id, chosen.private_data, chosen.private_data_len,
                                                        most_private_data),
-                     .initiator_depth = checked_depth("initiator_depth", chosen.initiator_depth,
+                     .initiator_depth = checked_depth(id, "initiator_depth", chosen.initiator_depth,
                                                       limits.max_qp_init_rd_atom, unasked.initiator_depth),
-                     .responder_resources = checked_depth("responder_resources", chosen.responder_resources,
-                                                          limits.max_qp_rd_atom, unasked.responder_resources),
+                     .responder_resources =
+                         checked_depth(id, "responder_resources", chosen.responder_resources,
+                                       limits.max_qp_rd_atom, unasked.responder_resources),
                      .retry_count = std::min(chosen.retry_count, retry_forever),
                      .receiver_not_ready_retries = std::min(chosen.rnr_retry_count, retry_forever)},
       .queue_pair = (id.qp != nullptr ? id.qp->qp_num : chosen.qp_num) & software::multicast_queue_pair,
       .datagram_key = RDMA_UDP_QKEY,
+      .vendor = id.vendor_options.vendor_id,
+      .vendor_options = id.vendor_options.options,
       .ack_timeout = id.ack_timeout,
       .path_mtu = static_cast<std::uint8_t>(id.adapter->port().mtu()),
       .is_reliable = id.qp_type != IBV_QPT_UC,
@@ -255,6 +262,23 @@ int take_response(Id& id) noexcept {
   return status_call("rdma_connect", establish, Caller::library);
 }
 
+int reject_request(rdma_cm_id* native, const void* bytes, std::uint8_t size, software::RejectReason reason) {
+  return id_call("rdma_reject", native, [&](Id& id) {
+    if (id.is_unanswered && id.core->state() == State::ended) {
+      decline(EINVAL, "the client has gone, or has been rejected already");
+    }
+    id.core->reject(private_data_from(id, bytes, size,
+                                      room_for(id, max_reject_private_data, max_lookup_reply_private_data)),
+                    reason);
+  });
+}
+
+void check_has_no_queue_pair(const Id& id) {
+  if (id.qp != nullptr) {
+    refuse(EINVAL, "it is for an id with no queue pair of its own");
+  }
+}
+
 }  // namespace
 
 void move_queue_pair(Id& id, ibv_qp_state state, std::optional<std::uint8_t> depth) {
@@ -292,7 +316,10 @@ void on_event(Id& id, software::CmEvent event) {
     const bool has_ended = event.type == Type::disconnected;
     auto raised =
         std::make_unique<CmEvent>(id, has_ended ? RDMA_CM_EVENT_DISCONNECTED : RDMA_CM_EVENT_ESTABLISHED);
-    raised->follows_completions = has_ended && has_unpolled_completions(id);
+    raised->status = event.error && event.error->code() == Errc::timed_out ? -ETIMEDOUT : 0;
+    if (has_ended && has_unpolled_completions(id)) {
+      return id.raise_after_completions(std::move(raised));
+    }
     id.raise(std::move(raised));
   } else if (event.type == Type::time_wait_over) {
     if (id.own_channel == nullptr) {
@@ -323,6 +350,8 @@ bool prepare_event(CmEvent& event) {
       fail_queue_pair(id);
     }
     return !id.has_connect_error;
+  } else if (event.event == RDMA_CM_EVENT_MULTICAST_JOIN) {
+    attach_for_join(event);
   }
   return true;
 }
@@ -369,6 +398,7 @@ int rdma_accept(rdma_cm_id* native, rdma_conn_param* parameters) {
                        room_for(id, max_accept_private_data, max_lookup_reply_private_data));
     reject.dismiss();
     id.is_unanswered = false;
+    proposal.vendor = id.core->peer().vendor;  // A reply is in the terms of the request.
     if (id.adapter != id.home && id.qp != nullptr) {
       id.foreign_queue_pair = QueuePair::of(*id.qp).core;
       QueuePair::of(*id.qp).core->name_peer(id.core->other_end());
@@ -380,20 +410,12 @@ int rdma_accept(rdma_cm_id* native, rdma_conn_param* parameters) {
 }
 
 int rdma_reject(rdma_cm_id* native, const void* bytes, std::uint8_t size) {
-  return id_call("rdma_reject", native, [&](Id& id) {
-    if (id.is_unanswered && id.core->state() == State::ended) {
-      decline(EINVAL, "the client has gone, or has been rejected already");
-    }
-    id.core->reject(private_data_from(id, bytes, size,
-                                      room_for(id, max_reject_private_data, max_lookup_reply_private_data)));
-  });
+  return reject_request(native, bytes, size, software::RejectReason::by_program);
 }
 
 int rdma_establish(rdma_cm_id* native) {
   return id_call("rdma_establish", native, [](Id& id) {
-    if (id.qp != nullptr) {
-      refuse(EINVAL, "it is for an id with no queue pair of its own");
-    }
+    check_has_no_queue_pair(id);
     id.core->establish();
   });
 }
@@ -441,15 +463,26 @@ int rdma_notify(rdma_cm_id* native, ibv_event_type event) {
   });
 }
 
-// Enhanced connection establishment has no options here, so there is nothing to tell the peer.
 int rdma_reject_ece(rdma_cm_id* native, const void* bytes, std::uint8_t size) {
-  return rdma_reject(native, bytes, size);
+  return reject_request(native, bytes, size, software::RejectReason::vendor_option);
 }
+
 int rdma_set_local_ece(rdma_cm_id* native, ibv_ece* options) {
-  return id_call("rdma_set_local_ece", native, [&](const Id& /*id*/) { required(options); });
+  return id_call("rdma_set_local_ece", native, [&](Id& id) {
+    check_has_no_queue_pair(id);
+    if (required(options).vendor_id == 0 || options->comp_mask != 0) {
+      decline(EINVAL, "vendor_id is 0, or comp_mask is not");
+    }
+    id.vendor_options = *options;
+  });
 }
+
 int rdma_get_remote_ece(rdma_cm_id* native, ibv_ece* options) {
-  return id_call("rdma_get_remote_ece", native, [&](const Id& /*id*/) { required(options) = {}; });
+  return id_call("rdma_get_remote_ece", native, [&](const Id& id) {
+    check_has_no_queue_pair(id);
+    const software::Proposal& peer = id.core->peer();
+    required(options) = {.vendor_id = peer.vendor, .options = peer.vendor_options, .comp_mask = 0};
+  });
 }
 
 }  // extern "C"

@@ -16,11 +16,16 @@ Object* made(Object* object) {
 }
 
 void provide_queue(Id& id, ibv_cq*& chosen, std::uint32_t size, ibv_comp_channel*& channel, ibv_cq*& queue) {
+  if (chosen != nullptr && queue != nullptr && chosen != queue) {
+    refuse(EINVAL, "the id has a completion queue, and the attributes name another");
+  }
   if (chosen == nullptr && queue == nullptr) {
+    if (size == 0) {
+      refuse(EINVAL, "a work queue of size 0 gets no completion queue by itself; give send_cq and recv_cq");
+    }
     channel = made(ibv_create_comp_channel(id.verbs));
     // The calls of rdma_verbs.h expect the id as the context.
-    queue = made(ibv_create_cq(id.verbs, static_cast<int>(std::max(size, 1U)), static_cast<rdma_cm_id*>(&id),
-                               channel, 0));
+    queue = made(ibv_create_cq(id.verbs, static_cast<int>(size), static_cast<rdma_cm_id*>(&id), channel, 0));
   }
   chosen = chosen != nullptr ? chosen : queue;
 }
@@ -84,7 +89,9 @@ int prepare_endpoint(rdma_cm_id* id, const rdma_addrinfo& info, ibv_pd* domain,
     Id::of(*id).accepted_attributes = attributes != nullptr ? std::optional(*attributes) : std::nullopt;
     return rdma_bind_addr(id, info.ai_src_addr);
   }
-  if (rdma_resolve_addr(id, info.ai_src_addr, info.ai_dst_addr, 0) != 0 || rdma_resolve_route(id, 0) != 0) {
+  constexpr int timeout_ms = 2000;
+  if (rdma_resolve_addr(id, info.ai_src_addr, info.ai_dst_addr, timeout_ms) != 0 ||
+      rdma_resolve_route(id, timeout_ms) != 0) {
     return -1;
   }
   return attributes != nullptr ? rdma_create_qp(id, domain, attributes) : 0;
@@ -131,14 +138,14 @@ void rdma_destroy_qp(rdma_cm_id* native) {
 int rdma_create_srq(rdma_cm_id* native, ibv_pd* domain, ibv_srq_init_attr* attributes) {
   return unlocked_id_call("rdma_create_srq", native, [&](Id& id) {
     check_domain(id, domain);
-    id.pd = domain != nullptr ? domain : id.pd;
-    id.srq = made(ibv_create_srq(id.pd, attributes));
+    id.srq = made(ibv_create_srq(domain != nullptr ? domain : id.pd, attributes));
   });
 }
 
 int rdma_create_srq_ex(rdma_cm_id* native, ibv_srq_init_attr_ex* attributes) {
-  if ((attributes->comp_mask & IBV_SRQ_INIT_ATTR_TYPE) != 0 && attributes->srq_type != IBV_SRQT_BASIC) {
-    errno = EOPNOTSUPP;
+  if (const bool has_type = (attributes->comp_mask & IBV_SRQ_INIT_ATTR_TYPE) != 0;
+      !has_type || attributes->srq_type != IBV_SRQT_BASIC) {
+    errno = has_type ? EOPNOTSUPP : EINVAL;
     return -1;
   }
   return rdma_create_srq(native,

@@ -109,9 +109,10 @@ CmEvent::CmEvent(Id& about, rdma_cm_event_type type, int its_status) : rdma_cm_e
 void CmEvent::set_private_data(const PrivateData& given, std::size_t size) noexcept {
   const std::size_t length = std::min(given.size(), bytes.size());
   std::copy_n(given.bytes().begin(), length, bytes.begin());
-  param.conn.private_data = bytes.data();  // `param.ud` starts in the same way.
   param.conn.private_data_len =
       static_cast<std::uint8_t>(std::max(length, Id::of(*id).adapter->is_iwarp() ? 0 : size));
+  // `param.ud` starts in the same way.
+  param.conn.private_data = param.conn.private_data_len != 0 ? bytes.data() : nullptr;
 }
 
 Id::Id(const Adapter& its_adapter, std::unique_ptr<software::CmId> its_core, rdma_event_channel* chosen,
@@ -167,8 +168,21 @@ void Id::raise(std::unique_ptr<CmEvent> raised) {
   events->push(*this, std::move(raised));
 }
 
+// On an adapter, a peer takes far longer to hang up than a program that spins takes to poll the last
+// completions. Here it may hang up between that program's poll and its look at the channel, and the program
+// would destroy the queue pair with its completions unseen, as libfabric's RxM does. So the event takes as
+// long as the program needs to come round once more.
+void Id::raise_after_completions(std::unique_ptr<CmEvent> raised) {
+  constexpr std::chrono::milliseconds longest_delay{100};
+  hidden_event.emplace(home->device(), [this](base::Reactor::Timer /*timer*/) { events->reveal(); });
+  observe_event(rdma_event_str(raised->event), raised->status);
+  events->push(*this, std::move(raised), CmEvents::Showing::after_next_look);
+  hidden_event->set_timer(software::DeviceTimer::deadline, Clock::now() + longest_delay);
+}
+
 void Id::close() noexcept {
   core.reset();
+  hidden_event.reset();
   for (const auto& [source, waiting] : events->withdraw(*this)) {
     if (waiting->id != this) {  // A request that the program never saw.
       const std::unique_ptr<Id> request(&of(*waiting->id));
@@ -221,11 +235,7 @@ int rdma_get_cm_event(rdma_event_channel* native, rdma_cm_event** event) {
   if (!events) {
     return ::pause();
   }
-  // On an adapter, a peer takes far longer to hang up than a program that spins takes to poll the last
-  // completions. Here it may hang up between that program's poll and this call, and the program would destroy
-  // the queue pair with its completions unseen, as libfabric's RxM does. So it gets one more round first.
-  const auto is_put_off = [](const std::unique_ptr<CmEvent>& next) { return next->follows_completions; };
-  while (std::optional<std::unique_ptr<CmEvent>> taken = events->take(is_put_off)) {
+  while (std::optional<std::unique_ptr<CmEvent>> taken = events->take()) {
     bool is_wanted = true;
     status_call("rdma_get_cm_event", [&] {
       is_wanted = prepare_event(**taken);

@@ -21,7 +21,6 @@ struct CmEvent : rdma_cm_event {
 
   Id* source;  // Which waits for its acknowledgement: for a request, the listener.
   std::array<std::byte, UINT8_MAX> bytes{};
-  bool follows_completions = false;  // They had not been polled when it was raised.
 };
 
 using CmEvents = EventQueue<std::unique_ptr<CmEvent>>;
@@ -34,7 +33,7 @@ struct Id final : Behind<Id, rdma_cm_id>, EventSource {
 
   struct Membership {
     ibv_gid gid;
-    bool is_attached;
+    bool receives;
   };
 
   /// With no `channel`, its calls block. These need the lock of the adapter's device.
@@ -47,6 +46,8 @@ struct Id final : Behind<Id, rdma_cm_id>, EventSource {
   void raise(rdma_cm_event_type type, int status = 0) {
     raise(std::make_unique<CmEvent>(*this, type, status));
   }
+  /// The same, when its queue pair has completions that the program has yet to poll.
+  void raise_after_completions(std::unique_ptr<CmEvent> raised);
   /// Makes it an id of `chosen`, with the same options. It is idle, or bound to a wildcard, and no lock is
   /// held.
   void move_to(const Adapter& chosen);
@@ -67,6 +68,8 @@ struct Id final : Behind<Id, rdma_cm_id>, EventSource {
   std::shared_ptr<CmEvents> events;
   rdma_event_channel* own_channel = nullptr;  // If its calls block.
   ibv_sa_path_rec path{};
+  ibv_ece vendor_options{};
+  std::optional<software::Watch> hidden_event;  // Its timer reveals the event.
   std::uint8_t ack_timeout = 14;
   bool is_unanswered = false;            // A request has no events until the program has accepted it.
   std::atomic<bool> is_removed = false;  // Its device has been. This needs no lock.
@@ -87,6 +90,8 @@ SocketAddress address_from(const sockaddr* native);
 void on_event(Id& id, software::CmEvent event);
 /// What librdmacm does with an event before the program gets it. Returns false if that is not to get it.
 bool prepare_event(CmEvent& event);
+/// Its part in a join: attaches the queue pair that the id has by now.
+void attach_for_join(CmEvent& event);
 /// Moves the id's own queue pair, if it has one, to `state`. Throws if it cannot. A depth replaces the id's.
 void move_queue_pair(Id& id, ibv_qp_state state, std::optional<std::uint8_t> depth = {});
 

@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "dropin/cm/id.hpp"
 
 namespace verbena::dropin {
@@ -18,18 +20,18 @@ ibv_gid group_gid(const SocketAddress& address) noexcept {
   return gid;
 }
 
+bool is_join_of(const CmEvent& event, const ibv_gid& group) noexcept {
+  return event.event == RDMA_CM_EVENT_MULTICAST_JOIN &&
+         std::ranges::equal(event.param.ud.ah_attr.grh.dgid.raw, group.raw);
+}
+
 int join(rdma_cm_id* native, const sockaddr* group, bool receives, void* context) {
   const int outcome = unlocked_id_call("rdma_join_multicast", native, [&](Id& id) {
     const SocketAddress address = address_from(group).with_port(0);
     if (!id.is_datagram() || id.verbs == nullptr) {
       refuse(EINVAL, "it needs an id of RDMA_PS_UDP that is bound to an address, or resolved");
     }
-    const Id::Membership membership{.gid = group_gid(address), .is_attached = receives && id.qp != nullptr};
-    if (const int failure =
-            membership.is_attached ? ibv_attach_mcast(id.qp, &membership.gid, multicast_lid) : 0;
-        failure != 0) {
-      decline(failure, "the queue pair was not attached");
-    }
+    const Id::Membership membership{.gid = group_gid(address), .receives = receives};
     const auto lock = id.lock();
     id.groups.emplace(address, membership);
     auto event = std::make_unique<CmEvent>(id, RDMA_CM_EVENT_MULTICAST_JOIN);
@@ -49,6 +51,20 @@ int join(rdma_cm_id* native, const sockaddr* group, bool receives, void* context
 
 }  // namespace
 
+void attach_for_join(CmEvent& event) {
+  Id& id = *event.source;
+  auto lock = id.lock();
+  const bool receives = std::ranges::any_of(id.groups, [&](const auto& entry) {
+    return entry.second.receives && is_join_of(event, entry.second.gid);
+  });
+  lock.unlock();
+  if (receives && id.qp != nullptr &&
+      ibv_attach_mcast(id.qp, &event.param.ud.ah_attr.grh.dgid, multicast_lid) != 0) {
+    event.event = RDMA_CM_EVENT_MULTICAST_ERROR;
+    event.status = -1;  // librdmacm passes no `errno` on.
+  }
+}
+
 extern "C" {
 
 int rdma_join_multicast(rdma_cm_id* native, sockaddr* group, void* context) {
@@ -57,6 +73,10 @@ int rdma_join_multicast(rdma_cm_id* native, sockaddr* group, void* context) {
 
 int rdma_join_multicast_ex(rdma_cm_id* native, rdma_cm_join_mc_attr_ex* attributes, void* context) {
   constexpr std::uint32_t both = RDMA_CM_JOIN_MC_ATTR_ADDRESS | RDMA_CM_JOIN_MC_ATTR_JOIN_FLAGS;
+  if (attributes != nullptr && attributes->comp_mask >= RDMA_CM_JOIN_MC_ATTR_RESERVED) {
+    errno = ENOTSUP;
+    return -1;
+  }
   const bool is_valid = attributes != nullptr && attributes->comp_mask == both &&
                         attributes->join_flags < RDMA_MC_JOIN_FLAG_RESERVED;
   return join(native, is_valid ? attributes->addr : nullptr,
@@ -71,8 +91,11 @@ int rdma_leave_multicast(rdma_cm_id* native, sockaddr* group) {
     if (!left) {
       refuse(EADDRNOTAVAIL, "the id has not joined that group");
     }
-    if (left.mapped().is_attached && id.qp != nullptr) {
-      ibv_detach_mcast(id.qp, &left.mapped().gid, multicast_lid);
+    const ibv_gid& gid = left.mapped().gid;
+    id.events->withdraw(id, [&](const std::unique_ptr<CmEvent>& event) { return is_join_of(*event, gid); });
+    if (left.mapped().receives && id.qp != nullptr) {
+      const auto detaching = QueuePair::of(*id.qp).device().lock();
+      QueuePair::of(*id.qp).groups.erase(std::bit_cast<software::Gid>(gid));
     }
   });
 }

@@ -11,18 +11,17 @@
 namespace verbena::test::ibv {
 namespace {
 
-TEST(Managed, AProgramThatSpinsGetsToPollItsLastCompletionsBeforeTheDisconnect) {
-  REQUIRE_DROP_IN("on the kernel's devices it is the peer's slowness that gives it the time");
-  Call call;
+/// The server spins on its channel, and has just looked at its queues, when the client sends and hangs up.
+void hang_up_on_spinning_server(Call& call) {
   ibv_recv_wr receive{};
   ibv_recv_wr* refused_receive = nullptr;
   check(ibv_post_recv(call.callee->qp, &receive, &refused_receive));
   call.establish();
-  rdma_event_channel* const channel = call.server.channel;
-  ASSERT_EQ(::fcntl(channel->fd, F_SETFL, O_NONBLOCK), 0);
-  rdma_cm_event* event = nullptr;
-  ASSERT_EQ(rdma_get_cm_event(channel, &event), -1);
-
+  ASSERT_EQ(::fcntl(call.server.channel->fd, F_SETFL, O_NONBLOCK), 0);
+  for (int look = 0; look < 2; ++look) {
+    rdma_cm_event* event = nullptr;
+    ASSERT_EQ(rdma_get_cm_event(call.server.channel, &event), -1);
+  }
   ibv_send_wr send{};
   send.opcode = IBV_WR_SEND;
   send.send_flags = IBV_SEND_SIGNALED;
@@ -30,11 +29,43 @@ TEST(Managed, AProgramThatSpinsGetsToPollItsLastCompletionsBeforeTheDisconnect) 
   check(ibv_post_send(call.caller->qp, &send, &refused_send));
   ASSERT_EQ(next_completion(call.caller->send_cq).status, IBV_WC_SUCCESS);
   check(rdma_disconnect(call.caller));
-  ASSERT_TRUE(is_readable(channel->fd, patience));
+}
 
-  ASSERT_EQ(rdma_get_cm_event(channel, &event), -1);
-  EXPECT_EQ(errno, EAGAIN);
+TEST(Managed, AProgramThatSpinsGetsToPollItsLastCompletionsBeforeTheDisconnect) {
+  REQUIRE_DROP_IN("on the kernel's devices it is the peer's slowness that gives it the time");
+  // The event takes 0.1 s at most, so a round that has been held up for longer shows nothing.
+  ASSERT_TRUE(eventually([] {
+    Call call;
+    const Deadline start = Clock::now();
+    hang_up_on_spinning_server(call);
+    rdma_cm_event* event = nullptr;
+    const bool is_seen =
+        is_readable(call.server.channel->fd, 20ms) || rdma_get_cm_event(call.server.channel, &event) == 0;
+    if (event != nullptr) {
+      rdma_ack_cm_event(event);
+    } else {
+      call.server.await(RDMA_CM_EVENT_DISCONNECTED);
+    }
+    const bool counts = !is_seen || Clock::now() - start < 100ms;
+    EXPECT_FALSE(counts && is_seen);
+    return counts;
+  }));
+}
+
+TEST(Managed, AProgramThatStopsSpinningIsWokenForTheDisconnectAndFindsIt) {
+  Call call;
+  hang_up_on_spinning_server(call);
   call.server.await(RDMA_CM_EVENT_DISCONNECTED);
+}
+
+TEST(UnansweredDisconnect, WaitsForFarLongerThanAFewSeconds) {
+  Call call;
+  call.establish();
+  check(rdma_disconnect(call.caller));
+  call.server.await(RDMA_CM_EVENT_DISCONNECTED);
+  EXPECT_FALSE(is_readable(call.client.channel->fd, 6s));
+  check(rdma_disconnect(call.callee));
+  EXPECT_EQ(call.client.await(RDMA_CM_EVENT_DISCONNECTED).status, 0);
 }
 
 TEST(Managed, PrivateDataArrivesPaddedAndAPeersDisconnectLeavesTheQueuePairAlone) {

@@ -123,7 +123,7 @@ TEST(Managed, AListenerForIpv6AloneLeavesItsPortToIpv4) {
   rdma_conn_param parameters = saying("");
   check(rdma_connect(manager.resolve(rdma_get_src_port(id)), &parameters));
   // The kernel finds the port's listener first, and only then that it is for another family.
-  EXPECT_EQ(manager.await(RDMA_CM_EVENT_REJECTED).status, is_drop_in() ? 8 : 28);
+  EXPECT_EQ(manager.await(RDMA_CM_EVENT_REJECTED).status, 28);
 }
 
 TEST(Managed, ResolvingTakesAPortOfItsOwn) {

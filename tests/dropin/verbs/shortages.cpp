@@ -76,7 +76,7 @@ TEST_F(Shortage, DatagramsAreDroppedMeanwhileAndArriveAfterwards) {
     address.is_global = 1;
     address.grh.dgid = group;
     const auto path = owned(ibv_create_ah(sender.domain.get(), &address), ibv_destroy_ah);
-    check(ibv_attach_mcast(member.queue_pair.get(), &group, 0));
+    check(ibv_attach_mcast(member.queue_pair.get(), &group, 0xc001));
     const Memory& word = sender.memory(8);
     const auto send = [&] {
       sender.send_datagram(word, is_multicast ? 0xffffff : member.number(), datagram_key, path.get());
@@ -92,7 +92,7 @@ TEST_F(Shortage, DatagramsAreDroppedMeanwhileAndArriveAfterwards) {
       return send() == IBV_WC_SUCCESS && ibv_poll_cq(member.queue.get(), 1, &arrival) == 1;
     })) << "in round "
         << round;
-    check(ibv_detach_mcast(member.queue_pair.get(), &group, 0));
+    check(ibv_detach_mcast(member.queue_pair.get(), &group, 0xc001));
   }
 }
 

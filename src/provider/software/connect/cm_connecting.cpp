@@ -88,7 +88,12 @@ void CmId::on_refused(const Error& error, bool was_in_session) {
     is_dialing_ = true;
     watch_.set_timer(DeviceTimer::resume, setup_.is_patient ? Clock::now() + pause : Deadline());
   } else {
-    fail({.type = CmEvent::Type::rejected, .error = error, .reason = RejectReason::no_listener});
+    // The kernel finds a listener by its port, and only then sees that the request is for another address.
+    const bool is_misaddressed =
+        setup_.space != PortSpace::tcp && has_other_listener(setup_.space, path_.remote);
+    fail({.type = CmEvent::Type::rejected,
+          .error = error,
+          .reason = is_misaddressed ? RejectReason::by_program : RejectReason::no_listener});
   }
 }
 
@@ -195,7 +200,7 @@ void CmId::accept(Proposal proposal) {
   });
 }
 
-void CmId::reject(const PrivateData& private_data) {
+void CmId::reject(const PrivateData& private_data, RejectReason reason) {
   if (state_ != State::reply_received && state_ != State::reply_sent) {
     require(State::request_received, "reject",
             "the id is not that of an unanswered request, or its client has gone");
@@ -204,7 +209,7 @@ void CmId::reject(const PrivateData& private_data) {
     tell_sent(Kind::reject, private_data, RejectReason::by_program);
     handshake_->reject(private_data);
   }
-  send(Kind::reject, RejectReason::by_program, private_data);
+  send(Kind::reject, reason, private_data);
   hang_up(State::ended);
 }
 
@@ -252,7 +257,7 @@ void CmId::take(message::Management message) {
     on_disconnect_request(std::nullopt);
   } else if (message.kind == Kind::disconnect_reply && state_ == State::disconnect_sent &&
              !drives_queue_pair()) {
-    on_deadline();
+    on_disconnected(std::nullopt);
   }
 }
 
@@ -310,7 +315,7 @@ void CmId::on_disconnect_request(const std::optional<Error>& error) {
   } else if (state_ == State::disconnect_sent) {
     send(Kind::disconnect_reply);
     if (!drives_queue_pair()) {
-      on_deadline();
+      on_disconnected(std::nullopt);
     }
   } else if (state_ >= State::reply_sent && state_ <= State::established) {
     if (const std::shared_ptr<QueuePair> own = queue_pair()) {
@@ -341,7 +346,6 @@ void CmId::on_session_lost(const Error& error) {
 }
 
 void CmId::disconnect() {
-  constexpr std::chrono::seconds patience_for_reply{5};
   if (state_ < State::request_sent || setup_.is_datagram) {
     throw Error(Errc::invalid_state, "disconnect", "the id is not connected");
   }
@@ -366,8 +370,13 @@ void CmId::disconnect() {
   } else if (state_ == State::established) {
     send(Kind::disconnect_request);
     state_ = State::disconnect_sent;
-    watch_.set_timer(DeviceTimer::deadline, deadline_ = Clock::now() + patience_for_reply);
+    watch_.set_timer(DeviceTimer::deadline, deadline_ = Clock::now() + usual_timeout);
   }
+}
+
+void CmId::on_disconnected(std::optional<Error> error) {
+  enter_time_wait();
+  raise({.type = CmEvent::Type::disconnected, .error = std::move(error)});
 }
 
 void CmId::enter_time_wait() noexcept {

@@ -134,8 +134,7 @@ void CmId::on_deadline() {
     fail({.type = is_client_ || !handshake_ ? CmEvent::Type::unreachable : CmEvent::Type::failed,
           .error = Error(Errc::timed_out, "connect", "timed out: the peer did not answer")});
   } else if (state_ == State::disconnect_sent) {
-    enter_time_wait();
-    raise({.type = CmEvent::Type::disconnected});
+    on_disconnected(Error(Errc::timed_out, "disconnect", "timed out: the peer did not answer"));
   } else if (state_ == State::time_wait) {
     state_ = State::ended;
     raise({.type = CmEvent::Type::time_wait_over});

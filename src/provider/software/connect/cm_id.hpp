@@ -21,7 +21,8 @@ enum class RejectReason : std::uint16_t {
   no_resources = 3,
   timeout = 4,
   no_listener = 8,
-  by_program = 28
+  by_program = 28,
+  vendor_option = 35,
 };
 
 struct CmEvent {
@@ -135,10 +136,11 @@ class CmId {
   /// Deals with all that the peer has said so far.
   void catch_up() noexcept;
   void accept(Proposal proposal);
-  void reject(const PrivateData& private_data);
+  void reject(const PrivateData& private_data, RejectReason reason = RejectReason::by_program);
   void establish();
   /// Data has come before the client's ready-to-use. Returns false if that has come by now.
   bool notify();
+  /// Between accept() and the client's ready-to-use, it takes effect once that has come.
   void disconnect();
 
  private:
@@ -213,6 +215,8 @@ class CmId {
   void on_reject(RejectReason reason, PrivateData private_data);
   void on_disconnect_request(const std::optional<Error>& error);
   void on_session_lost(const Error& error);
+  /// The peer has answered this end's disconnect, unless there is an `error`.
+  void on_disconnected(std::optional<Error> error);
   void enter_time_wait() noexcept;
 
   // cm_faults.cpp

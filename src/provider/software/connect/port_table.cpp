@@ -8,6 +8,7 @@
 #include "base/random.hpp"
 #include "base/scope_exit.hpp"
 #include "base/socket.hpp"
+#include "provider/software/session/host.hpp"
 #include "provider/software/session/names.hpp"
 #include "provider/software/session/segment_pool.hpp"
 
@@ -38,6 +39,23 @@ std::array<std::string, 3> names_covering(PortSpace space, const SocketAddress& 
   return {name_in(space, destination.to_string()),
           name_in(space, SocketAddress::wildcard(destination.family(), destination.port()).to_string()),
           name_for_both_families(space, destination.port())};
+}
+
+bool has_other_listener(PortSpace space, const SocketAddress& destination) {
+  if (!is_own_address(destination)) {
+    return false;
+  }
+  const bool is_ipv4 = destination.family() == AddressFamily::ipv4;
+  std::vector others{
+      SocketAddress::wildcard(is_ipv4 ? AddressFamily::ipv6 : AddressFamily::ipv4, destination.port())};
+  for (const base::InterfaceAddress& entry : base::interface_addresses()) {
+    others.push_back(entry.address.with_port(destination.port()));
+  }
+  return std::ranges::any_of(others, [&](const SocketAddress& address) {
+    base::Descriptor socket;
+    return address != destination &&
+           names::call(name_in(space, address.to_string()), socket) != names::Answer::nobody;
+  });
 }
 
 std::pair<std::uint16_t, std::shared_ptr<PortTable::Range>> PortTable::pick(PortSpace space) {

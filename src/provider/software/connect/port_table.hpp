@@ -24,6 +24,8 @@ enum class PortSpace : std::uint8_t {
 /// The names under which a listener for `destination` may be found on this host: its own, then the
 /// wildcards'.
 std::array<std::string, 3> names_covering(PortSpace space, const SocketAddress& destination);
+/// Whether `destination` is on this host, and its port has a listener for another address or family.
+bool has_other_listener(PortSpace space, const SocketAddress& destination);
 
 /// The addresses that a device's ids are bound to. It has the kernel's rules for its own ids, and sees those
 /// of other processes by their claims. It needs the device's lock.

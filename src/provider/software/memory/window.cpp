@@ -43,7 +43,7 @@ std::string WindowTable::check_range(const WindowBinding& binding) const {
     return "the region is not registered in the queue pair's protection domain";
   }
   if (!binding.region_takes_windows) {
-    return "the region lacks IBV_ACCESS_MW_BIND";
+    return "the region lacks IBV_ACCESS_MW_BIND, or is zero-based";
   }
   if (!region->covers(binding.address, binding.length)) {
     return fmt::format("{} bytes at {:#x} lie outside the region, which has {} at {:#x}", binding.length,

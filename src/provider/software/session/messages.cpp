@@ -15,8 +15,8 @@ auto fields(ConnectionParameters& it) {
                   it.receiver_not_ready_retries);
 }
 auto fields(Proposal& it) {
-  return std::tie(it.parameters, it.queue_pair, it.first_psn, it.datagram_key, it.ack_timeout, it.path_mtu,
-                  it.is_reliable, it.has_flow_control, it.shares_receives);
+  return std::tie(it.parameters, it.queue_pair, it.first_psn, it.datagram_key, it.vendor, it.vendor_options,
+                  it.ack_timeout, it.path_mtu, it.is_reliable, it.has_flow_control, it.shares_receives);
 }
 auto fields(Envelope& it) {
   return std::tie(it.destination, it.source, it.source_lid, it.service_level, it.is_global, it.is_over_udp,

@@ -21,6 +21,8 @@ struct Proposal {
   std::uint32_t queue_pair = 0;
   std::uint32_t first_psn = 0;  ///< The one that it expects.
   std::uint32_t datagram_key = 0;
+  std::uint32_t vendor = 0;  ///< These two are of enhanced connection establishment, and only carried.
+  std::uint32_t vendor_options = 0;
   std::uint8_t ack_timeout = 0;
   std::uint8_t path_mtu = 0;  ///< As `ibv_mtu`, or 0 for any.
   bool is_reliable = true;
