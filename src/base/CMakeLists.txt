@@ -11,6 +11,7 @@ verbena_sources(
   kernel.cpp
   logging.cpp
   mapping.cpp
+  permit.cpp
   reactor.cpp
   socket.cpp
   spinner.cpp

@@ -7,13 +7,17 @@
 
 #include <array>
 #include <cerrno>
+#include <charconv>
 #include <cstdlib>
 #include <cstring>
 #include <span>
 #include <string_view>
+#include <thread>
 
+#include "base/cancellation.hpp"
 #include "base/fork.hpp"
 #include "base/sanitizers.hpp"
+#include "verbena/base/timeout.hpp"
 
 // These are null unless the sanitizer's library is loaded.
 // NOLINTBEGIN(readability-identifier-naming)
@@ -40,6 +44,26 @@ std::string_view read_task_file(pid_t process, pid_t thread, const char* name,
   return {buffer.data(), size > 0 ? static_cast<std::size_t>(size) : 0};
 }
 
+enum class Running : std::uint8_t {
+  no,
+  maybe,    ///< It is running, or waits for the kernel.
+  unknown,  ///< It exists, but this process is out of descriptors or has lost /proc.
+};
+
+Running is_running(pid_t process, pid_t thread) noexcept {
+  std::array<char, 64> buffer{};  // The state follows the name, which may hold anything but is short.
+  const std::string_view status = read_task_file(process, thread, "stat", buffer);
+  const std::size_t place = status.rfind(") ");
+  if (place == std::string_view::npos || place + 2 == status.size()) {
+    return ::syscall(SYS_tgkill, process, thread, 0) == 0 || errno == EPERM ? Running::unknown : Running::no;
+  }
+  // The first version of control groups shows a frozen thread as one that waits for the disk.
+  const char state = status[place + 2];
+  const bool waits = state == 'D' && read_task_file(process, thread, "wchan", buffer).find("refrigerator") ==
+                                         std::string_view::npos;
+  return state == 'R' || waits ? Running::maybe : Running::no;
+}
+
 }  // namespace
 
 bool has_own_proc() noexcept {
@@ -48,18 +72,31 @@ bool has_own_proc() noexcept {
          std::string_view(name.data()) == fmt::format_int(::getpid()).c_str();
 }
 
-Copying is_copying(pid_t process, pid_t thread) noexcept {
-  std::array<char, 64> buffer{};  // The state follows the name, which may hold anything but is short.
-  const std::string_view status = read_task_file(process, thread, "stat", buffer);
-  const std::size_t place = status.rfind(") ");
-  if (place == std::string_view::npos || place + 2 == status.size()) {
-    return ::syscall(SYS_tgkill, process, thread, 0) == 0 || errno == EPERM ? Copying::unknown : Copying::no;
+void wait_while_running(pid_t process, pid_t thread, bool (*has_ended)(const void*),
+                        const void* copy) noexcept {
+  const CancellationGuard no_cancel;
+  // A copy is over long before this, unless its thread is known to be kept from running.
+  const Deadline surely_over = Clock::now() + std::chrono::seconds(1);
+  // The first look takes longer than a short copy. After that, the thread may be waiting for this very core.
+  for (bool is_first = true; !has_ended(copy); is_first = false) {
+    const Running running = is_running(process, thread);
+    if (running == Running::no || (running == Running::unknown && Clock::now() >= surely_over)) {
+      return;
+    }
+    std::this_thread::sleep_for(std::chrono::microseconds(is_first ? 0 : 20));
   }
-  // The first version of control groups shows a frozen thread as one that waits for the disk.
-  const char state = status[place + 2];
-  const bool waits = state == 'D' && read_task_file(process, thread, "wchan", buffer).find("refrigerator") ==
-                                         std::string_view::npos;
-  return state == 'R' || waits ? Copying::maybe : Copying::no;
+}
+
+std::optional<std::uint64_t> where_stopped(pid_t process, pid_t thread) noexcept {
+  std::array<char, 256> buffer{};  // It is the last of up to nine numbers, unless the file says "running".
+  const std::string_view line = has_own_proc() ? read_task_file(process, thread, "syscall", buffer) : "";
+  const std::size_t place = line.rfind(" 0x");
+  if (place == std::string_view::npos) {
+    return std::nullopt;
+  }
+  std::uint64_t instruction = 0;
+  std::from_chars(line.data() + place + 3, line.data() + line.size(), instruction, 16);
+  return instruction;
 }
 
 bool is_memory_watched() noexcept {

@@ -3,6 +3,7 @@
 #include <sys/types.h>
 
 #include <cstdint>
+#include <optional>
 
 // What can be learnt of this process, and of the threads of others. None of it needs the heap.
 namespace verbena::base {
@@ -10,13 +11,19 @@ namespace verbena::base {
 /// Whether /proc is mounted, and for this process's PID namespace.
 bool has_own_proc() noexcept;
 
-/// Whether a thread could be in the middle of a system call that only copies memory.
-enum class Copying : std::uint8_t {
-  no,       ///< It has gone, has been stopped or frozen, or sleeps until a signal comes.
-  maybe,    ///< It is running, or waits for the kernel.
-  unknown,  ///< It exists, but this process is out of descriptors or has lost /proc.
-};
-Copying is_copying(pid_t process, pid_t thread) noexcept;
+/// Waits for a copy that `thread` of `process` has begun, until `has_ended()` or that thread is not running:
+/// it has gone, has been stopped or frozen, or sleeps until a signal comes.
+void wait_while_running(pid_t process, pid_t thread, bool (*has_ended)(const void*),
+                        const void* copy) noexcept;
+template <typename HasEnded>
+void wait_while_running(pid_t process, pid_t thread, const HasEnded& has_ended) noexcept {
+  wait_while_running(
+      process, thread, [](const void* it) { return (*static_cast<const HasEnded*>(it))(); }, &has_ended);
+}
+
+/// The next instruction of a thread that is off the CPU and not waiting for it. It takes the right to debug
+/// that process.
+std::optional<std::uint64_t> where_stopped(pid_t process, pid_t thread) noexcept;
 
 /// Whether AddressSanitizer, MemorySanitizer or valgrind watches the program's memory. None of them sees what
 /// the kernel copies between processes.

@@ -115,18 +115,6 @@ void check_no_window_on(const Region& region) {
   }
 }
 
-/// A copy into a mapping cannot be cancelled, and the buffer stays in use. After a refusal the region works
-/// on, by the other ways.
-void withdraw_from_peers(const Region& region) {
-  constexpr std::chrono::seconds patience{2};
-  software::Allocation* const grant = software::Domain::registration_of(*region.region).allocation;
-  if (grant != nullptr && !grant->withdraw(Clock::now() + patience)) {
-    refuse(
-        EBUSY,
-        "a peer is stopped in the middle of a write to this buffer; try again once it has gone on or ended");
-  }
-}
-
 }  // namespace
 
 void add_memory_calls(verbs_context& context) noexcept {
@@ -215,7 +203,6 @@ int ibv_rereg_mr(ibv_mr* native, int flags, ibv_pd* domain, void* memory, std::s
 int ibv_dereg_mr(ibv_mr* native) {
   return destroy_call<Region>("ibv_dereg_mr", native, [](const Region& region) {
     check_no_window_on(region);
-    withdraw_from_peers(region);
     region.parent->recent_senders.let_catch_up();
   });
 }

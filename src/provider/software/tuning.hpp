@@ -42,7 +42,7 @@ inline constexpr milliseconds sharing_spell{100};
 /// A peer that has left requests waiting costs a stall, and then none for this many requests.
 inline constexpr std::uint32_t shortest_spell_of_kernel_copies = 64;
 inline constexpr std::uint32_t longest_spell_of_kernel_copies = 64 * 1024;
-inline constexpr milliseconds pause_before_taking_back_again{100};
+inline constexpr milliseconds pause_before_taking_back_again{20};
 /// This many requests, each within this time of the last, and a nanosecond for each byte, are a stream.
 inline constexpr std::uint32_t shortest_stream_of_copies = 16;
 inline constexpr microseconds longest_gap_in_stream{4};

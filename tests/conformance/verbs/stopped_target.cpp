@@ -4,39 +4,28 @@
 #include <sys/mman.h>
 #include <sys/ptrace.h>
 #include <sys/syscall.h>
-#include <sys/uio.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <csignal>
-#include <cstdlib>
+#include <filesystem>
+#include <list>
+#include <set>
 
+#include "support/kernel_copies.hpp"
 #include "support/verbs/remote_end.hpp"
 #include "support/verbs/verbs_test.hpp"
 
 namespace verbena::test {
 namespace {
 
-bool kernel_copies_between_processes() {
-  char own = 0;
-  const iovec range{.iov_base = &own, .iov_len = 1};
-  const pid_t parent = ::getpid();
-  auto child =
-      ChildProcess::fork([&] { ::_exit(::process_vm_readv(parent, &range, 1, &range, 1, 0) == 1 ? 0 : 1); });
-  // NOLINTNEXTLINE(concurrency-mt-unsafe): no test changes the environment.
-  return child.wait() == 0 && std::getenv("VERBENA_CROSS_MEMORY") == nullptr;
-}
-
 class StoppedTarget : public TargetTest {
  protected:
   void SetUp() override {
     TargetTest::SetUp();
-    if (!IsSkipped() &&
-        (!target().uses(Transport::shm) || under_thread_sanitizer() || !kernel_copies_between_processes())) {
-      GTEST_SKIP()
-          << "it needs shm, a kernel that lets one process reach another's memory, and no ThreadSanitizer, "
-             "which leaves no room for the gates";
+    if (!IsSkipped() && (!target().uses(Transport::shm) || !kernel_copies_between_processes())) {
+      GTEST_SKIP() << needs_kernel_copies;
     }
   }
 };
@@ -113,10 +102,12 @@ std::span<std::byte> map_owned() {
   return {static_cast<std::byte*>(start), start != MAP_FAILED ? owned_size : 0};
 }
 
-void report_whether_untouched(std::span<const std::byte> bytes) {
+/// Puts the memory to another use, which no request may see or disturb.
+void report_whether_untouched(std::span<std::byte> bytes) {
+  std::ranges::fill(bytes, std::byte{7});
   tell_parent("withdrawn");
   hear_parent();
-  tell_parent(std::ranges::count(bytes, std::byte{0}) == owned_size ? "untouched" : "written, or not mapped");
+  tell_parent(std::ranges::count(bytes, std::byte{7}) == owned_size ? "untouched" : "written, or not mapped");
 }
 
 VERBENA_PEER(heir_of_an_owner) { report_whether_untouched(map_owned()); }
@@ -142,20 +133,24 @@ VERBENA_PEER(owner_that_withdraws) {
   report_whether_untouched(bytes);
 }
 
-VERBENA_PEER(writer_of_one_request) {
+VERBENA_PEER(initiator_of_one_request) {
   Side side = Side::dial(Target::parse(arguments.at(0)), port_from_line(arguments.at(1)));
-  const MemoryRegion source = side.pattern(owned_size, 1);
+  const MemoryRegion own = side.pattern(owned_size, 1);
   const RemoteBuffer place = remote_from_line(hear_parent());
-  side.run(read(side.memory(owned_size), place));  // By now it knows that the owner is not watching its ring.
+  // After these it knows that the owner is not watching its ring, and has looked the key up.
+  side.run(read(side.memory(owned_size), place));
+  side.run(read(side.memory(owned_size), place));
   tell_parent("ready");
-  hear_parent();
-  side.post(write(source, place).signaled());
-  tell_parent(side.next_send().is_success() ? "success" : "failure");
+  side.post((hear_parent() == "write" ? write(own, place) : read(own, place)).signaled());
+  tell_parent(side.next_send().is_success() ? "success"
+              : has_pattern(own.bytes(), 1) ? "failure"
+                                            : "failure, with bytes");
 }
 
-/// Holds the first thread of `process` as a debugger would, once `start` has made it enter the call that
-/// carries a write's bytes.
-void stop_at_its_write(pid_t process, const std::function<void()>& start) {
+/// Holds the first thread of `process` as a debugger would, once `start` has made it enter a call that copies
+/// between processes.
+void stop_at_its_copy(pid_t process, const std::function<void()>& start) {
+  const std::set<std::uint64_t> copies{SYS_process_vm_writev, SYS_process_vm_readv, SYS_pread64};
   const auto wait_for_stop = [process] {
     int status = 0;
     return eventually([&] { return ::waitpid(process, &status, WNOHANG | __WALL) == process; }) &&
@@ -166,34 +161,92 @@ void stop_at_its_write(pid_t process, const std::function<void()>& start) {
   ASSERT_TRUE(wait_for_stop());
   start();
   for (__ptrace_syscall_info call{};
-       call.op != PTRACE_SYSCALL_INFO_ENTRY || call.entry.nr != SYS_process_vm_writev;) {
+       call.op != PTRACE_SYSCALL_INFO_ENTRY || !copies.contains(call.entry.nr);) {
     ASSERT_EQ(::ptrace(PTRACE_SYSCALL, process, nullptr, nullptr), 0);
     ASSERT_TRUE(wait_for_stop());
     ASSERT_GT(::ptrace(PTRACE_GET_SYSCALL_INFO, process, sizeof call, &call), 0);
   }
 }
 
-TEST_P(StoppedTarget, AWriterThatIsStoppedAfterItsChecksWritesNothingLate) {
+/// Stops an initiator between its checks and its copy, and has the owner withdraw the memory in each way.
+void expect_nothing_late(const Target& target, const std::string& request) {
   for (const std::string how : {"deregister", "deregister with no descriptor left", "close", "exec"}) {
     if (under_sanitizer() && how.ends_with("left")) {
       continue;  // UndefinedBehaviorSanitizer needs a pipe to check a virtual call.
     }
     SCOPED_TRACE(how);
-    auto owner = ChildProcess::peer("owner_that_withdraws", {target().to_string()});
-    auto writer = ChildProcess::peer("writer_of_one_request", {target().to_string(), owner.read_line()});
+    auto owner = ChildProcess::peer("owner_that_withdraws", {target.to_string()});
+    auto initiator = ChildProcess::peer("initiator_of_one_request", {target.to_string(), owner.read_line()});
     const std::string memory = owner.read_line();
     owner.stop();
-    writer.write_line(memory);
-    ASSERT_EQ(writer.read_line(), "ready");
-    ASSERT_NO_FATAL_FAILURE(stop_at_its_write(writer.pid(), [&] { writer.write_line("go"); }));
+    initiator.write_line(memory);
+    ASSERT_EQ(initiator.read_line(), "ready");
+    ASSERT_NO_FATAL_FAILURE(stop_at_its_copy(initiator.pid(), [&] { initiator.write_line(request); }));
     owner.signal(SIGCONT);
     owner.write_line(how);
     EXPECT_EQ(owner.read_line(), "withdrawn");
-    ASSERT_EQ(::ptrace(PTRACE_DETACH, writer.pid(), nullptr, nullptr), 0);
-    EXPECT_EQ(writer.read_line(), "failure");
+    ASSERT_EQ(::ptrace(PTRACE_DETACH, initiator.pid(), nullptr, nullptr), 0);
+    EXPECT_EQ(initiator.read_line(), "failure");
     owner.write_line("look");
     EXPECT_EQ(owner.read_line(), "untouched");
   }
+}
+
+TEST_P(StoppedTarget, AWriterThatIsStoppedAfterItsChecksWritesNothingLate) {
+  expect_nothing_late(target(), "write");
+}
+
+TEST_P(StoppedTarget, AReaderThatIsStoppedAfterItsChecksSeesNothingLate) {
+  expect_nothing_late(target(), "read");
+}
+
+TEST_P(StoppedTarget, ShortReadsOfManyTargetsTakeFewDescriptorsAndGiveThemBack) {
+  const auto memory_files = [] {
+    return std::ranges::count_if(std::filesystem::directory_iterator("/proc/self/fd"), [](const auto& entry) {
+      std::error_code closed_since;
+      return std::filesystem::read_symlink(entry, closed_since).filename() == "mem";
+    });
+  };
+  std::list<RemoteEnd> remotes;
+  while (remotes.size() < 10) {
+    RemoteEnd& remote = remotes.emplace_back(target(), Placement::ordinary, 100);
+    remote.process.stop();
+    write_and_read_back(remote, 100, remotes.size() + 1, WaitMode::spin_then_sleep);
+    remote.process.signal(SIGCONT);
+  }
+  EXPECT_EQ(memory_files(), 8);
+  remotes.clear();
+  EXPECT_TRUE(eventually([&] { return memory_files() == 0; }));
+}
+
+// A gate anywhere else could lie where the heir of this process has memory of its own.
+VERBENA_PEER(owner_with_no_room_for_gates) {
+  void* const start = reinterpret_cast<void*>(0x3000'0000'0000);
+  const bool is_taken =
+      ::mmap(start, 0x2000'0000'0000, PROT_NONE,
+             MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_FIXED_NOREPLACE, -1, 0) == start;
+  const Listener listener(Target::parse(arguments.at(0)));
+  tell_parent(is_taken ? std::to_string(listener.port()) : "");
+  Side side = listener.accept({.placement = Placement::ordinary});
+  tell_parent(to_line(side.pattern(100, 1).remote()));
+  hear_parent();
+}
+
+TEST_P(StoppedTarget, OneWithNoRoomForItsGatesIsServedThroughTheRing) {
+  auto owner = ChildProcess::peer("owner_with_no_room_for_gates", {target().to_string()});
+  const std::string port = owner.read_line();
+  if (port.empty()) {
+    GTEST_SKIP() << "it needs 32 TiB of free address space";
+  }
+  Side side = Side::dial(target(), port_from_line(port));
+  const RemoteBuffer place = remote_from_line(owner.read_line());
+  const MemoryRegion sink = side.memory(100);
+  owner.stop();
+  side.post(read(sink, place).signaled());
+  EXPECT_TRUE(stays_empty(side.sends));
+  owner.signal(SIGCONT);
+  EXPECT_EQ(side.next_send(), succeeded(0));
+  EXPECT_TRUE(has_pattern(sink.bytes(), 1));
 }
 
 // The other process's number means nothing here, or means another process.

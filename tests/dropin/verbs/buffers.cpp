@@ -8,10 +8,11 @@
 #include <algorithm>
 #include <atomic>
 #include <csignal>
-#include <thread>
+#include <utility>
 
 #include "dropin/verbs/fixture.hpp"
 #include "support/arenas.hpp"
+#include "support/kernel_copies.hpp"
 
 namespace verbena::test::ibv {
 namespace {
@@ -29,24 +30,30 @@ class Buffers : public ::testing::Test {
 
   void SetUp() override {
     REQUIRE_DROP_IN("the guest's libraries have no ibv_alloc_buf");
-    bytes =
-        static_cast<std::byte*>(buffer_call<void*>("ibv_alloc_buf", ends.b.domain.get(), 2 * half, &buffer));
-    ASSERT_NE(bytes, nullptr);
-    for (std::size_t index = 0; index < regions.size(); ++index) {
-      regions.at(index) = owned(buffer_call<ibv_mr*>("ibv_reg_buf_mr", ends.b.domain.get(), buffer,
-                                                     bytes + (index * half), half, all_rights),
-                                ibv_dereg_mr);
-    }
+    ASSERT_NO_FATAL_FAILURE(allocate_for(ends.b));
     const std::size_t own_arenas = mapped_arenas();
     ASSERT_EQ(write(ends.a.memory(half, 1), 1), IBV_WC_SUCCESS);
     ASSERT_TRUE(eventually([&] { return mapped_arenas() > own_arenas; }));
   }
-  void TearDown() override {
+  void TearDown() override { release(); }
+
+  void allocate_for(const End& owner) {
+    release();
+    bytes =
+        static_cast<std::byte*>(buffer_call<void*>("ibv_alloc_buf", owner.domain.get(), 2 * half, &buffer));
+    ASSERT_NE(bytes, nullptr);
+    for (std::size_t index = 0; index < regions.size(); ++index) {
+      regions.at(index) = owned(buffer_call<ibv_mr*>("ibv_reg_buf_mr", owner.domain.get(), buffer,
+                                                     bytes + (index * half), half, all_rights),
+                                ibv_dereg_mr);
+    }
+  }
+  void release() {
     for (Owned<ibv_mr>& region : regions) {
       region.reset();
     }
     if (buffer != nullptr) {
-      buffer_call<void>("ibv_free_buf", buffer);
+      buffer_call<void>("ibv_free_buf", std::exchange(buffer, nullptr));
     }
   }
 
@@ -59,6 +66,7 @@ class Buffers : public ::testing::Test {
   }
 
   Ends ends;
+  End unconnected;
   void* buffer = nullptr;
   std::byte* bytes = nullptr;
   std::array<Owned<ibv_mr>, 2> regions{{{nullptr, nullptr}, {nullptr, nullptr}}};
@@ -75,35 +83,87 @@ TEST_F(Buffers, ARegionEndsByItselfThoughItsBufferIsMapped) {
   EXPECT_TRUE(has_pattern(part(1), 2));
 }
 
-TEST_F(Buffers, ARegionDoesNotEndUnderAWriterThatIsHeldInItsCopy) {
-  static std::atomic<bool> is_held = false;
-  static std::atomic<void*> trap = nullptr;
-  Memory& source = ends.a.memory(half, 2);
-  void* middle = &source.bytes[half / 4];
-  std::size_t room = half / 2;
-  const auto page = static_cast<std::size_t>(::getpagesize());
-  trap = std::align(page, 1, middle, room);
+TEST_F(Buffers, ARegionTakesAtomicsAndWritesOfEveryShape) {
+  const auto start = reinterpret_cast<std::uintptr_t>(part(1).data());
+  const std::uint32_t key = regions[1]->rkey;
+  for (const std::size_t size : {1U, 2U, 7U, 8U, 12U, 71U, 72U, 200U, 2056U, 5001U}) {
+    std::ranges::fill(part(1), std::byte{0});
+    ends.a.post(IBV_WR_RDMA_WRITE, ends.a.memory(size, 2), 0, start + 8, key);
+    ASSERT_EQ(ends.a.next().status, IBV_WC_SUCCESS);
+    EXPECT_TRUE(has_pattern(part(1).subspan(8, size), 2)) << size;
+    EXPECT_EQ(std::ranges::count(part(1).subspan(8 + size, 64), std::byte{0}), 64) << size;
+  }
+  const Memory& old = ends.a.memory(8, 1);
+  const auto atomic = [&](ibv_wr_opcode opcode, std::uint64_t compare_or_add, std::uint64_t swap) {
+    ibv_send_wr request{};
+    request.opcode = opcode;
+    request.send_flags = IBV_SEND_SIGNALED;
+    request.wr.atomic = {.remote_addr = start, .compare_add = compare_or_add, .swap = swap, .rkey = key};
+    EXPECT_EQ(ends.a.try_post(request, {{old.address(), 8, old.region->lkey}}), 0);
+    EXPECT_EQ(ends.a.next().status, IBV_WC_SUCCESS);
+    return *reinterpret_cast<const std::uint64_t*>(&old.bytes[0]);
+  };
+  EXPECT_EQ(atomic(IBV_WR_ATOMIC_FETCH_AND_ADD, 5, 0), 0U);
+  EXPECT_EQ(atomic(IBV_WR_ATOMIC_CMP_AND_SWP, 4, 9), 5U);
+  EXPECT_EQ(atomic(IBV_WR_ATOMIC_CMP_AND_SWP, 5, 7), 5U);
+  EXPECT_EQ(atomic(IBV_WR_ATOMIC_FETCH_AND_ADD, 1, 0), 7U);
+}
+
+/// Has this process held when it first touches the page at `trap`, until a line comes.
+void hold_at(void* trap) {
+  static std::atomic<void*> page = nullptr;
+  page = trap;
   // The system call itself, since the device would hear of mprotect() and keep clear of the page.
   struct sigaction action{};
   action.sa_handler = [](int) {
-    ::syscall(SYS_mprotect, trap.load(), 1, PROT_READ | PROT_WRITE);
-    is_held = true;
-    while (is_held) {
-      ::usleep(1000);
-    }
+    ::syscall(SYS_mprotect, page.load(), 1, PROT_READ | PROT_WRITE);
+    tell_parent("held");
+    hear_parent();
   };
-  ASSERT_EQ(write(source, 1), IBV_WC_SUCCESS);
   ASSERT_EQ(::sigaction(SIGSEGV, &action, nullptr), 0);
-  ASSERT_EQ(::syscall(SYS_mprotect, trap.load(), 1, PROT_NONE), 0);
-  std::jthread writer([&] { EXPECT_EQ(write(source, 1), IBV_WC_SUCCESS); });
-  ASSERT_TRUE(eventually([] { return is_held.load(); }));
-  EXPECT_TRUE(
-      says(errors_of([&] { EXPECT_EQ(ibv_dereg_mr(regions[1].get()), EBUSY); }), "in the middle of a write"));
-  is_held = false;
-  writer.join();
-  EXPECT_EQ(write(ends.a.memory(half, 3), 1), IBV_WC_SUCCESS);
-  EXPECT_TRUE(has_pattern(part(1), 3));
-  EXPECT_EQ(ibv_dereg_mr(regions[1].release()), 0);
+  ASSERT_EQ(::syscall(SYS_mprotect, trap, 1, PROT_NONE), 0);
+}
+
+VERBENA_PEER(writer_that_is_held_in_its_copy) {
+  const std::size_t size = std::stoul(arguments.at(3));
+  End end;
+  end.connect(static_cast<std::uint32_t>(std::stoul(arguments.at(0))));
+  tell_parent(std::to_string(end.number()));
+  hear_parent();
+  const auto write = [&](const Memory& source) {
+    end.post(IBV_WR_RDMA_WRITE, source, 0, std::stoul(arguments.at(1)),
+             static_cast<std::uint32_t>(std::stoul(arguments.at(2))));
+    return end.next().status;
+  };
+  const Memory& first = end.memory(size, 1);
+  ASSERT_TRUE(eventually([&] { return write(first) == IBV_WC_SUCCESS && mapped_arenas() != 0; }));
+  Memory& second = end.memory(size, 2);
+  void* middle = &second.bytes[size / 4];
+  std::size_t room = size / 2;
+  hold_at(std::align(static_cast<std::size_t>(::getpagesize()), 1, middle, room));
+  EXPECT_EQ(write(second), IBV_WC_REM_ACCESS_ERR);
+}
+
+TEST_F(Buffers, ARegionEndsUnderAWriterThatIsStoppedInItsCopy) {
+  const End& owner = unconnected;
+  ASSERT_NO_FATAL_FAILURE(allocate_for(owner));
+  auto writer = ChildProcess::peer(
+      "writer_that_is_held_in_its_copy",
+      {std::to_string(owner.number()), std::to_string(reinterpret_cast<std::uintptr_t>(part(1).data())),
+       std::to_string(regions[1]->rkey), std::to_string(half)});
+  owner.connect(static_cast<std::uint32_t>(std::stoul(writer.read_line())));
+  writer.write_line("");
+  ASSERT_EQ(writer.read_line(), "held");
+  writer.stop();
+  if (has_restartable_sequences()) {
+    EXPECT_TRUE(has_pattern(part(1).first(half / 8), 2));  // So it does write to its own mapping.
+  }
+  ASSERT_EQ(ibv_dereg_mr(regions[1].release()), 0);
+  std::ranges::fill(part(1), std::byte{7});
+  writer.signal(SIGCONT);
+  writer.write_line("");
+  EXPECT_EQ(writer.wait(), 0);
+  EXPECT_EQ(std::ranges::count(part(1), std::byte{7}), half);
 }
 
 }  // namespace

@@ -18,8 +18,9 @@ struct LoneEnd {
 
   static constexpr std::uint32_t slots = 64;
 
-  explicit LoneEnd(std::shared_ptr<provider::Device> its_device = software::device())
-      : device(Internals::wrap<Device>(std::move(its_device))) {
+  explicit LoneEnd(std::shared_ptr<provider::Device> its_device = software::device(),
+                   software::Service its_service = {})
+      : device(Internals::wrap<Device>(std::move(its_device))), service(std::move(its_service)) {
     core->open();
     core->start({.capabilities = software::shm::capabilities, .initiator_depth = 4});
   }
@@ -57,6 +58,7 @@ struct LoneEnd {
   }
 
   Device device;
+  software::Service service;
   ProtectionDomain domain{device};
   CompletionQueue sends{device, {}};
   CompletionQueue receives{device, {}};
@@ -74,7 +76,7 @@ struct LoneEnd {
                                           .read_elements = 1,
                                           .receive_elements = 1,
                                           .inline_bytes = 8}},
-      software::Service());
+      service);
   QueuePair queue = Internals::wrap<QueuePair>(std::shared_ptr<provider::QueuePair>(core));
 };
 

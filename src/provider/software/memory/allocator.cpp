@@ -3,12 +3,12 @@
 #include <sys/sysinfo.h>
 
 #include <algorithm>
-#include <thread>
 
 #include "base/barriers.hpp"
 #include "base/logging.hpp"
 #include "base/pages.hpp"
 #include "base/random.hpp"
+#include "base/tasks.hpp"
 
 namespace verbena::software {
 namespace {
@@ -33,7 +33,7 @@ void check_that_it_could_fit(std::size_t size) {
 
 }  // namespace
 
-void Allocation::add_writer(const std::shared_ptr<const CopyMarker>& marker) {
+void Allocation::add_writer(const std::shared_ptr<const CopyMarker>& marker, pid_t process) {
   const std::scoped_lock lock(mutex_);
   // Tidying only when the list would have to grow keeps this constant on average.
   if (writers_.size() == writers_.capacity()) {
@@ -42,7 +42,7 @@ void Allocation::add_writer(const std::shared_ptr<const CopyMarker>& marker) {
     });
     writers_.reserve(2 * writers_.size());
   }
-  writers_.push_back({.marker = marker});
+  writers_.push_back({.marker = marker, .process = process});
 }
 
 void Allocation::revoke() noexcept {
@@ -51,24 +51,20 @@ void Allocation::revoke() noexcept {
   base::full_fence();
   for (Writer& writer : writers_) {
     const auto marker = writer.marker.lock();
-    writer.seen = marker ? marker->load() : 0;
+    writer.seen = marker ? marker->count.load() : 0;
+    if (const pid_t thread = marker && is_lent() ? marker->thread.load() : 0; thread != 0) {
+      base::wait_while_running(writer.process, thread, [&] { return !writer.is_in_same_copy(); });
+    }
   }
+}
+
+bool Allocation::Writer::is_in_same_copy() const noexcept {
+  const auto held = marker.lock();
+  return seen % 2 == 1 && held && held->count.load() == seen;
 }
 
 bool Allocation::has_writer_in_mid_copy() noexcept {
-  return std::ranges::any_of(writers_, [](const Writer& writer) {
-    const auto marker = writer.marker.lock();
-    return writer.seen % 2 == 1 && marker && marker->load() == writer.seen;
-  });
-}
-
-bool Allocation::withdraw(Deadline deadline) noexcept {
-  const std::scoped_lock lock(mutex_);
-  revoke();
-  while (has_writer_in_mid_copy() && Clock::now() < deadline) {
-    std::this_thread::sleep_for(std::chrono::microseconds(20));
-  }
-  return !has_writer_in_mid_copy();
+  return std::ranges::any_of(writers_, &Writer::is_in_same_copy);
 }
 
 template <typename Take>

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <sys/types.h>
+
 #include <list>
 #include <map>
 #include <memory>
@@ -7,13 +9,15 @@
 #include <vector>
 
 #include "provider/software/memory/arena.hpp"
-#include "verbena/base/timeout.hpp"
 #include "verbena/verbs/memory_options.hpp"
 
 namespace verbena::software {
 
-/// A peer's count of its direct copies: odd while it is in one.
-using CopyMarker = std::atomic<std::uint64_t>;
+/// What a peer says of its direct copies.
+struct CopyMarker {
+  std::atomic<std::uint64_t> count;  // Odd while it is in one.
+  std::atomic<pid_t> thread;         // That is writing to a lent block, or 0.
+};
 
 /// A block that backs a region, and the peers that may write to it directly.
 class Allocation {
@@ -28,18 +32,23 @@ class Allocation {
     return arena_->bytes().subspan(block_.offset, block_.size);
   }
 
+  /// Whether it stands for a part of another block, which stays in use after it. Such memory cannot be set
+  /// aside, so a peer writes to it only under a base::Permit.
+  [[nodiscard]] bool is_lent() const noexcept { return block_.size == 0; }
+
   /// Called before a peer is told of the block. The marker must live for as long as that peer might copy.
   /// Thread-safe.
-  void add_writer(const std::shared_ptr<const CopyMarker>& marker);
-  /// Ends the peers' direct access. Returns false if one is still in the middle of a write at `deadline`.
-  bool withdraw(Deadline deadline) noexcept;
+  void add_writer(const std::shared_ptr<const CopyMarker>& marker, pid_t process);
 
  private:
   friend class Allocator;
 
   struct Writer {
     std::weak_ptr<const CopyMarker> marker;
+    pid_t process = 0;
     std::uint64_t seen = 0;
+
+    [[nodiscard]] bool is_in_same_copy() const noexcept;
   };
 
   void revoke() noexcept;
@@ -61,7 +70,8 @@ class Allocator {
   /// An empty block, by whose cell a part of `whole` can be granted to peers and withdrawn by itself. Null if
   /// the arena has no cell left.
   Allocation* allocate_grant(const Allocation& whole);
-  /// Never waits. The block is set aside until every peer that was in mid-copy has moved on or gone.
+  /// The block is set aside until every peer that was in mid-copy has moved on or gone. It waits only for a
+  /// thread that is running in a write to a lent block.
   void free(Allocation& allocation) noexcept;
 
  private:

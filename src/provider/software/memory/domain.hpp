@@ -22,8 +22,7 @@ class Domain final : public provider::ProtectionDomain {
                                                       provider::MemoryRegion* replaced = nullptr);
   std::shared_ptr<provider::MemoryRegion> allocate(std::size_t size, const AllocateOptions& options) override;
 
-  /// Another key for a part of what allocate() gave with all rights, which must outlive it. That memory stays
-  /// in use after the region, so Allocation::withdraw() must succeed before the region goes.
+  /// Another key for a part of what allocate() gave with all rights, which must outlive it.
   std::shared_ptr<provider::MemoryRegion> register_within(const provider::MemoryRegion& allocated,
                                                           std::uint64_t address, std::span<std::byte> memory,
                                                           Access access);

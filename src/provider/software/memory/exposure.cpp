@@ -4,14 +4,12 @@
 
 #include <algorithm>
 #include <mutex>
-#include <thread>
 
 #include "base/barriers.hpp"
 #include "base/fork.hpp"
 #include "base/pages.hpp"
 #include "base/random.hpp"
 #include "base/tasks.hpp"
-#include "verbena/base/timeout.hpp"
 
 namespace verbena::software {
 
@@ -141,17 +139,7 @@ void Exposure::cancel_call() noexcept {
     return;
   }
   std::atomic_ref(call_.remote[0].iov_base).store(nullptr);
-  const base::CancellationGuard no_cancel;
-  // A call that had begun is over long before this, unless its thread is known to be kept from running.
-  const Deadline surely_over = Clock::now() + std::chrono::seconds(1);
-  // The first look takes longer than a short copy. After that, the thread may be waiting for this very core.
-  for (bool is_first = true; call_.count.load() == count; is_first = false) {
-    const base::Copying copying = base::is_copying(peer_, call_.thread.load());
-    if (copying == base::Copying::no || (copying == base::Copying::unknown && Clock::now() >= surely_over)) {
-      return;
-    }
-    std::this_thread::sleep_for(std::chrono::microseconds(is_first ? 0 : 20));
-  }
+  base::wait_while_running(peer_, call_.thread.load(), [&] { return call_.count.load() != count; });
 }
 
 }  // namespace verbena::software

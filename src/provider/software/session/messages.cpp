@@ -25,7 +25,7 @@ auto fields(Envelope& it) {
 auto fields(shm::WakeUp& it) { return std::tie(it.missed_rings); }
 auto fields(shm::ArenaInvitation& it) {
   return std::tie(it.arena, it.arena_size, it.address, it.length, it.offset, it.token, it.cell, it.key,
-                  it.access, it.writable);
+                  it.access, it.writable, it.is_lent);
 }
 auto fields(shm::ArenaMapped& it) { return std::tie(it.arena); }
 auto fields(message::Bye& /*it*/) { return std::tie(); }

@@ -4,10 +4,12 @@ verbena_sources(
   doorbell.cpp
   invitations.cpp
   line.cpp
+  memory_file.cpp
   peer_memory.cpp
   requester.cpp
   requester_direct.cpp
   requester_shortcuts.cpp
+  requester_taking_back.cpp
   responder.cpp
   responder_shortcuts.cpp
   shm_link.cpp)

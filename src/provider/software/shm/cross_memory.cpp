@@ -8,6 +8,8 @@
 #include <cstring>
 #include <utility>
 
+#include "base/barriers.hpp"
+#include "base/scope_exit.hpp"
 #include "base/tasks.hpp"
 #include "provider/software/queue_pair/test_settings.hpp"
 
@@ -70,7 +72,7 @@ CrossMemory::Outcome CrossMemory::call(Access kind, std::uint64_t address, std::
 
   call_.count.store(++calls_);
   Outcome outcome = Outcome::revoked;
-  if (offer_.epoch.load() == epoch_ && offer_.gates.load() != 0) [[likely]] {
+  if (is_unrevoked()) [[likely]] {
     const int number = errno;
     const long copied =
         ::syscall(writes ? SYS_process_vm_writev : SYS_process_vm_readv, process_, pieces.data(),
@@ -138,6 +140,32 @@ const CrossMemory::Region* CrossMemory::find(Access needed, std::uint32_t key, s
     }
   }
   return nullptr;
+}
+
+// The owner cannot cancel this call. So the bytes reach the program only if nothing was withdrawn meanwhile.
+bool CrossMemory::read_short(std::uint32_t key, std::uint64_t address, std::span<std::byte> bytes) noexcept {
+  const Region* const region = bytes.size() <= longest_short_read && file_state_ != State::refused
+                                   ? find(Access::remote_read, key, address, bytes.size())
+                                   : nullptr;
+  if (region == nullptr) {
+    return false;
+  }
+  const base::ScopeExit keep_errno([number = errno] { errno = number; });
+  if (file_state_ == State::untried) [[unlikely]] {
+    file_state_ =
+        file_.open(process_, offer_.gates.load(), offer_.token.load()) ? State::open : State::refused;
+  }
+  std::array<std::byte, longest_short_read> held;  // NOLINT(cppcoreguidelines-pro-type-member-init)
+  if (file_state_ != State::open ||
+      !file_.read(region->memory + (address - region->address), std::span(held).first(bytes.size()))) {
+    return false;
+  }
+  base::acquire_fence();
+  if (!is_unrevoked()) {
+    return false;
+  }
+  copy_bytes(bytes.data(), held.data(), bytes.size());
+  return true;
 }
 
 bool CrossMemory::copy(Access kind, std::uint32_t key, std::uint64_t address, std::span<const iovec> local,

@@ -8,6 +8,7 @@
 
 #include "provider/software/memory/exposure.hpp"
 #include "provider/software/shm/line.hpp"
+#include "provider/software/shm/memory_file.hpp"
 
 namespace verbena::software::shm {
 
@@ -25,7 +26,7 @@ class CrossMemory {
     bool is_allocated = false;
   };
 
-  CrossMemory(const Line& line, CallWords& call, const ExposureWords& offer) noexcept
+  CrossMemory(const Line& line, CallWords& call, const ExposureWords& offer)
       : line_(line), call_(call), offer_(offer) {}
 
   /// Whether this process takes part, at either end.
@@ -42,14 +43,23 @@ class CrossMemory {
   bool copy(Access kind, std::uint32_t key, std::uint64_t address, std::span<const iovec> local,
             std::size_t size) noexcept;
 
+  /// A read through the peer's MemoryFile, which needs no gate and so takes half as long. If it returns
+  /// false, `bytes` is as it was, and copy() may still work.
+  bool read_short(std::uint32_t key, std::uint64_t address, std::span<std::byte> bytes) noexcept;
+
   /// The most pieces that copy() takes.
   static constexpr std::size_t most_pieces = 32;
+  /// The kernel reads that file a page at a time, with a second copy.
+  static constexpr std::size_t longest_short_read = 4096;
 
  private:
   enum class State : std::uint8_t { untried, open, refused };
   enum class Outcome : std::uint8_t { done, revoked, failed };
 
   bool open() noexcept;
+  [[nodiscard]] bool is_unrevoked() const noexcept {
+    return offer_.epoch.load() == epoch_ && offer_.gates.load() != 0;
+  }
   Outcome look_up(std::uint32_t key, Region& region) noexcept;
   template <typename Value>
   Outcome fetch(std::uint64_t address, Value& value) noexcept;
@@ -59,6 +69,8 @@ class CrossMemory {
   CallWords& call_;
   const ExposureWords& offer_;
   State state_ = State::untried;
+  State file_state_ = State::untried;
+  MemoryFile file_;
   pid_t process_ = 0;
   std::uint64_t gate_ = 0;
   std::uint64_t calls_ = 0;

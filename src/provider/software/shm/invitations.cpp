@@ -1,5 +1,7 @@
 #include "provider/software/shm/invitations.hpp"
 
+#include "base/tasks.hpp"
+
 namespace verbena::software::shm {
 
 void Invitations::note_mapped(std::uint64_t arena) {
@@ -30,8 +32,12 @@ void Invitations::send(Line& line, const KeyTable& keys, const std::shared_ptr<c
       invitation.token = allocation.token();
       invitation.cell = allocation.block().cell;
       invitation.key = registration->key;
-      invitation.access = static_cast<std::uint32_t>(registration->access);
-      if (arena.peers_may_write() && !if_memory_allows([&] { allocation.add_writer(marker); })) {
+      invitation.is_lent = allocation.is_lent() ? 1 : 0;
+      const bool can_take_back = !allocation.is_lent() || (line.peer_process() != 0 && base::has_own_proc());
+      invitation.access = static_cast<std::uint32_t>(registration->access &
+                                                     (can_take_back ? Access::all : Access::remote_read));
+      if (arena.peers_may_write() &&
+          !if_memory_allows([&] { allocation.add_writer(marker, line.peer_process()); })) {
         continue;
       }
     }

@@ -12,7 +12,7 @@
 #include "provider/software/shm/turnstile.hpp"
 
 // The memory that the two ends of a connection share. It starts as zeros. Every word has one writer at a
-// time, apart from the doorbells and turnstiles, and whatever is read from it is copied once and then
+// time, apart from the doorbells, and whatever is read from it is copied once and then
 // checked.
 
 namespace verbena::software::shm {
@@ -48,6 +48,8 @@ struct alignas(base::cache_line) Frame {
   static constexpr auto signaled = static_cast<std::uint8_t>(SendFlags::signaled);
   static constexpr auto solicited = static_cast<std::uint8_t>(SendFlags::solicited);
   static constexpr auto invalidates = static_cast<std::uint8_t>(private_flags::invalidates);
+  static constexpr std::uint8_t is_void = 0x80;  // The sender has taken it back. See Turnstile.
+  static_assert(((wants_invitation | signaled | solicited | invalidates) & is_void) == 0);
   static constexpr std::size_t embedded_bytes = 32;
 
   struct Bulk {

@@ -30,6 +30,7 @@ struct ArenaInvitation {
   std::uint32_t key = 0;
   std::uint32_t access = 0;
   std::uint32_t writable = 0;
+  std::uint32_t is_lent = 0;  // See Allocation.
 };
 
 /// Answers an invitation: sends from this arena can now be pulled.

@@ -100,15 +100,20 @@ void PeerMemory::add_grant(const ArenaInvitation& invitation,
     // Half at once, so that a peer with more keys than this does not make us tidy on every invitation.
     grants_.erase(grants_.begin(), std::next(grants_.begin(), most_grants / 2));
   }
-  const Access usable = arena->writable ? Access::all : Access::remote_read;
+  // In another PID namespace, the owner could not find the thread that holds a permit.
+  const bool is_lent = invitation.is_lent != 0;
+  const bool may_write =
+      arena->writable && (!is_lent || (base::Permit::has_support() && line_->peer_process() != 0));
+  const Access usable = may_write ? Access::all : Access::remote_read;
   std::byte* const start = arena->mapping.bytes().data() + invitation.offset;
-  grants_[invitation.key] = {.registration = {.key = invitation.key,
-                                              .access = Access{invitation.access} & usable,
-                                              .address = invitation.address,
-                                              .length = invitation.length,
-                                              .memory = start},
-                             .block = {.start = start, .cell = cell, .token = invitation.token},
-                             .arena = arena};
+  grants_[invitation.key] = {
+      .registration = {.key = invitation.key,
+                       .access = Access{invitation.access} & usable,
+                       .address = invitation.address,
+                       .length = invitation.length,
+                       .memory = start},
+      .block = {.start = start, .cell = cell, .token = invitation.token, .is_lent = is_lent},
+      .arena = arena};
 }
 
 PeerBlock PeerMemory::locate(const Pull& pull) const {

@@ -5,6 +5,8 @@
 #include <vector>
 
 #include "base/barriers.hpp"
+#include "base/permit.hpp"
+#include "base/tasks.hpp"
 #include "provider/opcodes.hpp"
 #include "provider/software/memory/key_table.hpp"
 #include "provider/software/shm/layout.hpp"
@@ -33,6 +35,7 @@ struct PeerBlock {
   std::byte* start = nullptr;
   const Cell* cell = nullptr;
   std::uint64_t token = 0;
+  bool is_lent = false;  // Then only PeerMemory::change_lent() may write to it.
 
   [[nodiscard]] bool is_live() const noexcept { return cell->load() == token; }
 };
@@ -47,7 +50,8 @@ struct Grant {
 /// The peer's allocated memory, as far as this end has been invited to map it.
 class PeerMemory {
  public:
-  PeerMemory(CopyMarker& marker, const Status& peer) noexcept : marker_(&marker), peer_(&peer) {}
+  PeerMemory(const Line& line, CopyMarker& marker, const Status& peer) noexcept
+      : line_(&line), marker_(&marker), peer_(&peer) {}
 
   /// Maps the arena, if it can. Returns whether that is news to the peer.
   bool take_invitation(const ArenaInvitation& invitation, const base::Descriptor& file);
@@ -83,15 +87,28 @@ class PeerMemory {
   /// of. The first store also keeps a read from passing the write before it.
   template <typename Function>
   [[gnu::always_inline]] bool copy(const PeerBlock& block, bool only_reads, Function&& copy) noexcept {
-    marker_->store(++copies_);
+    marker_->count.store(++copies_);
     bool intact = false;
     if (is_open(block)) [[likely]] {
       std::forward<Function>(copy)();
       base::acquire_fence();  // What we read must not be from after the second check.
       intact = !only_reads || is_open(block);
     }
-    marker_->store(++copies_, std::memory_order_release);
+    marker_->count.store(++copies_, std::memory_order_release);
     return intact;
+  }
+
+  /// copy() for a write to a lent block. `change` gets the permit for that, and says whether it got through.
+  template <typename Function>
+  bool change_lent(const PeerBlock& block, const Function& change) noexcept {
+    constexpr int most_attempts = 4;  // A preemption fails one, and a debugger's watchpoint all.
+    bool is_done = false;
+    const auto attempt = [&] { is_done = change(base::Permit(*block.cell, block.token)); };
+    marker_->thread.store(base::this_thread_id(), std::memory_order_relaxed);
+    for (int left = most_attempts; left != 0 && !is_done && copy(block, false, attempt); --left) {
+    }
+    marker_->thread.store(0, std::memory_order_release);
+    return is_done;
   }
 
   [[nodiscard]] bool peer_is_running() const noexcept { return peer_->state.load() == EndState::running; }
@@ -104,6 +121,7 @@ class PeerMemory {
   void forget_what_is_gone();
   void add_grant(const ArenaInvitation& invitation, const std::shared_ptr<const MappedArena>& arena);
 
+  const Line* line_;
   CopyMarker* marker_;
   const Status* peer_;
   std::uint64_t copies_ = 0;

@@ -50,7 +50,7 @@ class Requester {
   void report_what_waits();
   void on_timer() {
     if (std::exchange(is_take_back_due_, false) && has_frames_waiting()) {
-      take_back();
+      take_back(true);
     }
   }
   /// Whether progress() would do something.
@@ -69,6 +69,10 @@ class Requester {
   static constexpr std::uint32_t bulk_prefetch_distance = 1024;
 
   enum class Route : std::uint8_t { undecided, ring, mapping, kernel };
+  struct TakenBack {
+    std::uint32_t end = 0;
+    bool has_voided = false;
+  };
   /// Why the next request has not gone.
   enum class Hold : std::uint8_t { none, ring_full, earlier_requests, own_turn_over };
 
@@ -118,8 +122,14 @@ class Requester {
   bool copy_by_mapping(const Request& request, std::uint32_t size) noexcept;
   bool copy_by_kernel(const Request& request, std::uint32_t offset, std::uint32_t size) noexcept;
   bool copy_directly(const Request& request, std::byte* target, std::uint32_t size) noexcept;
-  bool take_back();
+  bool change_lent(const Request& request, const Grant& grant, std::uint32_t size) noexcept;
+  [[nodiscard]] bool write_under(const base::Permit& permit, const Request& request,
+                                 std::span<std::byte> target) const noexcept;
+  bool take_back(bool has_waited = false);
+  [[nodiscard]] bool is_outstanding(const Frame& frame) const noexcept;
   bool carry_out_for_peer(const Frame& frame);
+  void complete_if_last(const Frame& frame, bool is_own_work);
+  TakenBack take_back_frames(Turnstile::Progress peer);
   bool send_through_ring(const Request& request);
   bool load_piece(const Request& request, Frame& frame);
   bool load_pull(const Request& request, Frame& frame, std::uint32_t& most);

@@ -1,6 +1,5 @@
 // The requester's ways around the ring: a mapping of the peer's arena, and the kernel.
 
-#include "base/scope_exit.hpp"
 #include "provider/software/shm/requester.hpp"
 
 namespace verbena::software::shm {
@@ -12,6 +11,19 @@ using detail::SendOpcode;
 constexpr std::uint32_t largest_queued_copy = 4096;
 /// How much one call copies directly, before it lets go of the queue pair's lock.
 constexpr std::uint32_t direct_bytes_per_turn = 8 * largest_direct_piece;
+
+std::optional<std::uint64_t> apply_under(const base::Permit& permit, std::uint64_t& target,
+                                         const Request& request) noexcept {
+  if (request.opcode() == SendOpcode::compare_swap) {
+    return permit.compare_and_swap(target, request.compare_or_add(), request.swap());
+  }
+  std::optional<std::uint64_t> found = std::atomic_ref(target).load(std::memory_order_relaxed);
+  for (std::optional<std::uint64_t> guess; found && found != guess;) {
+    guess = found;
+    found = permit.compare_and_swap(target, *guess, *guess + request.compare_or_add());
+  }
+  return found;
+}
 
 }  // namespace
 
@@ -97,9 +109,48 @@ inline bool Requester::copy_directly(const Request& request, std::byte* target, 
   return engine_.scatter(request.elements(), offset_, {target, size});
 }
 
+// A source that is not plain has to go another way, as does one whose key has gone.
+bool Requester::write_under(const base::Permit& permit, const Request& request,
+                            std::span<std::byte> target) const noexcept {
+  std::array<std::byte, base::word_size> bytes{};
+  const std::span word = std::span(bytes).first(base::last_word_size(target.data(), target.size()));
+  const auto body = static_cast<std::uint32_t>(target.size() - word.size());
+  std::byte* next = target.data();
+  const auto copy = [&](std::span<const std::byte> piece, const Registration& source) {
+    return source.is_plain() &&
+           permit.copy(std::exchange(next, next + piece.size()), piece, Source::anywhere);
+  };
+  return engine_.for_each_source(request, offset_, body, copy) &&
+         engine_.gather(request, offset_ + body, word) && permit.store(target.data() + body, word);
+}
+
+bool Requester::change_lent(const Request& request, const Grant& grant, std::uint32_t size) noexcept {
+  std::byte* const target = grant.registration.at(request.remote_address + offset_);
+  if (!detail::is_atomic(request.opcode())) {
+    return wire_.peer_memory.change_lent(grant.block, [&](const base::Permit& permit) {
+      return write_under(permit, request, {target, size});
+    });
+  }
+  std::optional<std::uint64_t> old;
+  const auto apply = [&](const base::Permit& permit) {
+    return (old = apply_under(permit, *reinterpret_cast<std::uint64_t*>(target), request)).has_value();
+  };
+  if (!wire_.peer_memory.change_lent(grant.block, apply)) {
+    return false;
+  }
+  const bool keys_fit = engine_.scatter(request.elements(), 0, std::as_bytes(std::span(&*old, 1)));
+  if (!keys_fit) {
+    engine_.fail_request(engine_.sent(), CompletionStatus::local_protection_error);
+  }
+  return keys_fit;
+}
+
 /// Returns false if the block has gone, or the request has failed.
 inline bool Requester::copy_by_mapping(const Request& request, std::uint32_t size) noexcept {
   const Grant* grant = grant_for(request);
+  if (grant != nullptr && grant->block.is_lent && request.opcode() != SendOpcode::read) [[unlikely]] {
+    return change_lent(request, *grant, size);
+  }
   bool keys_fit = true;
   const bool intact =
       grant != nullptr && wire_.peer_memory.copy(grant->block, request.opcode() == SendOpcode::read, [&] {
@@ -116,13 +167,20 @@ bool Requester::copy_by_kernel(const Request& request, std::uint32_t offset, std
   std::array<iovec, max_elements> pieces;  // NOLINT(cppcoreguidelines-pro-type-member-init)
   std::size_t count = 0;
   const bool reads = request.opcode() == SendOpcode::read;
+  bool is_plain = true;
   const auto list = [&](std::span<const std::byte> piece, const Registration& registration) {
+    is_plain = is_plain && registration.is_plain();
     pieces[count++] = {.iov_base = const_cast<std::byte*>(piece.data()), .iov_len = piece.size()};
     return registration.can_touch(piece, reads);
   };
   const bool is_listed =
       reads ? engine_.keys().for_each_piece(request.elements(), offset, size, Access::local_write, list)
             : engine_.for_each_source(request, offset, size, list);
+  if (is_listed && reads && count == 1 && is_plain &&
+      wire_.cross_memory.read_short(request.remote_key, request.remote_address + offset,
+                                    {static_cast<std::byte*>(pieces[0].iov_base), size})) {
+    return true;
+  }
   return is_listed &&
          wire_.cross_memory.copy(traits(request.opcode()).remote_access, request.remote_key,
                                  request.remote_address + offset, std::span(pieces).first(count), size);
@@ -168,83 +226,6 @@ bool Requester::run_directly(const Request& request) {
     engine_.mark_ahead();
     awaits_overtaken_ |= request.is(SendFlags::signaled);
   }
-  return true;
-}
-
-bool Requester::carry_out_for_peer(const Frame& frame) {
-  const SendOpcode opcode{frame.opcode};
-  const bool is_outstanding =
-      is_within(frame.position, engine_.done(), engine_.sent()) && frame.position != engine_.posted();
-  if (!is_plain_transfer(opcode) || !is_outstanding || engine_.request(frame.position).opcode() != opcode ||
-      wire_.cross_memory.find(traits(opcode).remote_access, frame.key, frame.address, frame.length) ==
-          nullptr) {
-    return false;
-  }
-  if (opcode == SendOpcode::write) {
-    const std::span<const std::byte> bytes = requests_.bytes_of(frame);
-    const std::uint32_t offset = frame.offset_of(bytes.size());
-    const iovec piece{.iov_base = const_cast<std::byte*>(bytes.data()), .iov_len = bytes.size()};
-    if (!wire_.cross_memory.copy(Access::remote_write, frame.key, frame.address + offset, {&piece, 1},
-                                 bytes.size())) {
-      return false;
-    }
-    if (offset + bytes.size() != frame.length) {
-      return true;
-    }
-  } else {
-    const Request& request = engine_.request(frame.position);
-    for (std::uint32_t offset = 0, size = 0; offset != request.length; offset += size) {
-      size = next_piece(request.length - offset, largest_direct_piece);
-      if (!copy_by_kernel(request, offset, size)) {
-        return false;
-      }
-    }
-    response_offset_ = 0;
-    responses_due_ = frame.position + 1 != response_end_;
-  }
-  if (frame.position != engine_.sent()) {
-    wire_.count_served_for_peer();
-    complete_through(frame.position + 1);
-  }
-  return true;
-}
-
-/// Does the reads and writes at the head of the ring, which the peer has left waiting. Returns whether there
-/// were any.
-bool Requester::take_back() {
-  Turnstile& turnstile = wire_.theirs.turnstile;
-  if (!wire_.cross_memory.may_work() || !engine_.takes_any_length() || !wire_.peer_memory.peer_is_running()) {
-    return false;
-  }
-  std::optional<Turnstile::Voided> voided = turnstile.try_to_hold();
-  is_take_back_due_ = !voided;
-  if (!voided) {
-    // The peer is in its turn, and may yet stop before its next.
-    wire_.host.wake_by(Clock::now() + tuning::pause_before_taking_back_again);
-    return false;
-  }
-  const base::ScopeExit let_go([&] {
-    turnstile.let_go(*voided);
-    wire_.doorbell.ring(Doorbell::frames);
-  });
-  const std::uint32_t receipted = wire_.theirs.request_receipt.frames.load(std::memory_order_acquire);
-  collect();
-  const std::uint32_t first = voided->includes(receipted) ? voided->end : receipted;
-  std::uint32_t next = first;
-  while (requests_.produced() - next - 1 < request_frames && engine_.is_ready() &&
-         carry_out_for_peer(Frame(requests_.at(next)))) {
-    *voided = {.are_any = true, .end = ++next};
-  }
-  if (next == first) {
-    return false;
-  }
-  chooser_.note_taken_back();
-  // What has found the ring full need not wait for the peer to pass over all this.
-  if (next == requests_.produced() && route_ == Route::ring && is_held_up() &&
-      is_plain_transfer(engine_.request(engine_.sent()).opcode())) {
-    route_ = offset_ == 0 ? Route::undecided : Route::kernel;
-  }
-  transmit();
   return true;
 }
 

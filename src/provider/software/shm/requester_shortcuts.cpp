@@ -128,9 +128,13 @@ template <SendOpcode opcode>
   const iovec piece{.iov_base = local.data(), .iov_len = local.size()};
   const auto length = static_cast<std::uint32_t>(local.size());
   if (chooser_.prefers_ring() ||
-      !suits_kernel(request.opcode, request.rdma.key, request.remote_address, length) ||
-      !wire_.cross_memory.copy(traits(request.opcode).remote_access, request.rdma.key, request.remote_address,
-                               {&piece, 1}, length)) {
+      !suits_kernel(request.opcode, request.rdma.key, request.remote_address, length)) {
+    return false;
+  }
+  const bool is_read = request.opcode == SendOpcode::read &&
+                       wire_.cross_memory.read_short(request.rdma.key, request.remote_address, local);
+  if (!is_read && !wire_.cross_memory.copy(traits(request.opcode).remote_access, request.rdma.key,
+                                           request.remote_address, {&piece, 1}, length)) {
     return false;
   }
   chooser_.note_kernel_copy(length);
@@ -156,7 +160,8 @@ template <SendOpcode opcode>
     if (detail::is_atomic(opcode) || length == 0 || !copy_by_kernel(*request, {local, length})) {
       return request;
     }
-  } else if (!copy_by_mapping<opcode>(*grant, *request, {local, length})) [[unlikely]] {
+  } else if ((opcode != SendOpcode::read && grant->block.is_lent) ||
+             !copy_by_mapping<opcode>(*grant, *request, {local, length})) [[unlikely]] {
     return request;
   }
   run.finish_with_success(request->id, opcode, length, run.flags_of(*request));

@@ -40,6 +40,16 @@ bool Responder::refuse(Position position, CompletionStatus status) noexcept {
   return false;
 }
 
+/// Comes before whatever a frame leads to that no permit can cancel. If the peer may have taken the frame
+/// back, it returns false, and the frame is looked at again in the next turn.
+bool Responder::stand_firm(const Frame& frame) noexcept {
+  if (is_plain_transfer(detail::SendOpcode{frame.opcode}) && !wire_.mine.turnstile.stand_firm(*turn_)) {
+    hold_ = Hold::turnstile;
+    return false;
+  }
+  return true;
+}
+
 // The refusal goes out before the engine fails, or the peer would see only that, and not why.
 
 bool Responder::refuse_for_receive(const Frame& frame, CompletionStatus status,
@@ -56,6 +66,9 @@ bool Responder::refuse_for_receive(const Frame& frame, CompletionStatus status,
 }
 
 bool Responder::refuse_and_fail(const Frame& frame, CompletionStatus status, std::string_view why) {
+  if (!stand_firm(frame)) {
+    return false;
+  }
   if (!engine_.is_reliable()) {
     return drop(frame, why);
   }
@@ -190,6 +203,9 @@ inline bool Responder::place_send(const Frame& frame) {
 }
 
 bool Responder::refuse_access(const Frame& frame) {
+  if (!stand_firm(frame)) {
+    return false;
+  }
   engine_.tell(happening::Denied{engine_, {frame.address, frame.length, frame.key}});
   const provider::OpcodeTraits& request = traits(detail::SendOpcode{frame.opcode});
   const std::string why =
@@ -213,6 +229,13 @@ inline const Registration* Responder::target_of(const Frame& frame) {
   return registration;
 }
 
+/// Returns false if it has to be done again, without the permit.
+inline bool Responder::write_in_turn(std::byte* to, std::span<const std::byte> bytes) noexcept {
+  const std::size_t body = bytes.size() - base::last_word_size(to, bytes.size());
+  return (body == 0 || turn_->copy(to, bytes.first(body), Source::ring)) &&
+         wire_.mine.turnstile.finish(*turn_, requests_.consumed(), to + body, bytes.subspan(body));
+}
+
 inline bool Responder::place_write(const Frame& frame) {
   const bool notifies = detail::has_immediate(detail::SendOpcode{frame.opcode});
   const Opcode opcode = notifies ? Opcode::receive_write_immediate : Opcode::write;
@@ -231,9 +254,20 @@ inline bool Responder::place_write(const Frame& frame) {
   check_piece(frame, bytes.size());
   const Registration* target = target_of(frame);
   base::release_fence();  // A thread that watches for this write must also see those before it.
-  if (target == nullptr || !target->write<Source::ring>({target->at(frame.address + offset_), bytes.size()},
-                                                        bytes.data())) [[unlikely]] {
+  if (target == nullptr) [[unlikely]] {
     return refuse_access(frame);
+  }
+  std::byte* const to = target->at(frame.address + offset_);
+  if (notifies || bytes.empty() || !target->is_plain() || !write_in_turn(to, bytes)) {
+    if (!stand_firm(frame)) {
+      return false;
+    }
+    if (!target->write<Source::ring>({to, bytes.size()}, bytes.data())) [[unlikely]] {
+      return refuse_access(frame);
+    }
+    if (!notifies) {
+      wire_.mine.turnstile.reach(requests_.consumed() + 1);
+    }
   }
   return finish_piece(frame, bytes.size(), opcode);
 }
@@ -251,6 +285,20 @@ void Responder::announce_response(const Frame& frame) noexcept {
   }
 }
 
+bool Responder::publish_in_turn(const Frame& frame, Frame& response) noexcept {
+  const std::uint32_t mark = ready_mark(responses_.produced());
+  if (turn_->store(reinterpret_cast<std::byte*>(&response.mark), std::as_bytes(std::span(&mark, 1)))) {
+    responses_.advance(1);
+    return true;
+  }
+  if (!stand_firm(frame)) {
+    return false;
+  }
+  responses_.publish(response);
+  wire_.mine.turnstile.reach(requests_.consumed());
+  return true;
+}
+
 bool Responder::answer_read(const Frame& frame) {
   check_piece(frame, 0);
   const Registration* source = frame.length == 0 ? nullptr : target_of(frame);
@@ -259,6 +307,7 @@ bool Responder::answer_read(const Frame& frame) {
   }
   do {
     const std::uint32_t left = frame.length - offset_;
+    const Producer<response_frames> unchanged = responses_;
     Frame* response = responses_.claim();
     const std::span<std::byte> room =
         response != nullptr ? responses_.make_room(*response, left) : std::span<std::byte>();
@@ -270,7 +319,10 @@ bool Responder::answer_read(const Frame& frame) {
       return refuse_access(frame);
     }
     response->position = frame.position;
-    responses_.publish(*response);
+    if (!publish_in_turn(frame, *response)) [[unlikely]] {
+      responses_ = unchanged;
+      return false;
+    }
     finish_piece(frame, room.size(), Opcode::read);
   } while (offset_ != 0 && bytes_this_turn_ < bytes_per_turn);
   announce_response(frame);
@@ -323,12 +375,13 @@ inline bool Responder::carry_out(const Frame& frame) {
   }
   const provider::OpcodeTraits& request = traits(detail::SendOpcode{frame.opcode});
   if (is_plain_transfer(detail::SendOpcode{frame.opcode})) {
-    voided_ = voided_ ? voided_ : wire_.mine.turnstile.try_to_hold();
-    if (!voided_) [[unlikely]] {
+    if (turn_) {
+      wire_.mine.turnstile.reach(requests_.consumed());
+    } else if (turn_ = wire_.mine.turnstile.begin_turn(requests_.consumed()); !turn_) [[unlikely]] {
       hold_ = Hold::turnstile;
       return false;
     }
-    if (voided_->includes(requests_.consumed())) [[unlikely]] {
+    if (front_is_void()) [[unlikely]] {
       return pass_over(frame);
     }
   }
@@ -379,9 +432,8 @@ void Responder::serve() {
   }
   const bool may_start_afresh = has_completed_signaled_;
   write_receipt();
-  if (voided_) {
-    voided_->are_any = voided_->includes(requests_.consumed());
-    wire_.mine.turnstile.let_go(*std::exchange(voided_, std::nullopt));
+  if (std::exchange(turn_, std::nullopt)) {
+    wire_.mine.turnstile.end_turn();
     // As in deliver_at_once().
     if (left != frames_per_turn && !may_start_afresh && is_in_stream() && !requests_.has_frame()) {
       gathering_.start();

@@ -75,9 +75,11 @@ class Responder {
     return requests_.owes_bulk_receipt() && is_in_stream() && !requests_.has_frame_after(backlog);
   }
 
+  [[nodiscard]] bool front_is_void() const noexcept {
+    return (load_once(requests_.front().flags) & Frame::is_void) != 0;
+  }
   [[nodiscard]] bool may_go_on() const noexcept {
-    return (hold_ == Hold::response_room &&
-            (responses_.may_have_room() || wire_.mine.turnstile.has_void_frames())) ||
+    return (hold_ == Hold::response_room && (responses_.may_have_room() || front_is_void())) ||
            (hold_ == Hold::turnstile && !wire_.mine.turnstile.is_held());
   }
 
@@ -92,6 +94,9 @@ class Responder {
   bool place_send(const Frame& frame);
   bool pull_send(const Frame& frame, const Receive& receive);
   bool place_write(const Frame& frame);
+  bool write_in_turn(std::byte* to, std::span<const std::byte> bytes) noexcept;
+  bool publish_in_turn(const Frame& frame, Frame& response) noexcept;
+  bool stand_firm(const Frame& frame) noexcept;
   bool wait_for_room() noexcept;
   void announce_response(const Frame& frame) noexcept;
   bool answer_read(const Frame& frame);
@@ -114,11 +119,11 @@ class Responder {
   Producer<response_frames> responses_;
 
   Hold hold_ = Hold::none;
-  bool has_completed_signaled_ = false;      // Since the latest receipt.
-  bool is_dropping_ = false;                 // The rest of the request at the head of the ring.
-  bool is_faster_end_ = false;               // It has caught up with a stream since the latest receipt.
-  std::uint32_t offset_ = 0;                 // Into the request at the head of the ring.
-  std::optional<Turnstile::Voided> voided_;  // Set while this end holds the turnstile.
+  bool has_completed_signaled_ = false;  // Since the latest receipt.
+  bool is_dropping_ = false;             // The rest of the request at the head of the ring.
+  bool is_faster_end_ = false;           // It has caught up with a stream since the latest receipt.
+  std::uint32_t offset_ = 0;             // Into the request at the head of the ring.
+  std::optional<base::Permit> turn_;     // At the turnstile.
   Position carried_out_ = 0;
   Position signaled_end_ = 0;
   std::uint32_t stream_start_ = 0;

@@ -51,7 +51,7 @@ class GeneralLink : public Link, private FlushGuard {
         bytes.size() <= largest_direct_piece
             ? memory.find(detail::SendOpcode::write, key, address, static_cast<std::uint32_t>(bytes.size()))
             : nullptr;
-    return grant != nullptr && memory.copy(grant->block, false, [&] {
+    return grant != nullptr && !grant->block.is_lent && memory.copy(grant->block, false, [&] {
       copy_in_order(grant->registration.at(address), bytes.data(), bytes.size());
     });
   }
@@ -170,7 +170,8 @@ class GeneralLink : public Link, private FlushGuard {
 
   // While the link lives, the blocks that the peer may be writing are not reused.
   Closing wind_down() noexcept final {
-    if (line_->has_hung_up() || copies_at_stop_ % 2 == 0 || wire_.theirs.copies.load() != copies_at_stop_) {
+    if (line_->has_hung_up() || copies_at_stop_ % 2 == 0 ||
+        wire_.theirs.copies.count.load() != copies_at_stop_) {
       return {};
     }
     return {.stage = Clock::now() < settled_by_ ? Closing::Stage::settling : Closing::Stage::lingering,
@@ -207,7 +208,7 @@ class GeneralLink : public Link, private FlushGuard {
       state_ = state;
       responder_.write_receipt();
       wire_.mine.status.state.store(state);
-      copies_at_stop_ = wire_.theirs.copies.load();  // See PeerMemory::copy().
+      copies_at_stop_ = wire_.theirs.copies.count.load();  // See PeerMemory::copy().
       if (state > EndState::running) {
         exposure_.reset();
       }

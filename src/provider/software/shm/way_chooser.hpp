@@ -25,7 +25,9 @@ class WayChooser {
 
   [[nodiscard]] bool distrusts_ring() const noexcept { return spell_left_ != 0; }
 
-  void note_taken_back() noexcept {
+  /// The frames before `end` are void.
+  void note_taken_back(std::uint32_t end) noexcept {
+    void_end_ = end;
     spell_left_ = spell_;
     spell_ = std::min(2 * spell_, tuning::longest_spell_of_kernel_copies);
   }
@@ -35,7 +37,7 @@ class WayChooser {
   void note_kernel_copy(std::uint32_t length) noexcept {
     wire_.count_served_for_peer();
     if (spell_left_ != 0) {
-      spell_left_ -= spell_left_ > 1 || !wire_.theirs.turnstile.has_void_frames() ? 1U : 0U;
+      spell_left_ -= spell_left_ > 1 || has_passed_void_frames() ? 1U : 0U;
     } else {
       burst_bytes_ += length;
       if (++burst_ % tuning::shortest_stream_of_copies == 0) {
@@ -45,6 +47,11 @@ class WayChooser {
   }
 
  private:
+  [[nodiscard]] bool has_passed_void_frames() const noexcept {
+    const std::uint32_t frames = wire_.theirs.request_receipt.frames.load(std::memory_order_relaxed);
+    return void_end_ - frames - 1 >= request_frames;
+  }
+
   /// In a stream, requests come fast, do not wait for completions, and are no answers to the peer's.
   void look_for_stream() noexcept {
     const Deadline now = Clock::now();
@@ -59,6 +66,7 @@ class WayChooser {
   }
 
   Wire& wire_;
+  std::uint32_t void_end_ = 0;
   std::uint32_t spell_left_ = 0;
   std::uint32_t spell_ = tuning::shortest_spell_of_kernel_copies;
   std::uint32_t burst_ = 0;

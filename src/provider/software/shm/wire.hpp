@@ -13,8 +13,9 @@ namespace verbena::software::shm {
 /// What the two halves of an established link share: the half that sends requests, and the half that serves
 /// the peer's.
 struct Wire {
-  Wire(Line& line, LinkHost& its_host)
-      : engine(its_host.engine()),
+  Wire(Line& its_line, LinkHost& its_host)
+      : line(its_line),
+        engine(its_host.engine()),
         host(its_host),
         segment(line.segment()),
         me(index_of(line.role())),
@@ -22,7 +23,7 @@ struct Wire {
         mine(segment.controls[me]),
         theirs(segment.controls[peer]),
         doorbell(line, mine, theirs),
-        peer_memory(mine.copies, theirs.status),
+        peer_memory(line, mine.copies, theirs.status),
         cross_memory(line, mine.call, theirs.status.exposure) {}
 
   [[nodiscard]] bool is_own_peer() const noexcept { return peer == me; }
@@ -51,6 +52,7 @@ struct Wire {
     }
   }
 
+  Line& line;
   Engine& engine;
   LinkHost& host;
   Segment& segment;
