@@ -155,7 +155,7 @@ Errc ChannelCore::try_flush() noexcept {
   return code != Errc::none && failure_.code != Errc::none ? failure_.code : code;
 }
 
-Errc ChannelCore::wait(Deadline until, WaitMode mode) noexcept {
+Errc ChannelCore::wait(Deadline until, WaitMode mode, Message* lent) noexcept {
   if (failure_.code != Errc::none || (!closer_.is_open() && endpoint_->state() == EndpointState::closed)) {
     return health();
   }
@@ -165,7 +165,9 @@ Errc ChannelCore::wait(Deadline until, WaitMode mode) noexcept {
       endpoint_->wait(batch_, until == Deadline() ? Timeout(Clock::duration::zero()) : until, mode);
   lock_.lock();
   waiter_ = outer;
-  handle(batch().first(waited.count()));
+  if (lent == nullptr || waited.count() != 1 || !(*lent = lend_at_once(batch_.front()))) {
+    handle(batch().first(waited.count()));
+  }
   if (std::exchange(has_missed_event_, false) || waited.count() == batch_.size()) [[unlikely]] {
     attend();  // A goodbye may be among what is left.
   }

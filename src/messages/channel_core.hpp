@@ -72,7 +72,8 @@ class ChannelCore final : public Protocol, public service::Client {
   [[nodiscard]] const CompletionQueue& queue() const noexcept { return queue_; }
   [[nodiscard]] std::span<WorkCompletion> batch() noexcept { return batch_; }
   /// Lets go of the lock until completions come, and handles them. It may also succeed with none.
-  Errc wait(Deadline until, WaitMode mode = WaitMode::sleep) noexcept;
+  /// What lend_at_once() takes goes to `lent`, if that is given. It must be empty.
+  Errc wait(Deadline until, WaitMode mode = WaitMode::sleep, Message* lent = nullptr) noexcept;
   /// Handles all that is in the queue, unless another thread waits on it.
   void poll_own_queue() noexcept;
 

@@ -292,9 +292,12 @@ void ActiveMessageChannel::on_completion(const WorkCompletion& completion) {
   if (core_->start() != Errc::none) {
     return;
   }
-  core_->handle({&completion, 1});
   if (service::is_exiting()) [[unlikely]] {
-    return;
+    return core_->handle({&completion, 1});
+  }
+  Message first = core_->lend_at_once(completion);
+  if (!first) {
+    core_->handle({&completion, 1});
   }
 
   // Callbacks run unlocked, since they send and release. Only one exception can leave, so it tells of all.
@@ -316,6 +319,9 @@ void ActiveMessageChannel::on_completion(const WorkCompletion& completion) {
   }
   if (core_->sender().take_writable()) {
     call("run on_writable", [this] { on_writable(); });
+  }
+  if (first) {
+    call("run on_message", [&] { on_message(std::move(first)); });
   }
   while (core_->receiver().has_message()) {
     call("run on_message",

@@ -46,13 +46,13 @@ inline bool ClientChannel::take_progress() noexcept {
 
 // The service also handles completions while nobody waits. So the look at what they have brought, and the
 // start of the wait, come under one hold of the core's lock.
-bool ClientChannel::wait(Lock& lock, Deadline until) noexcept {
+bool ClientChannel::wait(Lock& lock, Deadline until, Message& first) noexcept {
   std::unique_lock held(core_.lock());
   if (take_progress() || core_.receiver().has_message()) [[unlikely]] {
     return true;
   }
   lock.unlock();
-  const Errc code = core_.wait(until, WaitMode::spin_then_sleep);
+  const Errc code = core_.wait(until, WaitMode::spin_then_sleep, &first);
   held.unlock();
   lock.lock();
   if (requests_done_ != requests_posted_) [[unlikely]] {

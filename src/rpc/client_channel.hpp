@@ -48,16 +48,17 @@ class ClientChannel final : public MessageChannel {
   }
 
   /// Lets go of `lock` until something happens, or until interrupt(). Returns false if the connection has
-  /// ended. For one thread at a time.
-  bool wait(Lock& lock, Deadline until) noexcept;
+  /// ended. It may put the next message in `first`, which must be empty. For one thread at a time.
+  bool wait(Lock& lock, Deadline until, Message& first) noexcept;
   void interrupt() const noexcept { core_.queue().interrupt(); }
 
   /// Says goodbye, or with a `fault` breaks the connection off, and closes. It needs no lock, and waits only
   /// briefly for the server. Returns whether the server has let go of this side's memory.
   bool hang_up(const std::optional<Error>& fault) noexcept;
 
-  /// Why it ended. The client sets it, once it has hung up.
-  std::optional<Error> end;
+  // The client sets these, once it has hung up.
+  std::optional<Error> end;  ///< Why it ended.
+  bool is_memory_free = true;
 
  private:
   void on_connected() override;

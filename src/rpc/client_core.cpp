@@ -7,6 +7,11 @@
 #include "rpc/transfer_errors.hpp"
 
 namespace verbena::detail {
+namespace {
+
+bool has_passed(Timeout timeout) noexcept { return timeout.is_zero() || timeout.deadline() <= Clock::now(); }
+
+}  // namespace
 
 RpcResult RpcClientCore::call(const Request& request) {
   RpcResult result;
@@ -75,11 +80,13 @@ inline RpcClientCore::Call& RpcClientCore::prepare(const Request& request) {
 
 inline void RpcClientCore::launch(Call& call, const Request& request) noexcept {
   expects_callbacks_ = call.waiter == nullptr;
-  call.deadline = request.timeout.deadline();
-  if (link_ == Link::gone) [[unlikely]] {
-    return give_up(call, RpcStatus::disconnected);
+  if (link_ == Link::gone || has_passed(request.timeout)) [[unlikely]] {
+    call.deadline = Deadline::max();
+    return give_up(call, link_ == Link::gone ? RpcStatus::disconnected : RpcStatus::timed_out);
   }
-  if (link_ == Link::up && calls_.count(Stage::unsent) == 0 && try_send(call)) [[likely]] {
+  const bool has_left = link_ == Link::up && calls_.count(Stage::unsent) == 0 && try_send(call);
+  call.deadline = request.timeout.deadline();  // The clock is read while the request is on its way.
+  if (has_left) [[likely]] {
     return;
   }
   calls_.move(call, Stage::unsent);
@@ -95,7 +102,7 @@ inline void RpcClientCore::launch(Call& call, const Request& request) noexcept {
 
 bool RpcClientCore::try_send(Call& call) noexcept {
   rpc::Header header{.method = call.method, .id = call.id};
-  Errc code = call.deadline <= Clock::now() ? Errc::timed_out : Errc::none;
+  Errc code = Errc::none;
   try {
     // Only now is it known which connection, and so which device, the key is for.
     if (call.loan) {
@@ -110,9 +117,6 @@ bool RpcClientCore::try_send(Call& call) noexcept {
       calls_.move(call, Stage::sent);
       rpc::trim(call.own_request);
       return true;
-    case Errc::timed_out:
-      give_up(call, RpcStatus::timed_out);
-      return true;
     case Errc::message_too_large:
       give_up(call, RpcStatus::too_large);
       return true;
@@ -125,7 +129,13 @@ bool RpcClientCore::try_send(Call& call) noexcept {
 }
 
 void RpcClientCore::send_unsent() noexcept {
-  while (link_ == Link::up && calls_.count(Stage::unsent) != 0 && try_send(*calls_.first(Stage::unsent))) {
+  while (link_ == Link::up && calls_.count(Stage::unsent) != 0) {
+    Call& call = *calls_.first(Stage::unsent);
+    if (call.deadline <= Clock::now()) {
+      give_up(call, RpcStatus::timed_out);
+    } else if (!try_send(call)) {
+      return;
+    }
   }
 }
 
@@ -222,8 +232,13 @@ std::string RpcClientCore::reason_for(const Call& call, RpcStatus status) const 
 void RpcClientCore::drive(rpc::Waiter& waiter, Deadline until) noexcept {
   rpc::ClientChannel& channel = *channel_;
   driver_ = &waiter;
-  const bool is_alive = channel.wait(lock_, until);
+  Message first;
+  const bool is_alive = channel.wait(lock_, until, first);
   driver_ = nullptr;
+  if (first) {
+    take_answer(first.bytes());
+    first.release();
+  }
   while (const Message message = fault_ ? Message() : channel.take_message()) {
     take_answer(message.bytes());
   }
@@ -287,26 +302,41 @@ RpcTransferResult RpcClientCore::transfer(const SendRequest& request, Deadline d
   };
   rpc::Waiter waiter;
   waiter.follows_progress = true;
-  if (!await(waiter, deadline, is_over)) {
-    if (!number) {
-      return rpc::failed_transfer(request, *channel, Errc::timed_out,
-                                  "timed out before it could start, behind earlier requests");
-    }
+  const bool is_in_time = await(waiter, deadline, is_over);
+  if (!number && !is_in_time) {
+    return rpc::failed_transfer(request, *channel, Errc::timed_out,
+                                "timed out before it could start, behind earlier requests");
+  }
+  if (!number) {
+    return channel->end ? rpc::flushed_transfer(request, *channel, *channel->end)
+                        : rpc::unposted_transfer(request, *channel, posted);
+  }
+  return channel->is_done(*number) ? RpcTransferResult() : take_memory_back(request, *channel);
+}
+
+RpcTransferResult RpcClientCore::take_memory_back(const SendRequest& request,
+                                                  const rpc::ClientChannel& channel) noexcept {
+  const bool has_timed_out = !channel.end;
+  if (has_timed_out) {
     end_link(base::error_from([] {
       return Error(Errc::timed_out, "wait for a request",
                    "a read or write timed out, and the client ended the connection to take its memory back");
     }));
-    await(waiter, Deadline::max(), [&] { return channel->end.has_value(); });
-    return rpc::failed_transfer(
-        request, *channel, Errc::timed_out,
-        "timed out while it was under way, so the connection was ended to take the memory back",
-        "allow more time");
+    rpc::Waiter waiter;
+    waiter.follows_progress = true;
+    await(waiter, Deadline::max(), [&] { return channel.end.has_value(); });
   }
-  if (number && channel->is_done(*number)) {
-    return {};
+  if (!channel.is_memory_free) {
+    return rpc::failed_transfer(request, channel, Errc::peer_stalled,
+                                "the connection has ended, but the server is stopped in the middle of a copy",
+                                "drop the local buffer, and allocate another");
   }
-  return channel->end ? rpc::flushed_transfer(request, *channel, *channel->end)
-                      : rpc::unposted_transfer(request, *channel, posted);
+  return has_timed_out
+             ? rpc::failed_transfer(
+                   request, channel, Errc::timed_out,
+                   "timed out while it was under way, so the connection was ended to take the memory back",
+                   "allow more time")
+             : rpc::flushed_transfer(request, channel, *channel.end);
 }
 
 }  // namespace verbena::detail

@@ -94,6 +94,8 @@ class RpcClientCore final : public std::enable_shared_from_this<RpcClientCore>, 
   void pass_on() noexcept;
   void wake(rpc::Waiter& waiter) noexcept;
   void announce_progress() noexcept;
+  /// Ends a read or write that has started, and has run out of time or lost its connection.
+  RpcTransferResult take_memory_back(const SendRequest& request, const rpc::ClientChannel& channel) noexcept;
   void end_link(const std::optional<Error>& fault = std::nullopt) noexcept;
 
   // client_thread.cpp: the client's thread, and the life of its connections.

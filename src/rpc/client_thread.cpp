@@ -177,6 +177,7 @@ void RpcClientCore::hang_up() noexcept {
   lock_.lock();
 
   channel.end = last_failure_ = cause;
+  channel.is_memory_free = is_memory_free;
   overdue_loans_.clear();
   calls_.for_each(Stage::sent, [&](Call& call) {
     if (!is_memory_free) {

@@ -78,6 +78,19 @@ TEST_P(RpcCalls, AThreadThatWaitsLongHoldsUpNoOther) {
   EXPECT_EQ(results.take().text(), "second");
 }
 
+TEST_P(RpcCalls, AThreadThatWaitsNeedsNoHelpFromTheClientsOwn) {
+  Inbox<bool> entered;
+  Inbox<bool> let_go;
+  RpcClient client = connect(serve(server));
+  ASSERT_OK(client.start_call(echo, {}, patience, [&](const RpcResult& /*result*/) {
+    entered.put(true);
+    let_go.take();
+  }));
+  entered.take();
+  EXPECT_EQ(client.call(echo, "by itself", patience / 2).text(), "by itself");
+  let_go.put(true);
+}
+
 TEST_P(RpcCalls, ClosingWakesEveryThreadThatWaits) {
   RpcClient client = connect(serve(server));
   const auto wait = [&] { return client.call(hold, {}, patience); };

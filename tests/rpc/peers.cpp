@@ -1,4 +1,7 @@
+#include <array>
 #include <csignal>
+#include <future>
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -70,6 +73,21 @@ TEST_P(RpcPeers, AKilledServerEndsTheCalls) {
   expect_end(client.call(echo, {}, patience), RpcStatus::disconnected, false);
 }
 
+TEST_P(RpcPeers, AKilledServerWakesEveryThreadThatWaits) {
+  ChildProcess child = start_server();
+  RpcClient client = connect(target().address(port));
+  const auto wait = [&] { return client.call(hold, "held", client.allocate(4096, open_to_peer), patience); };
+  std::array threads{std::async(std::launch::async, wait), std::async(std::launch::async, wait)};
+  EXPECT_EQ(child.read_line(), "held");
+  EXPECT_EQ(child.read_line(), "held");
+  child.kill();
+  for (auto& thread : threads) {
+    const RpcResult result = thread.get();
+    expect_end(result, RpcStatus::disconnected, true, "after the call was sent");
+    EXPECT_TRUE(result.buffer());
+  }
+}
+
 TEST_P(RpcPeers, AStoppedServerCostsOnlyTheCallsWhoseTimeRunsOut) {
   ChildProcess child = start_server();
   RpcClient client = connect(target().address(port));
@@ -137,6 +155,26 @@ TEST_P(RpcPeers, AStoppedClientHoldsUpNeitherOthersNorClosing) {
   const Deadline limit = Clock::now() + longest_close;
   server.close(a_moment);
   EXPECT_LT(Clock::now(), limit);
+}
+
+TEST_P(RpcPeers, AWriteToAStoppedClientEndsWhenThatContinuesOrDies) {
+  const SocketAddress address = serve(server);
+  const Buffer source = server.allocate(4096, open_to_peer);
+  for (const int signal : {SIGCONT, SIGKILL}) {
+    ChildProcess child = start_client(address);
+    std::array calls{held.take(), held.take()};
+    child.stop();
+    const auto outcomes = std::make_shared<Inbox<RpcTransferResult>>();
+    calls[0].write(source, calls[0].buffer(),
+                   [outcomes](RpcCall& /*call*/, const RpcTransferResult& end) { outcomes->put(end); });
+    EXPECT_TRUE(connect(address).call(echo, {}, patience));
+    child.signal(signal);
+    const RpcTransferResult outcome = outcomes->take();
+    // Except over tcp, the write needs nothing of the client, and may be over before that dies.
+    if (signal == SIGCONT || target().server == Transport::tcp) {
+      EXPECT_EQ(static_cast<bool>(outcome), signal == SIGCONT) << outcome.text();
+    }
+  }
 }
 
 TEST_P(RpcPeers, AnIdleClientNoticesThatItsServerHasGoneAndReconnects) {
