@@ -12,7 +12,8 @@ std::vector<std::vector<std::byte>> seeds() {
   std::vector<std::vector<std::byte>> all;
   for (const rpc::Kind kind : {rpc::Kind::request, rpc::Kind::reply, rpc::Kind::failure,
                                rpc::Kind::unknown_method, rpc::Kind::request_with_loan}) {
-    rpc::Header{.kind = kind, .method = 7, .id = 65'537}.encode(body, all.emplace_back());
+    const rpc::Loan loan{.buffer = {.address = 4096, .key = 5, .length = 100}, .access = Access::remote_read};
+    rpc::Header{.kind = kind, .method = 7, .id = 65'537, .loan = loan}.encode(body, all.emplace_back());
   }
   return all;
 }
@@ -20,6 +21,7 @@ std::vector<std::vector<std::byte>> seeds() {
 void try_input(std::span<const std::byte> input) {
   if (const std::optional<rpc::Header> header = rpc::Header::decode(input)) {
     require(header->kind <= rpc::Kind::request_with_loan);
+    require(header->size() <= input.size());
     std::vector<std::byte> again;
     header->encode(input.subspan(header->size()), again);
     require(std::ranges::equal(again, input));
