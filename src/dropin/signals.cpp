@@ -17,6 +17,9 @@
 namespace verbena::dropin {
 namespace {
 
+/// These are the thread's own doing. They never come while it sleeps, and kill it if they are blocked.
+constexpr std::array faults{SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGTRAP, SIGSYS};
+
 struct Handlers {
   /// It takes a system call for each signal, so a thread that sleeps often asks only now and then.
   static Handlers& of_late(bool asks_anew) noexcept {
@@ -30,8 +33,6 @@ struct Handlers {
   }
 
   void ask() noexcept {
-    // These are the thread's own doing, and so never come while it sleeps.
-    constexpr std::array faults{SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGTRAP, SIGSYS};
     for (int number = 1; number <= SIGRTMAX; ++number) {
       struct sigaction action{};
       if (std::ranges::find(faults, number) == faults.end() && ::sigaction(number, nullptr, &action) == 0 &&
@@ -55,9 +56,10 @@ bool has_any(const sigset_t& signals) noexcept {
   return false;
 }
 
-int poll_apart_from(std::span<pollfd> descriptors, sigset_t restarting) {
-  sigset_t mask{};
-  ::pthread_sigmask(SIG_BLOCK, nullptr, &mask);
+int poll_apart_from(std::span<pollfd> descriptors, sigset_t restarting, const sigset_t* own_mask) {
+  sigset_t current{};
+  ::pthread_sigmask(SIG_BLOCK, nullptr, &current);
+  sigset_t mask = own_mask != nullptr ? *own_mask : current;
   for (int number = 1; number <= SIGRTMAX; ++number) {
     if (::sigismember(&mask, number) == 1) {
       ::sigdelset(&restarting, number);  // It could be pending for good.
@@ -74,18 +76,21 @@ int poll_apart_from(std::span<pollfd> descriptors, sigset_t restarting) {
   std::vector<pollfd> all(descriptors.begin(), descriptors.end());
   all.push_back({.fd = pending.get(), .events = POLLIN, .revents = 0});
   const int ready = ::ppoll(all.data(), all.size(), nullptr, &mask);
+  const int result = ready < 0 ? -errno : ready;
   std::copy_n(all.begin(), descriptors.size(), descriptors.begin());
-  return ready < 0 ? -errno : ready;
+  if (own_mask != nullptr && all.back().revents != 0) {
+    ::pthread_sigmask(SIG_UNBLOCK, &restarting, nullptr);  // Their handlers run here.
+    ::pthread_sigmask(SIG_SETMASK, &current, nullptr);
+  }
+  return result;
 }
 
-}  // namespace
-
-bool poll_as_read_would(std::span<pollfd> descriptors) {
+bool poll_with_mask(std::span<pollfd> descriptors, const sigset_t* own_mask) {
   const Handlers& before = Handlers::of_late(false);
   int result = 0;
   if (has_any(before.interrupting)) {
-    result = poll_apart_from(descriptors, before.restarting);
-  } else if (::poll(descriptors.data(), descriptors.size(), -1) < 0) {
+    result = poll_apart_from(descriptors, before.restarting, own_mask);
+  } else if (::ppoll(descriptors.data(), descriptors.size(), nullptr, own_mask) < 0) {
     result = -errno;
   }
   if (result < 0 && result != -EINTR) {
@@ -97,6 +102,33 @@ bool poll_as_read_would(std::span<pollfd> descriptors) {
   // With SA_RESETHAND, the handler that ran has gone since.
   const bool could_interrupt = has_any(before.interrupting);
   return !could_interrupt && !has_any(Handlers::of_late(true).interrupting);
+}
+
+}  // namespace
+
+bool poll_as_read_would(std::span<pollfd> descriptors) { return poll_with_mask(descriptors, nullptr); }
+
+bool HeldSignals::poll_as_read_would(std::span<pollfd> descriptors) const {
+  return poll_with_mask(descriptors, own_mask());
+}
+
+void HeldSignals::hold() noexcept {
+  if (!own_mask_) {
+    sigset_t held{};
+    ::sigfillset(&held);
+    for (const int fault : faults) {
+      ::sigdelset(&held, fault);
+    }
+    ::pthread_sigmask(SIG_BLOCK, &held, &own_mask_.emplace());
+  }
+}
+
+HeldSignals::~HeldSignals() {
+  if (own_mask_) {
+    const int failure = errno;
+    ::pthread_sigmask(SIG_SETMASK, &*own_mask_, nullptr);
+    errno = failure;
+  }
 }
 
 }  // namespace verbena::dropin

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "base/cancellation.hpp"
 #include "base/errors.hpp"
 #include "base/tuning.hpp"
 
@@ -165,6 +166,7 @@ Errc ChannelCore::wait(Deadline until, WaitMode mode, Message* lent) noexcept {
       endpoint_->wait(batch_, until == Deadline() ? Timeout(Clock::duration::zero()) : until, mode);
   lock_.lock();
   waiter_ = outer;
+  wait_ended_.notify_all();
   if (lent == nullptr || waited.count() != 1 || !(*lent = lend_at_once(batch_.front()))) {
     handle(batch().first(waited.count()));
   }
@@ -184,10 +186,17 @@ Errc ChannelCore::wait(Deadline until, WaitMode mode, Message* lent) noexcept {
   }
 }
 
+Errc ChannelCore::follow_waiter(Deadline until) noexcept {
+  if (Clock::now() >= until) {
+    return Errc::timed_out;
+  }
+  const base::CancellationGuard no_cancel;
+  wait_ended_.wait_until(lock_, until);
+  return Errc::none;
+}
+
 void ChannelCore::poll_own_queue() noexcept {
-  // A waiter on this thread is running a hook of a threadless group, and has no completion in hand.
-  const bool is_free = waiter_ == std::thread::id() || waiter_ == std::this_thread::get_id();
-  if (kind_ == Kind::passive && is_free) {
+  if (kind_ == Kind::passive && !has_other_waiter()) {
     for (PollResult polled; (polled = queue_.poll(batch_)).count() != 0;) {
       handle(batch().first(polled.count()));
     }

@@ -2,6 +2,7 @@
 
 #include <array>
 #include <atomic>
+#include <condition_variable>
 #include <optional>
 #include <string>
 #include <thread>
@@ -74,6 +75,14 @@ class ChannelCore final : public Protocol, public service::Client {
   /// Lets go of the lock until completions come, and handles them. It may also succeed with none.
   /// What lend_at_once() takes goes to `lent`, if that is given. It must be empty.
   Errc wait(Deadline until, WaitMode mode = WaitMode::sleep, Message* lent = nullptr) noexcept;
+  /// Whether another thread is in wait(). The queue and the batch are then that thread's.
+  [[nodiscard]] bool has_other_waiter() const noexcept {
+    // A waiter on this thread is running a hook of a threadless group, and has no completion in hand.
+    return waiter_ != std::thread::id() && waiter_ != std::this_thread::get_id();
+  }
+  /// Lets go of the lock until that thread has handled what it was waiting for, or fails with
+  /// Errc::timed_out.
+  Errc follow_waiter(Deadline until) noexcept;
   /// Handles all that is in the queue, unless another thread waits on it.
   void poll_own_queue() noexcept;
 
@@ -191,6 +200,7 @@ class ChannelCore final : public Protocol, public service::Client {
   messages::Closer closer_;
   std::array<WorkCompletion, 16> batch_;
   std::thread::id waiter_;  // Who is in wait().
+  std::condition_variable_any wait_ended_;
 
   Failure failure_;
   std::string failed_operation_;  // The first request that failed, in the application's terms.

@@ -124,7 +124,11 @@ Cause ChannelCore::why_waiting(Call call) const noexcept {
   if (call == Call::wait_for_requests) {
     return Cause::requests_under_way;
   }
-  if ((call == Call::send || call == Call::post) && !sender_.has_credit()) {
+  const bool is_sending = call == Call::send || call == Call::post;
+  if (is_sending && receiver_.is_backed_up() && (!sender_.has_credit() || sender_.has_unfetched())) {
+    return Cause::neither_receives;
+  }
+  if (is_sending && !sender_.has_credit()) {
     return Cause::window_full;
   }
   if (call == Call::flush) {

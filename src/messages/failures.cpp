@@ -67,6 +67,9 @@ Words words_for(Cause cause) noexcept {
       return {"the connection has no atomics", "check its capabilities first"};
     case Cause::window_full:
       return {"the peer's window is full", "have the peer receive its messages and release them"};
+    case Cause::neither_receives:
+      return {"neither side has received what the other has sent, so both may be waiting to send",
+              "receive between sends, or on another thread"};
     case Cause::large_messages_unfetched:
       return {"the peer has yet to fetch earlier large messages", "have the peer receive them"};
     case Cause::send_queue_full:

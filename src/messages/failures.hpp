@@ -31,6 +31,7 @@ enum class Cause : std::uint8_t {
 
   // Why it would have had to wait.
   window_full,
+  neither_receives,
   large_messages_unfetched,
   send_queue_full,
   no_message,

@@ -28,6 +28,9 @@ class Waiter {
 
   /// Succeeds once something has happened. What spinning found is left to the caller, in the core's batch.
   [[gnu::always_inline]] PollResult next() noexcept {
+    if (core_.has_other_waiter()) [[unlikely]] {
+      return core_.follow_waiter(spinner_.deadline());
+    }
     PollResult result;
     const auto poll = [&] {
       result = core_.queue().poll(core_.batch());

@@ -89,6 +89,10 @@ class Receiver {
   [[nodiscard]] bool has_message() noexcept {
     return !arrivals_.empty() && slots_[arrivals_.front()].is_whole;
   }
+  /// Whether the peer may have to wait until the application takes more.
+  [[nodiscard]] bool is_backed_up() const noexcept {
+    return has_unfetched() || (peer_credits_ == 0 && !arrivals_.empty());
+  }
   /// Needs has_message().
   Arrival take() noexcept;
   [[gnu::always_inline]] void release(std::uint32_t slot) noexcept {

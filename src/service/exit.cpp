@@ -4,6 +4,7 @@
 
 #include <atomic>
 #include <cstdio>
+#include <cstdlib>
 #include <span>
 
 #include "base/errors.hpp"
@@ -72,7 +73,11 @@ void wait_for_clients() {
 
 /// Unlike an atexit() handler, this runs after the destructors of all statics, which may still send and
 /// close. It runs before the checker looks for leaks.
-[[gnu::destructor(102)]] void deliver_before_exit() noexcept {
+[[gnu::destructor(102)]] void after_all_statics() noexcept { deliver_before_exit(); }
+
+}  // namespace
+
+void deliver_before_exit() noexcept {
   if (process_with_service != base::fork_generation) {
     return;
   }
@@ -84,9 +89,13 @@ void wait_for_clients() {
   }
 }
 
-}  // namespace
+void deliver_at_exit() noexcept {
+  // A forked child inherits the handler.
+  if (process_with_service.exchange(base::watch_forks()) == UINT32_MAX) {
+    static_cast<void>(std::at_quick_exit(deliver_before_exit));
+  }
+}
 
-void deliver_at_exit() noexcept { process_with_service = base::watch_forks(); }
 bool is_exiting() noexcept { return exiting_process == base::fork_generation; }
 
 }  // namespace verbena::service

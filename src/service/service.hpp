@@ -85,6 +85,8 @@ inline constexpr std::chrono::seconds destructor_patience{1};
 
 /// Has exit() wait for the clients of this process's service.
 void deliver_at_exit() noexcept;
+/// What exit() then does: returns once every client is ready for the process to end.
+void deliver_before_exit() noexcept;
 /// Whether the process is exiting. The application's statics are gone by then, so no callback may run.
 bool is_exiting() noexcept;
 

@@ -1,8 +1,19 @@
 #include "sockets/librdmacm.hpp"
 
+#include "sockets/selector_state.hpp"
 #include "sockets/stream.hpp"
 
 namespace verbena::sockets {
+
+void note_input_seen(const SelectionKey& key) noexcept {
+  if (const KeyState* const state = SelectorState::state_of(key)) {
+    state->socket->note_input_seen(*state);
+  }
+}
+
+std::span<const SelectionKey> select_now(Selector& selector, const std::function<void()>& before_spinning) {
+  return Internals::live<SelectorState>(selector, "select").select(Clock::duration::zero(), before_spinning);
+}
 
 void set_options(BasicSocket& socket, const Options& options) {
   Internals::live<SocketState>(socket, "set a socket's options").set_options(options);
@@ -25,6 +36,8 @@ void drop(SocketChannel& channel) {
   channel.set_blocking(true);
   Internals::live<Stream>(channel, "close a socket").drop();
 }
+
+void deliver_before_exit() noexcept { service::deliver_before_exit(); }
 
 bool map_memory(SocketChannel& channel, std::span<std::byte> memory, std::uint64_t offset, bool is_writable) {
   return Internals::live<Stream>(channel, "map memory").map(memory, offset, is_writable);

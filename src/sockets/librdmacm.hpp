@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <span>
 
 #include "sockets/options.hpp"
@@ -16,6 +17,12 @@ namespace verbena::sockets {
 /// either.
 inline constexpr Interest end_of_input{16};
 inline constexpr Interest hang_up{32};
+/// Any key may wait for data or a connection that has come since its last note_input_seen().
+inline constexpr Interest new_input{64};
+void note_input_seen(const SelectionKey& key) noexcept;
+
+/// Selector::select_now(), which calls `before_spinning` if it finds nothing at once.
+std::span<const SelectionKey> select_now(Selector& selector, const std::function<void()>& before_spinning);
 
 /// Replaces all options. Those that come too late have no effect, but a listener passes them on.
 void set_options(BasicSocket& socket, const Options& options);
@@ -31,6 +38,9 @@ void disconnect(SocketChannel& channel);
 
 /// Closes it as the destructor of a blocking socket would, which waits. It must be in no selector.
 void drop(SocketChannel& channel);
+
+/// Waits as exit() does, until the peers have all that this process's sockets have accepted.
+void deliver_before_exit() noexcept;
 
 // Direct placement. The first two return false, with nothing done, until the channel is ready for writing.
 

@@ -112,6 +112,7 @@ void Listener::on_outcome(const std::shared_ptr<Stream>& stream, bool establishe
   if (established && is_open()) {
     try {
       established_.push_back(stream);
+      ++arrivals_;
       announce();
       return;
     } catch (const std::bad_alloc&) {

@@ -69,14 +69,14 @@ Selector::~Selector() {
 }
 
 SelectionKey Selector::add(SocketChannel& channel, Interest interests, std::any attachment) {
-  return add_channel(
-      *this, channel,
-      Interest::connect | Interest::read | Interest::write | sockets::end_of_input | sockets::hang_up,
-      interests, std::move(attachment));
+  return add_channel(*this, channel,
+                     Interest::connect | Interest::read | Interest::write | sockets::end_of_input |
+                         sockets::hang_up | sockets::new_input,
+                     interests, std::move(attachment));
 }
 
 SelectionKey Selector::add(ServerSocketChannel& channel, Interest interests, std::any attachment) {
-  return add_channel(*this, channel, Interest::accept, interests, std::move(attachment));
+  return add_channel(*this, channel, Interest::accept | sockets::new_input, interests, std::move(attachment));
 }
 
 SelectionKey Selector::add(int descriptor, Interest interests, std::any attachment) {
@@ -90,6 +90,10 @@ std::span<const SelectionKey> Selector::select(Timeout timeout) {
 
 std::span<const SelectionKey> detail::select_in_shared_loop(Selector& selector) {
   return sockets::Internals::live<SelectorState>(selector, "select").select_in_shared_loop();
+}
+
+bool detail::is_ready(BasicSocket& channel, Interest interest) {
+  return sockets::Internals::live<sockets::SocketState>(channel, "wait for a socket").is_ready(interest);
 }
 
 void Selector::wake_up() noexcept {

@@ -381,7 +381,8 @@ bool SelectorState::sleep(Deadline deadline) {
 
 void SelectorState::forget_selected() noexcept { selected_.clear(); }
 
-std::span<const SelectionKey> SelectorState::select(Timeout timeout) {
+std::span<const SelectionKey> SelectorState::select(Timeout timeout,
+                                                    const std::function<void()>& before_spinning) {
   begin_selecting();
   bool has_news = true;
   const base::ScopeExit selecting([&] { end_selecting(has_news); });
@@ -400,7 +401,11 @@ std::span<const SelectionKey> SelectorState::select(Timeout timeout) {
     poll_once();
   } else {
     // The caller is about to sleep, and could not spin by itself without making a system call in each round.
-    while (!poll_once() && spinner_.keep_spinning()) {
+    if (!poll_once() && before_spinning) {
+      before_spinning();
+    }
+    while (!has_news && spinner_.keep_spinning()) {
+      poll_once();
     }
     has_news = has_news || arm();
     if (has_news) {

@@ -2,6 +2,7 @@
 
 #include <any>
 #include <atomic>
+#include <functional>
 #include <memory>
 #include <mutex>
 #include <unordered_map>
@@ -66,7 +67,10 @@ class SelectorState : public std::enable_shared_from_this<SelectorState> {
 
   [[nodiscard]] verbs::QueueSet& queues() noexcept { return queues_; }
 
-  std::span<const SelectionKey> select(Timeout timeout);
+  [[nodiscard]] static KeyState* state_of(const SelectionKey& key) noexcept { return key.state_.get(); }
+
+  /// `before_spinning` is for sockets::select_now().
+  std::span<const SelectionKey> select(Timeout timeout, const std::function<void()>& before_spinning = {});
   /// detail::select_in_shared_loop().
   std::span<const SelectionKey> select_in_shared_loop();
   void wake_up() noexcept;

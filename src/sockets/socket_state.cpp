@@ -5,6 +5,7 @@
 #include "base/cancellation.hpp"
 #include "base/candidates.hpp"
 #include "base/logging.hpp"
+#include "sockets/librdmacm.hpp"
 
 namespace verbena::sockets {
 namespace {
@@ -204,16 +205,38 @@ Interest SocketState::check(Watcher& watcher, Interest wanted, bool has_completi
   if (has_completions) {
     drive();
   }
-  if (wanted != Interest::none && (readiness() & wanted) == Interest::none) {
+  if (wanted != Interest::none && readiness_for(*watch, wanted) == Interest::none) {
     if (host_ != nullptr) {
       wake_peer();
     } else {
       hand_to_service();
     }
   }
-  const Interest ready = readiness() & wanted;
+  const Interest ready = readiness_for(*watch, wanted);
   set_parked(*watch, ready == Interest::none ? wanted : Interest::none);
   return ready;
+}
+
+Interest SocketState::readiness_for(const Watch& watch, Interest wanted) const noexcept {
+  const Interest ready = readiness();
+  const bool is_new = has(wanted, new_input) &&
+                      (ready & (Interest::read | Interest::accept)) != Interest::none &&
+                      arrivals() != watch.arrivals_seen;
+  return (is_new ? ready | new_input : ready) & wanted;
+}
+
+bool SocketState::is_ready(Interest interest) {
+  const Lock lock(mutex_);
+  require_open("wait for a socket");
+  drive();
+  return has(readiness(), interest);
+}
+
+void SocketState::note_input_seen(const Watcher& watcher) noexcept {
+  const Lock lock(mutex_);
+  if (const auto watch = std::ranges::find(watches_, &watcher, &Watch::watcher); watch != watches_.end()) {
+    watch->arrivals_seen = arrivals();
+  }
 }
 
 bool SocketState::announce_to_waiters() noexcept {
@@ -221,9 +244,8 @@ bool SocketState::announce_to_waiters() noexcept {
   if (woke) {
     changed_.notify_all();
   }
-  const Interest ready = readiness();
   for (Watch& watch : watches_) {
-    if ((watch.parked_for & ready) != Interest::none) {
+    if (readiness_for(watch, watch.parked_for) != Interest::none) {
       set_parked(watch, Interest::none);
       watch.watcher->on_ready();
       woke = true;

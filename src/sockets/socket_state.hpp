@@ -57,6 +57,10 @@ class SocketState : public service::Client {
   /// Returns which of `wanted` it is ready for. If that is none, the watcher is *parked*: it is told when
   /// there is one, or when the socket's queue has completions, though nobody calls meanwhile.
   Interest check(Watcher& watcher, Interest wanted, bool has_completions) noexcept;
+  /// Throws Errc::closed.
+  [[nodiscard]] bool is_ready(Interest interest);
+  /// Until more input comes, `watcher` no longer finds `new_input`.
+  void note_input_seen(const Watcher& watcher) noexcept;
 
  protected:
   using Lock = std::unique_lock<Mutex>;
@@ -66,6 +70,8 @@ class SocketState : public service::Client {
   [[nodiscard]] virtual Progress progress() const noexcept = 0;
   virtual void on_option_changed() noexcept {}
   [[nodiscard]] virtual Interest readiness() const noexcept = 0;
+  /// A count that changes whenever data or a connection arrives.
+  [[nodiscard]] virtual std::uint32_t arrivals() const noexcept = 0;
   /// Does what can be done without waiting.
   virtual void drive() noexcept {}
   /// Has the service drive it from now on.
@@ -110,10 +116,12 @@ class SocketState : public service::Client {
   struct Watch {
     Watcher* watcher;
     Interest parked_for;
+    std::uint32_t arrivals_seen = 0;
   };
 
   void require_supported(SocketOptionId id, std::string_view verb) const;
   [[gnu::noinline]] bool announce_to_waiters() noexcept;
+  [[nodiscard]] Interest readiness_for(const Watch& watch, Interest wanted) const noexcept;
   void join_selector(Watcher& watcher) noexcept;
   void set_parked(Watch& watch, Interest interests) noexcept;
 

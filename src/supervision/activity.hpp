@@ -7,6 +7,7 @@
 #include <string>
 #include <variant>
 
+#include "base/management_kind.hpp"
 #include "supervision/record.hpp"
 #include "verbena/verbs/work_completion.hpp"
 
@@ -171,14 +172,7 @@ struct Arrived {
 
 /// A message of the connection manager has been sent or taken. The data is its private data.
 struct Managed {
-  enum class Kind : std::uint8_t {
-    request,
-    reply,
-    ready_to_use,
-    reject,
-    disconnect_request,
-    disconnect_reply
-  };
+  using Kind = base::ManagementKind;
 
   std::uint32_t queue_pair;
   std::uint32_t peer;

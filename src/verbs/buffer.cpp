@@ -1,7 +1,10 @@
 #include "verbena/verbs/buffer.hpp"
 
+#include <algorithm>
+
 #include "base/address_space.hpp"
 #include "provider/internals.hpp"
+#include "verbena/detail/scatter.hpp"
 #include "verbs/buffer_state.hpp"
 #include "verbs/checks.hpp"
 
@@ -118,6 +121,23 @@ MemoryRegion Buffer::region_in(const ProtectionDomain& domain) const {
   const auto both =
       std::make_shared<std::pair<ProtectionDomain, std::shared_ptr<provider::MemoryRegion>>>(domain, region);
   return Internals::wrap<MemoryRegion>(std::shared_ptr<provider::MemoryRegion>(both, region.get()));
+}
+
+bool detail::scatter(std::span<const std::byte> bytes, std::span<const Slice> target) {
+  const auto is_writable = [](const Slice& slice) {
+    const MemoryId source = Internals::source_of(slice);
+    return (source.stamp & MemoryRecord::of_buffer) != 0 ? has(access_of_buffer(slice), Access::local_write)
+                                                         : !verbs::is_gone(source);
+  };
+  if (!std::ranges::all_of(target, is_writable)) {
+    return false;
+  }
+  for (const Slice& slice : target) {
+    const std::size_t count = std::min<std::size_t>(bytes.size(), slice.size());
+    std::copy_n(bytes.begin(), count, reinterpret_cast<std::byte*>(slice.address()));
+    bytes = bytes.subspan(count);
+  }
+  return true;
 }
 
 void Buffer::deregister() const noexcept {

@@ -1,6 +1,7 @@
 // A timer races an operation, and whichever handler runs first cancels the other, as `operation || timer`
 // does. The loser's result is thrown away, so it must have had no effect.
 
+#include <array>
 #include <thread>
 #include <utility>
 #include <variant>
@@ -138,11 +139,71 @@ TEST_P(AsioMessageRaces, AnAcceptThatLosesAtAnyMomentHasTakenNothing) {
 class AsioRequestRaces : public AsioRace<AsioEndpoint> {};
 VERBENA_ON_EVERY_TARGET(AsioRequestRaces);
 
+TEST_P(AsioRequestRaces, AReceiveThatLosesAtAnyMomentHasTakenNothingAndLetsItsMemoryGo) {
+  connect_pair();
+  const Buffer source = group.allocate(100);
+  for (std::uint64_t number = 1; number <= 3; ++number) {
+    fill_pattern(source.bytes(), number);
+    for (std::size_t turns = 0;; ++turns) {
+      const Buffer inbox = group.allocate(128);
+      Awaited<std::size_t> received;
+      server->async_receive({inbox.slice(0, 10), inbox.slice(10, 118)}, received.handler());
+      if (turns == 1) {
+        client->async_send(source, Awaited<>().handler());
+      }
+      if (wins_within(turns, received)) {
+        EXPECT_TRUE(has_pattern(inbox.bytes().first(received.value()), number));
+        EXPECT_EQ(received.value(), 100U);
+        break;
+      }
+      ASSERT_EQ(received.code(), aborted) << "after " << turns << " turns";
+      ASSERT_TRUE(is_zero(inbox.bytes()));
+    }
+  }
+}
+
+TEST_P(AsioRequestRaces, AMessageForACancelledReceiveGoesToTheNextOfAnyKindEvenAfterTheEnd) {
+  connect_pair();
+  const Buffer source = group.allocate(8);
+  const Buffer inbox = group.allocate(8);
+  fill_pattern(source.bytes(), 1);
+  std::array<Awaited<std::size_t>, 2> cancelled;
+  for (auto& receive : cancelled) {
+    server->async_receive(inbox, receive.handler());
+  }
+  for (auto& receive : cancelled) {
+    receive.cancel(asio::cancellation_type::total);
+    EXPECT_EQ(finish(receive), aborted);
+  }
+  Awaited<> sent;
+  client->async_send(source, Awaited<>().handler());
+  client->async_send(source.slice(0, 3), sent.handler());
+  ASSERT_EQ(finish(sent), success);
+
+  const auto receive_into = [&](const Slice& target) {
+    Awaited<WorkCompletion> received;
+    server->async_post(receive(target), received.handler());
+    const std::error_code code = finish(received);
+    return std::pair(code, received.value().length());
+  };
+  EXPECT_EQ(receive_into(inbox.slice(0, 7)).first, Errc::message_too_large);
+  const Slice gone = group.allocate(8).slice();
+  EXPECT_EQ(receive_into(gone).first, CompletionStatus::local_protection_error);
+  EXPECT_EQ(receive_into(inbox.slice()).second, 8U);
+  EXPECT_TRUE(has_pattern(inbox.bytes(), 1));
+  Awaited<> after_close;
+  server->close();
+  server->async_send({}, after_close.handler());
+  EXPECT_EQ(finish(after_close), Errc::closed);
+  EXPECT_EQ(receive_into(inbox.slice()).second, 3U);
+  EXPECT_EQ(receive_into(inbox.slice()).first, Errc::closed);
+}
+
 TEST_P(AsioRequestRaces, APostedReceiveThatLosesAtAnyMomentEndsTheConnection) {
   for (std::size_t turns = 0;; ++turns) {
     connect_pair();
-    Awaited<std::size_t> received;
-    server->async_receive({}, received.handler());
+    Awaited<WorkCompletion> received;
+    server->async_post(receive(), received.handler());
     client->async_send({}, Awaited<>().handler());
     if (wins_within(turns, received)) {
       break;

@@ -28,6 +28,18 @@ TEST_P(AsioLifetimes, AFailedConnectReachesWhatWaitedForIt) {
   EXPECT_EQ(finish(again), Errc::closed);
 }
 
+TEST_P(AsioLifetimes, ASecondConnectAfterARefusalSaysWhatToDo) {
+  const SocketAddress vacated = listen().local_address();
+  client = group.create_endpoint();
+  Awaited<> first;
+  client->async_connect(vacated, patience, connect_options(), first.handler());
+  ASSERT_NE(finish(first), success);
+  Awaited<> second;
+  client->async_connect(vacated, patience, connect_options(), second.handler());
+  EXPECT_EQ(finish(second).message(), "an endpoint connects only once; create another to try again");
+  EXPECT_EQ(client->error().value().code(), first.code());
+}
+
 TEST_P(AsioLifetimes, AConnectTimesOutOrIsCancelledWhileTheListenerDoesNotAnswer) {
   EndpointGroup<> never_driven({.threadless = true});
   const auto listener = never_driven.create_server_endpoint();

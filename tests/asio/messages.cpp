@@ -23,6 +23,18 @@ Value get_in_time(std::future<Value> future) {
   return future.get();
 }
 
+TEST_P(AsioMessages, PiecesNeedNotOutliveTheCallThatSendsThem) {
+  connect_pair();
+  client->async_send({"one ", "message"}, Awaited<>().handler());
+  client->async_send(std::vector<MessagePiece>{"and ", "another"}, Awaited<>().handler());
+  for (const char* text : {"one message", "and another"}) {
+    Awaited<Message> received;
+    server->async_receive(received.handler());
+    ASSERT_EQ(finish(received), success);
+    EXPECT_EQ(received.value().text(), text);
+  }
+}
+
 TEST_P(AsioMessages, FuturesWorkFromOtherThreadsWhileTwoRunTheContext) {
   connect_pair();
   context.restart();

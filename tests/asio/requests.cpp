@@ -155,9 +155,9 @@ TEST_P(AsioRequests, OneThatWaitsCancelsCleanly) {
   connect_pair();
   const Buffer inbox = group.allocate(3 * 8);
   const Buffer source = patterned(8, 5);
-  std::vector<Awaited<std::size_t>> receives(3);
+  std::vector<Awaited<WorkCompletion>> receives(3);
   for (std::size_t index = 0; index < 3; ++index) {
-    server->async_receive(inbox.slice(index * 8, 8), receives[index].handler());
+    server->async_post(receive(inbox.slice(index * 8, 8)), receives[index].handler());
   }
   receives[1].cancel(asio::cancellation_type::total);
   EXPECT_EQ(finish(receives[1]), aborted);
@@ -171,9 +171,9 @@ TEST_P(AsioRequests, OneThatWaitsCancelsCleanly) {
 
 TEST_P(AsioRequests, APostedOneTakesOnlyTerminalCancellationWhichEndsTheConnection) {
   connect_pair();
-  Awaited<std::size_t> posted;
+  Awaited<WorkCompletion> posted;
   Awaited<std::size_t> at_peer;
-  server->async_receive({}, posted.handler());
+  server->async_post(receive(), posted.handler());
   client->async_receive({}, at_peer.handler());
   posted.cancel(asio::cancellation_type::partial | asio::cancellation_type::total);
   EXPECT_TRUE(stays_pending(posted));

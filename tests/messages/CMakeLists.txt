@@ -4,6 +4,7 @@ verbena_test(
   allocations.cpp
   bad_peers.cpp
   closing.cpp
+  duplex.cpp
   eager.cpp
   errors.cpp
   idle_memory.cpp

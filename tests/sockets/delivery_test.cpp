@@ -30,6 +30,9 @@ VERBENA_PEER(leaving_writer) {
     socket.shutdown(Shutdown::write);
   } else if (way == "close") {
     ::_exit(socket.close() ? 0 : 1);
+  } else if (way == "quick") {
+    socket.shutdown(Shutdown::write);
+    std::quick_exit(0);
   } else if (way == "reading") {
     std::thread([&socket] { ::_exit(next_read(socket) == Errc::none ? 2 : 3); }).detach();
   }
@@ -56,6 +59,7 @@ VERBENA_ON_EVERY_TARGET(Delivery);
 TEST_P(Delivery, AnExitFinishesABackgroundClose) { expect_all("background", address_of(listener)); }
 TEST_P(Delivery, AnExitFlushesAnOpenSocket) { expect_all("open", address_of(listener)); }
 TEST_P(Delivery, AnExitFlushesAShutdown) { expect_all("shutdown", address_of(listener)); }
+TEST_P(Delivery, AQuickExitDeliversToo) { expect_all("quick", address_of(listener)); }
 TEST_P(Delivery, AnExitWakesNoOtherThread) { expect_all("reading", address_of(listener)); }
 
 TEST_P(Delivery, ASlowLinkLosesNothing) {

@@ -6,6 +6,7 @@
 #include <tuple>
 #include <utility>
 
+#include "verbena/asio/detail/connects_once.hpp"
 #include "verbena/asio/detail/driver.hpp"
 #include "verbena/endpoints/endpoint.hpp"
 
@@ -30,12 +31,15 @@ class AsioConnection : public Base {
   [[nodiscard]] executor_type get_executor() const noexcept { return driver_->executor(); }
 
   /// Endpoint::connect(), with the signature `void(std::error_code)`. Terminal cancellation closes the
-  /// endpoint.
+  /// endpoint. An endpoint connects only once, and a second try fails with a code whose message says so.
   template <typename Token>
   auto async_connect(Address address, Timeout timeout, ConnectOptions options, Token&& token) {
     return start<void(AsioErrorCode), std::tuple<>, detail::DropValue>(
         std::forward<Token>(token),
         [this, address = std::move(address), timeout, options = std::move(options)](auto operation) mutable {
+          if (has_ended_ || (this->state() != EndpointState::created && !this->is_closed())) {
+            return operation->complete(verbena::detail::connects_only_once());
+          }
           this->start_connect(address, timeout, std::move(options));
           close_on_terminal_cancellation(*operation);
           connecting_ = std::move(operation);

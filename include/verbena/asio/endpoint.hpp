@@ -1,8 +1,12 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <deque>
+#include <memory>
 #include <optional>
+#include <span>
 #include <string>
 #include <system_error>
 #include <tuple>
@@ -11,6 +15,7 @@
 
 #include "verbena/asio/connection.hpp"
 #include "verbena/detail/request_tracker.hpp"
+#include "verbena/detail/scatter.hpp"
 #include "verbena/endpoints/active_endpoint_group.hpp"
 
 namespace VERBENA_ASIO_PUBLIC {
@@ -21,7 +26,7 @@ namespace VERBENA_ASIO_PUBLIC {
 /// Requests are posted in the order in which they start. Each waits until the connection is up (a receive,
 /// until it is set up) and its queue has room. Its memory must stay valid until it completes, and the device
 /// never touches it afterwards. One that still waits takes any cancellation, and leaves no trace. One that is
-/// posted takes only terminal cancellation, which closes the connection.
+/// posted takes only terminal cancellation, which closes the connection. async_receive() is the exception.
 class AsioEndpoint : public AsioConnection<ActiveEndpoint> {
  public:
   /// Sends `source` into the peer's next receive. The signature is `void(std::error_code)`.
@@ -40,16 +45,23 @@ class AsioEndpoint : public AsioConnection<ActiveEndpoint> {
     return async_post(verbena::read(std::move(target), source), std::forward<Token>(token));
   }
   /// Receives one message. The signature is `void(std::error_code, std::size_t length)`.
+  ///
+  /// It takes any cancellation, and then has taken nothing. A device cannot take a receive back, so if the
+  /// handler has a cancellation slot, the message arrives in the endpoint's own memory, and is copied from
+  /// there. The place of one that was cancelled stays posted, with its size, and serves the next receive.
   template <typename Token>
   auto async_receive(SliceList target, Token&& token) {
-    return submit<void(AsioErrorCode, std::size_t), SelectLength>(
-        receives_, verbena::receive(std::move(target)), std::forward<Token>(token));
+    return start<void(AsioErrorCode, std::size_t), Outcome, SelectLength>(
+        std::forward<Token>(token), [this, request = verbena::receive(std::move(target))](auto operation) {
+          const bool may_be_cancelled = operation->attempts_on_executor;
+          begin_receive(std::move(operation), request, may_be_cancelled);
+        });
   }
   /// Adds to the aligned word at `target`. The signature is `void(std::error_code, std::uint64_t old)`.
   template <typename Token>
   auto async_fetch_add(const RemoteBuffer& target, std::uint64_t addend, Token&& token) {
-    return submit<void(AsioErrorCode, std::uint64_t), SelectWord>(
-        sends_, verbena::fetch_add({}, target, addend), std::forward<Token>(token));
+    return submit<void(AsioErrorCode, std::uint64_t), SelectWord>(verbena::fetch_add({}, target, addend),
+                                                                  std::forward<Token>(token));
   }
   /// Sets the aligned word at `target` to `desired` if it equals `expected`.
   /// The signature is `void(std::error_code, std::uint64_t old)`.
@@ -57,19 +69,20 @@ class AsioEndpoint : public AsioConnection<ActiveEndpoint> {
   auto async_compare_swap(const RemoteBuffer& target, std::uint64_t expected, std::uint64_t desired,
                           Token&& token) {
     return submit<void(AsioErrorCode, std::uint64_t), SelectWord>(
-        sends_, verbena::compare_swap({}, target, expected, desired), std::forward<Token>(token));
+        verbena::compare_swap({}, target, expected, desired), std::forward<Token>(token));
   }
   /// Any request, such as one with immediate data. The signature is `void(std::error_code)`.
   template <typename Token>
   auto async_post(const SendRequest& request, Token&& token) {
-    return submit<void(AsioErrorCode), detail::DropValue>(sends_, request, std::forward<Token>(token));
+    return submit<void(AsioErrorCode), detail::DropValue>(request, std::forward<Token>(token));
   }
   /// A receive that shows its whole completion, whose id is not the request's.
   /// The signature is `void(std::error_code, WorkCompletion)`.
   template <typename Token>
   auto async_post(const ReceiveRequest& request, Token&& token) {
-    return submit<void(AsioErrorCode, WorkCompletion), SelectCompletion>(receives_, request,
-                                                                         std::forward<Token>(token));
+    return start<void(AsioErrorCode, WorkCompletion), Outcome, SelectCompletion>(
+        std::forward<Token>(token),
+        [this, request](auto operation) { begin_receive(std::move(operation), request, false); });
   }
 
   /// Endpoint::error(), which names a failed request as the application posted it.
@@ -121,16 +134,88 @@ class AsioEndpoint : public AsioConnection<ActiveEndpoint> {
     bool has_failed = false;  // What is still posted then waits for the connection to be closed.
   };
 
-  template <typename Signature, typename Select, typename Request, typename Token>
-  auto submit(Queue<Request>& queue, Request request, Token&& token) {
-    return start<Signature, Outcome, Select>(
-        std::forward<Token>(token), [this, &queue, request = std::move(request)](auto operation) mutable {
-          if (const AsioErrorCode code = refusal()) {
-            return operation->complete(code);
-          }
-          queue.waiting.push(std::move(operation), std::move(request));
-          post_waiting(queue);
-        });
+  using Takers = detail::AsioAttemptQueue<Outcome>;
+
+  /// A receive into the endpoint's own memory. It belongs to no operation, and so outlives a cancellation.
+  class StagedReceive final : public detail::AsioOperation<Outcome> {
+   public:
+    StagedReceive(Takers& takers, Buffer its_memory) : memory(std::move(its_memory)), takers_(takers) {}
+
+    void complete(AsioErrorCode code, AsioEndpoint::Outcome value) override {
+      result = Takers::Outcome{.code = code, .value = value};
+      takers_.serve();
+    }
+    void complete_in_handler(Attempt /*attempt*/) override {}
+
+    Buffer memory;
+    std::optional<Takers::Outcome> result;
+
+   private:
+    Takers& takers_;
+  };
+
+  template <typename Signature, typename Select, typename Token>
+  auto submit(SendRequest request, Token&& token) {
+    return start<Signature, Outcome, Select>(std::forward<Token>(token),
+                                             [this, request = std::move(request)](auto operation) mutable {
+                                               enqueue(sends_, std::move(operation), std::move(request));
+                                             });
+  }
+
+  template <typename Request>
+  void enqueue(Queue<Request>& queue, detail::AsioOperationPointer<Outcome> operation, Request request) {
+    if (const AsioErrorCode code = refusal()) {
+      return operation->complete(code);
+    }
+    queue.waiting.push(std::move(operation), std::move(request));
+    post_waiting(queue);
+  }
+
+  // Behind a staged receive every other is staged too, or a cancellation could let it skip a message.
+  void begin_receive(detail::AsioOperationPointer<Outcome> operation, const ReceiveRequest& request,
+                     bool may_be_cancelled) {
+    if (staged_.empty() && (!may_be_cancelled || refusal())) {
+      return enqueue(receives_, std::move(operation), request);
+    }
+    std::uint64_t room = 0;
+    for (const Slice& slice : request.local.slices()) {
+      room += slice.size();
+    }
+    if (staged_.size() <= takers_.size() && !refusal()) {
+      stage_receive(room, request.id);
+    }
+    takers_.push(std::move(operation), [this, alive = shared_from_this(), target = request.local, room] {
+      return take_staged(target, room);
+    });
+  }
+
+  void stage_receive(std::uint64_t room, std::uint64_t id) {
+    Buffer memory = spare_memory_ && spare_memory_.size() >= room
+                        ? std::exchange(spare_memory_, {})
+                        : allocate(std::max<std::uint64_t>(room, 1));
+    const ReceiveRequest request = verbena::receive(memory.slice(0, room)).with_id(id);
+    enqueue(receives_, staged_.emplace_back(std::make_shared<StagedReceive>(takers_, std::move(memory))),
+            request);
+  }
+
+  std::optional<Takers::Outcome> take_staged(const SliceList& target, std::uint64_t room) {
+    if (staged_.empty() || !staged_.front()->result) {
+      return has_ended_ ? std::optional(Takers::Outcome{.code = cause_}) : std::nullopt;
+    }
+    Takers::Outcome outcome = *staged_.front()->result;
+    const WorkCompletion& completion = outcome.value.completion;
+    const std::size_t length =
+        !outcome.code && completion.opcode() == Opcode::receive ? completion.length() : 0;
+    if (length > room) {
+      return {{.code = Errc::message_too_large}};  // It stays next in line.
+    }
+    const std::span<const std::byte> bytes = staged_.front()->memory.bytes();
+    if (length != 0 && !detail::scatter(bytes.first(length), target.slices())) {
+      return {{.code = CompletionStatus::local_protection_error}};
+    }
+    spare_memory_ = std::move(staged_.front()->memory);
+    staged_.pop_front();
+    return outcome;
   }
 
   template <typename Request>
@@ -235,10 +320,14 @@ class AsioEndpoint : public AsioConnection<ActiveEndpoint> {
     };
     fail_all(sends_);
     fail_all(receives_);
+    takers_.close();
   }
 
   Queue<SendRequest> sends_;
   Queue<ReceiveRequest> receives_;
+  std::deque<std::shared_ptr<StagedReceive>> staged_;
+  Takers takers_;  // The operations that take those in turn. There is one staged receive for each, at least.
+  Buffer spare_memory_;
   std::vector<ReceiveRequest> early_receives_;  // Posted while connecting, and again after a fallback.
   std::optional<Error> failed_;                 // The first request that failed.
 };

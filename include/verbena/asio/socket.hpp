@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <concepts>
 #include <cstddef>
 #include <memory>
 #include <optional>
@@ -38,12 +39,41 @@ class AsioSocket : public detail::AsioSocketBase<SocketChannel, std::size_t> {
   /// This object.
   [[nodiscard]] const lowest_layer_type& lowest_layer() const noexcept { return *this; }
 
-  /// Connects, and completes with `void(std::error_code)`. Looking a name up blocks the executor. If it is
-  /// cancelled, the socket can connect again.
+  /// Socket::remote_address().
+  [[nodiscard]] SocketAddress remote_address() const { return channel().remote_address(); }
+  /// remote_address(), as Asio's own sockets give it.
+  [[nodiscard]] endpoint_type remote_endpoint() const { return endpoint_of(remote_address()); }
+  /// remote_endpoint() that sets `code` instead of throwing.
+  endpoint_type remote_endpoint(AsioErrorCode& code) const {
+    return with_code(code, [this] { return remote_endpoint(); });
+  }
+
+  /// Socket::shutdown(), for `shutdown_receive`, `shutdown_send` or `shutdown_both`.
+  void shutdown(shutdown_type which) {
+    channel().shutdown(which == shutdown_both ? Shutdown::both
+                                              : (which == shutdown_send ? Shutdown::write : Shutdown::read));
+  }
+  /// shutdown() that sets `code` instead of throwing.
+  void shutdown(shutdown_type which, AsioErrorCode& code) {
+    with_code(code, [this, which] { shutdown(which); });
+  }
+
+  /// Connects, and completes with `void(std::error_code)`. Looking a name up blocks the executor. If it fails
+  /// or is cancelled, the socket can connect again.
   template <typename Token>
   auto async_connect(Address address, Timeout timeout, Token&& token) {
     return start<void(AsioErrorCode), detail::DropValue>(std::forward<Token>(token), Interest::connect,
                                                          ConnectAttempt{std::move(address), timeout});
+  }
+
+  /// Completes with `void(std::error_code)` once a read (`wait_read`) or a write (`wait_write`) would not
+  /// have to wait, which is also so when the connection has ended. There is no urgent data, so `wait_error`
+  /// gives `asio::error::operation_not_supported`.
+  template <typename Token>
+  auto async_wait(wait_type which, Token&& token) {
+    return wait_for(
+        which == wait_read ? Interest::read : (which == wait_write ? Interest::write : Interest::none),
+        std::forward<Token>(token));
   }
 
   /// Reads at least one byte, and completes with `void(std::error_code, std::size_t)`.
@@ -72,6 +102,9 @@ class AsioSocket : public detail::AsioSocketBase<SocketChannel, std::size_t> {
   struct ConnectAttempt {
     Outcome operator()(SocketChannel& socket) const {
       if (!*has_begun) {
+        if (!socket.is_connected() && socket.error()) {
+          socket.cancel_connect();  // Of the attempt that failed.
+        }
         socket.connect(address, timeout);
         *has_begun = true;
       }
@@ -127,15 +160,30 @@ class AsioSocketAcceptor : public detail::AsioSocketBase<ServerSocketChannel, As
   /// object's executor, and is empty after an error.
   template <typename Token>
   auto async_accept(Token&& token) {
+    return async_accept(get_executor(), std::forward<Token>(token));
+  }
+  /// async_accept() of a socket that has `executor`, such as a strand of its own.
+  template <typename Token>
+  auto async_accept(const executor_type& executor, Token&& token) {
     return start<void(AsioErrorCode, AsioSocket), detail::KeepValue>(
-        std::forward<Token>(token), Interest::accept,
-        [executor = get_executor()](ServerSocketChannel& listener) -> Outcome {
+        std::forward<Token>(token), Interest::accept, [executor](ServerSocketChannel& listener) -> Outcome {
           std::optional<SocketChannel> accepted = listener.accept();
           if (!accepted) {
             return std::nullopt;
           }
           return {{.code = {}, .value = AsioSocket(executor, std::move(*accepted))}};
         });
+  }
+  /// async_accept() of a socket that has the executor of `context`, such as another `asio::io_context`.
+  template <std::derived_from<asio::execution_context> Context, typename Token>
+  auto async_accept(Context& context, Token&& token) {
+    return async_accept(context.get_executor(), std::forward<Token>(token));
+  }
+
+  /// Completes with `void(std::error_code)` once a connection is waiting. It takes only `wait_read`.
+  template <typename Token>
+  auto async_wait(wait_type which, Token&& token) {
+    return wait_for(which == wait_read ? Interest::accept : Interest::none, std::forward<Token>(token));
   }
 };
 

@@ -36,7 +36,8 @@ class [[nodiscard]] AtomicResult : public Result {
 /// An Endpoint that carries whole messages, in order and with flow control, for an EndpointGroup. Its peer is
 /// another of these or an ActiveMessageChannel.
 ///
-/// One thread at a time may make the calls below. What it inherits, close() included, stays thread-safe.
+/// One thread may be in receive() or receive_into() while another makes one of the other calls below. What it
+/// inherits, close() included, stays thread-safe.
 /// The queues are the channel's own: set-up fails with Errc::unsupported if it is to share a completion queue
 /// or a receive pool. The private data of a connect or an accept travels behind the channel's greeting, and
 /// so has message_greeting_size bytes less room.

@@ -114,6 +114,8 @@ namespace detail {
 /// Selector::select_now() for a loop that has other work, such as Asio's. Where that would spin, this
 /// returns, and leaves the descriptor readable.
 VERBENA_API std::span<const SelectionKey> select_in_shared_loop(Selector& selector);
+/// Whether a selector would find `channel` ready for `interest`. Throws Errc::closed.
+[[nodiscard]] VERBENA_API bool is_ready(BasicSocket& channel, Interest interest);
 }  // namespace detail
 
 /// A new selector, which takes channels on any transport. Throws as open_socket() does.

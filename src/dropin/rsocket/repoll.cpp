@@ -3,7 +3,6 @@
 #include <sys/epoll.h>
 
 #include <mutex>
-#include <unordered_map>
 
 #include "base/epoll.hpp"
 #include "base/kernel.hpp"
@@ -35,7 +34,7 @@ class Repoll final : public File {
       return;
     }
     if (!kernel_files_.is_valid()) {
-      kernel_files_ = selector_.add(descriptor_.get(), Interest::read, descriptor_.get());
+      kernel_files_ = watches_.selector().add(descriptor_.get(), Interest::read, descriptor_.get());
     }
     if (base::control_epoll(descriptor_, change, kernel_descriptor(file.get(), number), event.events,
                             event.data) != 0) {
@@ -45,56 +44,39 @@ class Repoll final : public File {
   }
 
   int wait(std::span<epoll_event> events, Deadline deadline) {
-    while (true) {
-      const std::size_t count = collect(events);
-      if (count != 0 || (deadline != Deadline::max() && Clock::now() >= deadline)) {
-        return static_cast<int>(count);
-      }
-      pollfd entry{.fd = signal_, .events = POLLIN, .revents = 0};
-      if (sleep_until({&entry, 1}, deadline) < 0) {
-        return -1;
-      }
-    }
+    Wait wait(deadline);
+    pollfd entry{.fd = signal_, .events = POLLIN, .revents = 0};
+    return wait.until_found({&entry, 1}, [&] { return static_cast<int>(collect(events, wait)); });
   }
 
  private:
-  struct Member {
-    Member(std::shared_ptr<Rsocket> socket, int number, Selector& selector)
-        : watch(std::move(socket), number, selector) {}
-
-    Watch watch;
+  struct Listing {
     epoll_data_t tag{};
-    // Event loops delete and add a socket for each request, and moving it out of a selector is dear. So one
-    // that is deleted only rests.
-    bool is_listed = false;
+    bool is_listed = false;  // Event loops delete and add a socket for each request.
   };
+  using Member = WatchSet<Listing>::Member;
 
   void control_socket(int change, int number, const std::shared_ptr<Rsocket>& socket,
                       const epoll_event& event) {
-    auto found = members_.find(number);
-    if (found != members_.end() && !found->second.watch.is_for(*socket)) {
-      members_.erase(std::exchange(found, members_.end()));  // A socket that had the number was closed.
-    }
-    const bool is_listed = found != members_.end() && found->second.is_listed;
+    Member& member = watches_.find_or_add(socket, number);
+    const bool is_listed = member.note.is_listed;
     if (change == EPOLL_CTL_ADD && is_listed) {
       decline(EEXIST, "{} is in the set already", number);
     }
     if (change != EPOLL_CTL_ADD && !is_listed) {
       decline(ENOENT, "{} is not in the set", number);
     }
-    Member& member = members_.try_emplace(number, socket, number, selector_).first->second;
-    member.is_listed = change != EPOLL_CTL_DEL;
-    member.tag = event.data;
-    if (member.is_listed) {
+    member.note = {.tag = event.data, .is_listed = change != EPOLL_CTL_DEL};
+    if (member.note.is_listed) {
       member.watch.ask(event.events);
     } else {
       member.watch.rest();
     }
   }
 
-  std::size_t collect(std::span<epoll_event> events) {
+  std::size_t collect(std::span<epoll_event> events, Wait& wait) {
     const std::scoped_lock selecting(selecting_mutex_);
-    const std::span<const SelectionKey> ready = selector_.select_now();
+    const std::span<const SelectionKey> ready = wait.select(watches_.selector());
     const std::scoped_lock lock(members_mutex_);
     std::size_t count = 0;
     // When more are ready than the caller has room for, they take turns.
@@ -102,23 +84,22 @@ class Repoll final : public File {
       const SelectionKey& key = ready[turn_++ % ready.size()];
       if (key == kernel_files_) {
         count += base::take_events(descriptor_, events.subspan(count)).size();
-      } else if (const auto member = members_.find(Watch::number_of(key)); member != members_.end()) {
-        if (const std::uint32_t found = member->second.watch.take_events(); found != 0) {
-          events[count++] = {.events = found, .data = member->second.tag};
+      } else if (Member* const member = watches_.find(Watch::number_of(key))) {
+        if (const std::uint32_t found = member->watch.take_events(); found != 0) {
+          events[count++] = {.events = found, .data = member->note.tag};
         }
       }
     }
     return count;
   }
 
-  Selector selector_ = open_selector(Rsocket::transports());
-  const int signal_ = selector_.descriptor();
+  WatchSet<Listing> watches_;
+  const int signal_ = watches_.selector().descriptor();
 
   std::mutex selecting_mutex_;  // Nobody sleeps under it. It comes before the next.
   std::size_t turn_ = 0;
 
-  std::mutex members_mutex_;
-  std::unordered_map<int, Member> members_;
+  std::mutex members_mutex_;   // Guards the members of watches_, and the rest.
   SelectionKey kernel_files_;  // Empty until there is one, which spares each wait a system call.
 };
 

@@ -2,13 +2,12 @@
 
 #include <algorithm>
 #include <array>
-#include <unordered_map>
 #include <vector>
 
 #include "base/immortal.hpp"
 #include "dropin/rsocket/waiting.hpp"
 #include "dropin/rsocket/watch.hpp"
-#include "dropin/signals.hpp"
+#include "sockets/librdmacm.hpp"
 
 namespace verbena::dropin {
 namespace {
@@ -51,44 +50,31 @@ class Poller {
           {.fd = kernel_descriptor(file.get(), entry.fd), .events = entry.events, .revents = 0});
       return;
     }
-    std::unique_ptr<Member>& member = members_[entry.fd];
-    if (!member || !member->watch.is_for(*socket)) {
-      std::erase_if(socket_entries_, [&](const auto& other) { return other.member == member.get(); });
-      member = std::make_unique<Member>(socket, entry.fd, selector_);
+    if (const Member* const known = watches_.find(entry.fd);
+        known != nullptr && !known->watch.is_for(*socket)) {
+      std::erase_if(socket_entries_, [&](const auto& other) { return other.member == known; });
     }
-    socket_entries_.push_back({.entry = &entry, .member = member.get(), .socket = socket.get()});
-    member->asked |= static_cast<unsigned short>(entry.events);  // A socket may be listed twice.
-    member->watch.ask(member->asked);
+    Member& member = watches_.find_or_add(socket, entry.fd);
+    socket_entries_.push_back({.entry = &entry, .member = &member, .socket = socket.get()});
+    member.note.asked |= static_cast<unsigned short>(entry.events);  // A socket may be listed twice.
+    member.watch.ask(member.note.asked);
   }
 
-  /// Returns as poll() does. `sleep(descriptors)` returns as sleep_until() does.
-  template <typename Sleep>
-  int wait(Deadline deadline, Sleep sleep) {
-    sleep_on_.push_back({.fd = selector_.descriptor(), .events = POLLIN, .revents = 0});
-    while (true) {
+  /// Returns as poll() does.
+  int poll(Wait& wait) {
+    sleep_on_.push_back({.fd = watches_.selector().descriptor(), .events = POLLIN, .revents = 0});
+    return wait.until_found(sleep_on_, [&] {
       const int from_kernel = check_kernel_entries();
-      if (from_kernel < 0) {
-        return -1;
-      }
-      const int ready = from_kernel + check_socket_entries();
-      if (ready != 0 || (deadline != Deadline::max() && Clock::now() >= deadline)) {
-        return ready;
-      }
-      if (sleep(std::span(sleep_on_)) < 0) {
-        return -1;
-      }
-    }
+      return from_kernel < 0 ? -1 : from_kernel + check_socket_entries(wait);
+    });
   }
 
  private:
-  struct Member {
-    Member(std::shared_ptr<Rsocket> socket, int number, Selector& selector)
-        : watch(std::move(socket), number, selector) {}
-
-    Watch watch;
+  struct Events {
     std::uint32_t asked = 0;
     std::uint32_t found = 0;
   };
+  using Member = WatchSet<Events>::Member;
   struct SocketEntry {
     pollfd* entry;
     Member* member;
@@ -119,16 +105,16 @@ class Poller {
     return ready;
   }
 
-  int check_socket_entries() {
-    for (const SelectionKey& selected : selector_.select_now()) {
-      if (const std::unique_ptr<Member>& member = members_.at(Watch::number_of(selected))) {
-        member->found = member->watch.take_events();
+  int check_socket_entries(Wait& wait) {
+    for (const SelectionKey& selected : wait.select(watches_.selector())) {
+      if (Member* const member = watches_.find(Watch::number_of(selected))) {
+        member->note.found = member->watch.take_events();
       }
     }
     int ready = 0;
     for (const auto& [entry, member, socket] : socket_entries_) {
       const auto wanted = static_cast<unsigned short>(entry->events | POLLHUP | POLLERR);
-      entry->revents = static_cast<short>(socket->is_closed ? POLLNVAL : member->found & wanted);
+      entry->revents = static_cast<short>(socket->is_closed ? POLLNVAL : member->note.found & wanted);
       ready += entry->revents != 0 ? 1 : 0;
     }
     return ready;
@@ -137,7 +123,7 @@ class Poller {
   void forget_entries() noexcept {
     for (const SocketEntry& listed : socket_entries_) {
       listed.member->watch.rest();
-      listed.member->asked = listed.member->found = 0;
+      listed.member->note = {};
     }
     socket_entries_.clear();
     kernel_entries_.clear();
@@ -145,8 +131,7 @@ class Poller {
   }
 
   base::ProcessStamp stamp_;
-  Selector selector_ = open_selector(Rsocket::transports());
-  std::unordered_map<int, std::unique_ptr<Member>> members_;
+  WatchSet<Events> watches_;
 
   // Of the call that is under way.
   std::vector<SocketEntry> socket_entries_;
@@ -155,17 +140,17 @@ class Poller {
 };
 
 int poll_entries(std::span<pollfd> entries, Deadline deadline) {
+  Wait wait(deadline);
   // Programs such as rping, and any under librspreload, also call it with no rsocket.
   if (std::ranges::none_of(entries, [](const pollfd& entry) { return File::find(entry.fd) != nullptr; })) {
-    return sleep_until(entries, deadline);
+    return wait.sleep(entries);
   }
   const Poller::Loan poller;
   for (pollfd& entry : entries) {
     entry.revents = 0;
     poller->add(entry, File::find(entry.fd));
   }
-  return poller->wait(deadline,
-                      [&](std::span<pollfd> descriptors) { return sleep_until(descriptors, deadline); });
+  return poller->poll(wait);
 }
 
 /// One of the three sets of select().
@@ -214,33 +199,38 @@ int select_sets(int end, const std::array<SelectSet, 3>& sets, Deadline deadline
 
 }  // namespace
 
-int sleep_until(std::span<pollfd> descriptors, Deadline deadline) {
-  const timespec left = base::time_until(deadline);
-  return ::ppoll(descriptors.data(), descriptors.size(), deadline == Deadline::max() ? nullptr : &left,
-                 nullptr);
+std::span<const SelectionKey> Wait::select(Selector& selector) {
+  return sockets::select_now(selector, [this] {
+    if (!is_over()) {
+      signals_.hold();
+    }
+  });
+}
+
+int Wait::sleep(std::span<pollfd> descriptors) {
+  // The kernel restarts no call on a socket that has a timeout.
+  if (like_ == Like::read && deadline_ == Deadline::max()) {
+    const bool goes_on = signals_.poll_as_read_would(descriptors);
+    errno = EINTR;
+    return goes_on ? 1 : -1;
+  }
+  const timespec left = base::time_until(deadline_);
+  return ::ppoll(descriptors.data(), descriptors.size(), deadline_ == Deadline::max() ? nullptr : &left,
+                 signals_.own_mask());
 }
 
 bool BlockingWait::until_ready(const std::shared_ptr<Rsocket>& socket) {
   const bool is_input = direction_ == Rsocket::Direction::in;
-  const auto sleep = [&](std::span<pollfd> descriptors) {
-    // The kernel restarts no call on a socket that has a timeout.
-    if (*deadline_ != Deadline::max()) {
-      return sleep_until(descriptors, *deadline_);
-    }
-    const bool goes_on = poll_as_read_would(descriptors);
-    errno = EINTR;
-    return goes_on ? 1 : -1;
-  };
   const int ready = waiting_call(call_, [&] {
-    if (!deadline_) {
+    if (!wait_) {
       const std::scoped_lock lock(socket->mutex);
       const auto timeout = is_input ? socket->options.receive_timeout : socket->options.send_timeout;
-      deadline_ = timeout.count() != 0 ? Timeout(timeout).deadline() : Deadline::max();
+      wait_.emplace(timeout.count() != 0 ? Timeout(timeout).deadline() : Deadline::max(), Wait::Like::read);
     }
     pollfd entry{.fd = number_, .events = is_input ? short{POLLIN} : short{POLLOUT}, .revents = 0};
     const Poller::Loan poller;
     poller->add(entry, socket);
-    return poller->wait(*deadline_, sleep);
+    return poller->poll(*wait_);
   });
   errno = ready == 0 ? EAGAIN : errno;
   return ready > 0;

@@ -3,6 +3,7 @@
 #include <sys/eventfd.h>
 
 #include "dropin/cm/id.hpp"
+#include "dropin/rsocket/exit.hpp"
 #include "dropin/rsocket/watch.hpp"
 #include "sockets/librdmacm.hpp"
 
@@ -16,6 +17,7 @@ Rsocket::Rsocket(base::Descriptor number, AddressFamily its_family, SocketChanne
       role(stream.is_connected() ? Role::connection : Role::undecided),
       options(inherited) {
   stream.set_blocking(false);
+  deliver_at_immediate_exit();
 }
 
 base::Descriptor Rsocket::new_number() {
@@ -44,7 +46,7 @@ void Rsocket::on_closed() {
     stream.set_option(socket_option::linger, std::chrono::seconds(linger.l_linger));
   }
   // The kernel would deliver the data however the process ends, and rdma-core waits for that reason. But an
-  // event loop must not stop for one slow peer, and a normal exit waits for the close in the background.
+  // event loop must not stop for one slow peer, and an exit waits for the close in the background.
   if (blocks() || linger.l_onoff != 0) {
     sockets::drop(stream);
   } else {

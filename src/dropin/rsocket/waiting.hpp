@@ -3,22 +3,60 @@
 #include <poll.h>
 #include <pthread.h>
 
+#include <algorithm>
 #include <cerrno>
+#include <chrono>
+#include <cstdint>
 #include <exception>
 #include <optional>
 #include <span>
 
-#include <algorithm>
-#include <chrono>
 #include "dropin/rsocket/rsocket.hpp"
+#include "dropin/signals.hpp"
+#include "verbena/sockets/selector.hpp"
 
 // The calls that wait are cancellation points. A cancellation unwinds through them, so they are not
 // `noexcept`, and do not catch everything.
 
 namespace verbena::dropin {
 
-/// As ppoll() until `deadline`: 0 if that comes first, and -1 with `errno` set.
-int sleep_until(std::span<pollfd> descriptors, Deadline deadline);
+/// The waiting of one call: it looks, and sleeps, until it finds something. It is made before any lock is
+/// taken, since the program's signal handlers may run when it ends.
+class Wait {
+ public:
+  /// Which signals end it: any that has a handler, as in poll(), or those that would end a read().
+  enum class Like : std::uint8_t { poll, read };
+
+  explicit Wait(Deadline deadline, Like like = Like::poll) noexcept : deadline_(deadline), like_(like) {}
+
+  /// Returns the first result of `look()` that is not 0; or else 0 at the deadline, or -1 with `errno` set.
+  /// In between it sleeps on `descriptors`.
+  template <typename Look>
+  int until_found(std::span<pollfd> descriptors, Look look) {
+    while (true) {
+      if (const int found = look(); found != 0 || is_over()) {
+        return found;
+      }
+      if (sleep(descriptors) < 0) {
+        return -1;
+      }
+    }
+  }
+
+  /// For `look`: Selector::select_now(), in whose spinning no signal gets lost.
+  std::span<const SelectionKey> select(Selector& selector);
+  /// Returns as poll() does.
+  int sleep(std::span<pollfd> descriptors);
+
+ private:
+  [[nodiscard]] bool is_over() const noexcept {
+    return deadline_ != Deadline::max() && Clock::now() >= deadline_;
+  }
+
+  Deadline deadline_;
+  Like like_;
+  HeldSignals signals_;
+};
 
 /// The Timeout that a count of `milliseconds` means to poll().
 inline Timeout poll_timeout(int milliseconds) noexcept {
@@ -64,7 +102,7 @@ class BlockingWait {
   const char* call_;
   int number_;
   Rsocket::Direction direction_;
-  std::optional<Deadline> deadline_;
+  std::optional<Wait> wait_;
 };
 
 /// What one try at a call comes to.

@@ -18,9 +18,9 @@ struct Meaning {
   std::uint32_t events;
 };
 
-constexpr std::array meanings{Meaning{input_interests, input_events}, Meaning{Interest::write, output_events},
-                              Meaning{sockets::end_of_input, EPOLLRDHUP},
-                              Meaning{sockets::hang_up, EPOLLHUP}};
+constexpr std::array meanings{
+    Meaning{input_interests | sockets::new_input, input_events}, Meaning{Interest::write, output_events},
+    Meaning{sockets::end_of_input, input_events | EPOLLRDHUP}, Meaning{sockets::hang_up, EPOLLHUP}};
 
 }  // namespace
 
@@ -51,7 +51,7 @@ void Watch::update() {
   for (const auto& [interest, events] : meanings) {
     wanted |= (events_ & events) != 0 ? interest : Interest::none;
   }
-  wanted = socket_->role == Rsocket::Role::listener ? wanted & Interest::accept
+  wanted = socket_->role == Rsocket::Role::listener ? wanted & (Interest::accept | sockets::new_input)
                                                     : without(wanted, Interest::accept);
   if (key_.is_valid()) {
     key_.set_interests(without(wanted, told_));
@@ -97,7 +97,8 @@ std::uint32_t Watch::take_events() {
   }
   found &= events_;
   if (found != 0 && (events_ & (EPOLLET | EPOLLONESHOT)) != 0) {
-    told_ |= ready;
+    told_ |= without(ready, sockets::new_input);
+    sockets::note_input_seen(key_);
     events_ = (events_ & EPOLLONESHOT) != 0 ? 0 : events_;
     update();
   }

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <unordered_map>
 
 #include "dropin/rsocket/rsocket.hpp"
 #include "verbena/sockets/selector.hpp"
@@ -43,6 +44,40 @@ class Watch {
   SelectionKey key_;
   std::uint32_t events_ = 0;        // None while it rests.
   Interest told_ = Interest::none;  // With EPOLLET: what is not to be told again until a call has used it.
+};
+
+/// A selector, and the rsockets in it by their numbers. `Note` is what its owner keeps for each. Moving a
+/// socket out of a selector is dear, so one that is not wanted stays, at rest. For one thread at a time, but
+/// for the selector.
+template <typename Note>
+class WatchSet {
+ public:
+  struct Member {
+    Member(std::shared_ptr<Rsocket> socket, int number, Selector& selector)
+        : watch(std::move(socket), number, selector) {}
+
+    Watch watch;
+    Note note{};
+  };
+
+  [[nodiscard]] Selector& selector() noexcept { return selector_; }
+
+  /// Null if no socket with that number has been here.
+  [[nodiscard]] Member* find(int number) noexcept {
+    const auto found = members_.find(number);
+    return found != members_.end() ? &found->second : nullptr;
+  }
+  /// It takes the place of a socket that had the number, and was closed.
+  Member& find_or_add(const std::shared_ptr<Rsocket>& socket, int number) {
+    if (const Member* const known = find(number); known != nullptr && !known->watch.is_for(*socket)) {
+      members_.erase(number);
+    }
+    return members_.try_emplace(number, socket, number, selector_).first->second;
+  }
+
+ private:
+  Selector selector_ = open_selector(Rsocket::transports());
+  std::unordered_map<int, Member> members_;
 };
 
 }  // namespace verbena::dropin

@@ -9,6 +9,7 @@ verbena_test(
   polling.cpp
   transfers.cpp
   waits.cpp
+  SLOW *Slow.*
   LIBRARIES PkgConfig::VERBENA_SYSTEM_RDMACM ${CMAKE_DL_LIBS}
   ENVIRONMENT LD_LIBRARY_PATH=${PROJECT_BINARY_DIR}/${VERBENA_DROP_IN_FOLDER})
 add_dependencies(verbena_rsocket_tests verbena_rdmacm)

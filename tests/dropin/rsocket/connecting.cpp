@@ -2,6 +2,8 @@
 
 #include <vector>
 
+#include <csignal>
+
 #include "fixture.hpp"
 
 namespace verbena::test::rs {
@@ -152,6 +154,62 @@ TEST(Closing, ANonBlockingCloseDeliversInTheBackground) {
   const std::size_t sent = fill(pair.client);
   pair.client.close();
   EXPECT_EQ(receive_text(pair.server, sent + 1).size(), sent);
+}
+
+/// Fills the connection, so that some of the data is still in this process, and leaves from a signal handler.
+VERBENA_PEER(fills_and_leaves_at_once) {
+  sockaddr_in address = any_port();
+  address.sin_port = static_cast<in_port_t>(std::stoi(arguments.at(0)));
+  Number client;
+  if (arguments.at(1) == "more than the peer takes") {
+    checked(set_option(client, SOL_SOCKET, SO_SNDBUF, 8 << 20));
+  }
+  checked(connect_to(client, address));
+  checked(rfcntl(client, F_SETFL, O_NONBLOCK));
+  const std::size_t sent = fill(client);
+  if (arguments.at(1) == "closed") {
+    client.close();
+  }
+  tell_parent(std::to_string(sent));
+  static_cast<void>(std::signal(SIGUSR1, [](int /*signal*/) { ::_exit(7); }));
+  static_cast<void>(std::raise(SIGUSR1));
+}
+
+class ImmediateExit : public ::testing::Test {
+ protected:
+  void SetUp() override {
+    REQUIRE_DROP_IN("rdma-core has no bytes left to deliver");
+    if (under_sanitizer()) {
+      GTEST_SKIP() << "a sanitizer's library has to come before any that is preloaded";
+    }
+  }
+
+  /// With the library preloaded, as `verbena run` has it.
+  static ChildProcess start_writer(int listener, const std::string& way) {
+    return ChildProcess::peer("fills_and_leaves_at_once",
+                              {std::to_string(address_of(listener).sin_port), way},
+                              {.environment = {"LD_PRELOAD=libibverbs.so.1"}, .captures_errors = true});
+  }
+};
+using ImmediateExitSlow = ImmediateExit;
+
+TEST_F(ImmediateExit, DeliversWhatWasWritten) {
+  const Number listener = listening();
+  for (const char* way : {"closed", "open"}) {
+    ChildProcess peer = start_writer(listener, way);
+    const std::size_t sent = std::stoul(peer.read_line());
+    const Number server(raccept(listener, nullptr, nullptr));
+    EXPECT_EQ(peer.wait(), 7) << way;
+    EXPECT_EQ(receive_text(server, sent).size(), sent) << way;
+  }
+}
+
+TEST_F(ImmediateExitSlow, GivesUpOnAPeerThatTakesNoMoreAndSaysSo) {
+  const Number listener = listening();
+  ChildProcess peer = start_writer(listener, "more than the peer takes");
+  const Outcome outcome = peer.finish(std::chrono::seconds(10) + patience);
+  EXPECT_EQ(outcome.status, 7);
+  EXPECT_NE(outcome.errors.find("_exit() has waited 10 s"), std::string::npos) << outcome.errors;
 }
 
 TEST(Closing, AForkedChildHasNoneOfTheSockets) {

@@ -69,6 +69,31 @@ TEST_F(Repoll, TellsOfAnEdgeOnce) {
   EXPECT_EQ(wait(set, 0), Found());
 }
 
+TEST_F(Repoll, WhatArrivesIsAnEdgeThoughEarlierInputIsStillThere) {
+  const Pair pair;
+  const std::array<EpollSet, 2> sets;
+  const auto expect_edge = [&](int member) {
+    for (const EpollSet& set : sets) {
+      EXPECT_EQ(wait(set), only(member, EPOLLIN));
+      EXPECT_EQ(wait(set, 0), Found());
+    }
+  };
+  for (const EpollSet& set : sets) {
+    set.add(pair.server, EPOLLIN | EPOLLET);
+    set.add(pair.listener, EPOLLIN | EPOLLET);
+  }
+  std::vector<Number> clients;
+  for (int round = 0; round < 2; ++round) {
+    send_text(pair.client, "x");
+    expect_edge(pair.server);
+    clients.push_back(connected_to(pair.listener));
+    expect_edge(pair.listener);
+  }
+  checked(rshutdown(pair.client, SHUT_WR));
+  expect_edge(pair.server);
+  EXPECT_EQ(receive_text(pair.server, 3), "xx");
+}
+
 TEST_F(Repoll, AOneShotRestsUntilItIsChanged) {
   const Pair pair;
   const EpollSet set;

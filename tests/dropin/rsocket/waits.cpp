@@ -13,6 +13,22 @@
 #include "fixture.hpp"
 
 namespace verbena::test::rs {
+
+constinit thread_local bool signals_before_sleep =
+    false;  // NOLINT(cppcoreguidelines-avoid-non-const-global-variables)
+
+/// Stands in front of ppoll(), so that a signal can come at the last moment before a call sleeps.
+int signal_and_poll(pollfd* entries, nfds_t count, const timespec* time,
+                    const sigset_t* mask) __asm__("ppoll");
+[[gnu::visibility("default")]] int signal_and_poll(pollfd* entries, nfds_t count, const timespec* time,
+                                                   const sigset_t* mask) {
+  if (std::exchange(signals_before_sleep, false)) {
+    ::pthread_kill(::pthread_self(), SIGUSR1);
+  }
+  return reinterpret_cast<decltype(&signal_and_poll)>(::dlsym(RTLD_NEXT, "ppoll"))(entries, count, time,
+                                                                                   mask);
+}
+
 namespace {
 
 struct Waiting {
@@ -58,21 +74,22 @@ std::vector<Waiting> waiting_calls() {
 
 constinit std::atomic<int> signals_handled = 0;  // NOLINT(cppcoreguidelines-avoid-non-const-global-variables)
 
-/// Handles SIGUSR1 until the end of the scope.
+/// Handles a signal until the end of the scope.
 class Handler {
  public:
-  explicit Handler(int flags) {
+  explicit Handler(int flags, int number = SIGUSR1) : number_(number) {
     struct sigaction action{};
     action.sa_handler = [](int /*signal*/) { ++signals_handled; };
     action.sa_flags = flags;
     signals_handled = 0;
-    checked(::sigaction(SIGUSR1, &action, &before_));
+    checked(::sigaction(number, &action, &before_));
   }
   Handler(const Handler&) = delete;
   Handler& operator=(const Handler&) = delete;
-  ~Handler() { ::sigaction(SIGUSR1, &before_, nullptr); }
+  ~Handler() { ::sigaction(number_, &before_, nullptr); }
 
  private:
+  int number_;
   struct sigaction before_{};
 };
 
@@ -107,7 +124,32 @@ INSTANTIATE_TEST_SUITE_P(, Waits, ::testing::ValuesIn(waiting_calls()),
 
 TEST_P(Waits, ASignalEndsIt) { EXPECT_EQ(failure_under_signals(0, INT_MAX), EINTR); }
 
+TEST_P(Waits, ASignalThatComesBeforeItSleepsEndsItToo) {
+  REQUIRE_DROP_IN("rdma-core misses a signal while it spins");
+  const Handler handler(0);
+  const Pair pair;
+  auto failure = std::async(std::launch::async, [&] {
+    signals_before_sleep = true;
+    const int number = failure_of(GetParam().call(pair));
+    sigset_t mask{};
+    ::pthread_sigmask(SIG_BLOCK, nullptr, &mask);
+    EXPECT_EQ(::sigismember(&mask, SIGUSR1), 0);
+    return number;
+  });
+  EXPECT_EQ(failure.wait_for(patience), std::future_status::ready);
+  send_text(pair.server, "x");
+  const Number client = connected_to(pair.listener);
+  EXPECT_EQ(failure.get(), EINTR);
+  EXPECT_EQ(signals_handled, 1);
+}
+
 TEST_P(Waits, AHandlerRestartsItAsItWouldTheKernels) {
+  const bool restarts = GetParam().restarts;
+  EXPECT_EQ(failure_under_signals(SA_RESTART, restarts ? 20 : INT_MAX), restarts ? 0 : EINTR);
+}
+
+TEST_P(Waits, AHandlerThatRestartsItRunsMeanwhileThoughAnotherWouldNot) {
+  const Handler other(0, SIGUSR2);
   const bool restarts = GetParam().restarts;
   EXPECT_EQ(failure_under_signals(SA_RESTART, restarts ? 20 : INT_MAX), restarts ? 0 : EINTR);
 }

@@ -101,6 +101,88 @@ TEST_P(AsioSockets, EveryWayOfCancellingEndsAWaitAndLosesNothing) {
   expect_aborted_by([&] { server = {}; });
 }
 
+TEST_P(AsioSockets, TellWhetherTheyAreOpenAndTheirAddressesAsAsiosDo) {
+  std::error_code code;
+  EXPECT_FALSE(client.is_open());
+  EXPECT_EQ(AsioSocket(context.get_executor()).remote_endpoint(code).port(), 0);
+  EXPECT_EQ(code, Errc::not_connected);
+  connect();
+  EXPECT_TRUE(client.is_open());
+  EXPECT_EQ(client.local_endpoint(code), server.remote_endpoint());
+  EXPECT_FALSE(code);
+  EXPECT_EQ(client.remote_endpoint().address().to_string(), server.local_address().host());
+  EXPECT_EQ(client.remote_endpoint().port(), client.remote_address().port());
+  client.close();
+  EXPECT_FALSE(client.is_open());
+  client.shutdown(AsioSocket::shutdown_both, code);
+  EXPECT_EQ(code, Errc::closed);
+}
+
+TEST_P(AsioSockets, AWaitEndsWhenACallWouldNotHaveToAndMovesNothing) {
+  connect();
+  const auto is_over_at_once = [&](AsioSocket& socket, AsioSocket::wait_type which) {
+    outcome.reset();
+    socket.async_wait(which, [this](std::error_code error) { outcome = error; });
+    context.restart();
+    context.run_for(a_moment);
+    return outcome.has_value();
+  };
+  const std::error_code success;
+  EXPECT_FALSE(is_over_at_once(server, AsioSocket::wait_read));
+  EXPECT_OK(client.channel().write_all("k"));
+  run();
+  EXPECT_EQ(outcome, success);
+  EXPECT_EQ(server.channel().available(), 1U);
+
+  std::string block(std::size_t{8} << 20U, 'x');
+  do {
+    EXPECT_EQ(client.channel().write_all(block).code(), Errc::timed_out);
+  } while (is_over_at_once(client, AsioSocket::wait_write));
+  server.shutdown(AsioSocket::shutdown_receive);
+  run();
+  EXPECT_EQ(outcome, success);
+
+  EXPECT_FALSE(is_over_at_once(client, AsioSocket::wait_read));
+  server.shutdown(AsioSocket::shutdown_send);
+  run();
+  EXPECT_EQ(outcome, success);
+  client.async_wait(AsioSocket::wait_error, [this](std::error_code error) { outcome = error; });
+  run();
+  EXPECT_EQ(outcome, std::error_code(asio::error::operation_not_supported));
+}
+
+TEST_P(AsioSockets, OneThatWasRefusedConnectsAgainAndIsAcceptedOntoAnotherExecutor) {
+  const SocketAddress any = target().address().resolve(patience).front();
+  AsioSocketAcceptor acceptor(context.get_executor(), any, target().server);
+  const SocketAddress vacated =
+      AsioSocketAcceptor(context.get_executor(), any, target().server).local_address();
+  const auto note = [this](std::error_code error) { outcome = error; };
+  client = AsioSocket(context.get_executor(), family_of(target()), target().client);
+  client.async_connect(vacated, patience, note);
+  run();
+  EXPECT_EQ(outcome, Errc::refused);
+  EXPECT_ERROR(throw client.channel().error().value(), Errc::refused);
+
+  const asio::any_io_executor strand = asio::make_strand(context);
+  const auto keep = [this](std::error_code /*error*/, AsioSocket accepted) { server = std::move(accepted); };
+  client.async_connect(acceptor.local_address(), patience, note);
+  acceptor.async_wait(AsioSocketAcceptor::wait_read, [&](std::error_code error) {
+    expect_success(error, 0);
+    acceptor.async_accept(strand, keep);
+  });
+  run();
+  EXPECT_EQ(outcome, std::error_code());
+  EXPECT_TRUE(server.get_executor() == strand);
+
+  asio::io_context other;
+  AsioSocket second(context.get_executor(), family_of(target()), target().client);
+  second.async_connect(acceptor.local_address(), patience, note);
+  acceptor.async_accept(other, keep);
+  run();
+  EXPECT_TRUE(server.get_executor() == asio::any_io_executor(other.get_executor()));
+  server = {};
+}
+
 TEST_P(AsioSockets, ABusyStrandHoldsUpNoOtherSocket) {
   const AsioSocket first(asio::make_strand(context));
   auto [writer, accepted] = connect_sockets(target());

@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cstddef>
+#include <cstring>
 #include <functional>
 #include <memory>
 #include <optional>
@@ -102,8 +103,10 @@ class AsioSocketState final : public AsioOwner, public AsioSelectable {
 
 /// What Asio's sockets and acceptors share.
 template <typename Channel, typename Value>
-class AsioSocketBase {
+class AsioSocketBase : public asio::socket_base {
  public:
+  /// The form in which Asio's own sockets give an address.
+  using endpoint_type = asio::ip::tcp::endpoint;
   /// Where handlers run unless they have an executor of their own.
   using executor_type = asio::any_io_executor;
 
@@ -112,8 +115,19 @@ class AsioSocketBase {
 
   /// Its executor.
   [[nodiscard]] executor_type get_executor() const { return state()->executor(); }
-  /// The channel, for options, addresses and shutdown(). Close it only through this object.
+  /// The channel, for its options and its error. Close it only through this object.
   [[nodiscard]] Channel& channel() const { return state()->channel(); }
+  /// False once it is closed or released, and for one that is empty.
+  [[nodiscard]] bool is_open() const noexcept { return state_ && state_->channel().is_open(); }
+  /// BasicSocket::local_address().
+  [[nodiscard]] SocketAddress local_address() const { return channel().local_address(); }
+  /// local_address(), as Asio's own sockets give it.
+  [[nodiscard]] endpoint_type local_endpoint() const { return endpoint_of(local_address()); }
+  /// local_endpoint() that sets `code` instead of throwing.
+  endpoint_type local_endpoint(AsioErrorCode& code) const {
+    return with_code(code, [this] { return local_endpoint(); });
+  }
+
   /// Completes every operation that is under way with `asio::error::operation_aborted`.
   void cancel() { state()->cancel(); }
   /// cancel(), and gives the channel up. It is still non-blocking.
@@ -144,6 +158,38 @@ class AsioSocketBase {
     return *this;
   }
   ~AsioSocketBase() { close(); }
+
+  static endpoint_type endpoint_of(const SocketAddress& address) {
+    sockaddr_storage native{};
+    const std::size_t size = address.to_native(native);
+    endpoint_type endpoint;
+    std::memcpy(endpoint.data(), &native, size);
+    return endpoint;
+  }
+
+  /// Runs `call` in the way of Asio's overloads that do not throw.
+  template <typename Call>
+  static auto with_code(AsioErrorCode& code, Call call) -> decltype(call()) {
+    try {
+      code = {};
+      return call();
+    } catch (const Error& error) {
+      code = error.code();
+      return decltype(call())();
+    }
+  }
+
+  /// An operation that completes once the channel is ready for `interest`, and does nothing to it.
+  template <typename Token>
+  auto wait_for(Interest interest, Token&& token) {
+    return start<void(AsioErrorCode), DropValue>(
+        std::forward<Token>(token), interest, [interest](Channel& channel) -> Outcome {
+          if (interest == Interest::none) {
+            return {{.code = asio::error::operation_not_supported}};
+          }
+          return is_ready(channel, interest) ? Outcome(typename State::Outcome{.code = {}}) : std::nullopt;
+        });
+  }
 
   /// detail::initiate() for AsioSocketState::push().
   template <typename Signature, typename Select, typename Token, typename Attempt>

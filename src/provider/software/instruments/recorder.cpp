@@ -274,7 +274,7 @@ void Recorder::on(const happening::Managed& managed) const {
                          .remote = endpoint_of(id.path().remote),
                          .port_space = port_spaces.at(static_cast<std::size_t>(id.setup().space)),
                          .reason = managed.message.reason,
-                         .kind = static_cast<activity::Managed::Kind>(managed.message.kind),
+                         .kind = managed.message.kind,
                          .is_own = managed.is_own,
                          .is_client = id.is_client(),
                          .is_over_mpa = managed.is_over_mpa,

@@ -7,6 +7,7 @@
 #include <variant>
 #include <vector>
 
+#include "base/management_kind.hpp"
 #include "provider/software/session/host.hpp"
 #include "provider/software/shm/line.hpp"
 #include "verbena/cm/connection_options.hpp"
@@ -108,14 +109,7 @@ struct Datagram {
 
 /// One of the connection manager's, as in chapter 12 of InfiniBand's specification.
 struct Management {
-  enum class Kind : std::uint8_t {
-    request,
-    reply,
-    ready_to_use,
-    reject,
-    disconnect_request,
-    disconnect_reply
-  };
+  using Kind = base::ManagementKind;
 
   Kind kind = Kind::request;
   std::uint32_t connection = 0;  ///< The client's number for it.
