@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# Each message that the troubleshooting page quotes is in the source, and each link of the docs leads somewhere.
+# Each message that the troubleshooting page quotes is in the source, each kind of finding is explained, and each
+# link of the docs leads somewhere.
 # shellcheck source=common.sh
 source "$(dirname "$0")/common.sh"
 
@@ -13,6 +14,12 @@ sed '/^## No error/,$d' "$source_dir/docs/troubleshooting.md" | cut -s -d '|' -f
 (($(wc -l <messages) > 20)) || fail "found too few messages in troubleshooting.md"
 stale=$(while IFS= read -r message; do grep -qF -- "$message" source || echo "$message"; done <messages)
 [[ -z $stale ]] || fail "the source does not say: $stale"
+
+kinds=$(sed -n 's/^ *{"\([a-z-]*\)", \(true\|false\),.*/\1/p' "$source_dir/src/supervision/finding.cpp")
+(($(wc -l <<<"$kinds") > 15)) || fail "found too few kinds of finding"
+for kind in $kinds; do
+  grep -q "^| .$kind. |" "$source_dir/docs/check.md" || fail "check.md does not explain $kind"
+done
 
 anchors_of() { sed -n 's/^#\+ //p' "$1" | tr '[:upper:] ' '[:lower:]-' | tr -cd 'a-z0-9_\n-'; }
 

@@ -33,6 +33,10 @@ void Requester::send_frame(const Request& request, Frame& frame) noexcept {
   frame.key = request.remote_key;
   frame.address = request.remote_address;
   requests_.publish(frame);
+  // A backlog would otherwise wait for each line in turn.
+  if (engine_.posted() - engine_.sent() > prefetch_distance(Run::one)) {
+    base::prefetch_for_writing(&requests_.at(requests_.produced() - 1 + prefetch_distance(Run::one)));
+  }
   has_news_for_device_ |= !traits(request.opcode()).uses_receive;
 }
 

@@ -142,7 +142,7 @@ class Checker final : public Observer, public Gate {
   Work& add_work(WorkList& list, std::uint64_t id, std::span<const detail::Sge> elements, const Stack* place);
   Work& add_receive(ReceiveQueueRecord& queue, const detail::ReceiveWr& request, const Stack* place);
   void start(const Engine& engine, const Request& request, const QueuePairRecord& pair, Work& work);
-  void report_change(const Work& work, std::uint32_t length, Snapshot::Change change);
+  void report_change(const Work& work, std::uint32_t length, std::uint32_t changed);
   void retire(Work& work);
   void retire_all(WorkList& list);
   /// It retires nothing if it returns a pause.

@@ -154,8 +154,9 @@ Gate::Verdict Checker::admit(const Engine& engine, const Request& request, std::
     check_read_depth(engine, pair, work);
   }
   if (work.facts.freed.size() == 0) {
-    if (const auto change = work.snapshot.compare(engine, request)) [[unlikely]] {
-      report_change(work, request.length, *change);
+    if (const std::uint32_t changed = work.snapshot.count_changes(engine, request); changed != 0)
+        [[unlikely]] {
+      report_change(work, request.length, changed);
     }
   } else if (!work.facts.is_target) {
     report_if_freed(work, work.facts.freed);
@@ -163,13 +164,13 @@ Gate::Verdict Checker::admit(const Engine& engine, const Request& request, std::
   work.snapshot.drop(copies_);
 }
 
-void Checker::report_change(const Work& work, std::uint32_t length, Snapshot::Change change) {
+void Checker::report_change(const Work& work, std::uint32_t length, std::uint32_t changed) {
   if (!work.facts.is_target || !may_have_been_filled(work)) {
     reporter_.report(work.facts.is_target ? Kind::target_changed : Kind::source_changed,
                      {{"posted at", work.facts.posted_at}, {"registered at", registered_at(work)}}, [&] {
                        return fmt::format("{}: {} of {} bytes at {:#x} differ", work.name(),
-                                          change.bytes != 0 ? grouped(change.bytes) : "some", grouped(length),
-                                          work.pieces.front().memory.start);
+                                          changed != Snapshot::some ? grouped(changed) : "some",
+                                          grouped(length), work.pieces.front().memory.start);
                      });
   }
 }

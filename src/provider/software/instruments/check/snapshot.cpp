@@ -5,6 +5,7 @@
 #include <cstring>
 #include <functional>
 #include <numeric>
+#include <optional>
 
 #include "base/copy.hpp"
 #include "provider/software/iwarp/crc.hpp"
@@ -80,10 +81,10 @@ void Snapshot::take(const Engine& engine, const Request& request, CopyPool& pool
   form_ = read_source(engine, request, append) ? Form::copy : Form::none;
 }
 
-std::optional<Snapshot::Change> Snapshot::compare(const Engine& engine, const Request& request) const {
+std::uint32_t Snapshot::count_changes(const Engine& engine, const Request& request) const {
   if (form_ != Form::copy) {
     const auto now = form_ == Form::checksum ? checksum_of(engine, request) : std::nullopt;
-    return now && now != checksum_ ? std::optional(Change{0}) : std::nullopt;
+    return now && now != checksum_ ? some : 0;
   }
   std::uint32_t changed = 0;
   const std::byte* before = long_copy_.empty() ? short_copy_.data() : long_copy_.data();
@@ -94,7 +95,7 @@ std::optional<Snapshot::Change> Snapshot::compare(const Engine& engine, const Re
     }
     before += piece.size();
   };
-  return read_source(engine, request, count) && changed != 0 ? std::optional(Change{changed}) : std::nullopt;
+  return read_source(engine, request, count) ? changed : 0;
 }
 
 }  // namespace verbena::software::check

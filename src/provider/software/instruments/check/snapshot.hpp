@@ -3,7 +3,6 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
-#include <optional>
 #include <span>
 #include <vector>
 
@@ -26,14 +25,16 @@ class CopyPool {
 /// What a request's memory held when it was posted. It is used under the queue pair's lock.
 class Snapshot {
  public:
-  struct Change {
-    std::uint32_t bytes;  // How many differ, or 0 if that is not known.
-  };
+  /// What count_changes() returns if it knows only that there are some.
+  static constexpr std::uint32_t some = UINT32_MAX;
 
   /// It keeps a copy if there is room for that, and otherwise a checksum.
   void take(const Engine& engine, const Request& request, CopyPool& pool);
-  /// Empty if the memory is the same or has gone, or if nothing was taken.
-  [[nodiscard]] std::optional<Change> compare(const Engine& engine, const Request& request) const;
+  /// How many bytes differ. It is 0 if the memory has gone, or if nothing was taken.
+  ///
+  /// GCC would return an optional by a narrow store and a wide load. That load waits for all earlier stores,
+  /// the peer's ring among them.
+  [[nodiscard]] std::uint32_t count_changes(const Engine& engine, const Request& request) const;
   void drop(CopyPool& pool) {
     form_ = Form::none;
     if (!long_copy_.empty()) {
