@@ -61,7 +61,21 @@ Dialer::~Dialer() {
   }
 }
 
+// A listener opens shm before tcp. So one that has started between our two tries is found by a second look,
+// and does not leave this connection on the slower transport for life.
 bool Dialer::advance() {
+  const auto answers = [this](const std::string& name) { return switchboard_.call(name).first != nullptr; };
+  while (take_step()) {
+    if (!std::exchange(has_missed_shm_, false) ||
+        std::ranges::none_of(names_covering(target_.space, target_.destination), answers)) {
+      return true;
+    }
+    outcome_ = {};
+  }
+  return false;
+}
+
+bool Dialer::take_step() {
   if (is_connecting_) {
     const int failure = base::outcome_of_connect(outcome_.socket);
     return failure != EINPROGRESS && finish_tcp(failure);
@@ -119,6 +133,7 @@ bool Dialer::dial_shm() {
                                : "connection refused: nothing listens there for shm",
                 is_other_users ? "allow the tcp transport" : "");
   }
+  has_missed_shm_ = !is_other_users;
   return dial_tcp(is_other_users ? "the listener belongs to another user"
                                  : "the listener does not offer shm");
 }

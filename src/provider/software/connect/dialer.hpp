@@ -45,6 +45,7 @@ class Dialer {
   [[nodiscard]] Outcome& outcome() noexcept { return outcome_; }
 
  private:
+  bool take_step();
   bool start();
   bool dial_shm();
   void take_shm_address();
@@ -65,6 +66,7 @@ class Dialer {
   base::Descriptor reservation_;  // The TCP port of one that bound it.
   int shm_attempts_ = 0;
   bool is_connecting_ = false;
+  bool has_missed_shm_ = false;  // Nothing listened there, so it is trying tcp.
 };
 
 }  // namespace verbena::software
