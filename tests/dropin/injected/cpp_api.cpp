@@ -86,12 +86,8 @@ TEST_P(InjectedInApi, APartitionFailsARequestAndAConnect) {
 }
 
 TEST_P(InjectedInApi, APartitionOfThePeersFailsARequestToo) {
-  if (target().uses(Transport::tcp)) {
-    GTEST_SKIP() << "over iWARP the peer is not told of a partition";
-  }
   in_own_process([] {
-    RemoteEnd remote(target(), Placement::allocated, 8,
-                     {.acknowledgement_timeout = 10ms, .keepalive = 100ms});
+    RemoteEnd remote(target(), Placement::allocated, 8, {.acknowledgement_timeout = 10ms, .keepalive = 1s});
     const SendRequest fetch = read(remote.local.memory(8), remote.memory).signaled();
     remote.local.run(fetch);
     inject("partition", remote.process.pid());
@@ -99,6 +95,18 @@ TEST_P(InjectedInApi, APartitionOfThePeersFailsARequestToo) {
       remote.local.post(fetch);
       return !remote.local.next_send().is_success();
     }));
+  });
+}
+
+TEST_P(InjectedInApi, ThePeersRequestSurvivesAPartitionThatEnds) {
+  in_own_process([] {
+    RemoteEnd remote(target(), Placement::ordinary, 256 * kib, {.acknowledgement_timeout = patience});
+    const MemoryRegion copy = remote.local.memory(256 * kib);
+    inject("partition", remote.process.pid());
+    remote.local.post(read(copy, remote.memory).with_id(1).signaled());
+    inject("clear", remote.process.pid());
+    EXPECT_EQ(remote.local.next_send(), succeeded(1));
+    EXPECT_TRUE(has_pattern(copy.bytes(), 1));
   });
 }
 

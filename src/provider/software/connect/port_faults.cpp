@@ -1,7 +1,8 @@
 // What injected faults do to a port's queue pairs, and to their peers.
 //
 // An end that is cut off stops running its link, which to the peer is only a slow process. So the peer is
-// told. It then cuts itself off too, and its requests fail by its own timeout.
+// told. It then cuts itself off too, and its requests fail by its own timeout. Over MPA there is no
+// session in which to tell it.
 
 #include "base/logging.hpp"
 #include "provider/software/connect/port.hpp"
@@ -44,7 +45,7 @@ void Port::follow_partition(std::uint32_t number, const Route::Terms* terms) {
   const bool is_cut_off = has_peers && directory_.switchboard().device().is_cut_off_from(peer);
   const bool peer_is_cut_off = terms != nullptr && entry.peers_cut &&
                                is_of_peer(*entry.peers_cut->session.get(), entry.peers_cut->source, *terms);
-  entry.queue_pair->set_cut_off(is_cut_off || peer_is_cut_off);
+  entry.queue_pair->set_cut_off(is_cut_off || peer_is_cut_off, terms != nullptr);
   if (!is_cut_off || terms == nullptr || own_cuts_.contains({number, terms->peer.number})) {
     return;
   }

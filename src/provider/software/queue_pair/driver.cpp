@@ -1,8 +1,12 @@
 #include "provider/software/queue_pair/driver.hpp"
 
+#include <linux/filter.h>
 #include <sys/epoll.h>
+#include <sys/socket.h>
 
 #include "base/errors.hpp"
+#include "base/kernel.hpp"
+#include "base/logging.hpp"
 #include "base/spinner.hpp"
 #include "provider/software/queue_pair/polling_queue.hpp"
 
@@ -356,11 +360,19 @@ std::unique_ptr<Link> Driver::release_link() noexcept {
   return std::move(link_);
 }
 
-void Driver::unplug() noexcept {
+void Driver::unplug(bool silences) noexcept {
   link_->disarm();
   if (link_->polls_socket()) {
     // A hang-up cannot be masked, but in this way it is reported only once.
     reactor_.change(*this, link_->interest().fd, socket_.device_events = EPOLLET);
+  }
+  if (link_->polls_socket() && silences) {
+    sock_filter drop_all = BPF_STMT(BPF_RET | BPF_K, 0);
+    const sock_fprog filter{.len = 1, .filter = &drop_all};
+    if (kernel::setsockopt(link_->interest().fd, SOL_SOCKET, SO_ATTACH_FILTER, &filter, sizeof filter) != 0) {
+      base::log(LogLevel::warning,
+                "a peer will not notice the partition: the kernel refuses a socket filter");
+    }
   }
   was_established_ = is_established_;
   unplugged_ = release_link();
@@ -369,6 +381,9 @@ void Driver::unplug() noexcept {
 void Driver::plug_in() noexcept {
   if (unplugged_) {
     link_ = std::move(unplugged_);
+    if (const int unused = 0; link_->polls_socket()) {
+      kernel::setsockopt(link_->interest().fd, SOL_SOCKET, SO_DETACH_FILTER, &unused, sizeof unused);
+    }
     is_established_ = was_established_;
     enter(Mode::armed);
     set_work_in_hand(true);

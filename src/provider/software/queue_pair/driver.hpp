@@ -95,8 +95,9 @@ class Driver : public base::Reactor::Client, public SharedReceiveQueue::Listener
   void install_link(std::unique_ptr<Link> link);
   /// The reactor goes on watching its socket, if it has one.
   std::unique_ptr<Link> release_link() noexcept;
-  /// Moves the link to unplugged_, where nothing runs it and nothing of it wakes anybody.
-  void unplug() noexcept;
+  /// Moves the link to unplugged_, where nothing runs it and nothing of it wakes anybody. With
+  /// `silences`, the kernel also drops what comes for its socket, as if the host had vanished.
+  void unplug(bool silences) noexcept;
   /// Undoes that, if it has been done. The link has yet to look at what has come.
   void plug_in() noexcept;
   /// Brings arming, epoll and timers in line with the state. It follows every call into the link.

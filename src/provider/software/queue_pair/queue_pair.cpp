@@ -205,7 +205,7 @@ void QueuePair::attach(const LinkFactory& make_link, Attachment attachment) {
   }
   attachment_ = std::move(attachment);
   if (is_unplugged()) {
-    unplug();
+    unplug(!is_peer_told_);
     return settle();
   }
   guard([this] {

@@ -67,8 +67,8 @@ class QueuePair : public provider::QueuePair, public Driver {
   void name_peer(const Peer& peer) noexcept;
   [[nodiscard]] Peer peer() const noexcept;
   /// While it is cut off, a reliable queue pair does not run its link, so nothing is lost. Its requests fail
-  /// after SendTerms::retry_time.
-  void set_cut_off(bool is_cut_off) noexcept;
+  /// after SendTerms::retry_time. A peer that is not told is left to find that TCP gets no answers.
+  void set_cut_off(bool is_cut_off, bool is_peer_told) noexcept;
   /// Engine::fail_as_injected(), after it has taken what the peer has really sent.
   void fail_as_injected(Failure::Cause cause, const Error& error) noexcept;
   /// Its device has gone. It loses its link, and no request completes any more unless it is flushed.
@@ -156,6 +156,7 @@ class QueuePair : public provider::QueuePair, public Driver {
   Deadline link_due_ = Deadline::max();
   Deadline retries_end_ = Deadline::max();  // These two run while it is cut off.
   Deadline silence_end_ = Deadline::max();
+  bool is_peer_told_ = false;
   bool is_abandoned_ = false;
   Position oldest_waiting_ = 0;                   // The request that it is for.
   std::vector<std::shared_ptr<Linger>> lingers_;  // The last is for the current link.

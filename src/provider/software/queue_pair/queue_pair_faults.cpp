@@ -23,8 +23,9 @@ Peer QueuePair::peer() const noexcept {
   return engine_.peer();
 }
 
-void QueuePair::set_cut_off(bool is_cut_off) noexcept {
+void QueuePair::set_cut_off(bool is_cut_off, bool is_peer_told) noexcept {
   const base::Held lock(lock_);
+  is_peer_told_ = is_peer_told;
   if (engine_.is_cut_off() == is_cut_off) {
     return;
   }
@@ -35,7 +36,7 @@ void QueuePair::set_cut_off(bool is_cut_off) noexcept {
   if (!is_unplugged()) {
     plug_in();
   } else if (link_ && engine_.is_ready()) {
-    unplug();
+    unplug(!is_peer_told_);
   }
   guard([this] {
     if (link_ && engine_.is_ready()) {
