@@ -106,11 +106,11 @@ bool AdapterPort::is_removed() const noexcept {
 }
 
 ibv_port_attr AdapterPort::attributes() const noexcept {
-  constexpr std::uint8_t disabled = 3;
+  const std::uint8_t no_link = is_infiniband() ? 2 : 3;  // Polling and disabled, as mlx5 has them.
   constexpr std::uint8_t link_up = 5;
   ibv_port_attr attributes{};
   attributes.state = is_active() ? IBV_PORT_ACTIVE : IBV_PORT_DOWN;
-  attributes.phys_state = attributes.state == IBV_PORT_DOWN ? disabled : link_up;
+  attributes.phys_state = attributes.state == IBV_PORT_DOWN ? no_link : link_up;
   attributes.max_mtu = attributes.active_mtu = mtu();
   attributes.max_msg_sz = provider::max_message_size;
   attributes.gid_tbl_len = is_roce() ? int{roce_gid_table_size} : 1;

@@ -47,8 +47,8 @@ TEST_F(Faults, TheLibrarysOwnCallsAreNoOccasions) {
 }
 
 TEST_F(Faults, ARequestEndsInRetriesExceeded) {
-  EXPECT_TRUE(
-      says(play("--fault error,nth=5"), R"(is injected into send 2[^]*Failed status .* \(12\) for wr_id 2)"));
+  EXPECT_TRUE(says(play("--fault error,nth=5,program=ibv_rc_pingpong"),
+                   R"(is injected into send 2[^]*Failed status .* \(12\) for wr_id 2)"));
 }
 
 TEST_F(Faults, AnInjectedStatusIsNoFindingOfTheCheck) {
@@ -154,6 +154,20 @@ TEST_F(Faults, NoneIsAnErrorToTheCheckOfEitherEnd) {
     const Outcome client = start("$V run --check --fault " + fault + ",nth=50 ./resend $A", *host).finish();
     EXPECT_TRUE(says(client, "is injected into[^]*verbena: 0 errors"));
     EXPECT_TRUE(says(server.finish(), "verbena: 0 errors"));
+  }
+}
+
+TEST_F(Faults, AProgramReconnectsToAnotherHostOnEachKindOfDevice) {
+  std::filesystem::copy(RESEND, folder / "resend");
+  for (const std::string kind : {"roce", "iwarp"}) {
+    const std::string run = "$V run --network --device " + kind;
+    ChildProcess server = start_server(run + " ./resend");
+    const Outcome client =
+        start(run + " --fault partition,nth=30,for=700ms --fault disconnect,nth=60 ./resend $A", *other_host)
+            .finish();
+    EXPECT_TRUE(says(client, "700ms' is injected[^]*cut it off[^]*has ended[^]*nth=60' is injected"));
+    EXPECT_EQ(client.status, 0) << client.output;
+    EXPECT_TRUE(server.finish().output.ends_with("all 100 have come\n"));
   }
 }
 

@@ -96,7 +96,7 @@ void resolve_id(Id& id, const std::optional<SocketAddress>& source, SocketAddres
   }
   if (!id.adapter->port().is_active()) {
     base::log(LogLevel::warning, "rdma_resolve_addr: the port of {} is down", id.adapter->settings->name);
-    return id.raise(RDMA_CM_EVENT_ADDR_ERROR, -EHOSTUNREACH);
+    return id.raise(RDMA_CM_EVENT_ADDR_ERROR, -ETIMEDOUT);
   }
   if (id.core->state() == Id::State::idle && source) {
     bind_id(id, *source, source->port() != 0 ? Holder::program : Holder::client);

@@ -114,7 +114,7 @@ TEST(CutManager, ADisconnectTimesOut) {
     inject("partition");
     check(rdma_disconnect(call.caller));
     EXPECT_TRUE(call.client.stays_quiet());
-    call.client.await(RDMA_CM_EVENT_DISCONNECTED);
+    EXPECT_EQ(call.client.await(RDMA_CM_EVENT_DISCONNECTED).status, -ETIMEDOUT);
     EXPECT_TRUE(call.server.stays_quiet());
   });
 }

@@ -1,7 +1,10 @@
 // The faults as a program on the C++ API sees them, over shm and over tcp.
 
+#include <csignal>
+
 #include "conformance/allocation/allocation_counter.hpp"
 #include "injecting.hpp"
+#include "support/kernel_copies.hpp"
 #include "support/verbs/remote_end.hpp"
 #include "support/verbs/verbs_test.hpp"
 
@@ -141,6 +144,31 @@ TEST_P(InjectedInApi, ALostDeviceFlushesAndEndsEveryConnection) {
       server = {};
     });
   }
+}
+
+// Only on the fastest path of all does a read need nothing of its target.
+TEST_P(InjectedInApi, ClearGivesAProcessItsFastPathsBack) {
+  if (!target().uses(Transport::shm) || !kernel_copies_between_processes()) {
+    GTEST_SKIP() << needs_kernel_copies;
+  }
+  in_own_process([] {
+    RemoteEnd remote(target(), Placement::ordinary, 8);
+    const SendRequest fetch = read(remote.local.memory(8), remote.memory).signaled();
+    const auto is_served_while_stopped = [&] {
+      remote.local.run(fetch);
+      remote.process.stop();
+      remote.local.post(fetch);
+      const bool is_served = eventually([&] { return !drain(remote.local.sends).empty(); }, a_moment);
+      remote.process.signal(SIGCONT);
+      EXPECT_TRUE(is_served || remote.local.next_send().is_success());
+      return is_served;
+    };
+    EXPECT_TRUE(eventually(is_served_while_stopped));
+    inject("error,after=3600s", remote.process.pid());
+    EXPECT_FALSE(is_served_while_stopped());
+    inject("clear", remote.process.pid());
+    EXPECT_TRUE(eventually(is_served_while_stopped));
+  });
 }
 
 TEST_P(InjectedInApi, ARequestAllocatesNothingWhileFaultsAreOn) {

@@ -3,6 +3,7 @@
 
 #include <fstream>
 #include <set>
+#include <utility>
 
 #include "../verbs/manager.hpp"
 #include "injecting.hpp"
@@ -82,9 +83,17 @@ class Unplugged : public ::testing::Test {
   static void administer(const std::string& line) { EXPECT_TRUE(succeeded(run_command({"sh", "-c", line}))); }
   static void set_link(bool is_up) {
     is_drop_in() ? inject(is_up ? "clear" : "port-down")
-                 : administer(is_up ? "ip link set spare up" : "ip link set spare down");
+                 : administer(is_up ? "ip link set spare carrier on" : "ip link set spare carrier off");
   }
-  /// The kernel ends this process only when the program has let go of the device.
+  /// Soft-RoCE cannot take a device away from a program. So the kernel waits until all its files are closed,
+  /// and only then tells the connection manager. librdmacm would keep its own open for as long as an id
+  /// lives.
+  static void let_go_of(ibv_context& context) {
+    if (!is_drop_in()) {
+      ::close(std::exchange(context.cmd_fd, -1));
+      ::close(std::exchange(context.async_fd, -1));
+    }
+  }
   static ChildProcess begin_removal() {
     return ChildProcess::command(is_drop_in() ? verbena_with({"inject", std::to_string(::getpid()), "remove"})
                                               : Words{"rdma", "link", "delete", device_name()});
@@ -100,7 +109,7 @@ TEST_F(Unplugged, APortGoesDownAndComesBack) {
     EXPECT_TRUE(hears(ends.b, IBV_EVENT_PORT_ERR));
     EXPECT_EQ(port_of(ends.a).state, IBV_PORT_DOWN);
     EXPECT_EQ(port_file("state"), "1: DOWN");
-    EXPECT_EQ(port_file("phys_state"), "3: Disabled");
+    EXPECT_EQ(port_file("phys_state"), "2: Polling");
     EXPECT_EQ(ends.a.state(), IBV_QPS_RTS);
     EXPECT_TRUE(is_listed(device_name()));
 
@@ -113,7 +122,7 @@ TEST_F(Unplugged, APortGoesDownAndComesBack) {
   });
 }
 
-TEST_F(Unplugged, APortThatIsDownEndsNoConnectionButResolvesNoAddress) {
+TEST_F(Unplugged, APortThatIsDownEndsNoConnection) {
   in_own_process([] {
     Call call;
     call.establish();
@@ -121,36 +130,35 @@ TEST_F(Unplugged, APortThatIsDownEndsNoConnectionButResolvesNoAddress) {
     EXPECT_TRUE(call.client.stays_quiet());
     EXPECT_TRUE(call.server.stays_quiet());
     EXPECT_EQ(state_of(call.caller), IBV_QPS_RTS);
-    sockaddr_in address = device_address(rdma_get_src_port(call.listener));
-    address.sin_addr.s_addr += is_drop_in() ? 0 : htonl(1);  // The kernel has no port on the way to itself.
-    check(rdma_resolve_addr(call.client.create(), nullptr, reinterpret_cast<sockaddr*>(&address), 100));
-    EXPECT_LT(call.client.await(RDMA_CM_EVENT_ADDR_ERROR).status, 0);
+    set_link(true);
+    check(rdma_disconnect(call.caller));
+    call.server.await(RDMA_CM_EVENT_DISCONNECTED);
   });
 }
 
 TEST_F(Unplugged, ARemovalReachesEveryBoundIdAndAllCanBeDestroyed) {
-  std::optional<ChildProcess> removal;
-  in_own_process([&] {
+  in_own_process([] {
     End end({.shares_receives = true});
     end.receive(end.memory(8));
     Manager owner;
     rdma_cm_id* const listener = owner.listen();
-    rdma_cm_id* const resolved = owner.resolve(rdma_get_src_port(listener));
+    rdma_cm_id* const resolved = owner.resolve_alone(rdma_get_src_port(listener));
     Manager bystander;
     rdma_cm_id* const anywhere = bystander.create();
     check(Manager::bind(anywhere, {.sin_family = AF_INET, .sin_port = 0, .sin_addr = {}, .sin_zero = {}}));
     check(rdma_listen(anywhere, 1));
 
-    removal.emplace(begin_removal());
+    ChildProcess removal = begin_removal();
+    EXPECT_TRUE(eventually([] { return !is_listed(device_name()); }));
+    expect_teardown(end);
+    let_go_of(*listener->verbs);
     const std::set told{owner.await(RDMA_CM_EVENT_DEVICE_REMOVAL).id,
                         owner.await(RDMA_CM_EVENT_DEVICE_REMOVAL).id};
     EXPECT_EQ(told, (std::set{listener, resolved}));
     EXPECT_TRUE(bystander.stays_quiet());
     EXPECT_TRUE(eventually([&] { return rdma_listen(listener, 1) != 0 && errno == ENXIO; }));
-    EXPECT_TRUE(eventually([] { return !is_listed(device_name()); }));
-    owner.destroy(resolved);
-    expect_teardown(end);
-    EXPECT_EQ(is_drop_in() ? removal->wait() : 0, 0);
+    EXPECT_EQ(removal.wait(), 0);
+    EXPECT_EQ(port_file("state"), "");
   });
 }
 
@@ -222,6 +230,10 @@ TEST(LostDevice, APortIsDownForItsTimeAndFailsARequestThatCannotWait) {
     inject("port-down");
     EXPECT_EQ(write_between(ends.a, ends.b), IBV_WC_RETRY_EXC_ERR);
     EXPECT_EQ(port_file("counters/link_downed"), "2");
+    Manager client;
+    sockaddr_in address = device_address(htons(7471));
+    check(rdma_resolve_addr(client.create(), nullptr, reinterpret_cast<sockaddr*>(&address), 100));
+    EXPECT_EQ(client.await(RDMA_CM_EVENT_ADDR_ERROR).status, -ETIMEDOUT);
   });
 }
 
