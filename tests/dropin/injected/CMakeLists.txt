@@ -12,7 +12,7 @@ verbena_test(
   orders.cpp
   requests.cpp
   LIBRARIES PkgConfig::VERBENA_SYSTEM_VERBS
-  SLOW CutManager.*TimesOut:*ThePeersFailsARequestToo/tcp
+  SLOW CutManager.*TimeOut:*ThePeersFailsARequestToo/tcp
   ENVIRONMENT LD_LIBRARY_PATH=${PROJECT_BINARY_DIR}/${VERBENA_DROP_IN_FOLDER})
 target_compile_definitions(verbena_injection_tests
                            PRIVATE DROP_IN_FOLDER="${PROJECT_BINARY_DIR}/${VERBENA_DROP_IN_FOLDER}")

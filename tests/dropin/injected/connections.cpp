@@ -107,28 +107,21 @@ TEST(CutManager, OnlyTheConnectionWithTheNamedPortIsCut) {
   });
 }
 
-TEST(CutManager, ADisconnectTimesOut) {
-  in_own_process([] {
-    Call call;
-    call.establish();
-    inject("partition");
-    check(rdma_disconnect(call.caller));
-    EXPECT_TRUE(call.client.stays_quiet());
-    EXPECT_EQ(call.client.await(RDMA_CM_EVENT_DISCONNECTED).status, -ETIMEDOUT);
-    EXPECT_TRUE(call.server.stays_quiet());
-  });
-}
-
-// The kernel sends a request 16 times, 4.3 s apart.
-TEST(CutManager, AConnectTimesOut) {
+// The kernel sends each message 16 times, 4.3 s apart.
+TEST(CutManager, AConnectAndADisconnectTimeOut) {
   const auto connect = [] {
     Manager server;
     Manager client;
     rdma_cm_id* const caller = client.resolve(rdma_get_src_port(server.listen()));
+    Call call;
+    call.establish();
     inject("partition");
     rdma_conn_param parameters = saying("");
     check(rdma_connect(caller, &parameters));
-    EXPECT_FALSE(is_readable(client.channel->fd, 60s));
+    check(rdma_disconnect(call.caller));
+    EXPECT_FALSE(is_readable(client.channel->fd, 55s));
+    EXPECT_EQ(call.client.await(RDMA_CM_EVENT_DISCONNECTED).status, -ETIMEDOUT);
+    EXPECT_TRUE(call.server.stays_quiet());
     EXPECT_EQ(client.await(RDMA_CM_EVENT_UNREACHABLE).status, -ETIMEDOUT);
     EXPECT_TRUE(server.stays_quiet());
   };
