@@ -7,6 +7,7 @@ verbena_sources(
   eager_ring.cpp
   failures.cpp
   message_channel.cpp
+  overflow.cpp
   receive_ring.cpp
   receiver.cpp
   region_pool.cpp

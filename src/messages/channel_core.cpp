@@ -195,6 +195,14 @@ Errc ChannelCore::follow_waiter(Deadline until) noexcept {
   return Errc::none;
 }
 
+void ChannelCore::unblock_peer() noexcept {
+  if (!sender_.has_credit()) {
+    receiver_.make_room();
+    update_peer();
+    note_call();  // The pool may have room again.
+  }
+}
+
 void ChannelCore::poll_own_queue() noexcept {
   if (kind_ == Kind::passive && !has_other_waiter()) {
     for (PollResult polled; (polled = queue_.poll(batch_)).count() != 0;) {

@@ -83,6 +83,9 @@ class ChannelCore final : public Protocol, public service::Client {
   /// Lets go of the lock until that thread has handled what it was waiting for, or fails with
   /// Errc::timed_out.
   Errc follow_waiter(Deadline until) noexcept;
+  /// Comes before a call waits. If both windows are full, the peer may be waiting in a send too, and would
+  /// never receive. So this lets it go on.
+  void unblock_peer() noexcept;
   /// Handles all that is in the queue, unless another thread waits on it.
   void poll_own_queue() noexcept;
 

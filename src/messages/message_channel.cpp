@@ -55,6 +55,7 @@ template <typename Attempt>
   Waiter waiter(core, timeout, mode);
   Errc code = Errc::queue_full;
   while (code == Errc::queue_full) {
+    core.unblock_peer();
     const PollResult polled = waiter.next();
     if (!polled) {
       return polled.code();

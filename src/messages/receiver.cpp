@@ -119,6 +119,9 @@ void Receiver::set_placing(bool is_placing) noexcept {
 }
 
 Errc Receiver::place_next(const Buffer& buffer, std::uint64_t offset, SendRing* sends) {
+  if (overflow_.has_message()) {
+    return overflow_.next().size() > buffer.bytes().size() - offset ? Errc::message_too_large : Errc::none;
+  }
   if (arrivals_.empty()) {
     return Errc::queue_full;
   }
@@ -137,6 +140,18 @@ Errc Receiver::place_next(const Buffer& buffer, std::uint64_t offset, SendRing* 
     }
   }
   return slot.is_whole ? Errc::none : Errc::queue_full;
+}
+
+void Receiver::make_room() noexcept {
+  while (peer_credits_ == 0 && state_ == State::open && has_message_in_window() &&
+         overflow_.add(slots_[arrivals_.front()].bytes)) {
+    release(take_from_window().slot);
+  }
+}
+
+Arrival Receiver::take_from_overflow() noexcept {
+  const std::span bytes = overflow_.next();
+  return {.slot = overflow_.take(), .bytes = bytes};
 }
 
 void Receiver::give_region_back(std::uint32_t slot) noexcept {

@@ -8,6 +8,7 @@
 
 #include "base/fifo.hpp"
 #include "messages/eager_ring.hpp"
+#include "messages/overflow.hpp"
 #include "messages/receive_ring.hpp"
 #include "messages/region_pool.hpp"
 
@@ -49,7 +50,7 @@ class Receiver {
   [[nodiscard, gnu::always_inline]] Violation on_message(std::uint32_t slot, FrameKind kind,
                                                          std::span<std::byte> body) noexcept;
   [[nodiscard]] Violation on_leave(std::uint32_t slot) noexcept;
-  /// Whether a message would be the next in line, and would call for no update.
+  /// Whether a message would be the next in line, and would call for no update. Needs an empty Overflow.
   [[nodiscard]] bool can_pass_through() const noexcept { return arrivals_.empty() && peer_credits_ > 1; }
   /// on_message() and take() in one, for a small message that has been checked. Needs can_pass_through().
   void pass_through() noexcept { --peer_credits_; }
@@ -86,16 +87,19 @@ class Receiver {
 
   // Messages for the application.
 
-  [[nodiscard]] bool has_message() noexcept {
-    return !arrivals_.empty() && slots_[arrivals_.front()].is_whole;
-  }
+  [[nodiscard]] bool has_message() noexcept { return has_message_in_window() || overflow_.has_message(); }
   /// Whether the peer may have to wait until the application takes more.
   [[nodiscard]] bool is_backed_up() const noexcept {
     return has_unfetched() || (peer_credits_ == 0 && !arrivals_.empty());
   }
+  /// If the window is full, moves the messages that are waiting in it to the Overflow, as far as they fit.
+  void make_room() noexcept;
   /// Needs has_message().
-  Arrival take() noexcept;
+  Arrival take() noexcept { return overflow_.has_message() ? take_from_overflow() : take_from_window(); }
   [[gnu::always_inline]] void release(std::uint32_t slot) noexcept {
+    if ((slot & Overflow::tag) != 0) [[unlikely]] {
+      return overflow_.release(slot);
+    }
     if (slots_[slot].region) [[unlikely]] {
       give_region_back(slot);
     }
@@ -151,6 +155,11 @@ class Receiver {
     }
   };
 
+  [[nodiscard]] bool has_message_in_window() noexcept {
+    return !arrivals_.empty() && slots_[arrivals_.front()].is_whole;
+  }
+  Arrival take_from_window() noexcept;
+  [[gnu::cold]] Arrival take_from_overflow() noexcept;
   [[nodiscard]] Violation on_large_message(std::uint32_t slot, FrameKind kind,
                                            std::span<const std::byte> body) noexcept;
   [[nodiscard]] bool can_fetch_next(const SendRing* sends) noexcept {
@@ -172,6 +181,7 @@ class Receiver {
   std::vector<Slot> slots_;
   base::Fifo<std::uint32_t> arrivals_;
   std::optional<ReceiveRing> ring_;
+  Overflow overflow_;  // Its messages come before those of arrivals_.
 
   EagerInbox eager_;
   bool deserves_eager_ring_ = false;  // The latest offer would have fitted.
@@ -201,7 +211,7 @@ inline Violation Receiver::on_message(std::uint32_t slot, FrameKind kind,
   return nullptr;
 }
 
-inline Arrival Receiver::take() noexcept {
+inline Arrival Receiver::take_from_window() noexcept {
   const std::uint32_t number = arrivals_.pop();
   const Slot& slot = slots_[number];
   if (slot.region) [[unlikely]] {

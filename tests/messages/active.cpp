@@ -106,13 +106,15 @@ TEST_P(ActiveMessages, AClientThatReadsNoRepliesIsHeldBackAndLosesNone) {
   const auto listener = listen(group);
   const auto client = connect(listener->local_address(), {.window = 2});
   const auto server = listener->accept(patience);
-  for (std::size_t number = 0; number < 2 + 8; ++number) {
-    send_numbered(*client, 8, number);
+  constexpr std::size_t size = 4096;
+  constexpr std::size_t count = 2 + 8 + 1000;  // The two windows, and what the client moves aside.
+  for (std::size_t number = 0; number < count; ++number) {
+    send_numbered(*client, size, number);
   }
   EXPECT_EQ(client->send({}, a_moment).code(), Errc::timed_out);
   EXPECT_TRUE(server->was_refused);
-  for (std::size_t number = 0; number < 2 + 8; ++number) {
-    ASSERT_TRUE(is_numbered(next_message(*client), 8, number));
+  for (std::size_t number = 0; number < count; ++number) {
+    ASSERT_TRUE(is_numbered(next_message(*client), size, number));
   }
 }
 
