@@ -60,8 +60,8 @@ Attempt try_to_accept(Rsocket& listener, sockaddr* address, socklen_t* size) {
   }
   base::Descriptor number = Rsocket::new_number();  // Without one, the client goes on waiting.
   std::optional<SocketChannel> accepted = listener.server.accept();
-  listener.expect_edge(Rsocket::Direction::in);
   if (!accepted) {
+    listener.expect_edge(Rsocket::Direction::in);
     return Attempt::would_block();
   }
   if (address != nullptr) {

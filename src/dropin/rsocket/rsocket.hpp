@@ -52,7 +52,7 @@ class Rsocket final : public File {
   void on_closed() override;
   /// The `errno` of what broke the connection, or kept it from being made; or else 0.
   int failure();
-  /// A call has used up what an edge-triggered watch has told of, or a part of it.
+  /// A call has used up what an edge-triggered watch has told of.
   void expect_edge(Direction direction);
   /// The one of the two that is in use. Call it under the lock.
   BasicSocket& channel() noexcept {

@@ -121,7 +121,7 @@ ssize_t receive_pieces(int number, std::span<const iovec> all, int flags) {
       return buffers.size() == 1 ? socket.stream.read(buffers.front()) : socket.stream.read(buffers);
     });
     const bool has_some = pieces.done() != 0;
-    if (has_some || code == Errc::timed_out) {
+    if (socket.has_edge_watch && (code == Errc::timed_out || (has_some && socket.stream.available() == 0))) {
       socket.expect_edge(Direction::in);
     }
     if (code == Errc::none || code == Errc::disconnected || (has_some && !fills)) {

@@ -1,8 +1,7 @@
 // Making, connecting and closing rsockets.
 
-#include <vector>
-
 #include <csignal>
+#include <vector>
 
 #include "fixture.hpp"
 

@@ -94,6 +94,25 @@ TEST_F(Repoll, WhatArrivesIsAnEdgeThoughEarlierInputIsStillThere) {
   EXPECT_EQ(receive_text(pair.server, 3), "xx");
 }
 
+TEST_F(Repoll, WhatACallLeavesBehindIsNoEdge) {
+  const Pair pair;
+  const EpollSet set;
+  set.add(pair.server, EPOLLIN | EPOLLET);
+  send_text(pair.client, "xyz");
+  EXPECT_EQ(wait(set), only(pair.server, EPOLLIN));
+  EXPECT_EQ(receive_text(pair.server, 1), "x");
+  EXPECT_EQ(wait(set, 0), Found());
+
+  set.add(pair.listener, EPOLLIN | EPOLLET);
+  std::vector<Number> clients;
+  for (int round = 0; round < 2; ++round) {
+    clients.push_back(connected_to(pair.listener));
+    EXPECT_EQ(wait(set), only(pair.listener, EPOLLIN));
+  }
+  const Number accepted(checked(raccept(pair.listener, nullptr, nullptr)));
+  EXPECT_EQ(wait(set, 0), Found());
+}
+
 TEST_F(Repoll, AOneShotRestsUntilItIsChanged) {
   const Pair pair;
   const EpollSet set;
