@@ -85,6 +85,7 @@ std::vector<Mistake> all_mistakes() {
       {"range_or_flush", "failed-request", "the write ended in local_protection_error[^]*1 error and"},
       {"leaked_region", "leak", "0 errors and 2 notes"},
       {"small_queue", "small-completion-queue", "it holds 7, .* 8 slots"},
+      {"small_queue_for_shared", "small-completion-queue", "it holds 7, .* 8 slots"},
       {"late_receive", "late-receive", "0.64 ms"},
       {"sleep_before_polling", "missed-completion", "waits at +mistakes::await_event"},
       {"much_memory", "locked-memory", "36 KiB, and the limit is 32 KiB"},

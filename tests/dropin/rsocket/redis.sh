@@ -76,4 +76,5 @@ exercise() {
 }
 
 exercise 4000
-exercise 800 --check=all
+echo 'locked-memory:*' >known  # That note depends on the machine.
+exercise 800 --check=all --suppressions known

@@ -1,6 +1,7 @@
 // Queues that are too small, or are filled too late.
 
 #include <chrono>
+#include <utility>
 
 #include "end.hpp"
 
@@ -69,9 +70,9 @@ void granted_inline(End& end) {
   end.wait();
 }
 
-void granted_slot(End& end) {
-  ibv_qp_init_attr attributes{nullptr,    end.queue, end.queue, nullptr, {1, end.is_wrong ? 0U : 1U, 1, 1, 0},
-                              IBV_QPT_RC, 0};
+// It asks for `slots` receives, and posts one.
+void receive_on_new_queue_pair(const End& end, std::uint32_t slots) {
+  ibv_qp_init_attr attributes{nullptr, end.queue, end.queue, nullptr, {1, slots, 1, 1, 0}, IBV_QPT_RC, 0};
   ibv_qp* const queue_pair = need(ibv_create_qp(end.domain, &attributes));
   ibv_qp_attr to{};
   to.qp_state = IBV_QPS_INIT;
@@ -83,11 +84,24 @@ void granted_slot(End& end) {
        ibv_post_recv(queue_pair, &request, &refused) == 0 && ibv_destroy_qp(queue_pair) == 0);
 }
 
+void granted_slot(End& end) { receive_on_new_queue_pair(end, end.is_wrong ? 0 : 1); }
+
+// Once the shared queue has gone, its room is free for others.
+void small_queue_for_shared(End& end) {
+  small_queue(end);
+  end.let_peer_send();
+  end.wait();
+  need(ibv_destroy_qp(std::exchange(end.queue_pair, nullptr)) == 0 &&
+       ibv_destroy_srq(std::exchange(end.shared, nullptr)) == 0);
+  receive_on_new_queue_pair(end, end.is_wrong ? 1 : 2 * depth);
+}
+
 const Cases cases{
     {"never_signaled", never_signaled},
     {"overrun", overrun, send_messages<2>},
     {"shared_overrun", overrun, send_messages<2>, {.shares_receives = true}},
     {"small_queue", small_queue},
+    {"small_queue_for_shared", small_queue_for_shared, send_messages<1>, {.shares_receives = true}},
     {"too_many_reads", too_many_reads, stand_by, {.max_dest_rd_atomic = 2}},
     {"late_receive", late_receive, send_early},
     {"granted_inline", granted_inline},

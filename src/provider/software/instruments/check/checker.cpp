@@ -122,6 +122,11 @@ void Checker::on(const happening::Unmade& unmade) {
   completion_queues_.erase(unmade.object);
   if (auto shared = shared_queues_.extract(unmade.object)) {
     retire_all(shared.mapped().posted);
+    for (auto& [object, queue] : completion_queues_) {
+      if (const auto share = queue.shared_queues.extract(&shared.mapped())) {
+        queue.slots -= share.mapped();
+      }
+    }
   }
   if (const auto number = pair_numbers_.extract(unmade.object)) {
     forget_queue_pair(pair_of(number.mapped()));

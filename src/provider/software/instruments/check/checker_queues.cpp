@@ -93,7 +93,7 @@ void Checker::count_share(QueuePairRecord& pair, QueuePairRecord::Share& share) 
   const bool is_shared = &share == &pair.receive_share && pair.receives != &pair.own_receives;
   CompletionQueueRecord& queue = *share.queue;
   share.is_counted = true;
-  if (is_shared && !queue.shared_queues.insert(pair.receives).second) {
+  if (is_shared && !queue.shared_queues.try_emplace(pair.receives, share.slots).second) {
     return;
   }
   const bool had_room = queue.slots <= queue.capacity;

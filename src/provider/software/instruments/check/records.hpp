@@ -3,9 +3,9 @@
 #include <fmt/format.h>
 
 #include <deque>
+#include <map>
 #include <memory>
 #include <optional>
-#include <set>
 #include <string>
 #include <thread>
 #include <utility>
@@ -93,11 +93,13 @@ class WorkList {
   std::ptrdiff_t first_ = 0;
 };
 
+struct ReceiveQueueRecord;
+
 struct CompletionQueueRecord {
   const Stack* made_at = nullptr;
   std::uint32_t capacity = 0;
-  std::uint64_t slots = 0;                // Of the work queues that have used it.
-  std::set<const void*> shared_queues{};  // Those among them.
+  std::uint64_t slots = 0;  // Of the work queues that have used it.
+  std::map<const ReceiveQueueRecord*, std::uint32_t> shared_queues{};  // Those among them, with their slots.
 };
 
 /// The receives of a queue pair or of a shared receive queue.
