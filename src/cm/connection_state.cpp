@@ -164,6 +164,9 @@ std::optional<provider::Event> ConnectionState::continue_resolving(QueuedEvent& 
   if (event.type == EventType::route_resolved) {
     try {
       facts_.path = path_of(*connection_);
+      const bool has_lost_shm =
+          facts_.path->transport == Transport::tcp && options_.transports.contains(Transport::shm);
+      refusal_ = has_lost_shm ? event.error : std::nullopt;
       stage_ = Stage::address_resolved;
       return provider::Event{.type = EventType::address_resolved};
     } catch (const std::bad_alloc&) {
@@ -222,7 +225,13 @@ void ConnectionState::connect(ConnectionParameters parameters, Deadline deadline
   const std::scoped_lock lock(mutex_);
   require("connect", {Stage::route_resolved});
   prepare_handshake("connect", parameters, max_connect_private_data);
-  connection_->connect(parameters, deadline);
+  if (with_fallback && refusal_) {
+    // A listener that has started since would be reached over tcp, though it may offer shm. For these callers
+    // all the steps are one connect, so the first answer stands, and their next attempt chooses afresh.
+    sink_->deliver({.event = {.type = EventType::rejected, .error = refusal_}});
+  } else {
+    connection_->connect(parameters, deadline);
+  }
   stage_ = Stage::connecting;
   if (with_fallback && can_fall_back_) {
     allow_fallback(deadline);

@@ -119,7 +119,8 @@ class ConnectionState final : public provider::Object, public std::enable_shared
   bool can_fall_back_ = false;
   bool has_tried_software_ = false;
   std::optional<Fallback> fallback_;
-  std::string detour_;  // Why the adapter was given up.
+  std::optional<Error> refusal_;  // Set if it has tcp only because nothing listened on either transport.
+  std::string detour_;            // Why the adapter was given up.
   BacklogPlace backlog_place_;
   Errc close_result_ = Errc::none;
 };

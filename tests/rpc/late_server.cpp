@@ -4,6 +4,7 @@
 #include <fstream>
 #include <future>
 #include <iomanip>
+#include <mutex>
 #include <sstream>
 #include <string>
 
@@ -48,9 +49,23 @@ class DeafListener {
   int filler_ = ::socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
 };
 
+const ConnectionOptions both{.transports = {Transport::shm, Transport::tcp}};
+
+TEST(RpcLateServer, AClientThatWasSettingUpGetsShm) {
+  const SocketAddress address = DeafListener().address;
+  RpcServer server;
+  std::once_flag once;
+  const auto start_server = [&](Endpoint& /*endpoint*/) {
+    std::call_once(once, [&] { server.listen(address, {.connection = both}); });
+  };
+  const RpcClient client(
+      address, patience,
+      {.reconnect = RpcBackoff(), .connect = {.connection = both, .set_up = start_server}});
+  EXPECT_EQ(client.endpoint()->transport(), Transport::shm);
+}
+
 // The server starts after the client has tried shm, and before its SYN is sent again.
-TEST(RpcLateServer, AClientThatWasWaitingForItGetsShm) {
-  const ConnectionOptions both{.transports = {Transport::shm, Transport::tcp}};
+TEST(RpcLateServer, AClientThatWasDiallingGetsShm) {
   std::future<Transport> transport;
   SocketAddress address;
   {
