@@ -298,6 +298,9 @@ void QueuePair::modify(const ibv_qp_attr& given, int mask) {
   if ((mask & IBV_QP_AV) != 0) {
     static_cast<void>(adapter().port().path_of(given.ah_attr));
   }
+  if ((mask & IBV_QP_ALT_PATH) != 0 && adapter().port().lid() == 0) {
+    refuse(EINVAL, "only InfiniBand has alternate paths");
+  }
   const ibv_qp_attr merged = merge(attributes, given, mask);
   check_limits(merged, adapter());
   responder_resources =

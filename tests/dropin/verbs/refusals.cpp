@@ -104,17 +104,29 @@ TEST(Refusals, AControlledQKeyNeedsPrivilege) {
   EXPECT_EQ(ChildProcess::peer("sets_a_controlled_key").wait(), 0);
 }
 
-TEST(Refusals, AnAlternatePathNeedsAPort) {
+void set_alternate_paths() {
   const Ends ends;
   ibv_qp_attr attributes{};
   attributes.alt_ah_attr = own_address(ends.a.context.get());
   EXPECT_EQ(ibv_modify_qp(ends.a.queue_pair.get(), &attributes, IBV_QP_ALT_PATH), EINVAL);
   attributes.alt_port_num = 1;
   attributes.alt_timeout = 9;
+  if (attributes.alt_ah_attr.dlid == 0) {
+    EXPECT_EQ(ibv_modify_qp(ends.a.queue_pair.get(), &attributes, IBV_QP_ALT_PATH), EINVAL);
+    return;
+  }
   check(ibv_modify_qp(ends.a.queue_pair.get(), &attributes, IBV_QP_ALT_PATH));
   ibv_qp_init_attr initial{};
   check(ibv_query_qp(ends.a.queue_pair.get(), &(attributes = {}), IBV_QP_ALT_PATH, &initial));
   EXPECT_EQ(attributes.alt_timeout, 9);
+}
+
+VERBENA_PEER(sets_alternate_paths) { set_alternate_paths(); }
+
+TEST(Refusals, AnAlternatePathNeedsAPortOfInfiniBand) {
+  set_alternate_paths();
+  EXPECT_EQ(ChildProcess::peer("sets_alternate_paths", {}, {.environment = {"VERBENA_DEVICES=roce"}}).wait(),
+            0);
 }
 
 TEST(Refusals, AGroupHasAMulticastLidAndItsDatagramsNoWayBack) {
