@@ -1,6 +1,7 @@
 #pragma once
 
 #include <chrono>
+#include <cstddef>
 #include <cstdint>
 
 // The figures that the software device's speed depends on, and nothing else does. Each gains at least 10% in
@@ -42,10 +43,15 @@ inline constexpr milliseconds sharing_spell{100};
 /// A peer that has left requests waiting costs a stall, and then none for this many requests.
 inline constexpr std::uint32_t shortest_spell_of_kernel_copies = 64;
 inline constexpr std::uint32_t longest_spell_of_kernel_copies = 64 * 1024;
+/// A peer that is in the middle of its turn for this long may be stopped there.
 inline constexpr milliseconds pause_before_taking_back_again{20};
 /// This many requests, each within this time of the last, and a nanosecond for each byte, are a stream.
 inline constexpr std::uint32_t shortest_stream_of_copies = 16;
 inline constexpr microseconds longest_gap_in_stream{4};
+/// Behind a gate, that many requests of up to this size go through the ring, as a stream would.
+inline constexpr std::uint32_t largest_request_in_burst = 4096;
+/// The kernel reads a peer's memory file a page at a time, with a second copy.
+inline constexpr std::size_t longest_short_read = 4096;
 /// The device thread stays with one link for this long, while that keeps bringing one-sided requests.
 inline constexpr microseconds turn_of_looking_again{100};
 
@@ -67,14 +73,61 @@ inline constexpr std::uint32_t polls_around_arming = 8;
 inline constexpr std::uint32_t shortest_dialogue = 4;
 inline constexpr std::uint32_t polls_before_receipt = 16;
 
-/// On shm, an end that has found work in this many polls spares its peer a fence for each request. The next
-/// arming of its queue then costs a system call.
-inline constexpr std::uint32_t polls_before_unfencing = 128;
-
-/// See shm::Gathering.
-inline constexpr microseconds gathering_time{1};
-
 /// A link that keeps finding work gets this many turns on one thread before the others have theirs.
 inline constexpr int turns_in_a_row = 4;
+
+// The way that a request takes on shm. docs/contributors/measuring.md says what each heuristic gains.
+
+/// Up to this size, a write with immediate is quicker in its frame, which has to go anyway.
+inline constexpr std::uint32_t largest_framed_write = 256;
+/// From this size, the receiver's look at the sender's arena costs less than a second copy.
+inline constexpr std::uint32_t smallest_pull = 1024;
+/// Beyond this, what the send queue costs does not show beside a direct copy.
+inline constexpr std::uint32_t largest_copy_at_once = 64 * 1024;
+/// A direct copy that has to wait for a receipt spins for it, for as long as the copy will take at this rate,
+/// and no longer than this.
+inline constexpr std::uint32_t quick_bytes_per_nanosecond = 16;
+inline constexpr microseconds longest_wait_for_receipt{4};
+/// A peer gets the time for a copy at this rate, before it counts as stalled.
+inline constexpr std::uint32_t slow_bytes_per_nanosecond = 4;
+
+// The rings of shm.
+
+/// Small enough that the consumer copies one piece while the producer copies the next.
+inline constexpr std::uint32_t largest_bulk_piece = 32 * 1024;
+/// The bulk bytes start their next lap early, so that few pages are resident: after the first distance if the
+/// ring is empty, and after the second for pieces below the third.
+inline constexpr std::uint32_t shortest_lap = 32 * 1024;
+inline constexpr std::uint32_t short_lap = 128 * 1024;
+inline constexpr std::uint32_t smallest_piece_of_long_lap = 4096;
+/// A producer that has sent this many frames with no message from its peer takes the lines of later ones.
+/// In a dialogue, the peer would miss them.
+inline constexpr std::uint32_t longest_burst = 4;
+/// It looks ahead by about as much as is posted during one cache miss.
+inline constexpr std::uint32_t frames_prefetched_singly = 4;
+inline constexpr std::uint32_t frames_prefetched_in_chain = 8;
+inline constexpr std::uint32_t bulk_prefetch_distance = 1024;
+/// Beyond this much of a message, the processor's own prefetcher has found the stream.
+inline constexpr std::uint32_t largest_prefetch = 1024;
+/// In a dialogue, both ends fetch up to this much of the next message's bulk lines beside its frame, on the
+/// guess that it is like the last.
+inline constexpr std::uint32_t longest_expected = 256;
+/// A consumer that has caught up with this many frames, with none of its own between them, pauses for this
+/// long. See shm::Gathering.
+inline constexpr std::uint32_t shortest_stream = 16;
+inline constexpr microseconds gathering_time{1};
+/// An end that has found work in this many polls spares its peer a fence for each request. The next arming of
+/// its queue then costs a system call.
+inline constexpr std::uint32_t polls_before_unfencing = 128;
+
+// Bounds on how long one link on shm keeps others waiting. They are for fairness, and gain in no row.
+
+/// A turn at the peer's requests, so that a busy connection does not starve the others of its queue.
+inline constexpr std::uint32_t frames_per_turn = 64;
+inline constexpr std::uint64_t bytes_per_turn = 256 * 1024;
+/// The most that is copied between two checks that the peer's memory is still there.
+inline constexpr std::uint32_t largest_direct_piece = 1024 * 1024;
+/// How much one call copies directly, before it lets go of the queue pair's lock.
+inline constexpr std::uint32_t direct_bytes_per_turn = 8 * largest_direct_piece;
 
 }  // namespace verbena::software::tuning

@@ -12,6 +12,7 @@
 #include "base/scope_exit.hpp"
 #include "base/tasks.hpp"
 #include "provider/software/queue_pair/test_settings.hpp"
+#include "provider/software/tuning.hpp"
 
 namespace verbena::software::shm {
 namespace {
@@ -144,7 +145,7 @@ const CrossMemory::Region* CrossMemory::find(Access needed, std::uint32_t key, s
 
 // The owner cannot cancel this call. So the bytes reach the program only if nothing was withdrawn meanwhile.
 bool CrossMemory::read_short(std::uint32_t key, std::uint64_t address, std::span<std::byte> bytes) noexcept {
-  const Region* const region = bytes.size() <= longest_short_read && file_state_ != State::refused
+  const Region* const region = bytes.size() <= tuning::longest_short_read && file_state_ != State::refused
                                    ? find(Access::remote_read, key, address, bytes.size())
                                    : nullptr;
   if (region == nullptr) {
@@ -155,7 +156,7 @@ bool CrossMemory::read_short(std::uint32_t key, std::uint64_t address, std::span
     file_state_ =
         file_.open(process_, offer_.gates.load(), offer_.token.load()) ? State::open : State::refused;
   }
-  std::array<std::byte, longest_short_read> held;  // NOLINT(cppcoreguidelines-pro-type-member-init)
+  std::array<std::byte, tuning::longest_short_read> held;  // NOLINT(cppcoreguidelines-pro-type-member-init)
   if (file_state_ != State::open ||
       !file_.read(region->memory + (address - region->address), std::span(held).first(bytes.size()))) {
     return false;

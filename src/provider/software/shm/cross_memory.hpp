@@ -49,8 +49,6 @@ class CrossMemory {
 
   /// The most pieces that copy() takes.
   static constexpr std::size_t most_pieces = 32;
-  /// The kernel reads that file a page at a time, with a second copy.
-  static constexpr std::size_t longest_short_read = 4096;
 
  private:
   enum class State : std::uint8_t { untried, open, refused };

@@ -100,8 +100,6 @@ class Doorbell {
     return (theirs_->work.load(std::memory_order_relaxed) & frames) == 0;
   }
 
-  /// Spares the peer its fences, if this end is polled.
-  void unfence() noexcept;
   /// Counts a poll that found work.
   void count_busy_poll() noexcept {
     if (++busy_polls_ == tuning::polls_before_unfencing) [[unlikely]] {
@@ -124,6 +122,8 @@ class Doorbell {
     base::compiler_fence();
     return theirs_->work.load(std::memory_order_relaxed) != unfenced;
   }
+  /// Spares the peer its fences, if this end is polled.
+  void unfence() noexcept;
   void ring_for_work(std::uint32_t work) noexcept;
   void ring_for_completion(Waker::Kind kind, std::uint32_t end) noexcept;
   /// Returns whether the word has changed.

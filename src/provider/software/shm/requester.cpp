@@ -34,8 +34,8 @@ void Requester::send_frame(const Request& request, Frame& frame) noexcept {
   frame.address = request.remote_address;
   requests_.publish(frame);
   // A backlog would otherwise wait for each line in turn.
-  if (engine_.posted() - engine_.sent() > prefetch_distance(Run::one)) {
-    base::prefetch_for_writing(&requests_.at(requests_.produced() - 1 + prefetch_distance(Run::one)));
+  if (engine_.posted() - engine_.sent() > tuning::frames_prefetched_singly) {
+    base::prefetch_for_writing(&requests_.at(requests_.produced() - 1 + tuning::frames_prefetched_singly));
   }
   has_news_for_device_ |= !traits(request.opcode()).uses_receive;
 }
@@ -44,9 +44,8 @@ void Requester::finish_in_ring(const Request& request) noexcept {
   engine_.mark_sent(request);
   ring_end_ = engine_.sent();
   ring_is_idle_ = false;
-  latest_uses_receive_ = traits(request.opcode()).uses_receive;
-  receives_used_ += latest_uses_receive_ ? 1 : 0;
-  if (latest_uses_receive_) {
+  if (traits(request.opcode()).uses_receive) {
+    ++receives_used_;
     has_news_for_application_ = true;
     message_end_ = requests_.produced();
   } else {
@@ -60,7 +59,7 @@ bool Requester::load_pull(const Request& request, Frame& frame, std::uint32_t& m
   bool found = false;
   engine_.for_each_source(
       request, offset_, most, [&](std::span<const std::byte> piece, const Registration& source) {
-        if (piece.size() >= smallest_pull && source.allocation != nullptr) {
+        if (piece.size() >= tuning::smallest_pull && source.allocation != nullptr) {
           const Allocation& allocation = *source.allocation;
           found = wire_.invitations.is_mapped(allocation.arena());
           if (found && before == 0) {
@@ -70,9 +69,9 @@ bool Requester::load_pull(const Request& request, Frame& frame, std::uint32_t& m
                 .token = allocation.token(),
                 .offset = static_cast<std::uint64_t>(piece.data() - allocation.arena().bytes().data()),
                 .cell = allocation.block().cell,
-                .size =
-                    static_cast<std::uint32_t>(std::min<std::size_t>(piece.size(), largest_direct_piece))};
-            offset_ += std::min(static_cast<std::uint32_t>(piece.size()), largest_direct_piece);
+                .size = static_cast<std::uint32_t>(
+                    std::min<std::size_t>(piece.size(), tuning::largest_direct_piece))};
+            offset_ += std::min(static_cast<std::uint32_t>(piece.size()), tuning::largest_direct_piece);
           } else if (!found && wire_.invitations.suggest_arena(source)) {
             wire_.host.wake_by(Clock::now());
           }
@@ -86,7 +85,8 @@ bool Requester::load_pull(const Request& request, Frame& frame, std::uint32_t& m
 
 inline bool Requester::load_piece(const Request& request, Frame& frame) {
   std::uint32_t most = request.length - offset_;
-  if (most >= smallest_pull && traits(request.opcode()).is_send() && load_pull(request, frame, most)) {
+  if (most >= tuning::smallest_pull && traits(request.opcode()).is_send() &&
+      load_pull(request, frame, most)) {
     return true;
   }
   const std::span<std::byte> room = requests_.make_room(frame, most);
@@ -174,11 +174,9 @@ void Requester::start_requests() {
 // A peer that polls answers in less time than the copy that waits for it will take, and in far less than the
 // shorter tick costs.
 bool Requester::receipt_comes_at_once() const noexcept {
-  constexpr std::uint32_t bytes_per_nanosecond = 16;
-  constexpr std::uint32_t most_nanoseconds = 4000;
-  const std::uint32_t length = engine_.request(engine_.sent()).length;
-  const Deadline end =
-      Clock::now() + std::chrono::nanoseconds(std::min(length / bytes_per_nanosecond, most_nanoseconds));
+  const std::chrono::nanoseconds copy_time(engine_.request(engine_.sent()).length /
+                                           tuning::quick_bytes_per_nanosecond);
+  const Deadline end = Clock::now() + std::min<Clock::duration>(copy_time, tuning::longest_wait_for_receipt);
   while (wire_.theirs.request_receipt.frames.load(std::memory_order_relaxed) != requests_.produced()) {
     if (wire_.is_own_peer() || !wire_.doorbell.peer_is_polled() || Clock::now() >= end) {
       return false;
@@ -236,9 +234,7 @@ bool Requester::take_responses() {
       responses_due_ = frame.position + 1 != response_end_;
       complete_through(frame.position + 1);
     }
-    const bool awaits_next_piece =
-        responses_due_ && responses_.owes_bulk_receipt() && !responses_.has_frame();
-    responses_.write_receipt(0, awaits_next_piece);
+    responses_.write_receipt(0);
     wire_.doorbell.ring(Doorbell::receipts);
   }
   return taken != 0;
@@ -288,14 +284,13 @@ bool Requester::advance() {
 }
 
 Clock::duration Requester::stall_threshold() const noexcept {
-  constexpr std::uint32_t bytes_per_nanosecond = 4;
   const bool is_one_sided =
       one_sided_due_ || (is_held_up() && !traits(engine_.request(engine_.sent()).opcode()).uses_receive);
-  const std::uint32_t piece = std::min(engine_.request(engine_.done()).length, largest_direct_piece);
+  const std::uint32_t piece = std::min(engine_.request(engine_.done()).length, tuning::largest_direct_piece);
   // A device thread that has been woken already takes a while to come.
   return (is_one_sided && wire_.doorbell.peer_is_polled() ? tuning::stall_of_one_sided
                                                           : tuning::stall_of_message) +
-         std::chrono::nanoseconds(piece / bytes_per_nanosecond);
+         std::chrono::nanoseconds(piece / tuning::slow_bytes_per_nanosecond);
 }
 
 void Requester::check_for_stall() {

@@ -58,16 +58,6 @@ class Requester {
   void trim() noexcept { requests_.trim(); }
 
  private:
-  /// Up to this size, a write with immediate is quicker in its frame, which has to go anyway.
-  static constexpr std::uint32_t largest_framed_write = 256;
-  static constexpr std::uint32_t smallest_pull = 1024;
-  /// More frames than this, with no message from the peer between them, are a stream.
-  static constexpr std::uint32_t longest_burst = 4;
-  /// How many frames ahead a stream takes its lines: about as many as are posted during one cache miss.
-  static constexpr std::uint32_t prefetch_distance(Run extent) noexcept { return extent == Run::one ? 4 : 8; }
-
-  static constexpr std::uint32_t bulk_prefetch_distance = 1024;
-
   enum class Route : std::uint8_t { undecided, ring, mapping, kernel };
   struct TakenBack {
     std::uint32_t end = 0;
@@ -173,7 +163,6 @@ class Requester {
   std::uint32_t receives_used_ = 0;
   std::uint32_t receives_known_ = 0;
   bool ring_is_idle_ = true;  // Every request that went through it is done.
-  bool latest_uses_receive_ = false;
   std::uint32_t idle_polls_ = 0;
   Deadline
       stall_at_{};  // Empty once the peer has got further, and Deadline::max() once it has been reported.

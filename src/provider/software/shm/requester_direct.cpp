@@ -7,11 +7,6 @@ namespace {
 
 using detail::SendOpcode;
 
-/// Up to this size, a second copy costs less than waiting for the sends in front.
-constexpr std::uint32_t largest_queued_copy = 4096;
-/// How much one call copies directly, before it lets go of the queue pair's lock.
-constexpr std::uint32_t direct_bytes_per_turn = 8 * largest_direct_piece;
-
 std::optional<std::uint64_t> apply_under(const base::Permit& permit, std::uint64_t& target,
                                          const Request& request) noexcept {
   if (request.opcode() == SendOpcode::compare_swap) {
@@ -53,14 +48,14 @@ bool Requester::suits_kernel(SendOpcode opcode, std::uint32_t key, std::uint64_t
 }
 
 Requester::Route Requester::choose_route(const Request& request) {
-  if (request.length == 0 ||
-      (request.opcode() == SendOpcode::write_with_immediate && request.length <= largest_framed_write)) {
+  if (request.length == 0 || (request.opcode() == SendOpcode::write_with_immediate &&
+                              request.length <= tuning::largest_framed_write)) {
     return Route::ring;
   }
   if (grant_for(request) == nullptr) {
     extra_flags_ = Frame::wants_invitation;
     // A gate lets requests go in bursts, and a burst of short ones is worth waking the peer for.
-    const bool is_in_burst = engine_.is_observed() && request.length <= largest_queued_copy &&
+    const bool is_in_burst = engine_.is_observed() && request.length <= tuning::largest_request_in_burst &&
                              engine_.posted() - engine_.sent() >= tuning::shortest_stream_of_copies;
     if (!is_plain_transfer(request.opcode()) || chooser_.prefers_ring() || is_in_burst) {
       return Route::ring;
@@ -83,9 +78,6 @@ Requester::Route Requester::choose_route(const Request& request) {
   }
   if (ring_is_idle_ || may_overtake(request)) {
     return Route::mapping;
-  }
-  if (latest_uses_receive_ && request.length <= largest_queued_copy) {
-    return Route::ring;
   }
   hold_ = Hold::earlier_requests;
   return Route::undecided;
@@ -188,11 +180,11 @@ bool Requester::copy_by_kernel(const Request& request, std::uint32_t offset, std
 
 bool Requester::run_directly(const Request& request) {
   for (std::uint32_t copied = 0; offset_ != request.length;) {
-    if (copied >= direct_bytes_per_turn) {
+    if (copied >= tuning::direct_bytes_per_turn) {
       hold_ = Hold::own_turn_over;
       return false;
     }
-    const std::uint32_t size = next_piece(request.length - offset_, largest_direct_piece);
+    const std::uint32_t size = next_piece(request.length - offset_, tuning::largest_direct_piece);
     if (!(route_ == Route::kernel ? copy_by_kernel(request, offset_, size) : copy_by_mapping(request, size)))
         [[unlikely]] {
       if (!engine_.is_ready() || !wire_.peer_memory.peer_is_running()) {

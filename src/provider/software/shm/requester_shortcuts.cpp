@@ -16,16 +16,16 @@ inline bool Requester::suits_bulk(const detail::SendWr& request) const noexcept 
     return true;
   }
   if (!traits(request.opcode).is_send()) {
-    return element.length <= largest_framed_write;
+    return element.length <= tuning::largest_framed_write;
   }
-  const Registration* source = element.length >= smallest_pull ? engine_.keys().find(element.key) : nullptr;
+  const Registration* source =
+      element.length >= tuning::smallest_pull ? engine_.keys().find(element.key) : nullptr;
   return source == nullptr || source->allocation == nullptr;
 }
 
 template <SendOpcode opcode>
 [[gnu::always_inline]] inline void Requester::announce_frames(std::uint32_t first,
                                                               std::uint32_t count) noexcept {
-  latest_uses_receive_ = opcode != SendOpcode::write;
   if constexpr (opcode == SendOpcode::write) {
     one_sided_end_ = ring_end_;
     one_sided_due_ = true;
@@ -49,7 +49,7 @@ template <SendOpcode opcode, Payload payload, Run extent>
   const std::uint32_t first = requests_.produced();
   const std::uint32_t first_key = chain->rdma.key;  // Writes with another may have a better way.
   // A stream would otherwise wait for each line in turn. In a dialogue the peer would miss the line.
-  const bool prefetches = first - heard_at_ >= longest_burst;
+  const bool prefetches = first - heard_at_ >= tuning::longest_burst;
   while (const std::byte* source = run.admit<opcode>(*chain)) {
     const detail::SendWr& request = *chain;
     const std::uint32_t number = first + run.count();
@@ -73,10 +73,12 @@ template <SendOpcode opcode, Payload payload, Run extent>
     }
     mark_ready(frame, number);
     run.note_sent(request.id, opcode, length, flags);
-    if (prefetches || run.count() > longest_burst) {
-      base::prefetch_for_writing(&requests_.at(number + prefetch_distance(extent)));
+    if (prefetches || run.count() > tuning::longest_burst) {
+      base::prefetch_for_writing(
+          &requests_.at(number + (extent == Run::one ? tuning::frames_prefetched_singly
+                                                     : tuning::frames_prefetched_in_chain)));
       if constexpr (payload == Payload::bulk) {
-        requests_.prefetch_bulk(length, bulk_prefetch_distance);
+        requests_.prefetch_bulk(length, tuning::bulk_prefetch_distance);
       }
     }
     chain = extent == Run::one ? nullptr : request.next;
@@ -144,7 +146,6 @@ template <SendOpcode opcode>
 /// A write, read or atomic that needs no ring, with nothing outstanding, is done when this returns.
 template <SendOpcode opcode>
 [[gnu::noinline]] const detail::SendWr* Requester::copy_at_once(const detail::SendWr* request) noexcept {
-  constexpr std::uint32_t largest = 64 * 1024;  // Beyond this the queue's cost does not show.
   SendRun run(engine_);
   std::byte* const local = run.admit<opcode>(*request);
   if (!ring_is_idle_ || run.room() == 0 || local == nullptr) [[unlikely]] {
@@ -153,7 +154,7 @@ template <SendOpcode opcode>
   const std::uint32_t length = request->elements->length;
   const std::uint32_t key = detail::is_atomic(opcode) ? request->atomic.key : request->rdma.key;
   const Grant* grant = wire_.peer_memory.find(opcode, key, request->remote_address, length);
-  if (length > largest) [[unlikely]] {
+  if (length > tuning::largest_copy_at_once) [[unlikely]] {
     return request;
   }
   if (grant == nullptr) {

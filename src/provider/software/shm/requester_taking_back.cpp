@@ -41,7 +41,7 @@ bool Requester::carry_out_for_peer(const Frame& frame) {
   }
   const Request& request = engine_.request(frame.position);
   for (std::uint32_t offset = 0, size = 0; offset != request.length; offset += size) {
-    size = next_piece(request.length - offset, largest_direct_piece);
+    size = next_piece(request.length - offset, tuning::largest_direct_piece);
     if (!copy_by_kernel(request, offset, size)) {
       return false;
     }

@@ -1,13 +1,6 @@
 #include "provider/software/shm/responder.hpp"
 
 namespace verbena::software::shm {
-namespace {
-
-// A turn is bounded, so that a busy connection does not starve the others of its queue.
-constexpr std::uint32_t frames_per_turn = 64;
-constexpr std::uint64_t bytes_per_turn = 256 * 1024;
-
-}  // namespace
 
 Responder::Responder(Wire& wire, Requester& requester) noexcept
     : wire_(wire),
@@ -23,7 +16,7 @@ Responder::Responder(Wire& wire, Requester& requester) noexcept
 void Responder::write_receipt() noexcept {
   wire_.set_work_in_hand(Wire::resumed_send, false);
   if (requests_.unreceipted() != 0) {
-    requests_.write_receipt(carried_out_, std::exchange(is_faster_end_, false) || keeps_up_with_bulk());
+    requests_.write_receipt(carried_out_);
     wire_.doorbell.ring(Doorbell::receipts);
     if (std::exchange(has_completed_signaled_, false)) {
       wire_.doorbell.ring(Waker::Kind::completion, signaled_end_);
@@ -324,7 +317,7 @@ bool Responder::answer_read(const Frame& frame) {
       return false;
     }
     finish_piece(frame, room.size(), Opcode::read);
-  } while (offset_ != 0 && bytes_this_turn_ < bytes_per_turn);
+  } while (offset_ != 0 && bytes_this_turn_ < tuning::bytes_per_turn);
   announce_response(frame);
   return offset_ == 0;
 }
@@ -417,17 +410,16 @@ inline bool Responder::serve_frame() {
     requests_.pop(frame);
   }
   // After a long copy, a receipt costs little beside making the producer wait for the next one.
-  if (!finished || requests_.owes_bulk_receipt() ||
-      (has_completed_signaled_ && frame.payload == Payload::pulled)) {
+  if (!finished || requests_.owes_bulk_receipt()) {
     write_receipt();
   }
-  return finished && bytes_this_turn_ < bytes_per_turn;
+  return finished && bytes_this_turn_ < tuning::bytes_per_turn;
 }
 
 void Responder::serve() {
   hold_ = Hold::none;
   bytes_this_turn_ = 0;
-  std::uint32_t left = frames_per_turn;
+  std::uint32_t left = tuning::frames_per_turn;
   while (serve_frame() && requests_.has_frame() && --left != 0 && engine_.is_ready()) {
   }
   const bool may_start_afresh = has_completed_signaled_;
@@ -435,9 +427,8 @@ void Responder::serve() {
   if (std::exchange(turn_, std::nullopt)) {
     wire_.mine.turnstile.end_turn();
     // As in deliver_at_once().
-    if (left != frames_per_turn && !may_start_afresh && is_in_stream() && !requests_.has_frame()) {
+    if (left != tuning::frames_per_turn && !may_start_afresh && is_in_stream() && !requests_.has_frame()) {
       gathering_.start();
-      is_faster_end_ = true;
     }
   }
 }

@@ -60,19 +60,8 @@ class Responder {
  private:
   enum class Hold : std::uint8_t { none, receive, response_room, turnstile, refused };
 
-  /// This many frames, with none from this end between them, are a stream.
-  static constexpr std::uint32_t shortest_stream = 16;
-
   [[nodiscard]] bool is_in_stream() const noexcept {
-    return requests_.consumed() - stream_start_ >= shortest_stream;
-  }
-
-  /// Whether long messages are coming one after another, and few of their bytes are waiting.
-  [[nodiscard]] bool keeps_up_with_bulk() const noexcept {
-    constexpr std::uint32_t most_receipts_behind = 6;
-    const std::uint32_t backlog =
-        std::min(most_receipts_behind * requests_.unreceipted(), request_frames / 2);
-    return requests_.owes_bulk_receipt() && is_in_stream() && !requests_.has_frame_after(backlog);
+    return requests_.consumed() - stream_start_ >= tuning::shortest_stream;
   }
 
   [[nodiscard]] bool front_is_void() const noexcept {
@@ -121,7 +110,6 @@ class Responder {
   Hold hold_ = Hold::none;
   bool has_completed_signaled_ = false;  // Since the latest receipt.
   bool is_dropping_ = false;             // The rest of the request at the head of the ring.
-  bool is_faster_end_ = false;           // It has caught up with a stream since the latest receipt.
   std::uint32_t offset_ = 0;             // Into the request at the head of the ring.
   std::optional<base::Permit> turn_;     // At the turnstile.
   Position carried_out_ = 0;

@@ -78,7 +78,6 @@ template <SendOpcode opcode, Payload payload, Run extent>
   // After a lone frame the next may be far off, and after a completion the producer may start afresh.
   if (has_caught_up && run.count() > 1 && latest_signaled == nullptr && is_in_stream()) {
     gathering_.start();
-    is_faster_end_ = true;
   }
   return true;
 }

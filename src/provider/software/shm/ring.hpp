@@ -8,22 +8,13 @@
 #include "provider/software/memory/copy.hpp"
 #include "provider/software/shm/layout.hpp"
 #include "provider/software/shm/sanitizer.hpp"
+#include "provider/software/tuning.hpp"
 
 // A single-producer ring of frames, with a ring of bulk bytes beside it. The producer fills a frame and its
 // bulk bytes, then stores the mark with release; the consumer loads it with acquire. Space comes back the
 // same way, through the receipt, which the producer reads only when its last copy of it shows little room.
 
 namespace verbena::software::shm {
-
-/// Small enough that the consumer copies one piece while the producer copies the next.
-inline constexpr std::uint32_t largest_bulk_piece = 32 * 1024;
-
-/// Beyond this, the processor's own prefetcher has found the stream.
-inline constexpr std::uint32_t largest_prefetch = 1024;
-
-/// In a dialogue, both ends fetch up to this much of the next message's bulk lines beside its frame, on the
-/// guess that it is like the last.
-inline constexpr std::uint32_t longest_expected = 256;
 
 static_assert(Frame::embedded_bytes == largest_small_copy);
 
@@ -87,7 +78,7 @@ class Producer {
       frame.embedded_size = static_cast<std::uint8_t>(size);
       return {frame.bytes.data(), size};
     }
-    return make_bulk_room(frame, next_piece(size, largest_bulk_piece));
+    return make_bulk_room(frame, next_piece(size, tuning::largest_bulk_piece));
   }
 
   void publish(Frame& frame) noexcept { mark_ready(frame, produced_++); }
@@ -103,7 +94,7 @@ class Producer {
       frame.embedded_size = static_cast<std::uint8_t>(message.size());
       return copy_if_small(frame.bytes.data(), message.data(), message.size());
     } else {
-      if (message.size() <= Frame::embedded_bytes || message.size() > largest_bulk_piece) {
+      if (message.size() <= Frame::embedded_bytes || message.size() > tuning::largest_bulk_piece) {
         return false;
       }
       const std::span<std::byte> place = make_bulk_room(frame, static_cast<std::uint32_t>(message.size()));
@@ -123,7 +114,7 @@ class Producer {
   }
   /// Takes the bulk lines of a later message of `size` bytes, `ahead` bytes on, if that is a short one.
   [[gnu::always_inline]] void prefetch_bulk(std::uint32_t size, std::uint32_t ahead) const noexcept {
-    for (std::uint32_t done = 0; done < std::min(size, largest_prefetch); done += base::cache_line) {
+    for (std::uint32_t done = 0; done < std::min(size, tuning::largest_prefetch); done += base::cache_line) {
       base::prefetch_for_writing(bulk_ + ((bulk_produced_ + ahead + done) % bulk_bytes));
     }
   }
@@ -157,17 +148,17 @@ class Producer {
     const std::uint32_t next_lap = bulk_produced_ + (bulk_bytes - start);
     // A piece never wraps. A ring that is empty starts the next lap early, as do small pieces, and so few
     // pages are resident.
-    constexpr std::uint32_t shortest_lap = 32 * 1024;
-    constexpr std::uint32_t short_lap = 128 * 1024;
-    const bool wraps = start + padded > bulk_bytes ||
-                       (start >= short_lap && padded < 4096 && has_bulk_up_to(next_lap + padded)) ||
-                       (start >= shortest_lap && start % shortest_lap < padded && is_drained());
+    const bool wraps =
+        start + padded > bulk_bytes ||
+        (start >= tuning::short_lap && padded < tuning::smallest_piece_of_long_lap &&
+         has_bulk_up_to(next_lap + padded)) ||
+        (start >= tuning::shortest_lap && start % tuning::shortest_lap < padded && is_drained());
     const std::uint32_t end = (wraps ? next_lap : bulk_produced_) + padded;
     if (!has_bulk_up_to(end)) {
       return {};
     }
     bulk_produced_ = end;
-    expected_bulk_ = std::min(size, longest_expected);
+    expected_bulk_ = std::min(size, tuning::longest_expected);
     frame.payload = Payload::bulk;
     frame.bulk.end = end;
     frame.bulk.size = size;
@@ -261,7 +252,7 @@ class Consumer {
       is_write ? copy_in_order<Source::ring>(message.data(), bytes, message.size())
                : copy_bytes<Source::ring>(message.data(), bytes, message.size());
       bulk_consumed_ = piece.end;
-      expected_bulk_ = piece.size <= longest_expected ? piece.size : 0;
+      expected_bulk_ = piece.size <= tuning::longest_expected ? piece.size : 0;
       return true;
     }
   }
@@ -277,12 +268,9 @@ class Consumer {
   [[nodiscard]] std::uint32_t unreceipted() const noexcept { return consumed_ - receipted_; }
   /// Whether the producer may be waiting for the bulk bytes that have been taken since then.
   [[nodiscard]] bool owes_bulk_receipt() const noexcept {
-    return bulk_consumed_ - bulk_receipted_ >= largest_bulk_piece;
+    return bulk_consumed_ - bulk_receipted_ >= tuning::largest_bulk_piece;
   }
-  void write_receipt(std::uint32_t requests, bool has_time_to_spare = false) noexcept {
-    if (has_time_to_spare) {
-      dirty_consumed_lines();
-    }
+  void write_receipt(std::uint32_t requests) noexcept {
     // In locals, since the compiler reads members again after each release.
     Receipt& receipt = *receipt_;
     const std::uint32_t frames = receipted_ = consumed_;
@@ -294,20 +282,6 @@ class Consumer {
   }
 
  private:
-  /// On AMD's cores, short stores to lines that a distant core has only read wait for their invalidations one
-  /// by one, while misses on lines that it has written overlap. So this end takes that wait, in one batch.
-  void dirty_consumed_lines() noexcept {
-    for (std::uint32_t number = receipted_; number != consumed_; ++number) {
-      std::atomic_ref(frames_[number % frame_count].mark).store(0, std::memory_order_relaxed);
-    }
-    const std::uint32_t end =
-        ((bulk_consumed_ - 1) % bulk_bytes) + 1;  // Only this lap's are sure to be used.
-    for (std::uint32_t at = end - std::min(end, bulk_consumed_ - bulk_receipted_); at < end;
-         at += base::cache_line) {
-      bulk_[at] = {};
-    }
-  }
-
   Frame* frames_;
   std::byte* bulk_;
   Receipt* receipt_;

@@ -48,7 +48,7 @@ class GeneralLink : public Link, private FlushGuard {
     }
     PeerMemory& memory = wire_.peer_memory;
     const Grant* grant =
-        bytes.size() <= largest_direct_piece
+        bytes.size() <= tuning::largest_direct_piece
             ? memory.find(detail::SendOpcode::write, key, address, static_cast<std::uint32_t>(bytes.size()))
             : nullptr;
     return grant != nullptr && !grant->block.is_lent && memory.copy(grant->block, false, [&] {
@@ -86,12 +86,7 @@ class GeneralLink : public Link, private FlushGuard {
 
   bool look_again() final {
     wire_.doorbell.watch();
-    const std::uint32_t before = responder_.consumed();
-    const bool moved = !responder_.gathering().goes_on() && progress();
-    if (responder_.consumed() - before >= tuning::shortest_stream_of_copies) {
-      wire_.doorbell.unfence();
-    }
-    return moved;
+    return !responder_.gathering().goes_on() && progress();
   }
   bool on_ready() final {
     wire_.doorbell.note_missed_rings();
@@ -310,22 +305,10 @@ class FastLink final : public GeneralLink {
   }
   // In parts, so that a poll which finds nothing saves no registers.
   bool poll(PollArray& array) override {
-    if (array.queue == sends_only_) {
-      return poll_for_sends(array);
-    }
     return responder_.gathering().has_started() ? poll_sparingly(array) : look(array);
   }
 
  private:
-  // These two leave the peer's ring alone where a look would only take a line from the peer before it has
-  // written that.
-  [[gnu::noinline]] bool poll_for_sends(PollArray& array) {
-    constexpr std::uint32_t send_polls_per_look = 16;
-    const bool awaits_only_receipts = requester_.is_waiting() && !wire_.is_own_peer() &&
-                                      (wire_.work_in_hand & Wire::resumed_send) == 0 &&
-                                      ++send_polls_ % send_polls_per_look != 0;
-    return awaits_only_receipts && !status_has_changed() ? requester_.progress(array) : poll_sparingly(array);
-  }
   [[gnu::noinline]] bool poll_sparingly(PollArray& array) {
     return responder_.gathering().goes_on() && !status_has_changed() ? requester_.progress(array)
                                                                      : look(array);
@@ -371,12 +354,6 @@ class FastLink final : public GeneralLink {
     wire_.doorbell.count_busy_poll();
     return true;
   }
-
-  // The queue for sends, unless receives report there too.
-  const CompletionQueue* sends_only_ = &wire_.engine.send_completions() != &wire_.engine.receive_completions()
-                                           ? &wire_.engine.send_completions()
-                                           : nullptr;
-  std::uint32_t send_polls_ = 0;
 };
 
 }  // namespace

@@ -76,7 +76,4 @@ constexpr bool is_plain_transfer(detail::SendOpcode opcode) noexcept {
 /// How many messages a shortcut is compiled for. The form for one, which latency depends on, has no loop.
 enum class Run : std::uint8_t { one, many };
 
-/// The most that is copied between two checks that the peer's block is still there.
-inline constexpr std::uint32_t largest_direct_piece = 1024 * 1024;
-
 }  // namespace verbena::software::shm
