@@ -123,11 +123,14 @@ class NativeConnection final : public provider::Connection {
     auto lock = device_.lock();
     handler.swap(handler_);
     const std::shared_ptr<QueuePair> queue_pair = std::move(queue_pair_);
-    if (queue_pair) {
-      device_.port().withdraw(queue_pair->number());
-      queue_pair->stop();
+    {
+      const Session::Cork cork;
+      if (queue_pair) {
+        device_.port().withdraw(queue_pair->number());
+        queue_pair->stop();
+      }
+      id_.reset();
     }
-    id_.reset();
     lock.unlock();
     return queue_pair ? queue_pair->wait_for_links() : Errc::none;
   }

@@ -120,6 +120,15 @@ inline constexpr microseconds gathering_time{1};
 /// its queue then costs a system call.
 inline constexpr std::uint32_t polls_before_unfencing = 128;
 
+// Short connections on shm. Giving a page back interrupts the peer's core, and both ends then fault on it.
+
+/// So a session keeps the pages of this many free segments, if they had no more than this of bulk bytes.
+inline constexpr std::uint32_t segments_kept_with_pages = 2;
+inline constexpr std::uint32_t most_bulk_bytes_kept = 8 * 1024;
+/// And an arena keeps those of the latest free blocks of up to this size.
+inline constexpr std::size_t blocks_kept_with_pages = 2;
+inline constexpr std::size_t largest_block_kept = 16 * 1024;
+
 // Bounds on how long one link on shm keeps others waiting. They are for fairness, and gain in no row.
 
 /// A turn at the peer's requests, so that a busy connection does not starve the others of its queue.

@@ -130,5 +130,27 @@ TEST(Attaching, ASecondLinkAndOneAfterCloseAreRefused) {
   EXPECT_ERROR(one.attach_to_itself(), Errc::closed, "attach");
 }
 
+// A segment keeps its first pages if its link said little, and those hold 64 frames.
+TEST(UsedSegments, BringTheNextLinkNothingOfTheLast) {
+  std::uint64_t word = 0;
+  for (const int count : {3, 1, 63, 2, 64, 65, 200, 70, 1}) {
+    const LoneEnd one;
+    const LoneEnd other;
+    join(one, other);
+    for (int sent = 0; sent < count; ++sent) {
+      for (const auto& [from, to] : {std::pair(&one, &other), std::pair(&other, &one)}) {
+        to->receive_word(0);
+        ASSERT_TRUE(drain(to->receives).empty());
+        from->send_word(++word);
+        ASSERT_EQ(next_completion(to->receives), succeeded(0));
+        ASSERT_EQ(load_word(to->memory), word);
+        ASSERT_EQ(next_completion(from->sends), succeeded(word));
+      }
+    }
+    EXPECT_EQ(one.close(), Errc::none);
+    EXPECT_EQ(other.close(), Errc::none);
+  }
+}
+
 }  // namespace
 }  // namespace verbena::test

@@ -185,6 +185,7 @@ void CmId::accept(Proposal proposal) {
     if (handshake_) {
       return take(handshake_->propose(own_.parameters));
     }
+    const Session::Cork cork;
     const message::Management reply{.kind = Kind::reply, .connection = connection_.value(), .proposal = own_};
     if (drives_queue_pair()) {
       watch_.set_timer(DeviceTimer::deadline, deadline_ = Deadline::max());
@@ -356,6 +357,7 @@ void CmId::disconnect() {
     send(Kind::disconnect_reply);
     enter_time_wait();
   } else if (state_ == State::established && drives_queue_pair()) {
+    const Session::Cork cork;
     const std::shared_ptr<QueuePair> driven = queue_pair();
     const bool has_link = driven && driven->has_link();
     if (driven) {

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <cstdlib>
 
 #include "base/kernel.hpp"
 #include "base/socket.hpp"
@@ -14,16 +15,12 @@ namespace {
 
 constexpr int most_port_picks = 1000;
 
-/// A TCP socket that has `address` to itself, or an empty one.
-base::Descriptor try_to_reserve(const SocketAddress& address, std::string_view operation) {
-  base::Descriptor socket = base::open_socket(address.family(), SOCK_STREAM, operation);
+/// Whether `socket` has got `address` to itself. If not, it can try another.
+bool try_to_reserve(const base::Descriptor& socket, const SocketAddress& address) noexcept {
   sockaddr_storage native{};
   const socklen_t size = address.to_native(native);
-  if (kernel::bind(socket.get(), reinterpret_cast<const sockaddr*>(&native), size) != 0 &&
-      errno == EADDRINUSE) {
-    socket.reset();
-  }
-  return socket;
+  return kernel::bind(socket.get(), reinterpret_cast<const sockaddr*>(&native), size) == 0 ||
+         errno != EADDRINUSE;
 }
 
 /// The local host comes last, since a very long name is cut short.
@@ -138,6 +135,43 @@ bool Dialer::dial_shm() {
                                  : "the listener does not offer shm");
 }
 
+// Linux gives bind() the ports of one parity and connect() the others, while they last. bind() cannot see the
+// names, so we keep to connect()'s half too. TIME_WAIT often fills that half, and asking the kernel for a
+// port costs ten tries. So from its second answer we walk toward its first, which keeps within its range.
+template <typename Claim>
+bool Dialer::pick_shm_port(const Claim& claim) {
+  constexpr int picks_in_own_half = 32;
+  SocketAddress& local = outcome_.local;
+  const auto open = [&] { return base::open_socket(local.family(), SOCK_STREAM, operation_); };
+  base::Descriptor socket = open();
+  if (!try_to_reserve(socket, local.with_port(0))) {
+    return false;
+  }
+  const int parity_of_bind = base::local_address_of(socket).port() % 2;
+  socket.reset();
+  const int first = local.port();
+  for (int pick = 0, port = first; pick < most_port_picks; ++pick) {
+    const bool is_in_own_half = pick < picks_in_own_half;
+    if (is_in_own_half && std::abs(port - first) > 2) {
+      port += port < first ? 2 : -2;
+    } else if (pick != 0) {
+      port = base::route_source(target_.destination).port();
+    }
+    port -= is_in_own_half && port % 2 == parity_of_bind ? 1 : 0;
+    local = local.with_port(static_cast<std::uint16_t>(port));
+    if (!socket) {
+      socket = open();
+    }
+    if (try_to_reserve(socket, local)) {
+      if (claim()) {
+        return true;
+      }
+      socket.reset();
+    }
+  }
+  return false;
+}
+
 // The address is unique among the listener's clients on both transports, and uses up no TCP port: TCP has the
 // port free when the name is claimed, and a tcp client looks at the name once it has its port.
 void Dialer::take_shm_address() {
@@ -150,19 +184,8 @@ void Dialer::take_shm_address() {
     if (claim()) {
       return;
     }
-  } else if (base::Descriptor sample = try_to_reserve(local.with_port(0), operation_)) {
-    // Linux gives bind() the ports of one parity and connect() the others, while they last. bind() cannot see
-    // the names, so we keep to connect()'s half too.
-    constexpr int picks_in_own_half = 32;
-    const int parity_of_bind = base::local_address_of(base::Descriptor(std::move(sample))).port() % 2;
-    for (int pick = 0; pick < most_port_picks; ++pick) {
-      const int port = pick == 0 ? local.port() : base::route_source(target_.destination).port();
-      const bool avoid = pick < picks_in_own_half && port % 2 == parity_of_bind;
-      local = local.with_port(static_cast<std::uint16_t>(avoid ? port - 1 : port));
-      if (const base::Descriptor reservation = try_to_reserve(local, operation_); reservation && claim()) {
-        return;
-      }
-    }
+  } else if (pick_shm_port(claim)) {
+    return;
   }
   throw address_conflict();
 }

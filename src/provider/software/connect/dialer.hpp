@@ -49,6 +49,8 @@ class Dialer {
   bool start();
   bool dial_shm();
   void take_shm_address();
+  template <typename Claim>
+  bool pick_shm_port(const Claim& claim);
   [[nodiscard]] base::Descriptor open_tcp_socket() const;
   [[nodiscard]] Error address_conflict() const;
   bool dial_tcp(std::string reason);

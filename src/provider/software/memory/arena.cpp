@@ -1,6 +1,7 @@
 #include "provider/software/memory/arena.hpp"
 
 #include <algorithm>
+#include <utility>
 
 #include "base/logging.hpp"
 #include "base/pages.hpp"
@@ -12,6 +13,10 @@ namespace {
 /// Cells take no memory until they are used, so there can be one for every small block.
 constexpr std::size_t bytes_per_cell = 256;
 constexpr std::size_t most_cells = std::size_t{1} << 20U;
+
+bool is_worth_keeping(const Arena::Block& block) noexcept {
+  return block.size >= base::page_size() && block.size <= tuning::largest_block_kept;
+}
 
 }  // namespace
 
@@ -67,6 +72,13 @@ std::optional<Arena::Block> Arena::take(std::size_t size, std::size_t alignment)
     remove_gap(gap_offset, gap_size);
     add_gap(gap_offset, offset - gap_offset);
     add_gap(offset + size, gap_offset + gap_size - offset - size);
+    for (Block& kept : kept_) {
+      if (offset <= kept.offset && kept.offset + kept.size <= offset + size) {
+        kept = {};
+      } else if (kept.offset < offset + size && offset < kept.offset + kept.size) {
+        stop_keeping(kept);
+      }
+    }
     return Block{.offset = offset, .size = size, .cell = take_cell()};
   }
   return std::nullopt;
@@ -87,7 +99,27 @@ std::uint32_t Arena::take_cell() noexcept {
   return cell;
 }
 
+void Arena::zero(const Block& block) const noexcept {
+  if (is_worth_keeping(block)) {
+    std::ranges::fill(bytes().subspan(block.offset, block.size), std::byte{0});
+  } else {
+    mapping_.release_pages(block.offset, block.size);
+  }
+}
+
+void Arena::stop_keeping(Block& kept) const noexcept {
+  mapping_.release_pages(kept.offset, std::exchange(kept.size, 0));
+}
+
 void Arena::give_back(const Block& block) {
+  if (is_worth_keeping(block)) {
+    auto* place = std::ranges::find(kept_, 0U, &Block::size);
+    if (place == kept_.end()) {
+      stop_keeping(*(place = kept_.begin()));
+    }
+    *place = block;
+    std::rotate(place, place + 1, kept_.end());
+  }
   --blocks_;
   free_cells_.push_back(block.cell);
   std::size_t start = block.offset;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <atomic>
 #include <cstdint>
 #include <map>
@@ -9,6 +10,7 @@
 
 #include "base/copy_on_fork.hpp"
 #include "base/mapping.hpp"
+#include "provider/software/tuning.hpp"
 
 namespace verbena::software {
 
@@ -46,8 +48,8 @@ class Arena {
   std::optional<Block> take(std::size_t size, std::size_t alignment);
   /// An empty block at the start of `block`.
   std::optional<Block> take_cell_for(const Block& block) noexcept;
-  /// Gives its pages back to the system. Thread-safe.
-  void zero(const Block& block) const noexcept { mapping_.release_pages(block.offset, block.size); }
+  /// Gives its pages back to the system, unless it is small: give_back() sees to those. Thread-safe.
+  void zero(const Block& block) const noexcept;
   /// The caller has zeroed it.
   void give_back(const Block& block);
 
@@ -56,6 +58,7 @@ class Arena {
     return !free_cells_.empty() || first_unused_cell_ != cell_count_;
   }
   std::uint32_t take_cell() noexcept;
+  void stop_keeping(Block& kept) const noexcept;
   void add_gap(std::size_t offset, std::size_t size);
   void remove_gap(std::size_t offset, std::size_t size) noexcept;
 
@@ -72,6 +75,7 @@ class Arena {
   std::vector<std::uint32_t> free_cells_;
   std::uint32_t first_unused_cell_ = 1;
   std::size_t blocks_ = 0;
+  std::array<Block, tuning::blocks_kept_with_pages> kept_{};  // Free, but with pages. The oldest is first.
 };
 
 }  // namespace verbena::software

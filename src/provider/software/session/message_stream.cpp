@@ -77,27 +77,48 @@ std::size_t MessageStream::write(std::string_view bytes, int file) noexcept {
   return bytes.size();
 }
 
-void MessageStream::send(const Message& message, int file) noexcept {
+void MessageStream::write_or_queue(std::string_view bytes, int file) {
+  const std::size_t sent = unsent_.empty() ? write(bytes, file) : 0;
+  if (sent == bytes.size()) {
+    return;
+  }
+  base::Descriptor copy = base::Descriptor::duplicate(sent == 0 ? file : -1);
+  if (sent == 0 && file >= 0 && !copy) {
+    base::throw_errno("send a file to the peer");
+  }
+  if (backlog_ > most_backlog) {
+    throw Error(Errc::peer_stalled, reaching, "it does not read what it has asked for");
+  }
+  unsent_.push_back({.bytes = std::string(bytes.substr(sent)), .file = std::move(copy)});
+  backlog_ += bytes.size() - sent;
+}
+
+void MessageStream::send(const Message& message, int file, bool more) noexcept {
   if (failure_ || !socket_) {
     return;
   }
   try {
     Encoded encoded;
     encode(message, encoded);
-    const std::string_view bytes(encoded.data(), encoded.size());
-    const std::size_t sent = unsent_.empty() ? write(bytes, file) : 0;
-    if (sent == bytes.size()) {
+    if (more && file < 0 && encoded.size() <= kept_.size() - kept_size_) {
+      std::memcpy(&kept_[kept_size_], encoded.data(), encoded.size());
+      kept_size_ += encoded.size();
       return;
     }
-    base::Descriptor copy = base::Descriptor::duplicate(sent == 0 ? file : -1);
-    if (sent == 0 && file >= 0 && !copy) {
-      base::throw_errno("send a file to the peer");
+    push();
+    if (!failure_ && socket_) {
+      write_or_queue({encoded.data(), encoded.size()}, file);
     }
-    if (backlog_ > most_backlog) {
-      throw Error(Errc::peer_stalled, reaching, "it does not read what it has asked for");
+  } catch (...) {
+    fail(base::current_error(reaching));
+  }
+}
+
+void MessageStream::push() noexcept {
+  try {
+    if (const std::size_t size = std::exchange(kept_size_, 0); size != 0 && !failure_ && socket_) {
+      write_or_queue({kept_.data(), size}, -1);
     }
-    unsent_.push_back({.bytes = std::string(bytes.substr(sent)), .file = std::move(copy)});
-    backlog_ += bytes.size() - sent;
   } catch (...) {
     fail(base::current_error(reaching));
   }

@@ -31,7 +31,9 @@ class MessageStream {
   [[nodiscard]] std::size_t backlog() const noexcept { return backlog_; }
   [[nodiscard]] Obstacle obstacle() const noexcept { return obstacle_; }
 
-  void send(const Message& message, int file) noexcept;
+  /// If `more` is to come, it may keep the message until the next that has none, or until push().
+  void send(const Message& message, int file, bool more = false) noexcept;
+  void push() noexcept;
   void flush() noexcept;
   /// Reads once, and returns whether anything came. If `take` throws std::bad_alloc, the next call offers it
   /// that message again, for a while. Anything else fails the stream.
@@ -50,6 +52,7 @@ class MessageStream {
 
   /// Returns how much the kernel has taken. The file goes with the first byte.
   std::size_t write(std::string_view bytes, int file) noexcept;
+  void write_or_queue(std::string_view bytes, int file);
   std::size_t receive(std::span<std::byte> bytes);
   void check_greeting(std::span<const std::byte> theirs);
   void keep(std::span<const std::byte> rest) noexcept;
@@ -58,6 +61,8 @@ class MessageStream {
   base::Descriptor socket_;
   std::array<std::byte, greeting_size> greeting_{};
   std::list<Unsent> unsent_;
+  std::array<char, 256> kept_{};  // It comes after those.
+  std::size_t kept_size_ = 0;
   std::size_t backlog_ = 0;
   Obstacle obstacle_ = Obstacle::none;
   int write_failure_ = 0;

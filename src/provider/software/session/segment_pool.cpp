@@ -1,6 +1,10 @@
 #include "provider/software/session/segment_pool.hpp"
 
 #include <algorithm>
+#include <cstring>
+#include <span>
+
+#include "provider/software/tuning.hpp"
 
 namespace verbena::software {
 namespace {
@@ -11,6 +15,23 @@ base::Mapping map_segments(const base::Descriptor& file, std::uint32_t count) {
   base::Mapping memory = base::Mapping::of_file(file, count * segment_stride(), true);
   memory.hide_from_children();
   return memory;
+}
+
+/// The frames on the first page of a ring.
+std::span<shm::Frame> first_frames(shm::Segment& segment, std::size_t end) noexcept {
+  return std::span(segment.requests[end]).first(offsetof(shm::Segment, requests) / sizeof(shm::Frame));
+}
+
+/// Whether one end has sent so little that it has used no other frames than those, and few bulk bytes. A
+/// frame keeps its mark unless its ring was trimmed, and then the receipt covers it.
+bool has_said_little(shm::Segment& segment, std::size_t end) noexcept {
+  const std::span<shm::Frame> frames = first_frames(segment, end);
+  const shm::EndControl& consumer = segment.controls[1 - end];
+  const auto is_near_start = [](const shm::Frame& frame) {
+    return frame.payload != shm::Payload::bulk || frame.bulk.end <= tuning::most_bulk_bytes_kept;
+  };
+  return consumer.request_receipt.frames.load() < frames.size() && segment.responses[end][0].mark == 0 &&
+         frames.back().mark == 0 && std::ranges::all_of(frames, is_near_start);
 }
 
 /// Running out of something is no verdict on the transport, so that is left to each connection to report.
@@ -66,8 +87,25 @@ std::pair<base::Descriptor, std::uint32_t> SegmentPool::grow() {
 std::uint32_t SegmentPool::take() noexcept {
   const std::uint32_t slot = free_.back();
   free_.pop_back();
+  free_with_pages_ -= std::exchange(slots_[slot].has_pages, false) ? 1U : 0U;
   slots_[slot].is_held = slots_[slot].is_held_by_peer = true;
   return slot;
+}
+
+// Bulk bytes mean nothing without a frame, so they may stay as they are.
+void SegmentPool::clear(std::uint32_t slot) noexcept {
+  Slot& state = slots_[slot];
+  shm::Segment& segment = *find(slot);
+  state.has_pages = !state.is_abandoned && free_with_pages_ < tuning::segments_kept_with_pages &&
+                    has_said_little(segment, 0) && has_said_little(segment, 1);
+  if (!state.has_pages) {
+    return files_[state.file].release_pages(state.index * segment_stride(), segment_stride());
+  }
+  ++free_with_pages_;
+  std::memset(static_cast<void*>(&segment), 0, offsetof(shm::Segment, requests));
+  for (const std::size_t end : {0U, 1U}) {
+    std::ranges::fill(std::as_writable_bytes(first_frames(segment, end)), std::byte{0});
+  }
 }
 
 void SegmentPool::release(std::uint32_t slot, bool is_by_peer) noexcept {
@@ -77,7 +115,7 @@ void SegmentPool::release(std::uint32_t slot, bool is_by_peer) noexcept {
   Slot& state = slots_[slot];
   if (std::exchange(is_by_peer ? state.is_held_by_peer : state.is_held, false) && !state.is_held &&
       !state.is_held_by_peer) {
-    files_[state.file].release_pages(state.index * segment_stride(), segment_stride());
+    clear(slot);
     const auto is_in_use = [&](const Slot& other) {
       return other.file == state.file && (other.is_held || other.is_held_by_peer);
     };

@@ -27,7 +27,7 @@ class SegmentPool {
   /// Adds a file, and returns it and the number of its segments.
   std::pair<base::Descriptor, std::uint32_t> grow();
   std::uint32_t take() noexcept;
-  /// Each end lets go once. After the second, the segment is zeros again, and has no pages.
+  /// Each end lets go once. After the second, the segment is fit for another link, and has few pages or none.
   void release(std::uint32_t slot, bool is_by_peer) noexcept;
   /// The peer could not map the file of `slot`, so nothing in that is used again.
   void abandon_file_of(std::uint32_t slot) noexcept;
@@ -44,13 +44,16 @@ class SegmentPool {
     bool is_held = false;
     bool is_held_by_peer = false;
     bool is_abandoned = false;
+    bool has_pages = false;  // Though it is free.
   };
 
   void add_slots(std::uint32_t count);
+  void clear(std::uint32_t slot) noexcept;
 
   std::vector<base::Mapping> files_;
   std::vector<Slot> slots_;
   std::vector<std::uint32_t> free_;  // It has room for all.
+  std::uint32_t free_with_pages_ = 0;
 };
 
 }  // namespace verbena::software

@@ -21,6 +21,8 @@ constexpr std::uint32_t slot_of(message::LineNumber number) noexcept { return nu
 
 // NOLINTNEXTLINE(cppcoreguidelines-avoid-non-const-global-variables)
 constinit thread_local bool is_delivering = false;
+// NOLINTNEXTLINE(cppcoreguidelines-avoid-non-const-global-variables)
+constinit thread_local Session::Cork* outermost_cork = nullptr;
 
 }  // namespace
 
@@ -65,6 +67,19 @@ Session::Use::~Use() {
   }
 }
 
+Session::Cork::Cork() noexcept { outermost_cork = outermost_cork != nullptr ? outermost_cork : this; }
+
+Session::Cork::~Cork() {
+  outermost_cork = outermost_cork != this ? outermost_cork : nullptr;
+  if (session_) {
+    const std::scoped_lock lock(session_->mutex_);
+    session_->stream_.push();
+    if (session_->stream_.backlog() != 0) {
+      session_->settle();
+    }
+  }
+}
+
 Session::Session(DeviceCore& device, Owner& owner, Setup setup)
     : device_(device),
       reactor_(device.reactor()),
@@ -87,7 +102,11 @@ void Session::start() {
 
 void Session::send(const Message& message, int file) noexcept {
   const std::scoped_lock lock(mutex_);
-  stream_.send(message, file);
+  Cork* const cork = outermost_cork;
+  if (cork != nullptr && !cork->session_) {
+    cork->session_ = std::static_pointer_cast<Session>(weak_from_this().lock());
+  }
+  stream_.send(message, file, cork != nullptr && cork->session_.get() == this);
   if (stream_.backlog() != 0) {
     settle();
   }
@@ -293,6 +312,7 @@ void Session::dispatch() noexcept {
     lock.unlock();
     is_delivering = true;
     try {
+      const Cork cork;
       is_bye ? owner_.on_retired(*this) : owner_.deliver(*this, std::move(delivery));
     } catch (const std::exception& error) {
       base::log(LogLevel::warning, "dropped a peer's message: {}", error.what());

@@ -66,6 +66,21 @@ class Session final : public base::Reactor::Client {
     std::list<base::Reactor::Key>::iterator place_;
   };
 
+  /// While it lives, what this thread sends in one session leaves together, and so wakes the peer once. The
+  /// thread must not wait for the peer meanwhile.
+  class Cork {
+   public:
+    Cork() noexcept;
+    Cork(const Cork&) = delete;
+    Cork& operator=(const Cork&) = delete;
+    ~Cork();
+
+   private:
+    friend class Session;
+
+    std::shared_ptr<Session> session_;  // The first in which anything was sent.
+  };
+
   Session(DeviceCore& device, Owner& owner, Setup setup);
 
   [[nodiscard]] bool is_local() const noexcept { return is_local_; }

@@ -3,7 +3,7 @@
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 #include <sys/socket.h>
-#include <sys/stat.h>
+#include <unistd.h>
 
 #include "base/kernel.hpp"
 #include "base/scope_exit.hpp"
@@ -30,9 +30,10 @@ std::pair<base::Descriptor, base::Descriptor> open_socket_pair() {
 
 /// The same name means another listener in another network namespace, and a thread may change its own.
 std::string in_this_namespace(const std::string& name) {
-  struct stat space{};
-  ::stat("/proc/thread-self/ns/net", &space);
-  return fmt::format("{}@{}", name, space.st_ino);
+  std::array<char, 32> space{};  // The link's text has its number, and is quicker than stat().
+  const ssize_t size = ::readlink("/proc/thread-self/ns/net", space.data(), space.size());
+  return fmt::format("{}@{}", name,
+                     std::string_view(space.data(), size > 0 ? static_cast<std::size_t>(size) : 0));
 }
 
 }  // namespace
