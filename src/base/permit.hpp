@@ -19,6 +19,9 @@ namespace verbena::base {
 /// does if the word has changed, and always where there is no support.
 class Permit {
  public:
+  /// How often a write is worth trying. A preemption fails one attempt, and a debugger's watchpoint all.
+  static constexpr int most_attempts = 4;
+
   Permit(const std::atomic<std::uint64_t>& word, std::uint64_t value) noexcept
       : word_(&word), value_(value) {}
 

@@ -84,7 +84,8 @@ class InterruptedTarget : public TargetTest {
     }
     return outstanding_ == 0;
   }
-  /// Posts `request` until it is the target's polling thread that carries it out.
+  /// Posts `request` until it is the target's polling thread that carries it out. A message in front of it
+  /// brings that thread back to a link that it has parked.
   [[nodiscard]] bool interrupt(const SendRequest& request) {
     for (const Deadline end = Clock::now() + patience; Clock::now() < end;) {
       const bool is_idle = has_completed();
@@ -92,7 +93,9 @@ class InterruptedTarget : public TargetTest {
         return true;
       }
       if (is_idle) {
-        remote_->local.post(request.signaled());
+        remote_->order("receive");
+        remote_->order("keep-polling");
+        remote_->local.post({send({}), request.signaled()});
         ++outstanding_;
       }
     }

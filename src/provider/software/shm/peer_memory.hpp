@@ -101,11 +101,11 @@ class PeerMemory {
   /// copy() for a write to a lent block. `change` gets the permit for that, and says whether it got through.
   template <typename Function>
   bool change_lent(const PeerBlock& block, const Function& change) noexcept {
-    constexpr int most_attempts = 4;  // A preemption fails one, and a debugger's watchpoint all.
     bool is_done = false;
     const auto attempt = [&] { is_done = change(base::Permit(*block.cell, block.token)); };
     marker_->thread.store(base::this_thread_id(), std::memory_order_relaxed);
-    for (int left = most_attempts; left != 0 && !is_done && copy(block, false, attempt); --left) {
+    for (int left = base::Permit::most_attempts; left != 0 && !is_done && copy(block, false, attempt);
+         --left) {
     }
     marker_->thread.store(0, std::memory_order_release);
     return is_done;

@@ -224,9 +224,16 @@ inline const Registration* Responder::target_of(const Frame& frame) {
 
 /// Returns false if it has to be done again, without the permit.
 inline bool Responder::write_in_turn(std::byte* to, std::span<const std::byte> bytes) noexcept {
+  Turnstile& turnstile = wire_.mine.turnstile;
   const std::size_t body = bytes.size() - base::last_word_size(to, bytes.size());
-  return (body == 0 || turn_->copy(to, bytes.first(body), Source::ring)) &&
-         wire_.mine.turnstile.finish(*turn_, requests_.consumed(), to + body, bytes.subspan(body));
+  for (int attempt = 0; attempt < base::Permit::most_attempts; ++attempt) {
+    if ((body == 0 || turn_->copy(to, bytes.first(body), Source::ring)) &&
+        turnstile.finish(*turn_, requests_.consumed(), to + body, bytes.subspan(body))) [[likely]] {
+      return true;
+    }
+    turnstile.reach(requests_.consumed());
+  }
+  return false;
 }
 
 inline bool Responder::place_write(const Frame& frame) {
