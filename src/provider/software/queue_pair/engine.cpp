@@ -357,6 +357,7 @@ void Engine::prepare_for_link(std::string peer_name) noexcept {
   peer_ = std::move(peer_name);
   first_receive_ = receives_.taken;
   is_dropping_ = false;
+  restore_order();
   is_stranded_ = is_stranded_ || sends_.done != sends_.sent;
   sends_.sent = sends_.done;
   set_peer_path({});
