@@ -59,7 +59,7 @@ void ConnectionState::listen(std::uint32_t backlog) {
   require("listen", {Stage::bound});
   backlog = std::max(backlog, 1U);
   const auto waiting = std::make_shared<std::atomic<std::uint32_t>>(0);
-  binding_.value().listen([sink = sink_, options = options_, waiting, backlog](
+  const auto on_request = [sink = sink_, options = options_, waiting, backlog](
                               std::shared_ptr<provider::Connection> connection, PrivateData private_data) {
     const bool fits = waiting->fetch_add(1) < backlog;
     BacklogPlace place(waiting.get(), [waiting](const void*) { waiting->fetch_sub(1); });
@@ -72,7 +72,8 @@ void ConnectionState::listen(std::uint32_t backlog) {
     connection->adopt([](const provider::Event&) {});
     connection->reject({});
     connection->close();
-  });
+  };
+  binding_.value().listen(on_request, sink_->handler());
   stage_ = Stage::listening;
 }
 
@@ -325,6 +326,8 @@ std::optional<ConnectionEvent> ConnectionState::handle(QueuedEvent queued) {
   std::optional<provider::Event> event;
   if (stage_ == Stage::resolving) {
     event = continue_resolving(queued);
+  } else if (stage_ == Stage::listening) {
+    event = std::move(queued.event);
   } else if (event = facts_.path ? continue_connecting(queued) : std::nullopt; event) {
     stage_ = event->type == EventType::disconnected ? Stage::ended : stage_;
     try {

@@ -1,5 +1,7 @@
 #include "cm/selection.hpp"
 
+#include <atomic>
+
 #include "base/logging.hpp"
 #include "base/socket.hpp"
 #include "provider/hardware/hardware.hpp"
@@ -113,9 +115,14 @@ void Binding::add(const std::shared_ptr<provider::Listener>& listener, Transport
   transports_ = transports_ | transports;
 }
 
-void Binding::listen(const provider::RequestHandler& handler) {
+void Binding::listen(const provider::RequestHandler& handler, const provider::EventHandler& on_loss) {
+  const auto left = std::make_shared<std::atomic<std::size_t>>(listeners_.size());
   for (const auto& listener : listeners_) {
-    listener->listen(handler);
+    listener->listen(handler, [left, on_loss](provider::Event event) {
+      if (--*left == 0) {
+        on_loss(std::move(event));
+      }
+    });
   }
 }
 

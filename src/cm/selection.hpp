@@ -20,7 +20,8 @@ class Binding {
 
   [[nodiscard]] const SocketAddress& address() const noexcept { return address_; }
   [[nodiscard]] TransportSet transports() const noexcept { return transports_; }
-  void listen(const provider::RequestHandler& handler);
+  /// `on_loss` is told once every provider has lost its device.
+  void listen(const provider::RequestHandler& handler, const provider::EventHandler& on_loss);
 
  private:
   void add(const std::shared_ptr<provider::Listener>& listener, TransportSet transports);

@@ -79,6 +79,9 @@ void ServerCore::forget_ended() {
 }
 
 void ServerCore::handle(const ConnectionEvent& event) {
+  if (event.type == EventType::device_removed && event.error) {
+    return on_loss(*event.error);
+  }
   if (event.type != EventType::connect_request) {
     return;
   }
@@ -106,6 +109,14 @@ void ServerCore::handle(const ConnectionEvent& event) {
       }
     }
   }
+}
+
+void ServerCore::on_loss(const Error& error) {
+  std::unique_lock lock(mutex_);
+  loss_ = error;
+  lock.unlock();
+  group_->loop().notify();
+  group_->loop().reporter().report(error);  // A server that never calls accept() hears of it only here.
 }
 
 void ServerCore::take_request(const ConnectionEvent& event, const ListenOptions& options) {
@@ -172,6 +183,9 @@ std::shared_ptr<Endpoint> ServerCore::take_ready() {
     throw Error(Errc::invalid_state, "accept", "accept_all() takes this server endpoint's connections");
   }
   has_been_asked_ = true;
+  if (ready_.empty() && loss_) {
+    throw Error(*loss_);
+  }
   if (ready_.empty()) {
     return nullptr;
   }

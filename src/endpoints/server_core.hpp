@@ -5,6 +5,7 @@
 #include <list>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <unordered_map>
 
 #include "endpoints/greeting.hpp"
@@ -40,6 +41,7 @@ class ServerCore final : public GroupMember, public std::enable_shared_from_this
   /// Throws Errc::closed.
   [[nodiscard]] std::unique_lock<std::mutex> lock_open(std::string_view operation);
   std::shared_ptr<Endpoint> take_ready();
+  void on_loss(const Error& error);
   void take_request(const ConnectionEvent& event, const ListenOptions& options);
   void settle(const Endpoint* endpoint, bool connected);
   void hand_over();
@@ -61,6 +63,7 @@ class ServerCore final : public GroupMember, public std::enable_shared_from_this
   std::list<std::shared_ptr<Endpoint>> ready_;  // An empty deque would allocate, in close().
   bool has_been_asked_ = false;                 // By accept().
   std::size_t still_up_ = 0;                    // How many the last forget_ended() kept.
+  std::optional<Error> loss_;                   // Its device has gone.
 };
 
 }  // namespace verbena::detail

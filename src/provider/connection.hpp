@@ -4,6 +4,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <utility>
 
 #include "base/logging.hpp"
 #include "provider/device.hpp"
@@ -91,12 +92,23 @@ class Connection : public Object {
 /// close the connection at once, and may drop the last reference to the Listener, closing it.
 using RequestHandler = std::function<void(std::shared_ptr<Connection> connection, PrivateData private_data)>;
 
+/// For a Listener whose device has gone. It empties `on_loss`, and does nothing if that is empty.
+inline void report_loss(const SocketAddress& address, EventHandler& on_loss) {
+  if (const EventHandler handler = std::exchange(on_loss, nullptr)) {
+    base::log(LogLevel::error, "no longer listening on {}: its device is gone", address.to_string());
+    deliver(handler,
+            {.type = EventType::device_removed,
+             .error = Error(Errc::device_failure, "listen on " + address.to_string(), "its device is gone")});
+  }
+}
+
 /// A bound address.
 class Listener : public Object {
  public:
   /// With the port that it got.
   [[nodiscard]] virtual SocketAddress address() const = 0;
-  virtual void listen(RequestHandler handler) = 0;
+  /// `on_loss` gets `device_removed`, at most once, when no more requests can come.
+  virtual void listen(RequestHandler handler, EventHandler on_loss) = 0;
   /// Frees the port before it returns. A request that is on its way may still reach the handler. Called once.
   virtual void close() noexcept = 0;
 };

@@ -17,7 +17,7 @@ std::span<const SocketOptionId> Listener::supported_options() const noexcept { r
 Progress Listener::progress() const noexcept { return backlog_ == 0 ? Progress::fresh : Progress::committed; }
 
 Interest Listener::readiness() const noexcept {
-  return is_open() && (!established_.empty() || failure_) ? Interest::accept : Interest::none;
+  return is_open() && (!established_.empty() || failure_ || loss_) ? Interest::accept : Interest::none;
 }
 
 void Listener::bind(const Address& address, std::uint32_t backlog) {
@@ -56,6 +56,9 @@ std::shared_ptr<Stream> Listener::accept(Timeout timeout) {
     if (failure_) {
       throw Error(*std::exchange(failure_, std::nullopt));
     }
+    if (loss_) {
+      throw Error(*loss_);
+    }
     if (!blocking) {
       return nullptr;
     }
@@ -71,7 +74,7 @@ void Listener::on_connection_event(const ConnectionEvent& event) {
     return;
   }
   if (event.type == EventType::device_removed && event.error) {
-    failure_ = base::restate(*event.error, accepting);
+    loss_ = base::restate(*event.error, accepting);
   } else if (event.type != EventType::connect_request) {
     return;
   } else if (answered_ + established_.size() >= backlog_) {

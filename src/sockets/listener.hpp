@@ -34,6 +34,7 @@ class Listener final : public SocketState {
   std::deque<std::shared_ptr<Stream>> established_;
   std::uint32_t arrivals_ = 0;
   std::optional<Error> failure_;  // For the next accept() that finds no connection.
+  std::optional<Error> loss_;     // For all of those: its device has gone.
 };
 
 }  // namespace verbena::sockets

@@ -40,7 +40,8 @@ class VERBENA_API ConnectionId : public detail::Handle<detail::ConnectionState> 
   /// Throws Errc::address_in_use or Errc::address_unavailable.
   void bind(const Address& address) const;
   /// Starts to report `connect_request`, on every allowed transport that can serve the bound address. While
-  /// `backlog` requests are neither accepted nor rejected, further ones are rejected.
+  /// `backlog` requests are neither accepted nor rejected, further ones are rejected. Once all its devices
+  /// have gone, it gets `device_removed`.
   void listen(std::uint32_t backlog = 1024) const;
 
   /// Finds the peer and chooses the transport, trying each address of a name in turn. If an adapter finds no

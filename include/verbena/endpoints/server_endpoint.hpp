@@ -67,8 +67,9 @@ template <typename E = Endpoint>
 class ServerEndpoint final : public ServerEndpointBase {
  public:
   /// Takes the oldest connection that has come up. It may have ended since; what it received is still there.
-  /// Throws Errc::timed_out or Errc::closed; and Errc::invalid_state before bind(), after accept_all(), or
-  /// if it would wait in a callback of its own group.
+  /// Throws Errc::timed_out or Errc::closed; Errc::device_failure if there is none and its device has gone;
+  /// and Errc::invalid_state before bind(), after accept_all(), or if it would wait in a callback of its own
+  /// group.
   [[nodiscard]] std::shared_ptr<E> accept(Timeout timeout) {
     return std::static_pointer_cast<E>(accept_any(timeout));
   }

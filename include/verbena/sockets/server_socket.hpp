@@ -34,7 +34,8 @@ class VERBENA_API ServerSocket : public BasicServerSocket {
   ServerSocket() noexcept = default;
 
   /// The next connection. Throws Errc::timed_out, Errc::closed, or Errc::invalid_state before bind(). If a
-  /// client was turned away for want of memory or descriptors, one call throws Errc::limit_reached.
+  /// client was turned away for want of memory or descriptors, one call throws Errc::limit_reached. Once its
+  /// device has gone, every call that finds no connection throws Errc::device_failure.
   [[nodiscard]] Socket accept(Timeout timeout = forever);
 };
 

@@ -30,9 +30,10 @@ rdma_cm_id& Listener::add_id(const SocketAddress& address) {
   return id;
 }
 
-void Listener::listen(provider::RequestHandler handler) {
+void Listener::listen(provider::RequestHandler handler, provider::EventHandler on_loss) {
   const std::scoped_lock lock(mutex_);
   handler_ = std::move(handler);
+  on_loss_ = std::move(on_loss);
   start_listening();
 }
 
@@ -79,7 +80,8 @@ void Listener::on_cm_event(CmEvent event) {
     if (const auto adapter = adapter_.lock()) {
       adapter->mark_removed();
     }
-    base::log(LogLevel::error, "no longer listening on {}: its device is gone", address_.to_string());
+    const std::scoped_lock lock(mutex_);
+    provider::report_loss(address_, on_loss_);
   }
   std::unique_lock lock(mutex_);
   const provider::RequestHandler handler = handler_;

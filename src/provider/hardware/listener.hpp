@@ -14,7 +14,7 @@ class Listener final : public provider::Listener, public Watcher {
   Listener(const SocketAddress& address, const ConnectionOptions& options);
 
   [[nodiscard]] SocketAddress address() const override { return address_; }
-  void listen(provider::RequestHandler handler) override;
+  void listen(provider::RequestHandler handler, provider::EventHandler on_loss) override;
   void close() noexcept override;
 
   void on_cm_event(CmEvent event) override;
@@ -33,6 +33,7 @@ class Listener final : public provider::Listener, public Watcher {
   std::mutex mutex_;                     // Guards this group.
   std::vector<Native<rdma_cm_id>> ids_;  // One for each IP version.
   provider::RequestHandler handler_;
+  provider::EventHandler on_loss_;
 
   const SocketAddress address_;  // Last, since it comes from binding.
 };

@@ -203,15 +203,16 @@ class NativeListener final : public provider::Listener {
 
   [[nodiscard]] SocketAddress address() const override { return address_; }
 
-  void listen(provider::RequestHandler handler) override {
+  void listen(provider::RequestHandler handler, provider::EventHandler on_loss) override {
     auto shared = std::make_shared<const provider::RequestHandler>(std::move(handler));
     const auto lock = device_.lock();
     device_.admit("rdma_listen");
     handler_.swap(shared);
+    on_loss_ = std::move(on_loss);
     id_->set_handler([this](CmEvent event) {
       if (event.type != CmEvent::Type::request) {
         if (device_.is_lost()) {
-          base::log(LogLevel::error, "no longer listening on {}: its device is gone", address_.to_string());
+          provider::report_loss(address_, on_loss_);
         }
         return;
       }
@@ -240,6 +241,7 @@ class NativeListener final : public provider::Listener {
   std::unique_ptr<CmId> id_;
   const SocketAddress address_;
   std::shared_ptr<const provider::RequestHandler> handler_;
+  provider::EventHandler on_loss_;
 };
 
 }  // namespace

@@ -27,13 +27,15 @@ struct AsioAccepts {
   std::shared_ptr<ServerEndpoint<E>> listener;
   Queue waiting{};
   std::deque<std::shared_ptr<E>> taken{};  // From the listener, for accepts whose handlers are about to run.
+  bool has_lost_device = false;
 
   std::optional<typename Queue::Outcome> attempt() {
     if (listener->is_closed()) {
       return {{.code = Errc::closed}};
     }
     if (taken.empty()) {
-      return std::nullopt;
+      return has_lost_device ? std::optional(typename Queue::Outcome{.code = Errc::device_failure})
+                             : std::nullopt;
     }
     typename Queue::Outcome outcome{.code = {}, .value = std::move(taken.front())};
     taken.pop_front();
@@ -47,7 +49,16 @@ struct AsioAccepts {
       return stop();
     }
     while (taken.size() < waiting.size()) {
-      std::shared_ptr<E> endpoint = listener->try_accept();
+      std::shared_ptr<E> endpoint;
+      try {
+        endpoint = listener->try_accept();
+      } catch (const Error& error) {
+        if (error.code() != Errc::device_failure) {
+          throw;
+        }
+        has_lost_device = true;
+        waiting.serve();
+      }
       if (!endpoint) {
         return;
       }
