@@ -8,6 +8,7 @@
 #include <iostream>
 #include <memory>
 #include <span>
+#include <utility>
 #include <vector>
 #include <verbena/verbena.hpp>
 
@@ -64,9 +65,7 @@ void serve(verbena::ServerSocketChannel& listener) {
   }
 }
 
-bool comes_back(const verbena::SocketAddress& server, int number) {
-  verbena::Socket socket = verbena::open_socket(server.family());
-  socket.connect(server, 30s);
+bool comes_back(verbena::Socket socket, int number) {
   const std::vector<std::byte> message(100'000, static_cast<std::byte>(number));
   std::vector<std::byte> answer(message.size());
   socket.write_all(message, 30s).throw_if_failed();
@@ -80,9 +79,16 @@ int main() try {
   verbena::ServerSocketChannel listener = verbena::open_server_socket_channel(verbena::AddressFamily::ipv4);
   listener.bind("127.0.0.1:0");
 
-  std::vector<std::future<bool>> clients(client_count);
-  for (int number = 0; auto& client : clients) {
-    client = std::async(std::launch::async, comes_back, listener.local_address(), ++number);
+  // A client's connect() does not wait for accept().
+  std::vector<verbena::Socket> sockets(client_count);
+  for (verbena::Socket& socket : sockets) {
+    socket = verbena::open_socket(verbena::AddressFamily::ipv4);
+    socket.connect(listener.local_address(), 30s);
+  }
+  std::vector<std::future<bool>> clients;
+  clients.reserve(sockets.size());
+  for (int number = 0; verbena::Socket & socket : sockets) {
+    clients.push_back(std::async(std::launch::async, comes_back, std::move(socket), ++number));
   }
   serve(listener);
 

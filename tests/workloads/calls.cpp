@@ -1,9 +1,11 @@
-// The workload of remote calls. Each step is a call. The echoed ones block, and the rest are all under way at
-// once.
+// The workload of remote calls. Each step is a call of the method with its number. The echoed ones block, and
+// the rest are all under way at once. Every third lends its bytes in a buffer, which the server reads.
 
+#include <algorithm>
 #include <array>
 #include <atomic>
 #include <mutex>
+#include <utility>
 
 #include "verbena/rpc/client.hpp"
 #include "verbena/rpc/server.hpp"
@@ -12,21 +14,44 @@
 namespace verbena::test {
 namespace {
 
-constexpr std::uint32_t echo_method = 1;
+bool is_lent(std::size_t step) { return step % 3 == 2; }
 
 std::optional<Account> serve_calls(const Target& target, const Stage& stage) {
   Account account;
+  int reads_under_way = 0;
+  std::size_t next_step = 0;
   RpcServer server;
-  server.handle(echo_method, [&account](RpcCall& call) {
-    const std::size_t step = account.received++;
-    EXPECT_TRUE(same_bytes(call.bytes(), make_pattern(size_of_step(step), step)));
+  const Buffer fetched = server.allocate(all_steps * longest_step);
+  const auto echo = [&account](RpcCall& call, std::size_t step, std::span<const std::byte> bytes) {
+    EXPECT_TRUE(same_bytes(bytes, bytes_of_step(step)));
     ++account.attempted;
-    account.has_failed |= call.reply(call.bytes()) != Errc::none;
-  });
+    account.has_failed |= call.reply(bytes) != Errc::none;
+  };
+  const auto handler = [&](RpcCall& call) {
+    const std::size_t step = call.method();
+    EXPECT_GE(step, std::exchange(next_step, step + 1)) << "a call ran twice, or out of its turn";
+    ++account.received;
+    if (!is_lent(step)) {
+      return echo(call, step, call.bytes());
+    }
+    ++reads_under_way;
+    call.read(fetched.slice(step * longest_step, size_of_step(step)), call.buffer(),
+              [&, step](RpcCall& same, const RpcTransferResult& outcome) {
+                --reads_under_way;
+                account.has_failed |= !outcome;
+                if (outcome) {
+                  echo(same, step, fetched.bytes().subspan(step * longest_step, size_of_step(step)));
+                }
+              });
+  };
+  for (std::uint32_t step = 0; step < all_steps; ++step) {
+    server.handle(step, handler);
+  }
   stage.open(server.listen(target.address(), {.connection = {.transports = target.server}}).port());
   while (!stage.is_over()) {
   }
   server.close();
+  EXPECT_EQ(reads_under_way, 0);
   return account;
 }
 
@@ -38,13 +63,13 @@ Account make_calls(const Target& target, std::uint16_t port) {
   const auto note = [&](std::size_t step, const RpcResult& result) {
     const std::scoped_lock lock(mutex);
     EXPECT_EQ(++ends.at(step), 1);
-    account.attempted = std::max(account.attempted, result.may_have_run() ? step + 1 : 0);
+    account.attempted += result.may_have_run() ? 1U : 0U;
     if (result) {
-      EXPECT_TRUE(same_bytes(result.bytes(), make_pattern(size_of_step(step), step)));
-      account.confirmed = std::max(account.confirmed, step + 1);
+      EXPECT_TRUE(same_bytes(result.bytes(), bytes_of_step(step)));
+      ++account.confirmed;
       ++account.received;
     } else {
-      EXPECT_EQ(to_string(result.status()), "disconnected") << result.text();
+      EXPECT_NE(result.status(), RpcStatus::timed_out) << result.text();
       account.has_failed = true;
     }
     ++ended;
@@ -52,13 +77,20 @@ Account make_calls(const Target& target, std::uint16_t port) {
 
   RpcClient client(target.address(port), patience,
                    {.connect = {.connection = {.transports = target.client}}});
-  for (std::size_t step = 0; step < all_steps; ++step) {
-    const std::vector<std::byte> request = make_pattern(size_of_step(step), step);
+  for (std::uint32_t step = 0; step < all_steps; ++step) {
+    const std::span<const std::byte> request = bytes_of_step(step);
+    const auto lent = [&] {
+      Buffer buffer = client.allocate(request.size(), {.access = Access::remote_read});
+      std::ranges::copy(request, buffer.bytes().begin());
+      return buffer;
+    };
+    const auto callback = [&note, step](const RpcResult& result) { note(step, result); };
     if (step < echoed_steps) {
-      note(step, client.call(echo_method, request, patience));
-    } else if (!client.start_call(echo_method, request, patience,
-                                  [&note, step](const RpcResult& result) { note(step, result); })) {
-      note(step, RpcResult());
+      callback(is_lent(step) ? client.call(step, {}, lent(), patience)
+                             : client.call(step, request, patience));
+    } else if (!(is_lent(step) ? client.start_call(step, {}, lent(), patience, callback)
+                               : client.start_call(step, request, patience, callback))) {
+      callback(RpcResult());
     }
   }
   EXPECT_TRUE(eventually([&] { return ended >= all_steps; }));

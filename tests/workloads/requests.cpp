@@ -62,7 +62,7 @@ class Requests {
     return buffer.bytes().subspan(step * longest_step, size_of_step(step));
   }
   [[nodiscard]] Slice filled(std::size_t step) const {
-    fill_pattern(bytes_of(outbox_, step), step);
+    std::ranges::copy(bytes_of_step(step), bytes_of(outbox_, step).begin());
     return part(outbox_, step);
   }
 
@@ -94,7 +94,7 @@ class Requests {
     if (completion.is_success()) {
       EXPECT_EQ(account_.received++, step) << "a success after a failure";
       EXPECT_EQ(completion.length(), size_of_step(step));
-      EXPECT_TRUE(has_pattern(bytes_of(inbox_, step), step));
+      EXPECT_TRUE(same_bytes(bytes_of(inbox_, step), bytes_of_step(step)));
     }
     account_.has_failed |= !completion.is_success();
   }
@@ -109,7 +109,7 @@ class Requests {
     } else if (request.opcode == Opcode::send) {
       EXPECT_EQ(account_.confirmed++, request.id) << "a success after a failure";
     } else if (request.opcode == Opcode::read) {
-      EXPECT_TRUE(has_pattern(bytes_of(scratch_, request.id), request.id));
+      EXPECT_TRUE(same_bytes(bytes_of(scratch_, request.id), bytes_of_step(request.id)));
     }
   }
 

@@ -1,92 +1,66 @@
-// The workloads of the layers that take copies and deliver them: message channels and sockets.
+// The workloads of message channels and sockets whose calls block.
 
+#include <algorithm>
 #include <memory>
 #include <span>
-#include <utility>
 #include <vector>
 
 #include "verbena/messages/message_channel.hpp"
 #include "verbena/sockets/server_socket.hpp"
-#include "workloads/workload.hpp"
+#include "workloads/conversation.hpp"
 
 namespace verbena::test {
 namespace {
 
-Errc put(MessageChannel& channel, std::span<const std::byte> bytes) {
-  return channel.send(bytes, patience).code();
-}
-
-Errc put(Socket& socket, std::span<const std::byte> bytes) {
-  return socket.write_all(bytes, patience).code();
-}
-
-Errc take(MessageChannel& channel, std::size_t step) {
-  MessageResult result = channel.receive(patience);
-  if (result) {
-    EXPECT_TRUE(same_bytes(result.message().bytes(), make_pattern(size_of_step(step), step)));
-  }
-  return result.code();
-}
-
-Errc take(Socket& socket, std::size_t step) {
-  std::vector<std::byte> bytes(size_of_step(step));
-  const IoResult result = socket.read_exactly(bytes, patience);
-  EXPECT_TRUE(has_pattern(std::span(bytes).first(result.count()), step));
-  return result.code();
-}
-
-template <typename Stream>
-class Conversation {
+/// Every third step is sent from a buffer of the caller's, and every other one is received into one.
+class Messages {
  public:
-  explicit Conversation(Stream& stream) : stream_(stream) {}
+  Messages(EndpointGroupBase& group, MessageChannel& channel)
+      : channel_(channel),
+        outbox_(group.allocate(all_steps * longest_step, {.access = Access::remote_read})),
+        inbox_(group.allocate(longest_step)) {}
 
-  Account as_client() {
-    for (std::size_t step = 0; step < all_steps && send() && (step >= echoed_steps || receive()); ++step) {
+  Errc put(std::size_t step) {
+    if (step % 3 != 2) {
+      return channel_.send(bytes_of_step(step), patience).code();
     }
-    while (account_.has_failed && account_.received < echoed_steps && receive()) {
-    }
-    return close();
+    std::ranges::copy(bytes_of_step(step), outbox_.bytes().subspan(step * longest_step).begin());
+    return channel_.post(send(outbox_.slice(step * longest_step, size_of_step(step))), patience).code();
   }
-
-  Account as_server() {
-    while (receive()) {
-      if (account_.received <= echoed_steps && !account_.has_failed) {
-        send();
-      }
+  Errc take(std::size_t step) {
+    MessageResult result =
+        step % 2 == 0 ? channel_.receive(patience) : channel_.receive_into(inbox_, 0, patience);
+    if (result) {
+      EXPECT_TRUE(same_bytes(result.message().bytes(), bytes_of_step(step)));
     }
-    return close();
+    return result.code();
   }
+  Errc close() { return channel_.close().code(); }
+  [[nodiscard]] bool has_ended() const { return channel_.error().has_value(); }
 
  private:
-  bool send() {
-    const std::size_t step = account_.attempted++;
-    const bool is_sent = succeeds(put(stream_, make_pattern(size_of_step(step), step)));
-    account_.accepted += is_sent ? 1 : 0;
-    return is_sent;
-  }
+  MessageChannel& channel_;
+  Buffer outbox_;
+  Buffer inbox_;
+};
 
-  bool receive() {
-    const Errc code = take(stream_, account_.received);
-    account_.has_all = code == Errc::disconnected;
-    account_.received += code == Errc::none ? 1 : 0;
-    return !account_.has_all && succeeds(code);
-  }
+class Bytes {
+ public:
+  explicit Bytes(Socket& socket) : socket_(socket) {}
 
-  Account close() {
-    if (succeeds(stream_.close().code()) && !account_.has_failed) {
-      account_.confirmed = account_.accepted;
-    }
-    return account_;
+  Errc put(std::size_t step) { return socket_.write_all(bytes_of_step(step), patience).code(); }
+  Errc take(std::size_t step) {
+    std::vector<std::byte> bytes(size_of_step(step));
+    const IoResult result = socket_.read_exactly(bytes, patience);
+    EXPECT_TRUE(
+        same_bytes(std::span(bytes).first(result.count()), bytes_of_step(step).first(result.count())));
+    return result.code();
   }
+  Errc close() { return socket_.close().code(); }
+  [[nodiscard]] bool has_ended() const { return socket_.error().has_value(); }
 
-  bool succeeds(Errc code) {
-    EXPECT_TRUE(code != Errc::timed_out || stream_.error()) << "a wait ran out";
-    account_.has_failed |= code != Errc::none;
-    return code == Errc::none;
-  }
-
-  Stream& stream_;
-  Account account_;
+ private:
+  Socket& socket_;
 };
 
 std::optional<Account> serve_messages(const Target& target, const Stage& stage) {
@@ -95,14 +69,14 @@ std::optional<Account> serve_messages(const Target& target, const Stage& stage) 
   listener->bind(target.address());
   stage.open(listener->local_address().port());
   const auto channel = stage.await_client([&] { return listener->try_accept(); });
-  return channel ? std::optional(Conversation(*channel).as_server()) : std::nullopt;
+  return channel ? std::optional(Conversation(Messages(group, *channel)).as_server()) : std::nullopt;
 }
 
 Account send_messages(const Target& target, std::uint16_t port) {
   EndpointGroup<MessageChannel> group({.transports = target.client});
   const auto channel = group.create_endpoint();
   channel->connect(target.address(port), patience);
-  return Conversation(*channel).as_client();
+  return Conversation(Messages(group, *channel)).as_client();
 }
 
 std::optional<Account> serve_bytes(const Target& target, const Stage& stage) {
@@ -111,13 +85,13 @@ std::optional<Account> serve_bytes(const Target& target, const Stage& stage) {
   listener.set_blocking(false);
   stage.open(listener.local_address().port());
   auto socket = stage.await_client([&] { return listener.accept(); });
-  return socket ? std::optional(Conversation<Socket>(*socket).as_server()) : std::nullopt;
+  return socket ? std::optional(Conversation(Bytes(*socket)).as_server()) : std::nullopt;
 }
 
 Account send_bytes(const Target& target, std::uint16_t port) {
   Socket socket = open_socket({}, target.client);
   socket.connect(target.address(port), patience);
-  return Conversation(socket).as_client();
+  return Conversation(Bytes(socket)).as_client();
 }
 
 }  // namespace

@@ -5,6 +5,8 @@
 #include <cstdint>
 #include <functional>
 #include <optional>
+#include <span>
+#include <vector>
 
 #include "support/support.hpp"
 
@@ -21,6 +23,10 @@ inline constexpr std::size_t all_steps = 40;
 inline constexpr std::array<std::size_t, 7> step_sizes{8, 5000, 300, 8, 70'000, 64, 200'000};
 inline constexpr std::size_t longest_step = step_sizes.back();
 inline std::size_t size_of_step(std::size_t step) { return step_sizes.at(step % step_sizes.size()); }
+inline std::span<const std::byte> bytes_of_step(std::size_t step) {
+  static const std::vector<std::byte> pattern = make_pattern(longest_step + all_steps, 0);
+  return std::span(pattern).subspan(step, size_of_step(step));
+}
 
 /// What one end has been told by the library. The counts are in steps.
 struct Account {
@@ -59,6 +65,8 @@ struct Workload {
 
 extern const Workload endpoint_workload;
 extern const Workload message_workload;
+extern const Workload active_workload;
+extern const Workload asio_workload;
 extern const Workload socket_workload;
 extern const Workload rpc_workload;
 

@@ -17,10 +17,9 @@ namespace verbena::test {
 namespace {
 
 const std::map<std::string, const Workload*>& workloads() {
-  static const std::map<std::string, const Workload*> all{{"endpoints", &endpoint_workload},
-                                                          {"messages", &message_workload},
-                                                          {"sockets", &socket_workload},
-                                                          {"rpc", &rpc_workload}};
+  static const std::map<std::string, const Workload*> all{
+      {"endpoints", &endpoint_workload}, {"messages", &message_workload}, {"active", &active_workload},
+      {"asio", &asio_workload},          {"sockets", &socket_workload},   {"rpc", &rpc_workload}};
   return all;
 }
 
@@ -97,26 +96,52 @@ VERBENA_PEER(workload_client) {
 }
 
 struct Condition {
-  enum class Effect : std::uint8_t { none, passing, lasting };
+  /// What it does to connections.
+  enum class Effect : std::uint8_t { none, ends_some, may_refuse_some, ends_all };
 
   std::string name;
   std::string fault;
   Effect effect;
   bool shuffles = false;
-  std::chrono::milliseconds time{};  // Until the fault is over, if it goes by the clock.
 };
 
 std::ostream& operator<<(std::ostream& out, const Condition& condition) { return out << condition.fault; }
 
+std::string failing_set_up() {
+  std::string faults;
+  for (const char* call :
+       {"ibv_alloc_pd", "ibv_create_cq", "ibv_create_comp_channel", "rdma_create_qp", "rdma_bind_addr",
+        "rdma_listen", "rdma_resolve_addr", "rdma_connect", "rdma_accept"}) {
+    faults += std::string(faults.empty() ? "" : "+") + "fail,chance=8%,call=" + call;
+  }
+  return faults;
+}
+
+/// All but `drop`, which reaches no reliable connection. Each end posts at least 20 requests in a round.
 std::vector<Condition> conditions() {
   using enum Condition::Effect;
-  return {
+  std::vector<Condition> all{
       {"shuffle", "", none, true},
-      {"delay", "delay,time=100us,jitter=300us", none},
-      {"partition", "partition,after=50ms,for=100ms", none, false, 150ms},
-      {"error", "error,chance=2%", passing},
-      {"error_in_shuffle", "error,chance=2%,status=remote_access_error", passing, true},
+      {"delay", "delay,time=50us,jitter=200us", none},
+      {"short_partition", "partition,every=53,for=5ms", none},
+      {"address_change", "address-change,every=53", none},
+      {"port_down", "port-down,every=53,for=5ms", may_refuse_some},
+      {"long_partition", "partition,nth=50,for=700ms", may_refuse_some},
+      {"error", "error,chance=1%", ends_some},
+      {"delivered", "error,delivered,chance=1%", ends_some},
+      {"refusal_in_shuffle", "error,chance=1%,status=remote_access_error", ends_some, true},
+      {"disconnect", "disconnect,chance=1%", ends_some},
+      {"failing_set_up", failing_set_up(), ends_some},
+      {"failing_registration", "fail,call=ibv_reg_mr,chance=5%", ends_some},
+      {"fatal", "fatal,chance=1%", ends_all},
+      {"remove", "remove,chance=1%", ends_all},
   };
+  if (under_sanitizer() && !environment_variable("VERBENA_TEST_ROUNDS")) {
+    std::erase_if(all, [](const Condition& each) {
+      return each.name != "refusal_in_shuffle" && each.name != "remove";
+    });
+  }
+  return all;
 }
 
 enum class Victim : std::uint8_t { client, server };
@@ -174,16 +199,19 @@ class Workloads : public ::testing::TestWithParam<std::tuple<std::string, Condit
   ChildProcess client = start("workload_client", Victim::client);
 };
 
-INSTANTIATE_TEST_SUITE_P(
-    , Workloads,
-    ::testing::Combine(::testing::Values<std::string>("endpoints", "messages", "sockets", "rpc"),
-                       ::testing::ValuesIn(conditions()), ::testing::Values(Victim::client, Victim::server),
-                       ::testing::ValuesIn(targets())),
-    [](const auto& instance) {
-      return std::get<std::string>(instance.param) + "_with_" + std::get<Condition>(instance.param).name +
-             (std::get<Victim>(instance.param) == Victim::client ? "_at_client_" : "_at_server_") +
-             std::get<Target>(instance.param).name;
-    });
+INSTANTIATE_TEST_SUITE_P(, Workloads,
+                         ::testing::Combine(::testing::Values<std::string>("endpoints", "messages", "active",
+                                                                           "asio", "sockets", "rpc"),
+                                            ::testing::ValuesIn(conditions()),
+                                            ::testing::Values(Victim::client, Victim::server),
+                                            ::testing::ValuesIn(targets())),
+                         [](const auto& instance) {
+                           return std::get<std::string>(instance.param) + "_with_" +
+                                  std::get<Condition>(instance.param).name +
+                                  (std::get<Victim>(instance.param) == Victim::client ? "_at_client_"
+                                                                                      : "_at_server_") +
+                                  std::get<Target>(instance.param).name;
+                         });
 
 TEST_P(Workloads, NothingHangsLeaksOrIsLostUnreported) {
   if (!target().is_software()) {
@@ -191,28 +219,27 @@ TEST_P(Workloads, NothingHangsLeaksOrIsLostUnreported) {
   }
   using enum Condition::Effect;
   const std::size_t fewest_rounds = std::stoul(environment_variable("VERBENA_TEST_ROUNDS").value_or("4"));
-  std::string marks(1, play_round() ? '.' : 'X');
-  const Deadline began = Clock::now();
-  // A fault must take effect, and a connection must work again after one that passes.
-  const auto has_shown_effect = [&] {
-    return condition().effect == none ||
-           marks.find(condition().effect == passing ? "X." : "X") != std::string::npos;
+  const Condition::Effect effect = condition().effect;
+  std::string marks;
+  // A connection must work again after a fault that passes.
+  const auto is_as_expected = [&] {
+    return effect == none              ? marks.find('X') == std::string::npos
+           : effect == may_refuse_some ? marks.ends_with('.')
+           : effect == ends_some       ? marks.find("X.") != std::string::npos
+                                       : marks.ends_with("XX");
   };
-  while (!HasFailure() && Clock::now() < began + patience &&
-         (marks.size() < fewest_rounds || Clock::now() < began + condition().time || !has_shown_effect())) {
+  constexpr std::size_t most_rounds = 1000;  // No chance is so bad as to need these.
+  while (!HasFailure() && (marks.size() < fewest_rounds ||
+                           (effect != none && !is_as_expected() && marks.size() < most_rounds))) {
     marks += play_round() ? '.' : 'X';
   }
-  EXPECT_TRUE(condition().effect == none ? marks.find('X') == std::string::npos : has_shown_effect())
-      << marks;
+  EXPECT_TRUE(is_as_expected()) << marks;
 
   const Outcome used = client.finish(2 * patience);
   const Outcome served = server.finish(2 * patience);
   const std::string errors = "client:\n" + used.errors + "server:\n" + served.errors;
   EXPECT_TRUE(used.status == 0 && served.status == 0 && !HasFailure()) << marks << '\n' << errors;
-  if (condition().time != 0ms && errors.find("never fired") != std::string::npos) {
-    GTEST_SKIP() << "the machine is so busy that the fault was over before it met a request";
-  }
-  EXPECT_EQ(errors.find("verbena fault: ") != std::string::npos, !condition().fault.empty()) << errors;
+  EXPECT_EQ(errors.find("is injected") != std::string::npos, !condition().fault.empty()) << errors;
 }
 
 }  // namespace
