@@ -17,9 +17,9 @@ Order Order::from_words(std::string_view words) {
   words = is_whole ? words.substr(order_prefix.size(), words.size() - order_prefix.size() - 1) : "";
   for (std::uint64_t* number : {&order.identity, &order.seed}) {
     const std::string_view digits = words.substr(0, words.find(' '));
-    const char* const end = digits.data() + digits.size();
-    is_whole =
-        is_whole && digits.size() < words.size() && std::from_chars(digits.data(), end, *number).ptr == end;
+    const char* const start = digits.data();
+    const char* const end = start + digits.size();
+    is_whole = is_whole && digits.size() < words.size() && std::from_chars(start, end, *number).ptr == end;
     words.remove_prefix(is_whole ? digits.size() + 1 : 0);
   }
   if (!is_whole) {

@@ -5,6 +5,13 @@
 #include "base/socket.hpp"
 
 namespace verbena::software {
+namespace {
+
+bool has_run_out(base::Reactor::Timer timer, Deadline deadline) noexcept {
+  return timer == DeviceTimer::deadline && Clock::now() >= deadline;
+}
+
+}  // namespace
 
 CmId::CmId(Manager& manager, const Setup& setup)
     : manager_(manager),
@@ -105,7 +112,7 @@ void CmId::on_timer(base::Reactor::Timer timer) noexcept {
     }
     take_link_news();
     if (is_cut_off_) {
-      return timer == DeviceTimer::deadline && Clock::now() >= deadline_ ? on_deadline() : void();
+      return has_run_out(timer, deadline_) ? on_deadline() : void();
     }
     if (is_dialing_ && (dialer_ || timer == DeviceTimer::resume)) {
       dialer_ ? advance_dial() : dial(setup_.options.transports);
@@ -115,7 +122,7 @@ void CmId::on_timer(base::Reactor::Timer timer) noexcept {
     if (session_ && session_->failure()) {
       on_session_lost(Error(*session_->failure()));
     }
-    if (timer == DeviceTimer::deadline && Clock::now() >= deadline_) {
+    if (has_run_out(timer, deadline_)) {
       on_deadline();
     }
   });

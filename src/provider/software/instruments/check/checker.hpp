@@ -176,8 +176,9 @@ class Checker final : public Observer, public Gate {
   /// Returns whether the program has freed some of `touched` since it posted `work`.
   bool report_if_freed(const Work& work, AddressRange touched);
 
-  template <typename What>
-  static constexpr bool follows = requires(Checker& checker, const What& what) { checker.on(what); };
+  // With `Self`, Clang waits until the class is complete.
+  template <typename What, typename Self = Checker>
+  static constexpr bool follows = requires(Self& checker, const What& what) { checker.on(what); };
 
   base::ProcessStamp stamp_;
   Stacks stacks_;
