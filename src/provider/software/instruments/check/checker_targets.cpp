@@ -93,7 +93,7 @@ Deadline Checker::end_of_pause(const Work& receive) {
   };
   const Stack& place = *receive.facts.posted_at;
   return !delays_.has_collided(place) && std::ranges::any_of(receive.pieces, is_at_risk)
-             ? delays_.start_pause(place)
+             ? delays_.start_pause(place, receive.pieces.front().memory.start)
              : Deadline();
 }
 

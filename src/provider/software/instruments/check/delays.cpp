@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <utility>
 
 namespace verbena::software::check {
 namespace {
@@ -35,13 +36,15 @@ void Delays::note_expiry(const Stack& place) {
   }
 }
 
-Deadline Delays::start_pause(const Stack& place) {
+Deadline Delays::start_pause(const Stack& place, std::uintptr_t buffer) {
   History& history = history_of(place);
   const Deadline now = Clock::now();
   if (now < history.next_pause) {
     return {};
   }
-  const bool is_long = history.next_pause == Deadline() && spent_ < time_for_long_holds;
+  // A program posts to one buffer from two places, at its start and in its loop. One long pause serves both.
+  const bool is_long = history.next_pause == Deadline() && spent_ < time_for_long_holds &&
+                       std::exchange(buffer_of_long_pause_, buffer) != buffer;
   spent_ += is_long ? hold_steps.front() : microseconds();
   const Deadline end = now + (is_long ? hold_steps.front() : short_pause);
   history.next_pause = end + (first_gap * (1 << history.doublings));

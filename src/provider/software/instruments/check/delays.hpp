@@ -26,7 +26,7 @@ class Delays {
 
   /// Until when the poll of a receive pauses, to see whether more data lands on its own. It is the clock's
   /// epoch if there is to be no pause.
-  [[nodiscard]] Deadline start_pause(const Stack& place);
+  [[nodiscard]] Deadline start_pause(const Stack& place, std::uintptr_t buffer);
   /// Whether that has happened, so that a pause would show nothing new.
   [[nodiscard]] bool has_collided(const Stack& place) const noexcept {
     return place.number < histories_.size() && histories_[place.number].next_pause == Deadline::max();
@@ -49,6 +49,7 @@ class Delays {
 
   std::vector<History> histories_;  // By the number of the stack.
   Clock::duration spent_{};
+  std::uintptr_t buffer_of_long_pause_ = 0;  // The latest.
 };
 
 }  // namespace verbena::software::check
