@@ -9,6 +9,8 @@
 #include <optional>
 #include <system_error>
 #include <tuple>
+#include <type_traits>
+#include <typeinfo>
 #include <utility>
 
 #include "verbena/asio/library.hpp"
@@ -87,6 +89,40 @@ struct KeepValue {
   }
 };
 
+/// Keeps an executor from running out of work, and posts to it.
+template <typename Executor>
+class AsioWork {
+ public:
+  explicit AsioWork(const Executor& executor) {
+    // Each use of a type-erased executor makes several copies of what it holds, and each tracked copy counts
+    // itself atomically. So the usual one is taken out.
+    if constexpr (std::is_same_v<Executor, asio::any_io_executor>) {
+      if (executor.target_type() == typeid(Plain)) {
+        plain_.emplace(*executor.template target<Plain>());
+        return;
+      }
+    }
+    other_.emplace(asio::prefer(executor, asio::execution::outstanding_work.tracked));
+  }
+
+  template <typename Function>
+  void post(Function function) {
+    if (plain_) {
+      asio::post(plain_->get_executor(), std::move(function));
+    } else {
+      asio::post(*other_, std::move(function));
+    }
+  }
+
+ private:
+  using Plain = asio::io_context::executor_type;
+  using Tracked = std::decay_t<
+      typename asio::prefer_result<Executor, asio::execution::outstanding_work_t::tracked_t>::type>;
+
+  std::optional<asio::executor_work_guard<Plain>> plain_;
+  std::optional<Tracked> other_;
+};
+
 /// `Select` turns the value into a tuple of the handler's arguments after the error code.
 template <typename Value, typename Select, typename Handler>
 class AsioHandlerOperation final
@@ -95,9 +131,9 @@ class AsioHandlerOperation final
  public:
   /// Starts an operation: `begin` runs under the owner's lock, and sees to it that it completes.
   template <typename Begin>
-  static void start(const std::shared_ptr<AsioOwner>& owner, Handler handler, Begin& begin) {
+  static void start(std::shared_ptr<AsioOwner> owner, Handler handler, Begin& begin) {
     auto slot = asio::get_associated_cancellation_slot(handler);
-    const auto operation = std::make_shared<AsioHandlerOperation>(owner, std::move(handler));
+    const auto operation = std::make_shared<AsioHandlerOperation>(std::move(owner), std::move(handler));
     if (slot.is_connected()) {
       operation->attempts_on_executor = true;
       slot.assign([weak = std::weak_ptr(operation)](asio::cancellation_type_t type) {
@@ -106,8 +142,8 @@ class AsioHandlerOperation final
         }
       });
     }
-    const auto lock = owner->lock();
-    owner->begin_operation();
+    const auto lock = operation->owner_->lock();
+    operation->owner_->begin_operation();
     try {
       begin(AsioOperationPointer<Value>(operation));
     } catch (const Error& error) {
@@ -117,19 +153,19 @@ class AsioHandlerOperation final
 
   AsioHandlerOperation(std::shared_ptr<AsioOwner> owner, Handler handler)
       : owner_(std::move(owner)),
-        work_(asio::prefer(asio::get_associated_executor(handler, owner_->executor()),
-                           asio::execution::outstanding_work.tracked)),
+        work_(std::in_place, asio::get_associated_executor(handler, owner_->executor())),
         handler_(std::move(handler)) {}
 
   void complete(AsioErrorCode code, Value value) override {
-    asio::post(*work_,
-               [self = this->shared_from_this(), handler = std::move(*handler_), code,
-                value = std::move(value)]() mutable { call(std::move(handler), code, std::move(value)); });
+    // A cancellation may still come, until the handler runs.
+    auto self = this->attempts_on_executor ? this->shared_from_this() : nullptr;
+    work_->post([self = std::move(self), handler = std::move(*handler_), code,
+                 value = std::move(value)]() mutable { call(std::move(handler), code, std::move(value)); });
     retire();
   }
 
   void complete_in_handler(typename AsioOperation<Value>::Attempt attempt) override {
-    asio::post(*work_, [self = this->shared_from_this(), attempt = std::move(attempt)] {
+    work_->post([self = this->shared_from_this(), attempt = std::move(attempt)] {
       auto lock = self->owner_->lock();
       if (auto outcome = self->handler_ ? attempt() : std::nullopt) {
         Handler handler = std::move(*self->handler_);
@@ -142,10 +178,6 @@ class AsioHandlerOperation final
   }
 
  private:
-  using Work =
-      std::decay_t<typename asio::prefer_result<asio::associated_executor_t<Handler, asio::any_io_executor>,
-                                                asio::execution::outstanding_work_t::tracked_t>::type>;
-
   // NOLINTNEXTLINE(performance-unnecessary-value-param): a handler is called as an rvalue.
   static void call(Handler handler, AsioErrorCode code, Value value) {
     asio::get_associated_cancellation_slot(handler).clear();
@@ -166,7 +198,7 @@ class AsioHandlerOperation final
   }
 
   std::shared_ptr<AsioOwner> owner_;
-  std::optional<Work> work_;
+  std::optional<AsioWork<asio::associated_executor_t<Handler, asio::any_io_executor>>> work_;
   std::optional<Handler> handler_;
 };
 
@@ -175,9 +207,9 @@ class AsioHandlerOperation final
 template <typename Signature, typename Value, typename Select, typename Token, typename Begin>
 auto initiate(std::shared_ptr<AsioOwner> owner, Token&& token, Begin begin) {
   return asio::async_initiate<Token, Signature>(
-      [](auto handler, const std::shared_ptr<AsioOwner>& its_owner, Begin its_begin) {
-        AsioHandlerOperation<Value, Select, decltype(handler)>::start(its_owner, std::move(handler),
-                                                                      its_begin);
+      [](auto handler, std::shared_ptr<AsioOwner> its_owner, Begin its_begin) {
+        AsioHandlerOperation<Value, Select, decltype(handler)>::start(std::move(its_owner),
+                                                                      std::move(handler), its_begin);
       },
       token, std::move(owner), std::move(begin));
 }
@@ -189,6 +221,8 @@ class AsioOperationQueue {
   struct Entry {
     AsioOperationPointer<Value> operation;
     Request request;
+    std::function<void()> undo;
+    std::function<void()> after_cancel;
   };
 
   AsioOperationQueue() = default;
@@ -203,22 +237,8 @@ class AsioOperationQueue {
   /// If this one is cancelled, `undo` runs before it completes, and `after_cancel` afterwards.
   void push(AsioOperationPointer<Value> operation, Request request, std::function<void()> undo = {},
             std::function<void()> after_cancel = {}) {
-    operation->on_cancel = [this, self = operation.get(), undo = std::move(undo),
-                            after = std::move(after_cancel)](auto /*type*/) {
-      self->on_cancel = nullptr;
-      const auto place =
-          std::ranges::find(entries_, self, [](const Entry& entry) { return entry.operation.get(); });
-      const Entry left = std::move(*place);  // It may be all that keeps this queue alive.
-      entries_.erase(place);
-      if (undo) {
-        undo();
-      }
-      self->complete(asio::error::operation_aborted);
-      if (after) {
-        after();
-      }
-    };
-    entries_.push_back({std::move(operation), std::move(request)});
+    operation->on_cancel = [this, self = operation.get()](auto /*type*/) { cancel(*self); };
+    entries_.push_back({std::move(operation), std::move(request), std::move(undo), std::move(after_cancel)});
   }
 
   AsioOperationPointer<Value> pop() {
@@ -231,9 +251,7 @@ class AsioOperationQueue {
   /// Cancels them all, the latest first, so that none gets its turn meanwhile.
   void cancel_all() {
     while (!empty()) {
-      const AsioOperationPointer<Value> operation = entries_.back().operation;
-      decltype(operation->on_cancel)(operation->on_cancel)(
-          asio::cancellation_type::all);  // A copy, since it drops itself.
+      cancel(*entries_.back().operation);
     }
   }
 
@@ -244,6 +262,21 @@ class AsioOperationQueue {
   }
 
  private:
+  void cancel(AsioOperation<Value>& operation) {
+    operation.on_cancel = nullptr;
+    const auto place =
+        std::ranges::find(entries_, &operation, [](const Entry& entry) { return entry.operation.get(); });
+    const Entry left = std::move(*place);  // It may be all that keeps this queue alive.
+    entries_.erase(place);
+    if (left.undo) {
+      left.undo();
+    }
+    operation.complete(asio::error::operation_aborted);
+    if (left.after_cancel) {
+      left.after_cancel();
+    }
+  }
+
   std::deque<Entry> entries_;
 };
 
@@ -259,8 +292,8 @@ class AsioAttemptQueue {
 
   [[nodiscard]] std::size_t size() const noexcept { return waiting_.size(); }
 
-  /// `attempt` keeps the queue's owner alive. If the operation is cancelled, `undo` takes back what its
-  /// attempts have left under way.
+  /// `operation` or `attempt` keeps this queue alive. If the operation is cancelled, `undo` takes back what
+  /// its attempts have left under way.
   template <typename Function, typename Undo = std::nullptr_t>
   void push(AsioOperationPointer<Value> operation, Function attempt, Undo undo = nullptr) {
     // Most sends succeed at once, and a place in the queue would cost more than they do.
@@ -284,7 +317,8 @@ class AsioAttemptQueue {
     if (waiting_.empty()) {
       return;
     }
-    auto& [operation, turn] = waiting_.front();
+    const AsioOperationPointer<Value>& operation = waiting_.front().operation;
+    Turn& turn = waiting_.front().request;
     if (operation->attempts_on_executor && !std::exchange(turn.is_posted, true)) {
       operation->complete_in_handler([this, self = operation.get(), attempt = turn.attempt] {
         if (waiting_.empty() || waiting_.front().operation.get() != self) {

@@ -79,6 +79,9 @@ class AsioSocketSelector final : public asio::execution_context::service {
     const std::scoped_lock lock(mutex_);
     Entry& entry = entries_.at(&socket);
     set_awaited(entry, entry.awaited | interest);
+    if (entry.key.is_valid() && !has(entry.key.interests(), interest)) {
+      entry.key.set_interests(entry.key.interests() | interest);
+    }
     watch();
   }
 
@@ -96,7 +99,7 @@ class AsioSocketSelector final : public asio::execution_context::service {
   struct Entry {
     std::weak_ptr<AsioSelectable> socket;
     SelectionKey key;
-    Interest awaited = Interest::none;
+    Interest awaited = Interest::none;  // The key has these, and keeps others until they are ready in vain.
   };
 
   // A suspended coroutine often owns the very socket that holds its handler, and nothing else would free
@@ -121,9 +124,6 @@ class AsioSocketSelector final : public asio::execution_context::service {
     waiting_sockets_ -= entry.awaited != Interest::none ? 1U : 0U;
     waiting_sockets_ += awaited != Interest::none ? 1U : 0U;
     entry.awaited = awaited;
-    if (entry.key.is_valid()) {
-      entry.key.set_interests(awaited);
-    }
   }
 
   void watch() {
@@ -144,8 +144,13 @@ class AsioSocketSelector final : public asio::execution_context::service {
              {Interest::accept, Interest::connect, Interest::read, Interest::write}) {
           ready |= selected.is_ready(interest) ? interest : Interest::none;
         }
-        set_awaited(entry, without(entry.awaited, ready));
-        due.emplace_back(entry.socket.lock(), ready);
+        if (!has(entry.awaited, ready) && selected.is_valid()) {
+          selected.set_interests(entry.awaited);
+        }
+        if (const Interest awaited = ready & entry.awaited; awaited != Interest::none) {
+          set_awaited(entry, without(entry.awaited, awaited));
+          due.emplace_back(entry.socket.lock(), awaited);
+        }
       }
       watch();
     }

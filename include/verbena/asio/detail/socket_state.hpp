@@ -32,20 +32,16 @@ class AsioSocketState final : public AsioOwner, public AsioSelectable {
 
   [[nodiscard]] Channel& channel() noexcept { return channel_; }
 
-  /// Queues `operation`. When it is its turn, `attempt(channel)` is called until that has an outcome, with a
-  /// wait for `interest` in between. It needs the lock.
+  /// Queues `operation`, which keeps this object alive. When it is its turn, `attempt(channel)` is called
+  /// until that has an outcome, with a wait for `interest` in between. It needs the lock.
   template <typename Attempt>
-  static void push(const std::shared_ptr<AsioSocketState>& self, AsioOperationPointer<Value> operation,
-                   Interest interest, Attempt attempt) {
+  void push(AsioOperationPointer<Value> operation, Interest interest, Attempt attempt) {
     // A connect may look a name up, which must not block the call that starts it.
     operation->attempts_on_executor |= interest == Interest::connect;
-    self->queue_for(interest).push(
+    queue_for(interest).push(
         std::move(operation),
-        [self, interest, attempt]() mutable { return self->attempt_or_await(interest, attempt); },
-        [state = self.get(), interest, attempt] {
-          state->selector_.stop_awaiting(*state, interest);
-          state->undo(attempt);
-        });
+        [this, interest, attempt]() mutable { return attempt_or_await(interest, attempt); },
+        undo_of(interest, attempt));
   }
 
   void cancel() override {
@@ -75,11 +71,18 @@ class AsioSocketState final : public AsioOwner, public AsioSelectable {
     }
   }
 
-  /// An attempt that leaves work under way has an `undo(channel)`.
+  /// An attempt that leaves work under way has an `undo(channel)`. The others are not copied, which spares an
+  /// allocation.
   template <typename Attempt>
-  void undo([[maybe_unused]] const Attempt& attempt) {
+  auto undo_of(Interest interest, [[maybe_unused]] const Attempt& attempt) {
+    const auto stop_awaiting = [this, interest] { selector_.stop_awaiting(*this, interest); };
     if constexpr (requires { attempt.undo(channel_); }) {
-      attempt.undo(channel_);
+      return [this, stop_awaiting, attempt] {
+        stop_awaiting();
+        attempt.undo(channel_);
+      };
+    } else {
+      return stop_awaiting;
     }
   }
 
@@ -196,8 +199,8 @@ class AsioSocketBase : public asio::socket_base {
   auto start(Token&& token, Interest interest, Attempt attempt) {
     return initiate<Signature, Value, Select>(
         state(), std::forward<Token>(token),
-        [self = state(), interest, attempt = std::move(attempt)](auto operation) {
-          State::push(self, std::move(operation), interest, attempt);
+        [self = state().get(), interest, attempt = std::move(attempt)](auto operation) {
+          self->push(std::move(operation), interest, attempt);
         });
   }
 
