@@ -2,8 +2,8 @@
 # do the tests below.
 add_executable(verbena_adapter_tests)
 verbena_configure_target(verbena_adapter_tests)
-verbena_sources(verbena_adapter_tests connections.cpp fallback.cpp queue_pairs.cpp requests.cpp)
-target_link_libraries(verbena_adapter_tests PRIVATE verbena_test_support verbena_adapter_double verbena::verbena)
+verbena_sources(verbena_adapter_tests connections.cpp fallback.cpp queue_pairs.cpp queue_sets.cpp requests.cpp)
+target_link_libraries(verbena_adapter_tests PRIVATE verbena_test_support verbena_adapter_double verbena_objects)
 
 function(verbena_test_over_drop_in name habits tests)
   add_test(NAME verbena_adapter_tests.${name}
