@@ -99,6 +99,11 @@ class QueuePair : public WorkQueue {
                          std::uint32_t /*key*/) noexcept {
     return false;
   }
+  /// See verbs::try_write_ahead().
+  virtual bool try_write_ahead(std::span<const std::byte> bytes, std::uint64_t address,
+                               std::uint32_t key) noexcept {
+    return try_write(bytes, address, key);
+  }
 
   [[nodiscard]] virtual QueuePairState state() const noexcept = 0;
   [[nodiscard]] bool is_closed() const noexcept final { return state() == QueuePairState::closed; }

@@ -229,10 +229,13 @@ bool Connection::send_inline(std::span<const std::byte> bytes) noexcept {
   return true;
 }
 
-/// Copies straight to the peer's buffers, for as long as it has room. That spares the copy to the send ring.
+/// Hands bytes straight to the link, for as long as the peer has room. That spares the copy to the send ring.
 std::size_t Connection::place(std::span<const std::byte> bytes) noexcept {
   SendWindow& window = *protocol_.outgoing;
   send_data();
+  if (is_iwarp() && protocol_.incoming.is_grant_due()) {
+    send_grants(true);
+  }
   std::size_t count = 0;
   while (count < bytes.size() && !has_unsent()) {
     const std::size_t left = bytes.size() - count;
@@ -240,10 +243,12 @@ std::size_t Connection::place(std::span<const std::byte> bytes) noexcept {
     if (size == 0 || !queues_.try_place(bytes.subspan(count, size), window.next())) {
       break;
     }
-    check(queues_.send({}, 0, window.take(size), Message::of(Operation::data, size), SendFlags::none,
-                       ring_.sent()));
     count += size;
+    check(queues_.announce(window.take(size), Message::of(Operation::data, size), ring_.sent(),
+                           count < bytes.size() && size < largest_message_));
+    has_placed_ = true;
   }
+  check(queues_.post_held());
   return count;
 }
 
@@ -277,7 +282,7 @@ MemoryRegion Connection::try_allocate(std::uint32_t size, Access access) noexcep
 
 void Connection::grow_receive_ring() noexcept {
   if (receive_limit_ > small_receive_ring && !out_of_memory_) {
-    const bool may_stream = queues_.can_place() && receive_limit_ >= usual_receive_ring;
+    const bool may_stream = queues_.can_place() && !is_iwarp() && receive_limit_ >= usual_receive_ring;
     large_receive_ring_ =
         try_allocate(std::max(receive_limit_, may_stream ? streaming_receive_ring : 0), peer_writes);
     if (large_receive_ring_) {
@@ -304,8 +309,10 @@ void Connection::transmit_pending() noexcept {
   if (protocol_.peer_closing()) [[unlikely]] {
     move_to_overflow();
   }
-  if (incoming.is_grant_due()) [[unlikely]] {
-    send_grants();
+  // On tcp a grant costs a packet, so in a dialogue it waits for the answer.
+  if (incoming.is_grant_due() && !(has_placed_ && is_iwarp() && incoming.can_grant_wait())) [[unlikely]] {
+    has_placed_ = false;
+    send_grants(false);
   }
   // Data goes last. On tcp, a peer that reads it and dies with other bytes unread loses its receipt.
   send_data();
@@ -408,7 +415,7 @@ void Connection::send_data() noexcept {
   }
 }
 
-void Connection::send_grants() noexcept {
+void Connection::send_grants(bool data_follows) noexcept {
   const Greeting& peer = protocol_.peer();
   repost();
   while (protocol_.incoming.is_grant_due() && queues_.can_send_control() && can_send()) {
@@ -417,8 +424,13 @@ void Connection::send_grants() noexcept {
     const auto payload = std::as_bytes(std::span(&slot, grant.slot ? 1 : 0));
     const Slot target{.address = peer.table.address + (grant.sequence % peer.table.length * sizeof slot),
                       .key = peer.table.key};
-    check(queues_.send(payload, 0, target, Message::of(Operation::grant, grant.limit), SendFlags::none,
-                       ring_.sent()));
+    const Message message = Message::of(Operation::grant, grant.limit);
+    if (data_follows && queues_.try_place(payload, {target.address, target.key, sizeof slot})) {
+      check(queues_.announce(target, message, ring_.sent(), true));
+    } else {
+      check(queues_.post_held());
+      check(queues_.send(payload, 0, target, message, SendFlags::none, ring_.sent()));
+    }
   }
 }
 

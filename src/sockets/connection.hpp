@@ -194,7 +194,7 @@ class Connection {
   [[gnu::noinline]] std::size_t take_overflow(std::span<std::byte> buffer) noexcept;
   void send_endings() noexcept;
   void check(Result result) noexcept;
-  void send_grants() noexcept;
+  void send_grants(bool data_follows) noexcept;
   void send_data() noexcept;
   void send_control(Control control) noexcept;
   bool prepare_direct_write();
@@ -223,6 +223,7 @@ class Connection {
   bool awaits_client_ = false;
   bool has_queued_closing_ = false;
   bool has_written_ = false;
+  bool has_placed_ = false;  // Since the latest grant that left alone.
   bool discarding_ = false;
   bool out_of_memory_ = false;  // A large ring could not be had. The small ones do until the next trim().
   Errc failure_ = Errc::none;

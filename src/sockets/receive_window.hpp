@@ -59,8 +59,12 @@ class ReceiveWindow {
     return consumed_ != filled_ && retire_buffers();
   }
 
-  [[nodiscard]] bool is_grant_due() const noexcept {
-    return static_cast<std::uint16_t>(limit_ - received_) <= credits_ / 2 || can_advertise();
+  [[nodiscard]] bool is_grant_due() const noexcept { return is_short_of_credits() || can_advertise(); }
+  /// Whether the peer can do without one for now: it has credits, and half of a large buffer.
+  [[nodiscard]] bool can_grant_wait() const noexcept {
+    const Buffer& filling = buffer(filled_);
+    return !is_short_of_credits() && filled_ != advertised_ && filling.ring == large &&
+           fill_offset_ <= filling.area.size / 2;
   }
   /// The receives for its credits must be posted before it is sent.
   Grant next_grant() noexcept;
@@ -96,6 +100,9 @@ class ReceiveWindow {
   }
   [[nodiscard]] Buffer& buffer(std::uint64_t sequence) noexcept {
     return buffers_[sequence % buffers_.size()];
+  }
+  [[nodiscard]] bool is_short_of_credits() const noexcept {
+    return static_cast<std::uint16_t>(limit_ - received_) <= credits_ / 2;
   }
   [[nodiscard]] bool is_bulk() const noexcept { return filled_ < bulk_until_; }
   [[nodiscard]] Size next_ring() const noexcept {

@@ -5,6 +5,8 @@
 #include <utility>
 #include <vector>
 
+#include "verbs/write_ahead.hpp"
+
 namespace verbena::sockets {
 namespace {
 
@@ -92,21 +94,24 @@ void WorkQueues::prepare_methods() {
   const SendRequest write_payload = write(Slice(), {.length = UINT64_MAX});
   const ReceiveRequest take_message =
       iwarp_ ? receive(Slice::raw(0, sizeof(Message), inbox_.key)) : receive();
-  send_ =
-      iwarp_
-          ? queue_pair_.prepare_post_send({write_payload, verbena::send(Slice::raw(0, sizeof(Message), 0))})
-          : queue_pair_.prepare_post_send(write_payload.with_immediate(0));
+  if (iwarp_) {
+    std::vector chain(1 + longest_chain, verbena::send(Slice::raw(0, sizeof(Message), 0)));
+    chain.front() = write_payload;
+    send_ = queue_pair_.prepare_post_send(chain);
+  } else {
+    send_ = queue_pair_.prepare_post_send(write_payload.with_immediate(0));
+  }
   receive_ = queue_pair_.prepare_post_receive(std::vector(repost_batch, take_message));
 }
 
 void WorkQueues::start(const Greeting& peer, const Capabilities& capabilities) noexcept {
   peer_may_place_ = peer.extended;
-  places_ = peer.extended && !iwarp_ && capabilities.direct_write;
+  places_ = peer.extended && (iwarp_ || capabilities.direct_write);
   confirms_delivery_ = capabilities.confirms_delivery;
 }
 
 bool WorkQueues::try_place(std::span<const std::byte> bytes, const Slot& target) const noexcept {
-  return queue_pair_.try_write(bytes, {target.address, target.key, target.length});
+  return verbs::try_write_ahead(queue_pair_, bytes, {target.address, target.key, target.length});
 }
 
 /// For the request that has just been counted.
@@ -118,14 +123,20 @@ inline SendFlags WorkQueues::signal_if_due(SendFlags flags) noexcept {
   return flags;
 }
 
-Result WorkQueues::send(std::span<const std::byte> payload, std::uint32_t key, const Slot& target,
-                        Message message, SendFlags flags, std::uint32_t tag) noexcept {
-  posted_ += iwarp_ && !payload.empty() ? 2U : 1U;
+/// Returns the id of the last of them, which carries `message`.
+inline std::uint64_t WorkQueues::count_requests(std::uint32_t count, Message message,
+                                                std::uint32_t tag) noexcept {
+  posted_ += count;
   if (message.operation() == Operation::data) {
     data_end_ = posted_;
   }
+  return (std::uint64_t{posted_} << count_shift) | tag;
+}
+
+Result WorkQueues::send(std::span<const std::byte> payload, std::uint32_t key, const Slot& target,
+                        Message message, SendFlags flags, std::uint32_t tag) noexcept {
+  const std::uint64_t id = count_requests(iwarp_ && !payload.empty() ? 2U : 1U, message, tag);
   flags = signal_if_due(flags);
-  const std::uint64_t id = (std::uint64_t{posted_} << count_shift) | tag;
   const SendFlags payload_flags = fits_inline(payload.size()) ? SendFlags::inlined : SendFlags::none;
 
   const StatefulWorkRequest first = send_.work_request(0);
@@ -138,7 +149,8 @@ Result WorkQueues::send(std::span<const std::byte> payload, std::uint32_t key, c
   if (iwarp_) [[unlikely]] {
     first.set_flags(payload_flags);
     first.set_id(id - (std::uint64_t{1} << count_shift));  // It is reported only if it fails.
-    return send_behind_write(message, flags, id, !payload.empty());
+    hold(message, flags, id);
+    return payload.empty() ? post_held() : send_.execute(0, 1 + std::exchange(held_, 0)).code();
   }
   first.set_element_count(payload.empty() ? 0 : 1);
   first.set_flags(payload_flags | flags);
@@ -147,13 +159,26 @@ Result WorkQueues::send(std::span<const std::byte> payload, std::uint32_t key, c
   return send_.execute().code();
 }
 
-Result WorkQueues::send_behind_write(Message message, SendFlags flags, std::uint64_t id,
-                                     bool has_payload) noexcept {
-  const StatefulWorkRequest second = send_.work_request(1);
-  second.sge(0).set_address(reinterpret_cast<std::uintptr_t>(&message.word));  // In this host's byte order.
-  second.set_flags(SendFlags::inlined | flags);
-  second.set_id(id);
-  return (has_payload ? send_.execute() : send_.execute(1, 1)).code();
+Result WorkQueues::announce(const Slot& target, Message message, std::uint32_t tag,
+                            bool more_follows) noexcept {
+  if (!iwarp_ || !more_follows || held_ + 1 == longest_chain) {
+    return send({}, 0, target, message, SendFlags::none, tag);
+  }
+  const std::uint64_t id = count_requests(1, message, tag);
+  hold(message, signal_if_due(SendFlags::none), id);
+  return {};
+}
+
+void WorkQueues::hold(Message message, SendFlags flags, std::uint64_t id) noexcept {
+  const Message& kept = held_messages_[held_] = message;
+  const StatefulWorkRequest request = send_.work_request(++held_);
+  request.sge(0).set_address(reinterpret_cast<std::uintptr_t>(&kept.word));  // In this host's byte order.
+  request.set_flags(SendFlags::inlined | flags);
+  request.set_id(id);
+}
+
+Result WorkQueues::post_held() noexcept {
+  return held_ == 0 ? Errc::none : send_.execute(1, std::exchange(held_, 0)).code();
 }
 
 Result WorkQueues::write_plainly(std::span<const std::byte> payload, std::uint32_t key, const Slot& target,

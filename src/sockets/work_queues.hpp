@@ -51,15 +51,21 @@ class WorkQueues {
   /// The connection is established. Between verbena peers, the bytes of a data message may be placed ahead of
   /// it.
   void start(const Greeting& peer, const Capabilities& capabilities) noexcept;
-  /// Whether try_place() can ever succeed.
+  /// Whether try_place() is worth trying.
   [[nodiscard]] bool can_place() const noexcept { return places_; }
-  /// Copies `bytes` to `target` now, if the connection can. A data message with no payload must follow.
+  /// Has `bytes` go to `target` with no request, if the connection can. A data message with no payload must
+  /// follow.
   [[nodiscard]] bool try_place(std::span<const std::byte> bytes, const Slot& target) const noexcept;
 
   /// Writes `payload`, which may be empty, to `target`, and then delivers `message`. A payload that fits
   /// inline needs no `key`. If it is signaled, and now and then if not, `tag` is reported on completion.
   Result send(std::span<const std::byte> payload, std::uint32_t key, const Slot& target, Message message,
               SendFlags flags, std::uint32_t tag) noexcept;
+  /// send() with no payload. If `more_follows`, it may wait to share a packet with the next one, until
+  /// post_held(). Meanwhile the only other calls are try_place() and this one.
+  Result announce(const Slot& target, Message message, std::uint32_t tag, bool more_follows) noexcept;
+  /// Posts the messages that wait for another.
+  Result post_held() noexcept;
   /// As send(), with no message. It is signaled unless it fits inline.
   Result write_plainly(std::span<const std::byte> payload, std::uint32_t key, const Slot& target,
                        std::uint32_t tag) noexcept;
@@ -89,6 +95,8 @@ class WorkQueues {
 
  private:
   static constexpr std::uint32_t reserved_slots = 4;
+  /// A grant, and the two pieces of a write that crosses the end of a buffer.
+  static constexpr std::uint32_t longest_chain = 3;
   static constexpr std::uint32_t repost_batch = 16;
   /// Beyond the credits: for those that wait to be posted again, and for messages that cost no credit.
   static constexpr std::uint32_t spare_receives = repost_batch + 12;
@@ -97,8 +105,8 @@ class WorkQueues {
   [[nodiscard]] std::uint32_t free_slots() const noexcept { return send_slots_ - (posted_ - completed_); }
   SendFlags signal_if_due(SendFlags flags) noexcept;
   void prepare_methods();
-  [[gnu::noinline]] Result send_behind_write(Message message, SendFlags flags, std::uint64_t id,
-                                             bool has_payload) noexcept;
+  std::uint64_t count_requests(std::uint32_t count, Message message, std::uint32_t tag) noexcept;
+  [[gnu::noinline]] void hold(Message message, SendFlags flags, std::uint64_t id) noexcept;
 
   bool iwarp_;
   bool peer_may_place_ = false;
@@ -115,6 +123,8 @@ class WorkQueues {
   std::uint32_t completed_ = 0;
   std::uint32_t data_end_ = 0;  // Through the latest data message.
   std::uint32_t fence_end_ = 0;
+  std::uint32_t held_ = 0;  // Messages on iWARP that are counted in posted_, and wait in send_.
+  std::array<Message, longest_chain> held_messages_{};
   std::uint32_t unposted_;
   std::uint32_t next_receive_ = 0;
   Area inbox_;

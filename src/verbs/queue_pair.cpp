@@ -5,6 +5,7 @@
 #include "provider/internals.hpp"
 #include "provider/queues.hpp"
 #include "verbs/checks.hpp"
+#include "verbs/write_ahead.hpp"
 
 namespace verbena {
 
@@ -52,6 +53,13 @@ bool QueuePair::try_write(std::span<const std::byte> bytes, const RemoteBuffer& 
   auto* queue = Internals::live_or_null(*this);
   return queue != nullptr && bytes.size() <= target.length &&
          queue->try_write(bytes, target.address, target.key);
+}
+
+bool verbs::try_write_ahead(const QueuePair& queue_pair, std::span<const std::byte> bytes,
+                            const RemoteBuffer& target) noexcept {
+  auto* queue = Internals::live_or_null(queue_pair);
+  return queue != nullptr && bytes.size() <= target.length &&
+         queue->try_write_ahead(bytes, target.address, target.key);
 }
 
 std::uint32_t QueuePair::number() const { return object().number(); }

@@ -48,7 +48,7 @@ src/service/                     fmt/|base/|$public|$queue_set|service/
 src/endpoints/                   fmt/|base/|$public|$queue_set|verbena/endpoints/|service/|endpoints/
 src/messages/                    fmt/|base/|$public|verbena/(endpoints|messages)/|service/|endpoints/|messages/
 src/rpc/                         fmt/|base/|$public|verbena/(endpoints|messages|rpc)/|endpoints/|messages/|rpc/
-src/sockets/                     fmt/|base/|$public|$queue_set|verbena/(endpoints|sockets)/|service/|sockets/
+src/sockets/                     fmt/|base/|$public|$queue_set|verbs/write_ahead.hpp|verbena/(endpoints|sockets)/|service/|sockets/
 src/dropin/                      $below|settings/|$soft/|verbena/sockets/|sockets/(librdmacm|options).hpp|dropin/|unsupported.inc|$rdma_core|isa-l
 cli/                             $api|settings/|supervision/|elfutils/|fmt/|CLI/|nlohmann/|isa-l|$within_cli
 examples/(reused_buffer|resend).cpp $rdma_core

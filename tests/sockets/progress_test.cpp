@@ -68,6 +68,19 @@ void write_to_an_absent_reader(Sockets& ends) {
   expect_pattern(ends.server, 4 * many_windows, 5);
 }
 
+// In a dialogue on tcp, the grant for a buffer waits for the answer. Here the answer never comes.
+void write_to_a_reader_that_stops_answering(Sockets& ends) {
+  for (std::size_t round = 0; round < 12; ++round) {
+    write_pattern(ends.client, 50'000, round);
+    expect_pattern(ends.server, 50'000, round);
+    if (round < 8) {
+      write_pattern(ends.server, 50'000, round);
+      expect_pattern(ends.client, 50'000, round);
+    }
+  }
+  write_to_an_absent_reader(ends);
+}
+
 void close_on_an_absent_reader(Sockets& ends) {
   write_pattern(ends.client, many_windows, 6);
   EXPECT_OK(ends.client.close());
@@ -85,7 +98,7 @@ VERBENA_PEER(progresses_with_no_lease_timer) {
     for (const auto scenario :
          {read_from_an_absent_writer, read_many_small_writes, select_for_an_absent_writer,
           poll_for_an_absent_writer, count_from_an_absent_writer, write_to_an_absent_reader,
-          close_on_an_absent_reader, close_with_nothing_to_send}) {
+          write_to_a_reader_that_stops_answering, close_on_an_absent_reader, close_with_nothing_to_send}) {
       SCOPED_TRACE(index++);
       Sockets ends = connect_sockets(target, configure);
       exchange_a_few(ends);

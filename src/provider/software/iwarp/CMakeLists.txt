@@ -10,8 +10,10 @@ verbena_sources(
   output.cpp
   parser.cpp
   receiver.cpp
+  receiver_placement.cpp
   segment.cpp
   sender.cpp
+  staging.cpp
   tcp_link.cpp
   tcp_socket.cpp
   teardown.cpp

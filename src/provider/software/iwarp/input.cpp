@@ -12,7 +12,7 @@
 namespace verbena::software::iwarp {
 
 Input::Read Input::read(std::size_t size) noexcept {
-  std::byte* const front = &bytes_[0];
+  std::byte* const front = bytes_.hold();
   const std::size_t kept = pending_.size();
   if (kept != 0 && pending_.data() != front) {
     std::memmove(front, pending_.data(), kept);
@@ -28,26 +28,32 @@ Input::Read Input::read(std::span<iovec> pieces, std::size_t size) noexcept {
   for (const iovec& piece : pieces.first(pieces.size() - 1)) {
     direct += piece.iov_len;
   }
-  pieces.back() = {&bytes_[0], size};
+  pieces.back() = {bytes_.hold(), size};
   msghdr message{};
   message.msg_iov = pieces.data();
   message.msg_iovlen = pieces.size();
   const base::CancellationGuard no_cancel;
   const std::size_t received = note_result(::recvmsg(socket_, &message, 0));
   const std::size_t placed = std::min(received, direct);
-  pending_ = {&bytes_[0], received - placed};
+  pending_ = {bytes_.hold(), received - placed};
   return {.placed = placed, .buffered = pending_.size()};
 }
 
 void Input::discard() noexcept {
   pending_ = {};
   const base::CancellationGuard no_cancel;
-  note_result(::recv(socket_, &bytes_[0], capacity, MSG_TRUNC));
+  note_result(::recv(socket_, bytes_.hold(), capacity, MSG_TRUNC));
+}
+
+void Input::pause() noexcept {
+  if (pending_.empty()) {
+    bytes_.release();
+  }
 }
 
 void Input::trim() noexcept {
   if (pending_.empty()) {
-    bytes_.discard();
+    bytes_.trim();
   }
 }
 

@@ -5,8 +5,8 @@
 #include <cstddef>
 #include <span>
 
-#include "base/lazy_array.hpp"
 #include "provider/software/iwarp/segment.hpp"
+#include "provider/software/iwarp/staging.hpp"
 
 namespace verbena::software::iwarp {
 
@@ -25,7 +25,7 @@ class Input {
     explicit operator bool() const noexcept { return placed + buffered != 0; }
   };
 
-  explicit Input(int socket) : socket_(socket), bytes_(capacity) {}
+  explicit Input(int socket) : socket_(socket), bytes_(Staging::Direction::input, capacity) {}
 
   /// Take bytes off its front.
   [[nodiscard]] Bytes& pending() noexcept { return pending_; }
@@ -41,6 +41,8 @@ class Input {
   Read read(std::span<iovec> pieces, std::size_t size) noexcept;
   /// Drops what is pending, and some of what the socket has.
   void discard() noexcept;
+  /// The caller has taken what it can for now.
+  void pause() noexcept;
   void trim() noexcept;
 
  private:
@@ -49,7 +51,7 @@ class Input {
   int socket_;
   int error_ = 0;
   bool ended_ = false;
-  base::LazyArray<std::byte> bytes_;
+  Staging bytes_;
   Bytes pending_;
 };
 

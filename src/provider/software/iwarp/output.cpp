@@ -46,6 +46,7 @@ bool Output::flush(Push push) noexcept {
       batch_size_ = std::min(2 * batch_size_, largest_batch);
     }
     begin_ = end_ = 0;
+    bytes_.release();
   }
   hole_count_ = 0;
   return !blocked_ && error_ == 0;
@@ -55,7 +56,7 @@ void Output::keep_batches_apart() noexcept { extra_flags_ = MSG_EOR; }
 
 void Output::trim() noexcept {
   if (is_empty()) {
-    bytes_.discard();
+    bytes_.trim();
   }
 }
 
@@ -65,10 +66,10 @@ bool Output::is_writable() const noexcept {
   return ::poll(&socket, 1, 0) > 0;
 }
 
-std::ptrdiff_t Output::send_batch(Push push) const noexcept {
+std::ptrdiff_t Output::send_batch(Push push) noexcept {
   const base::CancellationGuard no_cancel;
   const int flags = MSG_NOSIGNAL | extra_flags_ | (push == Push::later ? MSG_MORE : 0);
-  std::byte* next = &bytes_[begin_];
+  std::byte* next = bytes_.hold() + begin_;
   if (hole_count_ == 0) {
     return ::send(socket_, next, end_ - begin_, flags);
   }
@@ -88,7 +89,7 @@ std::ptrdiff_t Output::send_batch(Push push) const noexcept {
 
 void Output::fill_holes() noexcept {
   for (const Hole& hole : std::span(holes_).first(hole_count_)) {
-    if (hole.at + hole.source.size() > &bytes_[begin_]) {
+    if (hole.at + hole.source.size() > bytes_.hold() + begin_) {
       std::ranges::copy(hole.source, hole.at);
     }
   }

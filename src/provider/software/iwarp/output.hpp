@@ -3,8 +3,8 @@
 #include <array>
 #include <cstddef>
 
-#include "base/lazy_array.hpp"
 #include "provider/software/iwarp/segment.hpp"
+#include "provider/software/iwarp/staging.hpp"
 #include "verbena/verbs/work_request.hpp"
 
 namespace verbena::software::iwarp {
@@ -18,7 +18,9 @@ class Output {
  public:
   enum class Push : std::uint8_t { now, later };
 
-  explicit Output(int socket) : socket_(socket), bytes_(largest_batch + max_received_fpdu_size + reserve) {}
+  explicit Output(int socket)
+      : socket_(socket),
+        bytes_(Staging::Direction::output, largest_batch + max_received_fpdu_size + reserve) {}
 
   [[nodiscard]] bool is_empty() const noexcept { return end_ == 0; }
   /// Whether the socket has refused some of the batch.
@@ -29,11 +31,15 @@ class Output {
   [[nodiscard]] bool has_room() const noexcept {
     return end_ < batch_size_ && hole_count_ + max_elements <= max_holes && !blocked_ && error_ == 0;
   }
+  /// Whether it takes all the FPDUs of a message of this size.
+  [[nodiscard]] bool has_room_for(std::size_t size) const noexcept {
+    return has_room() && size <= batch_size_ - end_;
+  }
 
   /// Where the next bytes go. Write them there, and then commit() them.
-  [[nodiscard]] std::byte* end() const noexcept { return &bytes_[end_]; }
+  [[nodiscard]] std::byte* end() noexcept { return bytes_.hold() + end_; }
   void leave_hole(std::byte* at, Bytes source) noexcept { holes_[hole_count_++] = {at, source}; }
-  void commit(const std::byte* new_end) noexcept { end_ = static_cast<std::size_t>(new_end - &bytes_[0]); }
+  void commit(const std::byte* new_end) noexcept { end_ = static_cast<std::size_t>(new_end - bytes_.hold()); }
   /// Forgets the holes that were not committed.
   void roll_back() noexcept;
 
@@ -62,14 +68,14 @@ class Output {
   };
 
   [[nodiscard]] bool is_writable() const noexcept;
-  [[nodiscard]] std::ptrdiff_t send_batch(Push push) const noexcept;
+  [[nodiscard]] std::ptrdiff_t send_batch(Push push) noexcept;
   void fill_holes() noexcept;
 
   int socket_;
   int extra_flags_ = 0;
   int error_ = 0;
   bool blocked_ = false;
-  base::LazyArray<std::byte> bytes_;
+  Staging bytes_;
   std::size_t batch_size_ = smallest_batch;
   std::size_t begin_ = 0;
   std::size_t end_ = 0;

@@ -24,14 +24,19 @@ class Receiver {
 
   [[nodiscard]] bool has_heard_peer() const noexcept { return heard_; }
   [[nodiscard]] bool has_heard_goodbye() const noexcept { return goodbye_; }
-  /// Whether a one-sided request has been carried out, and no message since.
-  [[nodiscard]] bool has_served_last() const noexcept { return served_last_; }
+  /// Whether one-sided requests have been carried out, and no message since. A few do not count while more is
+  /// on its way, since they may be the first part of a chain that ends in a message.
+  [[nodiscard]] bool has_served_last() const noexcept {
+    return served_in_a_row_ > (is_between_messages() ? 0 : most_writes_before_message);
+  }
   [[nodiscard]] bool is_between_messages() const noexcept {
     return parser_.is_between_messages() && input_.pending().empty();
   }
   [[nodiscard]] const Parser& parser() const noexcept { return parser_; }
 
  private:
+  static constexpr std::uint64_t most_writes_before_message = 3;
+
   [[nodiscard]] bool is_listening() const noexcept { return session_.engine.is_ready() && !goodbye_; }
   [[nodiscard]] const Segment& segment() const noexcept { return parser_.segment(); }
   /// Acts on the bytes that have been read.
@@ -74,7 +79,6 @@ class Receiver {
   std::optional<MessageType> ignored_;
   bool heard_ = false;
   bool goodbye_ = false;
-  bool served_last_ = false;
   bool invalidates_ = false;        // What immediate_ is for.
   bool is_dropping_write_ = false;  // The rest of the current one.
   bool is_early_ = false;           // The current Send goes to early_.
@@ -83,6 +87,7 @@ class Receiver {
   std::uint32_t answered_ = 0;      // Of that read, before the current segment.
   std::uint64_t written_ = 0;       // Of the unfinished Write.
   std::uint64_t last_write_length_ = 0;
+  std::uint64_t served_in_a_row_ = 0;
   std::optional<std::uint32_t> immediate_;  // For the next Send or Write.
   EarlySends early_;
 };

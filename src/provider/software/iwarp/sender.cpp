@@ -239,6 +239,25 @@ void Sender::put_data(const Request& request) {
   end_message();
 }
 
+bool Sender::put_write_ahead(Bytes bytes, std::uint64_t address, std::uint32_t key) noexcept {
+  const Engine& engine = session_.engine;
+  if (!session_.terms.extension || held_ || sending_ != Sending::nothing ||
+      engine.sent() != engine.posted() || writes_ahead_.size() == max_writes_ahead || bytes.empty() ||
+      !output_.has_room_for(bytes.size())) {
+    return false;
+  }
+  for (Segment segment{.type = MessageType::write, .key = key, .offset = address}; !bytes.empty();) {
+    segment.payload_size = next_piece(static_cast<std::uint32_t>(bytes.size()), session_.max_payload);
+    segment.last = segment.payload_size == bytes.size();
+    output_.append_fpdu(segment, bytes.first(segment.payload_size), session_.terms.crc);
+    segment.offset += segment.payload_size;
+    bytes = bytes.subspan(segment.payload_size);
+  }
+  const std::uint32_t requests = engine.sent() - first_ - later_local_requests();
+  writes_ahead_.push(requests + counted_writes_ahead_ + static_cast<std::uint32_t>(writes_ahead_.size()) + 1);
+  return true;
+}
+
 void Sender::put_read(const Request& request) {
   const std::uint32_t sequence = next_read_++;
   if (request.opcode() == SendOpcode::read) {
@@ -334,7 +353,10 @@ void Sender::on_answered(Position position) noexcept {
 }
 
 bool Sender::on_receipt(std::uint32_t count) noexcept {
-  const Position end = first_ + count + (session_.engine.local_requests_run() - earlier_local_requests_);
+  for (; !writes_ahead_.empty() && !is_ahead(writes_ahead_.front(), count); ++counted_writes_ahead_) {
+    writes_ahead_.pop();
+  }
+  const Position end = first_ + count - counted_writes_ahead_ + later_local_requests();
   if (end - taken_ > session_.engine.sent() - taken_) {
     return false;
   }

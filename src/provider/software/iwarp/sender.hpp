@@ -39,6 +39,9 @@ class Sender {
   /// Accounts for a Read Request that the handshake sent.
   void skip_read() noexcept { ++next_read_; }
 
+  /// Puts a Write that is no request of the engine's in the batch, if it can go at once. pump() must follow.
+  bool put_write_ahead(Bytes bytes, std::uint64_t address, std::uint32_t key) noexcept;
+
   [[nodiscard]] bool can_owe() const noexcept { return owed_.size() < max_inbound_reads; }
   /// Queues an answer. pump() must follow before the queue pair's lock is released.
   void owe(const Owed& answer);
@@ -63,6 +66,7 @@ class Sender {
 
  private:
   enum class Sending : std::uint8_t { nothing, request, answer };
+  static constexpr std::size_t max_writes_ahead = 64;
 
   void fill();
   bool start_message();
@@ -79,6 +83,9 @@ class Sender {
   void put_notice(const Notice& notice) noexcept;
   void end_message() noexcept;
   void complete_taken() noexcept;
+  [[nodiscard]] std::uint32_t later_local_requests() const noexcept {
+    return session_.engine.local_requests_run() - earlier_local_requests_;
+  }
 
   Session& session_;
   Output& output_;
@@ -99,6 +106,10 @@ class Sender {
   std::uint32_t next_read_ = 1;
   std::uint32_t next_atomic_response_ = 1;
   base::Fifo<Owed> owed_{max_inbound_reads};
+  // Receipts count writes ahead, which have no position. For each one that no receipt has counted yet, this
+  // has the first count that will.
+  base::Fifo<std::uint32_t> writes_ahead_{max_writes_ahead};
+  std::uint32_t counted_writes_ahead_ = 0;
 };
 
 }  // namespace verbena::software::iwarp

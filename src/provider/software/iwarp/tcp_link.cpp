@@ -55,6 +55,10 @@ class TcpLink final : public Link {
   }
   [[nodiscard]] bool polls_socket() const noexcept override { return true; }
 
+  bool try_write_ahead(Bytes bytes, std::uint64_t address, std::uint32_t key) noexcept override {
+    return has_had_request_ && sender_.put_write_ahead(bytes, address, key);
+  }
+
   void transmit() override {
     const Engine& engine = session_.engine;
     // A peer that was reset just after it accepted is back with another link, which can take only what has

@@ -117,7 +117,7 @@ void Driver::on_shared_receives_posted() noexcept {
 
 void Driver::run_for_application() noexcept {
   guard([this] { on_traffic(link_->progress()); });
-  was_visited_.store(true, std::memory_order_relaxed);
+  was_visited_.store(needs_ticks(), std::memory_order_relaxed);
 }
 
 bool Driver::poll_slowly(PollSet::Entry& entry) noexcept {
@@ -302,11 +302,15 @@ void Driver::lose_link_to_exception() noexcept { on_link_lost(base::current_erro
 void Driver::on_traffic(bool moved) noexcept {
   if (moved && mode_ >= Mode::armed) {
     note_traffic();
-    keep_ticking();
     if (place_ != Place::listed) {
       const bool has_room =
           most_listed() < (link_->polls_socket() ? tuning::most_visited_with_sockets : tuning::most_visited);
       move_to(has_room ? Place::listed : Place::parked);
+    }
+    if (needs_ticks()) {
+      keep_ticking();
+    } else if (pace_ == Pace::stopped) {
+      plan_trimming();
     }
   }
 }

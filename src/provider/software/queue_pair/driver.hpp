@@ -216,12 +216,14 @@ class Driver : public base::Reactor::Client, public SharedReceiveQueue::Listener
   void set_withholding(bool is_withholding) noexcept;
 
   // driver_timer.cpp
+  [[nodiscard]] bool needs_ticks() const noexcept;
   void keep_ticking() noexcept;
   void set_tick(Clock::duration period) noexcept;
   void hurry_tick() noexcept;
   void on_tick() noexcept;
   void tick_again() noexcept;
   void take_link_back() noexcept;
+  void plan_trimming() noexcept;
   void rest() noexcept;
 
   base::ProcessStamp stamp_;

@@ -13,6 +13,13 @@ void Driver::set_tick(Clock::duration period) noexcept {
   reactor_.set_timer(*this, DeviceTimer::tick, base::next_tick(period));
 }
 
+// The wait set backs all its sockets up with one timer. A tick for each would cost a loop that has many of
+// them more than its own work does.
+bool Driver::needs_ticks() const noexcept {
+  return place_ != Place::parked || !link_->polls_socket() ||
+         has_work_in_hand_.load(std::memory_order_relaxed);
+}
+
 void Driver::keep_ticking() noexcept {
   if (std::exchange(pace_, Pace::ticking) != Pace::ticking) {
     set_tick(tuning::tick);
@@ -52,7 +59,7 @@ void Driver::on_tick() noexcept {
   }
 
   const base::Held lock(lock_);
-  if (mode_ >= Mode::armed) {
+  if (mode_ >= Mode::armed && needs_ticks()) {
     if (!was_visited && !was_visited_.load(std::memory_order_relaxed)) {  // A long call is no absence.
       take_link_back();
     } else if (is_in_the_way && mode_ == Mode::polled && most_listed() > 1) {
@@ -66,7 +73,9 @@ void Driver::on_tick() noexcept {
   }
   if (mode_ == Mode::polled || !is_quiet || (traffic_.load(std::memory_order_relaxed) & since_tick) != 0) {
     pace_ = Pace::ticking;
-    return tick_again();
+    if (needs_ticks()) {
+      return tick_again();
+    }
   }
   is_tick_short_.store(false);
   has_work_in_hand_.store(false, std::memory_order_relaxed);
@@ -89,10 +98,14 @@ void Driver::take_link_back() noexcept {
   }
 }
 
+void Driver::plan_trimming() noexcept {
+  pace_ = Pace::trimming;
+  reactor_.set_timer(*this, DeviceTimer::tick, Clock::now() + tuning::idle_before_trimming);
+}
+
 void Driver::rest() noexcept {
   if (pace_ == Pace::ticking) {
-    pace_ = Pace::trimming;
-    return reactor_.set_timer(*this, DeviceTimer::tick, Clock::now() + tuning::idle_before_trimming);
+    return plan_trimming();
   }
   pace_ = Pace::stopped;
   if (mode_ == Mode::armed) {

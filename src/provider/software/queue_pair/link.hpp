@@ -103,6 +103,11 @@ class Link {
                          std::uint32_t /*key*/) noexcept {
     return false;
   }
+  /// See verbs::try_write_ahead(). The engine is ready.
+  virtual bool try_write_ahead(std::span<const std::byte> bytes, std::uint64_t address,
+                               std::uint32_t key) noexcept {
+    return try_write(bytes, address, key);
+  }
   /// Requests have been posted, and the engine is ready.
   virtual void transmit() = 0;
   virtual void on_receives_posted() = 0;

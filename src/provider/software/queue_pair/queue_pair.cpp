@@ -351,6 +351,12 @@ bool QueuePair::try_write(std::span<const std::byte> bytes, std::uint64_t addres
   return link_ && engine_.is_ready() && !engine_.is_observed() && link_->try_write(bytes, address, key);
 }
 
+bool QueuePair::try_write_ahead(std::span<const std::byte> bytes, std::uint64_t address,
+                                std::uint32_t key) noexcept {
+  const base::Held lock(lock_);
+  return link_ && engine_.is_ready() && !engine_.is_observed() && link_->try_write_ahead(bytes, address, key);
+}
+
 Position QueuePair::posted() const noexcept {
   const base::Held lock(lock_);
   return engine_.posted();

@@ -103,6 +103,8 @@ class QueuePair : public provider::QueuePair, public Driver {
   detail::PostEntry<detail::ReceiveWr> receive_entry() noexcept override;
   bool try_write(std::span<const std::byte> bytes, std::uint64_t address,
                  std::uint32_t key) noexcept override;
+  bool try_write_ahead(std::span<const std::byte> bytes, std::uint64_t address,
+                       std::uint32_t key) noexcept override;
   [[nodiscard]] QueuePairState state() const noexcept override { return engine_.state(); }
   [[nodiscard]] Position posted() const noexcept;
   /// Whether the program has taken every completion that the requests before `end` have.
