@@ -166,7 +166,9 @@ Errc ChannelCore::wait(Deadline until, WaitMode mode, Message* lent) noexcept {
       endpoint_->wait(batch_, until == Deadline() ? Timeout(Clock::duration::zero()) : until, mode);
   lock_.lock();
   waiter_ = outer;
-  wait_ended_.notify_all();
+  if (std::exchange(has_followers_, false)) [[unlikely]] {
+    wait_ended_.notify_all();
+  }
   if (lent == nullptr || waited.count() != 1 || !(*lent = lend_at_once(batch_.front()))) {
     handle(batch().first(waited.count()));
   }
@@ -191,6 +193,7 @@ Errc ChannelCore::follow_waiter(Deadline until) noexcept {
     return Errc::timed_out;
   }
   const base::CancellationGuard no_cancel;
+  has_followers_ = true;
   wait_ended_.wait_until(lock_, until);
   return Errc::none;
 }

@@ -202,7 +202,8 @@ class ChannelCore final : public Protocol, public service::Client {
   messages::Sender sender_;
   messages::Closer closer_;
   std::array<WorkCompletion, 16> batch_;
-  std::thread::id waiter_;  // Who is in wait().
+  std::thread::id waiter_;      // Who is in wait().
+  bool has_followers_ = false;  // Notifying costs a mutex, which an RPC client would pay with each reply.
   std::condition_variable_any wait_ended_;
 
   Failure failure_;
