@@ -169,7 +169,10 @@ Errc ChannelCore::wait(Deadline until, WaitMode mode, Message* lent) noexcept {
   if (std::exchange(has_followers_, false)) [[unlikely]] {
     wait_ended_.notify_all();
   }
-  if (lent == nullptr || waited.count() != 1 || !(*lent = lend_at_once(batch_.front()))) {
+  if (lent != nullptr && waited.count() == 1) {
+    *lent = lend_at_once(batch_.front());
+  }
+  if (lent == nullptr || !*lent) {
     handle(batch().first(waited.count()));
   }
   if (std::exchange(has_missed_event_, false) || waited.count() == batch_.size()) [[unlikely]] {

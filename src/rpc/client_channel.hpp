@@ -21,12 +21,10 @@ class ClientChannel final : public MessageChannel {
   /// Hears of the connection on the group's thread.
   class Owner {
    public:
+    virtual ~Owner() = default;
     virtual void on_connected(std::shared_ptr<ClientChannel> channel) = 0;
     virtual void on_connect_failed(const Error& error) = 0;
     virtual void on_disconnected() = 0;
-
-   protected:
-    ~Owner() = default;
   };
 
   ClientChannel(Owner& owner, const MessageOptions& options);

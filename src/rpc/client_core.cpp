@@ -2,6 +2,9 @@
 
 #include "rpc/client_core.hpp"
 
+#include <chrono>
+#include <ctime>
+
 #include "base/errors.hpp"
 #include "base/tuning.hpp"
 #include "rpc/transfer_errors.hpp"
@@ -9,7 +12,15 @@
 namespace verbena::detail {
 namespace {
 
-bool has_passed(Timeout timeout) noexcept { return timeout.is_zero() || timeout.deadline() <= Clock::now(); }
+// The coarse clock is at most a few ticks behind, and much quicker to read. So it settles nearly every case.
+bool is_overdue(Deadline deadline) noexcept {
+  constexpr std::chrono::milliseconds many_ticks{200};
+  timespec coarse{};
+  ::clock_gettime(CLOCK_MONOTONIC_COARSE, &coarse);
+  const Deadline horizon(std::chrono::seconds(coarse.tv_sec) + std::chrono::nanoseconds(coarse.tv_nsec) +
+                         many_ticks);
+  return deadline < horizon && deadline <= Clock::now();
+}
 
 }  // namespace
 
@@ -80,13 +91,11 @@ inline RpcClientCore::Call& RpcClientCore::prepare(const Request& request) {
 
 inline void RpcClientCore::launch(Call& call, const Request& request) noexcept {
   expects_callbacks_ = call.waiter == nullptr;
-  if (link_ == Link::gone || has_passed(request.timeout)) [[unlikely]] {
-    call.deadline = Deadline::max();
+  call.deadline = request.timeout.deadline();
+  if (link_ == Link::gone || is_overdue(call.deadline)) [[unlikely]] {
     return give_up(call, link_ == Link::gone ? RpcStatus::disconnected : RpcStatus::timed_out);
   }
-  const bool has_left = link_ == Link::up && calls_.count(Stage::unsent) == 0 && try_send(call);
-  call.deadline = request.timeout.deadline();  // The clock is read while the request is on its way.
-  if (has_left) [[likely]] {
+  if (link_ == Link::up && calls_.count(Stage::unsent) == 0 && try_send(call)) [[likely]] {
     return;
   }
   calls_.move(call, Stage::unsent);
@@ -131,7 +140,7 @@ bool RpcClientCore::try_send(Call& call) noexcept {
 void RpcClientCore::send_unsent() noexcept {
   while (link_ == Link::up && calls_.count(Stage::unsent) != 0) {
     Call& call = *calls_.first(Stage::unsent);
-    if (call.deadline <= Clock::now()) {
+    if (is_overdue(call.deadline)) {
       give_up(call, RpcStatus::timed_out);
     } else if (!try_send(call)) {
       return;

@@ -26,7 +26,6 @@ namespace verbena::detail {
 /// whose answer it finds. That is one of the threads that are blocked in the client, so a lone caller takes
 /// its own reply. The others are parked, and the driver wakes one of them as it leaves. Where nobody is
 /// blocked, the client's own thread drives. That thread alone runs callbacks, closes a connection and dials.
-// NOLINTNEXTLINE(cppcoreguidelines-virtual-class-destructor): it is final.
 class RpcClientCore final : public std::enable_shared_from_this<RpcClientCore>, rpc::ClientChannel::Owner {
  public:
   /// What a call is to send. `loan` is null if it lends nothing, and is moved from once the call has started.
@@ -40,7 +39,7 @@ class RpcClientCore final : public std::enable_shared_from_this<RpcClientCore>, 
   RpcClientCore(Address address, RpcClientOptions options);
   RpcClientCore(const RpcClientCore&) = delete;
   RpcClientCore& operator=(const RpcClientCore&) = delete;
-  ~RpcClientCore();
+  ~RpcClientCore() override;
 
   /// Starts the thread, and waits for the first connection.
   void open(Deadline deadline);

@@ -84,8 +84,7 @@ void RpcServer::close(Timeout grace) noexcept {
     for (const auto& session : sessions) {
       session->give_up();
     }
-  } catch (
-      const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): the group closes them, with more patience.
+  } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): the group closes them, more slowly.
   }
   core_->group.close();
 }
