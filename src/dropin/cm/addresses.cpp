@@ -180,6 +180,19 @@ std::unique_ptr<AddressInfo> info_from(const rdma_addrinfo& hints) {
   return info;
 }
 
+/// A type of queue pair that does not fit the port space is then refused by getaddrinfo().
+addrinfo socket_hints_for(const rdma_addrinfo& info, int family) noexcept {
+  addrinfo hints{};
+  hints.ai_flags = ((info.ai_flags & RAI_PASSIVE) != 0 ? AI_PASSIVE : 0) |
+                   ((info.ai_flags & RAI_NUMERICHOST) != 0 ? AI_NUMERICHOST : 0);
+  hints.ai_family = family;
+  hints.ai_socktype = info.ai_qp_type == IBV_QPT_UD ? SOCK_DGRAM : SOCK_STREAM;
+  if (info.ai_port_space != RDMA_PS_IB) {
+    hints.ai_protocol = info.ai_port_space == RDMA_PS_TCP ? IPPROTO_TCP : IPPROTO_UDP;
+  }
+  return hints;
+}
+
 }  // namespace
 
 SocketAddress address_from(const sockaddr* native) {
@@ -320,14 +333,7 @@ int rdma_getaddrinfo(const char* node, const char* service, const rdma_addrinfo*
     const bool is_passive = (hints.ai_flags & RAI_PASSIVE) != 0;
     auto info = info_from(hints);
     if (node != nullptr || service != nullptr) {
-      addrinfo wanted{};
-      wanted.ai_flags =
-          (is_passive ? AI_PASSIVE : 0) | ((hints.ai_flags & RAI_NUMERICHOST) != 0 ? AI_NUMERICHOST : 0);
-      wanted.ai_family = hints.ai_family;
-      wanted.ai_socktype = info->ai_qp_type == IBV_QPT_UD ? SOCK_DGRAM : SOCK_STREAM;
-      wanted.ai_protocol = info->ai_port_space == RDMA_PS_IB    ? 0
-                           : info->ai_port_space == RDMA_PS_TCP ? IPPROTO_TCP
-                                                                : IPPROTO_UDP;
+      const addrinfo wanted = socket_hints_for(*info, hints.ai_family);
       addrinfo* found = nullptr;
       look_up_failure = ::getaddrinfo(node, service, &wanted, &found);
       if (look_up_failure != 0) {
