@@ -6,12 +6,11 @@
 #include <unistd.h>
 
 #include <array>
-#include <cstdlib>
 
 #include "base/fork.hpp"
 #include "base/pages.hpp"
 #include "dropin/boundary.hpp"
-#include "supervision/finding.hpp"
+#include "provider/software/instruments/instruments.hpp"
 
 namespace verbena::dropin {
 namespace {
@@ -27,7 +26,7 @@ const rlim_t inherited_memory_lock_limit = memory_lock_limit();
 struct Pinning {
   std::atomic<std::uint64_t> pages = 0;
   // The checker has a note for it, which says where, and lets the program go on.
-  bool is_checked = std::getenv(supervision::check_variable) != nullptr;  // NOLINT(concurrency-mt-unsafe)
+  bool is_checked = software::is_check_wanted();
 };
 
 }  // namespace

@@ -33,7 +33,7 @@ struct Instruments {
     if (const char* bytes = std::getenv(supervision::record_variable)) {  // NOLINT(concurrency-mt-unsafe)
       start_recording(std::strtoull(bytes, nullptr, 10));
     }
-    if (std::getenv(supervision::check_variable) != nullptr) {  // NOLINT(concurrency-mt-unsafe): read once.
+    if (is_check_wanted()) {
       start_checking();
     }
     start_shuffling();
@@ -115,6 +115,10 @@ struct Instruments {
 };
 
 }  // namespace
+
+bool is_check_wanted() noexcept {
+  return std::getenv(supervision::check_variable) != nullptr;  // NOLINT(concurrency-mt-unsafe)
+}
 
 const Seams& instruments() { return base::per_process<Instruments>().seams; }
 
