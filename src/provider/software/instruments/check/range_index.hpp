@@ -57,7 +57,8 @@ class RangeIndex {
     if (index == nullptr) {
       return false;
     }
-    if ((*entry.link = entry.next) != nullptr) {
+    *entry.link = entry.next;
+    if (entry.next != nullptr) {
       entry.next->link = entry.link;
     }
     if (const unsigned number = group_of(entry.range); --index->groups_[number].size == 0) {
@@ -100,7 +101,8 @@ class RangeIndex {
     }
     void file(Entry& entry, unsigned number) noexcept {
       entry.link = &buckets[bucket_of(entry.range.start >> number)];
-      if ((entry.next = std::exchange(*entry.link, &entry)) != nullptr) {
+      entry.next = std::exchange(*entry.link, &entry);
+      if (entry.next != nullptr) {
         entry.next->link = &entry.next;
       }
     }

@@ -65,7 +65,11 @@ std::vector<std::byte> CopyPool::take(std::size_t size) {
 }
 
 void Snapshot::take(const Engine& engine, const Request& request, CopyPool& pool) {
-  if (request.length > short_copy_.size() && (long_copy_ = pool.take(request.length)).empty()) {
+  const bool is_long = request.length > short_copy_.size();
+  if (is_long) {
+    long_copy_ = pool.take(request.length);
+  }
+  if (is_long && long_copy_.empty()) {
     const std::optional<std::uint32_t> sum = checksum_of(engine, request);
     checksum_ = sum.value_or(0);
     form_ = sum ? Form::checksum : Form::none;
