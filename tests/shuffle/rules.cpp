@@ -12,6 +12,25 @@ namespace {
 class Rules : public ShuffleTest {};
 VERBENA_ON_EVERY_TARGET(Rules);
 
+/// Once a request is reported, it and all before it are done. Their ids are their places in `chain`.
+template <typename CheckBytes>
+void check_reports(const std::vector<SendRequest>& chain, const Side& client, const Side& server,
+                   CheckBytes check_bytes) {
+  std::size_t checked = 0;
+  for (const SendRequest& reported : chain) {
+    if (!has(reported.flags, SendFlags::signaled)) {
+      continue;
+    }
+    ASSERT_EQ(client.next_send(), succeeded(reported.id));
+    for (; checked <= reported.id; ++checked) {
+      if (chain[checked].opcode == Opcode::send) {
+        ASSERT_EQ(server.next_receive(), succeeded(checked));
+      }
+      check_bytes(chain[checked]);
+    }
+  }
+}
+
 /// Chains of random requests, each with memory of its own. Any of them may pass a read.
 VERBENA_PEER(mixing) {
   constexpr std::size_t chain_length = 12;
@@ -41,24 +60,12 @@ VERBENA_PEER(mixing) {
     }
     client.post(chain);
 
-    // Once a request is reported, it and all before it are done.
-    std::size_t checked = 0;
-    for (const SendRequest& reported : chain) {
-      if (!has(reported.flags, SendFlags::signaled)) {
-        continue;
-      }
-      ASSERT_EQ(client.next_send(), succeeded(reported.id));
-      for (; checked <= reported.id; ++checked) {
-        const SendRequest& request = chain[checked];
-        if (request.opcode == Opcode::send) {
-          ASSERT_EQ(server.next_receive(), succeeded(request.id));
-        }
-        const bool is_read = request.opcode == Opcode::read;
-        const auto arrived =
-            (is_read ? local : remote).bytes().subspan(checked * slot, request.local.slices()[0].size());
-        EXPECT_TRUE(has_pattern(arrived, (2 * round) + (is_read ? 1 : 0), checked * slot));
-      }
-    }
+    check_reports(chain, client, server, [&](const SendRequest& request) {
+      const bool is_read = request.opcode == Opcode::read;
+      const auto arrived =
+          (is_read ? local : remote).bytes().subspan(request.id * slot, request.local.slices()[0].size());
+      EXPECT_TRUE(has_pattern(arrived, (2 * round) + (is_read ? 1 : 0), request.id * slot));
+    });
   }
 }
 

@@ -18,13 +18,13 @@ class Handlers {
   Handlers(asio::io_context& context, AsioMessageChannel& channel) : context_(context), channel_(channel) {}
 
   Errc connect(const Address& address) {
-    return complete([&](auto note) { channel_.async_connect(address, patience, note); });
+    return complete([&](const auto& note) { channel_.async_connect(address, patience, note); });
   }
   Errc put(std::size_t step) {
-    return complete([&](auto note) { channel_.async_send(bytes_of_step(step), note); });
+    return complete([&](const auto& note) { channel_.async_send(bytes_of_step(step), note); });
   }
   Errc take(std::size_t step) {
-    return complete([&](auto note) {
+    return complete([&](const auto& note) {
       channel_.async_receive([note, step](std::error_code code, const Message& message) {
         EXPECT_TRUE(code || same_bytes(message.bytes(), bytes_of_step(step)));
         note(code);
@@ -32,8 +32,9 @@ class Handlers {
     });
   }
   Errc close() {
-    const Errc code =
-        channel_.is_connected() ? complete([&](auto note) { channel_.async_flush(note); }) : Errc::none;
+    const Errc code = channel_.is_connected()
+                          ? complete([&](const auto& note) { channel_.async_flush(note); })
+                          : Errc::none;
     const Errc closed = channel_.close().code();
     context_.restart();
     context_.run_for(patience);
