@@ -18,6 +18,16 @@
 #include "verbena/detail/scatter.hpp"
 #include "verbena/endpoints/active_endpoint_group.hpp"
 
+namespace VERBENA_ASIO_DETAIL {
+
+/// Not API. What a request of an AsioEndpoint completes with.
+struct AsioRequestOutcome {
+  WorkCompletion completion{};
+  std::uint64_t word = 0;
+};
+
+}  // namespace VERBENA_ASIO_DETAIL
+
 namespace VERBENA_ASIO_PUBLIC {
 
 /// An endpoint whose requests are Asio operations. An AsioGroup makes it, and the last `shared_ptr` closes
@@ -107,10 +117,7 @@ class AsioEndpoint : public AsioConnection<ActiveEndpoint> {
   static constexpr std::uint64_t send_tag = std::uint64_t{0xa510} << 48U;
   static constexpr std::uint64_t receive_tag = std::uint64_t{0xa511} << 48U;
 
-  struct Outcome {
-    WorkCompletion completion{};
-    std::uint64_t word = 0;
-  };
+  using Outcome = detail::AsioRequestOutcome;
   struct SelectLength {
     std::tuple<std::size_t> operator()(const Outcome& outcome) const { return {outcome.completion.length()}; }
   };
