@@ -22,10 +22,6 @@ TEST_P(AsioLifetimes, AFailedConnectReachesWhatWaitedForIt) {
   client->async_receive({}, received.handler());
   EXPECT_EQ(finish(connected), Errc::rejected);
   EXPECT_EQ(finish(received), Errc::rejected);
-
-  Awaited<> again;
-  client->async_connect(acceptor.local_address(), patience, again.handler());
-  EXPECT_EQ(finish(again), Errc::closed);
 }
 
 TEST_P(AsioLifetimes, ASecondConnectAfterARefusalSaysWhatToDo) {
