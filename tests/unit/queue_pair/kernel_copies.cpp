@@ -60,6 +60,7 @@ TEST(KernelCopies, TwoThreadsThatTakeTheSamePagesAwayBothWaitForACopy) {
   const std::future<void> second = std::async(std::launch::async, guard);
   EXPECT_EQ(second.wait_for(100ms), std::future_status::timeout);
   call.count = 2;
+  first.wait();
 }
 
 }  // namespace
