@@ -54,14 +54,23 @@ enum class Source : std::uint8_t {
   std::memcpy(to + size - block, from + size - block, block);
 }
 
-/// From about 2 KiB, the C library uses a string instruction, which has two slow cases on AMD's Zen 3. It
-/// falls to a tenth of its speed if the target lies just after the source within their pages, as a large
-/// block from malloc() does. And it can leave its source three times slower for another core to write again.
+/// On AMD's Zen 3, a string instruction can leave its source three times slower for another core to write
+/// again. On Zen 5 it is a fifth quicker than a loop.
+inline bool needs_loop([[maybe_unused]] Source source) noexcept {
+#ifdef __x86_64__
+  return source == Source::ring && __builtin_cpu_is("amdfam19h");
+#else
+  return false;
+#endif
+}
+
+/// From about 2 KiB, the C library uses a string instruction. On Zen 3 that falls to a tenth of its speed if
+/// the target lies just after the source within their pages, as a large block from malloc() does.
 template <Source source>
 [[gnu::noinline]] void copy_large(std::byte* to, const std::byte* from, std::size_t size) noexcept {
   const std::size_t lead =
       (reinterpret_cast<std::uintptr_t>(to) - reinterpret_cast<std::uintptr_t>(from)) % 4096;
-  if (source == Source::ring || (lead != 0 && lead < 32)) {
+  if (needs_loop(source) || (lead != 0 && lead < 32)) {
     copy_in_blocks(to, from, size);
   } else {
     std::memcpy(to, from, size);

@@ -38,7 +38,6 @@ static_assert(RSEQ_SIG == 0x53053053 && offsetof(struct rseq, rseq_cs) == 8);
 
 bool Permit::has_support() noexcept { return __rseq_size != 0; }
 
-// The string instruction is the quickest for a long copy, except from a ring. See copy_large().
 [[gnu::noinline]] bool Permit::copy(std::byte* to, std::span<const std::byte> from,
                                     Source source) const noexcept {
   constexpr std::size_t longest_loop = 2048;
@@ -46,7 +45,7 @@ bool Permit::has_support() noexcept { return __rseq_size != 0; }
     return false;
   }
   const std::byte* next = from.data();
-  std::size_t looped = source == Source::ring || from.size() <= longest_loop ? from.size() & ~7UL : 0;
+  std::size_t looped = needs_loop(source) || from.size() <= longest_loop ? from.size() & ~7UL : 0;
   std::size_t rest = from.size() - looped;
   std::uint64_t result = 0;
   // clang-format off
