@@ -97,10 +97,17 @@ double paced(const Run& run) {
     ::clock_gettime(server_clock, &time);
     return static_cast<double>(time.tv_sec) + (static_cast<double>(time.tv_nsec) / 1e9);
   };
-  const std::unique_ptr<Caller> caller = run.interface->call(run.end);
+  // Every connection has been used, and then all but one fall idle.
+  std::vector<std::unique_ptr<Caller>> callers(run.end.connections);
+  for (std::unique_ptr<Caller>& caller : callers) {
+    caller = run.interface->call(run.end);
+  }
+  for (const std::unique_ptr<Caller>& caller : callers) {
+    call_once(*caller);
+  }
   const auto step = [&] {
     std::this_thread::sleep_for(1ms);
-    call_once(*caller);
+    call_once(*callers.back());
   };
   repeat(run.duration / 5, step);
   const double before = cpu_seconds();

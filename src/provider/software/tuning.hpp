@@ -4,8 +4,8 @@
 #include <cstddef>
 #include <cstdint>
 
-// The figures that the software device's speed depends on, and nothing else does. Each gains at least 10% in
-// some row of scripts/compare. docs/contributors/architecture.md has the rule of progress that they serve.
+// The figures that the software device's speed depends on, and nothing else does. In docs/contributors,
+// architecture.md has the rule of progress that they serve, and measuring.md what each heuristic gains.
 namespace verbena::software::tuning {
 
 using std::chrono::microseconds;
@@ -76,7 +76,7 @@ inline constexpr std::uint32_t polls_before_receipt = 16;
 /// A link that keeps finding work gets this many turns on one thread before the others have theirs.
 inline constexpr int turns_in_a_row = 4;
 
-// The way that a request takes on shm. docs/contributors/measuring.md says what each heuristic gains.
+// The way that a request takes on shm.
 
 /// Up to this size, a write with immediate is quicker in its frame, which has to go anyway.
 inline constexpr std::uint32_t largest_framed_write = 256;
