@@ -75,7 +75,7 @@ TaskId EndpointTasks::add(Deadline due, Task task) {
   TaskId id;
   id.due_ = std::max(due, Clock::now());
   id.number_ = ++last_number_;
-  tasks_.try_emplace({id.due_, id.number_}, std::move(task));
+  tasks_[{id.due_, id.number_}] = std::move(task);
   if (!alarm_ || id.due_ < (*alarm_)->first) {
     set_alarm(id.due_);
   }

@@ -41,6 +41,8 @@ template <SendOpcode opcode>
 template <SendOpcode opcode, Payload payload, Run extent>
 [[gnu::noinline]] const detail::SendWr* Requester::frame_at_once(const detail::SendWr* chain) noexcept {
   constexpr std::uint8_t extra_flags = opcode == SendOpcode::write ? Frame::wants_invitation : 0;
+  constexpr std::uint32_t frames_prefetched =
+      extent == Run::one ? tuning::frames_prefetched_singly : tuning::frames_prefetched_in_chain;
   SendRun run(engine_);
   if (run.room() == 0 || requests_.room() == 0) [[unlikely]] {
     return chain;
@@ -74,9 +76,7 @@ template <SendOpcode opcode, Payload payload, Run extent>
     mark_ready(frame, number);
     run.note_sent(request.id, opcode, length, flags);
     if (prefetches || run.count() > tuning::longest_burst) {
-      base::prefetch_for_writing(
-          &requests_.at(number + (extent == Run::one ? tuning::frames_prefetched_singly
-                                                     : tuning::frames_prefetched_in_chain)));
+      base::prefetch_for_writing(&requests_.at(number + frames_prefetched));
       if constexpr (payload == Payload::bulk) {
         requests_.prefetch_bulk(length, tuning::bulk_prefetch_distance);
       }
