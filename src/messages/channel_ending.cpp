@@ -158,7 +158,7 @@ Result ChannelCore::explain(Errc code, Call call, const SendRequest* request) no
       case Errc::queue_full:
         return why_waiting(call);
       case Errc::invalid_argument:
-        return request != nullptr ? messages::flaw_of(*request) : Cause::bad_buffer;
+        return request != nullptr ? messages::flaw_of(*request, sender_.domain()) : Cause::bad_buffer;
       case Errc::message_too_large:
         if (call == Call::receive) {
           return Cause::exceeds_buffer;
@@ -230,16 +230,26 @@ bool ChannelCore::has_stalled(Ending ending) noexcept {
   return closer_.has_stalled(ending);
 }
 
+// A caller with a time limit of its own may give up long before the delivery has stalled.
 void ChannelCore::give_up() noexcept {
   const base::Held held(lock_);
-  if (closer_.is_lingering()) {
-    closer_.give_up();
-    endpoint_->disconnect_now(base::error_from([this] {
-      return Error(Errc::unconfirmed, "close a message channel",
+  if (!closer_.is_lingering()) {
+    return;
+  }
+  const Error error = base::error_from([this] {
+    constexpr std::string_view operation = "close a message channel";
+    if (closer_.has_stalled(Ending::close)) {
+      return Error(Errc::unconfirmed, operation,
                    fmt::format("its last messages made no progress for {} s",
                                closer_.patience(Ending::close).count()));
-    }));
-  }
+    }
+    return Error(Errc::unconfirmed, operation,
+                 state_ == State::drained
+                     ? "the peer left before it had the last messages"
+                     : "this side closed, and stopped waiting for the peer to take what was under way");
+  });
+  closer_.give_up();
+  endpoint_->disconnect_now(error);
 }
 
 bool ChannelCore::is_delivered() noexcept {

@@ -86,8 +86,8 @@ std::optional<Error> Closer::judge(std::optional<Error> reported, bool is_draine
   return base::error_from([this] {
     return Error(Errc::connection_reset, "receive a message",
                  is_peer_closing() ? "the peer left before its last messages were fetched"
-                                   : "the peer left without closing its channel",
-                 "see whether its process has died");
+                                   : "the peer left without closing its channel in good order",
+                 "see whether its process has died, or has given up a delivery");
   });
 }
 

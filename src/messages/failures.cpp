@@ -3,6 +3,7 @@
 #include <string_view>
 
 #include "messages/closer.hpp"
+#include "verbs/memory_flaw.hpp"
 
 namespace verbena {
 namespace messages {
@@ -54,6 +55,20 @@ Words words_for(Cause cause) noexcept {
       return {"the request's opcode is not one for a send queue"};
     case Cause::bad_buffer:
       return {"the buffer is empty, or the offset lies beyond its end"};
+    case Cause::memory_gone:
+      return {"the local memory has been deregistered or dropped", "keep it until the request is over"};
+    case Cause::memory_unregistered:
+      return {"the local memory is not registered", "use a Buffer"};
+    case Cause::memory_of_other_domain:
+      return {"the local region belongs to another protection domain", "use a Buffer, which works in any"};
+    case Cause::memory_not_writable:
+      return {"the local memory lacks Access::local_write",
+              "add that right where you allocate or register it"};
+    case Cause::misaligned_word:
+      return {"the remote word is not aligned to 8 bytes"};
+    case Cause::no_time_left:
+      return {"timed out before it could start, since its deadline had passed already",
+              "allow it some time, or use post()"};
     case Cause::exceeds_peers_limit:
       return {"the message is longer than the peer's max_message_size",
               "split it into pieces of max_send_size(), or raise the peer's option"};
@@ -121,7 +136,25 @@ Call call_for(const SendRequest& request) noexcept {
   return request.opcode == Opcode::read ? Call::read : Call::atomic;
 }
 
-Cause flaw_of(const SendRequest& request) noexcept {
+Cause fatal_flaw_of(const SendRequest& request, const ProtectionDomain& domain) noexcept {
+  switch (verbs::find_memory_flaw(request, domain)) {
+    case verbs::MemoryFlaw::gone:
+      return Cause::memory_gone;
+    case verbs::MemoryFlaw::unregistered:
+      return Cause::memory_unregistered;
+    case verbs::MemoryFlaw::of_other_domain:
+      return Cause::memory_of_other_domain;
+    case verbs::MemoryFlaw::not_writable:
+      return Cause::memory_not_writable;
+    case verbs::MemoryFlaw::none:
+      break;
+  }
+  const bool is_misaligned =
+      request.opcode > Opcode::read && request.remote.address % sizeof(std::uint64_t) != 0;
+  return is_misaligned ? Cause::misaligned_word : Cause::as_code;
+}
+
+Cause flaw_of(const SendRequest& request, const ProtectionDomain& domain) noexcept {
   if (request.immediate) {
     return Cause::has_immediate;
   }
@@ -142,7 +175,8 @@ Cause flaw_of(const SendRequest& request) noexcept {
   if (request.opcode != Opcode::write && has(request.flags, SendFlags::inlined)) {
     return Cause::inline_with_response;
   }
-  return is_atomic ? Cause::bad_result_word : Cause::as_code;
+  const Cause fatal = fatal_flaw_of(request, domain);
+  return fatal == Cause::as_code && is_atomic ? Cause::bad_result_word : fatal;
 }
 
 Cause cause_of(const Error& error) noexcept {

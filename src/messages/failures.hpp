@@ -3,6 +3,7 @@
 #include <cstdint>
 
 #include "verbena/base/result.hpp"
+#include "verbena/verbs/protection_domain.hpp"
 #include "verbena/verbs/work_request.hpp"
 
 // A channel's calls neither throw nor allocate, so a failed one cannot carry text. Its Result carries a Call
@@ -23,6 +24,12 @@ enum class Cause : std::uint8_t {
   bad_result_word,
   bad_opcode,
   bad_buffer,
+  memory_gone,
+  memory_unregistered,
+  memory_of_other_domain,
+  memory_not_writable,
+  misaligned_word,
+  no_time_left,
   exceeds_peers_limit,
   exceeds_buffer,
   exceeds_port_limit,
@@ -54,8 +61,11 @@ enum class Cause : std::uint8_t {
 
 /// The call that carries `request` out and waits for it.
 Call call_for(const SendRequest& request) noexcept;
+/// A mistake in a read, write or atomic that the device would accept, only to end the connection for it.
+/// Cause::as_code if none can be seen.
+Cause fatal_flaw_of(const SendRequest& request, const ProtectionDomain& domain) noexcept;
 /// Why `request` got Errc::invalid_argument.
-Cause flaw_of(const SendRequest& request) noexcept;
+Cause flaw_of(const SendRequest& request, const ProtectionDomain& domain) noexcept;
 /// What calls are to say of a connection that ended with `error`.
 Cause cause_of(const Error& error) noexcept;
 

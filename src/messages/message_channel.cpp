@@ -204,7 +204,8 @@ MessageResult MessageChannel::receive_into(const Buffer& buffer, std::uint64_t o
   if (const Errc code = core.start(); code != Errc::none) {
     return MessageResult(core.explain(code, Call::receive));
   }
-  core.receiver().set_placing(true);
+  // A call that must not wait could only give a fetch up, which ends the channel. The pool can wait for it.
+  core.receiver().set_placing(!timeout.has_run_out());
   const auto attempt = [&] { return core.try_receive_into(buffer, offset, message); };
   Errc code = attempt();
   code = code == Errc::queue_full ? retry(core, timeout, mode, attempt) : code;
@@ -233,6 +234,9 @@ Result MessageChannel::wait_for_requests(std::size_t at_most, Timeout timeout, W
 
 AtomicResult MessageChannel::carry_out(const SendRequest& request, Timeout timeout, WaitMode mode) noexcept {
   const Call call = messages::call_for(request);
+  if (timeout.has_run_out()) [[unlikely]] {  // To start it would only be to end the channel.
+    return {messages::explained(Errc::timed_out, call, Cause::no_time_left), 0};
+  }
   bool is_posted = false;
   std::uint64_t old_value = 0;
   const Result result = run_call(*core_, call, &request, timeout, mode, [&] {

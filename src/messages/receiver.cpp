@@ -133,7 +133,7 @@ Errc Receiver::place_next(const Buffer& buffer, std::uint64_t offset, SendRing* 
   }
   if (is_unfetched && !has(buffer.access(), fetch_rights_)) {
     set_placing(false);  // No read may fill that buffer, so the message goes through the pool.
-  } else if (is_unfetched && can_fetch_next(sends)) {
+  } else if (is_unfetched && target_ != FetchTarget::pool && can_fetch_next(sends)) {
     if (const Errc code = fetch_next(buffer.slice(offset, size), buffer.bytes().subspan(offset, size), sends);
         code != Errc::none) {
       return code;

@@ -72,7 +72,8 @@ class Receiver {
   /// A ring for the peer, if it has none and the next frame reports a fetch that a ring would have spared.
   std::optional<RemoteBuffer> grant_eager_ring(const ProtectionDomain& domain) noexcept;
 
-  /// While this is on, fetch() leaves large messages to place_next().
+  /// While this is on, fetch() leaves large messages to place_next(). While it is off, that leaves them to
+  /// fetch().
   void set_placing(bool is_placing) noexcept;
   /// Sees to it that the next message, if it is large and not yet fetched, goes straight to `buffer`.
   /// Succeeds once has_message(), and until then fails with Errc::queue_full. `sends` is null if nothing may

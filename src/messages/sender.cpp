@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/errors.hpp"
+#include "messages/failures.hpp"
 
 namespace verbena::messages {
 
@@ -175,6 +176,9 @@ Errc Sender::post_message(const SendRequest& request, Requests::Request& entry) 
 }
 
 Errc Sender::post_one_sided(SendRequest request, Requests::Request& entry) {
+  if (fatal_flaw_of(request, domain_) != Cause::as_code) {
+    return Errc::invalid_argument;
+  }
   if (!ring_->can_post()) {
     return refuse();
   }

@@ -40,6 +40,8 @@ class Sender {
   [[nodiscard]] bool holds_memory() const noexcept {
     return !ring_->is_stopped() && (has_unfetched() || eager_.is_open() || eager_.has_staging());
   }
+  /// An empty handle until start().
+  [[nodiscard]] const ProtectionDomain& domain() const noexcept { return domain_; }
   [[nodiscard]] SendRing& ring() noexcept { return *ring_; }
   [[nodiscard]] const SendRing& ring() const noexcept { return *ring_; }
 

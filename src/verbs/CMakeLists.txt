@@ -4,6 +4,7 @@ verbena_sources(
   completion_channel.cpp
   completion_queue.cpp
   device.cpp
+  memory_flaw.cpp
   memory_record.cpp
   memory_region.cpp
   post_error.cpp

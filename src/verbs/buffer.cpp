@@ -18,7 +18,7 @@ std::shared_ptr<BufferState> BufferState::create(std::span<std::byte> bytes, Acc
   // A post that is registering the buffer holds `state`, and so cannot put the deregistration off.
   const auto state = base::make_owned<BufferState>(bytes, access);
   state->id_ = verbs::MemoryTable::of_process().add(
-      MemoryRecord::of_buffer | (home ? MemoryRecord::allocated : 0), state);
+      MemoryRecord::of_buffer | (home ? MemoryRecord::allocated : 0), access, 0, state);
   std::shared_ptr<BufferState> handle(state.get(), [state](BufferState* /*same*/) {
     if (!state->is_inherited()) {
       state->deregister();

@@ -5,10 +5,13 @@ namespace verbena::verbs {
 using detail::MemoryId;
 using detail::MemoryRecord;
 
-MemoryId MemoryTable::add(std::uint32_t kind, std::weak_ptr<detail::BufferState> buffer) {
+MemoryId MemoryTable::add(std::uint32_t kind, Access access, std::uint64_t domain,
+                          std::weak_ptr<detail::BufferState> buffer) {
   const std::scoped_lock lock(mutex);
   MemoryRecord& record =
       unused_ != nullptr ? *std::exchange(unused_, unused_->next_unused) : records_.emplace_back();
+  record.access = access;
+  record.domain = domain;
   record.buffer = std::move(buffer);
   return {.record = &record, .stamp = record.stamp |= kind};
 }
@@ -46,7 +49,8 @@ void add_record(provider::MemoryRegion& region, bool allocated, std::function<vo
       also();
     }
   };
-  region.id = MemoryTable::of_process().add(allocated ? MemoryRecord::allocated : 0);
+  region.id = MemoryTable::of_process().add(allocated ? MemoryRecord::allocated : 0, region.access(),
+                                            region.domain()->serial_number());
 }
 
 }  // namespace verbena::verbs

@@ -32,6 +32,9 @@ struct MemoryRecord {
   };
 
   std::atomic<std::uint32_t> stamp = 0;
+  // These two describe a slice's memory only if that is not gone after they have been read.
+  std::atomic<Access> access = Access::none;
+  std::atomic<std::uint64_t> domain = 0;  // A region's, by its serial number.
   Key keys;
   // Guarded by the table's lock.
   std::weak_ptr<BufferState> buffer;
@@ -63,8 +66,9 @@ class MemoryTable {
  public:
   static MemoryTable& of_process() { return base::per_process<MemoryTable>(); }
 
-  /// `kind` is the low bits of the stamp.
-  detail::MemoryId add(std::uint32_t kind, std::weak_ptr<detail::BufferState> buffer = {});
+  /// `kind` is the low bits of the stamp. `domain` is 0 for a buffer.
+  detail::MemoryId add(std::uint32_t kind, Access access, std::uint64_t domain,
+                       std::weak_ptr<detail::BufferState> buffer = {});
   /// From now on is_gone() holds.
   void remove(detail::MemoryId memory) noexcept;
   /// Null if it is gone.

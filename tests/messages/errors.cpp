@@ -34,6 +34,56 @@ TEST_P(ChannelErrors, EachMistakeHasItsOwnWords) {
                "does not fit");
 }
 
+TEST_P(ChannelErrors, WhatWouldEndTheChannelIsRefusedBeforeItIsPosted) {
+  const Pair pair = connect_pair();
+  MessageChannel& client = *pair.client;
+  const Buffer place = servers.allocate(64, {.access = Access::all});
+  const RemoteBuffer remote = pair.server->remote(place);
+  const auto expect_refusal = [&](const SendRequest& request, const char* words) {
+    EXPECT_ERROR(client.post(request, patience).throw_if_failed(), Errc::invalid_argument, words);
+  };
+
+  const Buffer good = clients.allocate(8);
+  const Buffer read_only = clients.allocate(8, {.access = Access::remote_read});
+  const MemoryRegion read_only_region = client.protection_domain().allocate(8, {.access = Access::none});
+  expect_refusal(read(read_only, remote), "Access::local_write");
+  expect_refusal(read(read_only_region, remote), "Access::local_write");
+  expect_refusal(read({good.slice(), read_only.slice()}, remote), "Access::local_write");
+  expect_refusal(fetch_add(read_only, remote, 1), "Access::local_write");
+  expect_refusal(fetch_add({}, remote.slice(4, 8), 1), "not aligned");
+
+  const Slice dropped = clients.allocate(8).slice();
+  expect_refusal(read(dropped, remote), "deregistered or dropped");
+  expect_refusal(write(dropped, remote).inlined(), "deregistered or dropped");
+  const MemoryRegion foreign = pair.server->protection_domain().allocate(8);
+  expect_refusal(write(foreign, remote), "another protection domain");
+  const std::vector<std::byte> plain = make_pattern(8, 1);
+  expect_refusal(write(Slice::unregistered(plain), remote), "not registered");
+
+  ASSERT_OK(client.write(read_only, remote, patience));
+  ASSERT_OK(client.post(write(Slice::unregistered(plain), remote).inlined(), patience));
+  ASSERT_OK(client.flush(patience));
+  EXPECT_TRUE(has_pattern(place.bytes().first(8), 1));
+}
+
+TEST_P(ChannelErrors, ACallWithNoTimeLeavesTheChannelGood) {
+  const Pair pair = connect_pair();
+  constexpr std::size_t size = 1'000'000;
+  const Buffer local = clients.allocate(size, {.access = Access::local_write | Access::remote_write});
+  const Buffer place = servers.allocate(size, {.access = Access::remote_read});
+  const RemoteBuffer remote = pair.server->remote(place);
+  EXPECT_ERROR(pair.client->read(local, remote, 0s).throw_if_failed(), Errc::timed_out, "had passed already");
+  EXPECT_EQ(pair.client->read(local, remote, Clock::now()), Errc::timed_out);
+
+  send_numbered(*pair.server, size, 1);
+  Errc code = Errc::none;
+  ASSERT_TRUE(
+      eventually([&] { return (code = pair.client->receive_into(local, 0, 0s).code()) != Errc::timed_out; }));
+  EXPECT_EQ(code, Errc::none);
+  EXPECT_TRUE(has_pattern(local.bytes(), 1));
+  ASSERT_OK(pair.client->read(local, remote, patience));
+}
+
 TEST_P(ChannelErrors, ATimeoutSaysWhatWasAwaited) {
   const Pair pair = connect_pair({}, {.window = 1});
   send_numbered(*pair.client, 100'000, 0);
@@ -87,9 +137,9 @@ TEST_P(ChannelErrors, ARequestWithNoIdIsGivenNone) {
   const Pair pair = connect_pair();
   const Buffer local = clients.allocate(64);
   const Buffer place = servers.allocate(64, {.access = Access::remote_read});
-  const Slice freed = local.slice();
-  local.deregister();
-  EXPECT_ERROR(pair.client->read(freed, pair.server->remote(place), patience).throw_if_failed(),
+  const MemoryRegion region = local.region_in(pair.client->protection_domain());
+  const Slice wrong_key = Slice::raw(region.address(), region.size(), ~region.local_key());
+  EXPECT_ERROR(pair.client->read(wrong_key, pair.server->remote(place), patience).throw_if_failed(),
                Errc::connection_reset, "local memory was deregistered");
   EXPECT_TRUE(pair.client->error().value().operation().starts_with("read with "));
 }

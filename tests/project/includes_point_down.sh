@@ -46,7 +46,7 @@ src/verbs/                       fmt/|base/|verbena/(base|detail|verbs)/|$seam|$
 src/cm/                          fmt/|base/|$public|$seam|$entry_points|verbs/|cm/
 src/service/                     fmt/|base/|$public|$queue_set|service/
 src/endpoints/                   fmt/|base/|$public|$queue_set|verbena/endpoints/|service/|endpoints/
-src/messages/                    fmt/|base/|$public|verbena/(endpoints|messages)/|service/|endpoints/|messages/
+src/messages/                    fmt/|base/|$public|verbs/memory_flaw.hpp|verbena/(endpoints|messages)/|service/|endpoints/|messages/
 src/rpc/                         fmt/|base/|$public|verbena/(endpoints|messages|rpc)/|endpoints/|messages/|rpc/
 src/sockets/                     fmt/|base/|$public|$queue_set|verbs/write_ahead.hpp|verbena/(endpoints|sockets)/|service/|sockets/
 src/dropin/                      $below|settings/|$soft/|verbena/sockets/|sockets/(librdmacm|options).hpp|dropin/|unsupported.inc|$rdma_core|isa-l

@@ -34,6 +34,10 @@ class Timeout {
   [[nodiscard]] constexpr bool is_zero() const noexcept {
     return !absolute_ && value_ == Clock::duration::zero();
   }
+  /// Whether a call that starts now has no time at all. Only a Deadline needs the clock for that.
+  [[nodiscard]] bool has_run_out() const noexcept {
+    return absolute_ ? value_ != Clock::duration::max() && Deadline(value_) <= Clock::now() : is_zero();
+  }
 
  private:
   template <typename Duration>

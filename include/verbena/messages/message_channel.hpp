@@ -79,7 +79,8 @@ class VERBENA_API MessageChannel : public Endpoint {
   MessageResult receive(Timeout timeout, WaitMode mode = WaitMode::spin_then_sleep) noexcept;
   /// receive(), with the message's bytes in `buffer` from `offset` on. A large one is fetched straight there,
   /// unless an earlier call has fetched it. One that does not fit gives Errc::message_too_large, and stays
-  /// next in line. A timeout in the middle of the fetch closes the channel, as with write().
+  /// next in line. A timeout in the middle of the fetch closes the channel, as with write(). A timeout of
+  /// zero never does, since the message is then fetched as for receive(), and copied.
   MessageResult receive_into(const Buffer& buffer, std::uint64_t offset, Timeout timeout,
                              WaitMode mode = WaitMode::spin_then_sleep) noexcept;
   /// Waits until the peer has all that was sent and every request is done, or fails with Errc::timed_out.
@@ -89,6 +90,9 @@ class VERBENA_API MessageChannel : public Endpoint {
   /// When this returns, the memory is the caller's again: if the time runs out on a request that is under
   /// way, the channel is closed, and Errc::peer_stalled means what it does for close(). One that the peer
   /// refuses ends it too, and error() says why.
+  ///
+  /// Two failures start nothing, and leave the channel good: Errc::timed_out for a timeout of zero or a
+  /// deadline in the past, and Errc::invalid_argument for local memory that is gone or lacks a right.
   Result write(SliceList source, const RemoteBuffer& target, Timeout timeout,
                WaitMode mode = WaitMode::spin_then_sleep) noexcept {
     return transfer(verbena::write(std::move(source), target), timeout, mode);

@@ -31,5 +31,13 @@ TEST(Timeout, OnlyZeroOrLessDoesNotBlock) {
   EXPECT_FALSE(Timeout(0.1ns).is_zero());
 }
 
+TEST(Timeout, ZeroAndAPastDeadlineHaveRunOut) {
+  EXPECT_TRUE(Timeout(0s).has_run_out());
+  EXPECT_TRUE(Timeout(Clock::now()).has_run_out());
+  EXPECT_FALSE(Timeout(1ns).has_run_out());
+  EXPECT_FALSE(Timeout(Clock::now() + 1h).has_run_out());
+  EXPECT_FALSE(forever.has_run_out());
+}
+
 }  // namespace
 }  // namespace verbena::test
