@@ -22,8 +22,8 @@ RpcClientOptions checked_client_options(const RpcClientOptions& options) {
 
 Buffer* checked_loan(Buffer& buffer) {
   constexpr std::string_view operation = "lend a buffer with a remote call";
-  if (!buffer || buffer.bytes().empty()) {
-    throw Error(Errc::invalid_argument, operation, "it is empty, or has been lent or deregistered",
+  if (!buffer || buffer.bytes().size() != buffer.size()) {
+    throw Error(Errc::invalid_argument, operation, "it is an empty handle, or has been lent or deregistered",
                 "allocate another if a result has not given it back");
   }
   if (!has(buffer.access(), Access::remote_read) && !has(buffer.access(), Access::remote_write)) {
@@ -88,6 +88,8 @@ RpcTransferResult RpcClient::write(SliceList source, const RemoteBuffer& target,
 }
 
 std::shared_ptr<const Endpoint> RpcClient::endpoint() const { return core_->endpoint(); }
+
+void RpcClient::reconnect(Timeout timeout) { core_->reconnect(timeout.deadline()); }
 
 void RpcClient::close() noexcept { core_->close(); }
 

@@ -19,6 +19,7 @@ void ClientChannel::on_connected() {
   const Errc code = core_.start();
   held.unlock();
   if (code == Errc::none) {
+    confirms_delivery_ = capabilities().confirms_delivery;
     owner_.on_connected(std::static_pointer_cast<ClientChannel>(shared_from_this()));
   } else {
     owner_.on_connect_failed(Error(code, "connect to " + remote_address().to_string(),
@@ -26,13 +27,18 @@ void ClientChannel::on_connected() {
   }
 }
 
-Result ClientChannel::try_post(const SendRequest& request, std::optional<std::uint64_t>& number) noexcept {
+Result ClientChannel::try_post(const SendRequest& request, std::uint64_t& number) noexcept {
   const base::Held held(core_.lock());
   const Errc code = core_.try_post(request);
   if (code == Errc::none) {
     number = requests_posted_++;
   }
   return core_.explain(code, messages::call_for(request), &request);
+}
+
+bool ClientChannel::is_open() noexcept {
+  const base::Held held(core_.lock());
+  return is_connected() && !core_.sender().is_closed() && !core_.sender().ring().is_stopped();
 }
 
 inline bool ClientChannel::take_progress() noexcept {

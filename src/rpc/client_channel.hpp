@@ -37,8 +37,12 @@ class ClientChannel final : public MessageChannel {
     return core_.try_send(messages::Gather(pieces));
   }
   /// Likewise. On success, `number` is the request's, for is_done().
-  Result try_post(const SendRequest& request, std::optional<std::uint64_t>& number) noexcept;
+  Result try_post(const SendRequest& request, std::uint64_t& number) noexcept;
   [[nodiscard]] bool is_done(std::uint64_t number) const noexcept { return number < requests_done_; }
+  /// False once it is known that nothing more can be sent, which may be some time before the end.
+  [[nodiscard]] bool is_open() noexcept;
+  /// Whether the server has a write once that is done. If not, only a read behind it tells.
+  [[nodiscard]] bool confirms_delivery() const noexcept { return confirms_delivery_; }
   /// An empty one, if none has come.
   Message take_message() noexcept {
     const base::Held held(core_.lock());
@@ -68,6 +72,7 @@ class ClientChannel final : public MessageChannel {
 
   Owner& owner_;
   detail::ChannelCore& core_;
+  bool confirms_delivery_ = false;
   std::uint64_t requests_posted_ = 0;
   std::uint64_t requests_done_ = 0;
 };

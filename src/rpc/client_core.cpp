@@ -89,13 +89,16 @@ inline RpcClientCore::Call& RpcClientCore::prepare(const Request& request) {
   return call;
 }
 
+// The clock is read once the request has left, while the server is at work.
 inline void RpcClientCore::launch(Call& call, const Request& request) noexcept {
   expects_callbacks_ = call.waiter == nullptr;
-  call.deadline = request.timeout.deadline();
-  if (link_ == Link::gone || is_overdue(call.deadline)) [[unlikely]] {
+  if (link_ == Link::gone || request.timeout.has_run_out()) [[unlikely]] {
+    call.deadline = Deadline::max();
     return give_up(call, link_ == Link::gone ? RpcStatus::disconnected : RpcStatus::timed_out);
   }
-  if (link_ == Link::up && calls_.count(Stage::unsent) == 0 && try_send(call)) [[likely]] {
+  const bool has_left = link_ == Link::up && calls_.count(Stage::unsent) == 0 && try_send(call);
+  call.deadline = request.timeout.deadline();
+  if (has_left) [[likely]] {
     return;
   }
   calls_.move(call, Stage::unsent);
@@ -225,12 +228,15 @@ std::string RpcClientCore::reason_for(const Call& call, RpcStatus status) const 
   if (was_sent) {
     return fmt::format("the call was sent, but {} has not answered it in time", server);
   }
-  if (link_ != Link::up) {
-    return fmt::format("timed out before the call was sent, since there is no connection to {}: {}", server,
-                       link_ == Link::ending ? "it has just ended" : last_failure_->cause());
-  }
   if (call.stage == Stage::free) {
     return "timed out before the call was sent, since its deadline had passed already";
+  }
+  if (link_ == Link::awaited) {
+    return fmt::format("timed out before the call was sent, since there is no connection to {}: {}", server,
+                       last_failure_->cause());
+  }
+  if (link_ == Link::ending || !channel_->is_open()) {
+    return fmt::format("timed out before the call was sent, since the connection to {} is ending", server);
   }
   return fmt::format(
       "timed out before the call was sent, since {} has no room until it has dealt with earlier "
@@ -244,12 +250,13 @@ void RpcClientCore::drive(rpc::Waiter& waiter, Deadline until) noexcept {
   Message first;
   const bool is_alive = channel.wait(lock_, until, first);
   driver_ = nullptr;
-  if (first) {
+  if (first) [[likely]] {  // It came alone. The next wait finds whatever has come since.
     take_answer(first.bytes());
     first.release();
-  }
-  while (const Message message = fault_ ? Message() : channel.take_message()) {
-    take_answer(message.bytes());
+  } else {
+    while (const Message message = fault_ ? Message() : channel.take_message()) {
+      take_answer(message.bytes());
+    }
   }
   if (!is_alive || link_ != Link::up) [[unlikely]] {
     end_link();
@@ -289,8 +296,9 @@ RpcTransferResult RpcClientCore::transfer(const SendRequest& request, Deadline d
     return RpcTransferResult(
         Error(Errc::closed, "read or write beside remote calls", "the client was inherited through fork()"));
   }
+  std::shared_ptr<rpc::ClientChannel> channel;  // It may become the last reference, so it outlasts the lock.
   const base::Held held(lock_);
-  const std::shared_ptr<rpc::ClientChannel> channel = channel_;
+  channel = channel_;
   if (is_own_thread()) {
     return rpc::failed_transfer(request, *channel, Errc::invalid_state,
                                 "a callback would wait for its own thread", "do it on another thread");
@@ -300,27 +308,37 @@ RpcTransferResult RpcClientCore::transfer(const SendRequest& request, Deadline d
         request, *channel, is_closed_ ? Errc::closed : Errc::not_connected,
         "there is no connection: " + (channel->end ? channel->end->cause() : "it has just ended"));
   }
+  if (is_overdue(deadline)) {  // To start it would only be to end the connection.
+    return rpc::failed_transfer(request, *channel, Errc::timed_out,
+                                "timed out before it could start, since its deadline had passed already",
+                                "allow it some time");
+  }
 
-  std::optional<std::uint64_t> number;
+  const SendRequest probe = verbena::read({}, {});
+  const int needed = request.opcode == Opcode::write && !channel->confirms_delivery() ? 2 : 1;
+  int started = 0;
+  std::uint64_t latest = 0;
   Result posted = Errc::queue_full;
+  const auto has_succeeded = [&] { return started == needed && channel->is_done(latest); };
   const auto is_over = [&] {
-    if (posted == Errc::queue_full && !channel->end && link_ == Link::up) {
-      posted = channel->try_post(request, number);
+    while (started < needed && !channel->end && link_ == Link::up &&
+           (posted = channel->try_post(started == 0 ? request : probe, latest))) {
+      ++started;
     }
-    return channel->end || (number ? channel->is_done(*number) : posted != Errc::queue_full);
+    return channel->end || (started != 0 ? has_succeeded() : posted != Errc::queue_full);
   };
   rpc::Waiter waiter;
   waiter.follows_progress = true;
   const bool is_in_time = await(waiter, deadline, is_over);
-  if (!number && !is_in_time) {
+  if (started != 0) {
+    return has_succeeded() ? RpcTransferResult() : take_memory_back(request, *channel);
+  }
+  if (!is_in_time) {
     return rpc::failed_transfer(request, *channel, Errc::timed_out,
                                 "timed out before it could start, behind earlier requests");
   }
-  if (!number) {
-    return channel->end ? rpc::flushed_transfer(request, *channel, *channel->end)
-                        : rpc::unposted_transfer(request, *channel, posted);
-  }
-  return channel->is_done(*number) ? RpcTransferResult() : take_memory_back(request, *channel);
+  return channel->end ? rpc::flushed_transfer(request, *channel, *channel->end)
+                      : rpc::unposted_transfer(request, *channel, posted);
 }
 
 RpcTransferResult RpcClientCore::take_memory_back(const SendRequest& request,

@@ -43,6 +43,7 @@ class RpcClientCore final : public std::enable_shared_from_this<RpcClientCore>, 
 
   /// Starts the thread, and waits for the first connection.
   void open(Deadline deadline);
+  void reconnect(Deadline deadline);
   void close() noexcept;
 
   RpcResult call(const Request& request);
@@ -62,7 +63,7 @@ class RpcClientCore final : public std::enable_shared_from_this<RpcClientCore>, 
     awaited,  // A connection is being made, or will be.
     up,
     ending,  // The client's thread is to close it, once its driver has left.
-    gone,    // No other will come.
+    gone,    // There is none, and none will be made unless the application asks.
   };
 
   /// The buffer of a call that has ended here, but that the server has yet to answer.
@@ -84,7 +85,8 @@ class RpcClientCore final : public std::enable_shared_from_this<RpcClientCore>, 
   /// Ends a call that has no answer.
   void give_up(Call& call, RpcStatus status) noexcept;
   [[nodiscard]] std::string reason_for(const Call& call, RpcStatus status) const;
-  /// Drives or parks until `is_done`. Returns false if the deadline came first.
+  /// Drives or parks until `is_done`. Returns false if the deadline came first. It waits once before it reads
+  /// the clock.
   template <typename Condition>
   bool await(rpc::Waiter& waiter, Deadline deadline, const Condition& is_done) noexcept;
   [[nodiscard]] bool can_drive() const noexcept { return link_ == Link::up && driver_ == nullptr; }
@@ -103,6 +105,8 @@ class RpcClientCore final : public std::enable_shared_from_this<RpcClientCore>, 
   void attend_by(Deadline time) noexcept;
   void attend(Deadline now) noexcept;
   void run_callbacks() noexcept;
+  /// Dials now, unless there is a connection, and waits for one. Returns why none came.
+  [[nodiscard]] std::optional<Error> await_link(Deadline deadline);
   void dial() noexcept;
   void hang_up() noexcept;
   void plan_next_link(const Error& cause) noexcept;
@@ -127,11 +131,13 @@ class RpcClientCore final : public std::enable_shared_from_this<RpcClientCore>, 
   rpc::Waiter own_waiter_;
   bool expects_callbacks_ = false;  // The latest call had one, so the thread goes on driving for the next.
 
-  Link link_ = Link::awaited;
+  Link link_ = Link::gone;
   bool is_closed_ = false;
   std::shared_ptr<rpc::ClientChannel> channel_;
   std::optional<Error> fault_;         // Why this side is ending the connection.
   std::optional<Error> last_failure_;  // Why there is none.
+  std::optional<Error> dial_failure_;  // Of the latest attempt that await_link() has seen fail.
+  std::uint64_t links_made_ = 0;
 
   Deadline next_duty_ =
       Deadline::max();  // No later than the two below, or any deadline of a callback's call.
@@ -151,7 +157,8 @@ template <typename Condition>
 bool RpcClientCore::await(rpc::Waiter& waiter, Deadline deadline, const Condition& is_done) noexcept {
   waiter.next = std::exchange(blocked_, &waiter);
   bool is_in_time = true;
-  while (!is_done() && (is_in_time = Clock::now() < deadline)) {
+  for (bool has_waited = false; !is_done() && (is_in_time = !has_waited || Clock::now() < deadline);
+       has_waited = true) {
     can_drive() ? drive(waiter, deadline) : waiter.park(lock_, deadline, WaitMode::spin_then_sleep);
   }
   rpc::Waiter** link = &blocked_;

@@ -34,17 +34,54 @@ RpcClientCore::~RpcClientCore() {
 void RpcClientCore::open(Deadline deadline) {
   std::unique_lock held(lock_);
   dial_timeout_ = std::max(deadline, Clock::now()) - Clock::now();
-  next_duty_ = next_dial_ = Deadline();
   thread_ = base::start_thread("verbena-rpc", [self = shared_from_this()] { self->run(); });
-  rpc::Waiter waiter;
-  waiter.follows_progress = true;
-  await(waiter, deadline, [this] { return channel_ || link_ == Link::gone; });
-  if (!channel_) {
-    const std::optional<Error> failure = last_failure_;
+  if (const std::optional<Error> failure = await_link(deadline)) {
     held.unlock();
     close();
-    throw failure.value_or(Error(Errc::timed_out, "connect to " + address_.to_string()));
+    throw Error(*failure);
   }
+}
+
+void RpcClientCore::reconnect(Deadline deadline) {
+  constexpr std::string_view operation = "reconnect an RPC client";
+  if (stamp_.is_inherited()) {
+    throw Error(Errc::closed, operation, "it was inherited through fork()");
+  }
+  if (is_own_thread()) {
+    throw Error(Errc::invalid_state, operation, "a callback would wait for its own thread",
+                "do it on another thread");
+  }
+  const base::Held held(lock_);
+  if (const std::optional<Error> failure = await_link(deadline)) {
+    throw Error(*failure);
+  }
+}
+
+std::optional<Error> RpcClientCore::await_link(Deadline deadline) {
+  const std::uint64_t links_before = links_made_;
+  const auto has_link = [&] {
+    return links_made_ != links_before || (link_ == Link::up && channel_->is_open());
+  };
+  rpc::Waiter waiter;
+  waiter.follows_progress = true;
+  // A connection that is ending has to be gone first.
+  await(waiter, deadline, [&] { return has_link() || link_ == Link::awaited || link_ == Link::gone; });
+  dial_failure_.reset();
+  if (!is_closed_ && !has_link()) {
+    pause_ = {};
+    if (link_ == Link::gone || next_dial_ != Deadline::max()) {  // Otherwise an attempt may be under way.
+      link_ = Link::awaited;
+      attend_by(next_dial_ = Deadline());
+    }
+    await(waiter, deadline, [&] { return has_link() || link_ == Link::gone; });
+  }
+  if (is_closed_) {
+    return client_was_closed();
+  }
+  if (has_link()) {
+    return std::nullopt;
+  }
+  return dial_failure_.value_or(Error(Errc::timed_out, "connect to " + address_.to_string()));
 }
 
 void RpcClientCore::close() noexcept {
@@ -209,6 +246,7 @@ void RpcClientCore::on_connected(std::shared_ptr<rpc::ClientChannel> channel) {
   if (link_ == Link::awaited && !is_closed_) {
     channel_.swap(channel);
     link_ = Link::up;
+    ++links_made_;
     send_unsent();
     announce_progress();
     pass_on();
@@ -218,6 +256,7 @@ void RpcClientCore::on_connected(std::shared_ptr<rpc::ClientChannel> channel) {
 void RpcClientCore::on_connect_failed(const Error& error) {
   const base::Held held(lock_);
   if (link_ == Link::awaited && !is_closed_) {
+    dial_failure_ = error;
     plan_next_link(error);
   }
 }

@@ -16,6 +16,7 @@ struct RpcServerCore {
   explicit RpcServerCore(const RpcServerOptions& options)
       : group([options, table = handlers] { return std::make_shared<RpcSession>(options, table); },
               options.group) {
+    handlers->on_disconnected = options.on_disconnected;
     listener->accept_all();
   }
 
@@ -50,7 +51,7 @@ void RpcServer::handle(std::uint32_t method, Handler handler) {
   if (!handler) {
     throw Error(Errc::invalid_argument, operation, "the handler is empty");
   }
-  Handler& entry = (*core_->handlers)[method];
+  Handler& entry = core_->handlers->methods[method];
   if (entry) {
     throw Error(Errc::invalid_argument, operation, "it has one already");
   }

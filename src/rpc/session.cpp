@@ -34,7 +34,8 @@ void RpcSession::on_message(Message message) {
   call.id_ = header->id;
   call.method_ = header->method;
   call.header_size_ = static_cast<std::uint8_t>(header->size());
-  if (const auto found = handlers_->find(header->method); found != handlers_->end()) [[likely]] {
+  if (const auto found = handlers_->methods.find(header->method); found != handlers_->methods.end())
+      [[likely]] {
     run(call, found->second);
   } else {
     call.answer(RpcStatus::unknown_method,
@@ -66,7 +67,7 @@ Errc RpcSession::answer(const rpc::Header& header, std::span<const std::byte> bo
       return check_sent(code);
     }
   }
-  if (is_closed()) {  // on_disconnected() may have emptied the queue for the last time.
+  if (!is_connected()) {  // No room will come, and on_disconnected() may have emptied the queue already.
     return Errc::disconnected;
   }
   if (spare_.empty()) {
@@ -161,7 +162,8 @@ void RpcSession::on_disconnected() {
     const base::Held held(answers_lock_);
     unsent_.clear();
   }
-  handlers_.reset();  // A handler may own calls, and so this session.
+  // A handler may own calls, and so this session.
+  const std::shared_ptr<const RpcHandlers> handlers = std::exchange(handlers_, nullptr);
   const Error cause = base::error_from([this] {
     return error().value_or(Error(Errc::disconnected, "serve remote calls", "one side closed it"));
   });
@@ -170,6 +172,9 @@ void RpcSession::on_disconnected() {
   unposted_.splice(unposted_.begin(), posted_);
   lock.unlock();
   post_transfers();
+  if (handlers->on_disconnected) {
+    handlers->on_disconnected(*this);
+  }
 }
 
 bool RpcSession::wind_down() noexcept {

@@ -3,6 +3,7 @@
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <list>
 #include <memory>
 #include <mutex>
@@ -21,7 +22,11 @@
 
 namespace verbena::detail {
 
-using RpcHandlers = std::unordered_map<std::uint32_t, RpcServer::Handler>;
+/// The application's code, which all of a server's connections share.
+struct RpcHandlers {
+  std::unordered_map<std::uint32_t, RpcServer::Handler> methods;
+  std::function<void(const Endpoint& client)> on_disconnected;
+};
 
 /// The call whose handler a thread is running, if any.
 struct HandledCall {

@@ -66,7 +66,7 @@ RpcTransferResult flushed_transfer(const SendRequest& request, const Endpoint& e
       case messages::Cause::bad_local_memory:
         return Error(
             Errc::invalid_argument, operation,
-            "the local memory of this or an earlier request was gone or not writable, which ended the "
+            "the local memory of this or an earlier request was gone or had a wrong key, which ended the "
             "connection",
             "keep the local buffer until the request is over");
       default:

@@ -6,11 +6,14 @@
 #include <unistd.h>
 
 #include <csignal>
+#include <future>
 #include <memory>
 
 #include "faults/puppet.hpp"
 #include "support/arenas.hpp"
 #include "verbena/messages/message_channel.hpp"
+#include "verbena/rpc/client.hpp"
+#include "verbena/rpc/server.hpp"
 
 namespace verbena::test {
 namespace {
@@ -58,6 +61,32 @@ VERBENA_PEER(stop_in_mid_channel_write) {
   ASSERT_TRUE(eventually([&] { return mapped_arenas() > own_arenas; }));
   lay_trap_in(memory);
   static_cast<void>(channel->write(source, place, patience));
+}
+
+// It writes to each buffer that it is lent, and replies with the key of its own memory. It stops in the
+// second write, which it makes on its main thread, since the library's threads take no signal.
+VERBENA_PEER(stop_in_mid_rpc_write) {
+  std::vector<std::byte> memory(handed_size);
+  const Buffer source = Buffer::wrap(memory, {.access = Access::remote_read});
+  const auto fill = [&](RpcCall& call) {
+    call.write(source, call.buffer(), [&](RpcCall& same, const RpcTransferResult& /*outcome*/) {
+      same.reply(same.endpoint().remote(source).encode());
+    });
+  };
+  std::promise<RpcCall> held;
+  RpcServer server({.group = {.group = {.transports = Transport::shm}}});
+  server.handle(0, fill);
+  server.handle(1, [&](RpcCall& call) { held.set_value(std::move(call)); });
+  tell_parent(server.listen(Target::parse(arguments.at(0)).address()).to_string());
+  hear_parent();
+  const std::size_t own_arenas = mapped_arenas();
+  tell_parent("counted");
+  std::future<RpcCall> second = held.get_future();
+  ASSERT_EQ(second.wait_for(patience), std::future_status::ready);
+  RpcCall call = second.get();
+  ASSERT_TRUE(eventually([&] { return mapped_arenas() > own_arenas; }));
+  lay_trap_in(memory);
+  fill(call);
 }
 
 bool stops(const ChildProcess& child) {
@@ -163,6 +192,31 @@ TEST_P(HandingBack, AChannelsTimeoutReportsAWriterInMidCopy) {
   ASSERT_TRUE(stops(writer));
 
   EXPECT_EQ(channel->read(buffer, at_writer, a_moment), Errc::peer_stalled);
+  writer.signal(SIGCONT);
+  EXPECT_EQ(writer.wait(), 0);
+}
+
+TEST_P(HandingBack, AnRpcClientsReadReportsAServerInMidCopyAndKeepsWhatWasLent) {
+  ChildProcess writer = ChildProcess::peer("stop_in_mid_rpc_write", {target().to_string()},
+                                           {.environment = {"VERBENA_CROSS_MEMORY=off"}});
+  std::promise<RpcResult> ended;
+  RpcClient rpc(writer.read_line(), patience, {.connect = {.connection = {.transports = Transport::shm}}});
+  ASSERT_EQ(rpc.call(2, {}, patience).status(), RpcStatus::unknown_method);  // The server has set up.
+  writer.write_line("count");
+  ASSERT_EQ(writer.read_line(), "counted");
+  const AllocateOptions writable{.access = Access::local_write | Access::remote_write};
+  const RpcResult first = rpc.call(0, {}, rpc.allocate(handed_size, writable), patience);
+  const RemoteBuffer at_writer = RemoteBuffer::decode(first.bytes());
+  ASSERT_OK(rpc.start_call(1, {}, Buffer(first.buffer()), patience,
+                           [&](RpcResult result) { ended.set_value(std::move(result)); }));
+  ASSERT_TRUE(stops(writer));
+
+  EXPECT_ERROR(rpc.read(rpc.allocate(handed_size), at_writer, a_moment).throw_if_failed(), Errc::peer_stalled,
+               "stopped in the middle of a copy");
+  rpc.close();  // It waits for the callback.
+  const RpcResult second = ended.get_future().get();
+  EXPECT_EQ(second.status(), RpcStatus::disconnected);
+  EXPECT_FALSE(second.buffer());
   writer.signal(SIGCONT);
   EXPECT_EQ(writer.wait(), 0);
 }

@@ -1,4 +1,5 @@
 #include <future>
+#include <string>
 #include <utility>
 #include <vector>
 
@@ -84,7 +85,7 @@ TEST_P(RpcBulk, MistakesInLendingAreNamedAndCostOnlyTheCall) {
     return client.call(custom, {}, client.allocate(size, {.access = access}), patience);
   };
   EXPECT_ERROR(lend(bulk_size, Access::local_write), Errc::invalid_argument, "Access::remote_read");
-  EXPECT_ERROR(client.call(custom, {}, Buffer(), patience), Errc::invalid_argument, "it is empty");
+  EXPECT_ERROR(client.call(custom, {}, Buffer(), patience), Errc::invalid_argument, "it is an empty handle");
   expect_end(client.call(custom, {}, patience), RpcStatus::failed, true, "lent none");
   expect_end(lend(bulk_size, Access::remote_read), RpcStatus::failed, true, "lacks Access::remote_write");
   expect_end(lend(10, open_to_peer.access), RpcStatus::failed, true, "longer than the remote buffer");
@@ -113,6 +114,58 @@ TEST_P(RpcBulk, ThreadsOfAClientReadAndWriteBesideTheirCalls) {
   for (auto& thread : threads) {
     thread.get();
   }
+}
+
+TEST_P(RpcBulk, ABufferOfNoBytesCanBeLent) {
+  server.handle(custom, [this](RpcCall& call) {
+    call.read(store.slice(0, call.buffer().length), call.buffer(),
+              [](RpcCall& same, const RpcTransferResult& outcome) {
+                outcome.throw_if_failed();
+                same.reply(std::to_string(same.buffer().length));
+              });
+  });
+  RpcClient client = connect(serve(server));
+  const RpcResult result = client.call(custom, {}, client.allocate(0, open_to_peer), patience);
+  expect_end(result, RpcStatus::replied, true, "0");
+  EXPECT_TRUE(result.buffer());
+}
+
+TEST_P(RpcBulk, AMistakeInLocalMemoryCostsOnlyTheRead) {
+  const Buffer read_only = server.allocate(8, {.access = Access::remote_read});
+  server.handle(custom, [read_only](RpcCall& call) {
+    call.read(read_only, call.buffer(),
+              [](RpcCall& /*same*/, const RpcTransferResult& outcome) { outcome.throw_if_failed(); });
+  });
+  RpcClient client = connect(serve(server));
+  const RemoteBuffer theirs = key_of(client, store);
+  EXPECT_ERROR(
+      client.read(client.allocate(8, {.access = Access::remote_read}), theirs, patience).throw_if_failed(),
+      Errc::invalid_argument, "Access::local_write");
+  expect_end(client.call(custom, {}, client.allocate(8, open_to_peer), patience), RpcStatus::failed, true,
+             "Access::local_write");
+  EXPECT_TRUE(client.read(client.allocate(8, open_to_peer), theirs, patience));
+}
+
+TEST_P(RpcBulk, AReadWithNoTimeLeftDoesNotStart) {
+  RpcClient client = connect(serve(server));
+  const RemoteBuffer theirs = key_of(client, store);
+  const Buffer mine = client.allocate(bulk_size, open_to_peer);
+  EXPECT_ERROR(client.read(mine, theirs, 0s).throw_if_failed(), Errc::timed_out, "had passed already");
+  EXPECT_ERROR(client.write(mine, theirs, Clock::now()).throw_if_failed(), Errc::timed_out,
+               "had passed already");
+  EXPECT_TRUE(client.read(mine, theirs, patience));
+}
+
+// On plain iWARP a write completes as soon as it has left.
+TEST_P(RpcBulk, AWriteSucceedsOnlyOnceTheServerHasIt) {
+  RpcClient client = connect(serve(server), {.connect = {.connection = {.iwarp_extension = false}}});
+  const Buffer mine = client.allocate(bulk_size, open_to_peer);
+  fill_pattern(mine.bytes(), 1);
+  EXPECT_TRUE(client.write(mine, key_of(client, store), patience));
+  const Buffer read_only = server.allocate(8, {.access = Access::remote_read});
+  EXPECT_FALSE(client.write(mine.slice(0, 8), key_of(client, read_only), patience));
+  server.close();
+  EXPECT_TRUE(has_pattern(store.bytes(), 1));
 }
 
 TEST_P(RpcBulk, AFailedReadSaysWhatAndWhy) {

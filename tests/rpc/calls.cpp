@@ -198,6 +198,7 @@ TEST_P(RpcCalls, ACallbackMayNotWaitButMayDestroyItsClient) {
   const RpcCall first = held.take();
   ASSERT_OK(client->start_call(hold, {}, patience, [&](const RpcResult& /*result*/) {
     EXPECT_ERROR(client->call(echo, {}, patience), Errc::invalid_state);
+    EXPECT_ERROR(client->reconnect(patience), Errc::invalid_state);
     client.reset();
   }));
   held.take().reply();

@@ -2,6 +2,7 @@
 #include <csignal>
 #include <future>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -108,7 +109,8 @@ TEST_P(RpcPeers, AStoppedServerDoesNotHoldUpClosing) {
   const Deadline limit = Clock::now() + longest_close;
   client.close();
   EXPECT_LT(Clock::now(), limit);
-  expect_end(results.take(), RpcStatus::disconnected, true);
+  expect_end(results.take(), RpcStatus::disconnected, true, "the client was closed");
+  EXPECT_ERROR(throw client.endpoint()->error().value(), Errc::unconfirmed, "stopped waiting");
 }
 
 TEST_P(RpcPeers, AReadThatTimesOutEndsTheConnectionAndSaysSo) {
@@ -149,12 +151,14 @@ TEST_P(RpcPeers, AStoppedClientHoldsUpNeitherOthersNorClosing) {
   const SocketAddress address = serve(server);
   ChildProcess child = start_client(address);
   RpcCall call = held.take();
+  const std::shared_ptr<const Endpoint> session = call.endpoint().shared_from_this();
   child.stop();
   EXPECT_EQ(call.reply(make_pattern(2'000'000, 0)), Errc::none);
   EXPECT_TRUE(connect(address).call(echo, {}, patience));
   const Deadline limit = Clock::now() + longest_close;
   server.close(a_moment);
   EXPECT_LT(Clock::now(), limit);
+  EXPECT_ERROR(throw session->error().value(), Errc::unconfirmed, "stopped waiting");
 }
 
 TEST_P(RpcPeers, AWriteToAStoppedClientEndsWhenThatContinuesOrDies) {
@@ -214,6 +218,59 @@ TEST_P(RpcPeers, AClientReconnectsAndRepeatsNothing) {
   const std::string line = second.read_line();
   EXPECT_EQ(line == std::to_string(port) ? second.read_line() : line, "new");
   EXPECT_TRUE(client.call(echo, {}, patience));
+}
+
+TEST_P(RpcPeers, AClientReconnectsWhenItIsToldToWithOrWithoutBackoff) {
+  for (const std::optional<RpcBackoff>& backoff :
+       {std::optional<RpcBackoff>(), std::optional(RpcBackoff{.first = 1h, .longest = 1h})}) {
+    ChildProcess first = start_server();
+    RpcClient client = connect(target().address(port), {.reconnect = backoff});
+    const std::shared_ptr<const Endpoint> old = client.endpoint();
+    client.reconnect(0s);
+    EXPECT_EQ(client.endpoint(), old);
+
+    first.kill();
+    ASSERT_TRUE(eventually([&] { return !old->is_connected(); }));
+    if (!backoff) {
+      EXPECT_THROW(client.reconnect(patience), Error);
+      expect_end(client.call(echo, {}, patience), RpcStatus::disconnected, false);
+    }
+    const ChildProcess second = start_server();
+    auto other = std::async(std::launch::async, [&] { client.reconnect(patience); });
+    client.reconnect(patience);
+    other.get();
+    const RemoteBuffer theirs = RemoteBuffer::decode(client.call(custom, {}, patience).bytes());
+    EXPECT_TRUE(client.read(client.allocate(4096, open_to_peer), theirs, patience));
+
+    client.close();
+    EXPECT_ERROR(client.reconnect(patience), Errc::closed);
+    port = 0;
+  }
+}
+
+TEST_P(RpcPeers, AServerHearsOnceOfEachClientThatHasGone) {
+  Inbox<const Endpoint*> gone;
+  RpcServer watchful({.on_disconnected = [&](const Endpoint& client) { gone.put(&client); }});
+  const SocketAddress address = serve(watchful);
+  RpcClient leaving = connect(address);
+  RpcClient staying = connect(address);
+  const auto hold_call_of = [this](RpcClient& client) {
+    EXPECT_OK(start(client, hold));
+    return held.take();
+  };
+  const RpcCall of_leaving = hold_call_of(leaving);
+  const RpcCall of_staying = hold_call_of(staying);
+  ChildProcess child = start_client(address);
+  const std::array of_killed{held.take(), held.take()};
+  EXPECT_TRUE(gone.is_empty());
+
+  child.kill();
+  EXPECT_EQ(gone.take(), &of_killed[0].endpoint());
+  leaving.close();
+  EXPECT_EQ(gone.take(), &of_leaving.endpoint());
+  watchful.close();
+  EXPECT_EQ(gone.take(), &of_staying.endpoint());
+  EXPECT_TRUE(gone.is_empty());
 }
 
 TEST_P(RpcPeers, AStrangerLosesOnlyItsOwnConnection) {

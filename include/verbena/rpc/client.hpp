@@ -93,14 +93,21 @@ class VERBENA_API RpcClient {
   /// EndpointGroupBase::allocate(), for reads and writes by either side.
   [[nodiscard]] Buffer allocate(std::size_t size, const AllocateOptions& options = {});
   /// Fills `target` from the server's memory, and waits. If the time runs out it ends the connection, since
-  /// only that takes the memory back. It fails with Errc::not_connected between connections, and with
-  /// Errc::invalid_state in a callback of this client.
+  /// only that takes the memory back. With no time at all it does not start, and the connection stays.
+  /// It fails with Errc::not_connected between connections, and with Errc::invalid_state in a callback of
+  /// this client.
   RpcTransferResult read(SliceList target, const RemoteBuffer& source, Timeout timeout);
-  /// Writes `source` to the server's memory, by the rules of read().
+  /// Writes `source` to the server's memory, and waits until it is there, by the rules of read().
   RpcTransferResult write(SliceList source, const RemoteBuffer& target, Timeout timeout);
 
   /// The latest connection that came up: for Endpoint::remote(), its addresses, its state and its error.
   [[nodiscard]] std::shared_ptr<const Endpoint> endpoint() const;
+
+  /// Connects now if the connection has ended, and waits as the constructor does. It needs no
+  /// RpcClientOptions::reconnect, and leaves a good connection alone. An attempt that outlasts `timeout` goes
+  /// on. Throws as the constructor does, Errc::closed after close(), and Errc::invalid_state in a callback of
+  /// this client.
+  void reconnect(Timeout timeout);
 
   /// Ends every call with RpcStatus::disconnected, and closes the connection. Except in a callback, it waits
   /// until the callbacks have run. A server that is stopped holds it up for a quarter of a second.

@@ -94,6 +94,9 @@ struct RpcServerOptions {
   /// The limits for requests. Each has a header of 16 bytes, which counts. `window` is how many unanswered
   /// calls one client can have here.
   MessageOptions messages{};
+  /// Runs once for each connection that has ended, for whatever reason, and gets its RpcCall::endpoint(). It
+  /// runs on the thread of that connection's handlers, after the last of them. An exception is reported.
+  std::function<void(const Endpoint& client)> on_disconnected{};
 };
 
 /// Runs a handler for each call of its RpcClients. Thread-safe.
