@@ -46,8 +46,9 @@ class InjectCommand final : public Command {
     bool is_done = false;
     std::string refusal;
     for (const std::string& door : list_doors(process_)) {
-      const std::string answer = ask(door);
-      is_done |= answer == supervision::order_done;
+      std::string answer = ask(door);
+      is_done |= answer == supervision::order_taken;
+      answer.erase(0, answer.starts_with(supervision::order_taken) ? supervision::order_taken.size() : 0);
       refusal = answer.empty() ? refusal : answer;
     }
     if (!is_done && refusal.empty()) {

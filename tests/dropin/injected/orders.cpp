@@ -1,6 +1,7 @@
 // Whom `verbena inject` reaches, and what it refuses.
 
 #include <csignal>
+#include <cstdio>
 
 #include "../verdicts/station.hpp"
 #include "injecting.hpp"
@@ -73,6 +74,24 @@ TEST_F(Orders, AnotherUserIsRefused) {
                    verbena_with({}).front(), std::to_string(a.process.pid())});
   EXPECT_TRUE(failed_with(outcome, "is no process of this user"));
   EXPECT_EQ(a.run("write"), "write");
+}
+
+// The fault's line is the earliest sign of it, so no exit can come sooner than this one.
+TEST(OrdersThatEndTheProgram, AreStillASuccess) {
+  ChildProcess program = ChildProcess::fork([] {
+    const End end;
+    cookie_io_functions_t exiting{};
+    exiting.write = [](void* /*cookie*/, const char* /*line*/, std::size_t /*size*/) -> ssize_t {
+      ::_exit(3);
+    };
+    stderr = ::fopencookie(nullptr, "w", exiting);
+    ASSERT_EQ(std::setvbuf(stderr, nullptr, _IONBF, 0), 0);
+    tell_parent("ready");
+    hear_parent();
+  });
+  ASSERT_EQ(program.read_line(), "ready");
+  EXPECT_TRUE(succeeded(try_to_inject(program.pid(), "port-down,for=100ms")));
+  EXPECT_EQ(program.wait(), 3);
 }
 
 TEST(OrdersOfRoot, AreRefusedByAnotherUsersProcess) {

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <cerrno>
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "base/cancellation.hpp"
@@ -34,33 +35,34 @@ void check_whereabouts(const settings::Fault& fault) {
 void Orders::take(DeviceCore& device, std::string_view words, base::Descriptor caller) {
   device.reactor().post(
       [this, text = std::string(words), socket = std::make_shared<base::Descriptor>(std::move(caller))] {
-        const std::string answer = carry_out(text);
-        base::uncancelled(::send, socket->get(), answer.data(), answer.size(), MSG_NOSIGNAL);
+        carry_out(text, *socket);
       });
 }
 
-std::string Orders::carry_out(std::string_view words) {
+void Orders::carry_out(std::string_view words, const base::Descriptor& caller) {
   constexpr std::size_t most_remembered = 64;
+  const auto answer = [&](std::string_view text) {
+    base::uncancelled(::send, caller.get(), text.data(), text.size(), MSG_NOSIGNAL);
+  };
   const std::scoped_lock lock(mutex_);
   try {
     const supervision::Order order = supervision::Order::from_words(words);
+    std::optional<settings::Fault> fault;
+    if (!order.fault.empty()) {
+      fault = settings::parse_fault(order.fault);
+      check_whereabouts(*fault);
+    }
+    answer(supervision::order_taken);
     if (std::ranges::count(latest_, order.identity) != 0) {
-      return std::string(supervision::order_done);
+      return;
     }
-    if (order.fault.empty()) {
-      injector_().clear();
-    } else {
-      const settings::Fault fault = settings::parse_fault(order.fault);
-      check_whereabouts(fault);
-      injector_().add({&fault, 1}, order.seed);
-    }
+    fault ? injector_().add({&*fault, 1}, order.seed) : injector_().clear();
     latest_.push_back(order.identity);
     if (latest_.size() > most_remembered) {
       latest_.pop_front();
     }
-    return std::string(supervision::order_done);
   } catch (const Error& error) {
-    return std::string(error.cause());
+    answer(error.cause());
   }
 }
 

@@ -18,11 +18,11 @@ class Orders {
   /// `injector` is called when the first order comes, on a device's thread with no lock held.
   explicit Orders(std::function<Injector&()> injector) noexcept : injector_(std::move(injector)) {}
 
-  /// It needs the device's lock. The answer follows once the order has taken effect.
+  /// It needs the device's lock. The answer follows later, on the device's thread.
   void take(DeviceCore& device, std::string_view words, base::Descriptor caller);
 
  private:
-  std::string carry_out(std::string_view words);
+  void carry_out(std::string_view words, const base::Descriptor& caller);
 
   const std::function<Injector&()> injector_;
   std::mutex mutex_;
