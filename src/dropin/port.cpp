@@ -222,8 +222,10 @@ std::string AdapterPort::doubt_about(const ibv_ah_attr& attributes) const {
     return fmt::format("neither the LID {:#x} nor a GID of its address is that of a verbena device",
                        attributes.dlid);
   }
-  return fmt::format("the LID {:#x} was taken to mean {}; a host outside that /{} needs --network and a GID",
-                     attributes.dlid, host->to_string(), prefix_of_lids);
+  return fmt::format(
+      "the LID {:#x} was taken to mean {}; if the peer is on a host outside that /{}, it needs "
+      "--network and a GID",
+      attributes.dlid, host->to_string(), prefix_of_lids);
 }
 
 }  // namespace verbena::dropin

@@ -60,8 +60,7 @@ RpcTransferResult flushed_transfer(const SendRequest& request, const Endpoint& e
         return Error(
             Errc::permission_denied, operation,
             "the peer refused this or an earlier request, which ended the connection",
-            fmt::format("see that its buffer still exists and has {}, and that the key came over this "
-                        "connection",
+            fmt::format("see that the key is for a buffer of this peer's, which still exists and has {}",
                         name_of_needed_right(request)));
       case messages::Cause::bad_local_memory:
         return Error(

@@ -180,7 +180,8 @@ TEST_P(RpcBulk, AFailedReadSaysWhatAndWhy) {
   const RpcTransferResult refused = client.read(mine, key_of(client, secret), patience);
   // An adapter may say no more than that the connection has ended.
   if (target().is_software()) {
-    EXPECT_ERROR(refused.throw_if_failed(), Errc::permission_denied, "has Access::remote_read");
+    EXPECT_ERROR(refused.throw_if_failed(), Errc::permission_denied,
+                 "a buffer of this peer's, which still exists and has Access::remote_read");
   }
   EXPECT_FALSE(refused);
   EXPECT_ERROR(client.write(mine, theirs, patience).throw_if_failed(), Errc::not_connected,

@@ -242,6 +242,22 @@ TEST(Connected, AKilledPeerIsSilentUntilARequestNeedsIt) {
   EXPECT_EQ(statuses, (decltype(statuses){{1, IBV_WC_WR_FLUSH_ERR}, {2, IBV_WC_RETRY_EXC_ERR}}));
 }
 
+TEST(Connected, APeerThatHasExitedCastsNoDoubtOnItsAddress) {
+  REQUIRE_DROP_IN("only the drop-in says why a request has failed");
+  End end;
+  ChildProcess peer = ChildProcess::peer("connects_and_waits");
+  end.connect(static_cast<std::uint32_t>(std::stoul(peer.read_line())));
+  peer.write_line(std::to_string(end.number()));
+  peer.read_line();
+  peer.kill();
+  const std::string line = errors_of([&] {
+    end.post(IBV_WR_SEND, end.memory(8));
+    EXPECT_EQ(end.next().status, IBV_WC_RETRY_EXC_ERR);
+  });
+  EXPECT_TRUE(says(line, "was not reached"));
+  EXPECT_FALSE(says(line, "LID")) << line;
+}
+
 TEST(Connected, AForkedChildOpensTheDeviceAnew) {
   if (under_thread_sanitizer()) {
     GTEST_SKIP() << "ThreadSanitizer does not follow a fork into new threads";

@@ -55,6 +55,7 @@ void Route::attach(const QueuePair::LinkFactory& make_link) {
     }
   };
   own_offer_.reset();
+  terms_->doubt.clear();  // The address has led to a device, so it is not why the peer goes missing later.
   queue_pair_.attach(make_link, terms_->attachment
                                     ? *terms_->attachment
                                     : QueuePair::Attachment{.peer_name = directory_.name_of(terms_->peer),

@@ -68,7 +68,10 @@ std::string Engine::explain_terms(Access needed, std::uint64_t length) const {
     return "an injected fault has cut the peer off";
   }
   if (!has(granted_access_, needed)) {
-    return fmt::format("the queue pair allows no {}: see its qp_access_flags", name_of(needed));
+    return fmt::format("the queue pair allows no {}: see its qp_access_flags{}", name_of(needed),
+                       needed != Access::remote_write
+                           ? ", or responder_resources if the connection manager connected it"
+                           : "");
   }
   if (!has(remote_access_, needed)) {
     return fmt::format("a {} needs a max_dest_rd_atomic of at least 1, and this one's is 0", name_of(needed));
