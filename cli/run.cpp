@@ -20,6 +20,7 @@
 #include "run/job.hpp"
 #include "settings/clause.hpp"
 #include "settings/devices.hpp"
+#include "supervision/roll_call.hpp"
 
 // NOLINTBEGIN(concurrency-mt-unsafe): the process has one thread.
 
@@ -167,17 +168,27 @@ class RunCommand final : public Command {
   [[nodiscard]] bool is_supervising() const noexcept { return check_.is_wanted() || recording_.is_wanted(); }
 
   [[noreturn]] void execute() {
-    if (!is_supervising()) {
+    std::vector<const char*> variables;
+    if (is_supervising()) {
+      variables.push_back(supervision::address_variable);
+    }
+    if (faults_.names_a_program()) {
+      variables.push_back(supervision::roll_call_variable);
+    }
+    if (variables.empty()) {
       become(words_);
     }
     const Ending ending =
-        supervise(words_, {.read =
-                               [this](pid_t sender, const supervision::Record& record) {
-                                 check_.read(sender, record);
-                                 recording_.read(sender, record);
-                               },
-                           .on_caught_up = [this](Recording::Time time) { recording_.write_until(time); }});
+        supervise(words_, variables,
+                  {.read =
+                       [this](pid_t sender, const supervision::Record& record) {
+                         check_.read(sender, record);
+                         recording_.read(sender, record);
+                         faults_.read(record);
+                       },
+                   .on_caught_up = [this](Recording::Time time) { recording_.write_until(time); }});
     recording_.conclude();
+    faults_.conclude();
     (check_.is_wanted() ? check_.conclude(ending) : ending).repeat();
   }
 

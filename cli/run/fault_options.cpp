@@ -10,6 +10,8 @@
 #include "settings/clause.hpp"
 #include "settings/devices.hpp"
 #include "settings/faults.hpp"
+#include "supervision/roll_call.hpp"
+#include "text.hpp"
 
 namespace verbena::cli {
 namespace {
@@ -70,6 +72,29 @@ std::vector<std::pair<std::string, std::string>> FaultOptions::environment() con
     all.emplace_back(settings::seed_variable, std::to_string(*seed_));
   }
   return all;
+}
+
+bool FaultOptions::names_a_program() const {
+  return std::ranges::any_of(
+      faults_, [](const std::string& text) { return !settings::parse_fault(text).program.empty(); });
+}
+
+void FaultOptions::read(const supervision::Record& record) {
+  if (record.size() == 2 && record.front() == supervision::program_topic) {
+    programs_.insert(record.back());
+  }
+}
+
+void FaultOptions::conclude() const {
+  const std::string users =
+      programs_.empty() ? "no program used a device"
+                        : fmt::format("the programs that used a device were: {}", fmt::join(programs_, ", "));
+  for (const std::string& text : faults_) {
+    if (const std::string program = settings::parse_fault(text).program;
+        !program.empty() && !programs_.contains(program)) {
+      fmt::print(stderr, "verbena fault: '{}' never fired; {}\n", text, printable(users));
+    }
+  }
 }
 
 }  // namespace verbena::cli

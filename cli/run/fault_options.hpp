@@ -2,11 +2,13 @@
 
 #include <cstdint>
 #include <optional>
+#include <set>
 #include <string>
 #include <utility>
 #include <vector>
 
 #include "command.hpp"
+#include "supervision/record.hpp"
 
 namespace verbena::cli {
 
@@ -25,8 +27,15 @@ class FaultOptions {
   /// The variables that tell the library.
   [[nodiscard]] std::vector<std::pair<std::string, std::string>> environment() const;
 
+  /// Whether a fault has `program=`. The command must then stay, to see whether the job has such a program.
+  [[nodiscard]] bool names_a_program() const;
+  void read(const supervision::Record& record);
+  /// Reports the faults that were for none of the job's programs. Each process reports its own.
+  void conclude() const;
+
  private:
   std::vector<std::string> faults_;
+  std::set<std::string> programs_;  // That have used a device.
   std::optional<std::uint64_t> seed_;
   bool has_random_fault_ = false;
   bool shuffles_ = false;

@@ -136,11 +136,14 @@ void Ending::repeat() const {
                         : status);  // The first process of a container ignores its own signals.
 }
 
-Ending supervise(const std::vector<std::string>& words, Inbox::Reader reader) {
+Ending supervise(const std::vector<std::string>& words, const std::vector<const char*>& variables,
+                 Inbox::Reader reader) {
   const Signals signals;
   Inbox inbox(std::move(reader));
-  if (::setenv(supervision::address_variable, inbox.address().c_str(), 1) != 0) {
-    throw_errno("set", supervision::address_variable);
+  for (const char* const variable : variables) {
+    if (::setenv(variable, inbox.address().c_str(), 1) != 0) {
+      throw_errno("set", variable);
+    }
   }
   const pid_t child = start_child(words, signals);
   allow_most_descriptors();

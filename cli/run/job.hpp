@@ -27,7 +27,8 @@ struct Ending {
 };
 
 /// Runs the program as a child, and passes on the signals that the command gets. Meanwhile `reader` gets the
-/// records of all the job's processes.
-Ending supervise(const std::vector<std::string>& words, Inbox::Reader reader);
+/// records of all the job's processes, which find the command's address in each of `variables`.
+Ending supervise(const std::vector<std::string>& words, const std::vector<const char*>& variables,
+                 Inbox::Reader reader);
 
 }  // namespace verbena::cli

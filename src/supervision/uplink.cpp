@@ -9,13 +9,13 @@
 
 namespace verbena::supervision {
 
-Uplink::Uplink() {
+Uplink::Uplink(const char* variable) {
   constexpr std::string_view operation = "reach `verbena run`";
-  const char* const value = std::getenv(address_variable);  // NOLINT(concurrency-mt-unsafe): read once.
+  const char* const value = std::getenv(variable);  // NOLINT(concurrency-mt-unsafe): read once.
   const std::string_view text = value != nullptr ? value : "";
   const std::size_t separator = text.find(address_separator);
   if (separator == std::string_view::npos) {
-    base::fail(Errc::invalid_argument, operation, "{} is not as the command set it", address_variable);
+    base::fail(Errc::invalid_argument, operation, "{} is not as the command set it", variable);
   }
   sockaddr_un address{.sun_family = AF_UNIX, .sun_path = {}};
   text.substr(separator + 1).copy(&address.sun_path[0], sizeof address.sun_path - 1);

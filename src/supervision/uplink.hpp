@@ -8,8 +8,9 @@ namespace verbena::supervision {
 /// A process's connection to the command that supervises it. Thread-safe.
 class Uplink {
  public:
-  /// Throws if the environment names no supervisor, or it cannot be reached.
-  Uplink();
+  /// Throws if that variable names no supervisor, or it cannot be reached.
+  explicit Uplink(const char* variable);
+  Uplink() : Uplink(address_variable) {}
 
   /// It waits while the command is behind, so that nothing is lost. Once the command has gone, it does
   /// nothing.

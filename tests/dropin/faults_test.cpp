@@ -56,10 +56,26 @@ TEST_F(Faults, AnInjectedStatusIsNoFindingOfTheCheck) {
   EXPECT_TRUE(says(outcome, R"(Failed status .* \(10\)[^]*verbena: 0 errors)"));
 }
 
-TEST_F(Faults, AFaultThatNeverFiresIsReportedUnlessItIsForAnotherProgram) {
-  const Outcome outcome = play("--fault error,nth=21 --fault error,opcode=read --fault error,program=other");
+TEST_F(Faults, AFaultThatNeverFiresIsReported) {
+  const Outcome outcome = play("--fault error,nth=21 --fault error,opcode=read");
   EXPECT_TRUE(says(outcome, "nth=21' never fired; occasions: 20\n.*read' never fired; occasions: 0\n$"));
   EXPECT_EQ(outcome.status, 0);
+}
+
+TEST_F(Faults, AFaultForNoProgramOfTheJobIsReportedOnce) {
+  const std::string job = " sh -c 'ibv_devinfo; ibv_devinfo; ibv_devices; exit 7'";
+  const Outcome misspelt = start("$V run --fault error,program=ibv_devinf" + job, *host).finish();
+  EXPECT_TRUE(
+      says(misspelt, "^verbena fault: 'error,program=ibv_devinf' never fired; .* were: .*ibv_devinfo\n$"));
+  EXPECT_EQ(misspelt.status, 7);
+  EXPECT_TRUE(
+      says(start("$V run --fault fail,call=ibv_open_device,program=ibv_devinfo" + job, *host).finish(),
+           "^(?![^]*never fired)[^]*is injected"));
+}
+
+TEST_F(Faults, AFaultForOneProgramLeavesAnOuterCheckItsProcesses) {
+  EXPECT_TRUE(says(start("$V run --check $V run --fault error,program=other ibv_devinfo", *host).finish(),
+                   "other' never fired.*\nverbena: 0 errors and 0 notes in 1 process\n$"));
 }
 
 TEST_F(Faults, ADelayHoldsEveryRequest) {

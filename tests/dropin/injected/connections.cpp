@@ -66,6 +66,19 @@ TEST(Disconnected, TheRequestThatSetsItOffNeverArrives) {
   });
 }
 
+// The kernel leaves the queue pair in RTS, and a peer that has disconnected answers nothing.
+TEST(Disconnected, ARequestUsesUpItsRetriesUnlessTheProgramDisconnects) {
+  in_own_process([] {
+    Call call;
+    call.establish();
+    await_nothing(call.callee);
+    inject("disconnect,nth=1");
+    send_nothing(call.caller);
+    call.client.await(RDMA_CM_EVENT_DISCONNECTED);
+    EXPECT_EQ(next_completion(call.caller->send_cq).status, IBV_WC_RETRY_EXC_ERR);
+  });
+}
+
 TEST(CutManager, ARequestGetsThroughOnceThePartitionEnds) {
   in_own_process([] {
     Manager server;

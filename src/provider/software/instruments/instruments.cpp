@@ -18,10 +18,24 @@
 #include "provider/software/instruments/releases.hpp"
 #include "provider/software/instruments/shuffle/shuffler.hpp"
 #include "supervision/order.hpp"
+#include "supervision/roll_call.hpp"
 #include "supervision/status.hpp"
+#include "supervision/uplink.hpp"
 
 namespace verbena::software {
 namespace {
+
+void answer_roll_call() {
+  if (std::getenv(supervision::roll_call_variable) == nullptr) {  // NOLINT(concurrency-mt-unsafe)
+    return;
+  }
+  try {
+    supervision::Uplink(supervision::roll_call_variable)
+        .send({std::string(supervision::program_topic), program_invocation_short_name});
+  } catch (const Error& error) {
+    base::log(LogLevel::info, "{}", error.what());  // It has outlived the command, and still gets its faults.
+  }
+}
 
 struct Instruments {
   Instruments() {
@@ -38,6 +52,7 @@ struct Instruments {
     }
     start_shuffling();
     start_injecting();
+    answer_roll_call();
   }
 
   void start_recording(std::uint64_t payload_bytes) {
