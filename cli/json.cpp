@@ -124,7 +124,7 @@ std::string to_json(const Report& report) {
   for (const Report::Entry& entry : report.entries) {
     const supervision::KindTraits& traits = traits_of(entry.kind);
     Json finding{{"kind", traits.name},    {"severity", traits.is_error ? "error" : "note"},
-                 {"count", entry.count},   {"message", traits.headline},
+                 {"count", entry.count},   {"message", entry.headline},
                  {"detail", entry.detail}, {"remedy", traits.remedy},
                  {"places", Json::array()}};
     for (const Report::Entry::Place& place : entry.places) {

@@ -65,12 +65,16 @@ void Check::read(pid_t sender, const supervision::Record& record) {
 }
 
 bool Check::add(const supervision::Finding& finding) {
-  Report::Entry entry{.kind = finding.kind, .count = finding.count, .detail = finding.detail, .places = {}};
+  Report::Entry entry{.kind = finding.kind,
+                      .headline = finding.headline(),
+                      .count = finding.count,
+                      .detail = finding.detail,
+                      .places = {}};
   for (const supervision::Finding::Place& place : finding.places) {
     entry.places.push_back({.label = place.label, .frames = symbols_.frames_of(place.stack)});
   }
-  // One call may make objects of several types.
-  const Key key{entry.kind, (entry.kind == Kind::leak ? entry.detail : "") +
+  // One call may make objects of several types, or post requests of several opcodes.
+  const Key key{entry.kind, (entry.kind == Kind::leak ? entry.detail : entry.headline) +
                                 (entry.places.empty() ? "" : entry.places.front().to_string())};
   if (suppressions_.cover(entry)) {
     suppressed_.insert(key);

@@ -27,7 +27,7 @@ std::string Report::Entry::Place::to_string() const {
 
 std::string Report::Entry::to_string() const {
   const supervision::KindTraits& traits = traits_of(kind);
-  std::string text = fmt::format("verbena {}: {}\n", is_error() ? "error" : "note", traits.headline);
+  std::string text = fmt::format("verbena {}: {}\n", is_error() ? "error" : "note", printable(headline));
   if (!detail.empty()) {
     text += fmt::format("  {}\n", printable(detail));
   }
@@ -50,9 +50,10 @@ std::string Report::closing_lines() const {
     text += entry.is_error() ? "" : entry.to_string();
   }
   for (const Entry& entry : entries) {
-    if (entry.is_error() && entry.count > 1 && !entry.places.empty()) {
-      text += fmt::format("verbena: {}: {}, {} {}\n", counted(entry.count, "time", "times"),
-                          traits_of(entry.kind).name, printable(entry.places.front().label),
+    if (entry.is_error() && !entry.places.empty()) {
+      text += fmt::format("verbena: error{}: {}; {} {}\n",
+                          entry.count > 1 ? ", " + counted(entry.count, "time", "times") : "",
+                          printable(entry.headline), printable(entry.places.front().label),
                           entry.places.front().to_string());
     }
   }

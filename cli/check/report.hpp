@@ -23,6 +23,7 @@ struct Report {
     };
 
     supervision::Kind kind;
+    std::string headline;
     std::uint64_t count;
     std::string detail;  // These two are of the first.
     std::vector<Place> places;
@@ -34,7 +35,7 @@ struct Report {
 
   [[nodiscard]] std::size_t errors() const noexcept;
   [[nodiscard]] std::size_t notes() const noexcept { return entries.size() - errors(); }
-  /// The notes, the counts of the errors that have happened again since they were shown, and the totals.
+  /// The notes, then a line for each error, since much may have been printed after it, and the totals.
   [[nodiscard]] std::string closing_lines() const;
 
   std::vector<Entry> entries;

@@ -53,6 +53,9 @@ int report_exception(const char* call) noexcept {
   } catch (const Refusal& refusal) {
     base::log(refusal.level, "{}: {}", call, refusal.what());
     number = refusal.number;
+    if (number == EINVAL && refusal.level == LogLevel::warning) {
+      observe(software::happening::Refused{.call = call, .why = refusal.what()});
+    }
   } catch (const Error& error) {
     base::log(LogLevel::warning, "{}: {}", call, error.what());
     number = errno_of(error.code());

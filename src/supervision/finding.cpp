@@ -10,12 +10,12 @@ namespace {
 constexpr std::string_view finding_topic = "finding";
 
 constexpr std::array<KindTraits, static_cast<std::size_t>(Kind::unrequested_space) + 1> kind_table{{
-    {"source-changed", true, "a send's buffer changed before the device had read it",
+    {"source-changed", true, "a {}'s buffer changed before the device had read it",
      "Wait for its completion, or for a later one of that queue, before you reuse the buffer."},
     {"target-changed", true, "a read's buffer was written to before its data had landed",
      "Prepare the buffer before you post the read, and leave it alone until the read has completed."},
-    {"missing-fence", true, "a request takes its data from the target of a read that has not finished",
-     "Wait for the read's completion. On the same queue pair, a fence will do, unless the data is inline."},
+    {"missing-fence", true, "a {} takes its data from the target of an unfinished read or atomic",
+     "Wait for that one's completion. On the same queue pair, a fence will do, unless the data is inline."},
     {"overlapping-targets", true,
      "data landed on that of an earlier request, whose completion had not been polled",
      "Give each outstanding receive and read a buffer of its own."},
@@ -35,6 +35,10 @@ constexpr std::array<KindTraits, static_cast<std::size_t>(Kind::unrequested_spac
      "back."},
     {"unacknowledged-events", true, "a call waits for ever, on events that were never acknowledged",
      "Pass each event to ibv_ack_cq_events(), ibv_ack_async_event() or rdma_ack_cm_event() first."},
+    {"nothing-armed", true, "a thread waits for a completion event that cannot come",
+     "An arming is good for one event. Arm the queue before the first wait, and again after each event."},
+    {"invalid-post", true, "a post was refused, so its request will never complete",
+     "Mend the request, and check what each post returns."},
     {"failed-request", true, "a request failed",
      "Check its keys, range and rights, and that the peer has posted a receive that is long enough."},
     {"refused-request", true, "a peer's request was refused",
@@ -70,10 +74,17 @@ std::optional<Kind> kind_named(std::string_view name) noexcept {
                                    : std::nullopt;
 }
 
-// The topic, kind, count and detail. Then for each place its label and depth, and each frame's module and
-// offset.
+std::string Finding::headline() const {
+  std::string text(traits_of(kind).headline);
+  const std::size_t gap = text.find("{}");
+  return gap != std::string::npos ? text.replace(gap, 2, opcode) : text;
+}
+
+// The topic, kind, count, opcode and detail. Then for each place its label and depth, and each frame's module
+// and offset.
 Record Finding::to_record() const {
-  Record record{std::string(finding_topic), std::string(traits_of(kind).name), std::to_string(count), detail};
+  Record record{std::string(finding_topic), std::string(traits_of(kind).name), std::to_string(count), opcode,
+                detail};
   for (const Place& place : places) {
     record.insert(record.end(), {place.label, std::to_string(place.stack.size())});
     for (const CodeAddress& frame : place.stack) {
@@ -85,14 +96,15 @@ Record Finding::to_record() const {
 
 std::optional<Finding> Finding::from_record(const Record& record) {
   Finding finding;
-  if (record.size() < 4 || record.size() % 2 != 0 || record[0] != finding_topic || !kind_named(record[1]) ||
+  if (record.size() < 5 || record.size() % 2 == 0 || record[0] != finding_topic || !kind_named(record[1]) ||
       !parse_field(record[2], finding.count)) {
     return std::nullopt;
   }
   finding.kind = *kind_named(record[1]);
-  finding.detail = record[3];
+  finding.opcode = record[3];
+  finding.detail = record[4];
   std::uint64_t frames_left = 0;
-  for (std::size_t index = 4; index != record.size(); index += 2) {
+  for (std::size_t index = 5; index != record.size(); index += 2) {
     std::uint64_t number = 0;
     if (!parse_field(record[index + 1], number)) {
       return std::nullopt;

@@ -30,6 +30,8 @@ enum class Kind : std::uint8_t {
   queue_overrun,
   too_many_reads,
   unacknowledged_events,
+  nothing_armed,
+  invalid_post,
   failed_request,
   refused_request,
   no_device,
@@ -43,8 +45,8 @@ enum class Kind : std::uint8_t {
 
 struct KindTraits {
   std::string_view name;
-  bool is_error;  // Otherwise it is a note.
-  std::string_view headline;
+  bool is_error;              // Otherwise it is a note.
+  std::string_view headline;  // "{}" stands for the opcode of the finding.
   std::string_view remedy;
 };
 
@@ -67,9 +69,11 @@ struct Finding {
 
   Kind kind{};
   std::uint64_t count = 1;  // How often it has happened since the process last sent it.
+  std::string opcode{};     // Such as "write", if the headline names it.
   std::string detail{};
   std::vector<Place> places{};  // The first is the one to mend.
 
+  [[nodiscard]] std::string headline() const;
   [[nodiscard]] Record to_record() const;
   /// Empty if the record is anything else.
   static std::optional<Finding> from_record(const Record& record);

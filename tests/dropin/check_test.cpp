@@ -54,9 +54,9 @@ std::ostream& operator<<(std::ostream& out, const Mistake& mistake) { return out
 std::vector<Mistake> all_mistakes() {
   return {
       {"reused_source", "source-changed",
-       R"(request id 7: 64 of 4,096 bytes at 0x[^]*registered at +mistakes::End::add_region[^]*verbena: 3 times: source-changed[^]*verbena: 1 error and 0 notes)"},
+       R"(error: a write's buffer changed.*\n.*request id 7: 64 of 4,096 bytes at 0x[^]*registered at +mistakes::End::add_region[^]*verbena: error, 3 times: a write's .*\nverbena: 1 error and 0 notes)"},
       {"reused_unsignaled_source", "source-changed", "1 of 64 bytes"},
-      {"reused_source_before_answer", "source-changed", "1 of 64 bytes"},
+      {"reused_source_before_answer", "source-changed", "a send's buffer changed.*\n.*1 of 64 bytes"},
       {"cleared_read_target", "target-changed", "1 of 64 bytes"},
       {"forward_read", "missing-fence", "32 bytes at"},
       {"forward_read_inline", "missing-fence", "8 bytes at"},
@@ -78,6 +78,8 @@ std::vector<Mistake> all_mistakes() {
       {"forgotten_asynchronous_event", "unacknowledged-events", "ibv_destroy_qp waits for 1 event"},
       {"forgotten_manager_event", "unacknowledged-events", "rdma_destroy_id waits for 1 event"},
       {"forgotten_event", "unacknowledged-events", "ibv_destroy_cq waits for 1 event[^]*is killed"},
+      {"long_inline_data", "invalid-post", "ibv_post_send: the inline data is longer"},
+      {"receive_after_reset", "invalid-post", "ibv_post_recv: the queue pair is in RESET"},
       {"wrong_key", "failed-request", "the read ended in remote_access_error"},
       {"missing_right", "failed-request", "the read ended in local_protection_error.*local write"},
       {"absent_receive", "failed-request", "the send ended in receiver_not_ready"},
@@ -124,12 +126,45 @@ TEST_F(Checking, ANoteFailsTheJobOnlyWithAll) {
   EXPECT_TRUE(shows(outcome, "verbena note: .*\n  a region\n  registered at +mistakes::leaked_region"));
 }
 
+TEST_F(Checking, AWaitWithNothingArmedIsReportedWhileItLasts) {
+  const ChildProcess peer = start("$V run ./mistakes forgotten_arming wrong peer", *host);
+  ChildProcess actor = start("$V run --check ./mistakes forgotten_arming wrong actor", *host);
+  Outcome so_far;
+  for (int line = 0; line != 5; ++line) {
+    so_far.errors += actor.read_error_line() + '\n';
+  }
+  EXPECT_TRUE(shows(so_far, R"(^verbena error: [^]*waits at +mistakes::await_event[^]*\[nothing-armed\])"));
+}
+
+TEST_F(Checking, AWaitThatAnEventCanEndIsNoMistake) {
+  for (const std::string name : {"forgotten_arming", "armed_by_another_thread", "armed_for_solicited"}) {
+    for (const bool crosses_network : {false, true}) {
+      EXPECT_EQ(play(name + " right", "$V run --check=all ./mistakes", crosses_network).actor.errors,
+                clean_summary)
+          << name;
+    }
+  }
+}
+
+TEST_F(Checking, AProcessThatFailsGetsNoNotesOnWhatItLeaves) {
+  const Outcome outcome = play("exit_after_wrong_key wrong").actor;
+  EXPECT_EQ(outcome.status, 3);
+  EXPECT_TRUE(shows(outcome, "\nverbena: 1 error and 0 notes in 1 process\n$"));
+}
+
+TEST_F(Checking, TheErrorsComeAgainAfterTheNotes) {
+  EXPECT_TRUE(shows(
+      play("exit_after_wrong_key right").actor,
+      R"(\[leak\]\nverbena: error: a request failed; posted at .*failures.cpp.*\nverbena: 1 error and)"));
+}
+
 TEST_F(Checking, ItCoversEveryProcessAndIgnoresWhatTheirParentMakesOfThem) {
   const std::string script = "./mistakes forward_read wrong peer & ./mistakes forward_read wrong actor; wait";
   const Outcome outcome =
       start("$V run --check sh -c '" + script + "; " + script + "; true'", *host).finish();
   EXPECT_EQ(outcome.status, 1);
-  EXPECT_TRUE(shows(outcome, "2 times: missing-fence.*\nverbena: 1 error and 0 notes in 4 processes\n$"));
+  EXPECT_TRUE(shows(
+      outcome, "error, 2 times: a write takes its data.*\nverbena: 1 error and 0 notes in 4 processes\n$"));
 }
 
 TEST_F(Checking, AJobThatOpensNoDeviceFails) {

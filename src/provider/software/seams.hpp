@@ -61,6 +61,12 @@ struct Called {
   std::string_view result;
 };
 
+/// A call fails with EINVAL, for a mistake of the program's. No lock is held.
+struct Refused {
+  const char* call;
+  std::string_view why;
+};
+
 struct Posted {
   const Engine& engine;
   const Request& request;
@@ -264,6 +270,7 @@ struct Outgrown {
 /// The thread is about to wait for a completion. No lock is held.
 struct Waiting {
   const CompletionChannel* channel;  // Null if it waits on a queue.
+  bool is_endless = false;           // It waits on a channel, with no deadline.
 };
 
 /// A call is still waiting for the program to acknowledge events. It comes once a second.
@@ -275,16 +282,15 @@ struct Stalled {
 
 }  // namespace happening
 
-using Happening =
-    std::variant<happening::Called, happening::Posted, happening::ReceivePosted, happening::Sent,
-                 happening::Finished, happening::Completed, happening::StateChanged, happening::Raised,
-                 happening::Injected, happening::Opened, happening::Made, happening::Unmade,
-                 happening::QueuePairMade, happening::SizesAsked, happening::Ending, happening::Registered,
-                 happening::Deregistering, happening::Released, happening::SharedReceivePosted,
-                 happening::SendQueueFull, happening::Started, happening::Served, happening::Connected,
-                 happening::PathMade, happening::Managed, happening::ReceiveMissed, happening::Received,
-                 happening::Denied, happening::Polled, happening::Armed, happening::Resized,
-                 happening::Waiting, happening::Stalled, happening::DeviceMade, happening::Outgrown>;
+using Happening = std::variant<
+    happening::Called, happening::Posted, happening::ReceivePosted, happening::Sent, happening::Finished,
+    happening::Completed, happening::StateChanged, happening::Raised, happening::Injected, happening::Opened,
+    happening::Made, happening::Unmade, happening::QueuePairMade, happening::SizesAsked, happening::Ending,
+    happening::Registered, happening::Deregistering, happening::Released, happening::SharedReceivePosted,
+    happening::SendQueueFull, happening::Started, happening::Served, happening::Connected,
+    happening::PathMade, happening::Managed, happening::ReceiveMissed, happening::Received, happening::Denied,
+    happening::Polled, happening::Armed, happening::Resized, happening::Waiting, happening::Stalled,
+    happening::DeviceMade, happening::Outgrown, happening::Refused>;
 
 /// It is called on any thread, with any of the device's locks held.
 class Observer {

@@ -142,7 +142,7 @@ bool CompletionChannel::attend(Deadline deadline, const Block& block) {
 std::shared_ptr<provider::CompletionQueue> CompletionChannel::get_event(Deadline deadline,
                                                                         const Block& block) {
   if (deadline != Deadline() && !has_news()) {
-    presence_.seams().tell(happening::Waiting{this});
+    presence_.seams().tell(happening::Waiting{.channel = this, .is_endless = deadline == Deadline::max()});
   }
   const Taking taking(*this);
   for (bool goes_on = deadline != Deadline(); !is_closed();) {

@@ -2,6 +2,9 @@
 
 #include <rdma/rdma_cma.h>
 
+#include <chrono>
+#include <thread>
+
 #include "end.hpp"
 
 namespace mistakes {
@@ -61,7 +64,51 @@ void sleep_before_polling(End& end) {
   end.wait();
 }
 
+// The wrong twin does not return.
+void forgotten_arming(End& end) {
+  for (int round = 0; round != 2; ++round) {
+    if (round == 0 || !end.is_wrong) {
+      ibv_req_notify_cq(end.queue, 0);
+    }
+    end.post(IBV_WR_RDMA_WRITE, end.own_part(0, 64));
+    await_event(end);
+    ibv_ack_cq_events(end.queue, 1);
+    end.wait();
+  }
+}
+
+// These two are correct. Their pauses only make it likely that the wait comes first.
+void armed_by_another_thread(End& end) {
+  const std::jthread other([&] {
+    std::this_thread::sleep_for(std::chrono::milliseconds(50));
+    ibv_req_notify_cq(end.queue, 0);
+    end.post(IBV_WR_RDMA_WRITE, end.own_part(0, 64));
+    end.wait();
+  });
+  await_event(end);
+  ibv_ack_cq_events(end.queue, 1);
+}
+
+void armed_for_solicited(End& end) {
+  end.receive(end.own_part(64, 64));
+  ibv_req_notify_cq(end.queue, 1);
+  end.meet();
+  await_event(end);
+  ibv_ack_cq_events(end.queue, 1);
+  end.wait();
+}
+
+void solicit(End& end) {
+  end.meet();
+  std::this_thread::sleep_for(std::chrono::milliseconds(50));
+  end.post(IBV_WR_SEND, end.own_part(0, 64), IBV_SEND_SIGNALED | IBV_SEND_SOLICITED);
+  end.wait();
+}
+
 const Cases cases{
+    {"forgotten_arming", forgotten_arming},
+    {"armed_by_another_thread", armed_by_another_thread},
+    {"armed_for_solicited", armed_for_solicited, solicit},
     {"forgotten_event", forgotten_event},
     {"forgotten_asynchronous_event", forgotten_asynchronous_event, stand_by, {.shares_receives = true}},
     {"forgotten_manager_event", forgotten_manager_event},

@@ -62,7 +62,35 @@ void go_away(End& end) {
   end.meet();
 }
 
+void long_inline_data(End& end) {
+  const ibv_sge data = end.own_part(0, end.is_wrong ? page : 16);
+  if (end.try_post(IBV_WR_RDMA_WRITE, data, IBV_SEND_SIGNALED | IBV_SEND_INLINE) == 0) {
+    end.wait();
+  }
+}
+
+void receive_after_reset(End& end) {
+  ibv_qp_attr to{};
+  to.qp_state = end.is_wrong ? IBV_QPS_RESET : IBV_QPS_ERR;
+  need(ibv_modify_qp(end.queue_pair, &to, IBV_QP_STATE) == 0);
+  ibv_recv_wr request{};
+  ibv_recv_wr* refused = nullptr;
+  ibv_post_recv(end.queue_pair, &request, &refused);
+}
+
+// It leaves all its objects behind, with a status that says whether it has failed.
+void exit_after_wrong_key(End& end) {
+  end.remote.lkey += 1;
+  end.post(IBV_WR_RDMA_READ, end.own_part(0, 64));
+  end.wait();
+  end.meet();
+  std::exit(end.is_wrong ? 3 : 0);  // NOLINT(concurrency-mt-unsafe): it has one thread.
+}
+
 const Cases cases{
+    {"long_inline_data", long_inline_data},
+    {"receive_after_reset", receive_after_reset},
+    {"exit_after_wrong_key", exit_after_wrong_key},
     {"wrong_key", wrong_key},
     {"short_region", short_region, write_where_told},
     {"missing_right", missing_right},

@@ -19,6 +19,7 @@ namespace {
 constexpr std::chrono::seconds patience_at_exit{2};
 
 constinit std::atomic<Checker*> latest_checker = nullptr;
+constinit std::atomic<bool> exits_in_failure = false;
 
 void run_at_exit(void (Checker::*step)()) noexcept {
   const base::HiddenFromSanitizer hidden;
@@ -34,17 +35,14 @@ void run_at_exit(void (Checker::*step)()) noexcept {
 // This runs after the program's own destructors, those of the libraries that use ours, and the service's.
 [[gnu::destructor(101)]] void report_leaks_at_exit() noexcept { run_at_exit(&Checker::report_leaks); }
 
-/// How many threads of the process have a name that starts so.
-unsigned count_threads(std::string_view prefix) {
-  const base::OpeningScope scope;
-  std::error_code failure;
-  unsigned count = 0;
-  for (const auto& task : std::filesystem::directory_iterator("/proc/self/task", failure)) {
-    std::string name;
-    std::getline(std::ifstream(task.path() / "comm"), name);
-    count += name.starts_with(prefix) ? 1U : 0U;
-  }
-  return count;
+void note_status_at_exit() {
+  struct Handler {
+    Handler() noexcept {
+      static_cast<void>(
+          ::on_exit([](int status, void* /*none*/) { exits_in_failure = status != 0; }, nullptr));
+    }
+  };
+  base::immortal<Handler>();
 }
 
 }  // namespace
@@ -63,6 +61,7 @@ Checker::Checker() : hides_targets_(shadow::start_hiding()) {
     ignored_ = {!follows<What>...};
   }(static_cast<const Happening*>(nullptr));
   latest_checker = this;
+  note_status_at_exit();
 }
 
 void Checker::observe(const Happening& happening) noexcept {
@@ -191,6 +190,18 @@ void Checker::take_freed_blocks() noexcept {
   }
 }
 
+unsigned Checker::count_threads(std::string_view prefix) {
+  const base::OpeningScope scope;
+  std::error_code failure;
+  unsigned count = 0;
+  for (const auto& task : std::filesystem::directory_iterator("/proc/self/task", failure)) {
+    std::string name;
+    std::getline(std::ifstream(task.path() / "comm"), name);
+    count += name.starts_with(prefix) ? 1U : 0U;
+  }
+  return count;
+}
+
 void Checker::on(const happening::Stalled& stalled) {
   // Another thread may only be slow to acknowledge.
   constexpr std::chrono::seconds patience_with_other_threads{10};
@@ -252,10 +263,11 @@ void Checker::report_leaks() {
   if (has_given_up_) {
     return;
   }
-  const bool has_settled = wait_for_service();
+  // A program that gives up seldom cleans up, and notes on that would bury the reason.
+  const bool counts_leaks = !exits_in_failure && wait_for_service();
   wait_for_device_threads();
   const Lock lock(*this);
-  if (has_settled) {
+  if (counts_leaks) {
     for_each_leak([this](const char* label, const Stack* place, const char* what) {
       reporter_.report(Kind::leak, {{label, place}}, [&] { return what; });
     });

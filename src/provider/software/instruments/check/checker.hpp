@@ -6,6 +6,7 @@
 #include <map>
 #include <set>
 #include <span>
+#include <string_view>
 #include <unordered_map>
 
 #include "base/biased_lock.hpp"
@@ -80,6 +81,8 @@ class Checker final : public Observer, public Gate {
   void on(const happening::Deregistering& deregistering);
   void on(const happening::Released& release);
   void on(const happening::Stalled& stalled);
+  /// How many threads of the process have a name that starts so. It needs no lock.
+  static unsigned count_threads(std::string_view prefix);
   [[gnu::cold]] void take_freed_blocks() noexcept;
   /// Needs no lock.
   const Stack* here() {
@@ -131,7 +134,9 @@ class Checker final : public Observer, public Gate {
   void hold(QueuePairRecord& pair, Work& work);
   /// Lets go what this thread has posted. It is called with no lock.
   void release_own_requests();
-  void check_for_missed_completions(const CompletionChannel& channel);
+  /// These two are called with no lock. The first returns whether it has seen a queue of the channel armed.
+  bool check_for_missed_completions(const CompletionChannel& channel);
+  void check_for_arming(const CompletionChannel& channel);
 
   // checker_requests.cpp: the memory of each request.
   void on(const happening::Posted& posted);
@@ -164,6 +169,7 @@ class Checker final : public Observer, public Gate {
   void pause(CompletionQueue& queue, const Stack& place, Deadline end);
 
   // checker_failures.cpp: whose mistake a failure is.
+  void on(const happening::Refused& refused);
   void on(const happening::Denied& denied);
   void on(const happening::StateChanged& change);
   void report_failed(const Engine& engine, const QueuePairRecord& pair, const Work& work,
@@ -185,6 +191,7 @@ class Checker final : public Observer, public Gate {
   FreedBlocks freed_blocks_;
   Unmappings unmappings_;
   std::atomic<bool> has_given_up_ = false;
+  std::atomic<bool> may_arm_elsewhere_ = false;  // A wait with nothing armed has found other threads.
 
   base::BiasedLock<base::LockLevel::instrument> lock_;
   Reporter reporter_;

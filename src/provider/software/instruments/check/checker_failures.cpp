@@ -33,6 +33,17 @@ bool has_lost_pages(const Engine& engine, const detail::Sge& element) noexcept {
 
 }  // namespace
 
+// Other calls are refused in correct programs too, which try what a device offers.
+void Checker::on(const happening::Refused& refused) {
+  if (const std::string_view call = refused.call;
+      call.starts_with("ibv_post_") || call == "ibv_wr_complete") {
+    const Stack* const place = here();
+    const Lock lock(*this);
+    reporter_.report(Kind::invalid_post, {{"posted at", place}},
+                     [&] { return fmt::format("{}: {}", call, refused.why); });
+  }
+}
+
 void Checker::on(const happening::Denied& denied) {
   const Lock lock(*this);
   pair_of(denied.engine.number()).denied = denied.range;

@@ -40,6 +40,8 @@ void Checker::on(const happening::QueuePairMade& made) {
   pair.send_share = {.queue = &record_of(engine.send_completions()), .slots = engine.limits().sends};
   pair.receive_share = {.queue = &record_of(engine.receive_completions()),
                         .slots = shared != nullptr ? shared->limits().receives : engine.limits().receives};
+  pair.send_share.queue->handle = engine.send_completions().weak_from_this();
+  pair.receive_share.queue->handle = engine.receive_completions().weak_from_this();
   if (shared != nullptr) {
     pair.receives = &shared_queues_[shared];
   }
@@ -246,17 +248,21 @@ void Checker::on(const happening::Armed& armed) {
 }
 
 // Only the queues that this thread arms count, since another may be about to poll the rest.
-void Checker::check_for_missed_completions(const CompletionChannel& channel) {
+bool Checker::check_for_missed_completions(const CompletionChannel& channel) {
   std::vector<std::weak_ptr<provider::CompletionQueue>> armed;
   {
     const Lock lock(*this);
     const auto& latest = threads_[std::this_thread::get_id()].armed;
     armed.assign(latest.begin(), latest.end());
   }
+  bool has_armed_one = false;
   for (const auto& weak : armed) {
     const auto queue = std::static_pointer_cast<CompletionQueue>(weak.lock());
-    if (queue && queue->setup().channel.get() == &channel && queue->holds_completions() &&
-        !channel.has_news()) {
+    if (!queue || queue->setup().channel.get() != &channel) {
+      continue;
+    }
+    has_armed_one = has_armed_one || queue->standing().is_armed;
+    if (queue->holds_completions() && !channel.has_news()) {
       const Stack* const place = here();
       const Lock lock(*this);
       reporter_.report(Kind::missed_completion,
@@ -264,11 +270,49 @@ void Checker::check_for_missed_completions(const CompletionChannel& channel) {
                        [] { return "no event will come for those that are in the queue already"; });
     }
   }
+  return has_armed_one;
+}
+
+// Another thread may be about to arm a queue, so only a process that has none is sure to wait in vain.
+void Checker::check_for_arming(const CompletionChannel& channel) {
+  std::vector<std::weak_ptr<provider::CompletionQueue>> queues;
+  {
+    const Lock lock(*this);
+    for (const auto& [object, record] : completion_queues_) {
+      queues.push_back(record.handle);
+    }
+  }
+  const void* unarmed = nullptr;
+  for (const auto& weak : queues) {
+    const auto queue = std::static_pointer_cast<CompletionQueue>(weak.lock());
+    if (queue && queue->setup().channel.get() == &channel) {
+      if (queue->standing().is_armed) {
+        return;
+      }
+      unarmed = queue.get();
+    }
+  }
+  // A queue raises its event before it is seen to be disarmed, so the channel is asked last.
+  if (unarmed == nullptr || channel.has_news()) {
+    return;
+  }
+  if (count_threads("") - count_threads("verbena-device") != 1) {
+    may_arm_elsewhere_ = true;
+    return;
+  }
+  const Stack* const place = here();
+  const Lock lock(*this);
+  reporter_.report(Kind::nothing_armed, {{"waits at", place}, {"queue made at", made_at(unarmed)}}, [] {
+    return "no queue of the channel is armed, and there is no other thread to arm one";
+  });
 }
 
 void Checker::on(const happening::Waiting& waiting) {
   if (waiting.channel != nullptr) {
-    check_for_missed_completions(*waiting.channel);
+    const bool has_armed_one = check_for_missed_completions(*waiting.channel);
+    if (!has_armed_one && waiting.is_endless && !may_arm_elsewhere_) {
+      check_for_arming(*waiting.channel);
+    }
   }
   if (polls_until_release != 0) {
     release_own_requests();

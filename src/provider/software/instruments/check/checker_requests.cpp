@@ -166,12 +166,13 @@ Gate::Verdict Checker::admit(const Engine& engine, const Request& request, std::
 
 void Checker::report_change(const Work& work, std::uint32_t length, std::uint32_t changed) {
   if (!work.facts.is_target || !may_have_been_filled(work)) {
-    reporter_.report(work.facts.is_target ? Kind::target_changed : Kind::source_changed,
-                     {{"posted at", work.facts.posted_at}, {"registered at", registered_at(work)}}, [&] {
-                       return fmt::format("{}: {} of {} bytes at {:#x} differ", work.name(),
-                                          changed != Snapshot::some ? grouped(changed) : "some",
-                                          grouped(length), work.pieces.front().memory.start);
-                     });
+    reporter_.report(
+        {work.facts.is_target ? Kind::target_changed : Kind::source_changed, to_string(work.facts.opcode)},
+        {{"posted at", work.facts.posted_at}, {"registered at", registered_at(work)}}, [&] {
+          return fmt::format("{}: {} of {} bytes at {:#x} differ", work.name(),
+                             changed != Snapshot::some ? grouped(changed) : "some", grouped(length),
+                             work.pieces.front().memory.start);
+        });
   }
 }
 

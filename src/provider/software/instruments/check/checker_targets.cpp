@@ -36,7 +36,7 @@ bool Checker::check_fence(const QueuePairRecord& pair, const Work& work, bool is
   for (const Work::Piece& piece : work.pieces) {
     if (const auto* const found = awaited_.find(piece.memory, is_unordered)) {
       const Work& read = *found->owner;
-      reporter_.report(Kind::missing_fence,
+      reporter_.report({Kind::missing_fence, to_string(work.facts.opcode)},
                        {{"posted at", work.facts.posted_at}, {"read posted at", read.facts.posted_at}}, [&] {
                          const AddressRange both = common_part(piece.memory, found->range);
                          return fmt::format("{}: {} bytes at {:#x} are yet to be written by {}", work.name(),

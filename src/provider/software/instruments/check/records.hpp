@@ -96,6 +96,7 @@ class WorkList {
 struct ReceiveQueueRecord;
 
 struct CompletionQueueRecord {
+  std::weak_ptr<provider::CompletionQueue> handle{};  // Once a queue pair reports to it.
   const Stack* made_at = nullptr;
   std::uint32_t capacity = 0;
   std::uint64_t slots = 0;  // Of the work queues that have used it.

@@ -4,15 +4,17 @@
 
 namespace verbena::software::check {
 
-Reporter::Tally& Reporter::tally_of(Kind kind, std::span<const Place> places) {
-  const Key key{kind, places.front().stack, places.size() > 1 ? places[1].stack : nullptr};
+Reporter::Tally& Reporter::tally_of(Headline headline, std::span<const Place> places) {
+  const Key key{headline.kind, places.front().stack, places.size() > 1 ? places[1].stack : nullptr,
+                headline.opcode};
   if (latest_ != nullptr && latest_->first == key) {
     return latest_->second;
   }
   const auto [entry, is_new] = tallies_.try_emplace(key);
   latest_ = &*entry;
   if (is_new) {
-    entry->second.finding.kind = kind;
+    entry->second.finding.kind = headline.kind;
+    entry->second.finding.opcode = headline.opcode;
     for (const Place& place : places) {
       if (place.stack != nullptr) {
         entry->second.finding.places.push_back({.label = place.label, .stack = place.stack->calls});

@@ -6,6 +6,7 @@
 #include <map>
 #include <span>
 #include <string>
+#include <string_view>
 #include <tuple>
 #include <utility>
 
@@ -21,15 +22,24 @@ struct Place {
   const Stack* stack;  // If it is null, the place is left out.
 };
 
+/// What a finding's headline is made from.
+struct Headline {
+  // NOLINTNEXTLINE(google-explicit-constructor): most headlines follow from the kind alone.
+  Headline(Kind its_kind, std::string_view its_opcode = {}) noexcept : kind(its_kind), opcode(its_opcode) {}
+
+  Kind kind;
+  std::string_view opcode;  // It is never freed.
+};
+
 /// Sends findings to the command. One that repeats is only counted, and sent again now and then.
 class Reporter {
  public:
   void report_opened() const { uplink_.send({std::string(supervision::opened_topic)}); }
 
-  /// `describe()` gives the detail. It runs only for the first finding of that kind and those places.
+  /// `describe()` gives the detail. It runs only for the first finding with that headline and those places.
   template <typename Describe>
-  [[gnu::noinline]] void report(Kind kind, std::initializer_list<Place> places, Describe describe) {
-    Tally& tally = tally_of(kind, places);
+  [[gnu::noinline]] void report(Headline headline, std::initializer_list<Place> places, Describe describe) {
+    Tally& tally = tally_of(headline, places);
     if (tally.total == 0) {
       tally.finding.detail = describe();
     }
@@ -40,13 +50,13 @@ class Reporter {
   void flush();
 
  private:
-  using Key = std::tuple<Kind, const Stack*, const Stack*>;
+  using Key = std::tuple<Kind, const Stack*, const Stack*, std::string_view>;
   struct Tally {
     supervision::Finding finding{.count = 0};
     std::uint64_t total = 0;
   };
 
-  Tally& tally_of(Kind kind, std::span<const Place> places);
+  Tally& tally_of(Headline headline, std::span<const Place> places);
   void count(Tally& tally);
   void send(Tally& tally);
 
