@@ -146,6 +146,19 @@ ibv_qp* create_queue_pair(ibv_qp_init_attr_ex& given) {
   return &made.release()->qp_base;
 }
 
+/// A datagram's receiver expects no PSN, and iWARP has none.
+void advance_psns(ibv_qp_attr& attributes, const QueuePair& queue_pair) {
+  if (queue_pair.adapter().is_iwarp()) {
+    return;
+  }
+  queue_pair.core->look([&](const software::Engine& engine, const software::Link* /*link*/) {
+    attributes.sq_psn = (attributes.sq_psn + engine.packets_sent()) & software::psn_mask;
+    if (queue_pair.datagram == nullptr) {
+      attributes.rq_psn = (attributes.rq_psn + engine.packets_received()) & software::psn_mask;
+    }
+  });
+}
+
 software::Gid checked_group(const QueuePair& queue_pair, const ibv_gid* group) {
   if (queue_pair.datagram == nullptr ||
       !software::is_multicast(software::Host{std::bit_cast<software::Gid>(required(group))}.with_port(0))) {
@@ -216,6 +229,7 @@ int ibv_query_qp(ibv_qp* native, ibv_qp_attr* attributes, int /*mask*/, ibv_qp_i
     required(attributes) = queue_pair.attributes;
     native->state = attributes->qp_state = attributes->cur_qp_state = queue_pair.current_state();
     attributes->cap = queue_pair.sizes;
+    advance_psns(*attributes, queue_pair);
     required(initial) = {.qp_context = native->qp_context,
                          .send_cq = native->send_cq,
                          .recv_cq = native->recv_cq,

@@ -162,9 +162,8 @@ ibv_qp_attr merge(ibv_qp_attr old, const ibv_qp_attr& given, int mask) {
   if ((mask & IBV_QP_QKEY) != 0 && (old.qkey & controlled_key) != 0 && !has_capability(CAP_NET_RAW)) {
     refuse(EPERM, "the Q_Key {:#x} has its top bit set, and so needs CAP_NET_RAW", old.qkey);
   }
-  constexpr std::uint32_t sequence_bits = 0xffffff;
-  old.rq_psn &= sequence_bits;
-  old.sq_psn &= sequence_bits;
+  old.rq_psn &= software::psn_mask;
+  old.sq_psn &= software::psn_mask;
   return old;
 }
 

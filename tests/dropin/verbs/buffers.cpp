@@ -10,7 +10,7 @@
 #include <csignal>
 #include <utility>
 
-#include "dropin/verbs/fixture.hpp"
+#include "dropin/verbs/manager.hpp"
 #include "support/arenas.hpp"
 #include "support/kernel_copies.hpp"
 
@@ -81,6 +81,17 @@ TEST_F(Buffers, ARegionEndsByItselfThoughItsBufferIsMapped) {
   EXPECT_EQ(write(ends.a.memory(half, 4), 1), IBV_WC_REM_ACCESS_ERR);
   EXPECT_TRUE(has_pattern(part(0), 3));
   EXPECT_TRUE(has_pattern(part(1), 2));
+}
+
+TEST_F(Buffers, RequestsThatTheOwnerNeverSeesAdvanceItsPsn) {
+  const std::uint32_t before = attributes_of(ends.b.queue_pair.get()).rq_psn;
+  const std::uint32_t mtu = 128U << attributes_of(ends.a.queue_pair.get()).path_mtu;
+  ASSERT_EQ(write(ends.a.memory(mtu + 1, 2), 1), IBV_WC_SUCCESS);
+  ends.a.post(IBV_WR_RDMA_READ, ends.a.memory(std::size_t{3} * mtu), 0,
+              reinterpret_cast<std::uintptr_t>(part(1).data()), regions[1]->rkey);
+  ASSERT_EQ(ends.a.next().status, IBV_WC_SUCCESS);
+  EXPECT_EQ(attributes_of(ends.b.queue_pair.get()).rq_psn, before + 5);
+  EXPECT_EQ(attributes_of(ends.a.queue_pair.get()).sq_psn, before + 5);
 }
 
 TEST_F(Buffers, ARegionTakesAtomicsAndWritesOfEveryShape) {

@@ -2,10 +2,12 @@
 
 #include <sys/resource.h>
 
+#include <algorithm>
 #include <map>
+#include <random>
 #include <sstream>
 
-#include "fixture.hpp"
+#include "manager.hpp"
 
 namespace verbena::test::ibv {
 namespace {
@@ -97,6 +99,38 @@ TEST(Connected, AfterAResetBothWorkAgainAndNothingIsFlushed) {
   }
   EXPECT_TRUE(ends.a.stays_empty());
   EXPECT_TRUE(ends.b.stays_empty());
+}
+
+// A target that polls now and then has some requests carried out in its ring, some by the kernel, and some
+// taken back from the ring.
+TEST(Connected, BothEndsCountEveryPacketOfAMixedStreamOnce) {
+  constexpr std::array opcodes{IBV_WR_SEND, IBV_WR_RDMA_WRITE, IBV_WR_RDMA_WRITE, IBV_WR_RDMA_READ};
+  constexpr std::array sizes{8U, 256U, 1024U, 1025U, 5000U, 70'000U};
+  Ends ends;
+  const std::uint32_t mtu = 128U << attributes_of(ends.a.queue_pair.get()).path_mtu;
+  const Memory& target = ends.b.memory(sizes.back());
+  std::vector<const Memory*> sources(sizes.size());
+  std::ranges::transform(sizes, sources.begin(), [&](std::size_t size) { return &ends.a.memory(size); });
+  std::mt19937_64 random(random_seed());
+  std::uint32_t packets = 0;
+  for (int round = 0; round < 200; ++round) {
+    const ibv_wr_opcode opcode = opcodes.at(random() % opcodes.size());
+    const std::size_t count = 1 + (random() % 4);
+    for (std::size_t index = 0; index < count; ++index) {
+      const std::size_t choice = random() % sizes.size();
+      if (opcode == IBV_WR_SEND) {
+        ends.b.receive(target);
+      }
+      ends.a.post(opcode, *sources[choice], target);
+      packets += (sizes.at(choice) + mtu - 1) / mtu;
+    }
+    for (std::size_t index = 0; index < count; ++index) {
+      ASSERT_TRUE(opcode != IBV_WR_SEND || ends.b.next().status == IBV_WC_SUCCESS);
+      ASSERT_EQ(ends.a.next().status, IBV_WC_SUCCESS);
+    }
+  }
+  EXPECT_EQ(attributes_of(ends.a.queue_pair.get()).sq_psn, packets);
+  EXPECT_EQ(attributes_of(ends.b.queue_pair.get()).rq_psn, packets);
 }
 
 TEST(Connected, ATransitionNeedsItsAttributesAndTakesNoOthers) {

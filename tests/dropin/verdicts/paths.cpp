@@ -23,6 +23,79 @@ TEST_P(Paths, EachDirectionHasAPsnOfItsOwn) {
   EXPECT_TRUE(b.warns("its rq_psn is 0x6, and this one's sq_psn is 0x2bc"));
 }
 
+TEST_P(Paths, PsnsAdvanceByThePacketsOfThePathMtuAndWrap) {
+  connect("rc", "mtu=512 sq_psn=0xfffffe rq_psn=7", "mtu=512 rq_psn=0xfffffe sq_psn=7");
+  const std::array<std::pair<std::string, unsigned>, 11> requests{{{"write size=0", 1},
+                                                                   {"write size=512", 1},
+                                                                   {"write size=513", 2},
+                                                                   {"read size=4096", 8},
+                                                                   {"read size=0", 1},
+                                                                   {"add", 1},
+                                                                   {"send size=0", 1},
+                                                                   {"send size=1025", 3},
+                                                                   {"send_imm size=1025 pieces=2", 3},
+                                                                   {"write_imm size=5000", 10},
+                                                                   {"bind key=window1", 0}}};
+  unsigned next = 0xfffffe;
+  for (const auto& [request, packets] : requests) {
+    b("receive size=2000");
+    a.run(request);
+    next = (next + packets) & 0xffffffU;
+    EXPECT_EQ(a("psns"), "sq_psn=" + std::to_string(next) + " rq_psn=7") << request;
+    EXPECT_EQ(b("psns"), "sq_psn=7 rq_psn=" + std::to_string(next)) << request;
+  }
+}
+
+TEST_P(Paths, AnEndThatIsResetAloneAndStartsWithItsOldPsnsIsOutOfStep) {
+  REQUIRE_DROP_IN("Soft-RoCE takes the answer to a duplicate for that of a new request");
+  connect("rc");
+  EXPECT_EQ(a.run("write size=3000"), "write");
+  EXPECT_EQ(b.run("write"), "write");
+  b("modify reset");
+  start(b);
+  const std::string before = a("memory") + b("memory");
+  a("post write to=5000");
+  b("post write to=5000");
+  EXPECT_EQ(a("sends count=1"), "RETRY_EXC");
+  EXPECT_EQ(b("sends count=1"), "RETRY_EXC");
+  EXPECT_EQ(a("memory") + b("memory"), before);
+}
+
+TEST_P(Paths, TheLineHasThePsnsAsTheyAreNow) {
+  REQUIRE_DROP_IN("only the drop-in says why");
+  connect("rc", "sq_psn=0x10", "rq_psn=0x10");
+  EXPECT_EQ(a.run("write size=3000"), "write");
+  b("modify reset");
+  start(b, "rq_psn=0x10");
+  EXPECT_EQ(a.run("write"), "RETRY_EXC");
+  EXPECT_TRUE(a.warns("its rq_psn is 0x10, and this one's sq_psn is 0x13"));
+}
+
+TEST_P(Paths, AnEndThatIsResetAloneGoesOnWithThePsnsThatItHadReached) {
+  connect("rc");
+  for (int round = 0; round < 3; ++round) {
+    EXPECT_EQ(a.run("read size=3000"), "read");
+    EXPECT_EQ(b.run("write size=2000"), "write");
+    const std::string reached = b("psns");
+    b("modify reset");
+    start(b, reached);
+  }
+  EXPECT_EQ(b("psns"), "sq_psn=6 rq_psn=9");
+}
+
+TEST_P(Paths, ARequestThatIsOutOfStepSucceedsIfThePeerIsResetInTime) {
+  REQUIRE_DROP_IN("Soft-RoCE takes the answer to a duplicate for that of a new request");
+  connect("rc");
+  EXPECT_EQ(a.run("write"), "write");
+  a("modify reset");
+  start(a, "timeout=19");
+  EXPECT_EQ(a("post write"), "ok");
+  EXPECT_FALSE(eventually([&] { return a("sends") != "none"; }, a_moment));
+  b("modify reset");
+  start(b);
+  EXPECT_EQ(a("sends count=1"), "write");
+}
+
 TEST_P(Paths, EndsWithDifferentMtusExchangeOnlyWhatIsOnePacketToBoth) {
   for (const std::string request : {"write", "send"}) {
     for (const auto& [first, second] : {std::pair("1024", "256"), std::pair("256", "1024")}) {
@@ -121,9 +194,6 @@ TEST_P(SilentPeer, ARequestIsTriedUntilItsTimeoutIfThePeerIsDestroyed) {
 
 TEST_P(SilentPeer, APeerThatStartsAfreshIsServedButTakesNoRequestOfItsEarlierLife) {
   REQUIRE_DROP_IN("Soft-RoCE's responder answers a packet from the future at once");
-  if (GetParam() == Setting::two_hosts) {
-    GTEST_SKIP() << "between hosts, a send does not leave until the peer has a receive for it";
-  }
   const Deadline start = strand_a_send("modify reset");
   Stations::start(b);
   b("receive");

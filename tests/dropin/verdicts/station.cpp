@@ -118,7 +118,8 @@ class Rig {
         {"card", &Rig::card},       {"meet", &Rig::meet},       {"modify", &Rig::modify},
         {"receive", &Rig::receive}, {"post", &Rig::post},       {"settle", &Rig::settle},
         {"sends", &Rig::report},    {"receives", &Rig::report}, {"events", &Rig::events},
-        {"state", &Rig::state},     {"memory", &Rig::memory},   {"call", &Rig::call}};
+        {"state", &Rig::state},     {"memory", &Rig::memory},   {"call", &Rig::call},
+        {"psns", &Rig::psns}};
     return std::invoke(verbs.at(order.verb), *this, order);
   }
 
@@ -342,6 +343,13 @@ class Rig {
     ibv_qp_init_attr initial{};
     check(ibv_query_qp(queue_pair_.get(), &attributes, IBV_QP_STATE, &initial));
     return std::array{"reset", "init", "rtr", "rts", "sqd", "sqe", "error"}.at(attributes.qp_state);
+  }
+
+  std::string psns(const OrderLine& /*order*/) {
+    ibv_qp_attr attributes{};
+    ibv_qp_init_attr initial{};
+    check(ibv_query_qp(queue_pair_.get(), &attributes, IBV_QP_SQ_PSN | IBV_QP_RQ_PSN, &initial));
+    return "sq_psn=" + std::to_string(attributes.sq_psn) + " rq_psn=" + std::to_string(attributes.rq_psn);
   }
 
   /// A hash of a range of every region, but for the place of a datagram's header, which may be undefined.

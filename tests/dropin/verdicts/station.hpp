@@ -16,6 +16,7 @@
 // - settle: waits for the completions of all that has been posted.
 // - sends, receives, events: what has come since they were last asked. `count` waits for as many.
 // - state, memory.
+// - psns: what ibv_query_qp() reports, as settings for `modify`.
 // - call NAME: one of the other verbs, on the station's objects.
 // - cm CALL|events|state: see ManagerRig.
 //

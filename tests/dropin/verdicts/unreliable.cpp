@@ -42,6 +42,16 @@ TEST_P(Unreliable, SendsSucceedWhileThePeerIsNotReadyAndAfterItHasFailed) {
   EXPECT_EQ(a("state"), "rts");
 }
 
+TEST_P(Unreliable, TheSendersPsnAdvancesWhetherOrNotThePeerIsThere) {
+  for (const auto& [type, size, psns] :
+       {std::tuple("uc", "3000", "sq_psn=13 rq_psn=0"), std::tuple("ud", "1000", "sq_psn=11 rq_psn=0")}) {
+    open(type, type);
+    start(a, "sq_psn=10");
+    EXPECT_EQ(a.run(std::string("send size=") + size), "send");
+    EXPECT_EQ(a("psns"), psns);
+  }
+}
+
 TEST_P(Unreliable, ThePsnsNeedNotAgree) {
   connect("uc", "sq_psn=5000");
   b("receive");

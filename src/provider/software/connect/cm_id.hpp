@@ -13,8 +13,6 @@ namespace verbena::software {
 
 class CmId;
 
-inline constexpr std::uint32_t psn_mask = 0xffffff;
-
 /// The reasons of InfiniBand's REJ that we give.
 enum class RejectReason : std::uint16_t {
   none = 0,
@@ -155,6 +153,7 @@ class CmId {
   };
   struct Listening {
     std::list<Switchboard::Door> doors;
+    std::optional<Switchboard::Door> sign;
     std::uint32_t places = 0;
     std::deque<std::unique_ptr<CmId>> held;
     std::vector<std::unique_ptr<CmId>> cut_off;  // Requests that have come during a partition.
@@ -195,6 +194,7 @@ class CmId {
 
   // cm_listening.cpp
   void open_doors(Listening& listening);
+  void put_up_sign(Listening& listening);
   void take_request(Session& session, message::Management request);
   void take_request(Acceptor::Caller caller);
   void admit(std::unique_ptr<CmId> request);
@@ -267,6 +267,7 @@ class CmId {
   bool has_found_iwarp_ = false;  // Outside TCP's port space.
   bool is_to_disconnect_ = false;
   bool has_been_hung_up_on_ = false;
+  bool has_seen_sign_ = false;  // In the latest dial.
   std::uint8_t redials_ = 0;
   std::uint8_t mpa_revision_ = 2;
   Deadline dialed_at_;

@@ -58,7 +58,7 @@ void Route::dial(Attempt& attempt) {
     const LinkCall call{.caller = {.number = queue_pair_.number(),
                                    .host = terms_->source.value_or(directory_.network().host)},
                         .callee = terms_->peer.number,
-                        .path = queue_pair_.terms().path,
+                        .path = queue_pair_.current_path(),
                         .link = attempt.link,
                         .previous = latest_link_};
     attempt.handshake->propose(link_parameters(call.encode()));
@@ -95,7 +95,7 @@ void Route::advance_attempt() {
 void Route::take(Attempt& attempt, const iwarp::Handshake::Step& step) {
   if (const auto* rejected = std::get_if<iwarp::Handshake::Rejected>(&step)) {
     const LinkRefusal refusal = LinkRefusal::decode(rejected->private_data);
-    fail_attempt(refusal.explain(queue_pair_.terms().path.first_sent_psn),
+    fail_attempt(refusal.explain(queue_pair_.current_path().first_sent_psn),
                  refusal.cause != LinkRefusal::Cause::crossed);
   } else if (std::holds_alternative<iwarp::Handshake::Unanswered>(step)) {
     fail_attempt(hangs_up, false);
@@ -124,9 +124,9 @@ std::optional<LinkRefusal> Route::check(const LinkCall& call, const Host& source
       (call.caller.host != terms_->peer.host && source != terms_->peer.host)) {
     return LinkRefusal{.cause = Cause::not_ready};
   }
-  // The peer of the latest link has moved on from its first PSN, and only it may take that link's place.
+  // Only the peer of the latest link may take that link's place. Its PSN is left for its own engine to judge.
   const bool resumes = latest_link_ != 0 && call.previous == latest_link_;
-  if (const std::uint32_t expected = queue_pair_.terms().path.first_expected_psn;
+  if (const std::uint32_t expected = queue_pair_.current_path().first_expected_psn;
       !resumes && queue_pair_.is_reliable() && call.path.first_sent_psn != expected) {
     return LinkRefusal{.cause = Cause::wrong_psn, .expected_psn = expected};
   }
@@ -145,7 +145,7 @@ void Route::take_call(const LinkCall& call, const Host& source, std::unique_ptr<
   end_attempt();
   queue_pair_.detach();
   watch_.set_timer(DeviceTimer::ready, Deadline());  // Should the rest throw, this end dials for itself.
-  handshake->propose(link_parameters(LinkAnswer{queue_pair_.terms().path}.encode()));
+  handshake->propose(link_parameters(LinkAnswer{queue_pair_.current_path()}.encode()));
   auto attempt = std::make_unique<Attempt>(
       Attempt{.handshake = std::move(handshake), .link = call.link, .callers_path = call.path});
   watch_.watch_socket(attempt->handshake->socket(), EPOLLIN);

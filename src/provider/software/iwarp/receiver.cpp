@@ -178,7 +178,7 @@ void Receiver::on_read_request(const ReadRequest& read) {
                                                        read.length, Access::remote_read)
                                         : Fault::broken_stream;
   if (fault == Fault::none) {
-    count_served();
+    count_served(read.length);
     session_.engine.tell(happening::Served{.engine = session_.engine,
                                            .opcode = detail::SendOpcode::read,
                                            .range = {read.source_offset, read.length, read.source_key}});
@@ -200,7 +200,7 @@ void Receiver::on_atomic_request(const std::optional<AtomicRequest>& atomic) {
   } else if (const Registration* target =
                  session_.engine.find_target(atomic->key, atomic->offset, word, Access::remote_atomic);
              target != nullptr && target->can_touch({target->at(atomic->offset), word}, true)) {
-    count_served();
+    count_served(word);
     const std::uint64_t original = run_atomic(*atomic, target->at(atomic->offset));
     session_.engine.tell(served_atomic(session_.engine, *atomic, original));
     sender_.owe(AtomicResponse{.id = atomic->id, .original = original});

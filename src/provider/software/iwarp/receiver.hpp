@@ -62,7 +62,7 @@ class Receiver {
   bool for_each_target(std::uint32_t size, Visit visit);
   bool place(Bytes piece);
   void finish();
-  void count_served() noexcept;
+  void count_served(std::uint32_t length) noexcept;
   void finish_message(const Arrival& arrival);
 
   bool refuse(Fault fault);

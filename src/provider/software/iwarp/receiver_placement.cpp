@@ -146,7 +146,7 @@ void Receiver::finish() {
           .immediate = immediate_.value_or(0)});
     }
     if (done.last && !immediate_) {
-      count_served();
+      count_served(static_cast<std::uint32_t>(last_write_length_));
     }
   } else if (done.type == MessageType::read_response) {
     answered_ = done.last ? 0 : answered_ + done.payload_size;
@@ -163,10 +163,11 @@ void Receiver::finish() {
   }
 }
 
-void Receiver::count_served() noexcept {
+void Receiver::count_served(std::uint32_t length) noexcept {
   ++served_in_a_row_;
   session_.receipts.on_carried_out();
   session_.engine.count_served();
+  session_.engine.count_packets_received(session_.engine.packets_in(length));
 }
 
 void Receiver::finish_message(const Arrival& arrival) {

@@ -87,6 +87,7 @@ void Engine::push_send(const detail::SendWr& source, std::uint32_t length, std::
   sends_.push(source, length, flags | forced_flags_);
   signaled_outstanding_ += has(SendFlags{flags | forced_flags_}, SendFlags::signaled) ? 1U : 0U;
   count_posted(1, length);
+  --packets_beyond_posts_;
   tell(happening::Posted{*this, sends_.at(sends_.posted - 1), sends_.posted - 1, source});
   if (schedule_) [[unlikely]] {
     schedule_->on_posted(sends_.at(sends_.posted - 1), sends_.posted - 1);
@@ -144,7 +145,7 @@ bool Engine::may_start(const Request& request) noexcept {
     return false;
   }
   if (direct_slots_ == 0 && !agrees_on_psn()) [[unlikely]] {
-    fail_for_psn();
+    wait_for_psn();
     return false;
   }
   const bool responds = traits(request.opcode()).has_response();
@@ -347,7 +348,7 @@ void Engine::stand_down() noexcept {
 void Engine::drop_sends() noexcept {
   while (is_ready() && sends_.done != sends_.posted) {
     while (sends_.sent != sends_.posted && !sends_.at(sends_.sent).is(private_flags::local)) {
-      ++sends_.sent;
+      move_past(sends_.at(sends_.sent));
     }
     complete_until(sends_.sent);
   }
@@ -360,6 +361,7 @@ void Engine::prepare_for_link(std::string peer_name) noexcept {
   restore_order();
   is_stranded_ = is_stranded_ || sends_.done != sends_.sent;
   sends_.sent = sends_.done;
+  packets_before_link_ = packets_sent();
   set_peer_path({});
 }
 
@@ -394,6 +396,9 @@ void Engine::reset() noexcept {
   failure_to_come_ = CompletionStatus::success;
   named_peer_ = {};
   peer_path_ = {};
+  packets_beyond_posts_ -= packets_sent();
+  packets_received_ = packets_before_link_ = 0;
+  psn_due_.reset();
   admit(Posts::none);
   error_.reset();
 }

@@ -70,6 +70,21 @@ class Engine {
   /// goes.
   [[nodiscard]] bool is_cut_off() const noexcept { return is_cut_off_; }
 
+  // The packets that an adapter would have counted since the latest reset. The counts wrap.
+
+  /// For a request of that length. A read counts those of its response.
+  [[nodiscard]] std::uint32_t packets_in(std::uint32_t length) const noexcept {
+    return length <= smallest_mtu ? 1 : ((length - 1) >> mtu_bits_) + 1;
+  }
+  [[nodiscard]] std::uint32_t packets_sent() const noexcept {
+    return static_cast<std::uint32_t>(counters_.sends_posted) + packets_beyond_posts_;
+  }
+  [[nodiscard]] std::uint32_t packets_received() const noexcept { return packets_received_; }
+  /// For requests of the peer's that use no receive.
+  void count_packets_received(std::uint32_t packets) noexcept { packets_received_ += packets; }
+  /// The path of terms(), with the PSNs that come next.
+  [[nodiscard]] PathTerms current_path() const noexcept;
+
   // The peer's requests, for a link.
 
   /// What the peer has been set to. A new link starts with no word of that.
@@ -139,7 +154,7 @@ class Engine {
   void mark_sent(const Request& request) noexcept {
     tell(happening::Sent{*this, request, sends_.sent});
     responses_outstanding_ += traits(request.opcode()).has_response() ? 1U : 0U;
-    ++sends_.sent;
+    move_past(request);
   }
   /// The latest request that was sent has succeeded already, though earlier ones have not.
   void mark_ahead() noexcept { sends_.mark_ahead(sends_.sent - 1); }
@@ -235,6 +250,7 @@ class Engine {
   }
   /// Reports the claimed receive.
   [[gnu::always_inline]] void complete_receive(const Arrival& arrival) noexcept {
+    packets_received_ += packets_in(arrival.length);
     if ((is_dropping_ || arrival.invalidates) && !prepare_to_report(arrival)) [[unlikely]] {
       return;
     }
@@ -323,6 +339,8 @@ class Engine {
   friend class ReceiveRun;
   friend class SendRun;
 
+  static constexpr std::uint32_t smallest_mtu = 256;
+
   /// A read that has changed places with the request behind it.
   struct Overtaken {
     Position position;  // Where it was posted.
@@ -332,6 +350,17 @@ class Engine {
 
   [[nodiscard]] bool may_issue(detail::SendOpcode opcode) const noexcept {
     return !traits(opcode).has_response() || terms_.initiator_depth > 0;
+  }
+  void move_past(const Request& request) noexcept {
+    packets_beyond_posts_ += packets_in(request.length);
+    ++sends_.sent;
+  }
+  /// For the shortcuts, which count a request's first packet with the request, and so pay nothing for a short
+  /// one.
+  [[gnu::always_inline]] void add_later_packets(std::uint32_t& count, std::uint32_t length) const noexcept {
+    if (length > smallest_mtu) {
+      count += packets_in(length) - 1;
+    }
   }
   template <Source source>
   static bool scatter(const KeyTable& keys, std::span<const detail::Sge> elements, std::uint32_t offset,
@@ -349,7 +378,7 @@ class Engine {
   /// Works out what the data path looks at.
   void apply_terms() noexcept;
   [[gnu::cold]] bool takes_slowly(Access needed, std::uint64_t length) noexcept;
-  [[gnu::cold]] void fail_for_psn() noexcept;
+  [[gnu::cold]] void wait_for_psn() noexcept;
   [[nodiscard]] const Registration* open_window(std::uint32_t key) const noexcept;
   bool prepare_to_report(const Arrival& arrival) noexcept;
 
@@ -469,6 +498,7 @@ class Engine {
   /// The gate has let the latest request go, which is to complete with this all the same.
   CompletionStatus failure_to_come_ = CompletionStatus::success;
   bool is_stranded_ = false;
+  std::uint8_t mtu_bits_ = 31;  // With no MTU, every request is one packet.
   KeyTable* keys_;
   KeyTable* receive_keys_;
   CompletionQueue* send_completions_;
@@ -482,8 +512,10 @@ class Engine {
   SendQueue sends_;
   ReceiveQueue receives_;
   QueuePairCounters counters_;
-  mutable Position seen_until_ = 0;  // The requests before it were there when counters() looked,
-  mutable Deadline seen_at_;         // which was then.
+  std::uint32_t packets_received_ = 0;
+  std::uint32_t packets_beyond_posts_ = 0;  // A request that waits in the queue makes it one less.
+  mutable Position seen_until_ = 0;         // The requests before it were there when counters() looked,
+  mutable Deadline seen_at_;                // which was then.
 
   std::list<LocalRequest> local_requests_;  // One for each that the send queue marks as local.
   std::optional<Overtaken> overtaken_;
@@ -491,6 +523,8 @@ class Engine {
   WindowTable* windows_;
   mutable std::optional<Registration> open_window_;
   PathTerms peer_path_;
+  std::uint32_t packets_before_link_ = 0;  // Of those sent.
+  std::optional<Deadline> psn_due_;        // When a request that the peer does not expect is given up.
   Access granted_access_ = Access::all;
   bool has_heard_peer_ = false;
   std::unique_ptr<SharedReceiveQueue::Member> shared_member_;

@@ -55,7 +55,8 @@ bool Engine::passes_gate(const Request& request) noexcept {
 const Request* Engine::skip_lost_requests() noexcept {
   while (std::exchange(is_next_lost_, false)) {
     ++local_requests_run_;
-    complete_until(++sends_.sent);
+    move_past(sends_.at(sends_.sent));
+    complete_until(sends_.sent);
     if (sends_.sent != sends_.posted && may_start(sends_.at(sends_.sent))) {
       return &sends_.at(sends_.sent);
     }

@@ -1,5 +1,7 @@
 // What an engine takes from its peer: by the terms of their path, and by its keys.
 
+#include <bit>
+
 #include "base/logging.hpp"
 #include "provider/software/queue_pair/engine.hpp"
 
@@ -17,13 +19,24 @@ void Engine::set_remote_access(Access access) noexcept {
 
 void Engine::set_peer_path(const PathTerms& path) noexcept {
   peer_path_ = path;
+  if (path.mtu != 0 && agrees_on_psn()) {
+    psn_due_.reset();
+  }
   apply_terms();
 }
 
-// An unreliable connection takes up whatever PSN a message begins with.
+PathTerms Engine::current_path() const noexcept {
+  PathTerms path = terms_.path;
+  path.first_expected_psn = (path.first_expected_psn + packets_received()) & psn_mask;
+  path.first_sent_psn = (path.first_sent_psn + packets_sent()) & psn_mask;
+  return path;
+}
+
+// Ends that agree as a link begins stay in step on it. An unreliable connection takes up whatever PSN a
+// message begins with.
 bool Engine::agrees_on_psn() const noexcept {
   return !is_reliable() || terms_.path.mtu == 0 || peer_path_.mtu == 0 ||
-         terms_.path.first_sent_psn == peer_path_.first_expected_psn;
+         ((terms_.path.first_sent_psn + packets_before_link_) & psn_mask) == peer_path_.first_expected_psn;
 }
 
 // Two ends with different MTUs get along for as long as every message is one packet to both.
@@ -33,6 +46,10 @@ std::uint32_t Engine::longest_inbound() const noexcept {
 }
 
 void Engine::apply_terms() noexcept {
+  // An end that has no MTU counts for its peer, whose memory it may use directly.
+  if (const std::uint32_t mtu = terms_.path.mtu != 0 ? terms_.path.mtu : peer_path_.mtu; mtu != 0) {
+    mtu_bits_ = static_cast<std::uint8_t>(std::countr_zero(mtu));
+  }
   remote_access_ = terms_.responds ? granted_access_
                                    : without(granted_access_, Access::remote_read | Access::remote_atomic);
   const bool awaits_first_request = admitted_ == Posts::receives && !has_heard_peer_;
@@ -80,11 +97,18 @@ std::string Engine::explain_terms(Access needed, std::uint64_t length) const {
                      peer_path_.mtu, terms_.path.mtu, length);
 }
 
-void Engine::fail_for_psn() noexcept {
+// An adapter tries again until its time is up, and gets through if the peer is reset meanwhile to expect it.
+void Engine::wait_for_psn() noexcept {
+  if (!psn_due_) {
+    psn_due_ = terms_.link_timeout.deadline();
+  }
+  if (!has_come(*psn_due_)) {
+    return;
+  }
   std::string why;
   try {
     why = fmt::format("its rq_psn is {:#x}, and this one's sq_psn is {:#x}", peer_path_.first_expected_psn,
-                      terms_.path.first_sent_psn);
+                      current_path().first_sent_psn);
   } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): the status has to do.
   }
   fail_request(sends_.sent, CompletionStatus::retry_exceeded, why);

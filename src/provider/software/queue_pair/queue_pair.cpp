@@ -379,6 +379,12 @@ SendTerms QueuePair::terms() const noexcept {
   return engine_.terms();
 }
 
+PathTerms QueuePair::current_path() const noexcept {
+  PathTerms path;
+  look([&](const Engine& engine, const Link* /*link*/) { path = engine.current_path(); });
+  return path;
+}
+
 std::uint32_t QueuePair::free_send_slots() const noexcept {
   const base::Held lock(lock_);
   return engine_.free_send_slots();

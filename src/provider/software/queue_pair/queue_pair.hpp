@@ -112,6 +112,8 @@ class QueuePair : public provider::QueuePair, public Driver {
   [[nodiscard]] bool is_reliable() const noexcept { return engine_.is_reliable(); }
   [[nodiscard]] VerbsState verbs_state() const noexcept;
   [[nodiscard]] SendTerms terms() const noexcept;
+  /// Engine::current_path().
+  [[nodiscard]] PathTerms current_path() const noexcept;
   [[nodiscard]] std::uint32_t free_send_slots() const noexcept override;
   [[nodiscard]] Capabilities capabilities() const noexcept override;
   [[nodiscard]] QueuePairCounters counters() const noexcept override;

@@ -9,8 +9,10 @@
 
 namespace verbena::software {
 
+inline constexpr std::uint32_t psn_mask = 0xffffff;
+
 /// What one end of a path has been set to, and the other must agree with. No link has packets, so these are
-/// only compared.
+/// compared as a link is made. The PSNs that an end then tells its peer are the first of that link.
 struct PathTerms {
   std::uint32_t first_expected_psn = 0;
   std::uint32_t first_sent_psn = 0;

@@ -143,6 +143,7 @@ struct EndControl {
   Receipt response_receipt;
   DoorbellWords doorbell;
   alignas(apart) CopyMarker copies;
+  std::atomic<std::uint32_t> direct_packets;  // Of this end's requests that the peer has not seen.
   CallWords call;
   std::atomic<std::uint64_t> served_for_peer;  // This end's requests that the kernel has carried out.
   alignas(apart) Turnstile turnstile;          // Of the ring that this end consumes.

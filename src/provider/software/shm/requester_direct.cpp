@@ -211,6 +211,7 @@ bool Requester::run_directly(const Request& request) {
   if (route_ == Route::kernel) {
     chooser_.note_kernel_copy(request.length);
   }
+  wire_.count_packets_for_peer(request.length);
   engine_.mark_sent(request);
   if (ring_is_idle_) {
     engine_.complete_until(engine_.sent());

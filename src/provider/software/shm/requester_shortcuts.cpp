@@ -165,6 +165,7 @@ template <SendOpcode opcode>
              !copy_by_mapping<opcode>(*grant, *request, {local, length})) [[unlikely]] {
     return request;
   }
+  wire_.count_packets_for_peer(length);
   run.finish_with_success(request->id, opcode, length, run.flags_of(*request));
   return request->next;
 }

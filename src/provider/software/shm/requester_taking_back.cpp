@@ -18,6 +18,7 @@ void Requester::complete_if_last(const Frame& frame, bool is_own_work) {
   if (frame.offset_of(size) + size == frame.length && frame.position != engine_.sent()) {
     if (is_own_work) {
       wire_.count_served_for_peer();
+      wire_.count_packets_for_peer(frame.length);
     }
     complete_through(frame.position + 1);
   }
@@ -49,6 +50,7 @@ bool Requester::carry_out_for_peer(const Frame& frame) {
   response_offset_ = 0;
   responses_due_ = frame.position + 1 != response_end_;
   wire_.count_served_for_peer();
+  wire_.count_packets_for_peer(request.length);
   complete_through(frame.position + 1);
   return true;
 }

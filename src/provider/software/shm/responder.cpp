@@ -130,6 +130,7 @@ inline void Responder::check_piece(const Frame& frame, std::size_t size) const {
                               .invalidates = (frame.flags & Frame::invalidates) != 0});
   } else {
     engine_.count_served();
+    engine_.count_packets_received(engine_.packets_in(frame.length));
   }
 }
 

@@ -26,7 +26,7 @@ class GeneralLink : public Link, private FlushGuard {
       : line_(std::move(line)), wire_(*line_, host), requester_(wire_), responder_(wire_, requester_) {
     wire_.engine.set_flush_guard(this);
     wire_.mine.status.claims_one_by_one.store(wire_.engine.claims_one_by_one(), std::memory_order_relaxed);
-    const PathTerms& path = wire_.engine.terms().path;
+    const PathTerms path = wire_.engine.current_path();
     wire_.mine.status.first_expected_psn.store(path.first_expected_psn, std::memory_order_relaxed);
     wire_.mine.status.mtu.store(path.mtu, std::memory_order_relaxed);
     wire_.mine.status.responder_resources.store(path.responder_resources, std::memory_order_relaxed);
@@ -141,6 +141,8 @@ class GeneralLink : public Link, private FlushGuard {
     wire_.engine.count_receiver_not_ready(count - std::exchange(receiver_not_ready_, count));
     const std::uint64_t served = wire_.theirs.served_for_peer.load(std::memory_order_relaxed);
     wire_.engine.count_served(served - std::exchange(served_by_peer_, served));
+    const std::uint32_t packets = wire_.theirs.direct_packets.load(std::memory_order_relaxed);
+    wire_.engine.count_packets_received(packets - std::exchange(direct_packets_, packets));
   }
   void trim() final {
     requester_.trim();
@@ -290,6 +292,7 @@ class GeneralLink : public Link, private FlushGuard {
   EndState state_ = EndState::absent;
   std::uint32_t generation_seen_ = 0;
   std::uint32_t receiver_not_ready_ = 0;
+  std::uint32_t direct_packets_ = 0;
   std::uint64_t served_by_peer_ = 0;
   std::uint64_t copies_at_stop_ = 0;
   Deadline settled_by_;

@@ -41,6 +41,12 @@ struct Wire {
                                std::memory_order_relaxed);
   }
 
+  /// The same for any request that the peer does not see, since its PSN is to move on.
+  void count_packets_for_peer(std::uint32_t length) noexcept {
+    mine.direct_packets.store(mine.direct_packets.load(std::memory_order_relaxed) + engine.packets_in(length),
+                              std::memory_order_relaxed);
+  }
+
   // Work that must go on if the application stays away.
   static constexpr unsigned own_requests = 1;
   static constexpr unsigned resumed_send = 2;
