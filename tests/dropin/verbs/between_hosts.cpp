@@ -1,9 +1,10 @@
-// Queue pairs that are linked over tcp. Each process is a host of its own, by its loopback address.
+// Queue pairs and ids that meet over tcp. Each process is a host of its own, by its loopback address or its
+// network namespace.
 
 #include <csignal>
 #include <sstream>
 
-#include "fixture.hpp"
+#include "manager.hpp"
 
 namespace verbena::test::ibv {
 namespace {
@@ -170,6 +171,61 @@ TEST(CutOff, DestroyingAQueuePairDoesNotWaitForItsPeer) {
   // Waiting for an acknowledgement takes dozens of sleeps. A lock may cost one.
   EXPECT_LT(std::stol(hosts[0].read_line()), 5);
   EXPECT_EQ(hosts[0].wait(), 0);
+}
+
+constexpr std::uint16_t usual_port = 7471;
+
+/// It listens on VERBENA_TEST_ADDRESS, and rejects a request for each line that it is told.
+VERBENA_PEER(rejects_requests) {
+  Manager manager;
+  manager.listen(4, RDMA_PS_TCP, htons(usual_port));
+  tell_parent("listening");
+  while (!hear_parent().empty()) {
+    check(rdma_reject(manager.await(RDMA_CM_EVENT_CONNECT_REQUEST).id, nullptr, 0));
+  }
+}
+
+VERBENA_PEER(reports_its_rejection) {
+  Manager manager;
+  rdma_conn_param parameters = saying("");
+  check(rdma_connect(manager.resolve(htons(static_cast<std::uint16_t>(std::stoul(arguments.at(0))))),
+                     &parameters));
+  tell_parent(std::to_string(manager.await(RDMA_CM_EVENT_REJECTED).status));
+}
+
+TEST(Rejected, TheStatusFromAnotherHostSaysWhetherThePortHasAListener) {
+  REQUIRE_DROP_IN("it makes hosts of network namespaces");
+  if (const auto reason = NetworkNamespace::why_unavailable()) {
+    GTEST_SKIP() << *reason;
+  }
+  const NetworkNamespace near;
+  const NetworkNamespace far;
+  near.link("192.0.2.1/24", far, "192.0.2.2/24");
+  far.run({"ip", "address", "add", "192.0.2.3/24", "dev", "wire"});
+  far.run({"ip", "address", "add", "192.0.2.4/24", "dev", "wire"});
+  const auto in = [](const NetworkNamespace& network, const std::string& address) {
+    return ChildOptions{.environment = {"VERBENA_NETWORK=on", "VERBENA_TEST_ADDRESS=" + address},
+                        .network = &network};
+  };
+  const auto listen_at = [&](const std::string& address) {
+    ChildProcess listener = ChildProcess::peer("rejects_requests", {}, in(far, address));
+    EXPECT_EQ(listener.read_line(), "listening");
+    return listener;
+  };
+  const auto status_at = [&](const std::string& address, int port = usual_port) {
+    return ChildProcess::peer("reports_its_rejection", {std::to_string(port)}, in(near, address)).read_line();
+  };
+
+  ChildProcess first = listen_at("192.0.2.2");
+  EXPECT_EQ(status_at("192.0.2.2", usual_port + 1), "8");
+  EXPECT_EQ(status_at("192.0.2.4"), "28") << "the listener is for another address";
+  ChildProcess second = listen_at("192.0.2.3");
+  second.write_line("reject");
+  EXPECT_EQ(status_at("192.0.2.3"), "28") << "the program has rejected it";
+  EXPECT_EQ(first.wait(), 0);
+  EXPECT_EQ(status_at("192.0.2.2"), "28") << "one listener is left";
+  EXPECT_EQ(second.wait(), 0);
+  EXPECT_EQ(status_at("192.0.2.2"), "8");
 }
 
 }  // namespace

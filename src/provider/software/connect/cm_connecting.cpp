@@ -43,6 +43,7 @@ void CmId::advance_dial() {
     failure = error;
   }
   Dialer::Outcome& outcome = dialer_->outcome();
+  has_seen_sign_ = outcome.has_seen_sign;
   path_.transport = outcome.transport;
   path_.local = outcome.local.port() != 0 ? outcome.local : path_.local;
   path_.reason = path_.reason.empty() ? std::move(outcome.reason) : std::move(path_.reason);
@@ -90,7 +91,7 @@ void CmId::on_refused(const Error& error, bool was_in_session) {
   } else {
     // The kernel finds a listener by its port, and only then sees that the request is for another address.
     const bool is_misaddressed =
-        setup_.space != PortSpace::tcp && has_other_listener(setup_.space, path_.remote);
+        has_seen_sign_ || (setup_.space != PortSpace::tcp && has_other_listener(setup_.space, path_.remote));
     fail({.type = CmEvent::Type::rejected,
           .error = error,
           .reason = is_misaddressed ? RejectReason::by_program : RejectReason::no_listener});

@@ -166,7 +166,7 @@ void CmId::fail_for_exception() noexcept {
 void CmId::fail(CmEvent event) noexcept {
   if (has_found_iwarp_ && state_ == State::request_sent && event.type != CmEvent::Type::rejected) {
     event.type = CmEvent::Type::rejected;  // What has that TCP port is something else.
-    event.reason = RejectReason::no_listener;
+    event.reason = has_seen_sign_ ? RejectReason::by_program : RejectReason::no_listener;
   }
   event.error = base::error_from([&] {
     return base::restate(event.error.value(), (is_client_ ? "connect to " : "accept a connection from ") +

@@ -48,6 +48,7 @@ void CmId::listen(std::uint32_t backlog) {
   auto listening = std::make_unique<Listening>();
   listening->places = backlog;
   open_doors(*listening);
+  put_up_sign(*listening);
   listening_ = std::move(listening);
   for (const Switchboard::Door& door : listening_->doors) {
     manager_.listeners_.emplace(door.number(), this);
@@ -90,6 +91,29 @@ void CmId::open_doors(Listening& listening) {
   base::fail(Errc::address_in_use, "listen",
              "the TCP ports through which other hosts would reach port {} are all taken: {}",
              path_.local.port(), fmt::join(tcp_ports_for(setup_.space, path_.local.port()), ", "));
+}
+
+// The listeners of one port on several addresses share the sign's TCP port, so it stands until the last has
+// gone. If something else has that, only the reason of a reject is lost.
+void CmId::put_up_sign(Listening& listening) {
+  const Network& network = manager_.port().directory().network();
+  const SocketAddress& local = path_.local;
+  const bool takes_all =
+      network.is_confined()
+          ? local.is_wildcard() || Host::of(local) == network.host
+          : local.is_wildcard() && local.family() == AddressFamily::ipv6 && !setup_.options.ipv6_only;
+  if (drives_queue_pair() || !network.is_open() || takes_all) {
+    return;
+  }
+  const Sign sign = sign_for(setup_.space, local.port());
+  if (base::Descriptor socket = listen_on_network(network, sign.tcp_port, PortUse::shared)) {
+    listening.sign.emplace(manager_.switchboard(),
+                           Switchboard::Door::Setup{.socket = std::move(socket),
+                                                    .is_local = false,
+                                                    .name = local.to_string(),
+                                                    .service = sign.service},
+                           setup_.options);
+  }
 }
 
 void CmId::turn_away_earlier_release() noexcept {

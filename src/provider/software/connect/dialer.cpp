@@ -28,18 +28,30 @@ std::string name_of_pair(const SocketAddress& local, const SocketAddress& remote
   return fmt::format("{}/{}/{}", local.port(), remote.to_string(), local.host());
 }
 
-}  // namespace
-
-std::array<std::uint16_t, 4> tcp_ports_for(PortSpace space, std::uint16_t port) noexcept {
+/// The TCP ports that follow from a listener's port.
+std::uint16_t nth_tcp_port(PortSpace space, std::uint16_t port, std::uint32_t index) noexcept {
   constexpr std::uint32_t first = 24576;  // Just above those of the blocks of queue pairs.
   constexpr std::uint32_t count = 4096;
   constexpr std::uint32_t stride = 1021;
+  const std::uint32_t start = port + (257 * (static_cast<std::uint32_t>(space) - 1));
+  return static_cast<std::uint16_t>(first + ((start + (index * stride)) % count));
+}
+
+}  // namespace
+
+std::array<std::uint16_t, 4> tcp_ports_for(PortSpace space, std::uint16_t port) noexcept {
   std::array<std::uint16_t, 4> ports{};
-  for (std::uint32_t place = port + (257 * (static_cast<std::uint32_t>(space) - 1));
-       std::uint16_t& one : ports) {
-    one = static_cast<std::uint16_t>(first + (std::exchange(place, place + stride) % count));
+  for (std::uint32_t index = 0; std::uint16_t& one : ports) {
+    one = nth_tcp_port(space, port, index++);
   }
   return ports;
+}
+
+Sign sign_for(PortSpace space, std::uint16_t port) noexcept {
+  constexpr std::uint32_t of_sign = 1U << 31U;
+  // The fifth of those ports is only 12 below the first, and so is wanted by the listeners of nearby ports.
+  constexpr std::uint32_t index = 6;
+  return {.tcp_port = nth_tcp_port(space, port, index), .service = service_for(space, port) | of_sign};
 }
 
 std::uint32_t service_for(PortSpace space, std::uint16_t port) noexcept {
@@ -76,6 +88,9 @@ bool Dialer::take_step() {
   if (is_connecting_) {
     const int failure = base::outcome_of_connect(outcome_.socket);
     return failure != EINPROGRESS && finish_tcp(failure);
+  }
+  if (sign_) {
+    return look_for_sign();
   }
   return candidates_.empty() ? start() : choose_session();
 }
@@ -286,6 +301,23 @@ bool Dialer::choose_session() {
   if (first.code() != Errc::connection_reset && first.code() != Errc::refused) {
     throw base::restate(first, operation_);
   }
+  return look_for_sign();
+}
+
+bool Dialer::look_for_sign() {
+  const SocketAddress& destination = target_.destination;
+  // On this host, has_other_listener() needs no answer from a process.
+  if (!sign_ && !is_own_address(destination)) {
+    const Sign sign = sign_for(target_.space, destination.port());
+    sign_ = Session::Use(
+        switchboard_.call(destination.with_port(sign.tcp_port), sign.service, outcome_.local.with_port(0)),
+        watch_.key());
+  }
+  if (sign_ && !sign_->failure() && !sign_->is_greeted()) {
+    return false;
+  }
+  outcome_.has_seen_sign = sign_ && !sign_->failure();
+  sign_ = {};
   if (target_.space != PortSpace::rdma) {
     throw Error(Errc::refused, operation_);
   }

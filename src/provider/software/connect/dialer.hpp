@@ -14,6 +14,15 @@ std::array<std::uint16_t, 4> tcp_ports_for(PortSpace space, std::uint16_t port) 
 /// What the sessions at such a port are for.
 std::uint32_t service_for(PortSpace space, std::uint16_t port) noexcept;
 
+/// The kernel finds a listener by its port, and rejects a request for another address with a reason of its
+/// own. So a listener that is not for all of its host's addresses puts up a sign on all of them: a door that
+/// only greets, which tells a client of another host that the port has a listener.
+struct Sign {
+  std::uint16_t tcp_port;
+  std::uint32_t service;
+};
+Sign sign_for(PortSpace space, std::uint16_t port) noexcept;
+
 /// Finds a client's way to a listener, without blocking: a session, or a socket for iWARP. It
 /// needs the device's lock, and holds the client's address for as long as it lasts.
 class Dialer {
@@ -24,11 +33,12 @@ class Dialer {
     SocketAddress destination{};
     TransportSet allowed{};
   };
-  /// The first three are also set after a refusal.
+  /// The first four are also set after a refusal.
   struct Outcome {
     Transport transport = Transport::tcp;
     std::string reason{};
     SocketAddress local{};
+    bool has_seen_sign = false;
     Session::Use session{};
     base::Descriptor socket{};
   };
@@ -57,6 +67,7 @@ class Dialer {
   bool dial_iwarp();
   bool finish_tcp(int failure);
   bool choose_session();
+  bool look_for_sign();
 
   Switchboard& switchboard_;
   Watch& watch_;
@@ -64,6 +75,7 @@ class Dialer {
   const std::string operation_;
   Outcome outcome_;
   std::vector<Session::Use> candidates_;
+  Session::Use sign_;
   base::Descriptor claim_;        // Of the addresses of an shm client.
   base::Descriptor reservation_;  // The TCP port of one that bound it.
   int shm_attempts_ = 0;

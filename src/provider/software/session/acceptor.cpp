@@ -76,13 +76,16 @@ bool has_hung_up(const base::Descriptor& socket) noexcept {
 
 }  // namespace
 
-base::Descriptor listen_on_tcp(const SocketAddress& address, bool ipv6_only) {
+base::Descriptor listen_on_tcp(const SocketAddress& address, bool ipv6_only, PortUse use) {
   const std::string operation = "listen on " + address.to_string();
   base::Descriptor socket = base::open_socket(address.family(), SOCK_STREAM, operation);
   if (address.family() == AddressFamily::ipv6) {
     base::set_socket_option(socket, IPPROTO_IPV6, IPV6_V6ONLY, ipv6_only ? 1 : 0, operation);
   }
   base::set_socket_option(socket, SOL_SOCKET, SO_REUSEADDR, 1, operation);
+  if (use == PortUse::shared) {
+    base::set_socket_option(socket, SOL_SOCKET, SO_REUSEPORT, 1, operation);
+  }
   try {
     base::bind_socket(socket, address, operation);
     base::check_call(kernel::listen(socket.get(), SOMAXCONN), operation);
@@ -93,6 +96,17 @@ base::Descriptor listen_on_tcp(const SocketAddress& address, bool ipv6_only) {
     socket.reset();
   }
   return socket;
+}
+
+base::Descriptor listen_on_network(const Network& network, std::uint16_t port, PortUse use) {
+  if (network.is_confined()) {
+    return listen_on_tcp(network.host.with_port(port), false, use);
+  }
+  try {
+    return listen_on_tcp(SocketAddress::wildcard(AddressFamily::ipv6, port), false, use);
+  } catch (const Error&) {  // The kernel may have no IPv6.
+    return listen_on_tcp(SocketAddress::wildcard(AddressFamily::ipv4, port), false, use);
+  }
 }
 
 Acceptor::Pending::Pending(Acceptor& acceptor, Caller its_caller)

@@ -5,6 +5,7 @@
 #include <span>
 #include <string>
 
+#include "provider/software/session/host.hpp"
 #include "provider/software/session/replies.hpp"
 #include "provider/software/session/watch.hpp"
 #include "verbena/base/address.hpp"
@@ -64,7 +65,14 @@ class Acceptor {
   Watch watch_;
 };
 
+/// Whether others of the same user may listen on a port too. Each caller then gets one of them.
+enum class PortUse : std::uint8_t { exclusive, shared };
+
 /// A TCP socket that listens on `address`. Empty if the port is taken.
-base::Descriptor listen_on_tcp(const SocketAddress& address, bool ipv6_only = false);
+base::Descriptor listen_on_tcp(const SocketAddress& address, bool ipv6_only = false,
+                               PortUse use = PortUse::exclusive);
+/// The same, on all the addresses at which an open `network` may be reached.
+base::Descriptor listen_on_network(const Network& network, std::uint16_t port,
+                                   PortUse use = PortUse::exclusive);
 
 }  // namespace verbena::software

@@ -19,24 +19,13 @@ std::uint16_t port_of_block(std::uint32_t block) noexcept {
 
 std::string name_of_block(std::uint32_t block) { return fmt::format("qp/*:{}", port_of_block(block)); }
 
-base::Descriptor listen_for_block(const Network& network, std::uint16_t port) {
-  if (network.is_confined()) {
-    return listen_on_tcp(network.host.with_port(port));
-  }
-  try {
-    return listen_on_tcp(SocketAddress::wildcard(AddressFamily::ipv6, port));
-  } catch (const Error&) {  // The kernel may have no IPv6.
-    return listen_on_tcp(SocketAddress::wildcard(AddressFamily::ipv4, port));
-  }
-}
-
 }  // namespace
 
 bool Directory::try_to_claim(std::uint32_t block) {
   const std::string name = name_of_block(block);
   base::Descriptor local = names::listen_as(name);
   base::Descriptor remote =
-      local && network_.is_open() ? listen_for_block(network_, port_of_block(block)) : base::Descriptor();
+      local && network_.is_open() ? listen_on_network(network_, port_of_block(block)) : base::Descriptor();
   if (!local || (network_.is_open() && !remote)) {
     return false;
   }
