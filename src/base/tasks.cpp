@@ -47,21 +47,49 @@ std::string_view read_task_file(pid_t process, pid_t thread, const char* name,
 enum class Running : std::uint8_t {
   no,
   maybe,    ///< It is running, or waits for the kernel.
-  unknown,  ///< It exists, but this process is out of descriptors or has lost /proc.
+  unknown,  ///< It exists, but this process is out of descriptors, has lost /proc, or may not look closely.
 };
 
-Running is_running(pid_t process, pid_t thread) noexcept {
+/// The letter of its state, or 0.
+char state_of(pid_t process, pid_t thread) noexcept {
   std::array<char, 64> buffer{};  // The state follows the name, which may hold anything but is short.
   const std::string_view status = read_task_file(process, thread, "stat", buffer);
   const std::size_t place = status.rfind(") ");
-  if (place == std::string_view::npos || place + 2 == status.size()) {
+  return place == std::string_view::npos || place + 2 == status.size() ? '\0' : status[place + 2];
+}
+
+Running is_running(pid_t process, pid_t thread, Copier copier) noexcept {
+  const char state = state_of(process, thread);
+  if (state == '\0') {
     return ::syscall(SYS_tgkill, process, thread, 0) == 0 || errno == EPERM ? Running::unknown : Running::no;
   }
+  if (state == 'R') {
+    return Running::maybe;
+  }
+  if (state == 'Z' || state == 'X' || (copier == Copier::kernel && (state == 'T' || state == 't'))) {
+    return Running::no;
+  }
+  // The kernel names the function in which a thread sleeps only while the thread is off the run queue.
+  std::array<char, 64> buffer{};
+  const std::string_view function = read_task_file(process, thread, "wchan", buffer);
+  const bool is_named = !function.empty() && function != "0";
+  const auto sleeps_in = [function](std::string_view part) {
+    return function.find(part) != std::string_view::npos;
+  };
   // The first version of control groups shows a frozen thread as one that waits for the disk.
-  const char state = status[place + 2];
-  const bool waits = state == 'D' && read_task_file(process, thread, "wchan", buffer).find("refrigerator") ==
-                                         std::string_view::npos;
-  return state == 'R' || waits ? Running::maybe : Running::no;
+  if (state == 'D' && !sleeps_in("refrigerator")) {
+    return Running::maybe;
+  }
+  // A thread takes its new state before it leaves the CPU. If it is woken in between, as by a SIGCONT just
+  // after a SIGSTOP, it never leaves, and goes on where it was.
+  if (copier == Copier::permit) {
+    return is_named || where_stopped(process, thread) ? Running::no : Running::unknown;
+  }
+  // The wait for a page that a program supplies, through userfaultfd or FUSE, shows as an ordinary sleep.
+  if (sleeps_in("userfault") || sleeps_in("fuse_") || sleeps_in("request_wait_answer")) {
+    return Running::maybe;
+  }
+  return is_named && state_of(process, thread) == state ? Running::no : Running::unknown;
 }
 
 }  // namespace
@@ -72,16 +100,20 @@ bool has_own_proc() noexcept {
          std::string_view(name.data()) == fmt::format_int(::getpid()).c_str();
 }
 
-void wait_while_running(pid_t process, pid_t thread, bool (*has_ended)(const void*),
+void wait_while_running(pid_t process, pid_t thread, Copier copier, bool (*has_ended)(const void*),
                         const void* copy) noexcept {
   const CancellationGuard no_cancel;
   // A copy is over long before this, unless its thread is known to be kept from running.
-  const Deadline surely_over = Clock::now() + std::chrono::seconds(1);
+  constexpr std::chrono::seconds longest_doubt{1};
+  Deadline surely_over = Clock::now() + longest_doubt;
   // The first look takes longer than a short copy. After that, the thread may be waiting for this very core.
   for (bool is_first = true; !has_ended(copy); is_first = false) {
-    const Running running = is_running(process, thread);
+    const Running running = is_running(process, thread, copier);
     if (running == Running::no || (running == Running::unknown && Clock::now() >= surely_over)) {
       return;
+    }
+    if (running == Running::maybe) {
+      surely_over = Clock::now() + longest_doubt;
     }
     std::this_thread::sleep_for(std::chrono::microseconds(is_first ? 0 : 20));
   }

@@ -1,6 +1,9 @@
 // On one host, reads and writes need no thread of their target's, and still keep every promise about memory.
 
+#include <fcntl.h>
+#include <linux/userfaultfd.h>
 #include <sched.h>
+#include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/ptrace.h>
 #include <sys/syscall.h>
@@ -12,6 +15,7 @@
 #include <filesystem>
 #include <list>
 #include <set>
+#include <thread>
 
 #include "support/kernel_copies.hpp"
 #include "support/verbs/remote_end.hpp"
@@ -198,6 +202,60 @@ TEST_P(StoppedTarget, AWriterThatIsStoppedAfterItsChecksWritesNothingLate) {
 
 TEST_P(StoppedTarget, AReaderThatIsStoppedAfterItsChecksSeesNothingLate) {
   expect_nothing_late(target(), "read");
+}
+
+/// Until the descriptor is closed, whoever touches those fresh pages sleeps, even the kernel. It is -1
+/// without the right to do that.
+int withhold_pages(void* start, std::size_t size) {
+  const auto faults = static_cast<int>(::syscall(SYS_userfaultfd, O_CLOEXEC | O_NONBLOCK));
+  uffdio_api version{.api = UFFD_API, .features = 0, .ioctls = 0};
+  uffdio_register pages{.range = {.start = reinterpret_cast<std::uintptr_t>(start), .len = size},
+                        .mode = UFFDIO_REGISTER_MODE_MISSING,
+                        .ioctls = 0};
+  return ::ioctl(faults, UFFDIO_API, &version) == 0 && ::ioctl(faults, UFFDIO_REGISTER, &pages) == 0 ? faults
+                                                                                                     : -1;
+}
+
+VERBENA_PEER(writer_whose_source_is_slow) {
+  constexpr std::size_t size = 4 * mib;  // Registering touches the pages of a small region.
+  Side side = Side::dial(Target::parse(arguments.at(0)), port_from_line(arguments.at(1)));
+  void* const start = ::mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  const MemoryRegion source = side.domain.register_memory(std::span(static_cast<std::byte*>(start), size));
+  const RemoteBuffer place = remote_from_line(hear_parent());
+  side.run(read(side.memory(owned_size), place));
+  side.run(read(side.memory(owned_size), place));
+  const int faults = withhold_pages(start, size);
+  if (faults < 0) {
+    return tell_parent("refused");
+  }
+  std::thread writer([&] { side.post(write(source.slice(0, owned_size), place)); });
+  tell_parent(is_readable(faults, patience) ? "held" : "not held");
+  hear_parent();
+  ::close(faults);
+  writer.join();
+  tell_parent("done");
+}
+
+// Such a thread sleeps as a stopped one does, but in the middle of the kernel's copy, which it will finish.
+TEST_P(StoppedTarget, AWriterThatWaitsForAPageOfItsSourceWritesNothingLate) {
+  auto owner = ChildProcess::peer("owner_that_withdraws", {target().to_string()});
+  auto writer = ChildProcess::peer("writer_whose_source_is_slow", {target().to_string(), owner.read_line()});
+  const std::string memory = owner.read_line();
+  owner.stop();
+  writer.write_line(memory);
+  const std::string news = writer.read_line();
+  if (news == "refused") {
+    GTEST_SKIP() << "it needs the right to handle the kernel's page faults with userfaultfd";
+  }
+  ASSERT_EQ(news, "held");
+  owner.signal(SIGCONT);
+  owner.write_line("deregister");
+  std::this_thread::sleep_for(2 * a_moment);  // For the owner to go wrong in. Nothing shows that it waits.
+  writer.write_line("go on");
+  EXPECT_EQ(writer.read_line(), "done");
+  EXPECT_EQ(owner.read_line(), "withdrawn");
+  owner.write_line("look");
+  EXPECT_EQ(owner.read_line(), "untouched");
 }
 
 TEST_P(StoppedTarget, ShortReadsOfManyTargetsTakeFewDescriptorsAndGiveThemBack) {

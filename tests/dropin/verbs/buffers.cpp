@@ -1,14 +1,21 @@
 // Regions in the memory of ibv_alloc_buf(), which a peer on this host maps.
 
 #include <dlfcn.h>
+#include <sched.h>
+#include <sys/epoll.h>
 #include <sys/mman.h>
+#include <sys/signalfd.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <atomic>
 #include <csignal>
+#include <filesystem>
+#include <fstream>
+#include <thread>
 #include <utility>
+#include <vector>
 
 #include "dropin/verbs/manager.hpp"
 #include "support/arenas.hpp"
@@ -63,6 +70,16 @@ class Buffers : public ::testing::Test {
     ends.a.post(IBV_WR_RDMA_WRITE, source, 0, reinterpret_cast<std::uintptr_t>(part(index).data()),
                 keys.at(index));
     return ends.a.next().status;
+  }
+
+  /// Starts one of the writers below, on the second region.
+  [[nodiscard]] ChildProcess start_writer(const std::string& name, const End& owner) const {
+    auto writer = ChildProcess::peer(name, {std::to_string(owner.number()),
+                                            std::to_string(reinterpret_cast<std::uintptr_t>(part(1).data())),
+                                            std::to_string(regions[1]->rkey), std::to_string(half)});
+    owner.connect(static_cast<std::uint32_t>(std::stoul(writer.read_line())));
+    writer.write_line("");
+    return writer;
   }
 
   Ends ends;
@@ -135,35 +152,44 @@ void hold_at(void* trap) {
   ASSERT_EQ(::syscall(SYS_mprotect, trap, 1, PROT_NONE), 0);
 }
 
-VERBENA_PEER(writer_that_is_held_in_its_copy) {
-  const std::size_t size = std::stoul(arguments.at(3));
-  End end;
-  end.connect(static_cast<std::uint32_t>(std::stoul(arguments.at(0))));
-  tell_parent(std::to_string(end.number()));
-  hear_parent();
-  const auto write = [&](const Memory& source) {
-    end.post(IBV_WR_RDMA_WRITE, source, 0, std::stoul(arguments.at(1)),
-             static_cast<std::uint32_t>(std::stoul(arguments.at(2))));
+/// The other end of Buffers::start_writer(). Once it is made, it has mapped the region.
+struct Writer {
+  explicit Writer(const std::vector<std::string>& arguments)
+      : address(std::stoul(arguments.at(1))),
+        key(static_cast<std::uint32_t>(std::stoul(arguments.at(2)))),
+        size(std::stoul(arguments.at(3))) {
+    end.connect(static_cast<std::uint32_t>(std::stoul(arguments.at(0))));
+    tell_parent(std::to_string(end.number()));
+    hear_parent();
+    const Memory& first = end.memory(size, 1);
+    EXPECT_TRUE(eventually([&] { return write(first) == IBV_WC_SUCCESS && mapped_arenas() != 0; }));
+  }
+
+  [[nodiscard]] ibv_wc_status write(const Memory& source) const {
+    end.post(IBV_WR_RDMA_WRITE, source, 0, address, key);
     return end.next().status;
-  };
-  const Memory& first = end.memory(size, 1);
-  ASSERT_TRUE(eventually([&] { return write(first) == IBV_WC_SUCCESS && mapped_arenas() != 0; }));
-  Memory& second = end.memory(size, 2);
+  }
+
+  std::uint64_t address;
+  std::uint32_t key;
+  std::size_t size;
+  End end;
+};
+
+VERBENA_PEER(writer_that_is_held_in_its_copy) {
+  Writer writer(arguments);
+  const std::size_t size = writer.size;
+  Memory& second = writer.end.memory(size, 2);
   void* middle = &second.bytes[size / 4];
   std::size_t room = size / 2;
   hold_at(std::align(static_cast<std::size_t>(::getpagesize()), 1, middle, room));
-  EXPECT_EQ(write(second), IBV_WC_REM_ACCESS_ERR);
+  EXPECT_EQ(writer.write(second), IBV_WC_REM_ACCESS_ERR);
 }
 
 TEST_F(Buffers, ARegionEndsUnderAWriterThatIsStoppedInItsCopy) {
   const End& owner = unconnected;
   ASSERT_NO_FATAL_FAILURE(allocate_for(owner));
-  auto writer = ChildProcess::peer(
-      "writer_that_is_held_in_its_copy",
-      {std::to_string(owner.number()), std::to_string(reinterpret_cast<std::uintptr_t>(part(1).data())),
-       std::to_string(regions[1]->rkey), std::to_string(half)});
-  owner.connect(static_cast<std::uint32_t>(std::stoul(writer.read_line())));
-  writer.write_line("");
+  auto writer = start_writer("writer_that_is_held_in_its_copy", owner);
   ASSERT_EQ(writer.read_line(), "held");
   writer.stop();
   if (has_restartable_sequences()) {
@@ -175,6 +201,97 @@ TEST_F(Buffers, ARegionEndsUnderAWriterThatIsStoppedInItsCopy) {
   writer.write_line("");
   EXPECT_EQ(writer.wait(), 0);
   EXPECT_EQ(std::ranges::count(part(1), std::byte{7}), half);
+}
+
+VERBENA_PEER(writer_that_never_rests) {
+  Writer writer(arguments);
+  const Memory& source = writer.end.memory(writer.size, 2);
+  tell_parent("writing");
+  while (writer.write(source) == IBV_WC_SUCCESS) {
+  }
+}
+
+/// The last thread of a child to stop is shown as stopped while it tells its parent, and only then leaves the
+/// CPU. This gives it so many listeners to tell that the moment lasts long enough for a deregistration.
+class SlowStops {
+ public:
+  SlowStops() {
+    constexpr std::size_t count = 40;  // With many more, the scheduler takes the CPU away afterwards.
+    ::sched_getaffinity(0, sizeof cpus_, &cpus_);
+    sigset_t child{};
+    sigaddset(&child, SIGCHLD);
+    ::pthread_sigmask(SIG_BLOCK, &child, &mask_);
+    for (std::size_t index = 0; index < count; ++index) {
+      signals_.push_back(::signalfd(-1, &child, SFD_CLOEXEC | SFD_NONBLOCK));
+    }
+    for (std::size_t index = 0; index < count; ++index) {
+      sets_.push_back(::epoll_create1(EPOLL_CLOEXEC));
+      for (const int signal : signals_) {
+        epoll_event event{.events = EPOLLIN, .data = {}};
+        ::epoll_ctl(sets_.back(), EPOLL_CTL_ADD, signal, &event);
+      }
+    }
+  }
+  SlowStops(const SlowStops&) = delete;
+  SlowStops& operator=(const SlowStops&) = delete;
+  ~SlowStops() {
+    std::ranges::for_each(sets_, ::close);
+    std::ranges::for_each(signals_, ::close);
+    ::pthread_sigmask(SIG_SETMASK, &mask_, nullptr);
+    ::sched_setaffinity(0, sizeof cpus_, &cpus_);
+  }
+
+  /// Returns as soon as the first thread of `child` is shown as stopped. That one is kept off this CPU.
+  void stop(pid_t child) const {
+    signalfd_siginfo earlier{};
+    std::ignore = ::read(signals_.front(), &earlier, sizeof earlier);  // Nobody is told of a second one.
+    const std::string threads = "/proc/" + std::to_string(child) + "/task/";
+    cpu_set_t here{};
+    cpu_set_t elsewhere = cpus_;
+    CPU_SET(static_cast<std::size_t>(::sched_getcpu()), &here);
+    CPU_XOR(&elsewhere, &elsewhere, &here);
+    ::sched_setaffinity(0, sizeof here, &here);
+    pid_t other = child;
+    for (const auto& entry : std::filesystem::directory_iterator(threads)) {
+      const pid_t thread = std::stoi(entry.path().filename());
+      ::sched_setaffinity(thread, sizeof here, thread == child ? &elsewhere : &here);
+      other = thread == child ? other : thread;
+    }
+    std::this_thread::sleep_for(2ms);  // So that both threads are likely to have a CPU at once.
+    ::tgkill(child, other, SIGSTOP);   // The thread that takes the signal stops first.
+    std::string status;
+    for (const Deadline end = Clock::now() + patience;
+         status.find(") T") == std::string::npos && Clock::now() < end;) {
+      std::getline(std::ifstream(threads + std::to_string(child) + "/stat"), status);
+    }
+  }
+
+ private:
+  sigset_t mask_{};
+  cpu_set_t cpus_{};
+  std::vector<int> signals_;
+  std::vector<int> sets_;
+};
+
+// A thread that is continued before it has left the CPU goes on with its restartable sequence.
+TEST_F(Buffers, ARegionEndsUnderAWriterThatIsContinuedAsItStops) {
+  if (!has_restartable_sequences()) {
+    GTEST_SKIP() << "it needs restartable sequences, which a sanitizer's build does without";
+  }
+  const SlowStops stops;
+  for (int round = 0; round < 30; ++round) {
+    const End owner;
+    ASSERT_NO_FATAL_FAILURE(allocate_for(owner));
+    auto writer = start_writer("writer_that_never_rests", owner);
+    EXPECT_EQ(writer.read_line(), "writing");
+    stops.stop(writer.pid());
+    regions[1].reset();
+    std::memset(part(1).data(), 7, half);
+    writer.signal(SIGCONT);
+    EXPECT_EQ(writer.wait(), 0);
+    EXPECT_EQ(std::ranges::count(part(1), std::byte{7}), half) << "in round " << round;
+    release();
+  }
 }
 
 }  // namespace

@@ -53,7 +53,8 @@ void Allocation::revoke() noexcept {
     const auto marker = writer.marker.lock();
     writer.seen = marker ? marker->count.load() : 0;
     if (const pid_t thread = marker && is_lent() ? marker->thread.load() : 0; thread != 0) {
-      base::wait_while_running(writer.process, thread, [&] { return !writer.is_in_same_copy(); });
+      base::wait_while_running(writer.process, thread, base::Copier::permit,
+                               [&] { return !writer.is_in_same_copy(); });
     }
   }
 }

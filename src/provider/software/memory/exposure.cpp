@@ -139,7 +139,8 @@ void Exposure::cancel_call() noexcept {
     return;
   }
   std::atomic_ref(call_.remote[0].iov_base).store(nullptr);
-  base::wait_while_running(peer_, call_.thread.load(), [&] { return call_.count.load() != count; });
+  base::wait_while_running(peer_, call_.thread.load(), base::Copier::kernel,
+                           [&] { return call_.count.load() != count; });
 }
 
 }  // namespace verbena::software

@@ -60,8 +60,8 @@ class Exposure {
   ~Exposure();
 
   /// For after anything that peers have looked up is withdrawn. Once it returns, none of them uses that. It
-  /// waits only for a thread that is running, for one copy. It uses no heap, since an allocator may be the
-  /// caller.
+  /// waits for one copy, of a thread that is running or waits for a page. It uses no heap, since an allocator
+  /// may be the caller.
   static void revoke_all() noexcept;
   /// The same, for what this peer alone has looked up.
   void revoke() noexcept;
