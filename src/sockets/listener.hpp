@@ -23,7 +23,7 @@ class Listener final : public SocketState {
   [[nodiscard]] std::span<const SocketOptionId> supported_options() const noexcept override;
   [[nodiscard]] Progress progress() const noexcept override;
   [[nodiscard]] Interest readiness() const noexcept override;
-  [[nodiscard]] std::uint32_t arrivals() const noexcept override { return arrivals_; }
+  [[nodiscard]] std::uint64_t arrivals() const noexcept override { return arrivals_; }
   void on_connection_event(const ConnectionEvent& event) override;
 
   void answer(const ConnectionEvent& request);
@@ -32,7 +32,7 @@ class Listener final : public SocketState {
   std::uint32_t backlog_ = 0;
   std::uint32_t answered_ = 0;  // Not yet established. They count against the backlog too.
   std::deque<std::shared_ptr<Stream>> established_;
-  std::uint32_t arrivals_ = 0;
+  std::uint64_t arrivals_ = 0;
   std::optional<Error> failure_;  // For the next accept() that finds no connection.
   std::optional<Error> loss_;     // For all of those: its device has gone.
 };

@@ -16,7 +16,7 @@ ReceiveWindow::ReceiveWindow(Area small_ring, std::uint16_t credits) noexcept
 }
 
 Violation ReceiveWindow::on_data(std::uint32_t length) noexcept {
-  if (received_ == limit_) [[unlikely]] {
+  if (received() == limit_) [[unlikely]] {
     return "it sent data without a credit";
   }
   const std::uint32_t room = filled_ == advertised_ ? 0 : buffer(filled_).area.size - fill_offset_;
@@ -39,7 +39,7 @@ Violation ReceiveWindow::on_data(std::uint32_t length) noexcept {
 }
 
 Violation ReceiveWindow::on_mapping() noexcept {
-  if (received_ == limit_) {
+  if (received() == limit_) {
     return "it sent a mapping without a credit";
   }
   ++received_;

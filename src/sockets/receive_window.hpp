@@ -38,7 +38,9 @@ class ReceiveWindow {
   [[nodiscard]] std::uint16_t credits() const noexcept { return credits_; }
 
   /// The count of data messages, which wraps.
-  [[nodiscard]] std::uint16_t received() const noexcept { return received_; }
+  [[nodiscard]] std::uint16_t received() const noexcept { return static_cast<std::uint16_t>(received_); }
+  /// The same count, which does not come round between two looks.
+  [[nodiscard]] std::uint64_t arrivals() const noexcept { return received_; }
   /// Whether the peer can send nothing until something is read.
   [[nodiscard]] bool is_full() const noexcept { return filled_ == advertised_ && !can_advertise(); }
 
@@ -121,12 +123,12 @@ class ReceiveWindow {
   std::uint64_t filled_ = 0;
   std::uint64_t advertised_ = 0;
   std::uint64_t bulk_until_ = 0;
+  std::uint64_t received_ = 0;  // Messages, of which the protocol counts the low 16 bits.
   std::size_t unread_ = 0;
   std::uint32_t read_offset_ = 0;
   std::uint32_t fill_offset_ = 0;
   std::uint16_t credits_;
   std::uint16_t limit_;
-  std::uint16_t received_ = 0;
   std::array<Buffer, 4> buffers_{};
   std::array<Ring, 2> rings_{};
 };

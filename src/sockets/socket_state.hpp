@@ -71,7 +71,7 @@ class SocketState : public service::Client {
   virtual void on_option_changed() noexcept {}
   [[nodiscard]] virtual Interest readiness() const noexcept = 0;
   /// A count that changes whenever data or a connection arrives.
-  [[nodiscard]] virtual std::uint32_t arrivals() const noexcept = 0;
+  [[nodiscard]] virtual std::uint64_t arrivals() const noexcept = 0;
   /// Does what can be done without waiting.
   virtual void drive() noexcept {}
   /// Has the service drive it from now on.
@@ -116,7 +116,7 @@ class SocketState : public service::Client {
   struct Watch {
     Watcher* watcher;
     Interest parked_for;
-    std::uint32_t arrivals_seen = 0;
+    std::uint64_t arrivals_seen = 0;
   };
 
   void require_supported(SocketOptionId id, std::string_view verb) const;

@@ -98,8 +98,8 @@ class Stream final : public SocketState {
   [[nodiscard]] Progress progress() const noexcept override;
   void on_option_changed() noexcept override;
   [[nodiscard]] Interest readiness() const noexcept override;
-  [[nodiscard]] std::uint32_t arrivals() const noexcept override {
-    return connection_ ? connection_->protocol().incoming.received() : 0U;
+  [[nodiscard]] std::uint64_t arrivals() const noexcept override {
+    return connection_ ? connection_->protocol().incoming.arrivals() : 0U;
   }
   [[gnu::noinline]] void drive() noexcept override;
   void hand_to_service() noexcept override;

@@ -98,7 +98,9 @@ std::uint32_t Watch::take_events() {
   found &= events_;
   if (found != 0 && (events_ & (EPOLLET | EPOLLONESHOT)) != 0) {
     told_ |= without(ready, sockets::new_input);
-    sockets::note_input_seen(key_);
+    if ((found & input_events) != 0) {  // Otherwise input that has come since the select would lose its edge.
+      sockets::note_input_seen(key_);
+    }
     events_ = (events_ & EPOLLONESHOT) != 0 ? 0 : events_;
     update();
   }

@@ -94,6 +94,24 @@ TEST_F(Repoll, WhatArrivesIsAnEdgeThoughEarlierInputIsStillThere) {
   EXPECT_EQ(receive_text(pair.server, 3), "xx");
 }
 
+using RepollSlow = Repoll;
+
+// The protocol counts messages in 16 bits.
+TEST_F(RepollSlow, AnEdgeIsNotMissedWhenTheCountOfMessagesWraps) {
+  const Pair pair;
+  const EpollSet set;
+  set.add(pair.server, EPOLLIN | EPOLLET);
+  send_text(pair.client, "x");
+  EXPECT_EQ(wait(set), only(pair.server, EPOLLIN));
+  for (int message = 0; message < 1 << 16; ++message) {
+    send_text(pair.client, "x");
+    std::array<char, 2> bytes{};
+    ASSERT_TRUE(eventually([&] { return rrecv(pair.server, bytes.data(), 2, MSG_PEEK) == 2; }));
+    ASSERT_EQ(rrecv(pair.server, bytes.data(), 1, 0), 1);
+  }
+  EXPECT_EQ(wait(set, 0), only(pair.server, EPOLLIN));
+}
+
 TEST_F(Repoll, WhatACallLeavesBehindIsNoEdge) {
   const Pair pair;
   const EpollSet set;
