@@ -81,7 +81,9 @@ double repeat(Clock::duration duration, Step step) {
 double echo(const Run& run) {
   const floors::Partner client(run.cpu, [&] { run.interface->run(run.end); });
   const std::atomic<std::uint64_t>& round_trips = run.end.board->round_trips;
-  await([&] { return round_trips >= 4 * run.end.connections; });
+  // A connection's first messages each touch new pages.
+  const std::uint64_t warm_up = std::min<std::uint64_t>(128 * run.end.connections, 8192);
+  await([&] { return round_trips >= warm_up + (4 * run.end.connections); });
   std::this_thread::sleep_for(run.duration / 5);
   const std::uint64_t before = round_trips;
   const Deadline start = Clock::now();
