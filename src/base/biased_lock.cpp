@@ -131,14 +131,15 @@ void wait_for_queue_pair_locks(Deadline deadline) noexcept {
 }
 
 void BiasedLockBase::revoke(LockLevel level) noexcept {
-  constexpr std::uint32_t longest_streak = 4096;
   const void* owner = owner_.exchange(this);
   fence_own_threads();
   wait_for_thread(owner, [&](const ThreadRecord& record) {
     return record.held[static_cast<std::size_t>(level)].load(std::memory_order_acquire) == this;
   });
-  // A lock that really is shared soon stops paying for revocations.
-  streak_needed_ = std::min(2 * streak_needed_, longest_streak);
+  // A lock that really is shared soon stops paying for revocations. One that a timer takes now and then,
+  // while its owner is preempted, goes straight back to that owner.
+  const bool has_paid = Clock::now() - biased_since_ >= tuning::bias_that_pays;
+  streak_needed_ = has_paid ? tuning::shortest_streak : std::min(2 * streak_needed_, tuning::longest_streak);
 }
 
 void BiasedLockBase::unlock_mutex() noexcept {
@@ -162,6 +163,7 @@ void BiasedLockBase::lock_slowly(LockLevel level) noexcept {
   streak_ = std::exchange(latest_, &me) == &me ? streak_ + 1 : 0;
   if (streak_ >= streak_needed_ && can_fence_own_threads()) {
     thread_list.any_bias.store(true);
+    biased_since_ = Clock::now();
     owner_.store(&me, std::memory_order_relaxed);
   }
   if (level == LockLevel::queue_pair) {

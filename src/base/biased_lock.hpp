@@ -6,6 +6,7 @@
 #include <mutex>
 
 #include "base/barriers.hpp"
+#include "base/tuning.hpp"
 #include "verbena/base/timeout.hpp"
 
 namespace verbena::base {
@@ -50,8 +51,9 @@ class BiasedLockBase {
 
   std::mutex mutex_;
   std::uint32_t streak_ = 0;
-  std::uint32_t streak_needed_ = 32;
+  std::uint32_t streak_needed_ = tuning::shortest_streak;
   const ThreadRecord* latest_ = nullptr;
+  Deadline biased_since_;
 };
 
 /// A mutex that costs a few plain stores while one thread has it to itself.

@@ -30,6 +30,14 @@ inline constexpr std::uint32_t yields_per_look = 8;
 inline constexpr microseconds long_yield{500};
 inline constexpr std::uint32_t waits_without_yielding = 64;
 
+// Locks. See BiasedLock.
+
+/// A thread becomes a lock's owner by taking it this often in a row. The number doubles each time that an
+/// owner loses the lock before that has paid for the system call which takes it away.
+inline constexpr std::uint32_t shortest_streak = 32;
+inline constexpr std::uint32_t longest_streak = 4096;
+inline constexpr milliseconds bias_that_pays{1};
+
 // Event loops.
 
 /// A system call takes as long as many polls. So a loop that spins looks at its descriptors once in this
