@@ -13,8 +13,9 @@ SendRing::SendRing(const Endpoint& endpoint, std::uint32_t window, std::uint32_t
       signal_interval_((depth_ + 1) / 2),
       inline_bytes_(std::min(endpoint.limits().inline_bytes, FrameHeader::size + max_body)),
       stride_(frame_stride(max_body)),
-      memory_(endpoint.protection_domain().allocate((1 + places_) * stride_)),
+      memory_(endpoint.protection_domain().allocate((1 + places_) * stride_ + places_ * short_stride)),
       frames_(memory_.bytes().data()),
+      short_frames_(frames_ + (1 + places_) * stride_),
       method_(queue_pair_.prepare_post_send(send(memory_.slice(0, FrameHeader::size + max_body)))),
       request_(method_.work_request(0)),
       element_(request_.sge(0)) {

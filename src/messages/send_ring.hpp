@@ -46,7 +46,7 @@ class SendRing {
   /// Where to write the next frame, of `length` bytes. post_frame() must follow.
   [[gnu::always_inline]] std::byte* begin_frame(std::uint32_t length) noexcept {
     element_.set_length(length);
-    return length <= inline_bytes_ ? frames_ : use_own_frame();
+    return length <= inline_bytes_ ? frames_ : use_own_frame(length);
   }
   [[gnu::always_inline]] Errc post_frame() noexcept {
     const PostResult result = method_.execute();
@@ -81,6 +81,10 @@ class SendRing {
   Errc confirm(std::uint64_t number) noexcept;
 
  private:
+  /// Each place has a second, short form. Those lie close together, so that a channel with short messages
+  /// does not touch a page for each place.
+  static constexpr std::uint64_t short_stride = 256;
+
   enum class State : std::uint8_t {
     ready,
     stopped,  // Only confirm() still posts.
@@ -106,9 +110,10 @@ class SendRing {
     request_.set_flags(SendFlags::inlined | (signaled ? SendFlags::signaled : SendFlags::none));
   }
   /// Has the next frame leave from its own place, which stays untouched until it completes.
-  std::byte* use_own_frame() noexcept {
+  std::byte* use_own_frame(std::uint32_t length) noexcept {
     place_ = place_ == places_ ? 1 : place_ + 1;
-    std::byte* const frame = frames_ + place_ * stride_;
+    std::byte* const frame =
+        length <= short_stride ? short_frames_ + (place_ - 1) * short_stride : frames_ + place_ * stride_;
     posted_ += numbers_per_place_ - 1;
     request_.set_id(send_tag | (posted_ + 1));
     element_.set_address(reinterpret_cast<std::uintptr_t>(frame));
@@ -124,8 +129,9 @@ class SendRing {
   std::uint32_t signal_interval_;
   std::uint32_t inline_bytes_;
   std::uint64_t stride_;
-  MemoryRegion memory_;  // One frame for all that go inline, and then the places.
+  MemoryRegion memory_;  // One frame for all that go inline, then the places, then their short forms.
   std::byte* frames_;
+  std::byte* short_frames_;
   PostSendMethod method_;
   StatefulWorkRequest request_;
   StatefulSge element_;
