@@ -26,6 +26,8 @@ using namespace std::chrono_literals;
 using Seconds = std::chrono::duration<double>;
 
 constexpr std::byte last_byte{0x5a};
+/// A connection's first messages each touch new pages.
+constexpr std::uint64_t calls_to_warm_up = 128;
 
 struct Interface {
   std::string_view name;
@@ -81,8 +83,7 @@ double repeat(Clock::duration duration, Step step) {
 double echo(const Run& run) {
   const floors::Partner client(run.cpu, [&] { run.interface->run(run.end); });
   const std::atomic<std::uint64_t>& round_trips = run.end.board->round_trips;
-  // A connection's first messages each touch new pages.
-  const std::uint64_t warm_up = std::min<std::uint64_t>(128 * run.end.connections, 8192);
+  const std::uint64_t warm_up = std::min<std::uint64_t>(calls_to_warm_up * run.end.connections, 8192);
   await([&] { return round_trips >= warm_up + (4 * run.end.connections); });
   std::this_thread::sleep_for(run.duration / 5);
   const std::uint64_t before = round_trips;
@@ -120,6 +121,9 @@ double paced(const Run& run) {
 double quiet(const Run& run) {
   const std::unique_ptr<Caller> busy = run.interface->call(run.end);
   const std::unique_ptr<Caller> seldom = run.interface->call(run.end);
+  for (std::uint64_t call = 0; call < calls_to_warm_up; ++call) {
+    call_once(*seldom);
+  }
   std::vector<Seconds> times;
   repeat(run.duration, [&] {
     repeat(20ms, [&] { call_once(*busy); });
