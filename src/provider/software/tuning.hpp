@@ -18,7 +18,7 @@ using std::chrono::milliseconds;
 inline constexpr microseconds stall_of_one_sided{10};
 inline constexpr microseconds stall_of_message{200};
 /// Reading the clock takes longer than a poll.
-inline constexpr std::uint32_t polls_per_stall_check = 16;
+inline constexpr std::uint32_t polls_per_clock_reading = 16;
 
 /// The period of the timer that backs this up. Each tick wakes the device thread, and so costs a busy process
 /// about as much as one request that it is woken for.

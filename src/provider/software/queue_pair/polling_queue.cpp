@@ -134,11 +134,19 @@ void PollingQueue::run_signaled_links() noexcept {
   take_rings();
 }
 
+// A thread that has polled this often since it last listened is spinning, and will soon be back.
+[[gnu::always_inline]] inline bool PollingQueue::may_skip_listening() noexcept {
+  const std::uint32_t polls = polls_since_listening_.load(std::memory_order_relaxed) + 1;
+  polls_since_listening_.store(polls, std::memory_order_relaxed);
+  return polls > tuning::polls_per_clock_reading && polls % tuning::polls_per_clock_reading != 0;
+}
+
 bool PollingQueue::is_listening_due() noexcept {
   const Deadline now = Clock::now();
   if (now < next_listening_.load(std::memory_order_relaxed)) {
     return false;
   }
+  polls_since_listening_.store(0, std::memory_order_relaxed);
   next_listening_.store(now + base::tuning::listening_interval, std::memory_order_relaxed);
   return true;
 }
@@ -155,7 +163,7 @@ void PollingQueue::listen_if_due() noexcept {
   poll_set_.for_each([&](PollSet::Entry& entry) { return entry.driver->poll(entry, array); });
   if (has_hub_.load(std::memory_order_relaxed)) [[unlikely]] {
     poll_as_member(array.count != 0);
-  } else if (wait_set() != nullptr && poll_set_.has_unlisted()) [[unlikely]] {
+  } else if (wait_set() != nullptr && poll_set_.has_unlisted() && !may_skip_listening()) [[unlikely]] {
     listen_if_due();
   }
 }

@@ -64,6 +64,7 @@ class PollingQueue : public CompletionQueue {
   }
   [[gnu::noinline]] void listen_if_due() noexcept;
   [[gnu::noinline]] void poll_as_member(bool has_delivered) noexcept;
+  [[nodiscard]] bool may_skip_listening() noexcept;
   [[nodiscard]] bool is_listening_due() noexcept;
   [[nodiscard]] std::shared_ptr<PollingQueue> hub() noexcept;
   void leave_hub_locked() noexcept;
@@ -73,6 +74,7 @@ class PollingQueue : public CompletionQueue {
   void sleep_as(Sleeper& sleeper, int channel, const Sleeper::Block& block);
 
   // These are hints, so races between pollers do no harm.
+  std::atomic<std::uint32_t> polls_since_listening_ = 0;
   std::atomic<std::uint32_t> polls_since_arming_ = tuning::polls_around_arming;
   std::atomic<std::uint32_t> polls_until_visit_ = 0;
   std::atomic<Deadline> next_listening_{};

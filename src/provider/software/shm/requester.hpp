@@ -91,7 +91,7 @@ class Requester {
   [[gnu::noinline]] bool advance();
   [[gnu::noinline]] void check_for_stall();
   void count_idle_poll() {
-    if (++idle_polls_ % tuning::polls_per_stall_check == 0) [[unlikely]] {
+    if (++idle_polls_ % tuning::polls_per_clock_reading == 0) [[unlikely]] {
       check_for_stall();
     }
   }
