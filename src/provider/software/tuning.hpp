@@ -40,6 +40,8 @@ inline constexpr milliseconds sharing_spell{100};
 
 // One-sided requests on ordinary memory. See WayChooser.
 
+/// In the counts of requests below, a long one counts once more for each of these.
+inline constexpr std::uint32_t bytes_that_cost_a_call = 16 * 1024;
 /// A peer that has left requests waiting costs a stall, and then none for this many requests.
 inline constexpr std::uint32_t shortest_spell_of_kernel_copies = 64;
 inline constexpr std::uint32_t longest_spell_of_kernel_copies = 64 * 1024;
@@ -48,8 +50,6 @@ inline constexpr milliseconds pause_before_taking_back_again{20};
 /// This many requests, each within this time of the last, and a nanosecond for each byte, are a stream.
 inline constexpr std::uint32_t shortest_stream_of_copies = 16;
 inline constexpr microseconds longest_gap_in_stream{4};
-/// Behind a gate, that many requests of up to this size go through the ring, as a stream would.
-inline constexpr std::uint32_t largest_request_in_burst = 4096;
 /// The kernel reads a peer's memory file a page at a time, with a second copy.
 inline constexpr std::size_t longest_short_read = 4096;
 /// The device thread stays with one link for this long, while that keeps bringing one-sided requests.

@@ -54,10 +54,10 @@ Requester::Route Requester::choose_route(const Request& request) {
   }
   if (grant_for(request) == nullptr) {
     extra_flags_ = Frame::wants_invitation;
-    // A gate lets requests go in bursts, and a burst of short ones is worth waking the peer for.
-    const bool is_in_burst = engine_.is_observed() && request.length <= tuning::largest_request_in_burst &&
-                             engine_.posted() - engine_.sent() >= tuning::shortest_stream_of_copies;
-    if (!is_plain_transfer(request.opcode()) || chooser_.prefers_ring() || is_in_burst) {
+    // A backlog is worth waking the peer for. Both cores then copy.
+    const bool has_backlog =
+        engine_.posted() - engine_.sent() >= tuning::shortest_stream_of_copies && !chooser_.distrusts_ring();
+    if (!is_plain_transfer(request.opcode()) || chooser_.prefers_ring() || has_backlog) {
       return Route::ring;
     }
     collect();

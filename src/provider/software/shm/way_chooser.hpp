@@ -36,11 +36,13 @@ class WayChooser {
   /// For after each request that went through the kernel.
   void note_kernel_copy(std::uint32_t length) noexcept {
     wire_.count_served_for_peer();
+    const std::uint32_t cost = 1 + (length / tuning::bytes_that_cost_a_call);
     if (spell_left_ != 0) {
-      spell_left_ -= spell_left_ > 1 || has_passed_void_frames() ? 1U : 0U;
+      spell_left_ -= std::min(cost, spell_left_ - (has_passed_void_frames() ? 0U : 1U));
     } else {
       burst_bytes_ += length;
-      if (++burst_ % tuning::shortest_stream_of_copies == 0) {
+      if (burst_ += cost; burst_ >= tuning::shortest_stream_of_copies) {
+        burst_ = 0;
         look_for_stream();
       }
     }
