@@ -16,7 +16,7 @@ namespace verbena::software::faults {
 class Orders {
  public:
   /// `injector` is called when the first order comes, on a device's thread with no lock held.
-  explicit Orders(std::function<Injector&()> injector) noexcept : injector_(std::move(injector)) {}
+  explicit Orders(std::function<Injector&()> injector) : injector_(std::move(injector)) {}
 
   /// It needs the device's lock. The answer follows later, on the device's thread.
   void take(DeviceCore& device, std::string_view words, base::Descriptor caller);
