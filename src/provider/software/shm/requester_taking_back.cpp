@@ -107,7 +107,10 @@ bool Requester::take_back(bool has_waited) {
   collect();
   const auto [end, has_voided] = take_back_frames(*peer);
   if (!has_voided && peer->served == peer->receipted) {
-    return false;
+    // The peer may yet take a message that is in the way, and be stopped behind it before it has said so.
+    const bool is_behind_message = one_sided_due_ && end != requests_.produced() &&
+                                   traits(SendOpcode{requests_.at(end).opcode}).uses_receive;
+    return is_behind_message && try_later();
   }
   stall_at_ = {};
   chooser_.note_taken_back(end);
