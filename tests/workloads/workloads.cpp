@@ -41,12 +41,15 @@ std::optional<Account> account_from(const std::string& line) {
 }
 
 /// Gives an account for each line of the parent's. What the first good connection leaves behind may stay.
-void play_rounds(const std::function<std::optional<Account>(const std::string& line)>& play) {
+void play_rounds(const std::string& workload,
+                 const std::function<std::optional<Account>(const std::string& line)>& play) {
   std::optional<Holdings> baseline;
   for (std::string line = hear_parent(); !line.empty(); line = hear_parent()) {
     const std::optional<Account> account = play(line);
     if (!baseline && account && account->received >= echoed_steps && !account->has_failed) {
-      baseline.emplace();
+      // The domain that all sockets share keeps an empty arena for each set of rights, and not every
+      // connection needs both sets.
+      baseline.emplace(workload == "sockets" ? 1 : 0);
     }
     tell_parent(to_line(account));
   }
@@ -67,7 +70,7 @@ std::optional<Account> unless_refused(const std::function<std::optional<Account>
 }
 
 VERBENA_PEER(workload_server) {
-  play_rounds([&](const std::string& /*line*/) {
+  play_rounds(arguments.at(1), [&](const std::string& /*line*/) {
     bool is_open = false;
     const Stage stage{.open =
                           [&](std::uint16_t port) {
@@ -86,7 +89,7 @@ VERBENA_PEER(workload_server) {
 }
 
 VERBENA_PEER(workload_client) {
-  play_rounds([&](const std::string& port) {
+  play_rounds(arguments.at(1), [&](const std::string& port) {
     return unless_refused([&] {
       return workloads()
           .at(arguments.at(1))
