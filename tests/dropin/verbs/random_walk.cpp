@@ -109,6 +109,9 @@ class Walk {
       drain(*ends_.at(one));
       ends_.at(one)->move_to(IBV_QPS_RESET);
       ends_.at(one)->to_init();
+    }
+    // Only now, since an old request of one end could fail the other between RTR and RTS.
+    for (const std::size_t one : {index, index ^ 1U}) {
       ends_.at(one)->connect(ends_.at(one ^ 1U)->number());
     }
   }
