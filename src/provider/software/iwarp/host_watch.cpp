@@ -69,12 +69,9 @@ void HostWatch::note_input(Deadline now) noexcept {
 HostWatch::Finding HostWatch::look(Deadline now, bool awaits_peer) noexcept {
   const Silence silence = silence_on(socket_);
   const bool has_data = unacknowledged_bytes(socket_) != 0;
-  const bool is_long_silent =
-      silence.length >= std::max<Clock::duration>(timeout_, (1 + unanswered_probes) * keepalive_);
+  const Clock::duration long_time = std::max<Clock::duration>(timeout_, (1 + unanswered_probes) * keepalive_);
+  const bool is_long_silent = silence.length >= long_time;
   next_look_ = has_data || (awaits_peer && host_heard_ != nullptr) ? now + period() : Deadline::max();
-  if (host_heard_ == nullptr) {
-    return has_data && silence.is_retrying && is_long_silent ? Finding::has_vanished : Finding::nothing;
-  }
   const bool has_answered = std::exchange(answers_, silence.answers) != silence.answers;
   if (has_answered) {
     note_input(now - silence.length);
@@ -83,14 +80,20 @@ HostWatch::Finding HostWatch::look(Deadline now, bool awaits_peer) noexcept {
     unanswered_since_ = now;
     earlier_tries_ = silence.tries;
   }
+  const bool has_tried_enough = silence.tries >= earlier_tries_ + unanswered_probes;
+  if (host_heard_ == nullptr) {
+    // A path that is cut one way is not silent: the peer's kernel keeps repeating its last bytes.
+    const bool is_unheard = has_tried_enough && now - unanswered_since_ >= long_time;
+    return has_data && ((silence.is_retrying && is_long_silent) || is_unheard) ? Finding::has_vanished
+                                                                               : Finding::nothing;
+  }
   const Clock::duration silence_of_host = now - host_heard_->load(std::memory_order_relaxed);
   if (!has_data) {
     return awaits_peer && silence_of_host >= timeout_ / 4 ? Finding::needs_probe : Finding::nothing;
   }
   const bool is_overdue =
       now - unanswered_since_ >= timeout_ && (silence_of_host >= timeout_ || is_long_silent);
-  return is_overdue && silence.tries >= earlier_tries_ + unanswered_probes ? Finding::has_vanished
-                                                                           : Finding::nothing;
+  return is_overdue && has_tried_enough ? Finding::has_vanished : Finding::nothing;
 }
 
 }  // namespace verbena::software::iwarp
