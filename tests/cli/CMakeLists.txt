@@ -10,7 +10,8 @@ verbena_test(
   stream_test.cpp
   usage_test.cpp
   values_test.cpp
-  LIBRARIES verbena_cli_core)
+  LIBRARIES verbena_cli_core
+  SLOW CopyFaults.ASecondSender*:Ping.TheClientFailsWhen*)
 add_dependencies(verbena_cli_tests verbena_cli)
 
 if(VERBENA_BUILD_BENCHMARKS)

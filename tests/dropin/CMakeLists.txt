@@ -31,7 +31,7 @@ target_link_libraries(verbena_resend PRIVATE PkgConfig::VERBENA_SYSTEM_VERBS)
 
 verbena_test(verbena_stock_tests applications_test.cpp check_test.cpp faults_test.cpp pairs_test.cpp
              recording_test.cpp run_test.cpp stock_programs.cpp sysfs_test.cpp tools_test.cpp
-             SLOW Checked/*:Shuffled/*:Roce/*:Iwarp/*:TwoDevices/*:*RdmaCore.*/checked)
+             SLOW Checked/*:Shuffled/*:Roce/*:Iwarp/*:TwoDevices/*:*RdmaCore.*)
 target_compile_definitions(verbena_stock_tests PRIVATE VERBENA_COMMAND="$<TARGET_FILE:verbena_cli>"
                                                        PROGRAMS_FOLDER="${CMAKE_CURRENT_SOURCE_DIR}/programs"
                                                        GLOO_ALLREDUCE="$<TARGET_FILE:verbena_gloo_allreduce>"

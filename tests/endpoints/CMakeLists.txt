@@ -9,6 +9,7 @@ verbena_test(
   server_test.cpp
   shared_receives_test.cpp
   tasks_test.cpp
-  transfer_test.cpp)
+  transfer_test.cpp
+  SLOW Scale.TenThousand*:Grouping.ClosingWaitsForAllStoppedPeersAtOnce/tcp)
 add_subdirectory(injected)
 add_subdirectory(allocation)

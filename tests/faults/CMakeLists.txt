@@ -18,6 +18,7 @@ verbena_test(
   stopped_peer.cpp
   visitors.cpp
   wake_ups.cpp
-  LIBRARIES PkgConfig::VERBENA_SECCOMP)
+  LIBRARIES PkgConfig::VERBENA_SECCOMP
+  SLOW KilledPeer.*:Leaks.NoneAfterTenThousand*)
 add_subdirectory(memory)
 add_subdirectory(walk)

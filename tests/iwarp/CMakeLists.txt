@@ -6,7 +6,8 @@ verbena_test(
   handshakes.cpp
   isolation.cpp
   streams.cpp
-  tshark.cpp)
+  tshark.cpp
+  SLOW ForeignClose.*StaysSilent)
 target_compile_definitions(verbena_iwarp_tests PRIVATE VERBENA_COMMAND="$<TARGET_FILE:verbena_cli>")
 add_dependencies(verbena_iwarp_tests verbena_cli)
 

@@ -12,5 +12,5 @@ verbena_test(
   timeouts_test.cpp
   transfer_test.cpp
   wire_test.cpp
-  SLOW *Slow.*)
+  SLOW *Slow.*:Scale.ThreadsOpen*:Scale.FiveThousand*)
 add_subdirectory(asio)
