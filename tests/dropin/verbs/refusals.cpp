@@ -214,10 +214,11 @@ TEST(Names, TheLatestOfRdmaCore44AreKnown) {
 
 TEST(Names, AnOpcodeHasOne) {
   REQUIRE_DROP_IN("rdma-core 44 has no such call");
-  auto* const name_of = reinterpret_cast<const char* (*)(int)>(::dlsym(RTLD_DEFAULT, "ibv_wr_opcode_str"));
+  auto* const name_of =
+      reinterpret_cast<const char* (*)(unsigned)>(::dlsym(RTLD_DEFAULT, "ibv_wr_opcode_str"));
   ASSERT_NE(name_of, nullptr);
   EXPECT_STREQ(name_of(IBV_WR_SEND_WITH_INV), "send-with-inv");
-  EXPECT_STREQ(name_of(-1), "unknown");
+  EXPECT_STREQ(name_of(~0U), "unknown");
 }
 
 }  // namespace
