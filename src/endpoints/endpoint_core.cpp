@@ -87,6 +87,8 @@ bool EndpointCore::start_accept(const ConnectionEvent& request, Plan plan) {
 }
 
 void EndpointCore::handle(const ConnectionEvent& event) {
+  // The first event can come while start_connect() is still recording that it asked, under the lock.
+  lock_state().unlock();
   try {
     react_to(event);
   } catch (const std::bad_alloc&) {
@@ -135,7 +137,6 @@ void EndpointCore::react_to(const ConnectionEvent& event) {
 
 void EndpointCore::set_up() {
   const std::shared_ptr<Endpoint> endpoint = endpoint_.lock();
-  // With the lock: the address can be resolved while start_connect() is still recording that it asked.
   if (const auto lock = lock_state(); !endpoint || state_ != EndpointState::connecting) {
     return;
   }
