@@ -79,13 +79,13 @@ TEST_F(Orders, AnotherUserIsRefused) {
 // The fault's line is the earliest sign of it, so no exit can come sooner than this one.
 TEST(OrdersThatEndTheProgram, AreStillASuccess) {
   ChildProcess program = ChildProcess::fork([] {
-    const End end;
     cookie_io_functions_t exiting{};
     exiting.write = [](void* /*cookie*/, const char* /*line*/, std::size_t /*size*/) -> ssize_t {
       ::_exit(3);
     };
     stderr = ::fopencookie(nullptr, "w", exiting);
     ASSERT_EQ(std::setvbuf(stderr, nullptr, _IONBF, 0), 0);
+    const End end;  // Its thread reads `stderr`.
     tell_parent("ready");
     hear_parent();
   });

@@ -187,6 +187,9 @@ VERBENA_PEER(writer_that_is_held_in_its_copy) {
 }
 
 TEST_F(Buffers, ARegionEndsUnderAWriterThatIsStoppedInItsCopy) {
+  if (under_thread_sanitizer()) {
+    GTEST_SKIP() << "the writer talks to its parent from a signal handler";
+  }
   const End& owner = unconnected;
   ASSERT_NO_FATAL_FAILURE(allocate_for(owner));
   auto writer = start_writer("writer_that_is_held_in_its_copy", owner);
