@@ -173,6 +173,14 @@ bool Requester::copy_by_kernel(const Request& request, std::uint32_t offset, std
                                     {static_cast<std::byte*>(pieces[0].iov_base), size})) {
     return true;
   }
+  // The kernel would load one word once for each element, and the peer may change it in between.
+  if (is_listed && reads && count > 1 && size <= base::word_size) {
+    alignas(base::word_size) std::array<std::byte, base::word_size> word{};
+    const iovec whole{.iov_base = word.data(), .iov_len = size};
+    return wire_.cross_memory.copy(Access::remote_read, request.remote_key, request.remote_address + offset,
+                                   {&whole, 1}, size) &&
+           engine_.scatter(request.elements(), offset, std::span(word).first(size));
+  }
   return is_listed &&
          wire_.cross_memory.copy(traits(request.opcode()).remote_access, request.remote_key,
                                  request.remote_address + offset, std::span(pieces).first(count), size);
