@@ -173,13 +173,29 @@ bool Requester::copy_by_kernel(const Request& request, std::uint32_t offset, std
                                     {static_cast<std::byte*>(pieces[0].iov_base), size})) {
     return true;
   }
-  // The kernel would load one word once for each element, and the peer may change it in between.
-  if (is_listed && reads && count > 1 && size <= base::word_size) {
-    alignas(base::word_size) std::array<std::byte, base::word_size> word{};
-    const iovec whole{.iov_base = word.data(), .iov_len = size};
+  // The kernel copies each element by itself. So a word that has to move whole, but lies in several elements,
+  // goes by way of this one: the only word of a read, or the last of a write.
+  alignas(base::word_size) std::array<std::byte, base::word_size> storage{};
+  const std::span word = std::span(storage).first(std::min<std::size_t>(size, storage.size()));
+  const iovec whole{.iov_base = word.data(), .iov_len = word.size()};
+  const bool is_split = is_listed && count > 1 && pieces[count - 1].iov_len < word.size();
+  if (is_split && reads && size == word.size()) {
     return wire_.cross_memory.copy(Access::remote_read, request.remote_key, request.remote_address + offset,
                                    {&whole, 1}, size) &&
-           engine_.scatter(request.elements(), offset, std::span(word).first(size));
+           engine_.scatter(request.elements(), offset, word);
+  }
+  if (is_split && !reads) {
+    if (!engine_.gather(request, offset + size - static_cast<std::uint32_t>(word.size()), word)) {
+      return false;
+    }
+    std::size_t left = word.size();
+    for (; count != 0 && pieces[count - 1].iov_len <= left; --count) {
+      left -= pieces[count - 1].iov_len;
+    }
+    if (count != 0) {
+      pieces[count - 1].iov_len -= left;
+    }
+    pieces[count++] = whole;
   }
   return is_listed &&
          wire_.cross_memory.copy(traits(request.opcode()).remote_access, request.remote_key,
