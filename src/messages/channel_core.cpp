@@ -177,6 +177,9 @@ Errc ChannelCore::wait(Deadline until, WaitMode mode, Message* lent) noexcept {
   }
   if (std::exchange(has_missed_event_, false) || waited.count() == batch_.size()) [[unlikely]] {
     attend();  // A goodbye may be among what is left.
+    if (waited.code() == Errc::timed_out) {
+      return Errc::none;  // So may what the caller waits for, and no later completion would tell it that.
+    }
   }
   switch (waited.code()) {
     case Errc::none:

@@ -282,6 +282,35 @@ TEST_P(Messages, AThreadlessGroupWorksToo) {
   stream(*client, *listener->accept(patience), scaled(200));
 }
 
+constexpr std::size_t spun_size = 16 * 1024;
+constexpr std::size_t spun_messages = 400;
+
+VERBENA_PEER(post_and_spin) {
+  EndpointGroup<MessageChannel> group({.transports = Target::parse(arguments.at(0)).client});
+  const auto channel = group.create_endpoint();
+  channel->connect(arguments.at(1), patience);
+  const Buffer buffer = channel->allocate(spun_size, {.access = Access::remote_read});
+  for (std::size_t number = 0; number < spun_messages; ++number) {
+    std::ranges::copy(make_pattern(spun_size, number), buffer.bytes().begin());
+    channel->post(send(buffer), patience, WaitMode::spin).throw_if_failed();
+    channel->wait_for_requests(0, patience, WaitMode::spin).throw_if_failed();
+  }
+}
+
+// On SoftiWARP every completion wakes the service, which leaves the queue to a call that is waiting.
+TEST_P(Messages, ASpinningCallNoticesWhatTheServiceHasLeftToIt) {
+  const auto listener = listen(servers);
+  auto peer =
+      ChildProcess::peer("post_and_spin", {target().to_string(), listener->local_address().to_string()});
+  const auto server = listener->accept(patience);
+  const Buffer inbox = server->allocate(spun_size, {.access = Access::local_write | Access::remote_write});
+  for (std::size_t number = 0; number < spun_messages; ++number) {
+    const Message message = server->receive_into(inbox, 0, patience, WaitMode::spin).throw_if_failed();
+    ASSERT_TRUE(is_numbered(message, spun_size, number));
+  }
+  EXPECT_EQ(peer.wait(), 0);
+}
+
 VERBENA_PEER(offer_and_wait) {
   EndpointGroup<MessageChannel> group({.transports = Target::parse(arguments.at(0)).client});
   const auto channel = group.create_endpoint();
