@@ -1,5 +1,6 @@
 // Who is woken, for what, and how often. These count wake-ups, and never time them.
 
+#include <atomic>
 #include <csignal>
 #include <thread>
 
@@ -25,6 +26,8 @@ VERBENA_PEER(sends_when_told) {
 
 class Waking : public VerbsTest {
  protected:
+  static constexpr int spare_receives = 8;
+
   void SetUp() override {
     VerbsTest::SetUp();
     if (!IsSkipped()) {
@@ -54,7 +57,7 @@ class Waking : public VerbsTest {
       sender_->write_line("connect");
       const Side& side = sides_.emplace_back(
           listener.accept({.queue = {.send_completions = queue_, .receive_completions = queue_}}));
-      for (int spare = 0; spare < 8; ++spare) {
+      for (int spare = 0; spare < spare_receives; ++spare) {
         side.post(receive({}));
       }
     }
@@ -158,6 +161,51 @@ TEST_P(Waking, ABlockingCallReturnsOnceTheDescriptorHasBeenReadable) {
       EXPECT_EQ(server.channel.get_event(patience), server.receives);
     }
     EXPECT_TRUE(client.next_send().is_success());
+  }
+}
+
+// As Gloo does: one thread sleeps in its own poll(), and takes it for a fault if no event is there
+// afterwards.
+TEST_P(Waking, AnEventIsThereOnceTheDescriptorHasBeenReadableThoughAnotherThreadPolls) {
+  accept_many(1);
+  const int descriptor = queue_.channel().descriptor();
+  std::atomic<std::size_t> received = 0;
+  const auto poll = [&] {
+    received += drain(queue_).size();
+    std::this_thread::yield();
+  };
+  const std::jthread poller([&](const std::stop_token& stop) {
+    while (!stop.stop_requested()) {
+      poll();
+    }
+  });
+  for (std::size_t round = 0; round < scaled(3000); ++round) {
+    ASSERT_OK(queue_.request_notify());
+    have_sent(0);
+    ASSERT_TRUE(is_readable(descriptor, patience));
+    ASSERT_EQ(queue_.channel().get_event(0s), queue_) << "in round " << round;
+    for (const Deadline end = Clock::now() + patience; received <= round; poll()) {
+      ASSERT_LT(Clock::now(), end);
+    }
+  }
+}
+
+TEST_P(Waking, APeersDeathThatMakesTheDescriptorReadableLeavesAnEvent) {
+  for (int round = 0; round < 5; ++round) {
+    accept_many(1);
+    const int descriptor = queue_.channel().descriptor();
+    ASSERT_OK(queue_.request_notify());
+    for (int spare = 0; spare < spare_receives; ++spare) {  // So that nothing is left to flush.
+      sender_->write_line("0");
+      await_in_own_poll(queue_);
+    }
+    static_cast<void>(queue_.channel().get_event(0s));
+    ASSERT_OK(queue_.request_notify());
+    sender_->signal(SIGKILL);
+    if (is_readable(descriptor, a_moment)) {
+      EXPECT_TRUE(eventually([this] { return sides_.at(0).queue.state() != QueuePairState::ready; }));
+      EXPECT_EQ(queue_.channel().get_event(0s), queue_);
+    }
   }
 }
 

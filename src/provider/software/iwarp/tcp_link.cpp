@@ -172,6 +172,7 @@ class TcpLink final : public Link {
     const std::uint32_t messages = session_.receive_credit.consumed();
     const Position done = engine.done();
     const Deadline previous_read = std::exchange(latest_read_, Clock::now());
+    const auto consuming = session_.host.begin_input();
     if (!receiver_.pump()) {
       return false;
     }

@@ -402,10 +402,6 @@ void Driver::settle() noexcept {
   }
   guard([this] { arm_link(); });
   update_owing();
-  if (std::exchange(socket_.has_had_input, false) && socket_.is_in_wait_set &&
-      heard_as(entries_[0]).queue->wait_set()->socket_listeners().channel) {
-    entries_[0].queue->account_for_wake_up(entries_[0].queue->events_raised());
-  }
   if (mode_ == Mode::lost) {
     retire_lost_link(std::exchange(loss_, std::nullopt));
   } else if (link_->polls_socket()) {

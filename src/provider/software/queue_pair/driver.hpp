@@ -161,6 +161,7 @@ class Driver : public base::Reactor::Client, public SharedReceiveQueue::Listener
   Engine& engine() noexcept final { return engine_; }
   void wake_by(Deadline deadline) noexcept final;
   void set_work_in_hand(bool has_some) noexcept final;
+  CompletionChannel::Consuming begin_input() noexcept final;
   void note_input(Input input) noexcept final;
   void set_established(bool is_established) noexcept final { is_established_ = is_established; }
   void on_link_lost(std::optional<Error> error) noexcept final;
@@ -208,6 +209,7 @@ class Driver : public base::Reactor::Client, public SharedReceiveQueue::Listener
   void arm_link();
   void route_socket() noexcept;
   void leave_wait_set() noexcept;
+  void account_for_input() noexcept;
 
   // driver_order.cpp
   /// Returns whether it is a member now.
@@ -246,7 +248,6 @@ class Driver : public base::Reactor::Client, public SharedReceiveQueue::Listener
     std::uint32_t device_events = 0;  // What the device thread watches it for.
     std::uint32_t sleepers = 0;
     bool is_in_wait_set = false;
-    bool has_had_input = false;  // Since settle() last ran.
     bool has_had_message = false;
     std::uint32_t messages_to_go = 0;  // Until one-sided requests no longer keep it from the application.
     std::uint32_t kept_waiting = 0;    // One-sided requests in a row that a poller has been slow to find.

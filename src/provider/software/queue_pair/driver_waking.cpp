@@ -113,8 +113,22 @@ void Driver::arm_link() {
   }
 }
 
+// The socket of a link that is polled is not in the descriptor of a channel on which the program sleeps.
+CompletionChannel::Consuming Driver::begin_input() noexcept {
+  return socket_.is_in_wait_set && mode_ != Mode::polled ? heard_as(entries_[0]).queue->begin_consuming()
+                                                         : CompletionChannel::Consuming(nullptr);
+}
+
+void Driver::account_for_input() noexcept {
+  if (PollingQueue& queue = *heard_as(entries_[0]).queue; queue.wait_set()->socket_listeners().channel) {
+    queue.account_for_wake_up(queue.events_raised());
+  }
+}
+
 void Driver::note_input(Input input) noexcept {
-  socket_.has_had_input = true;
+  if (socket_.is_in_wait_set) {
+    account_for_input();
+  }
   if (input != Input::other && mode_ == Mode::polled) {
     set_withholding(true);
   }
@@ -137,7 +151,13 @@ void Driver::note_input(Input input) noexcept {
 
 void Driver::leave_wait_set() noexcept {
   if (std::exchange(socket_.is_in_wait_set, false)) {
-    heard_as(entries_[0]).queue->wait_set()->remove_socket(link_->interest().fd);
+    const PollingQueue& queue = *heard_as(entries_[0]).queue;
+    const int socket = link_->interest().fd;
+    const auto consuming = queue.begin_consuming();
+    queue.wait_set()->remove_socket(socket);
+    if (base::wait_readable(socket, {})) {  // As it is once the peer has hung up.
+      account_for_input();
+    }
   }
 }
 

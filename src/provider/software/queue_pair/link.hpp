@@ -39,7 +39,9 @@ class LinkHost {
   virtual void wake_by(Deadline deadline) noexcept = 0;
   /// Whether this end has work in hand, which must go on soon should the application stay away.
   virtual void set_work_in_hand(bool has_some) noexcept = 0;
-  /// A link that polls its socket has read from it.
+  /// A link that polls its socket holds this while it reads from it.
+  [[nodiscard]] virtual CompletionChannel::Consuming begin_input() noexcept = 0;
+  /// It has read something, and has acted on it.
   virtual void note_input(Input input) noexcept = 0;
   /// A link is taken to have its peer from the start, unless it says otherwise.
   virtual void set_established(bool is_established) noexcept = 0;

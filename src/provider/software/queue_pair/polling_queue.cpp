@@ -107,19 +107,21 @@ void PollingQueue::poll_as_member(bool has_delivered) noexcept {
 
 void PollingQueue::take_rings() noexcept {
   std::array<Bell::Token, 16> storage;
-  const std::uint32_t events_before = events_raised();
-  const bool may_have_been_seen = has_shown_bell();
+  const auto consuming = begin_consuming();
   const std::span<const Bell::Token> tokens = wait_set()->take_rings(storage);
+  if (tokens.empty()) {
+    return;
+  }
+  const std::uint32_t events_before = events_raised();
+  const bool may_have_been_seen = wait_set()->bell_listeners().channel;
   for (const Bell::Token token : tokens) {
     poll_set_.visit(Waker::entry_of(token),
                     [&](PollSet::Entry& entry) { entry.driver->on_ring(Waker::kind_of(token)); });
   }
-  if (!tokens.empty()) {
-    if (may_have_been_seen) {
-      account_for_wake_up(events_before);
-    }
-    update_listeners();
+  if (may_have_been_seen) {
+    account_for_wake_up(events_before);
   }
+  update_listeners();
 }
 
 void PollingQueue::take_ready_sockets() noexcept {

@@ -104,6 +104,13 @@ std::shared_ptr<provider::CompletionQueue> CompletionChannel::take_ready() noexc
   return take_raised();
 }
 
+std::shared_ptr<provider::CompletionQueue> CompletionChannel::take_owed() noexcept {
+  for (std::uint32_t count = consumers_; count != 0 && !has_news(); count = consumers_) {
+    consumers_.wait(count);
+  }
+  return has_news() ? take_raised() : nullptr;
+}
+
 // The thread polls, and then sleeps on, the queue that was armed last, as it would in that queue's wait(). It
 // hears of any others through the descriptor.
 bool CompletionChannel::attend(Deadline deadline, const Block& block) {
@@ -148,7 +155,7 @@ std::shared_ptr<provider::CompletionQueue> CompletionChannel::get_event(Deadline
   for (bool goes_on = deadline != Deadline(); !is_closed();) {
     std::shared_ptr<provider::CompletionQueue> queue = has_news() ? take_raised() : take_ready();
     if (queue || !goes_on) {
-      return queue;
+      return queue ? queue : take_owed();
     }
     goes_on = attend(deadline, block);
   }

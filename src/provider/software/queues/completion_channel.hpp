@@ -33,6 +33,30 @@ class CompletionChannel final : public provider::CompletionChannel {
     std::uint64_t taken_ = 0;
   };
 
+  /// Held by a thread that may take away what has made the descriptor readable, until it has raised the event
+  /// that is then owed. A get_event() that finds nothing waits for those, since the program may have seen the
+  /// descriptor readable, and an adapter's channel would then never fail with EAGAIN.
+  class Consuming {
+   public:
+    /// `channel` may be null.
+    explicit Consuming(CompletionChannel* channel) noexcept : channel_(channel) {
+      if (channel_ != nullptr) {
+        ++channel_->consumers_;
+      }
+    }
+    Consuming(const Consuming&) = delete;
+    Consuming& operator=(const Consuming&) = delete;
+    ~Consuming() {
+      if (channel_ != nullptr) {
+        --channel_->consumers_;
+        channel_->consumers_.notify_all();
+      }
+    }
+
+   private:
+    CompletionChannel* channel_;
+  };
+
   /// Sleeps in poll(), and returns false if the wait is to end. A thread's cancellation may unwind through
   /// it.
   using Block = std::function<bool(std::span<pollfd> descriptors)>;
@@ -73,6 +97,7 @@ class CompletionChannel final : public provider::CompletionChannel {
 
   std::shared_ptr<provider::CompletionQueue> take_raised() noexcept;
   std::shared_ptr<provider::CompletionQueue> take_ready() noexcept;
+  std::shared_ptr<provider::CompletionQueue> take_owed() noexcept;
   bool attend(Deadline deadline, const Block& block);
 
   Presence presence_{DeviceCore::of(device()).seams(), "a completion channel", this};
@@ -80,6 +105,7 @@ class CompletionChannel final : public provider::CompletionChannel {
   mutable std::atomic<bool> shows_sockets_ = false;
   std::atomic<bool> has_events_ = false;
   std::atomic<std::uint32_t> queues_ = 0;
+  std::atomic<std::uint32_t> consumers_ = 0;
 
   std::mutex mutex_;  // Guards all below, and comes after a queue's lock.
   base::SignaledList<Source*> raised_;

@@ -98,10 +98,12 @@ void CompletionQueue::update_waiters() noexcept {
     const bool is_slept_on = bell != Bell::nobody;
     const bool is_attended = is_slept_on || (attendants_ != 0 && sleepers_ == nullptr) || preparers_ != 0;
     const bool is_unheard = is_watched_ && !is_attended;
-    const bool is_shown = armed_ == Armed::for_all && channel() != nullptr && preparers_ == 0;
-    const bool shows_bell = is_shown && own_wait_set_->bell().stale_rings == 0;
-    const bool shows_sockets = is_shown && channel()->shows_sockets();
-    has_shown_bell_.store(shows_bell || (armed_ == Armed::for_all && has_shown_bell_));
+    // What the channel shows stays there until the event, since the program may have seen it readable.
+    const bool may_show = armed_ == Armed::for_all && channel() != nullptr;
+    const bool shows_bell = may_show && (own_wait_set_->bell_listeners().channel ||
+                                         (preparers_ == 0 && own_wait_set_->bell().stale_rings == 0));
+    const bool shows_sockets = may_show && channel()->shows_sockets() &&
+                               (own_wait_set_->socket_listeners().channel || preparers_ == 0);
     // A peer on shm reports that it is kept waiting. One on tcp cannot, so the device thread backs those up.
     own_wait_set_->set_listeners(
         {.channel = shows_bell, .device_thread = is_unheard && !shows_bell},
@@ -193,6 +195,7 @@ bool CompletionQueue::add_socket(int socket, Bell::Token token) noexcept {
 }
 
 void CompletionQueue::raise_event() noexcept {
+  const auto consuming = begin_consuming();  // The wait set leaves the channel before the event is there.
   armed_ = Armed::no;
   update_waiters();
   ++events_raised_;

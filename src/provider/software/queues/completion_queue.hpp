@@ -137,6 +137,10 @@ class CompletionQueue : public provider::CompletionQueue {
   void open_wait_set() noexcept;
   /// WaitSet::add_socket().
   bool add_socket(int socket, Bell::Token token) noexcept;
+  /// Comes before anything is taken from the wait set. account_for_wake_up() is called within it.
+  [[nodiscard]] CompletionChannel::Consuming begin_consuming() const noexcept {
+    return CompletionChannel::Consuming(channel());
+  }
   [[nodiscard]] std::uint32_t events_raised() const noexcept { return events_raised_.load(); }
   /// Something has made the channel's descriptor readable, and has been dealt with. If there has been no
   /// event since there were `events_before`, this raises one, or a program that has seen the descriptor
@@ -184,9 +188,6 @@ class CompletionQueue : public provider::CompletionQueue {
   bool add_sleeper(Sleeper& sleeper, Sleep until) noexcept;
   void remove_sleeper(Sleeper& sleeper) noexcept;
   void update_listeners() noexcept;
-  /// Whether the bell has been in the channel's descriptor since the latest event. It may be hidden by now,
-  /// but the program may have seen it ring, and is then owed an event.
-  [[nodiscard]] bool has_shown_bell() const noexcept { return has_shown_bell_.load(); }
   /// The application has been here, and so will hear of the sockets in the wait set.
   void note_visit() noexcept;
   /// For a queue in a QueueSet. It may be null.
@@ -258,7 +259,6 @@ class CompletionQueue : public provider::CompletionQueue {
   std::atomic<bool> is_awaited_ = false;
   std::atomic<Bell::Name> sleepers_bell_ = Bell::nobody;
   std::atomic<std::uint32_t> events_raised_ = 0;
-  std::atomic<bool> has_shown_bell_ = false;
   std::atomic<bool> was_visited_ = false;
   std::atomic<bool> is_deserted_ = true;  // Nobody has visited it for a tick.
   std::atomic<WaitSet*> wait_set_ = nullptr;
@@ -269,7 +269,7 @@ class CompletionQueue : public provider::CompletionQueue {
   std::uint64_t looked_at_ = 0;                            // How many entries have left while there were any.
   std::uint64_t retired_until_ = 0;
   std::uint32_t attendants_ = 0;
-  std::uint32_t preparers_ = 0;  // Threads in prepare_links(), until whose end the channel does not listen.
+  std::uint32_t preparers_ = 0;  // Threads in prepare_links(). The channel starts to listen after them.
   base::QueueListener* listener_ = nullptr;
   std::shared_ptr<WaitSet> own_wait_set_;
   Sleeper* sleepers_ = nullptr;

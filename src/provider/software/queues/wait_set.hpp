@@ -62,6 +62,7 @@ class WaitSet final : public base::Reactor::Client {
 
   /// Needs the queue's lock.
   void set_listeners(Listeners of_bell, Listeners of_sockets) noexcept;
+  [[nodiscard]] Listeners bell_listeners() const noexcept { return bell_listeners_.load(); }
   [[nodiscard]] Listeners socket_listeners() const noexcept { return socket_listeners_.load(); }
 
   void set_tick() noexcept { reactor_.set_timer(*this, DeviceTimer::tick, base::next_tick(tuning::tick)); }
