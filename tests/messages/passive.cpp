@@ -304,8 +304,10 @@ TEST_P(Messages, ASpinningCallNoticesWhatTheServiceHasLeftToIt) {
       ChildProcess::peer("post_and_spin", {target().to_string(), listener->local_address().to_string()});
   const auto server = listener->accept(patience);
   const Buffer inbox = server->allocate(spun_size, {.access = Access::local_write | Access::remote_write});
+  // They share one deadline, since a call that has missed its message still finds it as the time runs out.
+  const Deadline deadline = Clock::now() + patience;
   for (std::size_t number = 0; number < spun_messages; ++number) {
-    const Message message = server->receive_into(inbox, 0, patience, WaitMode::spin).throw_if_failed();
+    const Message message = server->receive_into(inbox, 0, deadline, WaitMode::spin).throw_if_failed();
     ASSERT_TRUE(is_numbered(message, spun_size, number));
   }
   EXPECT_EQ(peer.wait(), 0);
