@@ -154,7 +154,7 @@ void advance_psns(ibv_qp_attr& attributes, const QueuePair& queue_pair) {
   queue_pair.core->look([&](const software::Engine& engine, const software::Link* /*link*/) {
     attributes.sq_psn = (attributes.sq_psn + engine.packets_sent()) & software::psn_mask;
     if (queue_pair.datagram == nullptr) {
-      attributes.rq_psn = (attributes.rq_psn + engine.packets_received()) & software::psn_mask;
+      attributes.rq_psn = (attributes.rq_psn + engine.packets().received()) & software::psn_mask;
     }
   });
 }

@@ -166,8 +166,7 @@ void Receiver::finish() {
 void Receiver::count_served(std::uint32_t length) noexcept {
   ++served_in_a_row_;
   session_.receipts.on_carried_out();
-  session_.engine.count_served();
-  session_.engine.count_packets_received(session_.engine.packets_in(length));
+  session_.engine.count_served(length);
 }
 
 void Receiver::finish_message(const Arrival& arrival) {

@@ -87,7 +87,7 @@ void Engine::push_send(const detail::SendWr& source, std::uint32_t length, std::
   sends_.push(source, length, flags | forced_flags_);
   signaled_outstanding_ += has(SendFlags{flags | forced_flags_}, SendFlags::signaled) ? 1U : 0U;
   count_posted(1, length);
-  --packets_beyond_posts_;
+  packets_.note_queued();
   tell(happening::Posted{*this, sends_.at(sends_.posted - 1), sends_.posted - 1, source});
   if (schedule_) [[unlikely]] {
     schedule_->on_posted(sends_.at(sends_.posted - 1), sends_.posted - 1);
@@ -396,8 +396,8 @@ void Engine::reset() noexcept {
   failure_to_come_ = CompletionStatus::success;
   named_peer_ = {};
   peer_path_ = {};
-  packets_beyond_posts_ -= packets_sent();
-  packets_received_ = packets_before_link_ = 0;
+  packets_.reset(counters_.sends_posted);
+  packets_before_link_ = 0;
   psn_due_.reset();
   admit(Posts::none);
   error_.reset();

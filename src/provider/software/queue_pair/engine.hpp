@@ -12,6 +12,7 @@
 
 #include "provider/software/memory/key_table.hpp"
 #include "provider/software/queue_pair/local_request.hpp"
+#include "provider/software/queue_pair/packet_counts.hpp"
 #include "provider/software/queue_pair/schedule.hpp"
 #include "provider/software/queue_pair/service.hpp"
 #include "provider/software/queue_pair/terms.hpp"
@@ -70,18 +71,8 @@ class Engine {
   /// goes.
   [[nodiscard]] bool is_cut_off() const noexcept { return is_cut_off_; }
 
-  // The packets that an adapter would have counted since the latest reset. The counts wrap.
-
-  /// For a request of that length. A read counts those of its response.
-  [[nodiscard]] std::uint32_t packets_in(std::uint32_t length) const noexcept {
-    return length <= smallest_mtu ? 1 : ((length - 1) >> mtu_bits_) + 1;
-  }
-  [[nodiscard]] std::uint32_t packets_sent() const noexcept {
-    return static_cast<std::uint32_t>(counters_.sends_posted) + packets_beyond_posts_;
-  }
-  [[nodiscard]] std::uint32_t packets_received() const noexcept { return packets_received_; }
-  /// For requests of the peer's that use no receive.
-  void count_packets_received(std::uint32_t packets) noexcept { packets_received_ += packets; }
+  [[nodiscard]] const PacketCounts& packets() const noexcept { return packets_; }
+  [[nodiscard]] std::uint32_t packets_sent() const noexcept { return packets_.sent(counters_.sends_posted); }
   /// The path of terms(), with the PSNs that come next.
   [[nodiscard]] PathTerms current_path() const noexcept;
 
@@ -185,7 +176,11 @@ class Engine {
   /// flushed.
   void fail_request(Position position, CompletionStatus status, std::string_view cause = {}) noexcept;
   /// A request of the peer's that uses no receive has been carried out.
-  void count_served(std::uint64_t requests = 1) noexcept { counters_.requests_served += requests; }
+  void count_served(std::uint32_t length) noexcept { count_served(1, packets_.in(length)); }
+  void count_served(std::uint64_t requests, std::uint32_t packets) noexcept {
+    counters_.requests_served += requests;
+    packets_.add_received(packets);
+  }
   void count_receiver_not_ready(std::uint64_t sends) noexcept { counters_.receiver_not_ready += sends; }
 
   /// Calls `visit(bytes, registration)` for each contiguous piece of a range of a send's or write's data.
@@ -250,7 +245,7 @@ class Engine {
   }
   /// Reports the claimed receive.
   [[gnu::always_inline]] void complete_receive(const Arrival& arrival) noexcept {
-    packets_received_ += packets_in(arrival.length);
+    packets_.add_received(packets_.in(arrival.length));
     if ((is_dropping_ || arrival.invalidates) && !prepare_to_report(arrival)) [[unlikely]] {
       return;
     }
@@ -339,8 +334,6 @@ class Engine {
   friend class ReceiveRun;
   friend class SendRun;
 
-  static constexpr std::uint32_t smallest_mtu = 256;
-
   /// A read that has changed places with the request behind it.
   struct Overtaken {
     Position position;  // Where it was posted.
@@ -352,15 +345,8 @@ class Engine {
     return !traits(opcode).has_response() || terms_.initiator_depth > 0;
   }
   void move_past(const Request& request) noexcept {
-    packets_beyond_posts_ += packets_in(request.length);
+    packets_.note_started(request.length);
     ++sends_.sent;
-  }
-  /// For the shortcuts, which count a request's first packet with the request, and so pay nothing for a short
-  /// one.
-  [[gnu::always_inline]] void add_later_packets(std::uint32_t& count, std::uint32_t length) const noexcept {
-    if (length > smallest_mtu) {
-      count += packets_in(length) - 1;
-    }
   }
   template <Source source>
   static bool scatter(const KeyTable& keys, std::span<const detail::Sge> elements, std::uint32_t offset,
@@ -498,7 +484,6 @@ class Engine {
   /// The gate has let the latest request go, which is to complete with this all the same.
   CompletionStatus failure_to_come_ = CompletionStatus::success;
   bool is_stranded_ = false;
-  std::uint8_t mtu_bits_ = 31;  // With no MTU, every request is one packet.
   KeyTable* keys_;
   KeyTable* receive_keys_;
   CompletionQueue* send_completions_;
@@ -512,10 +497,9 @@ class Engine {
   SendQueue sends_;
   ReceiveQueue receives_;
   QueuePairCounters counters_;
-  std::uint32_t packets_received_ = 0;
-  std::uint32_t packets_beyond_posts_ = 0;  // A request that waits in the queue makes it one less.
-  mutable Position seen_until_ = 0;         // The requests before it were there when counters() looked,
-  mutable Deadline seen_at_;                // which was then.
+  PacketCounts packets_;
+  mutable Position seen_until_ = 0;  // The requests before it were there when counters() looked,
+  mutable Deadline seen_at_;         // which was then.
 
   std::list<LocalRequest> local_requests_;  // One for each that the send queue marks as local.
   std::optional<Overtaken> overtaken_;

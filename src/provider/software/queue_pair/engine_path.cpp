@@ -1,7 +1,5 @@
 // What an engine takes from its peer: by the terms of their path, and by its keys.
 
-#include <bit>
-
 #include "base/logging.hpp"
 #include "provider/software/queue_pair/engine.hpp"
 
@@ -27,7 +25,7 @@ void Engine::set_peer_path(const PathTerms& path) noexcept {
 
 PathTerms Engine::current_path() const noexcept {
   PathTerms path = terms_.path;
-  path.first_expected_psn = (path.first_expected_psn + packets_received()) & psn_mask;
+  path.first_expected_psn = (path.first_expected_psn + packets_.received()) & psn_mask;
   path.first_sent_psn = (path.first_sent_psn + packets_sent()) & psn_mask;
   return path;
 }
@@ -48,7 +46,7 @@ std::uint32_t Engine::longest_inbound() const noexcept {
 void Engine::apply_terms() noexcept {
   // An end that has no MTU counts for its peer, whose memory it may use directly.
   if (const std::uint32_t mtu = terms_.path.mtu != 0 ? terms_.path.mtu : peer_path_.mtu; mtu != 0) {
-    mtu_bits_ = static_cast<std::uint8_t>(std::countr_zero(mtu));
+    packets_.set_mtu(mtu);
   }
   remote_access_ = terms_.responds ? granted_access_
                                    : without(granted_access_, Access::remote_read | Access::remote_atomic);

@@ -63,14 +63,14 @@ class ReceiveRun {
     engine_.completion_of(receive_++->id, CompletionStatus::success, arrival, nullptr)
         .write_to(*completion_++);
     bytes_ += arrival.length;
-    engine_.add_later_packets(engine_.packets_received_, arrival.length);
+    engine_.packets_.add_later_received(arrival.length);
     ++count_;
   }
   /// Ends a run that has reported something.
   [[gnu::always_inline]] void finish() noexcept {
     array_.count += count_;
     engine_.counters_.bytes_received += bytes_;
-    engine_.packets_received_ += count_;
+    engine_.packets_.add_received(count_);
     if (engine_.shared_ != nullptr) [[unlikely]] {
       engine_.shared_claim_ = nullptr;
     } else {

@@ -56,7 +56,7 @@ class SendRun {
     engine_.sends_.record(position(), id, opcode, length, flags);
     signaled_ += has(flags, SendFlags::signaled) ? 1U : 0U;
     bytes_ += length;
-    engine_.add_later_packets(engine_.packets_beyond_posts_, length);
+    engine_.packets_.note_sent_at_once(length);
     ++count_;
   }
   /// Ends a run of note_sent().
@@ -73,7 +73,7 @@ class SendRun {
                                                   std::uint32_t length, SendFlags flags) noexcept {
     engine_.sends_.done = engine_.sends_.sent = engine_.sends_.posted = first_ + 1;
     engine_.count_posted(1, length);
-    engine_.add_later_packets(engine_.packets_beyond_posts_, length);
+    engine_.packets_.note_sent_at_once(length);
     if (!has(flags, SendFlags::signaled)) {
       return;
     }

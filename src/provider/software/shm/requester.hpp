@@ -118,6 +118,7 @@ class Requester {
   bool take_back(bool has_waited = false);
   [[nodiscard]] bool is_outstanding(const Frame& frame) const noexcept;
   bool carry_out_for_peer(const Frame& frame);
+  void count_taken_back(std::uint32_t length) noexcept;
   void complete_if_last(const Frame& frame, bool is_own_work);
   TakenBack take_back_frames(Turnstile::Progress peer);
   bool send_through_ring(const Request& request);

@@ -12,13 +12,17 @@ bool Requester::is_outstanding(const Frame& frame) const noexcept {
          engine_.request(frame.position).opcode() == SendOpcode{frame.opcode};
 }
 
+void Requester::count_taken_back(std::uint32_t length) noexcept {
+  wire_.count_served_for_peer();
+  wire_.count_packets_for_peer(length);
+}
+
 /// For a piece of a write that is in place, by the hand of either end.
 void Requester::complete_if_last(const Frame& frame, bool is_own_work) {
   const std::size_t size = requests_.bytes_of(frame).size();
   if (frame.offset_of(size) + size == frame.length && frame.position != engine_.sent()) {
     if (is_own_work) {
-      wire_.count_served_for_peer();
-      wire_.count_packets_for_peer(frame.length);
+      count_taken_back(frame.length);
     }
     complete_through(frame.position + 1);
   }
@@ -49,8 +53,7 @@ bool Requester::carry_out_for_peer(const Frame& frame) {
   }
   response_offset_ = 0;
   responses_due_ = frame.position + 1 != response_end_;
-  wire_.count_served_for_peer();
-  wire_.count_packets_for_peer(request.length);
+  count_taken_back(request.length);
   complete_through(frame.position + 1);
   return true;
 }

@@ -129,8 +129,7 @@ inline void Responder::check_piece(const Frame& frame, std::size_t size) const {
                               .immediate = frame.immediate,
                               .invalidates = (frame.flags & Frame::invalidates) != 0});
   } else {
-    engine_.count_served();
-    engine_.count_packets_received(engine_.packets_in(frame.length));
+    engine_.count_served(frame.length);
   }
 }
 

@@ -140,9 +140,9 @@ class GeneralLink : public Link, private FlushGuard {
     const std::uint32_t count = wire_.theirs.receiver_not_ready.load(std::memory_order_relaxed);
     wire_.engine.count_receiver_not_ready(count - std::exchange(receiver_not_ready_, count));
     const std::uint64_t served = wire_.theirs.served_for_peer.load(std::memory_order_relaxed);
-    wire_.engine.count_served(served - std::exchange(served_by_peer_, served));
     const std::uint32_t packets = wire_.theirs.direct_packets.load(std::memory_order_relaxed);
-    wire_.engine.count_packets_received(packets - std::exchange(direct_packets_, packets));
+    wire_.engine.count_served(served - std::exchange(served_by_peer_, served),
+                              packets - std::exchange(direct_packets_, packets));
   }
   void trim() final {
     requester_.trim();

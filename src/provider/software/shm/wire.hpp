@@ -43,8 +43,9 @@ struct Wire {
 
   /// The same for any request that the peer does not see, since its PSN is to move on.
   void count_packets_for_peer(std::uint32_t length) noexcept {
-    mine.direct_packets.store(mine.direct_packets.load(std::memory_order_relaxed) + engine.packets_in(length),
-                              std::memory_order_relaxed);
+    mine.direct_packets.store(
+        mine.direct_packets.load(std::memory_order_relaxed) + engine.packets().in(length),
+        std::memory_order_relaxed);
   }
 
   // Work that must go on if the application stays away.
