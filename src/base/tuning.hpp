@@ -43,7 +43,7 @@ inline constexpr milliseconds bias_that_pays{1};
 /// A system call takes as long as many polls. So a loop that spins looks at its descriptors once in this
 /// many, and a busy one listens for its quiet connections this often.
 inline constexpr std::uint32_t polls_per_descriptor_poll = 64;
-inline constexpr microseconds listening_interval{5};
+inline constexpr microseconds listening_interval{10};
 /// On an adapter, a busy loop stops polling a queue that has been empty this often. That many polls cost
 /// about as much as the interrupt that brings it back.
 inline constexpr std::uint32_t empty_runs_before_arming = 256;

@@ -65,8 +65,6 @@ inline constexpr milliseconds silence_before_parking{10};
 inline constexpr std::uint32_t waits_before_parking = 16;
 /// A poll that finds completions waiting still visits the links this often, so that none is starved.
 inline constexpr std::uint32_t polls_per_visit = 32;
-/// An event loop polls a few times around each arming, and then sleeps. It is not to be taken for a poller.
-inline constexpr std::uint32_t polls_around_arming = 8;
 
 /// On tcp, a receipt waits for the answer once this many messages in a row have had one, which halves the
 /// packets. It leaves alone after this many polls in vain.

@@ -45,8 +45,7 @@ std::uint32_t Driver::most_listed() noexcept {
 bool Driver::may_be_polled() noexcept {
   return mode_ == Mode::armed && is_established_ &&
          std::ranges::all_of(entries(), [this](PollSet::Entry& entry) {
-           const PollingQueue& host = *heard_as(entry).queue;
-           return !entry.queue->is_awaited() && !host.is_awaited() && host.is_polled_in_earnest();
+           return !entry.queue->is_awaited() && !heard_as(entry).queue->is_awaited();
          });
 }
 

@@ -2,10 +2,12 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 
 #include "base/scope_exit.hpp"
 #include "base/tuning.hpp"
 #include "provider/software/queue_pair/driver.hpp"
+#include "provider/software/tuning.hpp"
 
 namespace verbena::software {
 
@@ -72,7 +74,6 @@ std::shared_ptr<PollingQueue> PollingQueue::hub() noexcept {
 }
 
 void PollingQueue::run_as_hub() noexcept {
-  count_poll();
   note_visit();
   if (is_awaited()) {
     set_awaited_by_loop(false);
@@ -86,7 +87,6 @@ void PollingQueue::run_as_hub() noexcept {
 }
 
 void PollingQueue::arm_as_hub() noexcept {
-  polls_since_arming_.store(0, std::memory_order_relaxed);
   set_awaited_by_loop(true);
   prepare_links();
 }
@@ -97,7 +97,6 @@ void PollingQueue::poll_as_member(bool has_delivered) noexcept {
     return tell_listener();
   }
   if (const std::shared_ptr<PollingQueue> host = has_entries() ? nullptr : hub()) {
-    host->count_poll();
     host->note_visit();
     if (host->wait_set() != nullptr && poll_set_.has_unlisted() && host->is_listening_due()) {
       host->run_signaled_links();
@@ -136,11 +135,12 @@ void PollingQueue::run_signaled_links() noexcept {
   take_rings();
 }
 
-// A thread that has polled this often since it last listened is spinning, and will soon be back.
+// A thread that has polled this often since it last listened is spinning, and will soon be back. It reads the
+// clock each time that the count has doubled, so at any steady pace it is late by one interval at most.
 [[gnu::always_inline]] inline bool PollingQueue::may_skip_listening() noexcept {
   const std::uint32_t polls = polls_since_listening_.load(std::memory_order_relaxed) + 1;
   polls_since_listening_.store(polls, std::memory_order_relaxed);
-  return polls > tuning::polls_per_clock_reading && polls % tuning::polls_per_clock_reading != 0;
+  return polls > tuning::polls_per_clock_reading && !std::has_single_bit(polls);
 }
 
 bool PollingQueue::is_listening_due() noexcept {
@@ -192,7 +192,6 @@ std::uint32_t PollingQueue::take_in_order(std::span<WorkCompletion> completions)
     order_->prepare_for_poll();
     array.capacity = order_->is_mixed() ? 0 : array.capacity;
   }
-  count_poll();
   drive(array);
   if (has_entries()) {
     polls_until_visit_.store(tuning::polls_per_visit, std::memory_order_relaxed);
@@ -229,10 +228,6 @@ void PollingQueue::prepare_links() noexcept {
 }
 
 Result PollingQueue::request_notify(Notify which) noexcept {
-  if (is_followed_by_sleep(which)) {
-    polls_since_arming_.store(which == Notify::all ? tuning::polls_around_arming : 0,
-                              std::memory_order_relaxed);
-  }
   arm(which);
   return {};
 }

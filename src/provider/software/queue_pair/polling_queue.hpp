@@ -7,7 +7,6 @@
 #include "provider/software/queue_pair/causal_order.hpp"
 #include "provider/software/queue_pair/poll_set.hpp"
 #include "provider/software/queues/completion_queue.hpp"
-#include "provider/software/tuning.hpp"
 
 namespace verbena::software {
 
@@ -40,10 +39,6 @@ class PollingQueue : public CompletionQueue {
   void run_as_hub() noexcept;
   void arm_as_hub() noexcept;
 
-  /// Whether a thread that polls it is likely to go on. One that has just armed it is about to sleep.
-  [[nodiscard]] bool is_polled_in_earnest() const noexcept {
-    return polls_since_arming_.load(std::memory_order_relaxed) >= tuning::polls_around_arming;
-  }
   /// Has the next poll visit the links, even if it finds completions waiting.
   void ask_for_visit() noexcept { polls_until_visit_.store(0, std::memory_order_relaxed); }
 
@@ -57,11 +52,6 @@ class PollingQueue : public CompletionQueue {
     return order_ ? take_in_order(completions) : pop(completions.data(), completions.size());
   }
   [[gnu::noinline]] std::uint32_t take_in_order(std::span<WorkCompletion> completions) noexcept;
-  void count_poll() noexcept {
-    if (!is_polled_in_earnest()) [[unlikely]] {
-      polls_since_arming_.fetch_add(1, std::memory_order_relaxed);
-    }
-  }
   [[gnu::noinline]] void listen_if_due() noexcept;
   [[gnu::noinline]] void poll_as_member(bool has_delivered) noexcept;
   [[nodiscard]] bool may_skip_listening() noexcept;
@@ -75,7 +65,6 @@ class PollingQueue : public CompletionQueue {
 
   // These are hints, so races between pollers do no harm.
   std::atomic<std::uint32_t> polls_since_listening_ = 0;
-  std::atomic<std::uint32_t> polls_since_arming_ = tuning::polls_around_arming;
   std::atomic<std::uint32_t> polls_until_visit_ = 0;
   std::atomic<Deadline> next_listening_{};
 

@@ -304,7 +304,8 @@ void CompletionQueue::arm(Notify which) noexcept {
   const auto change = [&] {
     armed_ = std::max(armed_, which == Notify::all ? Armed::for_all : Armed::for_solicited);
   };
-  if (is_followed_by_sleep(which)) {
+  // The service keeps its queues armed for solicited messages while the application goes on polling them.
+  if (which == Notify::all || !reports_to_service()) {
     return become_awaited(change);
   }
   const base::Held lock(lock_);

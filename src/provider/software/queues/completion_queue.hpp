@@ -179,10 +179,6 @@ class CompletionQueue : public provider::CompletionQueue {
   }
   enum class Sleep : std::uint8_t { until_entry, until_event };
 
-  /// The service keeps its queues armed for solicited messages while the application goes on polling them.
-  [[nodiscard]] bool is_followed_by_sleep(Notify which) const noexcept {
-    return which == Notify::all || !reports_to_service();
-  }
   void arm(Notify which) noexcept;
   /// Returns false, having added nothing, if there is no reason to sleep.
   bool add_sleeper(Sleeper& sleeper, Sleep until) noexcept;
