@@ -39,8 +39,8 @@ PollResult EndpointCore::poll(std::span<WorkCompletion> completions) const noexc
   return cause != Errc::none && found_nothing(polled) && !completions.empty() ? PollResult(cause) : polled;
 }
 
-PollResult EndpointCore::wait(std::span<WorkCompletion> completions, Timeout timeout,
-                              WaitMode mode) noexcept {
+PollResult EndpointCore::wait(std::span<WorkCompletion> completions, Timeout timeout, WaitMode mode,
+                              const bool* is_over) noexcept {
   const EndpointQueues* const made = queues();
   if (made == nullptr) [[unlikely]] {
     return ended_by_ != Errc::none ? ended_by_.load() : refusal();
@@ -64,7 +64,7 @@ PollResult EndpointCore::wait(std::span<WorkCompletion> completions, Timeout tim
   if (might_never_end) {
     return Errc::invalid_state;
   }
-  return loop.is_threadless() ? wait_in_loop(completions, timeout, mode)
+  return loop.is_threadless() ? wait_in_loop(completions, timeout, mode, is_over)
                               : wait_on_shared_queue(made->completions, completions, timeout, mode);
 }
 
@@ -97,14 +97,16 @@ void EndpointCore::wake_waiters() const noexcept {
 }
 
 // Nobody else may be there to notice that the connection ends, so this wait drives the group.
-PollResult EndpointCore::wait_in_loop(std::span<WorkCompletion> completions, Timeout timeout,
-                                      WaitMode mode) noexcept {
+PollResult EndpointCore::wait_in_loop(std::span<WorkCompletion> completions, Timeout timeout, WaitMode mode,
+                                      const bool* is_over) noexcept {
   struct {
     std::span<WorkCompletion> completions;
+    const bool* is_over;
     PollResult result;
-  } latest{completions, {}};
+  } latest{completions, is_over, {}};
   const auto found = [this, &latest] {  // Small enough for a std::function not to allocate.
-    latest.result = poll(latest.completions);
+    latest.result =
+        latest.is_over != nullptr && *latest.is_over ? Errc::interrupted : poll(latest.completions);
     return !found_nothing(latest.result);
   };
   const auto sleep = [&](Deadline until) {

@@ -91,7 +91,10 @@ class EndpointCore final : public GroupMember, public std::enable_shared_from_th
   /// What the data path says while queues() is null.
   [[nodiscard]] Errc refusal() const noexcept;
   PollResult poll(std::span<WorkCompletion> completions) const noexcept;
-  PollResult wait(std::span<WorkCompletion> completions, Timeout timeout, WaitMode mode) noexcept;
+  /// In a threadless group, a hook that runs within it can end it with Errc::interrupted, by setting
+  /// `is_over`.
+  PollResult wait(std::span<WorkCompletion> completions, Timeout timeout, WaitMode mode,
+                  const bool* is_over = nullptr) noexcept;
 
   void set_private_data(PrivateData private_data);
   [[nodiscard]] PrivateData peer_private_data() const;
@@ -157,7 +160,8 @@ class EndpointCore final : public GroupMember, public std::enable_shared_from_th
 
   PollResult wait_on_shared_queue(const CompletionQueue& queue, std::span<WorkCompletion> completions,
                                   Timeout timeout, WaitMode mode) noexcept;
-  PollResult wait_in_loop(std::span<WorkCompletion> completions, Timeout timeout, WaitMode mode) noexcept;
+  PollResult wait_in_loop(std::span<WorkCompletion> completions, Timeout timeout, WaitMode mode,
+                          const bool* is_over) noexcept;
 
   // The data path reads these, and takes no lock.
   std::atomic<const EndpointQueues*> published_ = nullptr;

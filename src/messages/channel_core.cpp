@@ -161,10 +161,13 @@ Errc ChannelCore::wait(Deadline until, WaitMode mode, Message* lent) noexcept {
     return health();
   }
   const std::thread::id outer = std::exchange(waiter_, std::this_thread::get_id());
+  bool is_overtaken = false;
+  bool* const is_outer_overtaken = std::exchange(is_waiter_overtaken_, &is_overtaken);
   lock_.unlock();
-  const PollResult waited =
-      endpoint_->wait(batch_, until == Deadline() ? Timeout(Clock::duration::zero()) : until, mode);
+  const PollResult waited = endpoint_->wait(
+      batch_, until == Deadline() ? Timeout(Clock::duration::zero()) : until, mode, &is_overtaken);
   lock_.lock();
+  is_waiter_overtaken_ = is_outer_overtaken;
   waiter_ = outer;
   if (std::exchange(has_followers_, false)) [[unlikely]] {
     wait_ended_.notify_all();
@@ -228,6 +231,9 @@ void ChannelCore::take_completion(const WorkCompletion& completion) noexcept {
 }
 
 void ChannelCore::handle(std::span<const WorkCompletion> completions) noexcept {
+  if (is_waiter_overtaken_ != nullptr && !completions.empty()) [[unlikely]] {
+    *is_waiter_overtaken_ = true;
+  }
   for (const WorkCompletion& completion : completions) {
     if (!completion.is_success()) [[unlikely]] {
       on_failed(completion);

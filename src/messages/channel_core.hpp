@@ -202,7 +202,8 @@ class ChannelCore final : public Protocol, public service::Client {
   messages::Sender sender_;
   messages::Closer closer_;
   std::array<WorkCompletion, 16> batch_;
-  std::thread::id waiter_;      // Who is in wait().
+  std::thread::id waiter_;               // Who is in wait().
+  bool* is_waiter_overtaken_ = nullptr;  // Set if a hook within that wait() handles completions.
   bool has_followers_ = false;  // Notifying costs a mutex, which an RPC client would pay with each reply.
   std::condition_variable_any wait_ended_;
 
@@ -219,8 +220,9 @@ class ChannelCore final : public Protocol, public service::Client {
 inline Message ChannelCore::lend_at_once(const WorkCompletion& completion) noexcept {
   // A frame that is shorter than a header wraps round to a size that is too large.
   const std::uint32_t size = completion.length() - messages::FrameHeader::size;
-  if (!receiver_.can_pass_through() || sender_.ring().is_stopped() || !completion.is_success() ||
-      !receiver_.ring().owns(completion.id()) || size > options_.max_message_size) [[unlikely]] {
+  if (is_waiter_overtaken_ != nullptr || !receiver_.can_pass_through() || sender_.ring().is_stopped() ||
+      !completion.is_success() || !receiver_.ring().owns(completion.id()) || size > options_.max_message_size)
+      [[unlikely]] {
     return {};
   }
   const std::uint32_t slot = messages::ReceiveRing::slot_of(completion.id());

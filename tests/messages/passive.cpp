@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <array>
 #include <deque>
+#include <functional>
 #include <future>
 #include <vector>
 
@@ -280,6 +281,32 @@ TEST_P(Messages, AThreadlessGroupWorksToo) {
   const auto client = group.create_endpoint();
   client->connect(listener->local_address(), patience, connect_options());
   stream(*client, *listener->accept(patience), scaled(200));
+}
+
+TEST_P(Messages, AWaitNoticesWhatAHookOfItsThreadlessGroupHasTakenIn) {
+  class Hooked : public MessageChannel {
+   public:
+    std::function<void()> hook = [] {};
+
+   private:
+    void on_connected() override { hook(); }
+  };
+  const auto listener = listen(servers);
+  EndpointGroup<Hooked> group({.threadless = true});
+  const auto client = group.create_endpoint();
+  client->connect(listener->local_address(), patience, connect_options());
+  const auto server = listener->accept(patience);
+  const auto other = group.create_endpoint();
+  other->hook = [&] {
+    send_numbered(*server, 8, 0);
+    send_numbered(*server, 8, 1);
+    ASSERT_OK(server->flush(patience));
+    EXPECT_TRUE(is_numbered(client->receive(0s).throw_if_failed(), 8, 0));
+  };
+  other->start_connect(listener->local_address(), patience, connect_options());
+  const Deadline deadline = Clock::now() + patience;
+  EXPECT_TRUE(is_numbered(client->receive(deadline).throw_if_failed(), 8, 1));
+  EXPECT_LT(Clock::now(), deadline);
 }
 
 constexpr std::size_t spun_size = 16 * 1024;
