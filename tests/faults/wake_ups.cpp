@@ -1,6 +1,7 @@
 // No wake-up is lost as a connection passes between polling, waiting and the background thread. Two processes
 // take turns, and each picks its way of waiting and its pauses at random. A miss is a wait that runs out.
 
+#include <csignal>
 #include <thread>
 
 #include "faults/dice.hpp"
@@ -141,6 +142,27 @@ VERBENA_PEER(player) {
   player.stay();
 }
 
+VERBENA_PEER(awaits_solicited) {
+  const Side side = meet(Target::parse(arguments.at(0)), true);
+  side.post(receive({}));
+  side.post(receive({}));
+  EXPECT_TRUE(side.next_receive().is_success());
+  ASSERT_OK(side.receives.request_notify(Notify::solicited));
+  EXPECT_TRUE(drain(side.receives).empty());
+  tell_parent("armed");
+  EXPECT_EQ(side.channel.get_event(patience), side.receives);
+}
+
+// It stops, so that it cannot report that its message is kept waiting.
+VERBENA_PEER(solicits_and_stops) {
+  const Side side = meet(Target::parse(arguments.at(0)), false);
+  side.run(send({}));
+  tell_parent("sent");
+  hear_parent();
+  side.post(send({}).with_flags(SendFlags::solicited));
+  ::raise(SIGSTOP);
+}
+
 class WakeUps : public TargetTest {
  protected:
   // `without_membarrier` is "client", "server" or "neither".
@@ -168,6 +190,18 @@ TEST_P(WakeUps, NoneIsLostAsTheBackgroundThreadComesAndGoes) { play("", "neither
 
 // With an endless lease, no timer comes to the rescue.
 TEST_P(WakeUps, NoneIsLostWithAnEndlessLease) { play("forever", "neither"); }
+
+TEST_P(WakeUps, ASolicitedMessageNeedsNoTimerAfterThePollThatFollowsArming) {
+  REQUIRE_SOFTWARE_DEVICE();
+  ChildProcess server = ChildProcess::peer("awaits_solicited", {target().to_string()},
+                                           {.environment = {"VERBENA_POLLING_LEASE=forever"}});
+  ChildProcess client = ChildProcess::peer("solicits_and_stops", {target().to_string()});
+  client.write_line(server.read_line());
+  EXPECT_EQ(client.read_line(), "sent");
+  EXPECT_EQ(server.read_line(), "armed");
+  client.write_line("go");
+  EXPECT_EQ(server.wait(2 * patience), 0);
+}
 
 TEST_P(WakeUps, NoneIsLostWhenOnlyTheClientLacksMembarrier) { play("forever", "client"); }
 

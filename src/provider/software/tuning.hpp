@@ -19,6 +19,7 @@ inline constexpr microseconds stall_of_one_sided{10};
 inline constexpr microseconds stall_of_message{200};
 /// Reading the clock takes longer than a poll.
 inline constexpr std::uint32_t polls_per_clock_reading = 16;
+inline constexpr std::uint32_t most_polls_between_clock_readings = 256;
 
 /// The period of the timer that backs this up. Each tick wakes the device thread, and so costs a busy process
 /// about as much as one request that it is woken for.
@@ -65,6 +66,10 @@ inline constexpr milliseconds silence_before_parking{10};
 inline constexpr std::uint32_t waits_before_parking = 16;
 /// A poll that finds completions waiting still visits the links this often, so that none is starved.
 inline constexpr std::uint32_t polls_per_visit = 32;
+/// A program that arms a queue for solicited messages polls it a few times, and then sleeps. If that took the
+/// link, its message would wait for a tick. One that goes on polling gets the link, since no message disarms
+/// it.
+inline constexpr std::uint32_t polls_after_arming = 8;
 
 /// On tcp, a receipt waits for the answer once this many messages in a row have had one, which halves the
 /// packets. It leaves alone after this many polls in vain.

@@ -190,6 +190,27 @@ TEST_P(Waking, AnEventIsThereOnceTheDescriptorHasBeenReadableThoughAnotherThread
   }
 }
 
+TEST_P(Waking, ClosingAConnectionWhoseInputMadeTheDescriptorReadableLeavesAnEvent) {
+  for (int round = 0; round < 5; ++round) {
+    connect(Placement::ordinary);
+    const int descriptor = server.channel.descriptor();
+    for (int message = 0; message < 3; ++message) {
+      ASSERT_OK(server.receives.request_notify());
+      server.post(receive({}));
+      client.post(send({}));
+      await_in_own_poll(server.receives);
+    }
+    static_cast<void>(server.channel.get_event(0s));
+    ASSERT_OK(server.receives.request_notify());
+    client.post(receive({}));
+    server.post(send({}));  // On tcp its receipt comes back, and completes nothing.
+    if (is_readable(descriptor, a_moment)) {
+      server.id.close();
+      EXPECT_EQ(server.channel.get_event(0s), server.receives);
+    }
+  }
+}
+
 TEST_P(Waking, APeersDeathThatMakesTheDescriptorReadableLeavesAnEvent) {
   for (int round = 0; round < 5; ++round) {
     accept_many(1);

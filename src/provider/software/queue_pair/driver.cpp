@@ -344,6 +344,11 @@ void Driver::install_link(std::unique_ptr<Link> link) {
   on_traffic(most_listed() == 0);
 }
 
+void Driver::stop_link(Link::Ending ending) noexcept {
+  leave_wait_set();  // Stopping may read what has made a channel's descriptor readable.
+  link_->stop(ending);
+}
+
 std::unique_ptr<Link> Driver::release_link() noexcept {
   has_work_in_hand_.store(false, std::memory_order_relaxed);
   is_established_ = false;

@@ -93,6 +93,7 @@ class Driver : public base::Reactor::Client, public SharedReceiveQueue::Listener
   // All of these need lock_.
 
   void install_link(std::unique_ptr<Link> link);
+  void stop_link(Link::Ending ending) noexcept;
   /// The reactor goes on watching its socket, if it has one.
   std::unique_ptr<Link> release_link() noexcept;
   /// Moves the link to unplugged_, where nothing runs it and nothing of it wakes anybody. With

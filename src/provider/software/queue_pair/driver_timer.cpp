@@ -90,10 +90,13 @@ void Driver::tick_again() noexcept {
 }
 
 void Driver::take_link_back() noexcept {
+  if (test_settings().lease_is_endless && mode_ == Mode::polled && !link_->polls_socket() &&
+      !has_work_in_hand_) {
+    return;
+  }
   socket_.kept_waiting = tuning::absences_before_sharing;  // A whole tick is no mere preemption.
   guard([this] { on_traffic(link_->progress()); });
-  if (mode_ == Mode::polled &&
-      (!test_settings().lease_is_endless || link_->polls_socket() || has_work_in_hand_)) {
+  if (mode_ == Mode::polled) {
     enter(Mode::armed);
   }
 }

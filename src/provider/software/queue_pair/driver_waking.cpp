@@ -45,7 +45,8 @@ std::uint32_t Driver::most_listed() noexcept {
 bool Driver::may_be_polled() noexcept {
   return mode_ == Mode::armed && is_established_ &&
          std::ranges::all_of(entries(), [this](PollSet::Entry& entry) {
-           return !entry.queue->is_awaited() && !heard_as(entry).queue->is_awaited();
+           return !entry.queue->is_awaited() && !entry.queue->expects_sleep() &&
+                  !heard_as(entry).queue->is_awaited();
          });
 }
 

@@ -140,7 +140,8 @@ void PollingQueue::run_signaled_links() noexcept {
 [[gnu::always_inline]] inline bool PollingQueue::may_skip_listening() noexcept {
   const std::uint32_t polls = polls_since_listening_.load(std::memory_order_relaxed) + 1;
   polls_since_listening_.store(polls, std::memory_order_relaxed);
-  return polls > tuning::polls_per_clock_reading && !std::has_single_bit(polls);
+  return polls > tuning::polls_per_clock_reading && !std::has_single_bit(polls) &&
+         polls % tuning::most_polls_between_clock_readings != 0;
 }
 
 bool PollingQueue::is_listening_due() noexcept {
@@ -192,6 +193,10 @@ std::uint32_t PollingQueue::take_in_order(std::span<WorkCompletion> completions)
     order_->prepare_for_poll();
     array.capacity = order_->is_mixed() ? 0 : array.capacity;
   }
+  if (const std::uint32_t left = polls_until_earnest_.load(std::memory_order_relaxed); left != 0)
+      [[unlikely]] {
+    polls_until_earnest_.store(left - 1, std::memory_order_relaxed);
+  }
   drive(array);
   if (has_entries()) {
     polls_until_visit_.store(tuning::polls_per_visit, std::memory_order_relaxed);
@@ -228,6 +233,8 @@ void PollingQueue::prepare_links() noexcept {
 }
 
 Result PollingQueue::request_notify(Notify which) noexcept {
+  const bool is_for_sleep = which == Notify::solicited && !reports_to_service();
+  polls_until_earnest_.store(is_for_sleep ? tuning::polls_after_arming : 0, std::memory_order_relaxed);
   arm(which);
   return {};
 }

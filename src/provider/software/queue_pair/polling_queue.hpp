@@ -39,6 +39,11 @@ class PollingQueue : public CompletionQueue {
   void run_as_hub() noexcept;
   void arm_as_hub() noexcept;
 
+  /// Whether it has just been armed for solicited messages, so that a thread which polls it is about to
+  /// sleep.
+  [[nodiscard]] bool expects_sleep() const noexcept {
+    return polls_until_earnest_.load(std::memory_order_relaxed) != 0;
+  }
   /// Has the next poll visit the links, even if it finds completions waiting.
   void ask_for_visit() noexcept { polls_until_visit_.store(0, std::memory_order_relaxed); }
 
@@ -65,6 +70,7 @@ class PollingQueue : public CompletionQueue {
 
   // These are hints, so races between pollers do no harm.
   std::atomic<std::uint32_t> polls_since_listening_ = 0;
+  std::atomic<std::uint32_t> polls_until_earnest_ = 0;
   std::atomic<std::uint32_t> polls_until_visit_ = 0;
   std::atomic<Deadline> next_listening_{};
 

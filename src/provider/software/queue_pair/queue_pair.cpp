@@ -222,7 +222,7 @@ bool QueuePair::retire_link(Link::Ending ending) noexcept {
   if (!link_) {
     return false;
   }
-  link_->stop(ending);
+  stop_link(ending);
   lingers_.back()->start(release_link(), nullptr);
   return true;
 }
@@ -258,7 +258,7 @@ void QueuePair::close_link_and_flush() noexcept {
     engine_.end(std::nullopt);
     return;
   }
-  link_->stop(Link::Ending::closed);
+  stop_link(Link::Ending::closed);
   engine_.end(std::nullopt);
   lingers_.back()->start(release_link(), std::exchange(attachment_, {}).handler);
 }

@@ -104,9 +104,13 @@ std::shared_ptr<provider::CompletionQueue> CompletionChannel::take_ready() noexc
   return take_raised();
 }
 
+// It waits for each count while new consumers use the other, so a thread that polls cannot keep it here.
 std::shared_ptr<provider::CompletionQueue> CompletionChannel::take_owed() noexcept {
-  for (std::uint32_t count = consumers_; count != 0 && !has_news(); count = consumers_) {
-    consumers_.wait(count);
+  for (std::size_t turn = 0; turn < consumers_.size(); ++turn) {
+    const std::atomic<std::uint32_t>& consumers = consumers_[phase_++ % 2];
+    for (std::uint32_t count = consumers; count != 0 && !has_news(); count = consumers) {
+      consumers.wait(count);
+    }
   }
   return has_news() ? take_raised() : nullptr;
 }
@@ -154,8 +158,11 @@ std::shared_ptr<provider::CompletionQueue> CompletionChannel::get_event(Deadline
   const Taking taking(*this);
   for (bool goes_on = deadline != Deadline(); !is_closed();) {
     std::shared_ptr<provider::CompletionQueue> queue = has_news() ? take_raised() : take_ready();
+    if (!queue) {
+      queue = take_owed();
+    }
     if (queue || !goes_on) {
-      return queue ? queue : take_owed();
+      return queue;
     }
     goes_on = attend(deadline, block);
   }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <atomic>
 #include <cstdint>
 #include <mutex>
@@ -39,22 +40,23 @@ class CompletionChannel final : public provider::CompletionChannel {
   class Consuming {
    public:
     /// `channel` may be null.
-    explicit Consuming(CompletionChannel* channel) noexcept : channel_(channel) {
-      if (channel_ != nullptr) {
-        ++channel_->consumers_;
+    explicit Consuming(CompletionChannel* channel) noexcept
+        : count_(channel != nullptr ? &channel->consumers_[channel->phase_ % 2] : nullptr) {
+      if (count_ != nullptr) {
+        ++*count_;
       }
     }
     Consuming(const Consuming&) = delete;
     Consuming& operator=(const Consuming&) = delete;
     ~Consuming() {
-      if (channel_ != nullptr) {
-        --channel_->consumers_;
-        channel_->consumers_.notify_all();
+      if (count_ != nullptr) {
+        --*count_;
+        count_->notify_all();
       }
     }
 
    private:
-    CompletionChannel* channel_;
+    std::atomic<std::uint32_t>* count_;
   };
 
   /// Sleeps in poll(), and returns false if the wait is to end. A thread's cancellation may unwind through
@@ -105,7 +107,8 @@ class CompletionChannel final : public provider::CompletionChannel {
   mutable std::atomic<bool> shows_sockets_ = false;
   std::atomic<bool> has_events_ = false;
   std::atomic<std::uint32_t> queues_ = 0;
-  std::atomic<std::uint32_t> consumers_ = 0;
+  std::array<std::atomic<std::uint32_t>, 2> consumers_{};  // A new one counts itself in that of the phase.
+  std::atomic<std::uint32_t> phase_ = 0;
 
   std::mutex mutex_;  // Guards all below, and comes after a queue's lock.
   base::SignaledList<Source*> raised_;
