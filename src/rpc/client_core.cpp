@@ -2,6 +2,7 @@
 
 #include "rpc/client_core.hpp"
 
+#include <algorithm>
 #include <chrono>
 #include <ctime>
 
@@ -43,6 +44,8 @@ RpcResult RpcClientCore::call(const Request& request) {
   if (!await(waiter, call.deadline, [&] { return waiter.is_settled; })) {
     give_up(call, RpcStatus::timed_out);
     pass_on();
+  } else if (abandoned_ != 0) [[unlikely]] {
+    plan_for_late_answers();
   }
   return result;
 }
@@ -91,7 +94,7 @@ inline RpcClientCore::Call& RpcClientCore::prepare(const Request& request) {
 
 // The clock is read once the request has left, while the server is at work.
 inline void RpcClientCore::launch(Call& call, const Request& request) noexcept {
-  expects_callbacks_ = call.waiter == nullptr;
+  expects_answers_ = call.waiter == nullptr;
   if (link_ == Link::gone || request.timeout.has_run_out()) [[unlikely]] {
     call.deadline = Deadline::max();
     return give_up(call, link_ == Link::gone ? RpcStatus::disconnected : RpcStatus::timed_out);
@@ -161,6 +164,7 @@ inline void RpcClientCore::take_answer(std::span<const std::byte> message) noexc
   pause_ = {};  // Only an answer ends the backoff: a server may accept connections, and then drop each.
   Call* const call = calls_.find(header->id);
   if (call == nullptr || call->stage != Stage::sent) [[unlikely]] {
+    abandoned_ -= std::min(abandoned_, 1U);
     std::erase_if(overdue_loans_, [&](const OverdueLoan& loan) { return loan.id == header->id; });
     return;
   }
@@ -194,8 +198,14 @@ void RpcClientCore::settle(Call& call, RpcStatus status, bool may_have_run, RpcB
 
 void RpcClientCore::give_up(Call& call, RpcStatus status) noexcept {
   const bool was_sent = call.stage == Stage::sent;
-  if (call.loan && was_sent && status != RpcStatus::disconnected) {
-    overdue_loans_.push_back({.id = call.id, .buffer = std::exchange(call.loan, {})});
+  if (was_sent && status != RpcStatus::disconnected) {
+    ++abandoned_;
+    if (call.loan) {
+      overdue_loans_.push_back({.id = call.id, .buffer = std::exchange(call.loan, {})});
+    }
+  }
+  if (abandoned_ != 0) {
+    plan_for_late_answers();
   }
   std::string reason;
   try {
@@ -266,7 +276,7 @@ void RpcClientCore::drive(rpc::Waiter& waiter, Deadline until) noexcept {
 }
 
 void RpcClientCore::pass_on() noexcept {
-  if (can_drive() && (blocked_ != nullptr || is_thread_to_drive())) {
+  if ((can_drive() && blocked_ != nullptr) || is_thread_to_drive()) {
     (blocked_ != nullptr ? *blocked_ : own_waiter_).wake();
   }
 }

@@ -102,6 +102,7 @@ class RpcClientCore final : public std::enable_shared_from_this<RpcClientCore>, 
   // client_thread.cpp: the client's thread, and the life of its connections.
   void run() noexcept;
   [[nodiscard]] bool is_thread_to_drive() noexcept;
+  void plan_for_late_answers() noexcept;
   void attend_by(Deadline time) noexcept;
   void attend(Deadline now) noexcept;
   void run_callbacks() noexcept;
@@ -123,13 +124,15 @@ class RpcClientCore final : public std::enable_shared_from_this<RpcClientCore>, 
   rpc::Lock lock_;
   rpc::CallTable calls_;
   std::uint32_t callbacks_ = 0;  // The calls that have one.
+  std::uint32_t abandoned_ = 0;  // Those that have ended here, but that the server has yet to answer.
   std::vector<OverdueLoan> overdue_loans_;
   RpcReplyStore replies_;
 
   rpc::Waiter* driver_ = nullptr;   // Set only while it has let go of the lock.
   rpc::Waiter* blocked_ = nullptr;  // The application's threads, the latest first.
   rpc::Waiter own_waiter_;
-  bool expects_callbacks_ = false;  // The latest call had one, so the thread goes on driving for the next.
+  // The thread goes on driving until the next blocking call: for the next callback, or for late answers.
+  bool expects_answers_ = false;
 
   Link link_ = Link::gone;
   bool is_closed_ = false;

@@ -121,9 +121,13 @@ void RpcClientCore::run() noexcept {
     } else if (link_ == Link::awaited && is_closed_) {
       plan_next_link(client_was_closed());
     } else if (const Deadline now = Clock::now(); next_duty_ <= now) {
+      // Calls may time out in every round, and that must not keep the answers to the others from being read.
+      if (is_thread_to_drive()) {
+        drive(own_waiter_, Deadline());
+        pass_on();
+      }
       attend(now);
-    } else if (const bool has_callbacks = calls_.count(Stage::settled) != 0;
-               can_drive() && blocked_ == nullptr && is_thread_to_drive()) {
+    } else if (const bool has_callbacks = calls_.count(Stage::settled) != 0; is_thread_to_drive()) {
       drive(own_waiter_, has_callbacks ? Deadline() : next_duty_);
       pass_on();
     } else if (!has_callbacks) {
@@ -136,7 +140,15 @@ void RpcClientCore::run() noexcept {
 }
 
 bool RpcClientCore::is_thread_to_drive() noexcept {
-  return expects_callbacks_ || callbacks_ != 0 || !overdue_loans_.empty() || !channel_->is_connected();
+  return can_drive() && blocked_ == nullptr &&
+         (expects_answers_ || callbacks_ != 0 || !overdue_loans_.empty() || !channel_->is_connected());
+}
+
+// A server keeps a late answer until the client takes it. The thread drives for those only after a pause,
+// since the next blocking call would otherwise get its reply through that thread.
+void RpcClientCore::plan_for_late_answers() noexcept {
+  constexpr std::chrono::milliseconds pause{50};
+  attend_by(Clock::now() + pause);
 }
 
 // The time is only ever brought forward here. So a stream of calls with equal timeouts wakes nobody, and the
@@ -149,6 +161,7 @@ void RpcClientCore::attend_by(Deadline time) noexcept {
 }
 
 void RpcClientCore::attend(Deadline now) noexcept {
+  expects_answers_ = expects_answers_ || abandoned_ != 0;
   if (next_trim_ <= now) {
     replies_.trim();
     next_trim_ = replies_.holds_memory() ? now + base::tuning::idle_before_trimming : Deadline::max();
@@ -216,6 +229,7 @@ void RpcClientCore::hang_up() noexcept {
   channel.end = last_failure_ = cause;
   channel.is_memory_free = is_memory_free;
   overdue_loans_.clear();
+  abandoned_ = 0;
   calls_.for_each(Stage::sent, [&](Call& call) {
     if (!is_memory_free) {
       call.loan = {};

@@ -67,7 +67,8 @@ Errc RpcSession::answer(const rpc::Header& header, std::span<const std::byte> bo
       return check_sent(code);
     }
   }
-  if (!is_connected()) {  // No room will come, and on_disconnected() may have emptied the queue already.
+  // No room will come, and on_disconnected() may have emptied the queue already.
+  if (is_saying_goodbye_ || !is_connected()) {
     return Errc::disconnected;
   }
   if (spare_.empty()) {
@@ -88,14 +89,13 @@ inline Errc RpcSession::check_sent(Errc code) noexcept {
   return code;
 }
 
-bool RpcSession::send_unsent() noexcept {
+void RpcSession::send_unsent() noexcept {
   const base::Held held(answers_lock_);
   while (!unsent_.empty() && check_sent(try_send(unsent_.front().answer).code()) == Errc::none) {
     rpc::trim(unsent_.front().answer);
     unsent_.front().request.release();
     spare_.splice(spare_.begin(), unsent_, unsent_.begin());
   }
-  return unsent_.empty();
 }
 
 void RpcSession::on_writable() {
@@ -181,8 +181,13 @@ bool RpcSession::wind_down() noexcept {
   is_winding_down_ = true;
   EndpointCore& endpoint = EndpointCore::of(*this);
   endpoint.feed_protocol();  // The caller may be a handler, on the thread that would bring the completions.
-  if (!send_unsent() && is_connected()) {
-    return false;
+  send_unsent();
+  {
+    const base::Held held(answers_lock_);
+    if (!unsent_.empty() && is_connected()) {
+      return false;
+    }
+    is_saying_goodbye_ = true;
   }
   endpoint.start_close();
   return endpoint.protocol()->has_finished();

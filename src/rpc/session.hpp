@@ -85,8 +85,7 @@ class RpcSession final : public ActiveMessageChannel {
   void on_disconnected() override;
 
   void take_exception(RpcCall& call) noexcept;
-  /// Returns whether none is left.
-  bool send_unsent() noexcept;
+  void send_unsent() noexcept;
   Errc check_sent(Errc code) noexcept;
   void post_transfers();
   void resume(Transfer& transfer, const RpcTransferResult& outcome) noexcept;
@@ -97,6 +96,7 @@ class RpcSession final : public ActiveMessageChannel {
   std::atomic<bool> is_winding_down_ = false;
 
   base::BiasedLock<base::LockLevel::rpc> answers_lock_;
+  bool is_saying_goodbye_ = false;
   std::list<Unsent> unsent_;
   std::list<Unsent> spare_;  // Those that have left, for their memory.
 

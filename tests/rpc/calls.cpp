@@ -1,4 +1,6 @@
 #include <array>
+#include <atomic>
+#include <functional>
 #include <future>
 #include <memory>
 #include <string>
@@ -161,6 +163,66 @@ TEST_P(RpcCalls, ALateReplyIsDroppedThoughItsPlaceIsInUseAgain) {
   late.reply("late");
   held.take().reply("timely");
   EXPECT_EQ(results.take().text(), "timely");
+}
+
+TEST_P(RpcCalls, RetriesThatKeepTimingOutStarveNoOtherCall) {
+  std::function<void(RpcResult)> retry;
+  std::atomic<bool> goes_on = true;
+  RpcClient client = connect(serve(server));
+  retry = [&](const RpcResult& /*result*/) {
+    if (goes_on) {
+      EXPECT_TRUE(client.start_call(echo, {}, 1ns, retry));
+    } else {
+      results.put({});
+    }
+  };
+  ASSERT_OK(client.start_call(echo, {}, 1ns, retry));
+  ASSERT_OK(start(client, echo, "through", patience / 2));
+  expect_end(results.take(), RpcStatus::replied, true, "through");
+  goes_on = false;
+  static_cast<void>(results.take());  // The chain has ended.
+}
+
+TEST_P(RpcCalls, AnIdleClientTakesLateRepliesSoThatItsServerCanClose) {
+  constexpr int calls = 3;
+  RpcClient client = connect(serve(server));
+  std::vector<RpcCall> late;
+  for (int number = 0; number < calls; ++number) {
+    expect_end(client.call(hold, {}, a_moment), RpcStatus::timed_out, true);
+    late.push_back(held.take());
+  }
+  EXPECT_TRUE(client.call(echo, {}, patience));
+  for (RpcCall& call : late) {
+    ASSERT_EQ(call.reply(make_pattern(3'000'000, 0)), Errc::none);
+  }
+  const Deadline deadline = Clock::now() + patience;
+  server.close(deadline);
+  EXPECT_LT(Clock::now(), deadline);
+}
+
+TEST_P(RpcCalls, AReplyThatIsAcceptedWhileTheServerClosesArrives) {
+  constexpr std::size_t calls = 12;
+  const std::vector<std::byte> reply = make_pattern(3'000'000, 0);
+  for (std::size_t round = 0; round < scaled(20); ++round) {
+    RpcServer closing;
+    RpcClient client = connect(serve(closing));
+    std::vector<RpcCall> open;
+    while (open.size() < calls) {
+      ASSERT_OK(start(client, hold));
+      open.push_back(held.take());
+    }
+    auto closed = std::async(std::launch::async, [&] { closing.close(patience); });
+    std::size_t accepted = 0;
+    for (RpcCall& call : open) {
+      accepted += call.reply(reply) == Errc::none ? 1U : 0U;
+    }
+    closed.get();
+    std::size_t replied = 0;
+    for (std::size_t number = 0; number < calls; ++number) {
+      replied += results.take() ? 1U : 0U;
+    }
+    ASSERT_EQ(replied, accepted);
+  }
 }
 
 TEST_P(RpcCalls, ACallThatEndsUnsentNeverRuns) {
