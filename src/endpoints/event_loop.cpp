@@ -269,8 +269,8 @@ std::size_t EventLoop::progress() {
 }
 
 void EventLoop::progress_for_library() {
-  if (!is_inside()) {
-    take_turn(Deadline::max());
+  if (!is_inside() && take_turn(Deadline::max()) != 0) {
+    note_taken();
   }
 }
 
@@ -295,6 +295,9 @@ bool EventLoop::arm(bool spins_here) {
     own.queues.run();
     if (own.queues.has_news() ||
         (round % base::tuning::polls_per_descriptor_poll == 0 && base::wait_readable(own.epoll.get(), {}))) {
+      if (blocked_calls_ != 0) {
+        own.queues.arm(true);  // Spinning has ended the arming, and the caller may never come round again.
+      }
       return false;
     }
   }
@@ -311,11 +314,15 @@ bool EventLoop::help(Deadline deadline) {
   if (take_turn(deadline, true) == 0 && (Clock::now() >= deadline || threadless_->queues.arm(false))) {
     return false;
   }
+  note_taken();
+  return true;
+}
+
+void EventLoop::note_taken() noexcept {
   const std::scoped_lock lock(mutex_);
   if (!std::exchange(threadless_->is_taken, true)) {
     threadless_->taken.raise();
   }
-  return true;
 }
 
 bool EventLoop::wait_until(std::string_view operation, Deadline deadline, const std::function<bool()>& done) {

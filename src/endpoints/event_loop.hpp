@@ -110,6 +110,8 @@ class EventLoop {
   std::size_t run_tasks() noexcept;
   bool take_news() noexcept;
   bool help(Deadline deadline);
+  /// A round that the application knows nothing of may have taken what its loop was to wake for.
+  void note_taken() noexcept;
   void sleep(std::uint64_t seen, Deadline deadline);
   void notify_locked() noexcept;
 

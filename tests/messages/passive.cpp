@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <deque>
 #include <functional>
 #include <future>
@@ -307,6 +308,30 @@ TEST_P(Messages, AWaitNoticesWhatAHookOfItsThreadlessGroupHasTakenIn) {
   const Deadline deadline = Clock::now() + patience;
   EXPECT_TRUE(is_numbered(client->receive(deadline).throw_if_failed(), 8, 1));
   EXPECT_LT(Clock::now(), deadline);
+}
+
+TEST_P(Messages, ALoopThatLeavesAfterArmHasSpunStrandsNoWaitingThread) {
+  const auto listener = listen(servers);
+  EndpointGroup<MessageChannel> group({.threadless = true});
+  const auto client = group.create_endpoint();
+  client->connect(listener->local_address(), patience, connect_options());
+  const auto server = listener->accept(patience);
+  const Deadline deadline = Clock::now() + patience;
+  for (std::size_t round = 0; round < scaled(600); ++round) {
+    auto receiving = std::async(std::launch::async, [&] {
+      return is_numbered(client->receive(deadline, WaitMode::sleep).throw_if_failed(), 8, round);
+    });
+    std::atomic<bool> is_sending = false;
+    auto sending = std::async(std::launch::async, [&] {
+      is_sending = true;
+      send_numbered(*server, 8, round);
+    });
+    do {
+      group.progress();
+    } while (!group.arm() && !is_sending);
+    ASSERT_TRUE(receiving.get());
+    ASSERT_LT(Clock::now(), deadline);
+  }
 }
 
 constexpr std::size_t spun_size = 16 * 1024;

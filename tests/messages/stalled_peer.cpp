@@ -134,6 +134,30 @@ TEST_P(StalledMessagePeer, AThreadlessGroupStaysArmedWhileOneOfItsChannelsCloses
   EXPECT_TRUE(is_readable(group.descriptor(), patience));
 }
 
+TEST_P(StalledMessagePeer, AThreadlessGroupWakesForWhatClosingAChannelHasLeftUndone) {
+  class Watched : public DeafChannel {
+   public:
+    bool has_disconnected = false;
+
+   private:
+    void on_disconnected() override { has_disconnected = true; }
+  };
+  ActiveEndpointGroup<Watched> group({.group = {.threadless = true}});
+  const auto settles = [&] { return group.progress() == 0 && group.arm(); };
+  const auto listener = listen(servers);
+  const auto own = group.create_endpoint();
+  own->connect(listener->local_address(), patience, connect_options());
+  const auto other = listener->accept(patience);
+  ASSERT_TRUE(eventually(settles));
+  other->close();
+  ASSERT_TRUE(is_readable(group.descriptor(), patience));
+  own->close();
+  while (!own->has_disconnected) {
+    ASSERT_TRUE(is_readable(group.descriptor(), patience));
+    ASSERT_TRUE(eventually(settles));
+  }
+}
+
 /// Takes two messages, and is gone at once.
 VERBENA_PEER(vanishing_receiver) {
   EndpointGroup<MessageChannel> group({.transports = Target::parse(arguments.at(0)).client});
