@@ -312,7 +312,7 @@ void Requester::report_what_waits() {
   if (has_frames_waiting() && engine_.is_ready()) {
     take_back();
   }
-  if (!ring_is_idle_ && (!test_settings().lease_is_endless || wire_.doorbell.peer_is_polled())) {
+  if (has_frames_waiting() && (!test_settings().lease_is_endless || wire_.doorbell.peer_is_polled())) {
     wire_.doorbell.report_stall();
   }
 }
