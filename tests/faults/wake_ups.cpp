@@ -192,7 +192,9 @@ TEST_P(WakeUps, NoneIsLostAsTheBackgroundThreadComesAndGoes) { play("", "neither
 TEST_P(WakeUps, NoneIsLostWithAnEndlessLease) { play("forever", "neither"); }
 
 TEST_P(WakeUps, ASolicitedMessageNeedsNoTimerAfterThePollThatFollowsArming) {
-  REQUIRE_SOFTWARE_DEVICE();
+  if (!target().uses(Transport::shm)) {
+    GTEST_SKIP() << "only over shm has a message left as soon as it is posted, and can the timer be held off";
+  }
   ChildProcess server = ChildProcess::peer("awaits_solicited", {target().to_string()},
                                            {.environment = {"VERBENA_POLLING_LEASE=forever"}});
   ChildProcess client = ChildProcess::peer("solicits_and_stops", {target().to_string()});

@@ -302,7 +302,7 @@ TEST_P(Messages, AWaitNoticesWhatAHookOfItsThreadlessGroupHasTakenIn) {
     send_numbered(*server, 8, 0);
     send_numbered(*server, 8, 1);
     ASSERT_OK(server->flush(patience));
-    EXPECT_TRUE(is_numbered(client->receive(0s).throw_if_failed(), 8, 0));
+    EXPECT_TRUE(is_numbered(client->receive(patience, WaitMode::spin).throw_if_failed(), 8, 0));
   };
   other->start_connect(listener->local_address(), patience, connect_options());
   const Deadline deadline = Clock::now() + patience;
