@@ -85,13 +85,19 @@ TEST_P(ChannelErrors, ACallWithNoTimeLeavesTheChannelGood) {
 }
 
 TEST_P(ChannelErrors, ATimeoutSaysWhatWasAwaited) {
-  const Pair pair = connect_pair({}, {.window = 1});
-  send_numbered(*pair.client, 100'000, 0);
-  EXPECT_ERROR(pair.client->send({}, 0s).throw_if_failed(), Errc::timed_out, "window is full");
-  EXPECT_ERROR(pair.client->flush(0s).throw_if_failed(), Errc::timed_out,
+  // In a threadless group, no thread of the library's can fetch the message before the test asks for it.
+  EndpointGroup<MessageChannel> group(
+      [] { return std::make_shared<MessageChannel>(MessageOptions{.window = 1}); }, {.threadless = true});
+  const auto listener = listen(servers);
+  const auto receiver = group.create_endpoint();
+  receiver->connect(listener->local_address(), patience, connect_options());
+  const auto sender = listener->accept(patience);
+  send_numbered(*sender, 100'000, 0);
+  EXPECT_ERROR(sender->send({}, 0s).throw_if_failed(), Errc::timed_out, "window is full");
+  EXPECT_ERROR(sender->flush(0s).throw_if_failed(), Errc::timed_out,
                "flush a channel: the peer has yet to fetch");
-  EXPECT_ERROR(pair.client->receive(0s).throw_if_failed(), Errc::timed_out, "no message came");
-  next_message(*pair.server);
+  EXPECT_ERROR(sender->receive(0s).throw_if_failed(), Errc::timed_out, "no message came");
+  next_message(*receiver);
 }
 
 TEST_P(ChannelErrors, AnEndSaysWhoseItWas) {

@@ -329,6 +329,7 @@ TEST_P(Messages, ALoopThatLeavesAfterArmHasSpunStrandsNoWaitingThread) {
     do {
       group.progress();
     } while (!group.arm() && !is_sending);
+    sending.get();
     ASSERT_TRUE(receiving.get());
     ASSERT_LT(Clock::now(), deadline);
   }
