@@ -2,14 +2,15 @@ find_package(GTest REQUIRED)
 find_package(Threads REQUIRED)
 include(GoogleTest)
 
-# verbena_test(NAME [INTERNAL] SOURCE... [LIBRARIES LIBRARY...] [ENVIRONMENT NAME=VALUE] [SLOW FILTER])
+# verbena_test(NAME [INTERNAL] SOURCE... [LIBRARIES LIBRARY...] [ENVIRONMENT NAME=VALUE] [SLOW FILTER]
+#              [ALONE FILTER])
 #
 # Builds bin/NAME from GoogleTest sources, with the support library and its main(). It links the shared library, or
 # with INTERNAL the library's objects and so the headers in src/. Each case becomes the CTest test NAME.Suite.Case,
 # in a process of its own, so that a skip shows in the summary and a hang costs one case. The cases that match
-# FILTER get the label `slow`.
+# SLOW get the label `slow`. Those that match ALONE run while no other test does.
 function(verbena_test name)
-  cmake_parse_arguments(PARSE_ARGV 1 test INTERNAL "ENVIRONMENT;SLOW" LIBRARIES)
+  cmake_parse_arguments(PARSE_ARGV 1 test INTERNAL "ENVIRONMENT;SLOW;ALONE" LIBRARIES)
   add_executable(${name})
   verbena_configure_target(${name})
   verbena_sources(${name} ${test_UNPARSED_ARGUMENTS})
@@ -25,11 +26,14 @@ function(verbena_test name)
   # The list of cases is cached, and one that VERBENA_TEST_TARGETS has since removed must not pass.
   set(discovery TEST_PREFIX ${name}. NO_PRETTY_VALUES DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 PROPERTIES TIMEOUT 600
                 FAIL_REGULAR_EXPRESSION "Running 0 tests" ${environment})
+  set(apart ${test_SLOW} ${test_ALONE})
+  list(JOIN apart ":" apart)
+  gtest_discover_tests(${name} TEST_FILTER -${apart} ${discovery})
   if(test_SLOW)
-    gtest_discover_tests(${name} TEST_FILTER -${test_SLOW} ${discovery})
     gtest_discover_tests(${name} TEST_FILTER ${test_SLOW} ${discovery} LABELS slow)
-  else()
-    gtest_discover_tests(${name} ${discovery})
+  endif()
+  if(test_ALONE)
+    gtest_discover_tests(${name} TEST_FILTER ${test_ALONE} ${discovery} RUN_SERIAL TRUE)
   endif()
 endfunction()
 

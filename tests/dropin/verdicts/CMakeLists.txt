@@ -15,6 +15,7 @@ verbena_test(
   windows.cpp
   LIBRARIES PkgConfig::VERBENA_SYSTEM_VERBS
   SLOW Differential.*:Partition.*
+  ALONE Inspecting.*  # `verbena ps` wakes every process that has the device, and other tests count wake-ups.
   ENVIRONMENT LD_LIBRARY_PATH=${PROJECT_BINARY_DIR}/${VERBENA_DROP_IN_FOLDER})
 target_compile_definitions(verbena_verdict_tests
                            PRIVATE DROP_IN_FOLDER="${PROJECT_BINARY_DIR}/${VERBENA_DROP_IN_FOLDER}")
