@@ -61,14 +61,14 @@ class TcpLink final : public Link {
 
   void transmit() override {
     const Engine& engine = session_.engine;
-    // A peer that was reset just after it accepted is back with another link, which can take only what has
-    // not left. So the first request looks at the input first.
-    if (engine.sent() != engine.posted() && !std::exchange(has_had_request_, true)) [[unlikely]] {
+    if (engine.sent() != engine.posted() && may_have_missed_the_end()) [[unlikely]] {
       constexpr int most_reads = 4;  // The end shows only in the read after the last bytes.
       for (int reads = 0; reads < most_reads && receive(); ++reads) {
       }
       progress();
-      return;
+      if (engine.sent() == engine.posted() || has_peer_left() || !engine.is_ready()) {
+        return;
+      }
     }
     const bool may_wait = engine.sent() != engine.posted() && engine.free_send_slots() != 0 &&
                           engine.request(engine.posted() - 1).length <= longest_coalesced;
@@ -89,8 +89,7 @@ class TcpLink final : public Link {
 
   bool progress() override {
     const bool heard = receive();
-    if ((receiver_.has_heard_goodbye() || socket_->input.has_ended()) && session_.engine.is_ready())
-        [[unlikely]] {
+    if (has_peer_left() && session_.engine.is_ready()) [[unlikely]] {
       session_.host.on_link_lost(why_the_peer_left());
       return true;
     }
@@ -156,7 +155,7 @@ class TcpLink final : public Link {
     const bool is_orderly = ending == Ending::closed && !has_failed;
     std::optional<DeliveryCheck> check;
     // A peer that has said goodbye first may have done so with bytes of ours still on their way.
-    const bool peer_left_first = !has_failed && (receiver_.has_heard_goodbye() || socket_->input.has_ended());
+    const bool peer_left_first = !has_failed && has_peer_left();
     if (auto plan = sender_.plan_delivery_check(); plan && (is_orderly || peer_left_first)) {
       plan->depth = peer_left_first ? 0 : plan->depth;
       check.emplace(*socket_, session_.terms, receiver_.parser(), *plan);
@@ -166,6 +165,18 @@ class TcpLink final : public Link {
   Closing wind_down() noexcept override { return teardown_ ? teardown_->advance() : Closing(); }
 
  private:
+  [[nodiscard]] bool has_peer_left() const noexcept {
+    return receiver_.has_heard_goodbye() || socket_->input.has_ended();
+  }
+
+  // A peer that has been reset is back with another link, which can take only what has not left. So the first
+  // request looks at the input first, and so does one that follows a pause.
+  bool may_have_missed_the_end() noexcept {
+    return !std::exchange(has_had_request_, true) ||
+           (session_.engine.done() == session_.engine.sent() && session_.host.outlives_link() &&
+            Clock::now() - latest_read_ > tuning::absence);
+  }
+
   bool receive() {
     const Engine& engine = session_.engine;
     const std::uint64_t served = engine.requests_served();
