@@ -82,6 +82,16 @@ void await_in_own_poll(const CompletionQueue& queue) {
   } while (drain(queue).empty());
 }
 
+/// After this, the receiver's queue is armed, and its link wakes the program's own descriptor.
+void take_messages_in_own_poll(const Side& receiver, const Side& sender) {
+  for (int message = 0; message < 3; ++message) {
+    ASSERT_OK(receiver.receives.request_notify());
+    receiver.post(receive({}));
+    sender.post(send({}));
+    await_in_own_poll(receiver.receives);
+  }
+}
+
 TEST_P(Waking, AMessageMakesTheChannelReadableWithNoThreadBetween) {
   constexpr int messages = 400;
   for (const std::size_t count : {1U, 40U}) {
@@ -146,12 +156,7 @@ TEST_P(Waking, ABlockingCallReturnsOnceTheDescriptorHasBeenReadable) {
   const int descriptor = server.channel.descriptor();
   const MemoryRegion local = client.memory(8);
   for (const bool polls_first : {false, true}) {
-    for (int round = 0; round < 3; ++round) {
-      ASSERT_OK(server.receives.request_notify());
-      server.post(receive({}));
-      client.post(send({}));
-      await_in_own_poll(server.receives);
-    }
+    ASSERT_NO_FATAL_FAILURE(take_messages_in_own_poll(server, client));
     // The device cannot tell this from a message before it has read it.
     client.post(write(local, server.memory(8).remote()).signaled());
     if (is_readable(descriptor, a_moment)) {
@@ -194,12 +199,7 @@ TEST_P(Waking, ClosingAConnectionWhoseInputMadeTheDescriptorReadableLeavesAnEven
   for (int round = 0; round < 5; ++round) {
     connect(Placement::ordinary);
     const int descriptor = server.channel.descriptor();
-    for (int message = 0; message < 3; ++message) {
-      ASSERT_OK(server.receives.request_notify());
-      server.post(receive({}));
-      client.post(send({}));
-      await_in_own_poll(server.receives);
-    }
+    ASSERT_NO_FATAL_FAILURE(take_messages_in_own_poll(server, client));
     static_cast<void>(server.channel.get_event(0s));
     ASSERT_OK(server.receives.request_notify());
     client.post(receive({}));
@@ -235,12 +235,7 @@ TEST_P(Waking, ArmingAgainKeepsWhatMadeTheDescriptorReadable) {
   for (const bool polls_first : {false, true}) {
     connect(Placement::ordinary);
     const int descriptor = server.channel.descriptor();
-    for (int round = 0; round < 3; ++round) {
-      ASSERT_OK(server.receives.request_notify());
-      server.post(receive({}));
-      client.post(send({}));
-      await_in_own_poll(server.receives);
-    }
+    ASSERT_NO_FATAL_FAILURE(take_messages_in_own_poll(server, client));
     client.post(send({}));
     if (is_readable(descriptor, a_moment)) {
       if (polls_first) {
